@@ -47,7 +47,7 @@ def draw_blocks(state: Any, n: int, blocks: Any) -> None:
 
 
 @inlined
-def _exp(x: Any) -> Any:
+def exp_below_one(x: Any) -> Any:
     """For x ≤ 0, to double precision; 0 below -700."""
     none = zeros(np.float64, 64)
     kept = x > -700
@@ -88,7 +88,7 @@ def _draw_members(table: Any, members: Any, size: int, spins: Any, limb: int, st
     for k in range(1, 1 << size):
         top = where(table[k] > top, table[k], top)
     for k in range(1 << size):
-        table[k] = _exp(table[k] - top)
+        table[k] = exp_below_one(table[k] - top)
     for member in range(size - 1, -1, -1):
         lower, upper, half = none, none, 1 << member
         for k in range(half):

@@ -8,8 +8,8 @@ import xarray as xr
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
 from slsweep.localization.requests import family_of, scheme_on, seeded
+from slsweep.measure.paths.found import Row
 from slsweep.measure.paths.planted import PlantedPaths, Stage
-from slsweep.measure.paths.posteriors import Row
 from slsweep.measure.protocol import settle
 from slsweep.models.checks import as_count
 from slsweep.schemes import Observation, Scheme
@@ -54,14 +54,10 @@ def paths(model: Any, *, paths: int = 8, seed: int | None = None, **keys: Any) -
         "cov_norm_lower": (_PATH, rows.norm_lower),
         "cov_norm_upper": (_PATH, rows.norm_upper),
         "cov_bound": ("progress", [scheme.cov_bound(share) for share in measurement.progress]),
-        status.name: ("progress", np.array([_status(stage) for stage in stages], np.int8), status.attrs),
+        status.name: ("progress", np.array([stage.status for stage in stages], np.int8), status.attrs),
     }
     sites = dict.fromkeys(("site", "site_i", "site_j"), model.labels)
     return xr.Dataset(data, {"progress": list(measurement.progress), "scheme": settings.scheme[0], **sites})
-
-
-def _status(stage: Stage) -> Status:
-    return Status.EXACT if stage.status == Status.CONVERGED and not stage.looks else stage.status
 
 
 def _each_path(stage: Stage, values: list[Any], count: int, shape: tuple[int, ...]) -> Reals:

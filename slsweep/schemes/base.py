@@ -36,6 +36,13 @@ class Posteriors(NamedTuple):
     covariance: Reals
     eta: Reals
 
+    @property
+    def summaries(self) -> Reals:
+        """The variance per site, ‖Cov‖ and η, as (path, 3)."""
+        variance = self.covariance.diagonal(axis1=1, axis2=2).mean(axis=1)
+        norm = np.linalg.eigvalsh(np.nan_to_num(self.covariance))[:, -1]
+        return np.stack([variance, np.where(np.isnan(variance), np.nan, norm), self.eta], axis=1)
+
 
 class Scheme(ABC):
     """One scheme on one model. Making one computes nothing."""
@@ -45,6 +52,8 @@ class Scheme(ABC):
     """Whether `draw` and `posteriors` are cheap."""
     seconds: float
     """A rough forecast for one exact posterior."""
+    stage_seconds = 0.2
+    """Without `paths`, cheap posteriors get as many as fit this forecast at each progress."""
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Any:
@@ -59,10 +68,8 @@ class Scheme(ABC):
         """Exactly."""
 
     def summaries(self, observation: Observation) -> Reals:
-        """The exact variance per site, ‖Cov‖ and η of each posterior, as (path, 3)."""
-        _, covariance, eta = self.posteriors(observation)
-        spectra = np.linalg.eigvalsh(covariance)
-        return np.stack([spectra.mean(axis=1), spectra[:, -1], eta], axis=1)
+        """Those of the `posteriors`, which need not be formed."""
+        return self.posteriors(observation).summaries
 
     def common_tilt(self, progress: float) -> float:
         """The tilt that every site of every posterior has beside the observation's."""

@@ -1,6 +1,5 @@
 """Exact draws of a few sites given the rest."""
 
-import math
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +10,9 @@ from scipy import sparse
 from slsweep.chains.dynamics import Chains
 from slsweep.chains.packed import aligned_zeros
 from slsweep.chains.rules import NOTHING, Given
-from slsweep.exact.enumeration import LOG_OF_ZERO
 from slsweep.kernels.pinnings import resample_blocks
-from slsweep.models import CompleteNetwork, Hardcore, Ising, SpinModel
-
-FORBIDDEN = -1e9
+from slsweep.models import CompleteNetwork, SpinModel
+from slsweep.schemes.binary import pair_odds, single_odds
 
 
 class Blocks:
@@ -25,11 +22,7 @@ class Blocks:
     @cached_property
     def _terms(self) -> tuple[Any, ...]:
         model, network = self._model, self._model.network
-        if isinstance(model, Hardcore):
-            pair, singles = FORBIDDEN, np.full(model.n, math.log(model.fugacity) if model.fugacity else LOG_OF_ZERO)
-        else:
-            assert isinstance(model, Ising)
-            pair, singles = 4 * model.beta, 2 * model.beta * (model.field - network.times(np.ones(model.n)))
+        pair, singles = pair_odds(model), single_odds(model)
         complete = isinstance(network, CompleteNetwork)
         edges = sparse.csr_array((model.n, model.n)) if complete else network.csr
         everywhere = pair * network.weight if isinstance(network, CompleteNetwork) else 0.0

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,9 +17,10 @@ from slsweep.chains.starts import padded
 from slsweep.exact.covariance import Moments
 from slsweep.kernels.random import STATE_SIZE
 from slsweep.models import CompleteNetwork, Ising, Network, SpinModel
+from slsweep.schemes import solved
 from slsweep.schemes.base import Observation, Posteriors, Reals, Scheme
 
-QUICK_SITES = 18
+QUICK_SITES, _ENUMERATED_SITES = 20, 8
 FAINTEST_BETA = 1e-25
 
 
@@ -35,13 +36,15 @@ class SpinScheme(Scheme):
 
     model: SpinModel
     gives: ClassVar[Kind] = None
+    stage_seconds = 0.04
 
     def __init__(self, model: SpinModel) -> None:
         self.model = model
         self._proved: dict[SpinModel, list[bounds.Bound]] = {}
         self._remaining: dict[float, SpinModel] = {}
         self.solvable = model.n <= QUICK_SITES or self.lumps
-        self.seconds = 3e-4 + (1e-7 * model.n if self.lumps else 2e-8 * 2.0 ** min(model.n, 99))
+        self._by_count = self.lumps and model.n > _ENUMERATED_SITES
+        self.seconds = 5e-6 + 4e-8 * model.n if self._by_count else 2e-5 + 2.5e-9 * 2.0 ** min(model.n, 99)
 
     @property
     def lumps(self) -> bool:
@@ -63,14 +66,14 @@ class SpinScheme(Scheme):
     def outcome_rows(self, time: float) -> float:
         """About how many `outcomes` there are, each counted by its share of the states; inf if far too many."""
 
-    def _remaining_at(self, progress: float) -> SpinModel:
+    def remaining_at(self, progress: float) -> SpinModel:
         if progress not in self._remaining:
             self._remaining[progress] = self.remaining(self.time(progress))
         return self._remaining[progress]
 
     def _theorems_at(self, progress: float) -> list[bounds.Bound]:
         """Each holds for the remaining model in every field and under every pinning, and so for all posteriors."""
-        model = self._remaining_at(progress)
+        model = self.remaining_at(progress)
         if model not in self._proved:
             self._proved[model] = list(bounds.theorems(model).values())
         return self._proved[model]
@@ -106,7 +109,7 @@ class SpinScheme(Scheme):
         tilt, pins = observation.tilt, observation.pins
         if pins is not None and pins[path].all():
             return None, np.arange(0)
-        model = self._remaining_at(observation.progress)
+        model = self.remaining_at(observation.progress)
         if tilt is not None:
             assert isinstance(model, Ising)
             model = reweighted(model, 1.0, tilt[path])
@@ -115,33 +118,41 @@ class SpinScheme(Scheme):
         model, free = model.pinned(pins[path], observation.states[path])
         return (model if free.size else None), free
 
-    def _moments(self, observation: Observation) -> Iterator[tuple[int, Moments, NDArray[np.intp]]]:
-        for path in range(_paths(observation)):
+    def _moments(self, observation: Observation, paths: Iterable[int]) -> Iterator[tuple[int, Moments, Any]]:
+        for path in paths:
             model, free = self.posterior(observation, path)
             if model is not None:
                 yield path, exact.moments(model), free
 
     def posteriors(self, observation: Observation) -> Posteriors:
-        count, n = _paths(observation), self.model.n
-        mean, covariance, eta = np.zeros((count, n)), np.zeros((count, n, n)), np.zeros(count)
-        if observation.pins is not None:
-            mean += observation.states
-        for path, moments, free in self._moments(observation):
-            mean[path, free], eta[path] = moments.mean, moments.eta
-            covariance[path][np.ix_(free, free)] = moments.covariance
-        return Posteriors(mean, covariance, eta)
+        count, n = len(observation.states), self.model.n
+        found = Posteriors(observation.states.astype(np.float64), np.zeros((count, n, n)), np.zeros(count))
+        if self.reveals_all(observation.progress):
+            return found
+        if not self._by_count:
+            found = solved.enumerated(self.remaining_at(observation.progress), observation)
+        for path, moments, free in self._moments(observation, np.flatnonzero(np.isnan(found.eta) | self._by_count)):
+            found.mean[path, free], found.eta[path] = moments.mean, moments.eta
+            found.covariance[path][np.ix_(free, free)] = moments.covariance
+        return found
 
     def summaries(self, observation: Observation) -> Reals:
-        table, (lower, upper) = np.zeros((_paths(observation), 3)), self.model.values
-        for path, moments, free in self._moments(observation):
-            variance = (upper - lower) ** 2 * np.mean(moments.departs * (1 - moments.departs))
+        if self.reveals_all(observation.progress):
+            return np.zeros((len(observation.states), 3))
+        if not self._by_count:
+            return super().summaries(observation)
+        table = solved.counted(self.remaining_at(observation.progress), observation)
+        unresolved = np.flatnonzero(np.isnan(table[:, 2]))
+        table[unresolved] = 0
+        for path, moments, free in self._moments(observation, unresolved):
+            variance = 4 * np.mean(moments.departs * (1 - moments.departs))
             table[path] = variance * free.size / self.model.n, moments.cov_norm, moments.eta
         return table
 
     def laws(self, observation: Observation) -> Iterator[Reals]:
         """Each path's posterior over the whole cube, as (path, state), a few paths at a time."""
-        progress, count = observation.progress, _paths(observation)
-        base = exact.log_probabilities(self.model if self.reveals_all(progress) else self._remaining_at(progress))
+        progress, count = observation.progress, len(observation.states)
+        base = exact.log_probabilities(self.model if self.reveals_all(progress) else self.remaining_at(progress))
         cube, numbers = exact.states(self.model).T.astype(np.float64), np.arange(base.size)
         for paths in np.array_split(np.arange(count), min(count, 1 + (count * base.size >> 20))):
             logs = np.tile(base, (paths.size, 1))
@@ -151,11 +162,6 @@ class SpinScheme(Scheme):
                 own, pins = (exact.state_numbers(a[paths])[:, None] for a in (observation.states, observation.pins))
                 logs[(numbers ^ own) & pins != 0] = -np.inf
             yield softmax(logs, axis=1)
-
-    def means(self, observation: Observation) -> Reals:
-        """The exact posterior means (path, site), by enumeration."""
-        cube = exact.states(self.model).astype(np.float64)
-        return np.concatenate([laws @ cube for laws in self.laws(observation)])
 
 
 class StepScheme(SpinScheme):
@@ -198,7 +204,3 @@ def reweighted(model: Ising, kept: float, tilt: Reals | float) -> Ising:
 def _by_path(lanes: NDArray[Any], count: int) -> NDArray[Any]:
     """(batch, site, lane) as (path, site)."""
     return lanes.swapaxes(1, 2).reshape(-1, lanes.shape[1])[:count]
-
-
-def _paths(observation: Observation) -> int:
-    return len(observation.states if observation.tilt is None else observation.tilt)

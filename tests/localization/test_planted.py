@@ -30,7 +30,7 @@ def test_the_martingale_and_covariance_identities_hold(name, model):
     common = law > 0.003
     for observation in scheme.observe(planted, [0.3, 0.6, 1.0], rng):
         laws = np.concatenate(list(scheme.laws(observation)))
-        means = scheme.means(observation)
+        means = laws @ cube
         assert_mean(laws[:, common], law[common])
         assert_mean(((planted - means) * means).sum(axis=1), 0)
         assert_mean(((means - earlier) * earlier).sum(axis=1), 0)

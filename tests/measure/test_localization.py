@@ -8,7 +8,8 @@ from scipy.stats import binom
 from slsweep import CurieWeiss, Hardcore, InputError, Ising, SherringtonKirkpatrick, exact
 from slsweep.measure import localization
 from slsweep.measure.paths import planted
-from slsweep.measure.paths.posteriors import Row, by_pieces
+from slsweep.measure.paths.found import Row
+from slsweep.measure.paths.pieces import by_pieces
 from slsweep.measure.paths.summary import Known, summary
 from slsweep.measure.protocol import complete
 from slsweep.measure.sections import plan
@@ -77,7 +78,10 @@ def test_curie_weiss_is_exact_at_any_size():
     np.testing.assert_allclose(ds.path_cov_norm, [[2, 4 / 3, 1], [2, 4 / 3, 0]], atol=0.01)
 
 
-@pytest.mark.parametrize("model", [Ising(generate("erdos_renyi", 14, degree=1, seed=1), 0.8, 0.2), GAS])
+FOREST = generate("erdos_renyi", 14, degree=1, seed=1)
+
+
+@pytest.mark.parametrize("model", [Ising(FOREST, 0.8, 0.2), Ising(FOREST, 200, 1.0), GAS, Hardcore(FOREST, 1e12)])
 def test_small_pieces_are_solved_exactly(model):
     found, true = by_pieces(model, 13, matrices=True), exact.moments(model)
     np.testing.assert_allclose(found.covariance, true.covariance, atol=1e-12)

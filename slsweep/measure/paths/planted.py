@@ -13,25 +13,24 @@ from slsweep.chains import Glauber
 from slsweep.chains.packed import unpack
 from slsweep.exact.enumeration import require_sites
 from slsweep.limits import COVARIANCE_SITES, EXACT_MOMENT_SITES, check_count, check_memory
-from slsweep.measure.paths.posteriors import Found, InnerChains, Row, by_pieces
+from slsweep.measure.paths.found import Found, Row
+from slsweep.measure.paths.posteriors import Effort, advance_posterior
 from slsweep.measure.paths.summary import Known, path_spread, summary
 from slsweep.measure.protocol import Cost, Measurement, Result, stream
 from slsweep.measure.source import ROUND_SECONDS, Run, Source
 from slsweep.measure.spectrum.brackets import known_mode
-from slsweep.measure.spectrum.sampled import Sampling
 from slsweep.measure.unseen import Average, undecided
 from slsweep.models import SpinModel
 from slsweep.schemes import Observation, Scheme
-from slsweep.schemes.spins import QUICK_SITES, SpinScheme
+from slsweep.schemes.spins import SpinScheme
 from slsweep.settings import Covariance, Localization
 from slsweep.variables import SAMPLERS, Status
 
 _SHARD_SECONDS = 10
-# Without `paths`, cheap posteriors get as many as fit this forecast at each progress.
-_STAGE_SECONDS, _FEWEST_PATHS, _MOST_PATHS = 0.2, 64, 1024
+_FEWEST_PATHS, _MOST_PATHS = 64, 1024
 _BYTES_A_SITE = 20
 # Every path starts at the model itself, so a few runs on that are enough.
-_RUNS_AT_THE_START = 16
+_RUNS_AT_THE_START, _SAMPLES_AT_THE_START = 16, 4096
 _TORN_PRECISION = 0.1
 _PLANTING, _OBSERVING, _INNER, _TORN = range(4)
 
@@ -46,14 +45,13 @@ class Stage:
     number: int
     observation: Observation
     wanted: int
+    sampler: str
+    effort: Effort
     torn: tuple[float, float] | None = None
     rows: list[tuple[float, ...]] = field(default_factory=list)
     means: list[Any] = field(default_factory=list)
     covariances: list[Any] = field(default_factory=list)
-    inner: Sampling | None = None
-    looks: float = 0
-    status: Status = Status.CONVERGED
-    sampler: str = "none"
+    status: Status = Status.EXACT
 
     @property
     def done(self) -> bool:
@@ -81,7 +79,7 @@ class PlantedPaths(Measurement[Paths]):
         if isinstance(scheme, SpinScheme) and not _solves(scheme, settings):
             self._source = Source(self.model, settings, max(128, Glauber(self.model).widths[-1]))
             self._each = _sampling_cost(scheme, self._source, settings)
-        affordable = 2 ** round(math.log2(_STAGE_SECONDS / self._each.seconds))
+        affordable = 2 ** round(math.log2(scheme.stage_seconds / self._each.seconds))
         self.paths: int = settings.paths or min(max(affordable, _FEWEST_PATHS), _MOST_PATHS)
         count = self.paths * len(self.progress)
         check_memory(_BYTES_A_SITE * count * self.model.n, f"[localization]: {self.paths} paths")
@@ -105,7 +103,7 @@ class PlantedPaths(Measurement[Paths]):
         if state.stages:
             stage = next(stage for stage in state.stages if not stage.done)
             if stage.torn is None:
-                stage.torn = self._torn(stage, state.seed)
+                stage.torn = self._torn(stage, state)
             elif self._source:
                 self._sample(stage, state.seed)
             else:
@@ -126,34 +124,34 @@ class PlantedPaths(Measurement[Paths]):
         for number, observation in enumerate(self.scheme.observe(states, self.progress, rng)):
             if number in state.numbers:
                 wanted = count if observation.progress else min(count, _RUNS_AT_THE_START if run else 2)
-                state.stages.append(Stage(number, observation, wanted, sampler=run.sampler if run else "direct"))
+                effort = Effort() if observation.progress else Effort(_SAMPLES_AT_THE_START)
+                state.stages.append(Stage(number, observation, wanted, run.sampler if run else "direct", effort))
 
-    def _torn(self, stage: Stage, seed: SeedSequence) -> tuple[float, float] | None:
+    def _torn(self, stage: Stage, state: Paths) -> tuple[float, float] | None:
         """None while its chains still run. Where they fail, the most that any posterior has."""
         scheme, progress = self.scheme, stage.observation.progress
         if not isinstance(scheme, SpinScheme):
             return scheme.cov_bound(progress), self.model.n - 1
         if not progress or scheme.reveals_all(progress):
             return 0.0, 0.0
-        model = undecided(scheme.remaining(scheme.time(progress)))
-        if not self._source:
-            moments = exact.moments(model)
-            row = Row.exactly(0, moments.cov_norm, moments.eta)
-        elif found := self._by_pieces(stage, model):
-            row = found.row
-        else:
-            chains = InnerChains(model, self._covariance(_TORN_PRECISION), 0)
-            stage.inner = inner = stage.inner or chains.start(stream(seed, _TORN, stage.number), 0)
-            if not chains.run_round(inner):
-                return None
-            found, stage.inner = chains.found(inner), None
-            row = found.row if found else Row.exactly(0, math.nan, math.nan)
+        model = scheme.remaining_at(progress)
+        for earlier in state.stages:
+            seen = earlier.observation.progress
+            if seen and earlier.torn and scheme.remaining_at(seen) is model:
+                return earlier.torn
+        found = self._undecided(stage, undecided(model), state.seed)
+        if found is None:
+            return None
+        row, stage.effort = found.row, Effort()
         norm, eta = (row.norm_below + row.norm_above) / 2, (row.eta_below + row.eta_above) / 2
         return float(np.fmin(norm, model.n * np.var(model.values))), float(np.fmin(eta, model.n - 1))
 
-    def _by_pieces(self, stage: Stage, model: SpinModel) -> Found | None:
-        largest = 1 if self.settings.method == "sampled" else QUICK_SITES - 4
-        return None if stage.inner else by_pieces(model, largest, self._keep)
+    def _undecided(self, stage: Stage, model: SpinModel, seed: SeedSequence) -> Found | None:
+        if self._source:
+            settings = self._covariance(_TORN_PRECISION).model_copy(update={"matrices": False})
+            return advance_posterior(stage.effort, model, settings, stream(seed, _TORN))
+        moments = exact.moments(model)
+        return Found(Row.exactly(0, moments.cov_norm, moments.eta))
 
     def _solve(self, stage: Stage) -> None:
         first = len(stage.rows)
@@ -161,7 +159,7 @@ class PlantedPaths(Measurement[Paths]):
             slice(first, min(stage.wanted, first + math.ceil(ROUND_SECONDS / self._each.seconds)))
         )
         summaries = self.scheme.summaries(part)
-        stage.rows += [tuple(Row.exactly(*row)) for row in summaries.tolist()]
+        stage.rows += map(tuple, np.transpose(Row.exactly(*summaries.T)).tolist())
         if np.isnan(summaries).any():  # weights beyond what doubles resolve
             stage.status = Status.UNCONVERGED
         if self._keep:
@@ -175,18 +173,13 @@ class PlantedPaths(Measurement[Paths]):
         model, free = self.scheme.posterior(stage.observation, path)
         found: Found | None = Found(Row.exactly(0, 0, 0), np.zeros(0), np.zeros((0, 0)))
         if model is not None:
-            found = self._by_pieces(stage, model)
-        if model is not None and found is None:
-            chains = InnerChains(model, self._covariance(self._inner_precision(stage)), stage.looks)
-            stage.inner = inner = stage.inner or chains.start(stream(seed, _INNER, stage.number, path), 0)
-            if not chains.run_round(inner):
-                return
-            found, stage.inner, stage.looks = chains.found(inner), None, chains.next_looks(inner)
-            stage.sampler = max(stage.sampler, inner.runs[0].sampler, key=SAMPLERS.index)
-            stage.status = Status.PARTIAL if chains.fell_short(inner) else stage.status
-        if found is None or np.isnan(found.row).any():
-            stage.status = Status.UNCONVERGED
-        else:
+            settings = self._covariance(self._inner_precision(stage))
+            found = advance_posterior(stage.effort, model, settings, stream(seed, _INNER, stage.number, path))
+        if found is None:
+            return
+        stage.status = max(stage.status, Status.UNCONVERGED if np.isnan(found.row).any() else found.status)
+        stage.sampler = max(stage.sampler, found.sampler, key=SAMPLERS.index)
+        if stage.status != Status.UNCONVERGED:
             self._record(stage, found, free)
 
     def _inner_precision(self, stage: Stage) -> float:
@@ -199,6 +192,7 @@ class PlantedPaths(Measurement[Paths]):
     def _covariance(self, precision: float) -> Covariance:
         settings = self.settings
         return Covariance(
+            method=settings.method,
             sampler=settings.sampler,
             max_sweeps=settings.max_sweeps,
             confidence=1 - (1 - settings.confidence) / self.paths,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slsweep.measure.paths.posteriors import Row
+from slsweep.measure.paths.found import Row
 from slsweep.measure.unseen import Average, too_wide
 from slsweep.schemes.base import Reals
 

@@ -1,0 +1,196 @@
+"""The covariance of a weakly coupled posterior from few samples, with its linear response taken out exactly.
+
+Sites are z = 0 or 1. Given the rest, site i is 1 with a chance t_i that depends on (Pz)_i, and has the variance d_i.
+For any slopes a, write t = a·Pz + u and B = I - diag(a)·P. Since z_i - t_i is uncorrelated with all other sites,
+
+    B·Cov·Bᵀ = diag(E d)·Bᵀ + Cov(u, z - t) + Cov(u, u),
+
+and the middle term is 0 off the edges. Only the small remainder u carries the noise of a sample matrix. The estimate
+is unbiased, so its top eigenvalue is still biased up, and its eigenvector's score on other samples down.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeGuard
+
+import numpy as np
+from numpy.linalg import LinAlgError
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.special import stdtrit
+
+from slsweep.chains.packed import Bits, unpack_lanes
+from slsweep.kernels.responses import edge_products, solve_unit
+from slsweep.measure.paths.found import Found, Row
+from slsweep.models import Ising, Network, SpinModel
+from slsweep.schemes.base import Reals
+from slsweep.schemes.binary import pair_odds, single_odds
+from slsweep.settings import Covariance
+from slsweep.variables import Status
+
+Single = NDArray[np.float32]
+
+_DENSE_SITES, _DIRECT_SITES = 200, 48
+# Larger log-odds are lowered to this, since arithmetic near underflow is slow.
+_LARGEST_ODDS = 30
+_UNSTABLE = "the linear response is not stable"
+
+
+def weakly_coupled(model: SpinModel) -> TypeGuard[Ising]:
+    """Whether no field can hide a second phase or a bound cluster, which few samples would miss."""
+    return isinstance(model, Ising) and _paramagnetic(model.network, model.beta)
+
+
+@lru_cache(maxsize=1)
+def _paramagnetic(network: Network, beta: float) -> bool:
+    """No site's field varies by more than 1, and the Bethe Hessian is positive definite."""
+    couplings = beta * network.weights
+    if abs(couplings).sum(axis=1).max() < 1:
+        return True
+    if not (couplings * couplings).sum(axis=1).max() <= 1:
+        return False
+    pulls, halves = np.sinh(2 * couplings) / 2, np.sinh(couplings)
+    scale = (1 + (halves * halves).sum(axis=1)) ** -0.5
+    return _top(lambda x: pulls @ x, scale, 0.001)[0] < 1
+
+
+def _top(times: Callable[[Reals], Reals], scale: Reals, tolerance: float) -> tuple[float, Reals]:
+    """The top eigenvalue of scale·matrix·scale, at most `tolerance` too high, and its vector times the scale."""
+    n = scale.size
+    if n <= _DIRECT_SITES:
+        values, vectors = np.linalg.eigh(scale[:, None] * times(np.diag(scale)))
+        return float(values[-1]), scale * vectors[:, -1]
+    scaled = LinearOperator((n, n), lambda x: scale * times(scale * x), dtype=np.float64)
+    values, vectors = eigsh(scaled, 1, which="LA", tol=tolerance, rng=0)
+    return float(values[0]) * (1 + tolerance), scale * vectors[:, 0]
+
+
+class _Samples(NamedTuple):
+    """Arrays (site, sample) of z, Pz, t and d. Where 1 is the `usual` value, z and t are less 1, to keep precision."""
+
+    sites: Single
+    pulls: Single
+    chances: Single
+    spreads: Single
+    usual: Single
+
+
+class Response:
+    """One estimate from `states` (time, site, limb). It raises LinAlgError where the response is not stable.
+
+    With s = √a, the matrix K = I - sPs is symmetric, and Cov = s·K⁻¹·M·K⁻¹·s for the right side above as sMs.
+    """
+
+    def __init__(self, model: Ising, states: Bits) -> None:
+        self.model, network = model, model.network
+        self._dense = network.is_dense or model.n <= _DENSE_SITES
+        self._pairs: Any = (pair_odds(model) * (network.dense if self._dense else network.csr)).astype(np.float32)
+        self._singles = np.clip(single_odds(model), -1e6, 1e6).astype(np.float32)[:, None]
+        sites, pulls, chances, spreads, self._usual = self._samples(states)
+        count, spread = sites.shape[1], spreads.mean(axis=1).astype(np.float64)
+        sites -= chances
+        self._centre = chances.mean(axis=1, keepdims=True)
+        chances -= self._centre
+        pulls -= pulls.mean(axis=1, keepdims=True)
+        self._variances = spread + np.vecdot(chances, chances) / (count - 1)
+        slopes = np.vecdot(chances, pulls) / np.maximum(np.vecdot(pulls, pulls), 1e-30)
+        self._roots = roots = np.sqrt(np.clip(slopes, self._variances / 4, 4 * self._variances))
+        pulls *= (roots**2).astype(np.float32)[:, None]
+        chances -= pulls
+        for array in sites, chances:
+            array *= (1 / roots / math.sqrt(count - 1)).astype(np.float32)[:, None]
+        self._solve, self._times = (self._explicit if self._dense else self._implicit)(
+            spread / roots**2, chances, sites
+        )
+
+    def _samples(self, states: Bits, usual: Single | None = None) -> _Samples:
+        sites = unpack_lanes(states.swapaxes(0, 1).reshape(self.model.n, -1)).astype(np.float32)
+        pulls = self._pairs @ sites
+        odds = pulls + self._singles
+        usual = (odds.mean(axis=1, keepdims=True) > 0).astype(np.float32) if usual is None else usual
+        sites -= usual
+        odds *= 2 * usual - 1
+        np.exp(np.clip(odds, -_LARGEST_ODDS, _LARGEST_ODDS, out=odds), out=odds)
+        chances = np.reciprocal(odds + 1)
+        odds *= chances
+        odds *= chances
+        chances *= 1 - 2 * usual
+        return _Samples(sites, pulls, chances, odds, usual)
+
+    def _explicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
+        roots = self._roots.astype(np.float32)
+        unit = -roots[:, None] * self._pairs * roots
+        np.fill_diagonal(unit, 1)
+        factor, failed = lapack.spotrf(unit.T, lower=1, overwrite_a=1)
+        if failed:
+            raise LinAlgError(_UNSTABLE)
+        inverse = lapack.spotri(factor, lower=1, overwrite_c=1)[0]
+        inverse += np.tril(inverse, -1).T
+        noises += rests
+        half = (rests @ noises.T) @ inverse
+        half[np.diag_indices_from(half)] += ratios
+        half = inverse @ half
+        whole = (half + half.T) / 2
+        return lambda given: inverse @ given.astype(np.float32), lambda given: whole @ given.astype(np.float32)
+
+    def _implicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
+        pairs, n = self._pairs, self.model.n
+        starts, columns = pairs.indptr.astype(np.int64), pairs.indices.astype(np.uint32)
+        rows, room = np.repeat(np.arange(n), np.diff(starts)), np.empty((3, n))
+        scaled, products = self._roots[rows] * pairs.data * self._roots[columns], np.empty(pairs.nnz)
+        edge_products(starts, columns, rests, noises, products)
+        products -= (ratios[rows] + ratios[columns]) * scaled
+        near = sparse.csr_array((products / 2, pairs.indices, pairs.indptr), (n, n))
+
+        def solve(given: Reals) -> Reals:
+            if not solve_unit(starts, columns, scaled, given, found := np.empty(n), room):
+                raise LinAlgError(_UNSTABLE)
+            return found
+
+        def times(vector: Reals) -> Reals:
+            inner = solve(vector)
+            return solve(ratios * inner + near @ inner + rests @ (inner.astype(np.float32) @ rests))
+
+        return solve, times
+
+    def found(self, states: Bits, settings: Covariance) -> tuple[Found, float]:
+        """Scored on later `states`; and the standard error of the score of ‖Cov‖."""
+        model, roots, tolerance = self.model, self._roots, settings.precision / 20
+        norm, for_norm = _top(self._times, roots, tolerance)
+        eta, for_eta = _top(self._times, roots / np.sqrt(self._variances), tolerance)
+        tests = np.array([for_norm, for_eta])
+        duals = np.array([self._solve(test) for test in tests])
+        later = self._samples(states, self._usual)
+        lanes = _scores(later, tests / roots, duals / roots, (self._pairs @ (duals * roots).T).T, len(states))
+        score, error = lanes[0].mean(), lanes[0].std(ddof=1) / math.sqrt(lanes.shape[1])
+        margin = error * stdtrit(lanes.shape[1] - 1, (1 + settings.confidence) / 2)
+        below = max(score - 2 * math.exp(-_LARGEST_ODDS), 0)
+        norms = 4 * np.array([max(below - margin, 0), max(norm + margin, below), below, norm, norm])
+        variance, mean = 4 * self._variances.sum(), 2 * (self._usual + self._centre.astype(np.float64))[:, 0] - 1
+        if model.flip_symmetric:
+            variance, mean = model.n, 0 * mean
+        etas = np.array([lanes[1].mean() / lanes[2].mean(), eta, eta]) - 1
+        row = Row(variance, *norms, *etas)
+        covariance = None
+        if settings.matrices:
+            covariance = 4 * np.array([roots * self._times(column) for column in np.diag(roots)])
+        return Found(row, mean, covariance, Status.CONVERGED), 4 * float(error)
+
+
+def _scores(samples: _Samples, tests: Reals, duals: Reals, pulled: Reals, looks: int) -> Reals:
+    """Each lane's estimates of wᵀ·Cov·w for the two `tests` w, and of Σ w_i²·Cov_ii for the second.
+
+    With Bᵀy = w for the `duals` y, the first is E Σ y_i·w_i·d_i + Cov(y·u, w·z). `pulled` is P·diag(a)·y.
+    """
+    sites, _, chances, spreads, _ = samples
+    count, weights = sites.shape[1], (tests[1] ** 2).astype(np.float32)
+    chances -= chances.mean(axis=1, keepdims=True)
+    seen, linear = (np.vstack([tests, pulled]).astype(np.float32) @ sites).reshape(2, 2, -1)
+    rests = duals.astype(np.float32) @ chances - linear
+    rests, seen = (array - array.mean(axis=1, keepdims=True) for array in (rests, seen))
+    local = np.vstack([duals * tests, weights]).astype(np.float32) @ spreads
+    shared = np.vstack([rests * seen, weights @ np.square(chances, out=chances)]) * (count / (count - 1))
+    return (local + shared).reshape(3, looks, -1).mean(axis=1, dtype=np.float64)
