@@ -17,7 +17,8 @@ fi
 # Other users share the network, so the cluster takes a token of its own. It reports to nobody.
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=
-export RAY_TMPDIR=/tmp/slsweep-$SLURM_JOB_ID
+RAY_TMPDIR=$(mktemp -d /tmp/slsweep-XXXXXXXX)
+export RAY_TMPDIR
 
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 host=$(python -c 'import socket, sys; print(socket.gethostbyname(sys.argv[1]))' "${nodes[0]}")
@@ -31,7 +32,6 @@ node=(--num-cpus="$SLURM_CPUS_PER_TASK" --memory=$((bytes * 8 / 10)) --object-st
 trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT
 
 # A head that finds this file in its home does not ask the clouds' metadata addresses where it runs.
-mkdir -p "$RAY_TMPDIR"
 echo 'provider: {type: local}' >"$RAY_TMPDIR/ray_bootstrap_config.yaml"
 XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache} PYTHONUSERBASE=${PYTHONUSERBASE:-$HOME/.local} HOME=$RAY_TMPDIR \
   ray start --head --node-ip-address="$host" --port="$port" --include-dashboard=false "${node[@]}" &

@@ -133,7 +133,10 @@ def driver_seconds(folder, size, points):
 
 def checkpoint_seconds(folder, size, files):
     """The shards above end too soon for most of their checkpoints to be written, so this is added to each."""
-    saved, checkpoints = Saved(1, True, Carrier(size).start(None, 0)), Checkpoints(locate(Path(folder, "checkpoints")))
+    saved, checkpoints = (
+        Saved(1, True, pack(Carrier(size).start(None, 0))),
+        Checkpoints(locate(Path(folder, "checkpoints"))),
+    )
     started = time.process_time()
     checkpoints.save({("unit", shard, 1): saved for shard in range(files)})
     checkpoints.discard(["unit"])

@@ -2,32 +2,25 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import slsweep
+from slsweep.conclusion import report_on
 from slsweep.errors import InputError
-from slsweep.runner.driver import Progress, Watch, drive
+from slsweep.progress import shown
+from slsweep.runner.driver import drive
 from slsweep.runner.stopping import Stop
-from slsweep.store.place import is_url, locate, report_path
+from slsweep.store.place import is_url, locate
 from slsweep.sweep import Sweep, load
 
 if TYPE_CHECKING:
     import xarray as xr
 
 PathLike = str | os.PathLike[str]
-T = TypeVar("T")
 
 log = logging.getLogger("slsweep")
-
-
-@dataclass(frozen=True)
-class Finished:
-    store: str
-    progress: Progress
-    report: Path | None
 
 
 def run(
@@ -42,12 +35,14 @@ def run(
 
     `out` is a path or URL, by default results/NAME.zarr. The work goes to this process's Ray if it has one, to the
     cluster at `address`, or else to a private local Ray. `workers` limits the cores used; 0 computes in this process.
-    Failed points and a `time_limit` that was reached are logged, and show in the status variables.
-    SIGINT and SIGTERM save the work, and then raise KeyboardInterrupt and SystemExit.
+    A terminal or a notebook shows the progress. Failed points and a `time_limit` that was reached are logged, and
+    show in the status variables. SIGINT and SIGTERM save the work, and then raise KeyboardInterrupt and SystemExit.
     """
     stop = Stop(time_limit)
-    finished = execute(load(sweep), out, stop, workers, address, report)
-    progress = finished.progress
+    loaded = load(sweep)
+    store = store_for(loaded, out)
+    with shown(in_logs=False) as watch:
+        progress = drive(loaded, locate(store), stop, workers, address, watch)
     if progress.stopped_by == "SIGINT":
         raise KeyboardInterrupt
     if progress.stopped_by == "SIGTERM":
@@ -56,49 +51,16 @@ def run(
         log.warning(
             "stopped by %s with %d runs left; run again to resume", progress.stopped_by, progress.total - progress.done
         )
+    elif report:
+        report_on(store)
     if progress.failed:
-        log.warning("%d runs failed; `slsweep status %s` says why", progress.failed, finished.store)
-    return slsweep.open(finished.store)
-
-
-def execute(
-    sweep: Sweep,
-    out: PathLike | None,
-    stop: Stop,
-    workers: int | None,
-    address: str | None,
-    report: bool,
-    watch: Watch = lambda progress: None,
-) -> Finished:
-    store = store_for(sweep, out)
-    if not is_url(store) and "runtime_resources" in Path(store).resolve().parts:
-        raise InputError(
-            f"{store} would lie in a Ray job's temporary folder, and be lost; give an absolute path or URL"
-        )
-    progress = drive(sweep, locate(store), stop, workers, address, watch)
-    wanted = report and not progress.stopped_by
-    return Finished(store, progress, _attempt("report", lambda: _write_report(store)) if wanted else None)
+        log.warning("%d runs failed; `slsweep status %s` says why", progress.failed, store)
+    return slsweep.open(store)
 
 
 def store_for(sweep: Sweep, out: PathLike | None) -> str:
-    return os.fspath(Path("results", f"{sweep.name}.zarr") if out is None else out)
-
-
-def _write_report(store: str) -> Path:
-    from slsweep.report import write_report
-
-    return write_report(slsweep.open(store), report_path(store))
-
-
-def findings(store: str) -> list[str]:
-    """What the results say of their transitions."""
-    return _attempt("summary", lambda: slsweep.analysis.summary_lines(slsweep.open(store))) or []
-
-
-def _attempt(what: str, make: Callable[[], T]) -> T | None:
-    """The results are safe by now, and no fault in what is made of them may say otherwise."""
-    try:
-        return make()
-    except Exception as error:
-        log.warning("the results are stored, but their %s could not be written: %r", what, error)
-        return None
+    store = Path("results", f"{sweep.name}.zarr") if out is None else out
+    name = locate(store).name
+    if not is_url(name) and "runtime_resources" in Path(name).resolve().parts:
+        raise InputError(f"{name} would lie in a Ray job's temporary folder, and be lost; give an absolute path or URL")
+    return os.fspath(store)

@@ -1,5 +1,7 @@
 """A store as one file for other programs: CSV or netCDF."""
 
+import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +9,7 @@ import xarray as xr
 
 from slsweep import store as stores
 from slsweep.analysis.tables import scalar_table
+from slsweep.errors import InputError
 from slsweep.output import File, checked, replacing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -16,6 +19,9 @@ def export(store: File, file: File) -> Path:
     """Write the scalars as `.csv`, or everything as `.nc`, with the matrices and the diagnostics as groups."""
     path = checked(file, (".csv", ".nc"))
     ds = stores.open(store)
+    inputs = json.loads(ds.attrs["input_hashes"]).values()
+    if inputs and path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() in inputs:
+        raise InputError(f"{path} is an input file of this sweep; export under another name")
     with replacing(path) as draft:
         if path.suffix.lower() == ".csv":
             _write_csv(ds, draft)

@@ -1,6 +1,7 @@
 """Writing a figure, report or export to the file that a user named."""
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ File = str | os.PathLike[str]
 def checked(file: File, suffixes: Sequence[str]) -> Path:
     if "://" in str(file):
         raise InputError(f"cannot write {file}: give the path of a local file")
-    path = Path(file).expanduser()
+    path = Path(os.path.expanduser(file))
     if path.suffix.lower() not in suffixes:
         raise InputError(f"cannot tell the format of {path}: end its name with {' or '.join(suffixes)}")
     return path
@@ -21,13 +22,16 @@ def checked(file: File, suffixes: Sequence[str]) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` only once it is whole."""
-    draft = path.with_name(f".{path.stem}.{os.getpid()}{path.suffix}")
+    """A draft to write, which takes the place of `path` only once it is whole. Links and permissions stay."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{path.stem}.{os.getpid()}{path.suffix}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
+        if target.is_file():
+            shutil.copymode(target, draft)  # so a file that is protected from writing is not replaced
         yield draft
-        draft.replace(path)
+        draft.replace(target)
     except (IsADirectoryError, NotADirectoryError, FileExistsError, FileNotFoundError, PermissionError) as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     finally:

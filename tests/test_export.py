@@ -57,3 +57,16 @@ def test_a_bad_name_is_refused_and_nothing_is_overwritten(tmp_path):
             export(stores.cycles(), file)
     assert kept.read_text() == "mine"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.xlsx", "folder.csv"]
+
+
+def test_an_input_file_is_not_replaced_and_a_link_and_its_permissions_stay(tmp_path):
+    (edges := tmp_path / "edges.csv").write_text("1,2\n2,3\n")
+    keys = {"model": {"family": "ising", "file": edges, "beta": 0.3}}
+    slsweep.run(keys, store := tmp_path / "a.zarr", workers=0, report=False)
+    with pytest.raises(slsweep.InputError, match="is an input file"):
+        export(store, edges)
+    assert edges.read_text() == "1,2\n2,3\n"
+    (private := tmp_path / "private.csv").touch(0o600)
+    (link := tmp_path / "link.csv").symlink_to(private)
+    export(store, link)
+    assert (link.is_symlink(), private.stat().st_mode & 0o777, len(pd.read_csv(private))) == (True, 0o600, 1)

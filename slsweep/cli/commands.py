@@ -48,22 +48,28 @@ def run(
     report: Annotated[bool, typer.Option(help="Write the report when the sweep is done.")] = True,
 ) -> None:
     """Run, resume or extend a sweep."""
+    from slsweep.cli.reporter import reporter
     from slsweep.runner.stopping import Stop
 
     stop = Stop(time_limit)
-    from slsweep import api, sweep
-    from slsweep.cli import display
-    from slsweep.runner.pool import is_computing
+    with reporter(report) as conclude:
+        from slsweep import api, sweep
+        from slsweep.cli import display
+        from slsweep.progress import shown
+        from slsweep.runner.driver import drive
+        from slsweep.runner.pool import is_computing
+        from slsweep.store.place import locate
 
-    loaded = sweep.load(file)
-    display.introduce(loaded)
-    with display.progress_display() as watch:
-        finished = api.execute(loaded, out, stop, workers, address, report, watch)
-    display.conclude(finished, api.findings(finished.store) if finished.report else [])
-    if finished.progress.stopped_by and is_computing():
-        sys.stdout.flush()
+        loaded = sweep.load(file)
+        store = api.store_for(loaded, out)
+        display.introduce(loaded)
+        with shown(in_logs=True) as watch:
+            progress = drive(loaded, locate(store), stop, workers, address, watch)
+        display.show_outcome(store, progress)
+        display.show_conclusion(store, *(() if progress.stopped_by else conclude(store)))
+    if progress.stopped_by and is_computing():
         os._exit(1)
-    if finished.progress.stopped_by or finished.progress.failed:
+    if progress.stopped_by or progress.failed:
         raise typer.Exit(1)
 
 

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter, defaultdict
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
@@ -11,12 +11,12 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
-import slsweep
 from slsweep.errors import InputError
 from slsweep.runner.actor import Actor
 from slsweep.runner.pool import Pool
 from slsweep.runner.schedule import Schedule
 from slsweep.runner.tasks import Failure, Outcome, Task
+from slsweep.store.checkpoints import code_digest
 
 _RESIZE_SECONDS, _SURVEY_SECONDS, _IDLE_SECONDS = 0.2, 2.0, 30.0
 _SPARE_ACTORS = 8
@@ -40,7 +40,7 @@ class ActorPool(Pool):
     def __init__(self, job: bytes, limit: int | None, home: str | None = None) -> None:
         self._limit, self._private = limit, home is not None
         local = {"home": home, "path": sys.path} if self._private else {}
-        self._setup = {"job": ray.put(job), "version": slsweep.__version__, **local}
+        self._setup = {"job": ray.put(job), "code": code_digest(), **local}
         self._class = ray.remote(Actor)
         self._starting: dict[_Slot, None] = {}
         self._idle: dict[int, list[_Slot]] = defaultdict(list)
@@ -120,7 +120,7 @@ class ActorPool(Pool):
         self._working.remove(slot)
         if error is None:
             self._rest(slot)
-            return task, future.result()
+            return task, _unshared(future.result())
         ray.kill(slot.handle)
         for idle in self._idle.values():  # they may have been lost with it, which must not count against a task
             while idle:
@@ -153,3 +153,10 @@ class ActorPool(Pool):
     def close(self) -> None:
         for slot in (*self._starting, *self._working, *(slot for idle in self._idle.values() for slot in idle)):
             ray.kill(slot.handle)
+
+
+def _unshared(outcome: Outcome) -> Outcome:
+    """States wait long for their merge, and must not pin Ray's shared memory meanwhile."""
+    if paused := outcome.paused:
+        paused.states = {shard: replace(saved, state=saved.state.copy()) for shard, saved in paused.states.items()}
+    return outcome

@@ -9,6 +9,7 @@ from time import monotonic
 
 import cloudpickle
 
+from slsweep import limits
 from slsweep.errors import InputError
 from slsweep.measure import sections
 from slsweep.runner import connection
@@ -56,14 +57,15 @@ def drive(
 ) -> Progress:
     """Bad input is refused before the store changes or Ray starts."""
     _check_workers(workers, address)
+    local = workers == 0 or (address is None and not connection.has_ray())
     with place.lock():
         writer = Writer(Tree(place), sweep)
         remaining = [writer.remaining(variant) for variant in writer.variants]
         if plan is sections.plan and any(points.size for points in remaining):
-            rehearse(sweep, local=address is None and not connection.has_ray())
+            rehearse(sweep, local)
         writer.prepare()
         with stop, closing(Recorder(writer)) as recorder:
-            schedule, sizes = Schedule(recorder), Sizes(sweep)
+            schedule, sizes = Schedule(recorder, _spare_memory(workers) if local else 0), Sizes(sweep)
             for variant, points in enumerate(remaining):
                 begun = recorder.resume(variant, points)
                 for size in sizes.classes(points):
@@ -86,6 +88,11 @@ def _check_workers(workers: int | None, address: str | None) -> None:
         connection.check_address(address)
 
 
+def _spare_memory(workers: int | None) -> int:
+    """What every worker on this machine may reserve, so that none is replaced for a slightly larger model."""
+    return limits.machine_memory() // (1 if workers == 0 else 2 * int(workers or connection.usable_cores()))
+
+
 @contextmanager
 def _excused(stop: Stop) -> Iterator[None]:
     """A signal to a whole job can take its cluster down too. Errors of the store recur as the recorder closes."""
@@ -103,6 +110,7 @@ def _open_pool(stack: ExitStack, job: Job, workers: int | None, address: str | N
     from slsweep.runner.actors import ActorPool
 
     sent = cloudpickle.dumps(job)
+    job.sweep.recipe.forget()
     if connection.has_ray():
         return stack.enter_context(closing(ActorPool(sent, workers)))
     if address is not None:  # from here on, the actors end with the connection

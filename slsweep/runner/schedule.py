@@ -67,10 +67,15 @@ class Unit:
     failed: bool = False
 
 
+Queue = list[tuple[tuple[float, float], int, Group | tuple[Unit, int]]]
+
+
 class Schedule:
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
-        self._queues: dict[int, list[tuple[tuple[float, float], int, Group | tuple[Unit, int]]]] = defaultdict(list)
+    """Work waits by the memory that it reserves. All that needs less than `least_reserved` shares its workers."""
+
+    def __init__(self, sink: Sink, least_reserved: int = 0) -> None:
+        self._sink, self._least_reserved = sink, least_reserved
+        self._queues: dict[int, Queue] = defaultdict(list)
         self._running: dict[Task, Group | Unit] = {}
         self._order = count()
         self._paces: list[Pace] = []
@@ -91,13 +96,16 @@ class Schedule:
         self._paces.append(Pace(units, forecast))
         return self._paces[-1]
 
+    def _queue(self, memory: float) -> Queue:
+        return self._queues[max(reservation(memory), self._least_reserved)]
+
     def _push(self, group: Group, order: int | None = None) -> None:
         if group.points.size:
             order = next(self._order) if order is None else order
-            heapq.heappush(self._queues[reservation(group.memory)], ((1, -group.pace.forecast), order, group))
+            heapq.heappush(self._queue(group.memory), ((1, -group.pace.forecast), order, group))
 
     def _push_piece(self, unit: Unit, shard: int) -> None:
-        heapq.heappush(self._queues[reservation(unit.memory)], ((0, unit.rank), next(self._order), (unit, shard)))
+        heapq.heappush(self._queue(unit.memory), ((0, unit.rank), next(self._order), (unit, shard)))
 
     def reservations(self) -> list[int]:
         """Those for which tasks wait, the most urgent first."""
@@ -203,6 +211,7 @@ class Schedule:
             self._deliver(unit.group, outcome.block)
         else:
             unit.tries[shard] = 0
+            shard = MERGED if MERGED in outcome.paused.states else shard
             unit.states = outcome.paused.states if shard == MERGED else unit.states | outcome.paused.states
             self._sink.checkpoint(unit.group.variant, unit.point, outcome.paused.states)
             if not unit.states[shard].done:

@@ -37,7 +37,7 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Carry one shard of a unit on for up to `seconds`, or, with the shard MERGED, merge and finish the unit."""
+    """Carry one shard of a unit on for up to `seconds`. The shard MERGED, or a unit's only one, goes on to finish."""
 
     variant: int
     point: int
@@ -70,6 +70,7 @@ class Outcome:
     """Of a batch's points, the first `taken` are in `block`, `failures` or `paused`; the rest were not started.
 
     `memory` is what the next one needs, where that is more than was reserved. `costs` answers a probe.
+    `seconds` sets the pace of later work, and so leaves out the compiling of kernels.
     """
 
     seconds: float = 0.0

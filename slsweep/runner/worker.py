@@ -1,9 +1,11 @@
 """Runs tasks, in an actor or in the driver's process. However a unit is cut, its steps are those of `complete`."""
 
 import pickle
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from time import perf_counter, thread_time
 from typing import Any
@@ -45,6 +47,11 @@ def one_thread() -> threadpool_limits:
     return threadpool_limits(1)
 
 
+def _timing_compilation(seconds: list[float]) -> AbstractContextManager[Any]:
+    events = sys.modules.get("numba.core.event")
+    return events.install_timer("numba:compiler_lock", seconds.append) if events else nullcontext()
+
+
 class Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -53,13 +60,11 @@ class Worker:
 
     def run(self, task: Task) -> Outcome:
         started, cpu_started = perf_counter(), thread_time()
-        if isinstance(task, Probe):
-            self._until = started + _PROBE_SECONDS
-            outcome = self._probe(task)
-        else:
-            self._until = started + task.seconds
-            outcome = self._compute(task)
-        outcome.seconds, outcome.cpu_seconds = perf_counter() - started, thread_time() - cpu_started
+        compiling: list[float] = []
+        self._until = started + (_PROBE_SECONDS if isinstance(task, Probe) else task.seconds)
+        with _timing_compilation(compiling):
+            outcome = self._probe(task) if isinstance(task, Probe) else self._compute(task)
+        outcome.seconds, outcome.cpu_seconds = perf_counter() - started - sum(compiling), thread_time() - cpu_started
         return outcome
 
     def _due(self) -> bool:
@@ -117,7 +122,7 @@ class Worker:
         limits.check_memory(cost.memory, f"[{settings.name}]")
         seed = sweep.seed_of(point, settings)
         if isinstance(task, Piece):
-            states = {shard: pickle.loads(saved.state) for shard, saved in task.states.items()}
+            states = {shard: pickle.loads(saved.state.data) for shard, saved in task.states.items()}
             wanted: Sequence[int] = () if task.shard == MERGED else (task.shard,)
         elif shards > 1 and cost.seconds > task.seconds:
             return Paused(number, shards, {})
@@ -126,7 +131,7 @@ class Worker:
         for shard in wanted:
             state = states[shard] if shard in states else measurement.start(seed, shard)
             states[shard], done = self._advance(measurement, state)
-            if not done or isinstance(task, Piece) or (shard + 1 < shards and self._due()):
+            if not done or len(wanted) < shards or (shard + 1 < shards and self._due()):
                 return Paused(number, shards, {k: Saved(shards, done or k < shard, pack(states[k])) for k in states})
         merged = states[MERGED] if MERGED in states else measurement.merge([states[k] for k in range(shards)])
         merged, done = self._advance(measurement, merged)

@@ -3,6 +3,7 @@
 The readers load on first use, so that workers and `slsweep status` import neither xarray nor dask.
 """
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,11 @@ __all__ = ["open", "open_all_matrices", "open_diagnostics", "open_matrices"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)  # importing makes many objects and no garbage
+    try:
         return getattr(import_module("slsweep.store.reading"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    finally:
+        gc.set_threshold(*thresholds)

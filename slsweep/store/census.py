@@ -12,6 +12,17 @@ from slsweep.store.tree import Tree
 from slsweep.variables import Status
 
 _SHOWN = 3
+_MORE_SWEEPS = (
+    "fell short of the target within max_sweeps = {budget}. "
+    "Set max_sweeps = {more} in [{section}] and run again: only these are retried."
+)
+_SLOW = "take more than {more} sweeps to mix. Quote t_mix_lower, or set max_sweeps far above it."
+_MORE_PATHS = "have a bracket but no mean, as their paths differ too much. Raise `paths`, in a new store."
+_UNLIKE_PINNINGS = (
+    "have a bracket but no value for eta_pinned, as a rule because their pinnings differ too much. "
+    "Quote the bracket, or raise `precision`, in a new store."
+)
+_NO_CHAINS = "met the limit of a method that runs no chains, so no max_sweeps helps. What is stored there holds."
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ def census(place: Place) -> Census:
         counts[section] = {Status(code): int(n) for code, n in enumerate(np.bincount(status.ravel())) if n}
         advice += _on_failed(tree, section, np.argwhere(status == Status.FAILED).T)
         advice += _on_short(tree, section, np.argwhere(np.isin(status, layout.SHORT)).T)
+        advice += _on_versions(tree, section, ~np.isin(status, layout.MISSING))
     if pending := sum(count.get(Status.PENDING, 0) for count in counts.values()):
         begun = len(Checkpoints(place).units())
         advice.append(
@@ -50,26 +62,41 @@ def _on_failed(tree: Tree, section: str, index: np.ndarray) -> list[str]:
 
 
 def _on_short(tree: Tree, section: str, index: np.ndarray) -> list[str]:
+    """Each point gets the first piece of advice that fits it."""
     path = layout.budget_path(section)
     if not index.shape[1] or path not in tree.nodes:
         return []
-    budgets = tree[path].read_cells(index)
-    final, lines = np.isinf(budgets), []
-    budget = int(np.nan_to_num(budgets[~final]).max(initial=0))
-    retry = (
-        f"fell short of the target within max_sweeps = {budget}. "
-        f"Set max_sweeps = {10 * budget} in [{section}] and run again: only these are retried."
-    )
+
+    def read(name: str) -> np.ndarray:
+        return tree[name].read_cells(index)
+
+    def only_bracketed(name: str) -> np.ndarray:
+        return (np.isnan(read(name)) & np.isfinite(read(f"{name}_lower"))).any(axis=-1)
+
+    budgets = read(path)
+    final = np.isinf(budgets)
+    budget, cases = int(np.nan_to_num(budgets[~final]).max(initial=0)), []
     if section == "localization":
-        retry += " Where a NaN mean has a bracket, raise `paths` instead, with a new store."
-    beyond = "met the limit of a method that runs no chains, so no max_sweeps helps. What is stored there holds."
-    slower = f"take more than {10 * budget} sweeps to mix. Quote t_mix_lower, or set max_sweeps far above it."
-    slow = ~final & (section == "mixing" and tree["t_mix_lower"].read_cells(index) > 10 * budget)
-    for chosen, advice in ((~final & ~slow, retry), (slow, slower), (final, beyond)):
+        partial = read(layout.status_path(section)) == Status.PARTIAL
+        cases.append((partial & (only_bracketed("path_cov_norm") | only_bracketed("path_eta")), _MORE_PATHS))
+    if section == "covariance" and "eta_pinned" in tree.nodes:  # the budget sufficed for η itself
+        cases.append((only_bracketed("eta_pinned") & np.isfinite(read("eta")), _UNLIKE_PINNINGS))
+    if section == "mixing":
+        cases.append((~final & (read("t_mix_lower") > 10 * budget), _SLOW))
+    lines, left = [], np.ones(index.shape[1], bool)
+    for fits, advice in (*cases, (~final, _MORE_SWEEPS), (final, _NO_CHAINS)):
+        chosen, left = left & fits, left & ~fits
         if count := int(chosen.sum()):
-            places = _places(tree, section, index[:, chosen][:, :_SHOWN], count)
-            lines += [f"[{section}] {count:,} {advice}", f"    at {places}"]
+            lines.append(f"[{section}] {count:,} {advice.format(section=section, budget=budget, more=10 * budget)}")
+            lines.append(f"    at {_places(tree, section, index[:, chosen][:, :_SHOWN], count)}")
     return lines
+
+
+def _on_versions(tree: Tree, section: str, finished: np.ndarray) -> list[str]:
+    stored = tree[layout.version_path(section)]
+    names, counts = stored.attrs["flag_meanings"].split(), np.bincount(stored.read()[finished])
+    used = [f"{count:,} from slsweep {name}" for name, count in zip(names, counts, strict=False) if count]
+    return [f"[{section}] holds {' and '.join(used)}; {section}_version tells them apart."] * (len(used) > 1)
 
 
 def _places(tree: Tree, section: str, index: np.ndarray, count: int) -> str:

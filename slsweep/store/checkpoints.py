@@ -5,6 +5,7 @@ import hashlib
 import io
 import logging
 import pickle
+import re
 import struct
 from collections import defaultdict
 from enum import EnumMeta
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import slsweep
 from slsweep.store.layout import CHECKPOINTS
@@ -25,6 +27,7 @@ MERGED = -1
 log = logging.getLogger("slsweep")
 
 _HEADER = struct.Struct("<q?")
+_NAME = re.compile(rf"{CHECKPOINTS}/([a-z]+[-\d]*)_-?\d+_[0-9a-f]{{12}}_\d+(\.part)?")
 _PLAIN = {
     "builtins": {"bytearray", "complex", "frozenset", "range", "set", "slice"},
     "numpy": {"dtype"},
@@ -39,15 +42,15 @@ _PLAIN = {
 
 @dataclasses.dataclass(frozen=True)
 class Saved:
-    """One state of a measurement that has `shards` shards."""
+    """One state of a measurement that has `shards` shards. Ray moves an array with fewer copies than bytes."""
 
     shards: int
     done: bool
-    state: bytes
+    state: NDArray[np.uint8]
 
 
-def pack(state: Any) -> bytes:
-    return pickle.dumps(state, protocol=4)
+def pack(state: Any) -> NDArray[np.uint8]:
+    return np.frombuffer(pickle.dumps(state, protocol=4), np.uint8)
 
 
 class _StateUnpickler(pickle.Unpickler):
@@ -68,16 +71,18 @@ class _StateUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"a state cannot hold {module}.{name}")
 
 
-def unpack_untrusted(data: bytes) -> Any:
-    return _StateUnpickler(io.BytesIO(data)).load()
+def unpack_untrusted(data: NDArray[np.uint8]) -> Any:
+    return _StateUnpickler(io.BytesIO(data.data)).load()
 
 
 @cache
 def code_digest() -> str:
     """Names the code, which the version alone does not between releases."""
-    digest = hashlib.sha256(slsweep.__version__.encode())
-    for path in sorted(Path(slsweep.__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
+    digest, package = hashlib.sha256(slsweep.__version__.encode()), Path(slsweep.__file__).parent
+    for path in sorted(package.rglob("*.py")):
+        parts = path.relative_to(package).with_suffix("").parts
+        if all(map(str.isidentifier, parts)):  # editors leave other files
+            digest.update(repr(parts).encode() + path.read_bytes())
     return digest.hexdigest()[:12]
 
 
@@ -85,17 +90,20 @@ class Checkpoints:
     """A file a shard, named `unit_shard_code_budget`. A unit is one variant of a section at one point."""
 
     def __init__(self, place: Place) -> None:
-        self._place = place
+        self._place, self._code = place, code_digest()
         self._files: dict[str, set[str]] = defaultdict(set)
-        for key in place.files(CHECKPOINTS):
-            self._files[key.rpartition("/")[2].partition("_")[0]].add(key)
+        self._foreign: dict[str, str] = {}
+        for name in filter(None, map(_NAME.fullmatch, place.files(CHECKPOINTS))):
+            if f"_{self._code}_" in name[0]:
+                self._files[name[1]].add(name[0])
+            else:
+                self._foreign[name[0]] = name[1]
 
     def discard_foreign(self) -> None:
-        """Delete what other code wrote."""
-        for keys in self._files.values():
-            foreign = {key for key in keys if f"_{code_digest()}_" not in key}
-            in_parallel(self._place.delete, foreign)
-            keys -= foreign
+        """Delete what other code wrote, whose states and random streams may mean something else."""
+        if units := len(set(self._foreign.values())):
+            log.warning("unfinished runs that start again, because another version of slsweep began them: %d", units)
+        in_parallel(self._place.delete, self._foreign)
 
     def units(self) -> list[str]:
         return list(self._files)
@@ -113,14 +121,14 @@ class Checkpoints:
 
     def _read(self, key: str) -> Saved | None:
         try:
-            data = bytes(verified(self._place.read(key) or b"", key))
+            data = verified(self._place.read(key) or b"", key)
             unpack_untrusted(data[_HEADER.size :])
         except OSError:
             raise
         except Exception as error:
             log.warning("discarded the checkpoint %s, whose shard starts again: %s", key, error)
             return None
-        shards, done = _HEADER.unpack_from(data)
+        shards, done = _HEADER.unpack_from(data.data)
         return Saved(shards, done, data[_HEADER.size :])
 
     def save(self, states: dict[tuple[str, int, int], Saved]) -> None:
@@ -129,12 +137,11 @@ class Checkpoints:
         for (unit, shard, budget), saved in states.items():
             key = f"{CHECKPOINTS}/{unit}_{shard}{self._ending(budget)}"
             self._files[unit].add(key)
-            files[key] = _HEADER.pack(saved.shards, saved.done) + saved.state
-        in_parallel(lambda key: self._place.write(key, sealed(files[key])), files)
+            files[key] = _HEADER.pack(saved.shards, saved.done), saved.state
+        in_parallel(lambda key: self._place.write(key, sealed(*files[key])), files)
 
     def discard(self, units: list[str]) -> None:
         in_parallel(self._place.delete, [key for unit in units for key in self._files.pop(unit, ())])
 
-    @staticmethod
-    def _ending(budget: int) -> str:
-        return f"_{code_digest()}_{budget}"
+    def _ending(self, budget: int) -> str:
+        return f"_{self._code}_{budget}"

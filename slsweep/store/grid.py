@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from slsweep.settings.dynamics import coordinate
 from slsweep.store import layout
 from slsweep.store.tree import Index, Tree
-from slsweep.sweep import Sweep
+from slsweep.sweep import Sweep, refuse_change
 
 
 def _encoded(name: str, values: Sequence[Any]) -> NDArray[Any]:
@@ -25,6 +25,9 @@ class Grid:
         wanted = dict(sweep.dims)
         for section in sweep.sections.values():
             wanted |= section.axes() | section.coords()
+            for name, values in section.coords().items():  # a result fills these by position
+                if name in tree.nodes and (stored := tree[name].read().tolist()) != list(values):
+                    refuse_change(f"[{section.name}] {name}", f"the store holds {stored}, in that order")
         self.axes = {name: self._grown(name, _encoded(name, values)) for name, values in wanted.items()}
         self.positions = {name: self._find(name, values) for name, values in sweep.dims.items()}
 

@@ -1,6 +1,7 @@
 """Where a store's files lie: a folder, or a bucket named by a URL."""
 
 import os
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from slsweep.errors import InputError
 
 ROOT = "zarr.json"
 LOCK = ".lock"
+
+_LOCK_TEXT = b"slsweep\n"
 
 
 class StoreError(OSError):
@@ -55,7 +58,7 @@ class Folder(Place):
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
-        self._final = self._path = path.expanduser().resolve()
+        self._final = self._path = Path(os.path.realpath(os.path.expanduser(path)))
 
     def read(self, key: str) -> bytes | None:
         try:
@@ -96,6 +99,8 @@ class Folder(Place):
         new_parents = [parent for parent in self._final.parents if not parent.exists()]
         descriptor = self._acquire()
         try:
+            if not (self._path / ROOT).exists():
+                self._mark(descriptor)
             yield
         finally:
             if self._path != self._final:
@@ -129,6 +134,12 @@ class Folder(Place):
             raise StoreError(f"cannot lock {self.name}: {error.strerror}; use a file system with flock") from error
         return descriptor
 
+    def _mark(self, descriptor: int) -> None:
+        try:
+            os.write(descriptor, _LOCK_TEXT)
+        except OSError as error:
+            raise self._unwritable(error) from error
+
     def _unwritable(self, error: OSError) -> StoreError:
         return StoreError(f"cannot write to {self.name}: {error.strerror}. Mend that and run again to resume")
 
@@ -139,8 +150,10 @@ class Folder(Place):
 
 
 def _is_foreign(folder: Path) -> bool:
-    names = set(os.listdir(folder))
-    return bool(names) and not names & {ROOT, LOCK}
+    """Other programs have files named like the lock, so a half-built store is known by the text in its own."""
+    names, lock = set(os.listdir(folder)), folder / LOCK
+    text = lock.read_bytes() if lock.is_file() else None
+    return not (ROOT in names or text == _LOCK_TEXT or not names or (names == {LOCK} and text == b""))
 
 
 def _sync(path: Path) -> None:
@@ -164,6 +177,8 @@ def is_url(store: str | os.PathLike[str]) -> bool:
 def locate(store: str | os.PathLike[str]) -> Place:
     if not isinstance(store, str | os.PathLike):
         raise InputError(f"give the store's path or URL, not a {type(store).__name__}")
+    if re.match(r"(s3|gs|az):/(?!/)", str(store)):
+        raise InputError(f"{store} is neither a path nor a URL; write two slashes, in a str, since a Path drops one")
     if not is_url(store):
         return Folder(Path(str(store).removeprefix("file://")))
     from slsweep.store.bucket import Bucket
@@ -172,7 +187,11 @@ def locate(store: str | os.PathLike[str]) -> Place:
 
 
 def report_path(store: str) -> Path:
-    """Beside a local store, and under results/ for a URL."""
+    """Beside a local store, and under results/ for a URL. Nobody chose this name, so only a report is replaced."""
     path = Path("results", store.rstrip("/").rpartition("/")[2]) if is_url(store) else Path(locate(store).name)
-    path = path.expanduser() if path.name not in ("", "..") else path.resolve()
-    return path.with_name(f"{path.name.removesuffix('.zarr')}.html")
+    path = Path(os.path.expanduser(path)) if path.name not in ("", "..") else path.resolve()
+    stem = path.name.removesuffix(".zarr")
+    path = path.with_name(f"{stem}.html")
+    while path.is_file() and b"slsweep report</title>" not in path.read_bytes():
+        path = path.with_suffix(".report.html")
+    return path

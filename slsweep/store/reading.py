@@ -3,6 +3,8 @@
 import json
 import math
 import os
+from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 import dask.array
@@ -14,7 +16,7 @@ from zarr.storage import WrapperStore
 from slsweep.errors import InputError
 from slsweep.store import layout
 from slsweep.store.place import ROOT, locate
-from slsweep.store.tree import Tree, verified
+from slsweep.store.tree import Tree, root_file, verified
 from slsweep.variables import Status
 
 Store = str | os.PathLike[str]
@@ -57,33 +59,38 @@ class Reader:
 
     def __init__(self, store: Store) -> None:
         self.tree = tree = Tree.existing(locate(store))
-        self._store = _Snapshot(tree.place.zarr_store())
-        self._store.root, self._store.name = tree.committed or b"", tree.place.name
-        self._store.checked = set(tree.arrays())
+        self._members: dict[str, dict[str, Any]] = defaultdict(dict)
+        for path, meta in tree.nodes.items():
+            self._members[path if meta["node_type"] == "group" else path.rpartition("/")[0]][path] = meta
+        self._checked = set(tree.arrays())
+        self._listed = json.loads(tree.attrs["settings"])["listed"]
         self._dims = tree.attrs["model_dims"].split()
-        self._root = self.plain(None)
+        self._root = self._plain("")
         sections = (name for name in tree.attrs["sections"].split() if layout.status_path(name) in self._root)
         self._status = {name: self._root[layout.status_path(name)].variable.load() for name in sections}
 
-    def plain(self, group: str | None) -> xr.Dataset:
-        ds = xr.open_zarr(self._store, group=group, chunks=None, consolidated=True, zarr_format=3)
+    def _plain(self, group: str) -> xr.Dataset:
+        """zarr parses all the metadata that it is shown, so it is shown this group's only."""
+        store = _Snapshot(self.tree.place.zarr_store())
+        store.root = root_file(self.tree.attrs, self._members[group])
+        store.name, store.checked = self.tree.place.name, self._checked
+        ds = xr.open_zarr(store, group=group or None, chunks=None, consolidated=True, zarr_format=3)
         ds = ds.drop_encoding().assign_coords({name: _in_memory(coord.variable) for name, coord in ds.coords.items()})
         orders = {dim: np.argsort(ds[dim].values) for dim in (*self._dims, *_SETTINGS) if dim in ds.dims}
         ds = ds.isel({dim: order for dim, order in orders.items() if (np.diff(order) < 0).any()})
-        kept = json.loads(self.tree.attrs["settings"])["listed"]
-        return ds.isel({dim: 0 for dim, order in orders.items() if order.size == 1 and dim not in kept})
+        return ds.isel({dim: 0 for dim, order in orders.items() if order.size == 1 and dim not in self._listed})
 
     def results(self) -> xr.Dataset:
         return self._lazy(self._root, layout.MISSING)
 
     def diagnostics(self) -> xr.Dataset:
-        ds = self.plain(layout.DIAGNOSTICS)
+        ds = self._plain(layout.DIAGNOSTICS)
         return self._lazy(ds.drop_vars(layout.SITE_SET.rpartition("/")[2]), (Status.PENDING,))
 
     def matrices(self, group: str) -> xr.Dataset:
         """At the values whose sites these are."""
-        ds = self._lazy(self.plain(group), (*layout.MISSING, Status.UNCONVERGED))
-        here = self.site_sets() == group
+        ds = self._lazy(self._plain(group), (*layout.MISSING, Status.UNCONVERGED))
+        here = self.site_sets == group
         return ds.isel({dim: here.any(set(here.dims) - {dim}).values for dim in here.dims})
 
     def grid(self) -> xr.DataArray:
@@ -92,14 +99,15 @@ class Reader:
         dims = [dim for dim in self._dims if dim in ds.dims]
         return xr.DataArray(np.broadcast_to(0, [ds.sizes[dim] for dim in dims]), ds.coords, dims)
 
+    @cached_property
     def site_sets(self) -> xr.DataArray:
-        return self.plain(layout.DIAGNOSTICS)[layout.SITE_SET.rpartition("/")[2]].load()
+        return self._plain(layout.DIAGNOSTICS)[layout.SITE_SET.rpartition("/")[2]].load()
 
     def _lazy(self, ds: xr.Dataset, hidden: tuple[Status, ...]) -> xr.Dataset:
         chunks = self._chunks(ds)
         valid = {name: ~np.isin(status.values, hidden) for name, status in self._status.items()}
-        variables = {}
-        for name in sorted(ds.data_vars, key=self._rank):
+        variables, declared = {}, {name: k for k, name in enumerate(self._members[""])}  # in the registry's order
+        for name in sorted(ds.data_vars, key=lambda name: declared.get(str(name), 0)):
             variable, section = ds.variables[name], ds.variables[name].attrs.get("section", "")
             source: Any = variable.values if name == layout.status_path(section) else None
             if source is None:
@@ -113,10 +121,6 @@ class Reader:
         lazy = xr.Dataset(variables, ds.coords, attrs)
         lazy.encoding["source"] = self.tree.place.name
         return lazy
-
-    def _rank(self, name: Any) -> int:
-        """Variables come in the order in which they were declared, which is the registry's."""
-        return list(self.tree.nodes).index(name) if name in self.tree.nodes else 0
 
     def _chunks(self, ds: xr.Dataset) -> dict[Any, int]:
         """One chunking of the model's dimensions for all variables, small enough for the largest."""
@@ -165,8 +169,7 @@ def open_matrices(store: Store, **selection: Any) -> xr.Dataset:
     """`influence`, `covariance` and `site_mean` at the selected values, such as `size=32`, which share their sites."""
     reader = Reader(store)
     chosen = select(reader.grid(), selection)
-    site_sets = reader.site_sets()
-    site_sets = site_sets.sel({dim: chosen[dim].values for dim in site_sets.dims})
+    site_sets = reader.site_sets.sel({dim: chosen[dim].values for dim in reader.site_sets.dims})
     groups = sorted(set(np.ravel(site_sets.values).tolist()) - {""})
     if len(groups) > 1:
         keys = [str(dim) for dim in site_sets.dims if (site_sets != site_sets.isel({dim: 0})).any()]

@@ -36,8 +36,12 @@ def verified(data: bytes, where: str) -> NDArray[np.uint8]:
         raise InputError(f"{where} is damaged: its checksum does not match. Restore it from a copy") from None
 
 
-def sealed(data: bytes) -> bytes:
-    return bytes(CRC32C().encode(data))
+def sealed(*parts: Any) -> bytes:
+    """Buffers joined, with a trailing checksum."""
+    checksum = 0
+    for part in parts:
+        checksum = CRC32C.checksum(part, checksum)
+    return b"".join([*parts, checksum.to_bytes(4, "little")])
 
 
 def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -120,7 +124,7 @@ class Tree:
 
     def __init__(self, place: Place) -> None:
         self.place = place
-        self.committed = place.read(ROOT)
+        self._committed = place.read(ROOT)
         self.attrs, self.nodes = self._parse()
 
     @classmethod
@@ -132,13 +136,13 @@ class Tree:
         return tree
 
     def _parse(self) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-        if self.committed is None:
+        if self._committed is None:
             return {}, {}
         damaged = InputError(f"{self.place.name}/{ROOT} is damaged. Restore it from a copy")
         try:
-            root = json.loads(self.committed)
+            root = json.loads(self._committed)
             attrs, listing = root["attributes"], root.get("consolidated_metadata") or {}
-        except (ValueError, KeyError):
+        except (ValueError, KeyError, TypeError):
             raise damaged from None
         if "slsweep_version" not in attrs or "format_version" not in attrs:
             raise self.place.occupied()
@@ -198,12 +202,15 @@ class Tree:
         in_parallel(lambda path: self.place.write(f"{path}/{ROOT}", json.dumps(self.nodes[path]).encode()), changed)
         # zarr needs each group's members to be listed together
         self.nodes = dict(sorted(self.nodes.items(), key=lambda node: node[0].rpartition("/")[0]))
-        checksum = _checksum(self.attrs, self.nodes)
-        listing = {"kind": "inline", "must_understand": False, "crc32": checksum, "metadata": self.nodes}
-        root = {"zarr_format": 3, "node_type": "group", "attributes": self.attrs, "consolidated_metadata": listing}
-        text = json.dumps(root).encode()
+        text = root_file(self.attrs, self.nodes)
         self.place.write(ROOT, text)
-        self.committed = text
+        self._committed = text
+
+
+def root_file(attrs: dict[str, Any], nodes: dict[str, Any]) -> bytes:
+    listing = {"kind": "inline", "must_understand": False, "crc32": _checksum(attrs, nodes), "metadata": nodes}
+    root = {"zarr_format": 3, "node_type": "group", "attributes": attrs, "consolidated_metadata": listing}
+    return json.dumps(root).encode()
 
 
 def _checksum(attrs: dict[str, Any], nodes: dict[str, Any]) -> int:

@@ -3,7 +3,7 @@
 from slsweep.sweep.grid import Sweep
 from slsweep.sweep.loading import load
 from slsweep.sweep.refusals import rehearse
-from slsweep.sweep.stored import extend, stored_model
+from slsweep.sweep.stored import extend, refuse_change, stored_model
 from slsweep.sweep.table import Point
 
-__all__ = ["Point", "Sweep", "extend", "load", "rehearse", "stored_model"]
+__all__ = ["Point", "Sweep", "extend", "load", "refuse_change", "rehearse", "stored_model"]

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import inspect
+import math
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ class Facts(NamedTuple):
     order: str
     mean_field: bool
     digest: bytes
+    sketch: float
 
 
 class FunctionRecipe(Recipe):
@@ -51,10 +53,7 @@ class FunctionRecipe(Recipe):
         points = list(grid_points(table.dims))
         for point in (points[0], points[-1]):
             if self._facts_of(point).digest != _digest(self._call(point)):
-                raise InputError(
-                    f"{self._shown(point)} gave two different models; "
-                    "give the function a parameter 'seed', and draw every random number from that"
-                )
+                raise self._fickle(point)
         facts = [self._facts_of(point) for point in points]
         if len(families := {fact.family for fact in facts}) > 1:
             raise InputError(
@@ -114,7 +113,11 @@ class FunctionRecipe(Recipe):
         return hashlib.sha256(b"".join(self._facts_of(point).digest for point in points)).hexdigest()
 
     def model(self, point: Point) -> SpinModel:
-        model = self._call(point)
+        """A worker may get another model than the driver did: from a file that changed, or the order of a set."""
+        model, facts = self._call(point), self._facts_of(point)
+        same_sites = labels_key(stored_labels(model.labels)) == facts.sites_key
+        if not (same_sites and math.isclose(_sketch(model), facts.sketch, rel_tol=1e-9)):
+            raise self._fickle(point)
         if self._overlap:
             model = copy.copy(model)
             model.order = Order.plain("overlap", model.n)
@@ -141,6 +144,12 @@ class FunctionRecipe(Recipe):
             raise InputError(f"{self._shown(point)} must return an Ising or a Hardcore, not {type(model).__name__}")
         return model
 
+    def _fickle(self, point: Point) -> InputError:
+        return InputError(
+            f"{self._shown(point)} gave two different models; give the function a parameter 'seed', "
+            "draw every random number from that, sort any sets, and leave the files that it reads unchanged"
+        )
+
     def _shown(self, point: Point) -> str:
         return f"function: {call_text(name_of(self._function), self.arguments(point))}"
 
@@ -152,7 +161,8 @@ class FunctionRecipe(Recipe):
             self._labels.setdefault(name := labels_key(labels), labels)
             mean_field = isinstance(model, Ising) and model.is_curie_weiss
             edges = 0 if mean_field else model.network.n_edges
-            self._facts[key] = Facts(model.family, model.n, edges, name, model.order.kind, mean_field, _digest(model))
+            prints = _digest(model), _sketch(model)
+            self._facts[key] = Facts(model.family, model.n, edges, name, model.order.kind, mean_field, *prints)
         return self._facts[key]
 
 
@@ -184,19 +194,27 @@ def refuse_reserved(name: Any) -> None:
         raise InputError(f"the name '{name}' is taken by the store; choose another")
 
 
+def _numbers(model: SpinModel) -> list[Any]:
+    network = model.network
+    own = [[model.beta], model.field] if isinstance(model, Ising) else [[vars(model)["fugacity"]]]
+    if isinstance(network, CompleteNetwork):
+        return [*own, [network.weight]]
+    return [*own, network.dense if network.is_dense else network.csr.data]
+
+
 def _digest(model: SpinModel) -> bytes:
     """Equal for equal models. Numbers count in single precision, so that another machine's rounding does not."""
     network = model.network
-    numbers: list[Any] = [[model.beta], model.field] if isinstance(model, Ising) else [[vars(model)["fugacity"]]]
     digest = hashlib.sha256(f"{model.family} {labels_key(stored_labels(model.labels))}".encode())
-    if isinstance(network, CompleteNetwork):
-        numbers.append([network.weight])
-    elif network.is_dense:
-        numbers.append(network.dense)
-    else:
-        numbers.append(network.csr.data)
+    if not (isinstance(network, CompleteNetwork) or network.is_dense):
         digest.update(np.concatenate([network.csr.indptr, network.csr.indices], dtype="<i4").tobytes())
-    for values in numbers:
+    for values in _numbers(model):
         mantissa, exponent = np.frexp(values)
         digest.update(mantissa.astype("<f4").tobytes() + exponent.astype("<i2").tobytes())
     return digest.digest()[:16]
+
+
+def _sketch(model: SpinModel) -> float:
+    """Moves with the model's numbers and their order. Unlike a hash, it never jumps on a last digit."""
+    flat = map(np.ravel, _numbers(model))
+    return sum(float((np.arctan(values) + 2) @ np.linspace(1, 2, values.size)) for values in flat)

@@ -29,7 +29,7 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Sweep:
         return _build(source, "sweep", None, Path())
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a sweep is the path of a TOML file, or a dict, not {type(source).__name__}")
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     text = decoded(file_bytes(path), str(path))
     with _within(f"{path}: "):
         return _build(parse_toml(text), path.stem, text, path.parent)

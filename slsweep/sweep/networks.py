@@ -31,18 +31,18 @@ class Networks(ABC):
 
     def __init__(self, table: ModelTable, order: str) -> None:
         self.dims, self._seed = tuple(table.dims), table.seed
-        self._kept: dict[tuple, Network] = {}
+        self.kept: dict[tuple, Network] = {}
         table.words["order_parameter"] = order
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_kept": {}}
+        return {**vars(self), "kept": {}}
 
     def network(self, point: Point) -> Network:
         key = tuple([float(point[dim]) for dim in self.dims])
-        if (network := self._kept.get(key)) is None:
-            while self._kept and len(self._kept) >= min(_KEPT_NETWORKS, _KEPT_BYTES // self.memory(point)):
-                del self._kept[next(iter(self._kept))]
-            network = self._kept[key] = self._build(point)
+        if (network := self.kept.get(key)) is None:
+            while self.kept and len(self.kept) >= min(_KEPT_NETWORKS, _KEPT_BYTES // self.memory(point)):
+                del self.kept[next(iter(self.kept))]
+            network = self.kept[key] = self._build(point)
         return network
 
     def _seed_of(self, name: str, point: Point) -> SeedSequence:

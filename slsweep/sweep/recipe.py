@@ -38,6 +38,9 @@ class Recipe(ABC):
         """Bytes needed to build the model."""
         return 0
 
+    def forget(self) -> None:  # noqa: B027
+        """Free what was kept of the latest models."""
+
     def labels(self, point: Point) -> NDArray[Any]:
         return np.arange(self.n_sites(point))
 

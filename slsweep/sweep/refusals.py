@@ -31,7 +31,8 @@ def check_limits(sweep: Sweep) -> None:
 def rehearse(sweep: Sweep, local: bool = True) -> None:
     """Plan every measurement on a few small models and on the largest, which raises InputError where it cannot be made.
 
-    For a `local` run, the model and its measurements must also fit this machine's memory.
+    For a `local` run, the model and its measurements must also fit this machine's memory. A cluster's driver may
+    be small, and builds no model that takes over a quarter of its own.
     """
     by_size = sweep.site_points()
     if local:
@@ -40,7 +41,7 @@ def rehearse(sweep: Sweep, local: bool = True) -> None:
         sweep.try_observables()
     from slsweep.measure.sections import plan
 
-    for point in _rehearsed_points(sweep, by_size):
+    for point in _rehearsed_points(sweep, by_size, limits.machine_memory() / (1 if local else 4)):
         model = sweep.model(point)
         for name, section in sweep.sections.items():
             place = f"[{name}] at {_shown(point)}"
@@ -52,13 +53,13 @@ def rehearse(sweep: Sweep, local: bool = True) -> None:
                 limits.check_memory(memory if local else 0, place)
 
 
-def _rehearsed_points(sweep: Sweep, by_size: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """The ends of every dimension where that is quick, and then the largest model that this machine holds."""
+def _rehearsed_points(sweep: Sweep, by_size: list[dict[str, Any]], memory: float) -> Iterator[dict[str, Any]]:
+    """The ends of every dimension where that is quick, and then the largest model that `memory` holds."""
     small = [point for point in by_size if sweep.n_sites(point) <= _QUICK_SITES]
     ends = {key: sorted({v[0], v[-1]}) for key, v in sweep.dims.items() if key not in (*sweep.site_dims, "instance")}
     for point in small[:1] + small[1:][-_REHEARSED_SIZES:]:
         yield from (point | corner for corner in islice(grid_points(ends), _REHEARSED_CORNERS))
-    yield from [point for point in by_size[len(small) :] if sweep.recipe.memory(point) <= limits.machine_memory()][-1:]
+    yield from [point for point in by_size[len(small) :] if sweep.recipe.memory(point) <= memory][-1:]
 
 
 def _variants(section: Section) -> Iterator[Section]:

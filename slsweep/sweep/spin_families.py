@@ -30,6 +30,9 @@ class SpinRecipe(Recipe):
     def memory(self, point: Point) -> int:
         return self.networks.memory(point)
 
+    def forget(self) -> None:
+        self.networks.kept.clear()
+
     def labels(self, point: Point) -> NDArray[Any]:
         return self.networks.labels(point)
 

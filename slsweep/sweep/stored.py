@@ -64,48 +64,51 @@ def stored_model(record: Record, point: Point, fetch: Callable[[str], bytes]) ->
     return model
 
 
-def _refuse(key: str, change: str) -> NoReturn:
+def refuse_change(key: str, change: str) -> NoReturn:
     raise InputError(f"{key}: {change}. One store holds one experiment: undo the change, or run into a new store")
 
 
 def _compare(key: str, old: Any, new: Any) -> None:
     if old != new:
         was, now = ("not set" if value is None else repr(value) for value in (old, new))
-        _refuse(key, f"it is {now} now, and was {was} when the store was made")
+        refuse_change(key, f"it is {now} now, and was {was} when the store was made")
 
 
 def _compare_dims(old: Mapping[str, str], new: Mapping[str, str]) -> None:
     if changed := sorted(old.keys() ^ new.keys()):
-        _refuse(f"[model] {' and '.join(changed)}", f"the store's numeric keys are {', '.join(old)}")
+        refuse_change(f"[model] {' and '.join(changed)}", f"the store's numeric keys are {', '.join(old)}")
     for key, kind in old.items():
         if kind != new[key]:
-            _refuse(f"[model] {key}", f"the store holds it as {kind}, and it is given as {new[key]} now")
+            refuse_change(f"[model] {key}", f"the store holds it as {kind}, and it is given as {new[key]} now")
 
 
 def _merged_inputs(old: list[Record], new: list[Record]) -> list[Record]:
     for instance, (before, now) in enumerate(zip(old, new, strict=False)):
         if before["sha256"] != now["sha256"]:
             if before["name"] == now["name"]:
-                _refuse("[model] file", f"{now['name']} has changed since the store was made")
-            _refuse("[model] file", f"instance {instance} was {before['name']}, not {now['name']}; new files go last")
+                refuse_change("[model] file", f"{now['name']} has changed since the store was made")
+            refuse_change(
+                "[model] file", f"instance {instance} was {before['name']}, not {now['name']}; new files go last"
+            )
     return old + new[len(old) :]
 
 
 def _merged_grids(old: list[Record], new: list[Record], recipe: FunctionRecipe) -> list[Record]:
     if any(recipe.digest(grid["dims"]) != grid["digest"] for grid in old):
-        _refuse("[model] function", "it no longer gives the models that the store holds")
+        refuse_change("[model] function", "it no longer gives the models that the store holds")
     return old + [grid for grid in new if grid not in old]
 
 
 def _merged_section(name: str, old: Record, new: Record, sweep: Sweep) -> Record:
     section, merged = sweep.sections[name], dict(new)
+    old = type(section)().model_dump(mode="json") | old  # a key that is newer than the store had its default
     for key, value in new.items():
-        before: Any = old.get(key, value)
+        before = old[key]
         if key in section.axes():
             merged[key] = before + [item for item in value if item not in before]
         elif key == "max_sweeps":
             if value < before:
-                _refuse(f"[{name}] max_sweeps", f"it can only grow, and it is {value} now and was {before}")
+                refuse_change(f"[{name}] max_sweeps", f"it can only grow, and it is {value} now and was {before}")
         else:
             _compare(f"[{name}] {key}", *(sorted(v) if isinstance(v, list) else v for v in (before, value)))
     return merged
@@ -115,4 +118,4 @@ def _compare_observables(old: Mapping[str, Mapping[str, str]], sweep: Sweep) -> 
     _compare("[equilibrium] observables", sorted(old), sorted(sweep.observables))
     for name, prints in old.items():
         if fingerprints({name: sweep.observables[name]}, sweep.family, map(int, prints))[name] != prints:
-            _refuse("[equilibrium] observables", f"'{name}' no longer gives the values that it gave")
+            refuse_change("[equilibrium] observables", f"'{name}' no longer gives the values that it gave")

@@ -111,4 +111,4 @@ class ModelTable:
 
 
 def reader_in(folder: Path) -> Callable[[str], bytes]:
-    return lambda name: file_bytes(folder / Path(name).expanduser())
+    return lambda name: file_bytes(folder / os.path.expanduser(name))

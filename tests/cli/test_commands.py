@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 
 import slsweep
-from slsweep.cli import main
+from slsweep.cli import main, reporter
+from slsweep.conclusion import Conclusion
+from slsweep.measure.protocol import Result
 from slsweep.sweep import load
+from slsweep.variables import Status
 from tests.fakes import Fake, files_of, run_fake, sweep_of
 
 SWEEP = """
@@ -25,6 +28,7 @@ beta = [0.2, 0.4]
 [equilibrium]
 [covariance]
 """
+ONE_POINT = '[model]\nfamily = "ising"\ngraph = "path"\nsize = 2\nbeta = 1\n'
 
 
 @pytest.fixture
@@ -122,6 +126,9 @@ def test_a_bad_file_gets_one_message_before_ray_starts_and_leaves_nothing(cli, m
         (("run", "a.toml", "--time-limit", "soon"), "time limit"),
         (("run", "a.toml", "--out", "a.toml"), "not a slsweep store"),
         (("run", "a.toml", "--out", "runtime_resources/a.zarr"), "temporary folder"),
+        (("run", "a.toml", "--out", "s3:/bucket/a.zarr"), "two slashes"),
+        (("run", "~nobody_here.toml"), "~nobody_here.toml"),
+        (("status", "~nobody_here"), "no store at"),
         (("status", "a.toml"), "no store at a.toml; give the store"),
         (("report", "nothing"), "no store at nothing"),
         (("plot", "nothing", "--out", "a.png", "--where", "size"), "KEY=VALUE"),
@@ -156,6 +163,47 @@ def test_a_failing_report_does_not_fail_the_run(cli, caplog):
     assert slsweep.open("results/a.zarr").eta.notnull().all()
 
 
+def test_the_report_replaces_an_older_report_and_no_other_page(cli):
+    Path("one.toml").write_text(ONE_POINT)
+    Path("paper.html").write_text("mine")
+    assert "report: paper.report.html\n" in cli("run", "one.toml", "--out", "paper.zarr", "--workers", 0)[1]
+    assert cli("report", "paper.zarr")[1] == "paper.report.html\n"
+    assert Path("paper.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_second_process_writes_the_report_or_else_this_one(cli, monkeypatch, lost):
+    Path("one.toml").write_text(ONE_POINT)
+    cli("run", "one.toml", "--workers", 0, "--no-report")
+    monkeypatch.setattr(reporter, "_is_worth_a_process", lambda: True)
+    monkeypatch.setattr(reporter, "conclude", lambda store: Conclusion("from here"))
+    if lost:
+        monkeypatch.setattr(sys, "executable", "false")
+    text = cli("run", "one.toml", "--workers", 0)[1]
+    assert text.endswith("report: from here\n" if lost else "report: results/one.html\n")
+    assert Path("results/one.html").exists() != lost
+
+
+@pytest.mark.parametrize(
+    ("section", "values", "advice"),
+    [
+        ("localization", {"path_eta_lower": [1.0]}, "Raise `paths`"),
+        ("localization", {"path_eta_lower": [1.0], "path_eta": [1.0]}, "Set max_sweeps"),
+        ("covariance", {"eta": 1.0, "eta_pinned_lower": [1.0]}, "Quote the bracket"),
+        ("covariance", {"eta_pinned_lower": [1.0]}, "Set max_sweeps"),
+    ],
+)
+def test_status_tells_too_few_paths_or_pinnings_from_too_few_sweeps(cli, section, values, advice):
+    def plan(model, settings):
+        measurement = Fake()(model, settings)
+        measurement.finish = lambda state: Result(Status.PARTIAL, values)
+        return measurement
+
+    run_fake(sweep_of(4, 0.2, {section: {"pinned_fraction": 0.5} if section == "covariance" else {}}), "s.zarr", plan)
+    (line,) = (line for line in cli("status", "s.zarr")[1].splitlines() if line.startswith("["))
+    assert advice in line
+
+
 def test_status_says_what_to_do(cli):
     run_fake(sweep_of(4, [0.2, 0.3, 0.9, 2], {"mixing": {"max_sweeps": 10}}), "s.zarr", Fake(raises_at=0.3))
     code, text = cli("status", "s.zarr")
@@ -174,14 +222,26 @@ def test_status_advises_no_budget_that_cannot_help(cli):
     assert "Set max_sweeps" not in text
 
 
-def test_a_terminal_gets_a_bar(cli, monkeypatch):
+def test_python_shows_progress_in_a_notebook_and_none_in_a_log(cli, monkeypatch, capsys):
+    slsweep.run("a.toml", "log.zarr", workers=0, report=False)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    slsweep.run("a.toml", "notebook.zarr", workers=0, report=False)
+    assert capsys.readouterr().out.startswith("\r0 of 16 runs")
+
+
+@pytest.mark.parametrize("python", [False, True])
+def test_a_terminal_gets_a_bar(cli, monkeypatch, python):
     class Terminal(io.StringIO):
         def isatty(self):
             return True
 
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    assert cli("run", "a.toml", "--workers", 0, "--no-report")[0] == 0
+    if python:
+        slsweep.run("a.toml", workers=0, report=False)
+    else:
+        cli("run", "a.toml", "--workers", 0, "--no-report")
     assert "16 of 16 runs, 1 worker" in terminal.getvalue()
 
 

@@ -12,6 +12,8 @@ from slsweep import InputError
 from slsweep.measure.protocol import Cost, Immediate, Result, complete
 from slsweep.runner import schedule
 from slsweep.runner.stopping import TIME_LIMIT, Stop, seconds_of
+from slsweep.runner.tasks import Batch
+from slsweep.runner.worker import Job, Worker
 from slsweep.store import checkpoints
 from slsweep.sweep import load
 from slsweep.variables import Status
@@ -81,7 +83,7 @@ def test_checkpoints_outlive_an_extension_but_not_a_version(tmp_path, monkeypatc
     run_fake(sweep_of(6, 0.4), tmp_path / "a", fake, stop=StopAfter(fake, 2))
     assert len(list((tmp_path / "a" / "checkpoints").iterdir())) == 1
     if change == "version":
-        monkeypatch.setattr(checkpoints, "code_digest", lambda: "another")
+        monkeypatch.setattr(checkpoints, "code_digest", lambda: "0123456789ab")
     run_fake(sweep_of(), tmp_path / "a", Fake(1, 50, log=fake.log))
     assert fake.rounds_run().count(("equilibrium", "6", "0.4", "0", "0")) == (2 if change == "version" else 1)
     assert not (tmp_path / "a" / "checkpoints").exists()
@@ -162,3 +164,19 @@ def test_durations(text, seconds):
 def test_bad_durations(text):
     with pytest.raises(InputError, match="time limit"):
         seconds_of(text)
+
+
+def test_compiling_does_not_count_in_the_pace_of_the_work():
+    from numba.core.compiler_lock import global_compiler_lock
+
+    def compute(seed):
+        with global_compiler_lock:
+            time.sleep(0.05)
+        return Result(Status.EXACT)
+
+    sweep = load(sweep_of(4, 0.2))
+    worker = Worker(Job(sweep, [sweep.sections["equilibrium"]], lambda *_: Immediate(compute, Cost(0))))
+    started = time.perf_counter()
+    outcome = worker.run(Batch(0, np.arange(1), 10, 2**30))
+    assert outcome.taken == 1
+    assert outcome.seconds <= time.perf_counter() - started - 0.05

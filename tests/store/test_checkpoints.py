@@ -1,17 +1,23 @@
 import os
 import pickle
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import slsweep
 from slsweep.measure.protocol import Cost, complete
 from slsweep.measure.sections import plan
+from slsweep.runner.actor import Actor
 from slsweep.settings import SECTIONS
 from slsweep.store import checkpoints
+from slsweep.store.census import census
 from slsweep.store.checkpoints import Checkpoints, Saved, pack, unpack_untrusted
 from slsweep.store.place import Folder
 from slsweep.variables import Status
+from tests.fakes import Fake, contents, run_fake
 
 
 class Calls:
@@ -52,9 +58,39 @@ def test_only_a_sound_checkpoint_of_this_code_and_budget_is_used(tmp_path, monke
     if fault == "version":
         monkeypatch.setattr(slsweep, "__version__", "9.9")
         monkeypatch.setattr(checkpoints, "code_digest", checkpoints.code_digest.__wrapped__)
-    found = Checkpoints(Folder(tmp_path)).load("mixing-0-1", 200 if fault == "budget" else 100)
-    assert found == ({2: saved} if fault == "none" else {})
+    (kept := Checkpoints(Folder(tmp_path))).discard_foreign()
+    found = kept.load("mixing-0-1", 200 if fault == "budget" else 100)
+    assert [(shard, each.shards, each.done, unpack_untrusted(each.state)) for shard, each in found.items()] == [
+        (2, 3, False, [1])
+    ] * (fault == "none")
     assert file.exists() == (fault == "none")
+
+
+def test_a_store_that_release_0_1_0_left_half_finished_keeps_its_points_and_restarts_its_shards(
+    tmp_path, monkeypatch, caplog
+):
+    """All four sections have their defaults there, are finished at size 4, and have a checkpoint at size 26."""
+    shutil.unpack_archive(Path(__file__).with_name("unfinished.zip"), store := tmp_path / "a.zarr")
+    (mine := store / "checkpoints" / "my_notes.txt").touch()
+    model = {"family": "ising", "graph": "cycle", "size": [4, 26], "beta": 0.3}
+    keys, before = {"seed": 4, "model": model} | {name: {} for name in SECTIONS}, contents(store)[""]
+    assert "begun" not in census(Folder(store)).advice[0]
+    monkeypatch.setattr(slsweep, "__version__", "9.1")
+    assert run_fake(keys, store, Fake(shards=1)).done == 4
+    run_fake(keys, tmp_path / "straight.zarr", Fake(shards=1))
+    names = [name for name in before if not name.endswith("_version")]
+    after, straight = contents(store)[""], contents(tmp_path / "straight.zarr")[""]
+    xr.testing.assert_equal(after[names].sel(size=4), before[names].sel(size=4))
+    names = [name for name in straight if not name.endswith("_version")]
+    xr.testing.assert_equal(after[names].sel(size=26), straight[names].sel(size=26))
+    assert "another version of slsweep began them: 4" in caplog.text
+    assert list(mine.parent.iterdir()) == [mine]
+    assert "[mixing] holds 1 from slsweep 0.1.0 and 1 from slsweep 9.1" in "".join(census(Folder(store)).advice)
+
+
+def test_a_worker_with_other_code_takes_no_work():
+    with pytest.raises(RuntimeError, match="not the driver's"):
+        Actor().load(b"", "0123456789ab")
 
 
 QUICK = {

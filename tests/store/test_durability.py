@@ -12,7 +12,7 @@ import pytest
 
 from slsweep import InputError
 from slsweep.store.place import Folder, StoreError, locate
-from tests.fakes import HARD_SWEEPS, Fake, assert_same, contents, run_fake, sweep_of
+from tests.fakes import HARD_SWEEPS, Fake, assert_same, contents, files_of, run_fake, sweep_of
 from tests.store.killer import FAKE, LARGE, assert_no_wrong_number
 
 
@@ -131,3 +131,13 @@ def test_a_live_store_reads_and_refuses_writers(tmp_path, monkeypatch):
         writer.join()
     assert 0 < seen[-1] < 20
     assert_same(store, expected)
+
+
+@pytest.mark.parametrize("names", [[".lock", "checkpoints/model.pt"], ["notes.txt"]])
+def test_another_programs_folder_is_left_alone(tmp_path, names):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match="not a slsweep store"):
+        run_fake(sweep_of(), tmp_path)
+    assert sorted(files_of(tmp_path)) == names

@@ -115,3 +115,9 @@ def test_ten_thousand_points_make_few_files(tmp_path):
 @pytest.mark.parametrize("grid", [(1, 1, 1, 10**4), (1, 10**4, 1, 1), (1, 1, 100, 100), (10, 10, 10, 10)])
 def test_a_first_grid_of_any_shape_lies_in_few_chunks(grid):
     assert np.prod(np.ceil(np.divide(grid, chunk_shape(grid, (4, 32, 4, 256), (), float)))) <= 2
+
+
+def test_pinned_fractions_in_another_order_are_not_stored_under_each_others_labels(tmp_path):
+    run_fake(sweep_of(4, 0.2, {"covariance": {"pinned_fraction": [0.5, 0.25]}}), tmp_path / "a")
+    with pytest.raises(InputError, match=r"pinned_fraction: the store holds \[0.5, 0.25\], in that order"):
+        run_fake(sweep_of(4, 0.4, {"covariance": {"pinned_fraction": [0.25, 0.5]}}), tmp_path / "a")

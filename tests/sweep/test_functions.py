@@ -139,3 +139,19 @@ def test_a_function_that_cannot_travel_says_so():
     lock = threading.Lock()
     with pytest.raises(InputError, match=r"cannot be sent to workers.*workers=0"):
         pickle.dumps(sweep_of(lambda: lock and ring(4, 1)))
+
+
+@pytest.mark.parametrize("later", [[("c", "b", 2), ("b", "a", 1)], [("a", "b", 2), ("b", "c", 1)]])
+def test_a_worker_that_gets_another_model_than_the_driver_refuses_it(later):
+    def from_edges():
+        graph = nx.Graph()
+        graph.add_weighted_edges_from(edges)
+        return Ising(graph, 0.5)
+
+    edges = [("a", "b", 1), ("b", "c", 2)]
+    sweep = sweep_of(from_edges)
+    edges[0] = ("a", "b", 1 + 1e-13)
+    assert sweep.model({}).n == 3
+    edges[:] = later
+    with pytest.raises(InputError, match="two different models"):
+        sweep.model({})

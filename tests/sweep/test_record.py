@@ -61,3 +61,11 @@ def test_a_new_value_cannot_nearly_repeat_a_stored_one():
     assert extend(RECORD, third, {"beta": [0.3, 1 / 3]}) == RECORD
     with pytest.raises(InputError, match=r"beta.*12 digits"):
         extend(RECORD, third, {"beta": [0.333333333333]})
+
+
+def test_a_key_that_is_newer_than_the_store_had_its_default():
+    record = json.loads(json.dumps(RECORD))
+    del record["sections"]["mixing"]["epsilon"]
+    assert extend(record, load(SWEEP)) == RECORD
+    with pytest.raises(InputError, match="epsilon"):
+        extend(record, load(SWEEP | {"mixing": SWEEP["mixing"] | {"epsilon": 0.1}}))
