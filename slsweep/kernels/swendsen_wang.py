@@ -1,7 +1,8 @@
-"""The clusters of Fortuin–Kasteleyn bonds: their new signs in 16 lanes at a time, and the exact kernel.
+"""Swendsen–Wang steps, for 16 lanes at a time or for one chain alone.
 
 `spins` and `bonds` are one batch viewed as uint16, of which `part` picks a column. The clusters are a forest,
-`parents` (site, lane).
+`parents` (site, lane). `fields` has β folded in, and is empty where there are none. `sums` holds a number for each
+entry of `parents` if there are fields, and `flips` a bit; both are padded to a multiple of 512 entries.
 """
 
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from slsweep.kernels.jit import hot_kernel, inlined, kernel
+from slsweep.kernels.pinnings import exp_below_one
 from slsweep.kernels.random import close_generator, draw_uniforms, open_generator, random_word
 from slsweep.kernels.vectors import least, lowest_bit, scratch, unequal, view, where, zeros
 
-LANES = 16
-u16, u64 = np.uint16, np.uint64
+LANES, _EDGES = 16, 512
+u16, u32, u64 = np.uint16, np.uint32, np.uint64
 _ONE = u64(1)
 
 
@@ -31,8 +33,8 @@ def _unite(parents: Any, lane: Any, a: Any, b: Any) -> None:
         above_a = parents[a, lane]
 
 
-@hot_kernel
-def link_bonds(parents: Any, bonds: Any, part: int, starts: Any, links: Any) -> None:
+@inlined
+def _link_bonds(parents: Any, bonds: Any, part: int, starts: Any, links: Any) -> None:
     """A site takes the least label of its bonded earlier neighbours. Only lanes where two differ need a union.
 
     `links` lists each site's (earlier neighbour, edge).
@@ -52,12 +54,12 @@ def link_bonds(parents: Any, bonds: Any, part: int, starts: Any, links: Any) -> 
         labels[site] = own
 
 
-@kernel
-def link_complete(parents: Any, spins: Any, part: int, lanes: int, state: Any, coupling: float) -> None:
+@inlined
+def _link_complete(parents: Any, spins: Any, part: int, lanes: int, state: Any, coupling: float, uniforms: Any) -> None:
     """With one `coupling` between all pairs, geometric skips visit only the pairs whose coin wins."""
-    n, uniforms, used = parents.shape[0], np.empty(64), 64
+    n, used, none = parents.shape[0], uniforms.size, zeros(np.uint32, LANES)
     for site in range(n):
-        parents[site] = site
+        view(parents, 0, none)[site] = none + site
     for lane in range(lanes):
         later, earlier = 1, -1
         while later < n:
@@ -69,35 +71,32 @@ def link_complete(parents: Any, spins: Any, part: int, lanes: int, state: Any, c
             while later <= min(earlier, n - 1):
                 earlier, later = earlier - later, later + 1
             if later < n and (spins[earlier, part] ^ spins[later, part]) >> lane & 1 == (coupling < 0):
-                _unite(parents, lane, np.uint32(earlier), np.uint32(later))
+                _unite(parents, lane, u32(earlier), u32(later))
 
 
 @inlined
-def _fair_flips(flips: Any, state: Any) -> None:
-    like = zeros(np.uint64, 8)
-    generator, words = scratch(4, like), view(flips, 0, like)
-    open_generator(generator, state)
-    for word in range(flips.size // 32):
-        words[word] = random_word(generator)
-    close_generator(generator, state)
-
-
-@inlined
-def _tilted_flips(flips: Any, state: Any, parents: Any, spins: Any, part: int, fields: Any, sums: Any) -> None:
-    """A root flips with probability (1 - tanh Σ h_i x_i)/2 over its cluster. The last row of `sums` is spare."""
-    none = zeros(np.float64, LANES)
-    rows, n = view(sums, 0, none), parents.shape[0]
-    for site in range(n):
-        rows[site] = where(spins[site, part], fields[site], none - fields[site])
-    for site in range(n - 1, -1, -1):
-        draw_uniforms(state, sums[n])
-        flipped = 0
-        for lane in range(LANES):
-            if parents[site, lane] != site:
-                sums[parents[site, lane], lane] += sums[site, lane]
-            else:
-                flipped |= (sums[n, lane] * (1 + np.exp(2 * sums[site, lane])) < 1) << lane
-        flips[site] = flipped
+def _draw_flips(flips: Any, state: Any, parents: Any, sums: Any) -> None:
+    """A root flips with probability (1 - tanh Σ h_i x_i)/2 over its cluster. `sums` come in as each site's h_i x_i."""
+    if not sums.size:
+        like = zeros(np.uint64, 8)
+        generator = scratch(4, like)
+        open_generator(generator, state)
+        for word in range(flips.size // 32):
+            view(flips, 0, like)[word] = random_word(generator)
+        close_generator(generator, state)
+        return
+    none, lanes = zeros(np.float64, 64), parents.shape[1]
+    for site in range(parents.shape[0] - 1, -1, -1):
+        for lane in range(lanes):
+            above = parents[u64(site), lane]
+            sums[u64(above * lanes + lane)] += sums[u64(site * lanes + lane)] * (above != site)
+    for word in range(-(-parents.size // 64)):
+        total = view(sums, 0, none)[word]
+        against = total < 0
+        odds = exp_below_one(where(against, total, none - total) * 2)
+        draw_uniforms(state, sums[64 * word : 64 * word + 64])
+        rarer = view(sums, 0, none)[word] * (odds + 1) < odds
+        view(flips, 0, zeros(np.uint64, 1))[word] = zeros(np.uint64, 1) | (rarer ^ against)
 
 
 @inlined
@@ -114,62 +113,88 @@ def _apply(flips: Any, parents: Any, spins: Any, part: int) -> None:
         spins[site, part] ^= unequal(labels[site], none)
 
 
-@hot_kernel
-def flip_clusters(spins: Any, part: int, state: Any, parents: Any, fields: Any, flips: Any, sums: Any) -> None:
-    """`fields` is empty where there are none."""
-    if fields.size:
-        _tilted_flips(flips, state, parents, spins, part, fields, sums)
-    else:
-        _fair_flips(flips, state)
+@inlined
+def _flip_clusters(spins: Any, part: int, state: Any, parents: Any, fields: Any, flips: Any, sums: Any) -> None:
+    none = zeros(np.float64, LANES)
+    for site in range(fields.size):
+        view(sums, 0, none)[site] = where(spins[site, part], fields[site], none - fields[site])
+    _draw_flips(flips, state, parents, sums)
     _apply(flips, parents, spins, part)
 
 
-@inlined
-def _sum_partitions(sums: Any, parts: Any, inner: Any, first: int, last: int) -> None:
-    """For each set of the sites from `first` to `last`, the chance that its clusters each win their `parts`."""
-    sums[0] = 1.0
-    for whole in range(1 << first, 1 << last, 1 << first):
-        lowest = whole & -whole
-        total, rest = 0.0, whole ^ lowest
-        while True:
-            part = whole ^ rest
-            if parts[part] and sums[rest]:
-                total += parts[part] * sums[rest] * np.exp(inner[part] + inner[rest] - inner[whole])
-            if not rest:
-                break
-            rest = (rest - 1) & (whole ^ lowest)
-        sums[whole] = total
+@hot_kernel
+def bonded_step(
+    spins: Any,
+    live: int,
+    state: Any,
+    bonds: Any,
+    starts: Any,
+    links: Any,
+    parents: Any,
+    fields: Any,
+    flips: Any,
+    sums: Any,
+) -> None:
+    """One step of the first `live` lanes, whose `bonds` are drawn."""
+    for part in range(-(-live // LANES)):
+        _link_bonds(parents, bonds, part, starts, links)
+        _flip_clusters(spins, part, state, parents, fields, flips, sums)
 
 
 @kernel
-def cluster_matrix(couplings: Any, fields: Any) -> Any:
-    """Swendsen–Wang's transition matrix, by sums over subsets of sites that subtract nothing. β is folded in.
+def complete_steps(
+    spins: Any, live: int, state: Any, steps: int, coupling: float, parents: Any, fields: Any, flips: Any, sums: Any
+) -> None:
+    uniforms = np.empty(64)
+    for _ in range(steps):
+        for part in range(-(-live // LANES)):
+            _link_complete(parents, spins, part, min(LANES, live - LANES * part), state, coupling, uniforms)
+            _flip_clusters(spins, part, state, parents, fields, flips, sums)
 
-    No bond joins two sets with probability exp(-`inner` of their union, beyond their own). A set is `connected`
-    if every cluster of the rest has a bond to its lowest site.
+
+@inlined
+def _link_alone(parents: Any, spins: Any, edges: Any, closed: Any, uniforms: Any, bonds: Any) -> None:
+    """A site's first bond gives it that neighbour's label. The few that join two labels wait for a union.
+
+    The first two loops do not branch on anything random.
     """
-    n, size = fields.size, 1 << fields.size
-    matrix, inner, tilt = np.empty((size, size)), np.zeros(size), np.zeros(size)
-    connected, parts, sums, flipping = np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size)
-    for state in range(size):
-        for site in range(n - 1, -1, -1):
-            spin = 2 * (state >> site & 1) - 1
-            for rest in range(0, size, 2 << site):
-                pull = 0.0
-                for other in range(site + 1, n):
-                    if rest >> other & 1:
-                        pull += max(2 * couplings[site, other] * spin * (2 * (state >> other & 1) - 1), 0.0)
-                inner[rest | 1 << site], tilt[rest | 1 << site] = inner[rest] + pull, tilt[rest] + fields[site] * spin
-                parts[rest] = connected[rest] * -np.expm1(-pull)
-            _sum_partitions(sums, parts, inner, site + 1, n)
-            for rest in range(0, size, 2 << site):
-                connected[rest | 1 << site] = sums[rest]
-        for sign, result in ((1, flipping), (-1, sums)):
-            for part in range(size):
-                parts[part] = connected[part] / (1 + np.exp(2 * sign * tilt[part]))
-            _sum_partitions(result, parts, inner, 0, n)
-        for flipped in range(size):
-            kept = (size - 1) ^ flipped
-            apart = np.exp(inner[flipped] + inner[kept] - inner[size - 1])
-            matrix[state, state ^ flipped] = apart * flipping[flipped] * sums[kept]
-    return matrix
+    count = u64(0)
+    for edge in range(edges.shape[0]):
+        earlier, later = edges[edge, 0], edges[edge, 1]
+        bonds[count, 0], bonds[count, 1] = earlier, later
+        count += u64((spins[earlier] ^ spins[later] ^ edges[edge, 2]) & (uniforms[edge] > closed[edge]))
+    clashes = u64(0)
+    for bond in range(count):
+        later = bonds[bond, 1]
+        theirs, own = parents[bonds[bond, 0], 0], parents[later, 0]
+        parents[later, 0] = min(own, theirs)
+        bonds[clashes, 0], bonds[clashes, 1] = own, theirs
+        clashes += u64((own != later) & (own != theirs))
+    for clash in range(clashes):
+        _unite(parents, 0, bonds[clash, 0], bonds[clash, 1])
+
+
+@kernel
+def single_steps(
+    spins: Any, state: Any, steps: int, edges: Any, closed: Any, parents: Any, fields: Any, flips: Any, sums: Any
+) -> None:
+    """One chain of zeros and ones. A satisfied edge has no bond with the chance `closed`.
+
+    A row of `edges` holds the earlier and the later site, and 1 if they attract. The later sites ascend.
+    """
+    uniforms, bonds, flipped = np.empty(_EDGES), np.empty((_EDGES + 1, 2), u32), np.empty_like(spins)
+    for _ in range(steps):
+        for site in range(spins.size):
+            parents[site, 0] = site
+        for first in range(0, closed.size, _EDGES):
+            draw_uniforms(state, uniforms[: (closed.size - first + 7) // 8 * 8])
+            _link_alone(parents, spins, edges[first : first + _EDGES], closed[first:], uniforms, bonds)
+        for site in range(fields.size):
+            sums[site] = fields[site] * (2.0 * spins[site] - 1)
+        _draw_flips(flips, state, parents, sums)
+        for site in range(spins.size):
+            flipped[site] = flips[site >> 4] >> (site & 15) & 1
+        for site in range(spins.size):
+            flipped[site] = flipped[parents[site, 0]]
+        for site in range(spins.size):
+            spins[site] ^= flipped[site]

@@ -5,16 +5,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy import sparse
 
 from slsweep import exact
 from slsweep.chains.bonds import Bonds
 from slsweep.chains.dynamics import Chains, Dynamics
 from slsweep.chains.packed import Bits, aligned_zeros
-from slsweep.kernels.swendsen_wang import LANES, cluster_matrix, flip_clusters, link_bonds, link_complete
+from slsweep.kernels.cluster_matrix import cluster_matrix
+from slsweep.kernels.swendsen_wang import LANES, bonded_step, complete_steps, single_steps
 from slsweep.models import CompleteNetwork, Ising
 from slsweep.schemes.enumerated import count_states
 from slsweep.settings.dynamics import DynamicsSettings
+
+_FEW_CHAINS, _SLICE_SECONDS = 6, 0.05
 
 
 class SwendsenWang(Dynamics):
@@ -23,6 +26,7 @@ class SwendsenWang(Dynamics):
 
     def __init__(self, model: Ising) -> None:
         self.model = model
+        self._rooms: dict[int, tuple[Any, ...]] = {}
 
     @cached_property
     def _bonds(self) -> Bonds:
@@ -36,10 +40,18 @@ class SwendsenWang(Dynamics):
         return starts, np.stack([earlier[order], order], axis=1).astype(np.uint32)
 
     @cached_property
-    def _room(self) -> tuple[Any, ...]:
-        n, fields = self.model.n, np.zeros(0) if self.model.flip_symmetric else self.model.beta * self.model.field
-        parents, flips = aligned_zeros((n, LANES), np.uint32), np.zeros(n + 32, np.uint16)
-        return parents, fields, flips, np.zeros((fields.size + 1, LANES))
+    def _edges(self) -> tuple[Any, Any]:
+        lower = sparse.tril(self.model.network.csr, format="coo")
+        edges = np.stack([lower.col, lower.row, lower.data > 0], axis=1).astype(np.uint32)
+        return edges, np.exp(-2 * self.model.beta * np.abs(lower.data))
+
+    def _room(self, lanes: int) -> tuple[Any, ...]:
+        if lanes not in self._rooms:
+            model, size = self.model, -(-self.model.n * lanes // 512) * 512
+            fields = np.zeros(0) if model.flip_symmetric else model.beta * model.field
+            parents, flips = aligned_zeros((model.n, lanes), np.uint32), np.zeros(size // 16, np.uint16)
+            self._rooms[lanes] = parents, fields, flips, aligned_zeros((fields.size and size,), np.float64)
+        return self._rooms[lanes]
 
     def sweep_seconds(self, lanes: int) -> float:
         model, network = self.model, self.model.network
@@ -49,19 +61,25 @@ class SwendsenWang(Dynamics):
         return 1e-5 + 1e-9 * lanes * (3 * model.n + edges)
 
     def advance(self, chains: Chains, steps: int) -> None:
+        """Works in slices, so that an interrupt is heard."""
+        most = math.ceil(_SLICE_SECONDS / self.sweep_seconds(chains.live))
         for bits in chains.bits:
-            for _ in range(steps):
-                self._step(bits, chains.random, chains.live)
+            for done in range(0, steps, most):
+                self._steps(bits, chains, min(most, steps - done))
 
-    def _step(self, bits: Bits, random: NDArray[np.uint64], live: int) -> None:
-        network, spins, parents = self.model.network, bits.view(np.uint16), self._room[0]
-        bonds = None if isinstance(network, CompleteNetwork) else self._bonds.draw(bits, random).view(np.uint16)
-        for part, first in enumerate(range(0, live, LANES)):
-            if isinstance(network, CompleteNetwork):
-                link_complete(parents, spins, part, min(LANES, live - first), random, self.model.beta * network.weight)
-            else:
-                link_bonds(parents, bonds, part, *self._links)
-            flip_clusters(spins, part, random, *self._room)
+    def _steps(self, bits: Bits, chains: Chains, steps: int) -> None:
+        network, spins, live, random = self.model.network, bits.view(np.uint16), chains.live, chains.random
+        if isinstance(network, CompleteNetwork):
+            complete_steps(spins, live, random, steps, self.model.beta * network.weight, *self._room(LANES))
+        elif live > _FEW_CHAINS:
+            bonds, arrays = self._bonds, (*self._links, *self._room(LANES))
+            for _ in range(steps):
+                bonded_step(spins, live, random, bonds.draw(bits, random).view(np.uint16), *arrays)
+        else:
+            for lane in range(live):
+                before = (spins[:, 0] >> lane & 1).astype(np.uint8)
+                single_steps(after := before.copy(), random, steps, *self._edges, *self._room(1))
+                spins[:, 0] ^= (after ^ before) << lane
 
     @property
     def transition_seconds(self) -> float:

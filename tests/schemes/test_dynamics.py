@@ -97,6 +97,23 @@ def test_the_chain_follows_its_exact_kernel(name, dynamics, settings):
     assert p_value(states, law) > FIVE_SIGMA
 
 
+@pytest.mark.parametrize("name", ["triangle", "real couplings", "hidden ferromagnet"])
+def test_a_few_cluster_chains_follow_the_exact_kernel(name):
+    model, rule = MODELS[name], make("swendsen_wang", MODELS[name])
+    chains = Chains.start(start_bits(model, "plus", 2000, 64, None), np.random.default_rng(0), live=3)
+    rule.advance(chains, 2)
+    transition = rule.transition()
+    law = transition.step(transition.step(exact.point_law(named_state(model, "plus"))))
+    assert p_value(unpack(chains.bits, model.values, 3), law) > FIVE_SIGMA
+
+
+def test_one_cluster_chain_has_the_energy_of_the_critical_torus():
+    model = Ising(generate("square", 64), np.arcsinh(1) / 2)
+    states = [slsweep.sample(model, 1, 60, "swendsen_wang", "plus", seed)[0] for seed in range(64)]
+    energies = model.energy(np.array(states)) / model.n
+    assert abs(energies.mean() + 1.423938389833011) < 4 * energies.std() / 8
+
+
 @cases("hidden ferromagnet", "hardcore path", "curie-weiss", "hardcore irregular")
 def test_the_bounding_pair_encloses_a_true_chain_and_meets(name, dynamics, settings):
     model = MODELS[name]
