@@ -15,6 +15,7 @@ from slsweep.errors import InputError
 from slsweep.exact.enumeration import require_sites
 from slsweep.localization.requests import family_of, scheme_on, seeded
 from slsweep.measure.quantities import observed
+from slsweep.measure.unseen import TWO_ERRORS, Average
 from slsweep.models import SpinModel
 from slsweep.schemes import enumerated
 from slsweep.schemes.base import Reals
@@ -82,7 +83,7 @@ def conservation(
     functions = _Functions(np.stack(list(values.values()), axis=1), law)
     whole = functions.spreads(law[None])[0]
     whole[1, whole[1] < _FLAT] = np.nan
-    kept = np.array([list(_kept(each, shares, functions, asked.paths, root)) for each in schemes]) / whole
+    kept = np.array([list(_kept(each, shares, functions, whole, asked.paths, root)) for each in schemes]) / whole
 
     data: dict[str, Any] = {}
     for k, name in enumerate(_QUANTITIES):
@@ -111,9 +112,14 @@ def _values(model: SpinModel, function: Any, law: Reals) -> dict[str, Reals]:
 
 
 def _kept(
-    scheme: SpinScheme, shares: list[float], functions: _Functions, paths: int, seed: np.random.SeedSequence
+    scheme: SpinScheme,
+    shares: list[float],
+    functions: _Functions,
+    whole: Reals,
+    paths: int,
+    seed: np.random.SeedSequence,
 ) -> Iterator[Any]:
-    """At each progress, the mean spreads and their errors."""
+    """At each progress, the mean spreads and their errors, which allow for unseen paths that keep the `whole`."""
     rng = np.random.default_rng(seed)
     for observation in scheme.observe(scheme.draw(paths, rng), shares, rng):
         time = scheme.time(observation.progress)
@@ -124,7 +130,9 @@ def _kept(
             yield total, 0 * total
         else:
             spreads = np.concatenate([functions.spreads(laws) for laws in scheme.laws(observation)])
-            yield spreads.mean(axis=0), spreads.std(axis=0, ddof=1) / math.sqrt(paths)
+            average, tops = Average(paths, TWO_ERRORS, observation.progress), np.fmax(whole, spreads.max(axis=0))
+            margins = map(average.margin, spreads.reshape(paths, -1).T, tops.ravel())
+            yield spreads.mean(axis=0), np.reshape(list(margins), tops.shape) / 2
 
 
 def _summed(scheme: SpinScheme, time: float, functions: _Functions) -> Reals:

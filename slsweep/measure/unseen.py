@@ -11,6 +11,7 @@ from slsweep.models import Ising, SpinModel
 from slsweep.schemes.base import Reals, isotropic_time
 
 _FAR_WIDER = 5
+TWO_ERRORS = 0.9545
 
 
 def undecided(model: SpinModel) -> SpinModel:
@@ -27,7 +28,7 @@ class Average(NamedTuple):
     """Over `size` independent posteriors at one `progress`.
 
     `jumps` says that one rare observation, such as a pin, can resolve a whole posterior. `one_mode` says that the
-    model orders in one way only, and so all at once.
+    model orders in one way only, and so all at once. `speed` multiplies the time T.
     """
 
     size: int
@@ -35,6 +36,7 @@ class Average(NamedTuple):
     progress: float
     jumps: bool = True
     one_mode: bool = False
+    speed: float = 1.0
 
     @property
     def unseen(self) -> float:
@@ -49,8 +51,10 @@ class Average(NamedTuple):
         """
         if not self.progress:
             return seen
+        if not self.speed:
+            return max(seen, torn)
         rarity = -math.log(self.unseen * min(max(freedom, 1e-300), 1))
-        reach = unit * (1 + 4 * rarity / isotropic_time(self.progress))
+        reach = unit * (1 + 4 * rarity / isotropic_time(self.progress) / self.speed)
         if self.one_mode:
             survives = math.exp(min(rarity - self.progress * torn / unit / 4, 0))
             reach = min(reach, max(unit + seen, survives * torn))

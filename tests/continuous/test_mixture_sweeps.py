@@ -11,6 +11,7 @@ import slsweep
 from slsweep import InputError, Mixture, localization, measure
 from slsweep.cli.commands import app
 from slsweep.models.readers.centres import parse_centres
+from slsweep.schemes import Observation, make_scheme
 from slsweep.variables import Status
 from tests.continuous.targets import CENTRES, GRID, WEIGHTS, skewed, skewed_law, three_modes
 
@@ -67,6 +68,20 @@ def test_paths_agree_with_quadrature_under_the_bound(model):
         assert (sampled[f"{name}_lower"] - 1e-12 <= exact[name]).all()
         assert (exact[name] <= sampled[f"{name}_upper"] + 1e-12).all()
     assert (exact.path_cov_norm_max <= exact.path_cov_bound).all()
+
+
+@pytest.mark.parametrize(("variance", "progress"), [(0, 0.99), (0.3, 0.2)])
+def test_path_brackets_cover_the_quadrature_in_the_plane(variance, progress):
+    model, time = Mixture([[6, 0], [-3, 3], [0, -6]], variance), progress / (1 - progress)
+    noise = np.stack(np.meshgrid(*[np.linspace(-6, 6, 61)] * 2), axis=-1).reshape(-1, 2)
+    tilts = time * (model.centres[:, None] + np.sqrt(variance + 1 / time) * noise).reshape(-1, 2)
+    chances = np.tile(np.exp(-(noise**2).sum(axis=1) / 2), 3)
+    rows = make_scheme("isotropic", model).summaries(Observation(progress, tilts, tilts))
+    spread, norm, eta = chances @ rows / chances.sum()
+    runs = [measure.localization(model, progress=progress, paths=64, seed=seed) for seed in range(30)]
+    assert sum(abs(ds.path_variance.item() - spread) < 2 * ds.path_variance_err.item() for ds in runs) >= 27
+    for name, truth in ("path_cov_norm", norm), ("path_eta", eta):
+        assert sum(ds[f"{name}_lower"].item() <= truth <= ds[f"{name}_upper"].item() for ds in runs) >= 27
 
 
 def test_each_paths_covariance_is_the_slope_of_its_mean():

@@ -5,6 +5,7 @@ import pytest
 from slsweep import CurieWeiss, Hardcore, InputError, Ising, SherringtonKirkpatrick, exact
 from slsweep.localization import conservation, conserved
 from slsweep.models import generate
+from slsweep.thresholds import mmse
 
 
 def leaning(states):
@@ -31,6 +32,14 @@ def test_pinning_all_but_one_site_keeps_the_gap_of_the_slowest_mode():
     ds = conservation(model, scheme="coordinate", progress=5 / 6)
     assert ds.variance_kept.item() == pytest.approx(exact.gap(model) / 6)
     assert ds.variance_kept_err.item() == 0
+
+
+def test_the_error_allows_for_paths_too_rare_to_be_seen():
+    model = Ising(generate("cycle", 11), 0.0)
+    ds = conservation(model, lambda x: x[:, 0], scheme="isotropic", progress=0.96, paths=200, seed=1)
+    given = ds.sel(function="given").squeeze()
+    assert given.variance_kept < mmse(24.0) / 10
+    assert mmse(24.0) < 2 * given.variance_kept_err
 
 
 def test_one_free_site_has_closed_forms():

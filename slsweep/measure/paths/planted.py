@@ -219,8 +219,10 @@ class PlantedPaths(Measurement[Paths]):
     def _known(self, stage: Stage) -> Known:
         scheme, progress = self.scheme, stage.observation.progress
         assert stage.torn is not None
-        unit = float(np.var(self.model.values)) if isinstance(scheme, SpinScheme) else 1.0
-        return Known(scheme.cov_bound(progress), scheme.eta_bound(progress), *stage.torn, unit, self.model.n)
+        unit, within = (
+            (float(np.var(self.model.values)), None) if isinstance(scheme, SpinScheme) else (1, self.model.variance)
+        )
+        return Known(scheme.cov_bound(progress), scheme.eta_bound(progress), *stage.torn, unit, self.model.n, within)
 
     def _average(self, stage: Stage) -> Average:
         seen = stage.observation

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slsweep.measure.paths.found import Row
-from slsweep.measure.unseen import Average, too_wide
+from slsweep.measure.unseen import TWO_ERRORS, Average, too_wide
 from slsweep.schemes.base import Reals
 
 _ENDS = ("", "_lower", "_upper")
@@ -17,11 +17,13 @@ _NAMES = (
     "path_cov_norm_max",
     *(name + end for name in ("path_cov_norm", "path_eta") for end in _ENDS),
 )
-_TWO_ERRORS = 0.9545
 
 
 class Known(NamedTuple):
-    """Proved bounds on every posterior, or NaN; ‖Cov‖ and η with nothing resolved; and a free site's variance."""
+    """Proved bounds on every posterior, or NaN; ‖Cov‖ and η with nothing resolved; and a free site's variance.
+
+    `within` is the variance of a mixture's components, against which its η measures a mode.
+    """
 
     cov_bound: float
     eta_bound: float
@@ -29,6 +31,7 @@ class Known(NamedTuple):
     torn_eta: float
     unit: float
     n: int
+    within: float | None = None
 
     def norm_ceiling(self, norms: Reals, average: Average) -> float:
         return average.ceiling(norms.max(), np.fmin(self.torn_norm, self.cov_bound), self.unit)
@@ -66,7 +69,7 @@ def _within(estimate: float, lower: float, bound: float) -> float:
 
 def _variance_error(rows: Row, known: Known, average: Average) -> float:
     """Half the larger margin at two errors. An unseen posterior differs from the extreme one seen by one mode."""
-    average, variances, norms = average._replace(confidence=_TWO_ERRORS), rows.variance, rows.norm_above
+    average, variances, norms = average._replace(confidence=TWO_ERRORS), rows.variance, rows.norm_above
     top = variances.max() + (known.norm_ceiling(norms, average) - norms.max()) / known.n
     bottom = max(variances.min() - (norms.min() - average.floor(norms)) / known.n, 0)
     return max(average.margin(variances, top), average.margin(variances, bottom)) / 2
@@ -80,9 +83,10 @@ def summary(table: Reals, known: Known, average: Average, precision: float) -> d
     variance = float(rows.variance.mean())
     norms, etas = (rows.norm_below, rows.norm_above, rows.norm_most), (rows.eta_below, rows.eta_above, rows.eta_most)
     norm_top = known.norm_ceiling(rows.norm_above, average)
-    eta_top = average.ceiling(rows.eta_above.max(), np.fmin(known.torn_eta, known.eta_bound), 1, variance / known.unit)
+    of_eta = average if known.within is None else average._replace(jumps=True, speed=known.within)
+    eta_top = of_eta.ceiling(rows.eta_above.max(), np.fmin(known.torn_eta, known.eta_bound), 1, variance / known.unit)
     norm = _bracket(norms, norm_top, known.cov_bound, average, precision, known.unit)
-    eta = _bracket(etas, eta_top, known.eta_bound, average, precision)
+    eta = _bracket(etas, eta_top, known.eta_bound, of_eta, precision)
     largest = float(rows.norm_above.max() - np.mean(rows.norm_above - rows.norm_below) / 2)
     largest = _within(largest, float(np.fmax(rows.norm_lower.max(), norm[0])), known.cov_bound)
     return dict(zip(_NAMES, (variance, _variance_error(rows, known, average), largest, *norm, *eta), strict=True))
