@@ -1,0 +1,38 @@
+"""Restricted Gaussian dynamics on a Gaussian mixture, as a chain of its observations."""
+
+from typing import Any
+
+import numpy as np
+
+from slsweep.kernels.jit import kernel
+
+
+@kernel
+def mixture_steps(
+    means: Any, steps: int, rng: Any, slopes: Any, priors: Any, pulls: Any, kept: float, first: float, later: float
+) -> None:
+    """Move the `means` (chain, site) of the states by so many steps.
+
+    The observation y has the deviation `first` about them, and then `later`. A centre's log-odds are y·`slopes`
+    plus its prior, and the next mean is `kept`·y plus the pull of the centre that is drawn.
+    """
+    odds = np.empty((means.shape[0], priors.size))
+    for step in range(steps):
+        deviation = later if step else first
+        for mean in means:
+            for site in range(mean.size):
+                mean[site] += deviation * rng.standard_normal()
+        np.dot(means, slopes, odds)
+        for chain in range(means.shape[0]):
+            mean, totals, top, total, centre = means[chain], odds[chain], -np.inf, 0.0, 0
+            for k in range(priors.size):
+                totals[k] += priors[k]
+                top = max(top, totals[k])
+            for k in range(priors.size):
+                total += np.exp(max(totals[k] - top, -500))
+                totals[k] = total
+            total *= rng.random()
+            for k in range(priors.size - 1):
+                centre += totals[k] <= total
+            for site in range(mean.size):
+                mean[site] = kept * mean[site] + pulls[centre, site]
