@@ -3,8 +3,7 @@
 Names load on first use, so that reading results imports neither Ray nor numba.
 """
 
-from importlib import import_module
-from typing import Any
+from slsweep.lazy import on_demand
 
 __version__ = "0.1.0"
 
@@ -28,15 +27,4 @@ _HOMES = {
 _SUBPACKAGES = ("analysis", "bounds", "exact", "localization", "measure", "models", "plot", "thresholds")
 
 __all__ = sorted([*_HOMES, *_SUBPACKAGES])
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"slsweep.{_HOMES[name]}"), name)
-    if name in _SUBPACKAGES:
-        return import_module(f"slsweep.{name}")
-    raise AttributeError(f"module 'slsweep' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = on_demand(__name__, _HOMES | {name: name for name in _SUBPACKAGES})

@@ -1,7 +1,6 @@
 """Localization of one model in this process: its paths, what they conserve, and the sampler that they inspired."""
 
-from importlib import import_module
-from typing import Any
+from slsweep.lazy import on_demand
 
 _HOMES = {
     "approximate_sk_samples": "algorithmic",
@@ -17,13 +16,4 @@ _HOMES = {
 }
 
 __all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = on_demand(__name__, _HOMES)
