@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from numpy.typing import ArrayLike, NDArray
 
 Reals = NDArray[np.float64]
@@ -112,32 +113,36 @@ def _mean_sech(power: int, mean: ArrayLike, deviation: ArrayLike) -> Any:
     return terms.sum(axis=-1) * (z[..., 1] - z[..., 0]) / math.sqrt(2 * math.pi)
 
 
+@cache
+def _collocation() -> tuple[NDArray[Any], ...]:
+    """Chebyshev points z, and the matrices from values there to the integral from 0: as a series, and at z."""
+    points = chebyshev.chebpts1(64)
+    series = chebyshev.chebint(np.linalg.inv(chebyshev.chebvander(points, 63)), lbnd=-1, scl=TRICKLE_DOWN_REACH / 2)
+    return (points + 1) * TRICKLE_DOWN_REACH / 2, series, chebyshev.chebvander(points, 64) @ series
+
+
 class TrickleDown:
     """q(z) = mmse(δz) + ∫₀ᶻq², which is finite for z below `end`.
 
-    With u = exp(-∫q) and y = u·∫q² the equation is linear, and q blows up where u crosses zero.
+    With u = exp(-∫q), the fall v = -u' = qu solves the linear equation v = mmse·(1 - ∫v) + ∫mmse·v, and q blows up
+    where u crosses zero.
     """
 
     def __init__(self, delta: float) -> None:
-        from scipy.integrate import solve_ivp
-
-        def slopes(z: float, state: Reals) -> tuple[float, float]:
-            error = mmse(delta * z)
-            fall = error * state[0] + state[1]
-            return -fall, error * fall
-
-        span, crossing = (0, TRICKLE_DOWN_REACH), lambda z, state: state[0]
-        solved = solve_ivp(slopes, span, (1, 0), "DOP853", dense_output=True, events=crossing, rtol=1e-11, atol=1e-12)
-        self._delta, self._solution = delta, solved.sol
-        self.end = float(solved.t_events[0][0])
+        z, series, integral = _collocation()
+        error = mmse(delta * z)
+        fall = np.linalg.solve(np.eye(z.size) + (error[:, None] - error) * integral, error)
+        self._decay = 1 - chebyshev.Chebyshev(series @ fall, (0, TRICKLE_DOWN_REACH))
+        self._fall, self.end = -self._decay.deriv(), 1.0
+        for _ in range(6):  # Newton's method
+            self.end += self.decay(self.end) / float(self._fall(self.end))
 
     def decay(self, z: float) -> float:
         """exp(-∫₀ᶻq)."""
-        return float(self._solution(z)[0])
+        return float(self._decay(z))
 
     def q(self, z: float) -> float:
-        u, y = self._solution(z)
-        return float(mmse(self._delta * z) + y / u)
+        return float(self._fall(z)) / self.decay(z)
 
 
 trickle_down = lru_cache(maxsize=256)(TrickleDown)
