@@ -1,8 +1,8 @@
 """Graphs, model families and file readers."""
 
-from slsweep.models.checks import as_network
 from slsweep.models.continuous import Mixture, Target
 from slsweep.models.generated import generate
+from slsweep.models.given import as_network
 from slsweep.models.log_concave import LogConcave
 from slsweep.models.mean_field import CurieWeiss, SherringtonKirkpatrick
 from slsweep.models.network import CompleteNetwork, Lattice, Network, Order

@@ -13,6 +13,8 @@ from slsweep.models.network import Network, Order
 from slsweep.models.spins import Ising
 from slsweep.settings.parsing import choice
 
+_STRIP = 64
+
 
 class CurieWeiss(Ising):
     """J = 1/n between every pair, so that β_c = 1. No matrix is stored."""
@@ -49,6 +51,10 @@ def sk_network(n: int, couplings: str, seed: Seed) -> Network:
     n = as_count("n", n, 2)
     draw = COUPLINGS[choice("couplings", couplings, RANDOM_COUPLINGS)]
     check_dense(n, f"size = {n}")
-    lower = np.zeros((n, n))
-    lower[np.tri(n, k=-1, dtype=bool)] = draw(generator(seed), n * (n - 1) // 2) / np.sqrt(n)
-    return Network(lower + lower.T, order=Order.plain("overlap", n))
+    drawn, matrix = draw(generator(seed), n * (n - 1) // 2), np.zeros((n, n))
+    drawn /= np.sqrt(n)
+    matrix[np.tri(n, k=-1, dtype=bool)] = drawn
+    for start in range(0, n, _STRIP):  # a whole transpose would miss the cache at every entry
+        strip = slice(start, start + _STRIP)
+        matrix[: strip.stop, strip] += matrix[strip, : strip.stop].T.copy()
+    return Network(matrix, order=Order.plain("overlap", n))

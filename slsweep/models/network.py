@@ -12,6 +12,8 @@ from slsweep.limits import check_dense
 
 OrderKind = Literal["magnetization", "two_sublattice", "three_sublattice", "overlap"]
 
+_ENTRIES_AT_ONCE = 2**16
+
 
 @dataclass(frozen=True)
 class Lattice:
@@ -68,7 +70,7 @@ class Network:
 
     @cached_property
     def csr(self) -> sparse.csr_array:
-        return sparse.csr_array(self._weights)
+        return _compressed(self._weights) if isinstance(self._weights, np.ndarray) else sparse.csr_array(self._weights)
 
     @cached_property
     def dense(self) -> NDArray[np.float64]:
@@ -104,30 +106,45 @@ class Network:
         """The matrix times a vector, or times the columns of a matrix."""
         return self.weights @ vectors
 
+    @property
+    def _entries(self) -> NDArray[np.float64]:
+        """Every coupling, perhaps among zeros, without a copy."""
+        return self.dense.ravel() if self.is_dense else self.csr.data
+
     @cached_property
     def unit(self) -> float | None:
         """The common size of the couplings, where they have one."""
-        sizes = np.abs(self.dense[self.dense != 0] if self.is_dense else self.csr.data)
-        if not sizes.size:
-            return 1.0
-        return float(sizes[0]) if (sizes == sizes[0]).all() else None
+        entries, size = self._entries, 0.0
+        for start in range(0, entries.size, _ENTRIES_AT_ONCE):
+            sizes = np.abs(entries[start : start + _ENTRIES_AT_ONCE])
+            size = size or float(sizes.max())
+            if not ((sizes == size) | (sizes == 0)).all():
+                return None
+        return size or 1.0
 
     @cached_property
     def gauge(self) -> NDArray[np.int8] | None:
         """Signs g with g_i J_ij g_j ≥ 0 on every edge, or None where the couplings are frustrated."""
-        if self.is_dense and ((self.dense[0] * self.dense[1] * self.dense[0, 1]) < 0).any():
-            return None
-        return _satisfying_signs(self.csr)
+        if self._entries.min(initial=0) >= 0:
+            return np.ones(self.n, np.int8)
+        return self._signs(np.less)
 
     @cached_property
     def sides(self) -> NDArray[np.int8] | None:
         """Signs that differ across every edge, or None where the graph is not bipartite."""
-        return _satisfying_signs(-abs(self.csr))
+        return self._signs(np.not_equal)
+
+    def _signs(self, opposed: np.ufunc) -> NDArray[np.int8] | None:
+        """Signs that differ across just the edges with opposed(weight, 0). A few sites often show there are none."""
+        few = 32 if self.is_dense else self.n // 32
+        if self.n > 1024 and _satisfying_signs(sparse.csr_array(self.weights[:few, :few]), opposed) is None:
+            return None
+        return _satisfying_signs(self.csr, opposed)
 
     @cached_property
     def unweighted(self) -> "Network":
         """The same graph with every weight 1."""
-        if (self.csr.data == 1).all():
+        if self._entries.min(initial=0) >= 0 and self.unit == 1:
             return self
         pattern = (self.weights != 0).astype(np.float64)
         return Network(pattern, self.labels, self.lattice, hardcore_order=self.hardcore_order)
@@ -159,7 +176,7 @@ class CompleteNetwork(Network):
 
     @cached_property
     def csr(self) -> sparse.csr_array:
-        return sparse.csr_array(self.dense)
+        return _compressed(self.dense)
 
     @cached_property
     def degrees(self) -> NDArray[np.int64]:
@@ -194,17 +211,42 @@ class CompleteNetwork(Network):
         return network
 
 
-def _satisfying_signs(matrix: sparse.csr_array) -> NDArray[np.int8] | None:
-    """Each site has a plus and a minus copy, joined as its edges ask; the signs exist if no site's copies meet."""
-    n = matrix.shape[0]
-    if (matrix.data > 0).all():
-        return np.ones(n, np.int8)
-    from scipy.sparse.csgraph import connected_components
+def _compressed(dense: NDArray[np.float64]) -> sparse.csr_array:
+    """Several times faster than scipy's own conversion, which goes through coordinates."""
+    stored = dense != 0
+    columns = np.broadcast_to(np.arange(len(dense), dtype=np.int32), dense.shape)[stored]
+    starts = np.cumulative_sum(np.count_nonzero(stored, axis=1), dtype=np.int32, include_initial=True)
+    return sparse.csr_array((dense[stored], columns, starts), shape=dense.shape)
 
-    same, opposite = matrix > 0, matrix < 0
-    _, component = connected_components(sparse.block_array([[same, opposite], [opposite, same]]), directed=False)
-    plus, minus = component[:n], component[n:]
-    return None if (plus == minus).any() else np.where(plus < minus, 1, -1).astype(np.int8)
+
+def _satisfying_signs(matrix: sparse.csr_array, opposed: np.ufunc) -> NDArray[np.int8] | None:
+    """Each site has a plus and a minus copy, joined as its edges ask; the signs exist if no site's copies meet.
+
+    The first site of each connected piece gets +1.
+    """
+    n = matrix.shape[0]
+    across = opposed(matrix.data, 0) * np.int32(n)
+    if not across.any():
+        return np.ones(n, np.int8)
+    from scipy.sparse.csgraph import breadth_first_order, connected_components
+
+    copies = np.concatenate([matrix.indices + across, matrix.indices + (n - across)])
+    starts = np.concatenate([matrix.indptr[:-1], matrix.nnz + matrix.indptr])
+    joined = sparse.csr_array((np.broadcast_to(1.0, copies.shape), copies, starts), (2 * n, 2 * n))
+    # One search, from the busiest site, settles a connected graph and most frustrated ones at a fraction of the cost.
+    reached = np.zeros(2 * n, np.int8)
+    reached[breadth_first_order(joined, np.argmax(np.diff(matrix.indptr)), return_predecessors=False)] = 1
+    if (reached[:n] & reached[n:]).any():
+        return None
+    if (signs := reached[:n] - reached[n:]).all():
+        return signs * signs[0]
+    pieces, piece = connected_components(joined, connection="strong")  # it is symmetric, and this needs no transpose
+    plus, minus = piece[:n], piece[n:]
+    if (plus == minus).any():
+        return None
+    first = np.full(pieces, n)
+    np.minimum.at(first, plus, np.arange(n))
+    return np.where(first[plus] < first[minus], np.int8(1), np.int8(-1))
 
 
 def symmetric_matrix(n: int, tails: NDArray[Any], heads: NDArray[Any], weights: NDArray[Any]) -> sparse.csr_array:

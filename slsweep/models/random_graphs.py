@@ -58,16 +58,32 @@ def _repeated(ordered: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _among(keys: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.bool_]:
-    return ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys if ordered.size else keys < 0
+    """A table of the low bits decides where it holds them all, and otherwise leaves few keys to search for."""
+    top = int(max(keys.max(initial=0), ordered.max(initial=0)))
+    mask = (1 << min(top, 64 * keys.size).bit_length()) - 1
+    table = np.zeros(mask + 1, bool)
+    table[ordered & mask] = True
+    found = table[keys & mask]
+    if top > mask:
+        suspects = keys[found]
+        found[found] = ordered.take(np.searchsorted(ordered, suspects), mode="clip") == suspects
+    return found
 
 
 def _switched(ends: Ends, pairs: NDArray[np.intp], rng: Generator, bipartite: bool) -> Ends:
     """The ends (end, edge of the pair, pair) that each pair of edges would have after trading one end."""
-    new = ends[:, pairs]
+    new = ends.take(pairs, axis=1)
     if not bipartite:
         new[:, 1] = np.where(rng.random(pairs.shape[1]) < 0.5, new[:, 1], new[::-1, 1])
     new[1] = new[1, ::-1].copy()
     return new
+
+
+def _switch(ends: Ends, pairs: NDArray[np.intp], new: Ends, clashes: NDArray[np.bool_]) -> None:
+    """Make the switches that have no clash and give no loop."""
+    allowed = np.flatnonzero(~(clashes.any(axis=0) | (new[0] == new[1]).any(axis=0)))
+    edges = pairs.take(allowed, axis=1)
+    ends[0, edges], ends[1, edges] = new.take(allowed, axis=2)
 
 
 def _repair(ends: Ends, n: int, rng: Generator, bipartite: bool) -> None:
@@ -84,8 +100,7 @@ def _repair(ends: Ends, n: int, rng: Generator, bipartite: bool) -> None:
         pairs = np.stack([faulty, rng.choice(keys.size, faulty.size, replace=False)])
         pairs = pairs[:, ~np.isin(pairs[1], faulty)]
         new = _switched(ends, pairs, rng, bipartite)
-        allowed = ~((new[0] == new[1]) | _among(_keys(new, n), ordered)).any(axis=0)
-        ends[:, pairs[:, allowed]] = new[:, :, allowed]
+        _switch(ends, pairs, new, _among(_keys(new, n), ordered))
 
 
 def _stir(ends: Ends, n: int, rng: Generator, bipartite: bool) -> None:
@@ -98,8 +113,7 @@ def _stir(ends: Ends, n: int, rng: Generator, bipartite: bool) -> None:
     new = _switched(ends, pairs, rng, bipartite)
     old_keys, new_keys = _keys(ends, n), _keys(new, n)
     repeated = _repeated(np.sort(np.concatenate([old_keys, new_keys.ravel()])))
-    allowed = ~((new[0] == new[1]) | _among(new_keys, repeated) | _among(old_keys[pairs], repeated)).any(axis=0)
-    ends[:, pairs[:, allowed]] = new[:, :, allowed]
+    _switch(ends, pairs, new, _among(np.concatenate([new_keys, old_keys[pairs]]), repeated))
 
 
 def _stirring_rounds(density: float) -> int:

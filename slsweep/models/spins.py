@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from slsweep.models.checks import as_field, as_network, as_parameter
+from slsweep.models.checks import as_field, as_parameter
+from slsweep.models.given import as_network
 from slsweep.models.network import CompleteNetwork, Lattice, Network, Order
 
 

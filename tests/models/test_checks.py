@@ -117,3 +117,14 @@ def test_bad_parameters_are_refused(value):
 def test_bad_fields_are_refused(field):
     with pytest.raises(InputError, match="field"):
         Ising(PAIR, 1, field)
+
+
+@pytest.mark.parametrize(("n", "edges"), [(12, 0), (12, 8), (12, 30), (1500, 700), (1500, 9000)])
+def test_signs_are_found_piece_by_piece_and_one_wrong_edge_frustrates_them(n, edges):
+    graph, hidden = nx.gnm_random_graph(n, edges, seed=1), np.random.default_rng(1).choice([-1, 1], n)
+    nx.set_edge_attributes(graph, {(u, v): 0.5 * hidden[u] * hidden[v] for u, v in graph.edges}, "weight")
+    first = {site: min(piece) for piece in nx.connected_components(graph) for site in piece}
+    assert Ising(graph, 1).network.gauge.tolist() == [hidden[site] * hidden[first[site]] for site in range(n)]
+    assert (Hardcore(graph, 1).network.sides is not None) == nx.is_bipartite(graph)
+    nx.add_cycle(graph, [n, n + 1, n + 2], weight=-1)
+    assert Ising(graph, 1).network.gauge is None

@@ -144,6 +144,8 @@ def test_labels_are_kept(text, labels):
         ("3\n1 2\n2 3\n1 3\n", "line 1 .*1 fields"),
         ("4 2\n1 2 1\n2 3 -1\n", 'line 1 .*format = "gset"'),
         ("4 2\n1 2\n2 3\n", 'line 1 .*format = "gset"'),
+        ("3 3 2\n2 1 0.5\n3 2 1\n", "line 1 .*counts the rows"),
+        ("a b red\nb c blue\nc a red\n", "line 3 .*'red' is not a number"),
         ("c graph\np edge 3 2\ne 1 2\ne 2 3\n", 'format = "dimacs"'),
         ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 1\n", 'format = "mtx"'),
         ("# nothing\n\n", "no edges"),

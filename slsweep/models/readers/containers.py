@@ -14,7 +14,7 @@ from scipy import sparse
 
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
-from slsweep.models.checks import refuse_diagonal, square_matrix, symmetrized
+from slsweep.models.given import refuse_diagonal, square_matrix, symmetrized
 from slsweep.models.network import Network
 from slsweep.models.readers.graph_file import Entries, GraphFile
 from slsweep.models.readers.labels import word_labels

@@ -34,6 +34,15 @@ def refuse_gset(rows: Rows, unweighted_too: bool) -> None:
         )
 
 
+def refuse_matrix_counts(rows: Rows) -> None:
+    """A first line 'n n m' above m lines, as in Matrix Market without its banner, would read as a field of m."""
+    counts = re.fullmatch(r"\s*(\d{1,30})\s+\1\s+(\d{1,30})", rows.lines[0])
+    if counts and int(counts[2]) == len(rows.lines) - 1 > 1:
+        rows.refuse(
+            0, 'if this line counts the rows, columns and entries, start it with #; if it is a field, format = "edges"'
+        )
+
+
 def refuse_stray_words(body: Rows, labels: NDArray[Any], ends: NDArray[np.int64]) -> None:
     """A few words among numbered sites are a slip, a footer or a second header."""
     word = ~are_numbers(labels)

@@ -15,7 +15,7 @@ from slsweep.models.readers.layout import Layout, find_layout, is_plain_header, 
 from slsweep.models.readers.rows import Rows, decoded, split
 
 _NETWORKX_DATA = re.compile(r"\{(?:'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?)?\}$", re.MULTILINE)
-_LEADING_ZERO = re.compile(r'[\s,;"]0\d')
+_LEADING_ZERO = re.compile(r'0\d(?<![^\s,;"]..)')  # in this order, the search can skip to each 0
 _ONLY_NUMBERS = re.compile(r"[-+\d.eE\s,;]+")
 
 
@@ -26,11 +26,15 @@ def read_edges(data: bytes, name: str, by_extension: bool = False) -> GraphFile:
     _refuse_empty(rows)
     rows = _with_one_separator(rows)
     doubts.refuse_gset(rows, by_extension)
+    if by_extension:
+        doubts.refuse_matrix_counts(rows)
     layout = find_layout(rows)
+    if layout.start == len(rows.lines) > 1 and layout.width == 3:
+        rows[-1:].checked_table(layout.kinds(object), layout.separator)
     _refuse_empty(rows[layout.start : layout.start + 1])
     if layout.unread and layout.separator:
         rows = rows.padded(layout.width, layout.separator)
-    plain = _LEADING_ZERO.search(f"\n{text}") is None
+    plain = _LEADING_ZERO.search(text) is None
     entries = _numbered_entries(rows[layout.start :], layout) if plain else None
     if entries is None:
         entries = _labelled_entries(rows, layout)

@@ -21,9 +21,10 @@ def number_labels(names: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[
     if high - low > 4 * names.size:
         labels, positions = np.unique(names, return_inverse=True)
         return labels, positions.reshape(names.shape)
-    present = np.zeros(high - low + 1, bool)
-    present[names - low] = True
-    return np.flatnonzero(present) + low, (np.cumsum(present) - 1)[names - low]
+    present, offsets = np.zeros(high - low + 1, bool), names - low
+    present[offsets] = True
+    ranks = np.cumsum(present, dtype=np.int32) - 1  # a smaller table stays in the cache for longer
+    return np.flatnonzero(present) + low, offsets if present.all() else ranks[offsets].astype(np.int64)
 
 
 def word_labels(names: NDArray[Any], refuse: Callable[[int, str], NoReturn]) -> tuple[NDArray[Any], NDArray[np.int64]]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,7 +13,8 @@ from slsweep.errors import InputError
 from slsweep.limits import check_memory
 
 _BYTES_A_BYTE = 12  # memory at the peak of reading
-_PADDING = ",;\x1a" + "".join(filter(str.isspace, map(chr, range(0x3001))))
+_MARKS = (",", ";", "\x1a")
+_PADDING = "".join((*_MARKS, *filter(str.isspace, map(chr, range(0x3001)))))
 _NUMBER = re.compile(r"[+\-−]?((\d+\.?\d*|\.\d+)([ed][+\-−]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _SPELLINGS = str.maketrans("−dD", "-ee")
 _COMMENT = re.compile(r'^[\s"]*[#%].*|\s[#%](\s.*|$)')
@@ -72,7 +74,9 @@ class Rows:
         lines = text.split("\n")
         if "#" in text or "%" in text:
             lines = [_uncommented(line) if "#" in line or "%" in line else line for line in lines]
-        lines = [line.rstrip(_PADDING) for line in lines]
+        lines = list(map(str.rstrip, lines))
+        if any(mark in text for mark in _MARKS) and any(map(methodcaller("endswith", _MARKS), lines)):
+            lines = [line.rstrip(_PADDING) for line in lines]
         numbers = np.flatnonzero(np.fromiter(map(bool, lines), bool, len(lines))) + 1
         return cls(name, list(filter(None, lines)), numbers)
 
