@@ -1,17 +1,23 @@
 """Transitions along one parameter, for each value of the others."""
 
+import hashlib
+import pickle
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from slsweep.analysis import layout
-from slsweep.analysis.crossings import Bracket, bracket, sides
+from slsweep.analysis.crossings import Bracket, bracket, fades_from_some_order, sides
 from slsweep.analysis.curves import Curves, Reals
 from slsweep.analysis.disorder import average_instances, binder_influence
 from slsweep.analysis.scaling import WINDOW, Fit, first_guess, fit_crossing, fit_growth, pair_crossings
+from slsweep.errors import InputError
 
 _NO_ORDER, _FULL_ORDER = 0.05, 3.0  # of the stretched curves: within 5% of either end
+_COEXISTING = 0.25  # the least exponent with which η grows in an ordered phase; at a transition it is 1/3 or more
 
 VERDICTS = {
     "found": "found by the scaling fit",
@@ -23,7 +29,7 @@ VERDICTS = {
     "too_few_sizes": "locating a transition needs results for at least two sizes, or three from chi_sg",
     "one_instance": "one instance gives no disorder error; raise instances",
     "no_symmetry": "no transition to locate: the order parameter has no symmetry to break here",
-    "needs_covariance": "the overlap has no symmetry to break here; add [covariance] to search with chi_sg",
+    "needs_covariance": "the order parameter may have no symmetry to break here; add [covariance] to tell",
 }
 _NUMBERS = {
     "critical": "critical point",
@@ -36,7 +42,7 @@ _NUMBERS = {
     "binder_critical": "Binder cumulant at the transition",
     "chi2": "misfit per point; above 1 the errors were scaled up",
 }
-_READ = ("binder", "order2", "order4", "magnetization", "chi_sg", "t_rel")
+_READ = ("binder", "order2", "order4", "magnetization", "chi_sg", "eta", "t_rel")
 _SUGGESTIONS = 5
 
 
@@ -52,13 +58,21 @@ def transitions(ds: xr.Dataset, along: str | None = None) -> xr.Dataset:
     if "chi_sg" not in ds:
         layout.require(ds, "binder", "equilibrium")
     names = [name + end for name in _READ for end in ("", "_err")]
-    ds = layout.with_size(ds[[name for name in names if name in ds]]).sortby(along)
-    ds = ds.isel({along: ds[along].values > 0}).compute()
+    ds = layout.ascending(layout.with_size(ds[[name for name in names if name in ds]]), along)
+    if not (positive := ds[along].values > 0).any():
+        raise InputError(f"a transition is searched for among the positive values of {along}, and there are none")
+    ds = ds.isel({along: positive}).compute()
     others = [dim for dim in layout.parameter_dims(ds) if dim != along]
     mean = average_instances(ds)
-    mean = mean.assign(symmetric=layout.has_symmetry(mean))
-    found = [_Row(ds.isel(row), mean.isel(row), along).locate() for row in layout.rows(ds, others)]
-    return _assemble(ds, along, others, found)
+    mean = mean.assign(symmetric=layout.has_symmetry(mean), lopsided=layout.may_be_lopsided(mean))
+    found = [_Row(ds.isel(row), mean.isel(row), along).located() for row in layout.rows(ds, others)]
+    return _assemble(mean, along, others, found)
+
+
+@lru_cache(maxsize=256)
+def _remembered(digest: bytes) -> dict[str, Any]:
+    """What was found in the row with this content. A report asks for the same row in many of its figures."""
+    return {}
 
 
 class _Row:
@@ -67,10 +81,21 @@ class _Row:
     def __init__(self, ds: xr.Dataset, mean: xr.Dataset, along: str) -> None:
         self.ds, self.mean, self.along = ds, mean, along
         self.x = np.log(ds[along].values.astype(float))
-        sites = ds["n_sites"].broadcast_like(mean["size"])
-        self.sites = sites.max([dim for dim in sites.dims if dim != "size"]).values.astype(float)
         self.dimension = layout.LATTICE_DIMENSIONS.get(layout.word(ds, "graph"), 1)
-        self.by_binder = bool(mean["symmetric"].all()) and "binder" in ds
+        self.by_binder = bool(mean["symmetric"].values.all()) and "binder" in ds
+        # Three sublattices have a complex order parameter, whose Binder cumulant is 1/3 without order.
+        self.no_order = np.log(2) if layout.word(ds, "order_parameter") == "three_sublattice" else 0
+
+    @cached_property
+    def sites(self) -> Reals:
+        sites = self.mean["n_sites"].broadcast_like(self.mean["size"])
+        return sites.max([dim for dim in sites.dims if dim != "size"]).values.astype(float)
+
+    def located(self) -> dict[str, Any]:
+        content = sorted((name, v.dims, v.values.copy()) for name, v in self.ds.variables.items())
+        found = _remembered(hashlib.sha256(pickle.dumps((self.along, layout.from_function(self.ds), content))).digest())
+        found.update(found or self.locate())
+        return found
 
     def curves(self, name: str, **variant: int) -> Curves:
         values, errors = (self.mean[key][variant].transpose("size", self.along).values for key in (name, f"{name}_err"))
@@ -98,12 +123,14 @@ class _Row:
             return {"verdict": verdict}
         # Both run from 0 without order to 1 with it, and do not depend on the size at a transition.
         curves = (self.curves("binder").scaled(1.5) if self.by_binder else self.curves("chi_sg").growth()).stretched()
-        side, trend = sides(curves)
+        side, trend = sides(curves, self.no_order)
+        if (side > 0).any() and self.mean["lopsided"].values.any() and (verdict := self.lopsided(curves, side)):
+            return {"verdict": verdict}
         between = bracket(self.x, side, trend)
         if between is None:
             ordered = side.sum() > 0
             # Points deep in the opposite phase, none with a trend, may lie beyond a transition that the grid skipped.
-            deep = curves.values[-1] < _NO_ORDER if ordered else curves.values[-1] > _FULL_ORDER
+            deep = curves.values[-1] < self.no_order + _NO_ORDER if ordered else curves.values[-1] > _FULL_ORDER
             if not side.any() or (deep.any() and not side[deep].any()):
                 return {"verdict": "unresolved"}
             upward = ordered == (self.along == "temperature")
@@ -115,6 +142,15 @@ class _Row:
         if not self.x[0] < fit.scaling.centre < self.x[-1]:
             return {"verdict": "outside", "suggested": self.beyond(fit.scaling.centre > self.x[0])}
         return self.fitted(fit, curves)
+
+    def lopsided(self, curves: Curves, side: NDArray[np.int_]) -> str | None:
+        """Unequal sublattices look ordered in one phase. It takes two for η to grow with the size."""
+        if "eta" in self.mean:
+            eta = self.mean["eta"].transpose("size", self.along).values
+            exponents = Curves(self.x, self.sites, 1 + eta, np.zeros_like(eta)).growth().largest()[side > 0]
+            if np.isfinite(exponents).any():
+                return None if np.nanmax(exponents) > _COEXISTING else "no_symmetry"
+        return None if fades_from_some_order(curves, side, self.no_order) else "needs_covariance"
 
     def bracketed(self, between: Bracket, curves: Curves) -> dict[str, Any]:
         """Without a fit the drift is unknown. A crossing lies within the critical window, about 1/√n wide."""

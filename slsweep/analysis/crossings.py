@@ -10,6 +10,7 @@ from slsweep.analysis.curves import Curves, Reals
 
 _FALSE_ALARM = 0.005  # for a whole curve
 _SMALLEST_TREND = 0.01
+_SOME_ORDER = 0.2  # of the stretched curves, which cross at 0.4 or more above their value without order
 
 
 @dataclass(frozen=True)
@@ -21,22 +22,26 @@ class Bracket:
     guess: float
 
 
-def sides(curves: Curves) -> tuple[NDArray[np.int_], Reals]:
-    """At each x: 1 where the curves clearly rise with size, -1 where they clearly fall, else 0; and that trend.
+def sides(curves: Curves, no_order: float) -> tuple[NDArray[np.int_], Reals]:
+    """At each x: 1 where order clearly grows with size, -1 where it clearly fades, else 0; and that trend.
 
     Small sizes can cross early, so the trend is also tried without them. The two largest must not contradict it.
+    Curves that rise only as far as their value with `no_order`, as in a dilute gas, show none.
     """
-    known = np.isfinite(curves.values)
     chance = _FALSE_ALARM / len(curves.x)
     clear = -stdtrit(2 * curves.instances - 2, chance) if curves.instances > 1 else -ndtri(chance)
-    from_top = np.cumsum(known[::-1], axis=0)[::-1]
-    trends, scores = np.array(
-        [_trend(curves, known & (from_top <= k)) for k in range(2, len(curves.sites) + 1)]
-    ).swapaxes(0, 1)
+    largest = ((curves.ranks > 0) & (curves.ranks <= count) for count in range(2, len(curves.sites) + 1))
+    trends, scores = np.array([_trend(curves, used) for used in largest]).swapaxes(0, 1)
     best = np.argmax(abs(scores), axis=0), np.arange(len(curves.x))
     side = np.sign(scores[best]).astype(int)
     decided = (abs(scores[best]) > clear) & (abs(trends[best]) > _SMALLEST_TREND) & (side * scores[0] > -1.5)
-    return side * decided, trends[best]
+    turned = np.where((side > 0) & ~(curves.largest() > no_order + _SOME_ORDER), -1, 1)
+    return turned * side * decided, turned * trends[best]
+
+
+def fades_from_some_order(curves: Curves, side: NDArray[np.int_], no_order: float) -> bool:
+    """Whether order fades anywhere from well above none, as it does just before a transition and not under a bias."""
+    return bool(((side < 0) & (curves.largest(2) > no_order + _SOME_ORDER)).any())
 
 
 def _trend(curves: Curves, used: NDArray[np.bool_]) -> tuple[Reals, Reals]:

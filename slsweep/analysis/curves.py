@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 Reals = NDArray[np.float64]
 
 REPLICAS = 500
-_MOST_POINTS = 160
+_MOST_POINTS, _MOST_EXACT_POINTS = 160, 32
 _SMALLEST_ERROR = 1e-4  # lets exact values be fitted
+_MISFIT = 0.03  # over the sites
 _LARGEST_ERROR = 0.3  # beyond this a logarithm's error is far from normal
 
 
@@ -32,6 +33,16 @@ class Curves:
         return 0 if self.pulls is None else self.pulls.shape[-1]
 
     @cached_property
+    def ranks(self) -> NDArray[np.int_]:
+        """At each x, 1 for the largest size that has a value, 2 for the next and so on; 0 where there is none."""
+        known = np.isfinite(self.values)
+        return known * np.cumsum(known[::-1], axis=0)[::-1]
+
+    def largest(self, rank: int = 1) -> Reals:
+        """At each x, the value of the size with this rank."""
+        return np.fmax.reduce(np.where(self.ranks == rank, self.values, np.nan))
+
+    @cached_property
     def noise(self) -> Reals:
         """Bootstrap deviations (size, x, replica). An instance is redrawn whole, so its points stay correlated."""
         rng = np.random.default_rng(0)
@@ -43,12 +54,22 @@ class Curves:
         return redrawn + rest[..., None] * rng.standard_normal(redrawn.shape)
 
     def around(self, centre: float) -> "Curves":
-        """At most _MOST_POINTS of a very fine grid, which thin out away from `centre`."""
-        if len(self.x) <= _MOST_POINTS:
+        """The points to fit: of a very fine grid only some, which thin out away from `centre`.
+
+        Exact values miss the fitted form by a smooth amount, which is largest on few sites, and which more points
+        do not average away.
+        """
+        if (self.errors > _SMALLEST_ERROR).any():
+            return self._thinned(centre, _MOST_POINTS)
+        errors = np.maximum(self.errors, _MISFIT / self.sites[:, None])
+        return replace(self, errors=errors)._thinned(centre, _MOST_EXACT_POINTS)
+
+    def _thinned(self, centre: float, most: int) -> "Curves":
+        if len(self.x) <= most:
             return self
         middle, reach = np.searchsorted(self.x, centre), _MOST_POINTS / 8
         ends = np.arcsinh(np.array([-middle, len(self.x) - 1 - middle]) / reach)
-        kept = np.unique(middle + np.round(reach * np.sinh(np.linspace(ends[0], ends[1], _MOST_POINTS))).astype(int))
+        kept = np.unique(middle + np.round(reach * np.sinh(np.linspace(ends[0], ends[1], most))).astype(int))
         pulls = None if self.pulls is None else self.pulls[:, kept]
         return Curves(self.x[kept], self.sites, self.values[:, kept], self.errors[:, kept], pulls)
 

@@ -40,7 +40,10 @@ def average_instances(ds: xr.Dataset) -> xr.Dataset:
         second, fourth = averaged["order2"], averaged["order4"]
         averaged["binder"] = (1 - fourth / (3 * second.where(second > 0) ** 2)).assign_attrs(ds["binder"].attrs)
         averaged["binder_err"] = _error(binder_influence(ds).assign_attrs(ds["binder"].attrs), ds["binder_err"])
-    return ds.drop_dims("instance").assign(averaged | _counts(ds)).assign_coords(n_instances=ds.sizes["instance"])
+    coords: dict[str, Any] = {"n_instances": ds.sizes["instance"]}
+    if "n_sites" in ds.coords and "instance" in ds["n_sites"].dims:
+        coords["n_sites"] = ds["n_sites"].variable.mean("instance", keep_attrs=True)
+    return ds.drop_dims("instance").assign(averaged | _counts(ds)).assign_coords(coords)
 
 
 def binder_influence(ds: xr.Dataset) -> xr.DataArray:

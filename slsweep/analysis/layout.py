@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -49,14 +50,27 @@ def control(ds: xr.Dataset, along: str | None = None) -> str:
     return along or swept[0]
 
 
+def ascending(ds: xr.Dataset, dim: str) -> xr.Dataset:
+    return ds if (np.diff(ds[dim].values) > 0).all() else ds.sortby(dim)
+
+
 def with_size(ds: xr.Dataset) -> xr.Dataset:
     """`ds` with a sorted dimension `size`, even where there is only one."""
-    return ds.sortby("size") if "size" in ds.dims else ds.expand_dims("size")
+    return ascending(ds, "size") if "size" in ds.dims else ds.expand_dims("size")
+
+
+def _settings(ds: xr.Dataset) -> dict[str, Any]:
+    return json.loads(ds.attrs.get("settings", "{}"))
+
+
+def mixing_key(ds: xr.Dataset, key: str) -> Any:
+    """The value that a key of `[mixing]`, such as `start`, had in the sweep."""
+    return _settings(ds).get("sections", {}).get("mixing", {}).get(key, SECTIONS["mixing"].model_fields[key].default)
 
 
 def from_function(ds: xr.Dataset) -> bool:
     """Whether a user's function made the models, so that the names of its keys say nothing about them."""
-    return "function" in json.loads(ds.attrs.get("settings", "{}"))
+    return "function" in _settings(ds)
 
 
 def by_sublattices(ds: xr.Dataset) -> xr.DataArray:
@@ -78,9 +92,19 @@ def has_symmetry(mean: xr.Dataset) -> xr.DataArray:
     return ~(flip_alone & (mean.coords.get("field", 0) != 0))
 
 
+def may_be_lopsided(mean: xr.Dataset) -> xr.DataArray:
+    """Where a user's sublattices may be unequal, and so differ without any order. Flipping all spins rules that out."""
+    if not from_function(mean):
+        return xr.DataArray(False)
+    flips = (mean["magnetization"].fillna(0) == 0).all("size") if "magnetization" in mean else np.False_
+    return by_sublattices(mean) & ~flips
+
+
 def check_dataset(ds: object) -> None:
     if not isinstance(ds, xr.Dataset):
         raise InputError(f"give the Dataset from slsweep.open(store), not a {type(ds).__name__}")
+    if empty := [dim for dim in point_dims(ds) if not ds.sizes[dim]]:
+        raise InputError(f"the selection has left no value of '{empty[0]}'")
 
 
 def with_uncertainties(ds: xr.Dataset, names: Sequence[str]) -> xr.Dataset:

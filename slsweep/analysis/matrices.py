@@ -1,12 +1,12 @@
 """Reductions over the stored matrices. They are lazy and take a few matrices at a time, so any store will do."""
 
 from functools import lru_cache
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from scipy.sparse.csgraph import dijkstra
 
 from slsweep import store as stores
 from slsweep.analysis.curves import Reals
@@ -23,8 +23,8 @@ def spectra(store: File, modes: int | None = None, **selection: Any) -> xr.Datas
     `selection` is that of `open_matrices`. Noise widens the spectrum of a sampled matrix, so its top is biased up:
     for that value use the brackets of `eta` and `cov_norm`.
     """
-    if modes is not None and modes < 1:
-        raise InputError(f"modes = {modes}: ask for at least one")
+    if modes is not None and not (isinstance(modes, Integral) and modes >= 1):
+        raise InputError(f"modes = {modes!r}: ask for a whole number, at least one")
     covariance = stores.open_matrices(store, **selection)["covariance"]
     count = min(modes or covariance.sizes["site_i"], covariance.sizes["site_i"])
 
@@ -55,8 +55,8 @@ def influence_decay(store: File, max_distance: int = 32, **selection: Any) -> xr
     `influence_mean` keeps the signs, and `influence_size` drops them, so sampling noise sets a floor under it.
     `sphere` is the mean number of sites at that distance: times the influence, it is what adds up to η.
     """
-    if max_distance < 1:
-        raise InputError(f"max_distance = {max_distance}: it must be at least 1")
+    if not (isinstance(max_distance, Integral) and max_distance >= 1):
+        raise InputError(f"max_distance = {max_distance!r}: it must be a whole number, at least 1")
     influence = stores.open_matrices(store, **selection)["influence"]
     if influence["family"].item() == "mixture":
         raise InputError("a mixture has no graph, so its coordinates have no distance")
@@ -68,6 +68,8 @@ def influence_decay(store: File, max_distance: int = 32, **selection: Any) -> xr
 
     @lru_cache(maxsize=4)
     def distances(number: int) -> NDArray[np.intp]:
+        from scipy.sparse.csgraph import dijkstra
+
         from slsweep.store.points import model_at
 
         point = graphs[np.unravel_index(number, graphs.shape)]

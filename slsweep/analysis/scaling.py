@@ -7,7 +7,7 @@ cannot settle ends up in the error. No value of any model enters.
 """
 
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ WINDOW = 2.5  # of |z|, in units that change F by a factor of e at the crossing
 _REACH = 0.8  # of |x - x_c|
 _DELTAS = (0.5, 0.75, 1.0, 1.4, 2.0)
 _STRENGTHS = (0.1, 0.25, 0.6, 1.5)  # of the first correction, in units of n^(-1/3) at the smallest size
+_MOST_STEPS = 24
 _MIMIC = 0.4
 _HEIGHT = 4
 _SERIES = np.minimum(1, 2.0 ** (1 - np.arange(13)))  # an analytic function's coefficients fall geometrically
@@ -108,30 +109,43 @@ def fit_crossing(curves: Curves, scaling: Scaling) -> Fit | None:
 
 
 def _descend(sample: Sample, scaling: Scaling) -> Fit | None:
-    """Gauss–Newton steps on the scaling variable; everything else is linear."""
-    series = np.zeros(_TERMS)
-    for step in range(30):
+    """Gauss–Newton steps on the scaling variable; everything else is linear.
+
+    On very precise data, rival corrections can pull the fit back and forth for ever. A small swing joins the errors.
+    """
+    series, changes = np.zeros(_TERMS), []
+    for step in range(_MOST_STEPS):
         moves = scaling.derivatives(sample, series)
         values = sample.values + scaling.bend * moves[:, 2]
         estimate = _regress(sample, values, scaling, series, moves, np.array([1, 0.5, 1, 0.3, 0.3]))
-        series, change = estimate.mean[-_TERMS:], estimate.mean[:3] - [0, 0, scaling.bend]
-        limits = np.array([min(0.1, 0.5 / abs(scaling.rate)), 0.1, 0.5])
-        taken = change / max(1, *(abs(change) / limits)) * (1 if step < 8 else 0.4)
+        pace, change = 1 if step < 8 else 0.4, estimate.mean[:3] - [0, 0, scaling.bend]
+        series = series + pace * (estimate.mean[-_TERMS:] - series)
+        limits = np.array([0.5 / max(5, abs(scaling.rate)), 0.1, 0.5])
+        taken = pace * change / max(1, *(abs(change) / limits))
         centre, power, bend = np.array([scaling.centre, scaling.power, scaling.bend]) + taken
         scaling = replace(scaling, centre=centre, power=power, bend=bend)
         fit = Fit(scaling, estimate, float(chebyshev.chebval(0, series)))
         if not 0.05 < power < 2:
             return None
         if step and (abs(change[:2]) < 0.05 * fit.errors).all():
-            return fit if len(np.unique(sample.sites)) > 2 else _with_unseen_drift(fit, sample.sites)
-    return None
+            return _widened(fit, _unseen_drift(scaling, sample.sites))
+        changes.append(change[:2])
+    swing = abs(np.array(changes[-8:])).max(axis=0)
+    small = (swing < limits[:2] / 4).all()
+    return _widened(fit, np.hypot(swing, _unseen_drift(scaling, sample.sites))) if small else None
 
 
-def _with_unseen_drift(fit: Fit, sites: Reals) -> Fit:
-    """Two sizes cannot show a drift, so that of a correction of natural size is added to the errors."""
-    unseen = np.zeros(len(fit.estimate.mean))
-    unseen[:2] = sites.min() ** (-1 / 3) / np.array([abs(fit.scaling.slope(sites)).max(), 2 * np.ptp(np.log(sites))])
-    return replace(fit, estimate=replace(fit.estimate, doubt=fit.estimate.doubt + np.diag(unseen**2)))
+def _unseen_drift(scaling: Scaling, sites: Reals) -> Reals:
+    """Two sizes cannot show a drift, so they get that of a correction of natural size."""
+    if len(np.unique(sites)) > 2:
+        return np.zeros(2)
+    return sites.min() ** (-1 / 3) / np.array([abs(scaling.slope(sites)).max(), 2 * np.ptp(np.log(sites))])
+
+
+def _widened(fit: Fit, errors: Reals) -> Fit:
+    """With these further errors on the centre and the power."""
+    doubt = fit.estimate.doubt + np.diag(np.pad(errors**2, (0, len(fit.estimate.mean) - 2)))
+    return replace(fit, estimate=replace(fit.estimate, doubt=doubt))
 
 
 def _regress(sample: Sample, values: Reals, scaling: Scaling, last: Reals, own: Reals, own_widths: Reals) -> Estimate:
@@ -145,13 +159,14 @@ def _regress(sample: Sample, values: Reals, scaling: Scaling, last: Reals, own: 
     first = np.c_[rise, rise * scaling.z(sample.x, sample.sites), series[:, 0], series[:, :9]]
     smallest = sample.sites.min()
     natural = smallest ** (-1 / 3)
-    designs, widths = [], []
-    for delta, strength in product(_DELTAS, _STRENGTHS):
-        fading = (sample.sites[:, None] / smallest) ** (-delta * scaling.power)
-        designs.append(np.hstack([own, fading * first, fading**2 * series[:, :5], series]))
-        corrections = np.r_[[_MIMIC] * 3, strength * _SERIES[:9], natural * strength * _SERIES[:5]]
-        widths.append(np.r_[own_widths, natural * corrections, _HEIGHT * _SERIES])
-    return regress(sample, values, np.array(designs), np.array(widths))
+    fadings = [(sample.sites[:, None] / smallest) ** (-delta * scaling.power) for delta in _DELTAS]
+    blocks = [own, *(np.c_[fading * first, fading**2 * series[:, :5]] for fading in fadings), series]
+    starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
+    mine, *faded, shape = (np.arange(start, stop) for start, stop in pairwise(starts))
+    picks = [np.r_[mine, correction, shape] for correction in faded]
+    corrections = (np.r_[[_MIMIC] * 3, size * _SERIES[:9], natural * size * _SERIES[:5]] for size in _STRENGTHS)
+    widths = [np.r_[own_widths, natural * correction, _HEIGHT * _SERIES] for correction in corrections]
+    return regress(sample, values, np.hstack(blocks), np.repeat(picks, len(widths), 0), np.array(widths * len(picks)))
 
 
 def fit_growth(logs: Curves, fit: Fit) -> tuple[float, float]:
@@ -192,7 +207,7 @@ def _smooth(curves: Curves, chosen: NDArray[np.bool_], scaling: Scaling, size: i
     """One size's curve on `grid`: the best in the first column, and the replicas after it."""
     sample = sample_of(curves, chosen & (np.arange(len(chosen)) == size)[:, None])
     design: Any = chebyshev.chebvander(scaling.argument(sample.x, sample.sites), _TERMS - 1)
-    estimate = regress(sample, sample.values, design[None], _HEIGHT * _SERIES[None])
+    estimate = regress(sample, sample.values, design, np.arange(_TERMS)[None], _HEIGHT * _SERIES[None])
     series = estimate.mean[:, None] + np.c_[np.zeros(_TERMS), estimate.noise]
     return chebyshev.chebvander(scaling.argument(grid, curves.sites[size]), _TERMS - 1) @ series
 

@@ -7,26 +7,35 @@ import xarray as xr
 
 from slsweep.analysis import layout
 from slsweep.analysis.critical import VERDICTS, transitions
+from slsweep.settings.dynamics import DYNAMICS_KEYS
 
-MOST_ROWS = 12
+MISSING = "–"
+_MOST_ROWS = 12
 
 
 def with_error(value: float, error: float) -> str:
     """A value and its error, both rounded to two digits of the error."""
     if not math.isfinite(value):
-        return "–"
+        return MISSING
     if not 0 < error < math.inf:
         return f"{value:.6g}"
-    digits = max(0, 1 - math.floor(math.log10(error)))
-    return f"{value:.{digits}f} ± {error:.{digits}f}"
+    digits = 1 - math.floor(math.log10(error))
+    if not -4 < digits < 10:
+        power = math.floor(math.log10(max(abs(value), error)))
+        digits = min(digits + power, 15)
+        return f"({value / 10.0**power:.{digits}f} ± {error / 10.0**power:.{digits}f})e{power}"
+    return f"{value:.{max(digits, 0)}f} ± {error:.{max(digits, 0)}f}"
 
 
 def thinned(ds: xr.Dataset, dims: list[str], most: int) -> xr.Dataset:
-    """Evenly spread values of `dims`, so that they have at most `most` combinations."""
+    """Evenly spread values of `dims`, so that they have at most `most` combinations. A field of zero is kept."""
     counts = {dim: ds.sizes[dim] for dim in dims}
     while math.prod(counts.values()) > most:
         counts[max(counts, key=counts.__getitem__)] -= 1
-    return ds.isel({dim: np.linspace(0, ds.sizes[dim] - 1, count).round().astype(int) for dim, count in counts.items()})
+    kept = {dim: np.linspace(0, ds.sizes[dim] - 1, count).round().astype(int) for dim, count in counts.items()}
+    for zero in np.flatnonzero(ds["field"].values == 0) if "field" in dims else ():
+        kept["field"][np.argmin(abs(kept["field"] - zero))] = zero
+    return ds.isel({dim: positions for dim, positions in kept.items() if len(positions) < ds.sizes[dim]})
 
 
 def can_locate(ds: xr.Dataset) -> bool:
@@ -36,20 +45,40 @@ def can_locate(ds: xr.Dataset) -> bool:
 
 
 def some_transitions(ds: xr.Dataset, most: int, along: str | None = None) -> xr.Dataset:
-    """`transitions` for at most `most` values of the other parameters, among which is a field of zero."""
+    """`transitions` for at most `most` values of the other parameters."""
     along = layout.control(ds, along)
-    kept = thinned(ds, [dim for dim in layout.parameter_dims(ds) if dim != along], most)
-    if along != "field" and "field" in ds.dims and 0 in ds["field"].values:
-        others = {dim: kept[dim].values for dim in layout.parameter_dims(ds) if dim != along}
-        kept = ds.sel(others | {"field": np.union1d(kept["field"], [0])})
-    return transitions(kept, along)
+    return transitions(thinned(ds, [dim for dim in layout.parameter_dims(ds) if dim != along], most), along)
+
+
+def part_note(shown: int, total: int, whole: str) -> str:
+    return f"{shown:,} of {total:,} are shown; {whole} gives them all." if shown < total else ""
+
+
+def dynamic_exponents(row: xr.Dataset) -> dict[str, str]:
+    """z with its error for each dynamics, named with those of its own settings that vary."""
+    if "z" not in row:
+        return {}
+    found: dict[str, str] = {}
+    for variant in (row.isel(index) for index in layout.rows(row, list(map(str, row["z"].dims)))):
+        dynamics = layout.word(variant, "dynamics")
+        varied = [key for key in DYNAMICS_KEYS.get(dynamics, ()) if row.sizes.get(key, 1) > 1]
+        name = ", ".join(filter(None, (dynamics, layout.describe(variant, varied))))
+        name = "z" if row["z"].size == 1 and name in ("glauber", "") else f"z ({name})"
+        found.setdefault(name, with_error(variant["z"].item(), variant["z_err"].item()))
+    return found
+
+
+def length_of(ds: xr.Dataset) -> str:
+    """What the exponents refer to."""
+    return "the side" if layout.word(ds, "graph") in layout.LATTICE_DIMENSIONS else "the number of sites"
 
 
 def summary_lines(ds: xr.Dataset) -> list[str]:
     """A line on the transition for each value of the other parameters; none where the sweep cannot show one."""
+    layout.check_dataset(ds)
     if not can_locate(ds):
         return []
-    found = some_transitions(ds, MOST_ROWS)
+    found = some_transitions(ds, _MOST_ROWS)
     along, dims = found.attrs["along"], [str(dim) for dim in found["critical"].dims]
     lines = []
     for index in layout.rows(found, dims):
@@ -59,12 +88,13 @@ def summary_lines(ds: xr.Dataset) -> list[str]:
             text = f"critical {along} = {with_error(row['critical'].item(), row['critical_err'].item())}"
         if row["nu"].notnull():
             text += f", ν = {with_error(row['nu'].item(), row['nu_err'].item())}"
-        if "z" in row and row["z"].size == 1 and row["z"].notnull().all():
-            text += f", z = {with_error(row['z'].item(), row['z_err'].item())}"
+            text += "".join(f", {name} = {z}" for name, z in dynamic_exponents(row).items() if z != MISSING)
+            text += f" (exponents in {length_of(row)})"
         if values := suggested(row):
             text += f"; next add {along} = {values}"
         lines.append(f"{layout.describe(row, dims)}: {text}" if dims else text)
-    return lines
+    note = part_note(len(lines), math.prod(ds.sizes[dim] for dim in dims), "slsweep.analysis.transitions")
+    return [*lines, note] if note else lines
 
 
 def suggested(row: xr.Dataset) -> str:

@@ -7,11 +7,12 @@ import numpy as np
 import xarray as xr
 
 from slsweep import thresholds
-from slsweep.analysis.layout import from_function, word
+from slsweep.analysis.layout import check_dataset, from_function, word
 
 THRESHOLDS = ("spectral", "trickle_down", "dobrushin", "tree_uniqueness")
 _LATTICES = {"cycle": 2, "path": 2, "honeycomb": 3, "square": 4, "triangular": 6, "cubic": 6}
 _SOURCES = ("family", "graph", "couplings", "degree")
+_ABSENT = {"degree": 0, "field": math.nan, "fugacity": math.nan}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def _spectral(low: float, high: float) -> tuple[float, float]:
 
 
 def _key(ds: xr.Dataset, name: str) -> xr.DataArray:
-    return ds[name].reset_coords(drop=True) if name in ds.coords else xr.DataArray(0 if name == "degree" else "")
+    return ds[name].reset_coords(drop=True) if name in ds.coords else xr.DataArray(_ABSENT.get(name, ""))
 
 
 def proved_thresholds(ds: xr.Dataset) -> xr.DataArray:
@@ -68,6 +69,7 @@ def proved_thresholds(ds: xr.Dataset) -> xr.DataArray:
 
     It is NaN where the theorem has no such threshold. For SK and random graphs it holds with high probability.
     """
+    check_dataset(ds)
     limits = xr.apply_ufunc(
         lambda *keys: np.array(_limits(*keys)),
         *(_key(xr.Dataset() if from_function(ds) else ds, name) for name in _SOURCES),
@@ -114,8 +116,8 @@ def proof(ds: xr.Dataset) -> xr.DataArray:
 
 
 def _without_field(ds: xr.Dataset) -> xr.DataArray | bool:
-    """A function's field is not stored, but a uniform one always leaves a magnetisation."""
-    if from_function(ds) and word(ds, "family") != "hardcore":
+    """The fields of a function or a weighted file are not stored, but a uniform one always leaves a magnetisation."""
+    if (from_function(ds) or word(ds, "sign")) and word(ds, "family") != "hardcore":
         return "magnetization" in ds and ds["magnetization"] == 0
     return word(ds, "family") == "hardcore" or ds.coords.get("field", 0) == 0
 

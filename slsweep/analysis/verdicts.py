@@ -41,7 +41,9 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
     dims = layout.parameter_dims(ds)
     grid = xr.DataArray(np.zeros([ds.sizes[dim] for dim in dims]), {dim: ds[dim] for dim in dims}, dims)
     read = layout.with_size(ds)
-    read = _glauber(read.drop_vars([name for name in read if name not in _READ])).compute()
+    # From one start, a chain can mix quickly and yet have a metastable phase.
+    unread = () if layout.mixing_key(ds, "start") == "worst" else ("t_mix_upper",)
+    read = _glauber(read.drop_vars([name for name in read if name not in _READ or name in unread])).compute()
 
     def flat(values: xr.DataArray) -> NDArray:
         return values.broadcast_like(grid).transpose(*dims).values.ravel()
@@ -49,7 +51,7 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
     mean = average_instances(read)
     grown, symmetric = _growths(mean, grid), flat(layout.has_symmetry(mean))
     biased = ~symmetric & (layout.word(ds, "order_parameter") == "magnetization")
-    lopsided = flat(layout.by_sublattices(mean)) & layout.from_function(ds)
+    lopsided = flat(layout.may_be_lopsided(mean))
     theorem = flat(proof(read))
     regime, evidence = _decide(theorem != "", _signs(grown, symmetric, biased, lopsided))
 

@@ -1,5 +1,7 @@
 """Measurements beside their bounds: covariance, mixing and localization."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -9,7 +11,9 @@ from slsweep.analysis import layout
 from slsweep.errors import InputError
 from slsweep.plot import landmarks, style
 from slsweep.plot.lines import draw_curves, scale_to_span, series
-from slsweep.plot.slices import averaged, check_variable, fix, with_axis
+from slsweep.plot.slices import averaged, check_hue, check_variable, fix, with_axis
+
+_ENDS: dict[str, Any] = {"ls": ":", "lw": 0.8, "marker": "_", "ms": 5, "mew": 0.8}
 
 
 def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None = None, ax: Axes | None = None) -> Axes:
@@ -19,9 +23,11 @@ def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None 
     layout.require(ds, variable, "covariance")
     ds, x = with_axis(ds, x)
     ds, ax = fix(ds, variable, (x, "size", "instance")), style.prepare(ax)
+    first = len(ax.lines)
     extra = draw_curves(ax, ds, variable, x, "size")
+    several = x != "size" and ds.sizes.get("size", 1) > 1
     if x == "size" or "size" not in ds.dims:
-        ax.lines[0].set_label("measured")
+        ax.lines[first].set_label("measured")
     limits = ax.get_ylim()
     if "cov_bound" in ds:
         bound = ds["cov_bound"] if variable == "cov_norm" else 1 / ds["gap_lower"].where(ds["gap_lower"] > 0) - 1
@@ -34,33 +40,45 @@ def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None 
                 ax.plot(values[x], values, lw=1.4, label=label, color=color, ls=dash, marker="_")
     ax.set_ylim(limits[0], min(ax.get_ylim()[1], 3 * abs(limits[1]) + 1))
     landmarks.mark_thresholds(ax, ds, x)
+    if several and "cov_bound" in ds:
+        extra.append(Line2D([], [], ls="", label=f"(bounds at {style.setting(ds, 'size', ds['size'][-1].item())})"))
     style.legend(ax, extra)
     return ax
 
 
-def _by_dynamics_or_size(ds: xr.Dataset) -> str:
-    return "dynamics" if ds.sizes.get("dynamics", 1) > 1 else "size"
+def _mixing_hue(ds: xr.Dataset, hue: str | None) -> str:
+    check_hue(ds, "t_rel", hue)
+    return hue or ("dynamics" if ds.sizes.get("dynamics", 1) > 1 else "size")
+
+
+def _start(ds: xr.Dataset) -> str:
+    """The mixing time is that of the worst start unless the title says otherwise."""
+    return "" if (start := layout.mixing_key(ds, "start")) == "worst" else f"{start} start"
 
 
 def mixing_brackets(ds: xr.Dataset, hue: str | None = None, ax: Axes | None = None) -> Axes:
     """The band in which the total variation lies over time at one point, for each dynamics or else each size."""
     layout.require(ds, "tv_lower", "mixing")
-    hue = hue or _by_dynamics_or_size(ds)
+    hue = _mixing_hue(ds, hue)
     ds = fix(ds, "t_mix_lower", (hue,))[["tv_lower", "tv_upper"]].compute()
     ds, ax = ds.isel(time=ds["time"].values > 0), style.prepare(ax)
+    exact = ds["tv_lower"].equals(ds["tv_upper"])
     for part, look in series(ds, hue):
         part = part.dropna("time", how="all")
         time, lower, upper = (part[name].values for name in ("time", "tv_lower", "tv_upper"))
+        if not exact:  # the distance never grows, so between two times a lower bound reaches back and an upper one on
+            time, lower = time.repeat(2), np.r_[lower.repeat(2)[1:], lower[-1:]]
+            upper = np.r_[upper[:1], upper.repeat(2)[:-1]]
         text = look.get("label", "") + ("" if time.size else " (missing)")
-        ax.plot(time, lower, color=look["color"], lw=1.4, label=text)
-        ax.plot(time, upper, color=look["color"], lw=1, ls="--")
+        marker = "_" if part.sizes["time"] == 1 else ""
+        ax.plot(time, lower, color=look["color"], lw=1.4, marker=marker, label=text)
+        ax.plot(time, upper, color=look["color"], lw=1, ls="--", marker=marker)
         ax.fill_between(time, lower, upper, color=look["color"], alpha=0.15, lw=0)
     if (moving := (ds["tv_lower"] < 0.9 * ds["tv_lower"].max("time")).any(set(ds.dims) - {"time"})).any():
         ax.set_xscale("log")
         ax.set_xlim(left=max(ds["time"][0].item(), ds["time"][moving].values[0] / 8))
     ax.set(xlabel="time (sweeps)", ylabel="total variation from equilibrium", ylim=(-0.02, 1.02))
-    style.entitle(ax, ds)
-    exact = ds["tv_lower"].equals(ds["tv_upper"])
+    style.entitle(ax, ds, _start(ds))
     ends = {} if exact else {"lower bound": "-", "upper bound": "--"}
     style.legend(ax, [Line2D([], [], color=style.GREY, ls=dash, label=text) for text, dash in ends.items()])
     return ax
@@ -69,20 +87,25 @@ def mixing_brackets(ds: xr.Dataset, hue: str | None = None, ax: Axes | None = No
 def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, ax: Axes | None = None) -> Axes:
     """The relaxation time, and the bracket on the mixing time as a band. Arrows mean that it has no upper end."""
     layout.require(ds, "t_rel", "mixing")
-    hue = hue or _by_dynamics_or_size(ds)
+    hue = _mixing_hue(ds, hue)
     ds, x = with_axis(ds, x)
     ds, ax = fix(ds, "t_mix_lower" if "t_mix_lower" in ds else "t_rel", (x, hue, "instance")), style.prepare(ax)
     extra = draw_curves(ax, ds, "t_rel", x, hue)
     if "t_mix_lower" in ds:
-        mean = averaged(ds, "t_rel", "t_mix_lower", "t_mix_upper")
+        mean = averaged(ds, "t_rel", "t_mix_lower", "t_mix_upper", hue=hue)
         for part, look in series(mean, None if hue == x else hue):
             at, lower, upper = (part[name].values for name in (x, "t_mix_lower", "t_mix_upper"))
             closed = np.isfinite(upper)
-            ax.fill_between(at, lower, np.where(closed, upper, np.nan), color=look["color"], alpha=0.15, lw=0.8)
+            ax.fill_between(at, lower, np.where(closed, upper, np.nan), color=look["color"], alpha=0.15, lw=0)
+            for end in (lower, upper):  # an exact time, or a lone point, has a band with no area
+                ax.plot(at, np.where(closed, end, np.nan), color=look["color"], **_ENDS)
             ax.plot(at[~closed], lower[~closed], ls="", marker=r"$\uparrow$", ms=7, mew=0.2, color=look["color"])
         times = np.concatenate([mean[name].values for name in ("t_rel", "t_mix_lower", "t_mix_upper")], None)
         scale_to_span(ax, times)
-        extra.append(Line2D([], [], color=style.GREY, lw=7, alpha=0.3, label="mixing time"))
+        ax.set_ylabel("relaxation and mixing times (sweeps)")
+        style.entitle(ax, mean, _start(ds))
+        epsilon = layout.mixing_key(ds, "epsilon")
+        extra.append(Line2D([], [], color=style.GREY, label=f"mixing time,\nε = {epsilon:g}", **_ENDS))
         if np.isinf(mean["t_mix_upper"]).any():
             extra.append(Line2D([], [], ls="", marker=r"$\uparrow$", color=style.GREY, label="at least"))
     style.legend(ax, extra)
@@ -97,10 +120,12 @@ def localization_paths(
     check_variable(ds, variable)
     if "progress" not in ds[variable].dims:
         raise InputError(f"'{variable}' is not measured along a localization path")
+    check_hue(ds, variable, hue)
     hue = hue or next(iter(layout.swept_dims(ds)), "scheme")
     ds, ax = fix(ds, variable, (hue, "progress", "instance")), style.prepare(ax)
     extra = draw_curves(ax, ds, variable, "progress", hue)
-    if variable == "path_cov_norm" and (bounds := averaged(ds, "path_cov_bound"))["path_cov_bound"].notnull().any():
+    bounds = averaged(ds, "path_cov_bound", hue=hue)
+    if variable == "path_cov_norm" and bounds["path_cov_bound"].notnull().any():
         bottom, top = ax.get_ylim()
         for part, look in series(bounds, hue):
             ax.plot(part["progress"], part["path_cov_bound"], ls="--", lw=1, color=look["color"])

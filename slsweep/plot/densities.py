@@ -1,22 +1,28 @@
 """A two-dimensional density as it localizes."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
 from slsweep.errors import InputError
-from slsweep.models.checks import as_count, as_parameter
-from slsweep.models.continuous import Target
 from slsweep.plot import style
+
+if TYPE_CHECKING:
+    from slsweep.models import Target
 
 _PIXELS, _LEVELS = 320, np.linspace(0.04, 1, 13)
 
 
-def posterior_density(model: Target, paths: xr.Dataset, time: float, path: int = 0, ax: Axes | None = None) -> Axes:
+def posterior_density(model: "Target", paths: xr.Dataset, time: float, path: int = 0, ax: Axes | None = None) -> Axes:
     """One path's posterior at the stored time nearest to `time`, over the target's outline and the mean's trail.
 
     `paths` is what `slsweep.localization.planted_observation` or `tilt_sde` gave for this model.
     """
+    from slsweep.models import Target  # no other figure needs the models, which are slow to load
+    from slsweep.models.checks import as_count, as_parameter
+
     if not isinstance(model, Target) or model.n != 2:
         raise InputError("a density is drawn for a Mixture or a LogConcave in two dimensions")
     if "tilt" not in paths or "time" not in paths.dims or paths.sizes["site"] != 2 or "control" in paths:

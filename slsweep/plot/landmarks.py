@@ -132,7 +132,7 @@ def measured(ds: xr.Dataset, along: str) -> xr.Dataset | None:
     """The transitions, if there are any."""
     if along not in layout.swept_dims(ds) or not can_locate(ds):
         return None
-    found = some_transitions(ds.drop_vars(["t_rel", "t_rel_err"], errors="ignore"), _MOST_ROWS, along)
+    found = some_transitions(ds, _MOST_ROWS, along)
     return found if found["critical"].notnull().any() else None
 
 

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 
 from slsweep.analysis.summary import thinned
 from slsweep.plot import style
-from slsweep.plot.slices import averaged, chosen_variable, fix, with_axis
+from slsweep.plot.slices import averaged, check_hue, chosen_variable, fix, with_axis
 
 _MOST_SERIES = 8
 _MOST_MARKERS = 60
@@ -21,6 +21,7 @@ def curves(
     """`variable` against `x`, one curve for each value of `hue`. Crosses on the axis mark the missing points."""
     variable = chosen_variable(ds, variable)
     ds, x = with_axis(ds, x)
+    check_hue(ds, variable, None if hue == "size" else hue)
     ax = style.prepare(ax)
     style.legend(ax, draw_curves(ax, fix(ds, variable, (x, hue, "instance")), variable, x, hue))
     return ax
@@ -40,30 +41,33 @@ def series(ds: xr.Dataset, hue: str | None) -> list[tuple[xr.Dataset, dict[str, 
 
 def draw_curves(ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None) -> list[Any]:
     """Returns the further entries that the legend needs."""
-    mean = averaged(ds, variable)
+    mean = averaged(ds, variable, hue=hue)
     style.scale_axis(ax, "x", mean, x)
-    missing = False
+    keys = {}
     for k, (part, look) in enumerate(series(mean, None if hue == x else hue)):
         draw_series(ax, part[x].values, part, variable, look)
-        gaps = part[x].values[np.isnan(part[variable].broadcast_like(part[x]).values)]
-        if gaps.size:
-            height = np.full(gaps.size, 0.015 + 0.022 * k)
-            ax.plot(gaps, height, "x", ms=4, mew=1, color=look["color"], transform=ax.get_xaxis_transform())
-            ax.set_ymargin(0.06 + 0.03 * k)  # keeps the data clear of the crosses
-            missing = True
+        values, inset = np.broadcast_to(part[variable].values, part[x].shape), 0.015 + 0.022 * k
+        for text, marker, height, marked in (
+            ("missing", "x", inset, np.isnan(values)),
+            ("infinite", "2", 1 - inset, np.isposinf(values)),
+        ):
+            if (at := part[x].values[marked]).size:
+                marks: dict[str, Any] = {"ls": "", "marker": marker, "ms": 4 if marker == "x" else 8, "mew": 1}
+                ax.plot(at, np.full(at.size, height), color=look["color"], transform=ax.get_xaxis_transform(), **marks)
+                ax.set_ymargin(0.06 + 0.03 * k)  # keeps the data clear of the marks
+                keys[text] = Line2D([], [], color=style.GREY, label=text, **marks)
     if variable in style.LOGARITHMIC:
         scale_to_span(ax, mean[variable].values)
     ax.set_ylabel(style.label(mean, variable))
     style.entitle(ax, mean)
-    return [Line2D([], [], ls="", marker="x", ms=4, color=style.GREY, label="missing")] if missing else []
+    return list(keys.values())
 
 
 def draw_series(ax: Axes, x: Any, part: xr.Dataset, variable: str, look: dict[str, Any]) -> None:
     """A line, with bars for a standard error and a band for a bracket."""
-    values, errors, lower, upper = (
-        np.broadcast_to(part[name].where(np.isfinite(part[name])).values if name in part else np.nan, np.shape(x))
-        for name in (variable + end for end in ("", "_err", "_lower", "_upper"))
-    )
+    names = (variable + end for end in ("", "_err", "_lower", "_upper"))
+    table = np.array([np.broadcast_to(part.variables.get(name, np.nan), np.shape(x)) for name in names], float)
+    values, errors, lower, upper = np.where(np.isfinite(table), table, np.nan)
     ax.plot(x, values, lw=1.2, ms=3.5 if len(x) <= _MOST_MARKERS else 1, **look)
     for low, high in ((values - errors, values + errors), (lower, upper)):
         if (shown := high > low).any():

@@ -16,6 +16,8 @@ from slsweep.plot import landmarks, style
 from slsweep.plot.lines import draw_curves
 from slsweep.plot.slices import DEFAULTS, averaged, check_axis, chosen_variable, fix, with_axis
 
+_INFINITE = style.DISTINCT[1]
+
 
 def phase_diagram(
     ds: xr.Dataset, variable: str | None = None, x: str | None = None, y: str | None = None, ax: Axes | None = None
@@ -33,7 +35,7 @@ def phase_diagram(
         check_axis(ds, y)
         if y == x:
             raise InputError(f"x and y are both '{x}'")
-        ds = ds.sortby(y)
+        ds = layout.ascending(ds, y)
     by_regime = variable == "regime" or (variable is None and y not in (None, "size") and ds.sizes.get("size", 1) >= 3)
     if by_regime and "size" in (x, y):
         raise InputError("a regime is judged from all the sizes, so it cannot be drawn against size")
@@ -75,13 +77,16 @@ def _over_two(ax: Axes, ds: xr.Dataset, variable: str | None, x: str, y: str) ->
         codes = np.where(unknown, np.nan, (regime[..., None] == REGIMES).argmax(axis=-1))
         colours = ListedColormap([style.REGIME_COLOURS[name] for name in REGIMES])
         ax.pcolormesh(*edges, codes, cmap=colours, vmin=-0.5, vmax=len(REGIMES) - 0.5, rasterized=True)
-        extra, shown = _regime_keys(regime[~unknown]), averaged(ds)
-        shown = shown.assign_coords({name: c for name, c in ds.coords.items() if c.ndim == 0})
+        extra, shown = _regime_keys(regime[~unknown]), ds.assign_coords(n_instances=ds.sizes.get("instance", 1))
     else:
         shown = averaged(fix(ds, variable, (x, y, "instance")), variable)
         values = shown[variable].broadcast_like(ds[x] * ds[y]).transpose(y, x).values.astype(float)
-        unknown, extra = ~np.isfinite(values), []
-        mesh = ax.pcolormesh(*edges, values, cmap="viridis", norm=_norm(variable, values[~unknown]), rasterized=True)
+        unknown, infinite = np.isnan(values), np.isinf(values)
+        norm = _norm(variable, values[np.isfinite(values)])
+        mesh = ax.pcolormesh(*edges, values, cmap="viridis", norm=norm, rasterized=True)
+        extra = [Patch(color=_INFINITE, label="infinite")] if infinite.any() else []
+        if extra:
+            ax.pcolormesh(*edges, np.where(infinite, 0, np.nan), cmap=ListedColormap([_INFINITE]), rasterized=True)
         ax.figure.colorbar(mesh, ax=ax, label=style.label(shown, variable), pad=0.02)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     landmarks.trace_thresholds(ax, ds, x, y)

@@ -29,6 +29,8 @@ def _selection(ds: xr.Dataset, several: bool = False) -> dict[str, Any]:
     """A point of `ds` whose matrices were stored or, with `several`, a few along the first swept parameter."""
     layout.require(ds, "eta", "covariance")
     stored = stores.open_all_matrices(ds.encoding["source"]).values()
+    if not stored:
+        raise InputError("the store has no matrices; they come from [covariance], as its key `matrices` says")
     sites = [matrices.sizes["site_i"] for matrices in stored]
     free = layout.swept_dims(ds)[:1] if several else []
     point = thinned(fix(ds.assign(eta=ds["eta"].where(ds["n_sites"].isin(sites))), "eta", free), free, 6)

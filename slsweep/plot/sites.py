@@ -9,7 +9,7 @@ from slsweep.analysis import layout
 from slsweep.errors import InputError
 from slsweep.plot import style
 from slsweep.plot.lines import series
-from slsweep.plot.slices import check_variable, fix
+from slsweep.plot.slices import check_hue, check_variable, fix
 
 _MOST_LABELS = 24
 
@@ -59,6 +59,8 @@ def spectrum(
 
 
 def _along(ds: xr.Dataset, variable: str, x: str, hue: str | None, ax: Axes | None) -> Axes:
+    check_variable(ds, variable)
+    check_hue(ds, variable, hue)
     hue = hue or next((dim for dim in layout.swept_dims(ds) if dim != x), None)
     ds, ax = fix(ds[[variable]].compute(), variable, (x, hue)), style.prepare(ax)
     for part, look in series(ds, hue):

@@ -14,12 +14,23 @@ _COMPANIONS = {"binder": ("order2", "order4")}
 
 
 def check_variable(ds: xr.Dataset, variable: str) -> None:
+    layout.check_dataset(ds)
     if variable not in ds.data_vars:
         raise InputError(f"the store has no variable '{variable}'; {suggestion(variable, map(str, ds.data_vars))}")
+    if "flag_meanings" in ds[variable].attrs:
+        raise InputError(f"'{variable}' holds words, which cannot be drawn; `slsweep export` lists them")
+
+
+def check_hue(ds: xr.Dataset, variable: str, hue: str | None) -> None:
+    """A scalar coordinate will do, since it is a dimension with one value."""
+    dims = [str(dim) for dim in ds[variable].dims]
+    if hue is not None and hue not in dims and not (hue in ds.coords and ds[hue].size == 1):
+        raise InputError(f"'{variable}' has no dimension '{hue}' to draw a curve for; {suggestion(hue, dims)}")
 
 
 def chosen_variable(ds: xr.Dataset, variable: str | None) -> str:
     """The variable asked for, or else the most telling one that was measured."""
+    layout.check_dataset(ds)
     variable = variable or next((name for name in DEFAULTS if name in ds), DEFAULTS[0])
     check_variable(ds, variable)
     return variable
@@ -41,7 +52,7 @@ def with_axis(ds: xr.Dataset, x: str | None) -> tuple[xr.Dataset, str]:
         x = choices[0]
         ds = ds if x in ds.dims else ds.expand_dims(x)
     check_axis(ds, x)
-    return ds.sortby(x), x
+    return layout.ascending(ds, x), x
 
 
 def fix(ds: xr.Dataset, variable: str, free: Collection[str | None]) -> xr.Dataset:
@@ -60,7 +71,14 @@ def fix(ds: xr.Dataset, variable: str, free: Collection[str | None]) -> xr.Datas
     return ds.assign_attrs(fixed=(*ds.attrs.get("fixed", ()), *dims))
 
 
-def averaged(ds: xr.Dataset, *variables: str) -> xr.Dataset:
-    """Only these variables and their errors, averaged over instances, in memory."""
-    stems = [stem for variable in variables for stem in (variable, *_COMPANIONS.get(variable, ()))]
-    return average_instances(layout.with_uncertainties(ds, stems)).compute()
+def averaged(ds: xr.Dataset, *variables: str, hue: str | None = None) -> xr.Dataset:
+    """Only these variables and their errors, in memory. Instances are averaged unless they are the `hue`.
+
+    A single instance keeps the errors of its sampling, which an average of one would lose.
+    """
+    stems = [variable.removesuffix("_err") for variable in variables]
+    stems += [companion for stem in stems for companion in _COMPANIONS.get(stem, ())]
+    ds = layout.with_uncertainties(ds, stems).compute()
+    if "instance" not in ds.dims or hue == "instance":
+        return ds
+    return ds.squeeze("instance") if ds.sizes["instance"] == 1 else average_instances(ds)

@@ -64,9 +64,9 @@ LOGARITHMIC = (
 _PAGE: dict[str, Any] = {"figsize": (6.8, 4.2), "layout": "constrained"}
 
 
-def blank() -> Axes:
+def blank(**options: Any) -> Axes:
     """Axes that pyplot does not know of, for figures that go straight to a file."""
-    return Figure(**_PAGE).add_subplot()
+    return Figure(**_PAGE | options).add_subplot()
 
 
 def prepare(ax: Axes | None) -> Axes:
@@ -103,22 +103,22 @@ def label(ds: xr.Dataset, name: str) -> str:
 
 
 def setting(ds: xr.Dataset, name: str, value: Any) -> str:
-    return words(value) if isinstance(value, str) else f"{symbol(ds, name)} = {value:g}"
+    return words(value) if isinstance(value, str) else f"{symbol(ds, name)} = {value:.10g}"
 
 
-def entitle(ax: Axes, ds: xr.Dataset, also: tuple[str, ...] = ()) -> None:
+def entitle(ax: Axes, ds: xr.Dataset, *also: str) -> None:
     """The model, and the values that the figure holds fixed."""
     family, couplings = layout.word(ds, "family"), layout.word(ds, "couplings")
     parts = [words(family), words(layout.word(ds, "graph"))]
-    parts.append(couplings if couplings not in ("ferro", "") and family != "sk" else "")
-    for name in dict.fromkeys(
-        (*layout.CONTROLS, "field", "degree", "size", "instance", *ds.attrs.get("fixed", ()), *also)
-    ):
-        if name in ds.coords and ds[name].ndim == 0 and (name != "field" or ds[name] != 0):
+    parts.append("open boundary" if layout.word(ds, "boundary") == "open" else "")
+    parts.append("" if couplings == ("gaussian" if family == "sk" else "ferro") else words(couplings))
+    fixed = ds.attrs.get("fixed", ())
+    for name in dict.fromkeys((*layout.CONTROLS, "field", "degree", "size", "instance", *fixed)):
+        if name in ds.coords and ds[name].ndim == 0 and (name != "field" or name in fixed or ds[name] != 0):
             parts.append(setting(ds, name, ds[name].item()))
     if "n_instances" in ds.coords and ds["n_instances"] > 1:
         parts.append(f"{ds['n_instances'].item()} instances")
-    ax.set_title(", ".join(filter(None, parts)), loc="left", fontsize=10)
+    ax.set_title(", ".join(filter(None, (*parts, *also))), loc="left", fontsize=10)
 
 
 def series_colours(values: xr.DataArray) -> list[Any]:

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import xarray as xr
+from matplotlib.axes import Axes
 
 from slsweep.analysis import layout
 from slsweep.analysis.summary import thinned
 from slsweep.errors import InputError
 from slsweep.plot import KINDS, style
-from slsweep.plot.slices import chosen_variable
+from slsweep.plot.slices import averaged, chosen_variable
 
 _CURVES = ("energy", "specific_heat", "density", "susceptibility", "chi_sg")
 _MOST_PANELS = 3
+_DPI = 130
 
 Wish = tuple[str, str, xr.Dataset, dict[str, Any], str]
 
@@ -31,13 +33,25 @@ def gallery(ds: xr.Dataset) -> dict[str, list[Picture]]:
     pictures: dict[str, list[Picture]] = {}
     for part, kind, data, options, caption in _wishes(ds):
         try:
-            ax = KINDS[kind](data, ax=style.blank(), **options)
+            ax = KINDS[kind](data, ax=style.blank(layout=None, dpi=_DPI), **options)
         except InputError:  # this store has nothing for this figure
             continue
-        image = io.BytesIO()
-        ax.figure.savefig(image, format="png", dpi=130, metadata={"Software": None})  # type: ignore[union-attr]
-        pictures.setdefault(part, []).append(Picture(base64.b64encode(image.getvalue()).decode(), caption))
+        pictures.setdefault(part, []).append(Picture(_png(ax), caption))
     return pictures
+
+
+def _png(ax: Axes) -> str:
+    """Margins are set by hand where they can be, since a layout engine costs twice as much as the drawing."""
+    figure: Any = ax.figure
+    if ax.images or len(figure.axes) > 1:
+        figure.tight_layout(pad=0.4)
+    else:
+        key = ax.get_legend()
+        beside = key.get_window_extent().width / figure.bbox.width if key else 0
+        figure.subplots_adjust(left=0.125, bottom=0.11, top=0.94, right=max(0.98 - beside, 0.5))
+    image = io.BytesIO()
+    figure.savefig(image, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 2})
+    return base64.b64encode(image.getvalue()).decode()
 
 
 def _wishes(ds: xr.Dataset) -> Iterator[Wish]:
@@ -56,6 +70,8 @@ def _wishes(ds: xr.Dataset) -> Iterator[Wish]:
         if swept and sizes > 1:
             few = thinned(ds, swept[1:], _MOST_PANELS)
             for line in (few.isel(index) for index in layout.rows(few, swept[1:])):
+                if not layout.has_symmetry(averaged(line, "magnetization")).all():
+                    continue  # a crossing would mean nothing
                 yield "transitions", "binder", line, {}, "The Binder cumulants of all sizes cross at a transition."
                 yield "transitions", "collapse", line, {}, "The sizes fall on one curve in the fitted variables."
         for name in _CURVES:

@@ -15,6 +15,7 @@ _CURVES = {"time", "pinned"}
 
 def write_report(ds: xr.Dataset, file: File) -> Path:
     """The phase diagram, transitions, regimes, curves, diagnostics and provenance of an opened store."""
+    layout.check_dataset(ds)
     path = checked(file, (".html", ".htm"))
     ds = ds.assign(ds.drop_dims(_CURVES & set(ds.dims)).compute().data_vars)
     figures = {}

@@ -9,13 +9,13 @@ import numpy as np
 import xarray as xr
 
 from slsweep import analysis
-from slsweep.analysis import layout
+from slsweep.analysis import layout, summary
 from slsweep.analysis.critical import VERDICTS
-from slsweep.analysis.summary import can_locate, some_transitions, suggested, thinned, with_error
+from slsweep.analysis.summary import part_note, thinned, with_error
 from slsweep.analysis.tables import flag_words
 from slsweep.variables import Status
 
-_MOST_ROWS = 24
+_MOST_ROWS, _MOST_RUNS = 24, 240
 _SHORT = (Status.PARTIAL, Status.UNCONVERGED, Status.FAILED)
 _SHOWN = ("energy", "density", "order", "binder", "eta", "cov_norm", "gap", "t_rel", "t_mix_lower", "t_mix_upper")
 
@@ -29,20 +29,16 @@ class Table:
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
-        return "–" if math.isnan(value) else f"{value:.6g}"
+        return summary.MISSING if math.isnan(value) else f"{value:.6g}"
     return str(value)
 
 
 def _measured(row: xr.Dataset, name: str) -> str:
-    if f"{name}_lower" in row and row[f"{name}_upper"] > row[f"{name}_lower"]:
-        return "{:.4g} [{:.4g}, {:.4g}]".format(*(row[name + end].item() for end in ("", "_lower", "_upper")))
-    if f"{name}_err" in row:
-        return with_error(row[name].item(), row[f"{name}_err"].item())
-    return _text(row[name].item())
-
-
-def _part_note(shown: int, total: int, whole: str) -> str:
-    return f"{shown:,} of {total:,} are shown; {whole} gives them all." if shown < total else ""
+    value, error, lower, upper = (
+        row[name + end].item() if name + end in row else math.nan for end in ("", "_err", "_lower", "_upper")
+    )
+    text = with_error(value, error) if math.isfinite(value) else _text(value)
+    return f"{text} [{lower:.6g}, {upper:.6g}]" if upper > lower else text
 
 
 def _count(ds: xr.Dataset, dims: list[str]) -> int:
@@ -84,7 +80,7 @@ def shortfalls(ds: xr.Dataset) -> Table:
             point = status[tuple(index)]
             rows.append([section, layout.describe(point, list(map(str, status.dims))), flag_words(point).item()])
     advice = "Running the file again retries failed points and, with a larger max_sweeps, the sampled ones. "
-    return Table(["section", "point", "status"], rows, advice + _part_note(len(rows), total, "slsweep export"))
+    return Table(["section", "point", "status"], rows, advice + part_note(len(rows), total, "slsweep export"))
 
 
 def extremes(ds: xr.Dataset) -> Table:
@@ -102,21 +98,19 @@ def extremes(ds: xr.Dataset) -> Table:
 
 
 def transitions(ds: xr.Dataset) -> Table:
-    if not can_locate(ds):
+    if not summary.can_locate(ds):
         return Table([], [], "Locating a transition needs [equilibrium], several sizes and a swept parameter.")
-    found = some_transitions(ds, _MOST_ROWS)
+    found = summary.some_transitions(ds, _MOST_ROWS)
     along, dims = found.attrs["along"], list(map(str, found["critical"].dims))
     names = {"critical": f"critical {along}", "nu": "ν", "gamma_over_nu": "γ/ν"}
-    if "z" in found:
-        found = found.isel({dim: 0 for dim in found["z"].dims if dim not in dims})
-        names["z"] = f"z ({found['dynamics'].item()})"
-    rows = []
+    rows, z = [], {}
     for row in (found.isel(index) for index in layout.rows(found, dims)):
         keys, numbers = [_text(row[dim].item()) for dim in dims], [_measured(row, name) for name in names]
-        rows.append([*keys, *numbers, VERDICTS[row["verdict"].item()], suggested(row)])
-    note = "Errors are standard errors that include the drift with size. "
-    note += _part_note(len(rows), _count(ds, dims), "slsweep.analysis.transitions")
-    return Table([*dims, *names.values(), "verdict", f"{along} to add next"], rows, note)
+        z = summary.dynamic_exponents(row)
+        rows.append([*keys, *numbers, *z.values(), VERDICTS[row["verdict"].item()], summary.suggested(row)])
+    note = f"Errors are standard errors that include the drift with size. Exponents are in {summary.length_of(ds)}. "
+    note += part_note(len(rows), _count(ds, dims), "slsweep.analysis.transitions")
+    return Table([*dims, *names.values(), *z, "verdict", f"{along} to add next"], rows, note)
 
 
 def regimes(ds: xr.Dataset) -> Table:
@@ -134,21 +128,28 @@ def regimes(ds: xr.Dataset) -> Table:
             span = " to ".join(dict.fromkeys(map(_text, (at[0], at[-1]))))
             keys = [_text(line[dim].item()) for dim in others]
             rows.append([*keys, span, regime.replace("_", " "), "; ".join(dict.fromkeys(why))])
-    note = _part_note(_count(found, dims), _count(ds, dims), "slsweep.analysis.regimes")
-    return Table([*others, along, "regime", "evidence"], rows[: 10 * _MOST_ROWS], note)
+    note = part_note(_count(found, dims), _count(ds, dims), "slsweep.analysis.regimes")
+    note = part_note(_MOST_RUNS, len(rows), "slsweep.analysis.regimes") or note
+    return Table([*others, along, "regime", "evidence"], rows[:_MOST_RUNS], note)
 
 
 def values(ds: xr.Dataset) -> Table:
     """The main numbers, where the points are few enough to list."""
     own = [str(name) for name in ds if "observable" in ds[name].attrs.get("long_name", "")]
-    names = [name for name in (*_SHOWN, *own) if name in ds and not name.endswith("_err") and ds[name].notnull().any()]
+    names = [name for name in (*_SHOWN, *own) if name in ds and not name.endswith("_err") and _has_any(ds, name)]
     mean = layout.with_uncertainties(ds, (*names, "order2", "order4"))
     several = mean.sizes.get("instance", 1) > 1
-    mean = analysis.average_instances(mean) if several else mean
-    dims = list(map(str, mean.dims))
+    dims = [str(dim) for dim in mean.dims if not (several and dim == "instance")]
     if not names or _count(mean, dims) > 2 * _MOST_ROWS:
         return Table([], [], "slsweep export writes every value as CSV or netCDF.")
+    mean = analysis.average_instances(mean) if several else mean
     points = (mean.isel(index) for index in layout.rows(mean, dims))
     rows = [[*(_text(row[dim].item()) for dim in dims), *(_measured(row, name) for name in names)] for row in points]
     note = "± is a standard error, and brackets are confidence limits. Times are in sweeps."
-    return Table([*dims, *names], rows, note + " These are means over the instances." * several)
+    means = " These are means over the instances, and a bracket holds the mean of those that were drawn."
+    return Table([*dims, *names], rows, note + means * several)
+
+
+def _has_any(ds: xr.Dataset, name: str) -> bool:
+    """A bracket that is too wide for a value counts."""
+    return any(np.isfinite(values).any() for values in layout.with_uncertainties(ds, [name]).values())

@@ -51,13 +51,14 @@ def test_unbounded_couplings_or_degrees_have_no_proof(words):
 
 
 @pytest.mark.parametrize(("magnetization", "theorem"), [(0.0, "tree_uniqueness"), (0.99, ""), (None, "")])
-def test_uniqueness_in_the_hidden_field_of_a_function_is_no_proof(magnetization, theorem):
+def test_uniqueness_in_the_hidden_field_of_a_function_or_file_is_no_proof(magnetization, theorem):
     none = axis("theorem", ["spectral", "trickle_down", "dobrushin", "hardcore_spectral"]) == ""
     values = {"gap_lower": SITES.where(none), "uniqueness_ratio": 0.5 + 0 * SITES}
     if magnetization is not None:
         values |= {"magnetization": magnetization + 0 * SITES, "magnetization_err": 0.0 * SITES}
     ds = stored(values, SITES).drop_vars("field").assign_attrs(settings='{"function": "mine"}')
     assert regimes(ds).theorem == theorem
+    assert regimes(stored(values, SITES, graph="file", sign="physics")).theorem == theorem
 
 
 def test_sizes_that_did_not_converge_do_not_count_as_fast():
@@ -79,6 +80,8 @@ def test_a_ferromagnet_in_a_field_is_fast_only_with_a_mixing_bound():
     ds = growing("eta", 0.1 + 0 * SITES, field=0.1)
     assert regimes(ds).regime == "unresolved"
     assert regimes(ds.assign(t_mix_upper=np.log(SITES))).regime == "fast"
+    from_plus = ds.assign_attrs(settings='{"sections": {"mixing": {"start": "plus"}}}')
+    assert regimes(from_plus.assign(t_mix_upper=np.log(SITES))).regime == "unresolved"
 
 
 def test_a_strong_field_proves_only_the_antiferromagnet_fast():

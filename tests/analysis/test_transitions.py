@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -5,6 +7,7 @@ import xarray as xr
 import slsweep
 from slsweep import InputError
 from slsweep.analysis import summary_lines, transitions
+from slsweep.analysis.summary import with_error
 from tests.analysis.synthetic import CRITICAL, GAMMA_OVER_NU, NU, Z, axis, curie_weiss, noisy, scaling_sweep, stored
 
 GRID = np.linspace(0.33, 0.42, 13)
@@ -125,6 +128,10 @@ def test_bad_requests_name_their_cause():
         transitions(ds.isel(beta=0))
     with pytest.raises(InputError, match=r"add \[equilibrium\]"):
         transitions(ds[["eta"]])
+    with pytest.raises(InputError, match="no value of 'beta'"):
+        transitions(ds.sel(beta=slice(2, 3)))
+    with pytest.raises(InputError, match="positive values of field"):
+        transitions(ds.drop_vars("field").expand_dims(field=[-1.0, 0.0]), along="field")
 
 
 def test_the_summary_gives_the_value_and_the_next_step():
@@ -153,3 +160,72 @@ def test_a_coarse_grid_that_ends_in_saturated_order_is_not_called_disordered():
     assert transitions(ds).verdict == "disordered"
     ds["binder"].loc[{"beta": 0.36}], ds["binder_err"].loc[{"beta": 0.36}] = 0.647, 0.003
     assert transitions(ds).verdict == "unresolved"
+
+
+@pytest.mark.parametrize(("sizes", "points"), [((16, 32, 64), 200), ((32, 64, 128, 256), 60)])
+def test_a_fine_grid_of_exact_values_is_fitted_with_honest_errors(sizes, points):
+    found = transitions(curie_weiss(np.linspace(0.5, 1.5, points), sizes))
+    assert found.verdict == "found"
+    assert abs(miss(found, "critical", 1)) < 2
+
+
+def independent_sites(mean, variance, excess, **words):
+    """The moments of an order parameter that averages independent sites with these cumulants."""
+    sites = axis("size", [16, 64, 256])
+    order2 = mean**2 + variance / sites
+    order4 = 3 * order2**2 - 2 * mean**4 + excess * variance**2 / sites**3
+    values = {"order2": order2, "order4": order4, "binder": 1 - order4 / (3 * order2**2)}
+    values |= {f"{name}_err": 0 * order2 for name in values}
+    return stored(values, sites, family="hardcore", order_parameter="two_sublattice", **words)
+
+
+@pytest.mark.parametrize(("order", "no_order"), [("two_sublattice", 0), ("three_sublattice", 1 / 3)])
+def test_the_binder_curves_of_a_dilute_gas_cross_without_a_transition(order, no_order):
+    """They all pass through their Gaussian value where the kurtosis of a site changes sign."""
+    fugacity = axis("fugacity", np.geomspace(0.02, 1, 14))
+    variance = fugacity / (1 + fugacity) ** 2
+    ds = independent_sites(0, variance, 1 / variance - 6).assign_coords(order_parameter=order)
+    found = transitions(ds.assign(binder=ds.binder + no_order))
+    assert found.verdict == "disordered"
+    assert (found.suggested > 1).all()
+
+
+@pytest.mark.parametrize("weakest", [0.02, 0.5])
+def test_the_unequal_sublattices_of_a_users_graph_are_neither_order_nor_a_transition(weakest):
+    fugacity = axis("fugacity", np.geomspace(weakest, 2, 14))
+    ds = independent_sites(fugacity**2 / 5, 1, -2).assign_attrs(settings='{"function": "mine"}')
+    assert transitions(ds).verdict == "needs_covariance"
+    assert transitions(ds.assign(eta=0.5 + 0 * ds.binder)).verdict == "no_symmetry"
+
+
+def test_a_true_transition_between_a_users_sublattices_is_found():
+    ds = scaling_sweep(GRID).assign_coords(order_parameter="two_sublattice").assign_attrs(settings='{"function": "f"}')
+    bare, cold = ds.drop_vars("eta"), {"beta": slice(0.38, None)}
+    assert transitions(ds).verdict == transitions(bare).verdict == "found"
+    assert transitions(ds.sel(cold)).verdict == "ordered"
+    flips = bare.assign(magnetization=0 * ds.binder, magnetization_err=0 * ds.binder)
+    assert transitions(flips.sel(cold)).verdict == "ordered"
+
+
+def test_the_summary_gives_z_for_each_dynamics():
+    ds = scaling_sweep(GRID)
+    quick = (ds[["t_rel", "t_rel_err"]] / ds["size"]).assign_coords(dynamics=["swendsen_wang"])
+    both = xr.concat([ds[["t_rel", "t_rel_err"]], quick], "dynamics").expand_dims(tau=[0.5, 1])
+    (line,) = summary_lines(ds.drop_dims("dynamics").assign(both))
+    z = {name: float(value) for name, value in re.findall(r"z \((.*?)\) = (\S+)", line)}
+    assert z == pytest.approx({"glauber": Z, "swendsen_wang": Z - 1}, abs=0.1)
+
+
+def test_the_summary_says_what_it_leaves_out_and_keeps_a_field_of_zero():
+    rows = [curie_weiss([0.5, 0.6], (32, 64), field) for field in np.arange(-7, 33) / 10]
+    lines = summary_lines(xr.concat(rows, "field", data_vars="all"))
+    assert sum(line.startswith("field = 0:") for line in lines) == 1
+    assert lines[-1].startswith("12 of 40 are shown")
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "text"),
+    [(0.44071, 3e-4, "0.44071 ± 0.00030"), (2.5e30, 1e29, "(2.50 ± 0.10)e30"), (3e-14, 2e-15, "(3.00 ± 0.20)e-14")],
+)
+def test_values_are_rounded_to_their_errors(value, error, text):
+    assert with_error(value, error) == text

@@ -8,7 +8,7 @@ import slsweep
 from slsweep import plot, thresholds
 from slsweep.plot.style import blank
 from tests.analysis import stores
-from tests.analysis.synthetic import CRITICAL, NU, scaling_sweep
+from tests.analysis.synthetic import CRITICAL, NU, axis, scaling_sweep, stored
 
 BETAS = np.linspace(0.1, 0.5, 41).round(6)
 
@@ -94,7 +94,7 @@ def test_shading_claims_no_proof_beyond_the_last_proved_point():
 def test_the_mixing_figure_draws_the_point_in_its_title():
     ds = slsweep.open(stores.cycles())
     ax = plot.mixing_brackets(ds, ax=blank())
-    assert ax.get_title("left") == "Ising, cycle, β = 0.6, Glauber"
+    assert ax.get_title("left") == "Ising, cycle, β = 0.6, h = 0, Glauber"
     times, drawn = line(ax, "n = 6").get_data()
     np.testing.assert_array_equal(drawn, ds.tv_lower.sel(size=6, beta=0.6, field=0, dynamics="glauber", time=times))
 
@@ -118,6 +118,7 @@ def test_users_labels_are_not_read_as_mathematics(suffix, start, tmp_path):
         ({"kind": "binder", "y": "field"}, "takes no y"),
         ({"where": {"size": "5"}}, "it has 4, 6, 8"),
         ({"kind": "collapse"}, "no transition"),
+        ({"variable": "mixing_status"}, "holds words"),
     ],
 )
 def test_bad_requests_name_their_cause_and_write_nothing(options, message, tmp_path):
@@ -133,3 +134,48 @@ def test_the_time_axis_keeps_its_ticks_under_a_huge_lower_bound(tmp_path):
     bottom, top = ax.get_ylim()
     assert top > 1e30
     assert 3 <= sum(bottom <= tick <= top for tick in ax.get_yticks()) <= 12
+
+
+def test_a_single_instance_keeps_its_error_bars():
+    ds = scaling_sweep(BETAS, instances=1)
+    bars = np.array(plot.curves(ds, "order2", ax=blank()).collections[0].get_segments())
+    np.testing.assert_allclose(np.ptp(bars[..., 1], axis=1), 2 * ds.order2_err.isel(size=0, instance=0))
+
+
+def test_a_hue_is_drawn_or_refused():
+    ds = scaling_sweep(BETAS, instances=3)
+    drawn = line(plot.curves(ds, "order2", hue="instance", ax=blank()), "instance = 2").get_ydata()
+    np.testing.assert_array_equal(drawn, ds.order2.isel(size=-1, instance=2))
+    with pytest.raises(slsweep.InputError, match="did you mean 'instance'"):
+        plot.curves(ds, "order2", hue="instances", ax=blank())
+
+
+def test_an_infinite_value_is_neither_hidden_nor_called_missing():
+    ds = scaling_sweep(BETAS)
+    ds["order2"][{"size": -1, "beta": 3}] = np.inf
+    for ax in (plot.curves(ds, "order2", ax=blank()), plot.phase_diagram(ds, "order2", y="size", ax=blank())):
+        assert "infinite" in keys(ax)
+        assert "missing" not in keys(ax)
+
+
+def test_bounds_at_a_few_times_hold_between_them_and_name_their_start():
+    time = axis("time", [0.5, 1, 4, 16])
+    values = {"tv_lower": np.exp(-time), "tv_upper": np.exp(-time) * 1.01, "t_rel": 1.0, "t_mix_lower": 1.0}
+    ds = stored(values, 16).assign_attrs(settings='{"sections": {"mixing": {"start": "plus"}}}')
+    ax = plot.mixing_brackets(ds, ax=blank())
+    between = np.geomspace(0.51, 15.9, 100)
+    lower, upper = (np.interp(between, *drawn.get_data()) for drawn in ax.lines)
+    assert (lower <= np.exp(-between)).all()
+    assert (upper >= np.exp(-between)).all()
+    assert ax.get_title("left").endswith("plus start")
+
+
+def test_an_exact_mixing_time_is_drawn():
+    ds = slsweep.open(stores.cycles()).sel(size=4, field=0, dynamics="glauber")
+    assert any(np.array_equal(drawn.get_ydata(), ds.t_mix_upper) for drawn in plot.mixing_times(ds, ax=blank()).lines)
+
+
+def test_instances_may_differ_in_their_number_of_sites():
+    ds = scaling_sweep(np.linspace(0.33, 0.42, 13), instances=10).drop_vars("graph")
+    ds = ds.assign_coords(n_sites=ds.n_sites + ds.instance % 2)
+    assert line(plot.collapse(ds, ax=blank()), "ν = 1.")

@@ -10,7 +10,7 @@ import slsweep
 from slsweep.report import write_report
 from slsweep.variables import Status
 from tests.analysis import stores
-from tests.analysis.synthetic import scaling_sweep
+from tests.analysis.synthetic import scaling_sweep, stored
 
 
 class Page(HTMLParser):
@@ -54,6 +54,11 @@ def test_a_store_with_no_results_yet_has_a_report(tmp_path):
 def test_a_single_point_lists_its_values(tmp_path):
     ds = slsweep.open(stores.cycles()).sel(size=6, beta=0.3, field=0)
     assert Page(write_report(ds, tmp_path / "a.html")).text.count("|0.46295|") == 1
+
+
+def test_a_bracket_without_a_value_is_listed(tmp_path):
+    ds = stored({"eta": np.nan, "eta_lower": 1.5, "eta_upper": 40.0}, 16)
+    assert "|– [1.5, 40]|" in Page(write_report(ds, tmp_path / "a.html")).text
 
 
 def test_only_html_is_written(tmp_path):
