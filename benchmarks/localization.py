@@ -2,7 +2,7 @@
 
 python benchmarks/localization.py [--no-paths]      (mcising needs: pip install ".[peers]")
 
-Our times are of whole warm calls, with 64 to 512 chains. mcising runs one chain, and its set-up is subtracted.
+Our times are of whole warm calls, with 1 to 512 chains. mcising runs one chain, and its set-up is subtracted.
 """
 
 import cProfile
@@ -57,18 +57,26 @@ def swendsen_wang():
         peer.sweep(50, temperature=1 / CRITICAL)
         theirs = marginal(partial(peer.sweep, temperature=1 / CRITICAL), side**2)
         model = Ising(generate("square", side), CRITICAL)
-        ours = sites_a_second(model, "swendsen_wang", *((100, 512) if side == 64 else (20, 64)))
-        print(f"swendsen_wang, L={side}, M sites/s: {ours:.0f}, mcising {theirs:.0f}; ratio {ours / theirs:.1f}")
+        for chains, sweeps in ((1, 5000), (512, 100)) if side == 64 else ((1, 100), (64, 20)):
+            ours = sites_a_second(model, "swendsen_wang", sweeps, chains)
+            print(f"swendsen_wang, L={side}, {chains} chains: {ours:.0f} M sites/s, {ours / theirs:.1f} times mcising")
 
 
 def paths():
-    model = SherringtonKirkpatrick(256, 0.6, seed=1)
-    slsweep.measure.localization(model, paths=2, progress=[0, 0.5], seed=1)
-    start = time.process_time()
-    ds = slsweep.measure.localization(model, paths=64, progress=[k / 10 for k in range(10)], seed=1).squeeze()
-    took, widths = time.process_time() - start, (ds.path_cov_norm_upper - ds.path_cov_norm_lower) / ds.path_cov_norm
-    print(f"64 Gaussian paths at 10 times, SK n=256: {took:.1f} s, widest bracket {widths.max().item():.1%}")
-    print(ds.reset_coords(drop=True).to_dataframe().filter(regex="norm|eta").round(3).to_string())
+    nine_tenths = {"paths": 64, "progress": [k / 10 for k in range(10)]}
+    cases = {
+        "SK n=10": (SherringtonKirkpatrick(10, 0.6, seed=1), {}),
+        "SK n=30": (SherringtonKirkpatrick(30, 0.6, seed=1), {}),
+        "SK n=256, 64 paths at 10 times": (SherringtonKirkpatrick(256, 0.6, seed=1), nine_tenths),
+        "32x32 torus, beta=0.3": (Ising(generate("square", 32), 0.3), {}),
+        "32x32 hard squares, fugacity 1.5": (Hardcore(generate("square", 32), 1.5), {}),
+    }
+    for name, (model, keys) in cases.items():
+        slsweep.measure.localization(model, paths=2, progress=[0.5, 0.9], seed=1)
+        start = time.process_time()
+        ds = slsweep.measure.localization(model, **keys, seed=1)
+        took, widths = time.process_time() - start, (ds.path_cov_norm_upper - ds.path_cov_norm_lower) / ds.path_cov_norm
+        print(f"paths, {name}: {took:.1f} s, widest bracket {widths.max().item():.1%}")
 
 
 if __name__ == "__main__":

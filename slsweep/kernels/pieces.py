@@ -28,7 +28,7 @@ def _fill_logs(pairs: Any, singles: Any, logs: Any, pulls: Any) -> None:
 
 
 @reordered_kernel
-def joint_departures(pairs: Any, singles: Any) -> Any:
+def departure_moments(pairs: Any, singles: Any) -> Any:
     """For the log-weights Σ singles_i z_i + Σ_{j<i} pairs_ij z_i z_j on zeros and ones, with a model a row.
 
     Gives each model's likeliest state, and the chance that sites i and j both differ from it.

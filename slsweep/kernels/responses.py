@@ -1,13 +1,100 @@
-"""Sparse algebra for the linear response of a posterior. A matrix is the `starts`, `columns` and `values` of CSR."""
+"""The linear response of a posterior, in the notation of `measure/paths/response.py`.
+
+A matrix is the `starts`, `columns` and `values` of CSR. `words` (site, word) holds 64 samples a word, and `terms` is
+the matrix P followed by the single log-odds.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from slsweep.kernels.jit import reordered_kernel
+from slsweep.kernels.jit import inlined, reordered_kernel
+from slsweep.kernels.pinnings import exp_below_one
+from slsweep.kernels.vectors import clip, view, where, zeros
 
+# Larger log-odds are lowered to this, since single precision is slow near underflow.
+LARGEST_ODDS = 30
 _MOST_ITERATIONS = 300
 u64 = np.uint64
+
+
+@reordered_kernel
+def _centre(row: Any) -> float:
+    mean = 0.0
+    for k in range(row.size):
+        mean += row[k]
+    mean /= row.size
+    for k in range(row.size):
+        row[k] -= mean
+    return mean
+
+
+@inlined
+def _fill_rows(words: Any, site: int, terms: Any, rows: Any) -> float:
+    """Each sample's z - t, Pz, t and d at one site, with Pz and t less their means. Gives the mean of t.
+
+    Where 1 is the usual value, z and t are first lowered by 1, so that a frozen site loses no precision.
+    """
+    (starts, columns, pairs, singles), none, count = terms, zeros(np.float64, 64), words.shape[1]
+    noises, pulls = view(rows[0], 0, none), view(rows[1], 0, none)
+    chances, spreads = view(rows[2], 0, none), view(rows[3], 0, none)
+    for word in range(count):
+        pull = none
+        for entry in range(u64(starts[site]), u64(starts[site + 1])):
+            pull = where(words[columns[entry], word], pull + pairs[entry], pull)
+        pulls[word] = pull
+    typical = singles[site] + _centre(rows[1])
+    usual = 1.0 if typical > 0 else 0.0
+    for word in range(count):
+        odds = clip(pulls[word] + typical, LARGEST_ODDS)
+        upper = odds > 0
+        ratio = exp_below_one(where(upper, none - odds, odds))
+        likelier = (none + 1) / (ratio + 1)
+        rarer = ratio * likelier
+        chance = none - where(upper, rarer, likelier) if usual else where(upper, likelier, rarer)
+        noises[word] = where(words[site, word], 1.0 - usual, none - usual) - chance
+        chances[word], spreads[word] = chance, rarer * likelier
+    return usual + _centre(rows[2])
+
+
+@reordered_kernel
+def remainders(words: Any, terms: Any) -> Any:
+    """u and z - t as (site, sample), over √(a·(samples - 1)); and each site's mean, E d, variance and √a."""
+    n, count = words.shape[0], 64 * words.shape[1]
+    rows, sites = np.empty((4, count)), np.empty((4, n))
+    rests, noises = np.empty((n, count), np.float32), np.empty((n, count), np.float32)
+    for site in range(n):
+        mean, spread, own, shared, pulled = _fill_rows(words, site, terms, rows), 0.0, 0.0, 0.0, 1e-300
+        for k in range(count):
+            pull, chance = rows[1, k], rows[2, k]
+            spread, own = spread + rows[3, k], own + chance * chance
+            shared, pulled = shared + chance * pull, pulled + pull * pull
+        variance = spread / count + own / (count - 1)
+        slope = min(max(shared / pulled, variance / 4), 4 * variance)
+        sites[0, site], sites[1, site], sites[2, site], sites[3, site] = mean, spread / count, variance, np.sqrt(slope)
+        scale = 1 / np.sqrt(slope * (count - 1))
+        for k in range(count):
+            rests[site, k], noises[site, k] = scale * (rows[2, k] - slope * rows[1, k]), scale * rows[0, k]
+    return rests, noises, sites
+
+
+@reordered_kernel
+def score_terms(words: Any, terms: Any, slopes: Any, tests: Any, duals: Any) -> Any:
+    """For each test w, its dual y and each sample: w·z and y·u up to constants, Σ y_i·w_i·d_i and Σ w_i²·Cov_ii."""
+    count = 64 * words.shape[1]
+    rows, sums = np.empty((4, count)), np.zeros((4, len(tests), count))
+    for site in range(words.shape[0]):
+        _fill_rows(words, site, terms, rows)
+        for which in range(len(tests)):
+            test, dual, slope, excess = tests[which, site], duals[which, site], slopes[site], count / (count - 1)
+            seen, rests, local, own = sums[0, which], sums[1, which], sums[2, which], sums[3, which]
+            for k in range(count):
+                seen[k] += test * (rows[0, k] + rows[2, k])
+                rests[k] += dual * (rows[2, k] - slope * rows[1, k])
+            for k in range(count):
+                local[k] += dual * test * rows[3, k]
+                own[k] += test * test * (rows[3, k] + excess * rows[2, k] * rows[2, k])
+    return sums
 
 
 @reordered_kernel

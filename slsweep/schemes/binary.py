@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from slsweep.exact.enumeration import LOG_OF_ZERO
-from slsweep.kernels.pieces import joint_departures
+from slsweep.kernels.pieces import departure_moments
 from slsweep.models import Hardcore, Ising, SpinModel
 from slsweep.schemes.base import Posteriors, Reals
 
@@ -30,7 +30,7 @@ def solved(model: SpinModel, weights: Reals, singles: Reals) -> Posteriors:
     η is NaN where a departure is so rare, or a weight so large, that only `exact.moments` resolves the model.
     """
     pairs = pair_odds(model) * weights
-    modes, both = joint_departures(pairs, np.ascontiguousarray(singles))
+    modes, both = departure_moments(pairs, np.ascontiguousarray(singles))
     (lower, upper), departs = model.values, both.diagonal(axis1=1, axis2=2)
     steps = np.where(modes, lower - upper, upper - lower)
     covariance = (both - departs[:, :, None] * departs[:, None]) * (steps[:, :, None] * steps[:, None])

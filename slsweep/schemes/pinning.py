@@ -21,6 +21,9 @@ from slsweep.schemes.spins import Outcomes, SpinScheme, StepScheme, reweighted
 
 
 class _Pinning(SpinScheme):
+    def free_share(self, progress: float) -> float:
+        return 1 - progress
+
     @cached_property
     def _support(self) -> NDArray[np.intp]:
         return np.flatnonzero(exact.log_probabilities(self.model) != -np.inf)
@@ -39,6 +42,9 @@ class NegativeFields(_Pinning, StepScheme):
             return Hardcore(self.model.network, self.model.fugacity * math.exp(-time))
         assert isinstance(self.model, Ising)
         return reweighted(self.model, 1.0, -time / 2) if time else self.model
+
+    def free_share(self, progress: float) -> float:
+        return 1 - progress / (2 if isinstance(self.model, Ising) else 1)
 
     def common_tilt(self, progress: float) -> float:
         return -self.time(progress) / (self.model.values[1] - self.model.values[0])

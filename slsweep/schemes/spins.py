@@ -89,6 +89,10 @@ class SpinScheme(Scheme):
             return 0.0
         return min((1 / bound.gap - 1 for bound in self._theorems_at(progress)), default=math.nan)
 
+    def free_share(self, progress: float) -> float:
+        """About what share of the sites a posterior leaves free."""
+        return 1.0
+
     def reveals_all(self, progress: float) -> bool:
         return self.time(progress) == math.inf
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import linalg, sparse
 
 from slsweep import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, exact
-from slsweep.measure.paths.posteriors import Effort, advance_posterior
+from slsweep.measure.paths.posteriors import Effort, advance_posteriors
 from slsweep.measure.paths.response import weakly_coupled
 from slsweep.models import generate
 from slsweep.schemes import make_scheme
@@ -13,9 +13,9 @@ from slsweep.variables import Status
 
 def measured(model, seed, effort, **keys):
     settings = Covariance(**{"method": "sampled", "precision": 0.03, "matrices": False} | keys)
-    while (found := advance_posterior(effort, model, settings, np.random.SeedSequence(seed))) is None:
+    while not (founds := advance_posteriors(effort, [model], settings, np.random.SeedSequence(seed))):
         pass
-    return found
+    return founds[0]
 
 
 def side_by_side(parts):
@@ -57,6 +57,18 @@ def test_the_response_brackets_the_exact_norm_and_eta(copies, tilt):
 def test_a_model_that_could_hide_a_phase_or_a_bound_pair_is_not_weakly_coupled(weak, strong):
     assert weakly_coupled(weak)
     assert not weakly_coupled(strong)
+
+
+def test_posteriors_that_share_their_chains_keep_their_own_values():
+    rng, settings = np.random.default_rng(0), Covariance(method="sampled", precision=0.05, matrices=False)
+    models = [Ising(generate("cycle", 5 + k), 0.3, rng.normal(0, 3, 5 + k)) for k in range(10)]
+    founds = advance_posteriors(
+        Effort(), [*models, Ising(generate("cycle", 5), 3.0)], settings, np.random.SeedSequence(1)
+    )
+    for model, found in zip(models, founds, strict=True):
+        true = exact.moments(model)
+        np.testing.assert_allclose(found.mean, true.mean, atol=0.08)
+        assert (found.row.norm_above, found.row.eta_above) == pytest.approx((true.cov_norm, true.eta), abs=0.06)
 
 
 def test_a_precision_beyond_the_budget_is_partial():

@@ -1,8 +1,9 @@
 """Planted paths: draw a state from the model, observe it, and measure each posterior. Paths are the unit of error."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, takewhile, tee
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from slsweep.chains import Glauber
 from slsweep.chains.packed import unpack
 from slsweep.exact.enumeration import require_sites
 from slsweep.limits import COVARIANCE_SITES, EXACT_MOMENT_SITES, check_count, check_memory
+from slsweep.measure.paths.cost import posterior_seconds
 from slsweep.measure.paths.found import Found, Row
-from slsweep.measure.paths.posteriors import Effort, advance_posterior
+from slsweep.measure.paths.posteriors import Effort, advance_posteriors
 from slsweep.measure.paths.summary import Known, path_spread, summary
 from slsweep.measure.protocol import Cost, Measurement, Result, stream
 from slsweep.measure.source import ROUND_SECONDS, Run, Source
@@ -26,7 +28,7 @@ from slsweep.schemes.spins import SpinScheme
 from slsweep.settings import Covariance, Localization
 from slsweep.variables import SAMPLERS, Status
 
-_SHARD_SECONDS = 10
+_SHARD_SECONDS, _STAGE_SECONDS = 10, 4e-3
 _FEWEST_PATHS, _MOST_PATHS = 64, 1024
 _BYTES_A_SITE = 20
 # Every path starts at the model itself, so a few runs on that are enough.
@@ -75,20 +77,32 @@ class PlantedPaths(Measurement[Paths]):
         self.scheme, self.model, self.settings, self._keep = scheme, scheme.model, settings, keep
         self.progress = settings.coords()["progress"]
         self._source: Source | None = None
-        self._each = Cost(scheme.seconds, 2e9 * scheme.seconds)
+        n, each = self.model.n, scheme.seconds
         if isinstance(scheme, SpinScheme) and not _solves(scheme, settings):
+            check_count(n, COVARIANCE_SITES, "sites", "[localization] holds each posterior's covariance matrix")
             self._source = Source(self.model, settings, max(128, Glauber(self.model).widths[-1]))
-            self._each = _sampling_cost(scheme, self._source, settings)
-        affordable = 2 ** round(math.log2(scheme.stage_seconds / self._each.seconds))
+            each = 3e-3 + 1e-4 * n
+        affordable = 2 ** round(math.log2(scheme.stage_seconds / each))
         self.paths: int = settings.paths or min(max(affordable, _FEWEST_PATHS), _MOST_PATHS)
         count = self.paths * len(self.progress)
-        check_memory(_BYTES_A_SITE * count * self.model.n, f"[localization]: {self.paths} paths")
-        self.shards = len(self.progress) if count * self._each.seconds > _SHARD_SECONDS and not keep else 1
+        check_memory(_BYTES_A_SITE * count * n, f"[localization]: {self.paths} paths")
+        self.shards = len(self.progress) if count * each > _SHARD_SECONDS and not keep else 1
+
+    def _wanted(self, progress: float) -> int:
+        return self.paths if progress else min(self.paths, _RUNS_AT_THE_START if self._source else 2)
 
     @property
     def cost(self) -> Cost:
-        count = self.paths * len(self.progress)
-        return Cost(count * self._each.seconds, self._each.memory + _BYTES_A_SITE * count * self.model.n)
+        scheme, n = self.scheme, self.model.n
+        memory = _BYTES_A_SITE * self.paths * len(self.progress) * n
+        if not self._source:
+            seconds = sum(_STAGE_SECONDS + self._wanted(share) * scheme.seconds for share in self.progress)
+            return Cost(seconds, memory + 1e8 + 2e9 * scheme.seconds)
+        assert isinstance(scheme, SpinScheme)
+        precision = self.settings.precision
+        seconds = sum((1 + self._wanted(p)) * posterior_seconds(scheme, p, precision) for p in self.progress)
+        seconds += self.shards * self._source.typical_seconds
+        return Cost(seconds, memory + self._source.typical_memory + 32 * n * n)
 
     def start(self, seed: SeedSequence, shard: int) -> Paths:
         run = self._source.start(stream(seed, _PLANTING)) if self._source else None
@@ -123,7 +137,7 @@ class PlantedPaths(Measurement[Paths]):
             states = self.scheme.draw(count, rng)
         for number, observation in enumerate(self.scheme.observe(states, self.progress, rng)):
             if number in state.numbers:
-                wanted = count if observation.progress else min(count, _RUNS_AT_THE_START if run else 2)
+                wanted = self._wanted(observation.progress)
                 effort = Effort() if observation.progress else Effort(_SAMPLES_AT_THE_START)
                 state.stages.append(Stage(number, observation, wanted, run.sampler if run else "direct", effort))
 
@@ -149,14 +163,14 @@ class PlantedPaths(Measurement[Paths]):
     def _undecided(self, stage: Stage, model: SpinModel, seed: SeedSequence) -> Found | None:
         if self._source:
             settings = self._covariance(_TORN_PRECISION).model_copy(update={"matrices": False})
-            return advance_posterior(stage.effort, model, settings, stream(seed, _TORN))
+            return next(iter(advance_posteriors(stage.effort, [model], settings, stream(seed, _TORN))), None)
         moments = exact.moments(model)
         return Found(Row.exactly(0, moments.cov_norm, moments.eta))
 
     def _solve(self, stage: Stage) -> None:
         first = len(stage.rows)
         part = stage.observation.of(
-            slice(first, min(stage.wanted, first + math.ceil(ROUND_SECONDS / self._each.seconds)))
+            slice(first, min(stage.wanted, first + math.ceil(ROUND_SECONDS / self.scheme.seconds)))
         )
         summaries = self.scheme.summaries(part)
         stage.rows += map(tuple, np.transpose(Row.exactly(*summaries.T)).tolist())
@@ -168,19 +182,19 @@ class PlantedPaths(Measurement[Paths]):
             stage.covariances.extend(posteriors.covariance)
 
     def _sample(self, stage: Stage, seed: SeedSequence) -> None:
-        assert isinstance(self.scheme, SpinScheme)
-        path = len(stage.rows)
-        model, free = self.scheme.posterior(stage.observation, path)
-        found: Found | None = Found(Row.exactly(0, 0, 0), np.zeros(0), np.zeros((0, 0)))
-        if model is not None:
-            settings = self._covariance(self._inner_precision(stage))
-            found = advance_posterior(stage.effort, model, settings, stream(seed, _INNER, stage.number, path))
-        if found is None:
-            return
-        stage.status = max(stage.status, Status.UNCONVERGED if np.isnan(found.row).any() else found.status)
-        stage.sampler = max(stage.sampler, found.sampler, key=SAMPLERS.index)
-        if stage.status != Status.UNCONVERGED:
-            self._record(stage, found, free)
+        scheme, path = self.scheme, len(stage.rows)
+        assert isinstance(scheme, SpinScheme)
+        posteriors, again = tee(scheme.posterior(stage.observation, each) for each in range(path, stage.wanted))
+        models: Iterator[Any] = takewhile(bool, (model for model, _ in posteriors))
+        founds = [Found(Row.exactly(0, 0, 0), np.zeros(0), np.zeros((0, 0)))]
+        if first := next(models, None):
+            settings, own = self._covariance(self._inner_precision(stage)), stream(seed, _INNER, stage.number, path)
+            founds = advance_posteriors(stage.effort, chain([first], models), settings, own)
+        for found, (_, free) in zip(founds, again, strict=False):
+            stage.status = max(stage.status, Status.UNCONVERGED if np.isnan(found.row).any() else found.status)
+            stage.sampler = max(stage.sampler, found.sampler, key=SAMPLERS.index)
+            if stage.status != Status.UNCONVERGED:
+                self._record(stage, found, free)
 
     def _inner_precision(self, stage: Stage) -> float:
         """The bias gets what the spread between paths leaves of the precision, and at least a fifth of it."""
@@ -251,14 +265,3 @@ def _solves(scheme: SpinScheme, settings: Localization) -> bool:
     if settings.method == "exact" and not scheme.solvable:
         require_sites(scheme.model, EXACT_MOMENT_SITES, "localization paths")
     return settings.method == "exact" or (settings.method == "auto" and scheme.solvable)
-
-
-def _sampling_cost(scheme: SpinScheme, source: Source, settings: Localization) -> Cost:
-    """Of one sampled posterior, whose sites are all unlike."""
-    n = scheme.model.n
-    check_count(n, COVARIANCE_SITES, "sites", "[localization] holds each posterior's covariance matrix")
-    sample = (
-        2e-12 * n * n
-        + 2 * Glauber(scheme.model, given="tilts" if scheme.gives == "tilts" else None).sweep_seconds(64) / 64
-    )
-    return Cost(0.02 + (8000 + 0.5 * n / settings.precision**2) * sample, source.typical_memory + 32 * n * n)

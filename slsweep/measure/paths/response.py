@@ -12,7 +12,7 @@ is unbiased, so its top eigenvalue is still biased up, and its eigenvector's sco
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -22,8 +22,8 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.special import stdtrit
 
-from slsweep.chains.packed import Bits, unpack_lanes
-from slsweep.kernels.responses import edge_products, solve_unit
+from slsweep.chains.packed import Bits
+from slsweep.kernels.responses import LARGEST_ODDS, edge_products, remainders, score_terms, solve_unit
 from slsweep.measure.paths.found import Found, Row
 from slsweep.models import Ising, Network, SpinModel
 from slsweep.schemes.base import Reals
@@ -34,8 +34,8 @@ from slsweep.variables import Status
 Single = NDArray[np.float32]
 
 _DENSE_SITES, _DIRECT_SITES = 200, 48
-# Larger log-odds are lowered to this, since arithmetic near underflow is slow.
-_LARGEST_ODDS = 30
+# Below this trace of Cov(u, u), a share of the samples serves for that matrix, which costs most to apply.
+_LARGE_REMAINDER = 10
 _UNSTABLE = "the linear response is not stable"
 
 
@@ -47,7 +47,7 @@ def weakly_coupled(model: SpinModel) -> TypeGuard[Ising]:
 @lru_cache(maxsize=1)
 def _paramagnetic(network: Network, beta: float) -> bool:
     """No site's field varies by more than 1, and the Bethe Hessian is positive definite."""
-    couplings = beta * network.weights
+    couplings = beta * (network.dense if network.n <= _DENSE_SITES else network.weights)
     if abs(couplings).sum(axis=1).max() < 1:
         return True
     if not (couplings * couplings).sum(axis=1).max() <= 1:
@@ -68,16 +68,6 @@ def _top(times: Callable[[Reals], Reals], scale: Reals, tolerance: float) -> tup
     return float(values[0]) * (1 + tolerance), scale * vectors[:, 0]
 
 
-class _Samples(NamedTuple):
-    """Arrays (site, sample) of z, Pz, t and d. Where 1 is the `usual` value, z and t are less 1, to keep precision."""
-
-    sites: Single
-    pulls: Single
-    chances: Single
-    spreads: Single
-    usual: Single
-
-
 class Response:
     """One estimate from `states` (time, site, limb). It raises LinAlgError where the response is not stable.
 
@@ -86,43 +76,16 @@ class Response:
 
     def __init__(self, model: Ising, states: Bits) -> None:
         self.model, network = model, model.network
-        self._dense = network.is_dense or model.n <= _DENSE_SITES
-        self._pairs: Any = (pair_odds(model) * (network.dense if self._dense else network.csr)).astype(np.float32)
-        self._singles = np.clip(single_odds(model), -1e6, 1e6).astype(np.float32)[:, None]
-        sites, pulls, chances, spreads, self._usual = self._samples(states)
-        count, spread = sites.shape[1], spreads.mean(axis=1).astype(np.float64)
-        sites -= chances
-        self._centre = chances.mean(axis=1, keepdims=True)
-        chances -= self._centre
-        pulls -= pulls.mean(axis=1, keepdims=True)
-        self._variances = spread + np.vecdot(chances, chances) / (count - 1)
-        slopes = np.vecdot(chances, pulls) / np.maximum(np.vecdot(pulls, pulls), 1e-30)
-        self._roots = roots = np.sqrt(np.clip(slopes, self._variances / 4, 4 * self._variances))
-        pulls *= (roots**2).astype(np.float32)[:, None]
-        chances -= pulls
-        for array in sites, chances:
-            array *= (1 / roots / math.sqrt(count - 1)).astype(np.float32)[:, None]
-        self._solve, self._times = (self._explicit if self._dense else self._implicit)(
-            spread / roots**2, chances, sites
-        )
-
-    def _samples(self, states: Bits, usual: Single | None = None) -> _Samples:
-        sites = unpack_lanes(states.swapaxes(0, 1).reshape(self.model.n, -1)).astype(np.float32)
-        pulls = self._pairs @ sites
-        odds = pulls + self._singles
-        usual = (odds.mean(axis=1, keepdims=True) > 0).astype(np.float32) if usual is None else usual
-        sites -= usual
-        odds *= 2 * usual - 1
-        np.exp(np.clip(odds, -_LARGEST_ODDS, _LARGEST_ODDS, out=odds), out=odds)
-        chances = np.reciprocal(odds + 1)
-        odds *= chances
-        odds *= chances
-        chances *= 1 - 2 * usual
-        return _Samples(sites, pulls, chances, odds, usual)
+        matrix = network.csr
+        starts, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
+        self._terms = starts, columns, pair_odds(model) * matrix.data, single_odds(model)
+        rests, noises, (self._mean, spreads, self._variances, self._roots) = remainders(_words(states), self._terms)
+        build = self._explicit if network.is_dense or model.n <= _DENSE_SITES else self._implicit
+        self._solve, self._times = build(spreads / self._roots**2, rests, noises)
 
     def _explicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
         roots = self._roots.astype(np.float32)
-        unit = -roots[:, None] * self._pairs * roots
+        unit = np.multiply(self.model.network.dense, -pair_odds(self.model), dtype=np.float32) * roots[:, None] * roots
         np.fill_diagonal(unit, 1)
         factor, failed = lapack.spotrf(unit.T, lower=1, overwrite_a=1)
         if failed:
@@ -137,13 +100,15 @@ class Response:
         return lambda given: inverse @ given.astype(np.float32), lambda given: whole @ given.astype(np.float32)
 
     def _implicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
-        pairs, n = self._pairs, self.model.n
-        starts, columns = pairs.indptr.astype(np.int64), pairs.indices.astype(np.uint32)
+        (starts, columns, pairs, _), n = self._terms, self.model.n
         rows, room = np.repeat(np.arange(n), np.diff(starts)), np.empty((3, n))
-        scaled, products = self._roots[rows] * pairs.data * self._roots[columns], np.empty(pairs.nnz)
+        scaled, products = self._roots[rows] * pairs * self._roots[columns], np.empty(pairs.size)
         edge_products(starts, columns, rests, noises, products)
         products -= (ratios[rows] + ratios[columns]) * scaled
-        near = sparse.csr_array((products / 2, pairs.indices, pairs.indptr), (n, n))
+        near = sparse.csr_array((products / 2, columns, starts), (n, n))
+        count = rests.shape[1]
+        kept = math.ceil(count * np.clip(np.vdot(rests, rests) / _LARGE_REMAINDER, 1 / 16, 1))
+        rests = rests[:, :kept] * math.sqrt(count / kept)
 
         def solve(given: Reals) -> Reals:
             if not solve_unit(starts, columns, scaled, given, found := np.empty(n), room):
@@ -163,13 +128,12 @@ class Response:
         eta, for_eta = _top(self._times, roots / np.sqrt(self._variances), tolerance)
         tests = np.array([for_norm, for_eta])
         duals = np.array([self._solve(test) for test in tests])
-        later = self._samples(states, self._usual)
-        lanes = _scores(later, tests / roots, duals / roots, (self._pairs @ (duals * roots).T).T, len(states))
+        lanes = self._scores(states, tests / roots, duals / roots)
         score, error = lanes[0].mean(), lanes[0].std(ddof=1) / math.sqrt(lanes.shape[1])
         margin = error * stdtrit(lanes.shape[1] - 1, (1 + settings.confidence) / 2)
-        below = max(score - 2 * math.exp(-_LARGEST_ODDS), 0)
+        below = max(score - 2 * math.exp(-LARGEST_ODDS), 0)
         norms = 4 * np.array([max(below - margin, 0), max(norm + margin, below), below, norm, norm])
-        variance, mean = 4 * self._variances.sum(), 2 * (self._usual + self._centre.astype(np.float64))[:, 0] - 1
+        variance, mean = 4 * self._variances.sum(), 2 * self._mean - 1
         if model.flip_symmetric:
             variance, mean = model.n, 0 * mean
         etas = np.array([lanes[1].mean() / lanes[2].mean(), eta, eta]) - 1
@@ -179,18 +143,15 @@ class Response:
             covariance = 4 * np.array([roots * self._times(column) for column in np.diag(roots)])
         return Found(row, mean, covariance, Status.CONVERGED), 4 * float(error)
 
+    def _scores(self, states: Bits, tests: Reals, duals: Reals) -> Reals:
+        """Each lane's estimates of wᵀ·Cov·w for the two `tests` w, and of Σ w_i²·Cov_ii for the second.
 
-def _scores(samples: _Samples, tests: Reals, duals: Reals, pulled: Reals, looks: int) -> Reals:
-    """Each lane's estimates of wᵀ·Cov·w for the two `tests` w, and of Σ w_i²·Cov_ii for the second.
+        With Bᵀy = w for the `duals` y, the first is E Σ y_i·w_i·d_i + Cov(y·u, w·z).
+        """
+        seen, rests, local, own = score_terms(_words(states), self._terms, self._roots**2, tests, duals)
+        local += rests * (seen - seen.mean(axis=1, keepdims=True)) / (1 - 1 / seen.shape[1])
+        return np.vstack([local, own[1]]).reshape(3, len(states), -1).mean(axis=1)
 
-    With Bᵀy = w for the `duals` y, the first is E Σ y_i·w_i·d_i + Cov(y·u, w·z). `pulled` is P·diag(a)·y.
-    """
-    sites, _, chances, spreads, _ = samples
-    count, weights = sites.shape[1], (tests[1] ** 2).astype(np.float32)
-    chances -= chances.mean(axis=1, keepdims=True)
-    seen, linear = (np.vstack([tests, pulled]).astype(np.float32) @ sites).reshape(2, 2, -1)
-    rests = duals.astype(np.float32) @ chances - linear
-    rests, seen = (array - array.mean(axis=1, keepdims=True) for array in (rests, seen))
-    local = np.vstack([duals * tests, weights]).astype(np.float32) @ spreads
-    shared = np.vstack([rests * seen, weights @ np.square(chances, out=chances)]) * (count / (count - 1))
-    return (local + shared).reshape(3, looks, -1).mean(axis=1, dtype=np.float64)
+
+def _words(states: Bits) -> Bits:
+    return np.ascontiguousarray(states.swapaxes(0, 1)).reshape(states.shape[1], -1)
