@@ -1,15 +1,18 @@
 import math
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import sparse
 
 import slsweep
 from slsweep import exact
 from slsweep.chains import Glauber
 from slsweep.measure.convergence import lower
-from slsweep.measure.protocol import complete
+from slsweep.measure.convergence.forecast import guess
+from slsweep.measure.protocol import complete, settle
 from slsweep.measure.sections.mixing import plan
 from slsweep.models import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
 from slsweep.settings import Mixing
@@ -103,12 +106,36 @@ def test_relaxation_time_and_autocorrelation(model, t_rel):
 @pytest.mark.parametrize("covariance_sites", [1024, 0], ids=["by modes", "by sites"])
 def test_one_strong_bond_sets_the_relaxation_time(covariance_sites, monkeypatch):
     """Its mode has a smaller variance than dozens of the path's, which relax in 4 sweeps."""
-    monkeypatch.setattr("slsweep.measure.convergence.spaces.COVARIANCE_SITES", covariance_sites)
-    monkeypatch.setattr("slsweep.measure.convergence.spaces.Space._by_couplings", lambda _: np.ones((1, 152)))
+    monkeypatch.setattr("slsweep.measure.convergence.directions.COVARIANCE_SITES", covariance_sites)
+    monkeypatch.setattr("slsweep.measure.convergence.directions._by_couplings", lambda _: np.ones((1, 152)))
     graph = nx.path_graph(150)
     graph.add_edge(150, 151, weight=4)
     found = mixing(Ising(graph, 0.5), precision=0.04)
     assert abs(found.t_rel - 1 / (1 - math.tanh(2))) <= 3.5 * found.t_rel_err <= 0.14 * found.t_rel
+
+
+def hidden_community():
+    """A weakly bound clique in some gauge, among pairs whose bonds are stronger but which relax in 8 sweeps."""
+    signs = np.random.default_rng(1).choice([-1, 1], 24)
+    clique, pair, triangle = 1.4 / 24 * (np.outer(signs, signs) - np.eye(24)), 1 - np.eye(2), np.eye(3) - 1
+    couplings = sparse.block_diag([clique, *[1.36 * pair] * 40, 0.1 * triangle], format="csr")
+    return Ising(couplings, 1.0), 1 / exact.gap(CurieWeiss(24, 1.4))
+
+
+def test_a_collective_mode_is_found_without_a_covariance_matrix(monkeypatch):
+    monkeypatch.setattr("slsweep.measure.convergence.directions.COVARIANCE_SITES", 0)
+    monkeypatch.setattr("slsweep.measure.convergence.directions._by_couplings", lambda model: np.eye(model.n)[-8:])
+    model, t_rel = hidden_community()
+    found = mixing(model, precision=0.04)
+    assert found.mixing_status == Status.CONVERGED
+    assert abs(found.t_rel - t_rel) <= 3.5 * found.t_rel_err <= 0.14 * found.t_rel
+
+
+def test_sites_that_remember_a_missed_mode_void_the_relaxation_time(monkeypatch):
+    monkeypatch.setattr("slsweep.measure.convergence.sampled.slow_directions", lambda model, _: np.eye(model.n)[30:32])
+    found = mixing(hidden_community()[0], precision=0.04)
+    assert found.mixing_status == Status.PARTIAL
+    assert np.isnan(found.t_rel)
 
 
 def test_sampled_curie_weiss_nears_the_exact_time():
@@ -144,6 +171,33 @@ def test_a_slow_point_stops_early_with_a_valid_lower_limit():
     assert np.isnan(large.t_rel)
 
 
+@pytest.mark.parametrize("field", [0, 0.02])
+def test_a_point_that_cannot_converge_is_bracketed_from_its_first_sweeps(field):
+    """In the field, the rarer phase is further than ½ from equilibrium, which the lower curve must show."""
+    model = CurieWeiss(12, 2.4, field)
+    truth = mixing(model, start="minus")
+    measurement = plan(model, Mixing(method="sampled"))
+    measurement.bench = replace(measurement.bench, budget=int(1.3 * truth.t_rel * model.n))  # but not the sampler's
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    assert max(descent.run.now for descent in state.descents) < 0.1 * measurement.bench.budget
+    found = measurement.finish(state)
+    assert found.status == Status.PARTIAL
+    assert 0.6 * truth.t_mix_lower < found.values["t_mix_lower"] <= truth.t_mix_lower
+    lower, true = found.values["tv_lower"], truth.tv_lower.values
+    assert not (lower > true[: lower.size] + 1e-9).any()
+    assert (lower[np.searchsorted(truth.time, 0.3 * truth.t_rel)] > 0.45) == (field > 0)
+    assert truth.t_mix_lower <= found.values["t_mix_upper"] < 4 * truth.t_mix_lower
+
+
+def test_an_exact_gap_spares_a_curve_that_outlasts_the_budget():
+    model = Ising(generate("square", 4), 1.0)
+    measurement = plan(model, Mixing())
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    found = measurement.finish(state)
+    assert (found.status, state.descents[0].run.now) == (Status.PARTIAL, 1024 * model.n)
+    assert found.values["t_mix_lower"] == pytest.approx(math.log(2) / exact.gap(model), rel=1e-3)
+
+
 @pytest.mark.parametrize("start", ["worst", "plus"])
 def test_a_trap_that_equilibrium_never_visits_is_not_hidden(start):
     """Stationary chains relax in about a sweep here, but the all-minus state lasts far longer."""
@@ -173,6 +227,24 @@ def test_a_converged_point_does_not_depend_on_its_budget():
     for result in found:
         if result.mixing_status == Status.CONVERGED:
             xr.testing.assert_identical(result, ample)
+
+
+@pytest.mark.parametrize("model", [Ising(generate("square", 5), 0.3), CurieWeiss(32, 2.0, 0.2)], ids=["mixes", "trap"])
+def test_two_shards_give_the_numbers_of_one(model):
+    results = []
+    for shards in 1, 2:
+        measurement = plan(model, Mixing(method="sampled", precision=0.04, max_sweeps=2000))
+        measurement.shards = shards
+        results.append(vars(complete(measurement, np.random.SeedSequence(1))))
+    np.testing.assert_equal(*results)
+    assert plan(Ising(generate("square", 32), CRITICAL), Mixing()).shards == 2
+
+
+@pytest.mark.parametrize(
+    "model", [CurieWeiss(256, 0.5), CurieWeiss(256, 1), CurieWeiss(256, 1.1), Ising(generate("square", 4), CRITICAL)]
+)
+def test_the_forecast_guesses_the_relaxation_time_roughly(model):
+    assert 1 / 3 < guess(model).time * exact.gap(model) < 3
 
 
 def test_every_round_is_a_checkpoint(monkeypatch):

@@ -35,15 +35,16 @@ def upper_from_looks(source: str, steps: ArrayLike, limits: ArrayLike, epsilon: 
     return Limit(source, lambda steps: best[np.searchsorted(looks, steps, "right")], mixed)
 
 
-def from_slow_mode(rate: float, epsilon: float, since: float = 0) -> Limit:
+def from_slow_mode(rate: float, epsilon: float, since: float = 0, height: float = 0.5) -> Limit:
     """A stationary autocorrelation of at least exp(-rate·steps) at `since` steps leaves the worst start half that.
 
+    If it is that of an event, the factor is the `height` of the event's chance or its complement's, not a half.
     Autocorrelations are log-convex, so the limit goes on at that rate.
     """
     rate = max(rate, 1e-300)
-    last = math.log(0.5 / epsilon) / rate
+    last = math.log(height / epsilon) / rate
     mixed = float(np.ceil(last)) if last > since else 0
-    return Limit("slow_mode", lambda steps: np.exp(-rate * np.maximum(steps, since)) / 2, mixed)
+    return Limit("slow_mode", lambda steps: height * np.exp(-rate * np.maximum(steps, since)), mixed)
 
 
 def from_theorems(theorems: Iterable[Bound], epsilon: float) -> list[Limit]:

@@ -1,7 +1,9 @@
 """Sweeps, steps, and the times at which chains are looked at."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,7 +27,7 @@ class Clock:
     def steps(self, sweeps: ArrayLike) -> Reals:
         return np.floor(np.asarray(sweeps) * self.steps_per_sweep * (1 + 1e-14) + 1e-9)
 
-    @property
+    @cached_property
     def stored(self) -> Reals:
         """The steps at each stored time."""
         return self.steps(_LATTICE if self.times is None else sorted(self.times))
@@ -35,11 +37,14 @@ class Clock:
         stored = self.stored
         return stored if self.times else stored[: np.searchsorted(stored, horizon) + 1]
 
+    @cached_property
+    def _lattice(self) -> list[float]:
+        return self.steps(_LATTICE).tolist()
+
     def next_look(self, now: int, pace: int = 1, fine: bool = False) -> int:
         """The step count `pace` lattice times after `now`, or a fine look or a listed time if that comes sooner."""
-        lattice = self.steps(_LATTICE)
-        place = np.searchsorted(lattice, now, "right") + pace - 1
-        ahead = [lattice[place] if place < lattice.size else 2 * now]
+        place = bisect_right(self._lattice, now) + pace - 1
+        ahead = [self._lattice[place] if place < len(self._lattice) else 2 * now]
         if fine and now * 1.02 < ahead[0]:
             ahead.append(math.ceil(now * _FINE))
         if self.times:

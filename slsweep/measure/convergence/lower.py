@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.kernels.looks import best_cut, tally_above
 from slsweep.measure.convergence.clock import Reals
-from slsweep.measure.convergence.proportions import design_effect, share_effect, spent, upper_limit
+from slsweep.measure.convergence.proportions import design_effect, spent, upper_limit
 from slsweep.measure.convergence.runs import ALLOWANCE, Bench, Run, affordable, step_seconds
 from slsweep.measure.convergence.spaces import Start, Statistic
 
@@ -31,30 +32,26 @@ def choosing(batches: int) -> int:
 
 def best_event(first: list[Reals], second: list[Reals]) -> tuple[int, float, float]:
     """From sorted samples of each statistic: the statistic, threshold and side that favour `first` the most."""
-    best = (-1.0, 0, 0.0, 1.0)
-    for index, (a, b) in enumerate(zip(first, second, strict=True)):
-        marks = np.unique(np.concatenate([v[np.linspace(0, v.size - 1, THRESHOLDS).astype(int)] for v in (a, b)]))
-        cuts = (marks[1:] + marks[:-1]) / 2 if marks.size > 1 else marks
-        gaps = np.searchsorted(b, cuts, "right") / b.size - np.searchsorted(a, cuts, "right") / a.size
-        (ties,) = np.nonzero(np.abs(gaps) == np.abs(gaps).max())
-        place = ties[ties.size // 2]
-        best = max(best, (abs(gaps[place]), index, cuts[place], np.sign(gaps[place]) or 1.0))
-    return best[1:]
+    cuts = [best_cut(a, b, THRESHOLDS) for a, b in zip(first, second, strict=True)]
+    _, index, cut, gap = max((abs(gap), index, cut, gap) for index, (cut, gap) in enumerate(cuts))
+    return index, cut, math.copysign(1, gap)
 
 
 def tested_gap(first: NDArray, second: NDArray, threshold: float, side: float, risk: float) -> Gap:
     """The event's gap between two independent samples (batch, lane) of its statistic, with Newcombe's limit."""
     shares, margins, variance = [], [], 0.0
     for values, missing in (first, True), (second, False):
-        by_batch = ((values > threshold) == ((side > 0) != missing)).mean(axis=1)
-        share = float(by_batch.mean())
-        # An event that is nearly sure, or nearly impossible, shows too little of how the lanes of a batch agree.
-        effect = max(
-            share_effect(by_batch, values.shape[1]), design_effect(values) if min(share, 1 - share) < 0.02 else 1
+        (batches, lanes), (above, between, spread, between_means) = values.shape, tally_above(values, threshold)
+        share, effect = (
+            above if (side > 0) != missing else 1 - above,
+            design_effect(between, above * (1 - above), lanes),
         )
+        # An event that is nearly sure, or nearly impossible, shows too little of how the lanes of a batch agree.
+        if min(share, 1 - share) < 0.02:
+            effect = max(effect, design_effect(between_means, spread, lanes))
         shares.append(share)
-        margins.append(upper_limit(share, values.shape[0], values.shape[1], effect, risk) - share)
-        variance += by_batch.var(ddof=1) / by_batch.size
+        margins.append(upper_limit(share, batches, lanes, effect, risk) - share)
+        variance += between / batches
     estimate = 1 - sum(shares)
     return Gap(estimate, math.sqrt(variance), max(estimate - math.hypot(*margins), 0.0))
 
@@ -84,10 +81,11 @@ class Descent:
     and half their distance is a lower limit for the worse of the two.
     """
 
-    start: Start
     run: Run
     reference: Reference | None
     rival: Run | None
+    places: list[int]
+    """Which of the measurement's statistics it looks at."""
     horizon: int
     risk: float
     steps: list[int] = field(default_factory=list)
@@ -113,7 +111,7 @@ class Descent:
         now = self.run.now
         if now < self.run.due:
             return seconds
-        gap = self._look(statistics)
+        gap = self._look([statistics[place] for place in self.places])
         self.steps.append(now)
         self.gaps.append((gap.estimate, gap.error, gap.limit))
         pace = 4 if gap.estimate > (0.4999 if self.rival else 0.9999) else 1

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from slsweep.measure.convergence.clock import Reals
 from slsweep.measure.convergence.lower import Descent
+from slsweep.measure.convergence.recall import Recall
 from slsweep.measure.convergence.relaxation import Series
 from slsweep.measure.convergence.search import Search
 from slsweep.measure.convergence.spaces import States
@@ -17,15 +18,16 @@ from slsweep.measure.convergence.upper import Coupling
 
 @dataclass
 class Progress:
-    """`stage` counts the stages that have ended. Each fills in its own fields."""
+    """`stages` names those that have yet to end. Each fills in its own fields."""
 
     rng: np.random.Generator
     source: Any
-    stage: int = 0
+    stages: list[str]
     log_gap: float = math.nan
     """The exact one, where that is cheap."""
     draws: list[States] = field(default_factory=list)
-    direction: Reals = field(default_factory=lambda: np.zeros(0))
+    directions: Reals = field(default_factory=lambda: np.zeros(0))
+    """Those of the likely slow modes, until the search has them; then only the first."""
     starts: list[NDArray[Any]] = field(default_factory=list)
     """The candidates for the worst start."""
     search: Search | None = None
@@ -37,3 +39,4 @@ class Progress:
     """From the worst starts where another was asked for, to find modes that equilibrium hardly ever excites."""
     couplings: dict[str, Coupling] = field(default_factory=dict)
     series: Series | None = None
+    recall: Recall | None = None

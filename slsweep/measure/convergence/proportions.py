@@ -1,20 +1,21 @@
 """Confidence limits of a proportion among chains that come in independent batches."""
 
-import numpy as np
+import math
+
 from numpy.typing import NDArray
 from scipy.special import betainccinv, ndtri, stdtrit
 
 
-def design_effect(values: NDArray) -> float:
-    """How many times the variance of the mean of (batch, lane) values exceeds that for independent lanes."""
-    spread = float(values.var())
-    return values.shape[1] * float(values.mean(axis=1).var(ddof=1)) / spread if spread > 0 else 1.0
+def design_effect(between: float, spread: float, lanes: int) -> float:
+    """How many times the variance `between` batches' means exceeds that for independent lanes of variance `spread`."""
+    return lanes * between / spread if spread > 0 else 1.0
 
 
 def share_effect(shares: NDArray, lanes: int) -> float:
     """The design effect of an event, from each batch's share of lanes in it."""
-    mean = float(shares.mean())
-    return lanes * float(shares.var(ddof=1)) / (mean * (1 - mean)) if 0 < mean < 1 else 1.0
+    mean = float(shares.sum()) / shares.size
+    deviations = shares - mean
+    return design_effect(float(deviations @ deviations) / (shares.size - 1), mean * (1 - mean), lanes)
 
 
 def upper_limit(share: float, batches: int, lanes: int, effect: float, risk: float) -> float:
@@ -35,4 +36,4 @@ def spent(risk: float, look: int, typical: int) -> float:
 
 def unseen(batches: int, risk: float) -> float:
     """The largest chance of a kind of batch that none of these batches need have shown."""
-    return 1 - float(np.exp(np.log(risk) / batches))
+    return 1 - math.exp(math.log(risk) / batches)

@@ -4,17 +4,18 @@ The lags are late enough for faster modes to be gone.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import PchipInterpolator
 
+from slsweep.kernels.looks import GROUP, add_lagged
 from slsweep.measure.convergence.clock import Reals
 from slsweep.measure.convergence.runs import ALLOWANCE, Bench, Run
 from slsweep.measure.convergence.search import Search
 
-SAMPLES_A_TIME, GROUP = 8, 32
+SAMPLES_A_TIME = 8
 LAGS = np.array([0, 1, 2, 3, 4, 6, 8, 11, 16, 23, 32])
 WINDOWS = ((0, 1), (1, 2), (2, 4), (4, 8), (8, 16))
 
@@ -23,16 +24,17 @@ WINDOWS = ((0, 1), (1, 2), (2, 4), (4, 8), (8, 16))
 class Series:
     """One mode, sampled every `interval` steps.
 
-    For pairs of samples one lag apart, `sums` holds their mean, its square and the square of half their difference,
-    as (sum, lag, batch, group of lanes).
+    `recent` is a ring of the latest samples, as (time, group of lanes, lane). For pairs of samples one lag apart,
+    `sums` holds their mean, its square and the square of half their difference, as (sum, lag, group).
     """
 
     run: Run
     interval: int
     time: float
-    recent: list[NDArray[np.float32]] = field(default_factory=list)
-    sums: Reals = field(default_factory=lambda: np.zeros(0))
+    recent: NDArray[np.float32]
+    sums: Reals
     count: int = 0
+    judged_at: int = 2 * SAMPLES_A_TIME + 4
     seconds: float = 0
     estimate: tuple[float, float] | None = None
     """The relaxation time in steps, 1/(1 - λ), and its standard error."""
@@ -41,13 +43,9 @@ class Series:
 
     @classmethod
     def start(cls, run: Run, time: float) -> "Series":
-        run.due = run.now
-        return cls(
-            run,
-            max(1, round(time / SAMPLES_A_TIME)),
-            time,
-            sums=np.zeros((3, LAGS.size, run.batches, run.lanes // GROUP)),
-        )
+        run.due, groups = run.now, run.batches * run.lanes // GROUP
+        recent, sums = np.zeros((LAGS[-1] + 1, groups, GROUP), np.float32), np.zeros((3, LAGS.size, groups))
+        return cls(run, max(1, round(time / SAMPLES_A_TIME)), time, recent, sums)
 
     @property
     def longest_lag(self) -> int:
@@ -59,31 +57,25 @@ class Series:
         self.seconds += seconds
         if run.now < run.due:
             return seconds
-        mode = search.features.combined(bench.space, run.states, search.weights) - search.weights @ search.means.ravel()
-        self._record(mode.astype(np.float32).reshape(run.batches, -1, GROUP))
-        run.due += self.interval
+        newest = self.count % len(self.recent)
+        search.mode(bench.space, run.states, self.recent[newest].ravel())
+        add_lagged(self.recent, newest, LAGS if self.count >= LAGS[-1] else LAGS[self.count >= LAGS], self.sums)
+        self.count, run.due = self.count + 1, run.due + self.interval
         last = run.due > bench.budget or self.count >= 4096 * max(1, (0.01 / precision) ** 2)
-        if self.count >= 2 * SAMPLES_A_TIME + 4 and (last or self.count % max(2, self.count // 64 * 4) == 0):
+        if self.count == self.judged_at or (last and self.count >= Series.judged_at):
             self._judge(precision)
         self.done = self.done or last
         return seconds
 
-    def _record(self, mode: NDArray[np.float32]) -> None:
-        self.recent = [mode, *self.recent[: LAGS[-1]]]
-        self.count += 1
-        for place, lag in enumerate(LAGS[len(self.recent) > LAGS]):
-            total, change = mode + self.recent[lag], mode - self.recent[lag]
-            self.sums[:, place] += total.sum(axis=-1) / 2, np.vecdot(total, total) / 4, np.vecdot(change, change) / 4
-
     def correlations(self) -> Reals:
         """(lag, estimate): from all the chains, then without each batch in turn, then without each group."""
         seen = self.count > LAGS
-        sums, batches = self.sums[:, seen], self.run.batches
-        groups = sums[0, 0].size
-        left_out = np.concatenate([np.zeros((*sums.shape[:2], 1)), sums.sum(axis=3), sums.reshape(3, -1, groups)], 2)
+        sums, batches, groups = self.sums[:, seen], self.run.batches, self.sums.shape[2]
+        by_batch = sums.reshape(*sums.shape[:2], batches, -1).sum(axis=3)
+        left_out = np.concatenate([np.zeros((*sums.shape[:2], 1)), by_batch, sums], 2)
         kept = np.repeat([1, 1 - 1 / batches, 1 - 1 / groups], [1, batches, groups])
         sizes = (self.count - LAGS[seen, None]) * groups * GROUP * kept
-        mean, common, change = (sums.sum(axis=(2, 3))[..., None] - left_out) / sizes
+        mean, common, change = (sums.sum(axis=2, keepdims=True) - left_out) / sizes
         return 1 - 2 * change / np.maximum(common - mean**2 + change, 1e-30)
 
     def error(self, estimates: Reals) -> float:
@@ -105,10 +97,14 @@ class Series:
         self.precise = bool(precise) and not drifting
         chosen = chosen if self.precise else len(times) - 1
         self.estimate = float(times[chosen][0]), self.error(times[chosen])
-        amply = self.error(times[-1]) <= 0.7 * precision * times[-1][0]
-        self.done = self.precise and (amply or self.seconds > ALLOWANCE)
-        if times[-1][0] - 3 * self.error(times[-1]) > 2 * max(self.time, 1):
-            self._restart(float(times[-1][0]))
+        latest, error = times[-1][0], self.error(times[-1])
+        shortfall = error / (0.7 * precision * latest)
+        self.done = self.precise and (shortfall <= 1 or self.seconds > ALLOWANCE)
+        # Errors fall as the square root of the count, so a cheap run need not be judged again until it may be ample.
+        growth = min(0.9 * shortfall**2, 2) if self.seconds < ALLOWANCE / 2 else 1
+        self.judged_at = max(self.count + max(2, self.count // 16), int(growth * self.count))
+        if latest - 3 * error > 2 * max(self.time, 1):
+            self._restart(float(latest))
 
     def _times(self, earlier: Reals, later: Reals, lags: int) -> Reals:
         ratio = np.clip(later / np.maximum(earlier, 1e-9), 0 if lags * self.interval > 1 else -1, 1 - 1e-9)

@@ -5,11 +5,11 @@ It finds the combination of features that decays the slowest (the variational me
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.kernels.looks import BENDS, bend, weigh_bends
 from slsweep.measure.convergence.clock import Reals
 from slsweep.measure.convergence.proportions import share_effect, spent, upper_limit
 from slsweep.measure.convergence.runs import ALLOWANCE, Bench, Run, step_seconds
@@ -17,36 +17,57 @@ from slsweep.measure.convergence.spaces import Space, States
 
 DECAYED = 0.7
 MOST_REPEATS, GROUPS = 32, 16
+# No run converges within fewer relaxation times. Once that is shown, a tenth of a decay gives the rate well enough.
+FEWEST_TIMES, PARTLY_DECAYED = 2, 0.9
 
 
 @dataclass
 class Features:
-    """Linear functions along `directions`, bends of the first of them, and the energy."""
+    """The energy, bends of the linear function along the first of the `directions`, and the other linear functions."""
 
     directions: Reals
     centre: float
     scale: float
 
-    def _bends(self, lead: Reals) -> list[Reals]:
-        u = (lead - self.centre) / self.scale
-        return [lead, np.abs(u), u * u, u * u * u, u / np.sqrt(0.1 + u * u)]
-
     def all(self, space: Space, states: States) -> Reals:
         """As (feature, chain)."""
-        lead, *others = (space.project(states, direction) for direction in self.directions)
-        return np.array([space.energy(states), *self._bends(lead), *others]).reshape(-1, lead.size)
+        lead = space.project(states, self.directions[0]).ravel()
+        values = np.empty((BENDS + len(self.directions), lead.size))
+        values[0] = space.energy(states).ravel()
+        bend(lead, self.centre, self.scale, values[1:])
+        for row, direction in zip(values[1 + BENDS :], self.directions[1:], strict=True):
+            row[:] = space.project(states, direction).ravel()
+        return values
 
-    def combined(self, space: Space, states: States, weights: Reals) -> Reals:
-        bends = self._bends(space.project(states, self.directions[0]))
-        total: Any = sum(weight * bend for weight, bend in zip(weights[1:], bends, strict=False))
+    def combine(self, space: Space, states: States, weights: Reals, offset: float, out: NDArray[np.float32]) -> None:
+        weigh_bends(
+            space.project(states, self.directions[0]).ravel(), self.centre, self.scale, weights[1:], offset, out
+        )
         if len(self.directions) > 1:
-            total += space.project(states, weights[1 + len(bends) :] @ self.directions[1:])
-        return total + weights[0] * space.energy(states) if weights[0] else total
+            out += space.project(states, weights[1 + BENDS :] @ self.directions[1:]).ravel()
+        if weights[0]:
+            out += weights[0] * space.energy(states).ravel()
+
+
+@dataclass
+class Sample:
+    """Features (feature, chain) at one time, with their sums, their products and their largest sizes."""
+
+    values: Reals
+    total: Reals
+    squares: Reals
+    largest: Reals
+
+    @classmethod
+    def of(cls, values: Reals, means: Reals) -> "Sample":
+        """The values are centred in place."""
+        values -= means[:, None]
+        return cls(values, values.sum(axis=1), values @ values.T, np.maximum(values.max(axis=1), -values.min(axis=1)))
 
 
 @dataclass
 class Pairs:
-    """Sums over pairs of features (feature, chain), taken one lag apart."""
+    """Sums over pairs of samples, taken one lag apart."""
 
     count: int = 0
     total: Reals | float = 0
@@ -54,12 +75,19 @@ class Pairs:
     changes: Reals | float = 0
     largest: Reals | float = 0
 
-    def add(self, before: Reals, after: Reals) -> None:
-        self.count += before.shape[1]
-        self.total += (before + after).sum(axis=1) / 2
-        self.squares += (before @ before.T + after @ after.T) / 2
-        self.changes += (after - before) @ (after - before).T / 2
-        self.largest = np.maximum(self.largest, np.abs([before, after]).max(axis=(0, 2)))
+    def add(self, before: Sample, after: Sample) -> Reals:
+        """Returns half the mean product of the features' changes, for each of a few groups of batches."""
+        features, count = before.values.shape
+        changes = np.empty((GROUPS, features, features))
+        for own, first, second in zip(changes, *(np.split(s.values, GROUPS, 1) for s in (before, after)), strict=True):
+            change = second - first
+            own[:] = change @ change.T / 2
+        self.count += count
+        self.total += (before.total + after.total) / 2
+        self.squares += (before.squares + after.squares) / 2
+        self.changes += changes.sum(axis=0)
+        self.largest = np.maximum(self.largest, np.maximum(before.largest, after.largest))
+        return changes * (GROUPS / count)
 
     def slowest(self) -> Reals:
         """The weights of the combination with variance 1 that has changed the least."""
@@ -84,20 +112,24 @@ class Search:
 
     run: Run
     features: Features
-    origin: Reals
+    origin: Sample
     means: Reals
     risk: float
     weights: Reals
     steps: list[int] = field(default_factory=list)
     changes: list[Reals] = field(default_factory=list)
-    """Half the mean product of the features' changes at each look, for each of a few groups of batches."""
-    latest: Reals = field(default_factory=lambda: np.zeros(0))
+    """What `Pairs.add` returned at each look."""
+    latest: Sample | None = None
     pairs: Pairs = field(default_factory=Pairs)
     repeats: int = 0
     time: float = math.nan
     """The rough relaxation time in steps, once found."""
     slow_rate: float = math.inf
     """An upper confidence limit of the slowest decay rate a step, as seen at the last look."""
+    height: float = 0.5
+    """A lower confidence limit of the chance of the likelier side of the lead direction."""
+    too_slow: bool = False
+    """Whether the rate shows that the point cannot converge within its budget."""
     done: bool = False
 
     @classmethod
@@ -105,47 +137,57 @@ class Search:
         lead = bench.space.project(run.states, directions[0])
         features = Features(directions, float(lead.mean()), float(lead.std()) if np.ptp(lead) else 1.0)
         values = features.all(bench.space, run.states)
-        means, frozen = values.mean(axis=1, keepdims=True), not np.ptp(values, axis=1).any()
+        means, frozen = values.mean(axis=1), not np.ptp(values, axis=1).any()
         run.due = max(1, int(bench.clock.steps_per_sweep / 64))
-        return cls(run, features, values - means, means, risk, np.zeros(len(values)), done=frozen)
+        return cls(run, features, Sample.of(values, means), means, risk, np.zeros(len(values)), done=frozen)
 
     def work(self, bench: Bench) -> float:
         run = self.run
         seconds = run.approach(bench.dynamics)
         if run.now < run.due:
             return seconds
-        values = self.features.all(bench.space, run.states) - self.means
-        if math.isnan(self.time):
-            self._look(bench, values)
+        sample = Sample.of(self.features.all(bench.space, run.states), self.means)
+        if self.latest:
+            self.pairs.add(self.latest, sample)
+            self.repeats -= 1
         else:
-            self.pairs.add(self.latest, values)
-            self.weights, self.repeats = self.pairs.slowest(), self.repeats - 1
+            self._look(bench, sample)
         if not math.isnan(self.time):
-            self.latest, run.due = values, run.now + self.steps[-1]
-            self.done = self.repeats == 0 or run.due > bench.budget
+            self.latest, run.due = sample, run.now + self.steps[-1]
+            if self.repeats == 0 or run.due > bench.budget:
+                self.weights, self.latest, self.done = self.pairs.slowest(), None, True
         return seconds
 
-    def _look(self, bench: Bench, values: Reals) -> None:
+    def mode(self, space: Space, states: States, out: NDArray[np.float32]) -> None:
+        """The slowest combination so far, in every chain."""
+        self.features.combine(space, states, self.weights, -float(self.weights @ self.means), out)
+
+    def outlasts(self, bench: Bench) -> bool:
+        """Whether the mixing time from the worst start is shown to exceed the budget."""
+        return math.log(self.height / min(bench.epsilon, 0.25)) > self.slow_rate * bench.budget
+
+    def _look(self, bench: Bench, sample: Sample) -> None:
         run, self.pairs = self.run, Pairs()
-        self.pairs.add(self.origin, values)
+        self.changes.append(self.pairs.add(self.origin, sample))
         self.weights = self.pairs.slowest()
         self.steps.append(run.now)
-        groups = np.array_split(values - self.origin, GROUPS, axis=1)
-        self.changes.append(np.array([group @ group.T / (2 * group.shape[1]) for group in groups]))
-        self.slow_rate = self._crossing_rate(values[1] > 0, run.now / bench.clock.steps_per_sweep)
+        self._count_crossings(sample.values[1] > 0, run.now / bench.clock.steps_per_sweep)
         correlation = self.early_correlations()[0][-1]
-        if correlation < DECAYED:
-            self.time = run.now / -math.log(max(correlation, 0.01))
-            look = run.now + len(values) * bench.clock.steps_per_sweep
+        rate = -math.log(max(correlation, 0.01)) / run.now
+        # The limit from the crossings is to stand in for the lower curve, so it must show nearly as much.
+        short = rate * bench.budget < FEWEST_TIMES and self.slow_rate < 1.5 * rate
+        self.too_slow = self.outlasts(bench) or (short and correlation < PARTLY_DECAYED)
+        if correlation < DECAYED and not self.too_slow:
+            self.time = 1 / rate
+            look = run.now + len(self.means) * bench.clock.steps_per_sweep
             seconds = run.batches * step_seconds(bench.dynamics, run.lanes) * look
             self.repeats = min(MOST_REPEATS, int(ALLOWANCE / 8 / seconds))
-        hopeless = math.log(0.5 / min(bench.epsilon, 0.25)) > self.slow_rate * bench.budget
-        self.done = hopeless or run.now >= bench.budget
+        self.done = self.too_slow or run.now >= bench.budget
         run.due = min(math.ceil(run.now * (1.4 if correlation < 0.95 else 2)), bench.budget)
 
-    def _crossing_rate(self, after: NDArray[np.bool_], sweeps: float) -> float:
-        """From how few chains have crossed the mean of the lead direction, which bounds an autocorrelation."""
-        before, run = self.origin[1] > 0, self.run
+    def _count_crossings(self, after: NDArray[np.bool_], sweeps: float) -> None:
+        """How few chains have crossed the mean of the lead direction bounds an autocorrelation."""
+        before, run = self.origin.values[1] > 0, self.run
         risk = spent(self.risk, len(self.steps), 16) / 3
 
         def most(event: NDArray[np.bool_], least_effect: float = 1) -> float:
@@ -153,17 +195,16 @@ class Search:
             effect = max(share_effect(shares, run.lanes), least_effect)
             return upper_limit(float(shares.mean()), run.batches, run.lanes, effect, risk)
 
-        larger = max(most(before), most(~before))
-        variance = 2 * larger * (1 - larger)
+        smaller, larger = sorted([most(before), most(~before)])
+        variance, self.height = 2 * larger * (1 - larger), max(1 - smaller, 0.5)
         # Few crossings cannot show whether a batch's lanes cross together. They do so only in the first few sweeps.
         crossed = most(before != after, max(2, run.lanes / max(sweeps, 1) ** 2))
-        return -math.log1p(-crossed / variance) / run.now if crossed < variance else math.inf
+        self.slow_rate = -math.log1p(-crossed / variance) / run.now if crossed < variance else math.inf
 
     def early_correlations(self) -> tuple[Reals, Reals]:
         """The mode's autocorrelation at each look, and its standard error."""
         changes = np.array(self.changes) @ self.weights @ self.weights
-        squares = (self.weights @ self.origin) ** 2
-        variances = np.array([part.mean() for part in np.array_split(squares, GROUPS)])
+        variances = np.square(self.weights @ self.origin.values).reshape(GROUPS, -1).mean(axis=1)
         total = variances.sum() or math.inf
         ratios = changes.sum(axis=1) / total
         errors = (changes - ratios[:, None] * variances).std(axis=1, ddof=1) * GROUPS**0.5 / total

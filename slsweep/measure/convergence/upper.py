@@ -24,6 +24,11 @@ UNSEEN_RISK = 0.7
 SCOUTS, SCOUTED_SHARE = 1, 0.3
 
 
+def fewest_batches(risk: float, epsilon: float = 1) -> int:
+    """Those whose limit can fall below `epsilon`, and below a quarter."""
+    return math.ceil(math.log(risk * UNSEEN_RISK) / math.log1p(-max(0.95 * min(epsilon, 0.25), 0.004)))
+
+
 @dataclass
 class Coupling:
     """Pairs run until they meet, or for `patience` steps. A `lag` of 0 means a bounding pair.
@@ -69,9 +74,7 @@ class Coupling:
 
     def in_earnest(self, bench: Bench, rule: Dynamics, rng: np.random.Generator) -> "Coupling":
         """The run that a scout has found worth making."""
-        time = max(self.steps[-1], 1)
-        needed = 0.95 * (min(bench.epsilon, 0.25) if self.lag else 0.25)
-        fewest = math.ceil(math.log(self.risk * UNSEEN_RISK) / math.log1p(-max(needed, 0.004)))
+        time, fewest = max(self.steps[-1], 1), fewest_batches(self.risk, bench.epsilon if self.lag else 1)
         # Couplings overstate the time by a factor anyway, so they get half the allowance of a lower curve.
         batches = affordable(rule, 2 * (8 if self.lag else 3) * time, fewest)
         lag = max(self.lag, 2 * time) if self.lag else 0
@@ -96,13 +99,13 @@ class Coupling:
         return seconds
 
     def _look(self, bench: Bench) -> float:
-        shares = np.zeros(self.batches)
-        shares[self.running] = bench.space.apart(self.run.states).mean(axis=1)
+        shares, apart = np.zeros(self.batches), bench.space.apart(self.run.states)
+        shares[self.running] = apart / self.run.lanes
         self.steps.append(self.run.now)
-        self.shares.append(float(shares.mean()))
-        if 0 < (apart := shares[self.running] > 0).mean() < 1:
-            self.run.keep(apart)
-            self.running = self.running[apart]
+        self.shares.append(float(shares.sum()) / self.batches)
+        if 0 < np.count_nonzero(apart) < apart.size:
+            self.run.keep(apart > 0)
+            self.running = self.running[apart > 0]
         if not self.is_scout:
             self.effect = max(self.effect, share_effect(shares, self.run.lanes))
             self.limits.append(self._limit(self.shares[-1]))

@@ -41,6 +41,8 @@ def verdict(state: Progress, bench: Bench, theory: Theory, settings: Mixing) -> 
 
 def _met_budget(state: Progress, bench: Bench) -> bool:
     """Whether any part might have gone otherwise with a larger budget."""
+    if not all(descent.arrived for descent in state.descents):
+        return True
     looks = [descent.steps[-1] for descent in (*state.descents, *state.probes)]
     looks += [pairs.lag + max(pairs.steps, default=0) for pairs in state.couplings.values()]
     return max(looks) >= bench.budget or bool(state.search and state.search.run.due >= bench.budget)
@@ -53,8 +55,8 @@ def _lower_limits(state: Progress, bench: Bench, settings: Mixing) -> list[Limit
     ]
     if settings.start == "worst" and not math.isnan(state.log_gap):
         limits.append(brackets.from_slow_mode(brackets.decay_rate(state.log_gap, bench.clock), bench.epsilon))
-    if settings.start == "worst" and state.search and math.isfinite(state.search.slow_rate):
-        limits.append(brackets.from_slow_mode(state.search.slow_rate, bench.epsilon, state.search.steps[-1]))
+    if settings.start == "worst" and (search := state.search) and math.isfinite(search.slow_rate):
+        limits.append(brackets.from_slow_mode(search.slow_rate, bench.epsilon, search.steps[-1], search.height))
     return limits
 
 
@@ -87,10 +89,13 @@ def _relaxation(
     slower = [(time, error) for time, error in tails if time - 3 * error > explained]
     if slower:
         time, error = max(slower)
-        return values | _times(time + 0.5, math.hypot(error, TAIL_BIAS * time), bench), {}, False
-    if series and series.precise:
-        return values | _times(*stationary, bench), {}, True
-    return (values | _times(*stationary, bench), {}, False) if usable else (values, _times(*stationary, bench), False)
+        time, error, usable, precise = time + 0.5, math.hypot(error, TAIL_BIAS * time), True, False
+    else:
+        (time, error), precise = stationary, bool(series and series.precise)
+    found = _times(time, error, bench)
+    if not (usable or precise) or (state.recall and state.recall.time > time + 3 * error):
+        return values, found, False
+    return values | found, {}, precise
 
 
 def _times(steps: float, error: float, bench: Bench) -> dict[str, float]:
