@@ -14,6 +14,7 @@ from scipy import sparse
 from slsweep.chains.dynamics import Chains
 from slsweep.chains.packed import Bits, aligned, aligned_zeros, width
 from slsweep.kernels import dense, lanes, sliced
+from slsweep.kernels.quads import in_fours
 from slsweep.kernels.random import digit_masks, draw_uniforms
 from slsweep.models import CompleteNetwork, Hardcore, Ising, SpinModel
 
@@ -79,7 +80,7 @@ class _Sliced(Rule):
     def __init__(self, matrix: sparse.csr_array, pairing: Pairing) -> None:
         matrix = _paired(matrix, pairing)
         self.copies = (0, 0) if pairing else (0,)
-        self.quads, more = sliced.in_fours(matrix.indptr.astype(np.int64), matrix.indices, matrix.data)
+        self.quads, more = in_fours(matrix.indptr.astype(np.int64), matrix.indices, matrix.data)
         self.more = more if len(self.quads) > 4 * matrix.shape[0] else None
 
 
@@ -90,8 +91,10 @@ class SlicedIsing(_Sliced):
         kinds, kind = np.unique(model.network.degrees * values.size + field_kind, return_inverse=True)
         degrees, fields = kinds // values.size, values[kinds % values.size]
         first_rows = np.concatenate([[0], np.cumsum(degrees // 4 + 1)])
-        self.rows = np.stack([first_rows[:-1], np.diff(first_rows)], axis=1).astype(np.int32)[kind]
-        self.tables = sliced.ising_table(levels, model.network.unit, degrees, fields, first_rows)
+        rows = np.stack([first_rows[:-1], degrees], axis=1).astype(np.int32)
+        tables = sliced.ising_table(levels, model.network.unit, degrees, fields, first_rows)
+        self.arrays = self.quads, self.more, not (self.quads & 3).any(), rows[kind] if kinds.size > 1 else rows, tables
+        self.symmetric = not fields.any()
 
     @staticmethod
     def step_seconds(model: SpinModel, chains: int) -> float:
@@ -99,8 +102,11 @@ class SlicedIsing(_Sliced):
 
     def update(self, chains: Chains, batches: slice, sites: Sites, given: Given = NOTHING) -> None:
         bits = chains.bits[batches]
-        graph = self.copies, self.quads, self.more
-        sliced.ising_steps(bits, sites, chains.random, width(bits), *graph, self.rows, self.tables, given.held)
+        arguments = bits, sites, chains.random, width(bits), *self.arrays, given.held
+        if len(self.copies) == 2:
+            sliced.ising_pair_steps(*arguments)
+        else:
+            sliced.ising_steps(*arguments, self.symmetric)
 
 
 class SlicedHardcore(_Sliced):

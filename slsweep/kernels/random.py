@@ -1,4 +1,4 @@
-"""Random words, sites, and exact comparisons of one uniform a lane with a probability.
+"""Random words, sites, and an exact toss for each lane from the binary digits of its probability.
 
 The generator is Blackman and Vigna's xoshiro256++, with a stream in each limb. Its state lives in an array of
 STATE_SIZE random uint64, which a kernel opens into scratch room and closes again.
@@ -14,8 +14,8 @@ from slsweep.kernels.vectors import any_set, blend, convert, length, scratch, vi
 STATE_SIZE = 64
 FRESH, PASS, PASSES = 7, 14, 5
 DIGITS = PASS * PASSES
-_SPENT, _POOL = 4, 5
-COIN_ROOM = _POOL + PASS - FRESH
+_SPENT, _NO_HEAD, _COINS = 4, 5, 6
+COIN_ROOM = _COINS + PASS
 
 
 @inlined
@@ -74,47 +74,74 @@ def open_coins(coins: Any, state: Any) -> None:
 
 
 @inlined
-def _compare_digit(coin: Any, k: int, digits: Any, below: Any, tied: Any, copies: int) -> None:
-    for copy in range(copies):
+def _claim_pool(coins: Any, reading: Any) -> None:
+    """Few lanes get past the FRESH coins of a pass, so its other coins are kept from pass to pass.
+
+    They are drawn again only when a lane needs bits that it has read before. Unread bits are still independent of
+    everything, so this is exact.
+    """
+    if any_set(reading & coins[_SPENT]):
+        coins[_SPENT], coins[_NO_HEAD] = reading, reading | ~reading
+        for k in range(FRESH, PASS):
+            coins[_COINS + k] = random_word(coins)
+            coins[_NO_HEAD] &= ~coins[_COINS + k]
+    coins[_SPENT] |= reading
+
+
+@inlined
+def deal(coins: Any, lanes: Any) -> Any:
+    """Give `lanes` PASS new coins each, and return those that have no head among them.
+
+    A lane's first head is its k-th coin with chance 2⁻ᵏ, so the k-th binary digit of p is then 1 with chance p.
+    """
+    for k in range(FRESH):
+        coins[_COINS + k] = random_word(coins)
+        lanes &= ~coins[_COINS + k]
+    _claim_pool(coins, lanes)
+    return lanes & coins[_NO_HEAD]
+
+
+@inlined
+def at_head(coins: Any, k: int, digit: Any, later: Any) -> Any:
+    """Folded from the last coin of a pass to the first, this gives each lane the digit at its first head."""
+    return blend(coins[_COINS + k], digit, later)
+
+
+@inlined
+def toss(coins: Any, masks: Any, row: int, lanes: Any) -> Any:
+    """The part of `lanes` that wins an independent toss each, with the probability in a row of `digit_masks`."""
+    none = won = lanes ^ lanes
+    for first in range(0, DIGITS, PASS):
+        left, digit = deal(coins, lanes), none
+        for k in range(PASS - 1, -1, -1):
+            digit = at_head(coins, k, none | masks[np.uint64(row), np.uint64(first + k)], digit)
+        won, lanes = won | (digit & lanes), left
+        if not any_set(lanes):
+            break
+    return won
+
+
+@inlined
+def _compare_digit(coin: Any, k: int, digits: Any, below: Any, tied: Any) -> None:
+    for copy in range(2):
         digit = digits[copy * PASS + k]
         below[copy] = blend(tied[copy], digit, below[copy])
         tied[copy] &= coin ^ digit
 
 
 @inlined
-def compare_pass(coins: Any, digits: Any, below: Any, tied: Any, copies: int) -> bool:
-    """Compare each lane's uniform with the next PASS binary digits of its probability; true once no lane is tied.
+def compare_pass(coins: Any, digits: Any, below: Any, tied: Any) -> bool:
+    """Compare each lane's uniform with the next PASS digits of two probabilities; true once no lane is tied.
 
-    Lanes leave `tied` at the first digit that differs, and are `below` if that digit of the probability is 1. All
-    `copies` see the same uniforms. Few lanes get past the first FRESH digits, so the later digits come from a pool
-    that is drawn again only when a lane needs bits that it has read before. Unread bits are still independent of
-    everything, so the comparison is exact.
+    Lanes leave `tied` at the first digit that differs, and are `below` if that digit of the probability is 1. It
+    costs more than a toss, but the larger probability wins whenever the smaller does.
     """
     for k in range(FRESH):
-        _compare_digit(random_word(coins), k, digits, below, tied, copies)
-    reading = tied[0] | tied[copies - 1]
-    if any_set(reading & coins[_SPENT]):
-        for k in range(PASS - FRESH):
-            coins[_POOL + k] = random_word(coins)
-        coins[_SPENT] = reading
-    coins[_SPENT] |= reading
-    for k in range(PASS - FRESH):
-        _compare_digit(coins[_POOL + k], FRESH + k, digits, below, tied, copies)
-    return not any_set(tied[0] | tied[copies - 1])
-
-
-@inlined
-def toss(coins: Any, masks: Any, row: int, lanes: Any) -> Any:
-    """The part of `lanes` that wins an independent toss each, with the probability in a row of `digit_masks`."""
-    digits, below, tied = scratch(PASS, lanes), scratch(1, lanes), scratch(1, lanes)
-    none = lanes ^ lanes
-    below[0], tied[0] = none, lanes
-    for first in range(0, DIGITS, PASS):
-        for k in range(PASS):
-            digits[k] = none | masks[np.uint64(row), np.uint64(first + k)]
-        if compare_pass(coins, digits, below, tied, 1):
-            break
-    return below[0]
+        _compare_digit(random_word(coins), k, digits, below, tied)
+    _claim_pool(coins, tied[0] | tied[1])
+    for k in range(FRESH, PASS):
+        _compare_digit(coins[_COINS + k], k, digits, below, tied)
+    return not any_set(tied[0] | tied[1])
 
 
 @inlined

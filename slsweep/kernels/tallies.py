@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from slsweep.kernels.jit import hot_kernel, inlined
+from slsweep.kernels.quads import add_four
 from slsweep.kernels.random import batch_words
-from slsweep.kernels.sliced import add_four
 from slsweep.kernels.vectors import convert, length, scratch, view, where, zeros
 
 _BYTE_TERMS = 4 * 252

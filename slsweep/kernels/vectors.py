@@ -103,6 +103,18 @@ def after(_: Any, vectors: Any, count: Any) -> Any:
 
 
 @intrinsic
+def at_eighths(_: Any, vectors: Any, eighths: Any) -> Any:
+    """`vectors[eighths // 8]`, for a multiple of 8. The processor scales such an index for free."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        offset = builder.mul(args[1], _I64(vectors.vector.count * vectors.vector.element.bitwidth // 64))
+        address = builder.gep(builder.bitcast(args[0], cgutils.voidptr_t), [offset])
+        return builder.load(builder.bitcast(address, args[0].type), align=1)
+
+    return vectors.vector(vectors, types.intp), emit
+
+
+@intrinsic
 def _get(_: Any, source: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if isinstance(source, Vector):
