@@ -185,26 +185,25 @@ class DenseIsing(Rule):
         couplings, n = np.ascontiguousarray(model.network.dense), model.n
         padded = -(-n // dense.TILE) * dense.TILE + 16  # an odd number of cache lines, so rows do not collide
         self.rounded = aligned_zeros((n, padded), np.float32)
-        errors, sums = dense.round_to_grid(couplings, self.rounded)
-        self.all_minus = np.pad(-sums, (0, padded - n))
-        self.arrays = levels, errors + 2.0**-21 * abs(model.field), couplings, np.array(model.field)
-        self.room = dense.workspace()
+        fields = np.array(model.field)
+        self.arrays = levels, *dense.round_to_grid(couplings, fields, self.rounded), couplings, fields
+        self.room = tuple(map(aligned, dense.workspace()))
 
     @staticmethod
     def step_seconds(model: SpinModel, chains: int) -> float:
         return 1e-9 * (1.5 + model.n / 110) * chains
 
-    def local_fields(self, chains: Chains) -> NDArray[np.float32]:
-        """Σ_j J_ij x_j with the rounded couplings, as (batch, chain, padded site), kept with the chains."""
+    def local_sums(self, chains: Chains) -> NDArray[np.float32]:
+        """Each rounded row's sum over the sites at +1, as (batch, chain, padded site), kept with the chains."""
         cache, bits = chains.cache, chains.bits
         if cache.get("rule") is not self or cache["seen"].shape != bits.shape:
-            local = aligned(np.broadcast_to(self.all_minus, (len(bits), chains.live, self.all_minus.size)))
+            local = aligned_zeros((len(bits), chains.live, self.rounded.shape[1]), np.float32)
             cache.update(rule=self, seen=np.zeros_like(bits), local=local)
         dense.catch_up(bits, cache["seen"], cache["local"], self.rounded, chains.live, self.room)
         return cache["local"]
 
     def update(self, chains: Chains, batches: slice, sites: Sites, given: Given = NOTHING) -> None:
-        bits, local = chains.bits[batches], self.local_fields(chains)[batches]
+        bits, local = chains.bits[batches], self.local_sums(chains)[batches]
         fields = local, self.rounded, chains.live, self.room
         dense.dense_steps(bits, sites, chains.random, *fields, *self.arrays, *given)
         chains.cache["seen"][batches] = bits

@@ -1,8 +1,8 @@
 """Heat-bath updates for dense couplings: each chain keeps its local fields, and adds a row only on a flip.
 
-`rounded` holds the couplings on a grid coarse enough that every sum of them is exact in single precision, so the
-fields never drift; its rows are padded to whole tiles. Lanes near their threshold use the true `couplings`.
-`local` (batch, lane, site) belongs to the states `seen`, which are first brought up to date with `bits`.
+`rounded` holds the couplings as whole numbers of a unit, so coarse that every sum of them is exact in single
+precision and nothing drifts; its rows are padded to whole tiles. Lanes near their threshold use the true `couplings`.
+`local` (batch, lane, site) sums each row over the sites at +1 in the states `seen`, which `catch_up` makes `bits`.
 """
 
 from typing import Any
@@ -20,75 +20,79 @@ from slsweep.kernels.heat_bath import (
 )
 from slsweep.kernels.jit import hot_kernel, inlined, reordered_kernel
 from slsweep.kernels.random import close_generator, open_generator, random_word
-from slsweep.kernels.vectors import lowest_bit, scratch, view, where, zeros
+from slsweep.kernels.vectors import lowest_bit, prefetch, scratch, view, where, zeros
 
 BLOCK, TILE = 32, 128
+_CACHED_ENTRIES = 1 << 20
 f32, u64 = np.float32, np.uint64
 ONE = u64(1)
 
 
 @reordered_kernel
-def round_to_grid(couplings: Any, rounded: Any) -> Any:
-    """Fill `rounded`. For each site, a bound on the error of its field, and the sum of its rounded row."""
-    n = couplings.shape[0]
-    errors, sums = np.zeros(n), np.zeros(n, np.float32)
+def round_to_grid(couplings: Any, fields: Any, rounded: Any) -> Any:
+    """Fill `rounded`. Twice its unit; and each site's field where all are -1, and a bound on any field's error."""
+    n, widest = couplings.shape[0], 0.0
     for site in range(n):
-        size = 0.0
+        size = whole = 0.0
         for other in range(n):
             size += abs(couplings[site, other])
-        errors[site] = size
-    fineness = 2.0 ** (24 - np.ceil(np.log2(1.01 * errors.max())))
+            whole += couplings[site, other]
+        widest = max(widest, (size + abs(whole)) / 2)
+    unit, site_terms = max(widest / (2**24 - n), 1e-300), np.empty((n, 2))
     for site in range(n):
-        error, whole = 2.0**-21 * errors[site], 0.0
+        error, whole = 2.0**-21 * (2 * widest + abs(fields[site])), 0.0
         for other in range(n):
-            value = np.rint(couplings[site, other] * fineness) * (1 / fineness)
-            rounded[site, other] = value
-            error += abs(couplings[site, other] - value)
-            whole += value
-        errors[site], sums[site] = error, whole
-    return errors, sums
+            units = np.rint(couplings[site, other] * (1 / unit))
+            rounded[site, other] = units
+            error += abs(couplings[site, other] - units * unit)
+            whole += units
+        site_terms[site, 0], site_terms[site, 1] = fields[site] - unit * whole, error
+    return 2 * unit, site_terms
 
 
 def workspace() -> tuple[Any, ...]:
-    """For each lane, the number of flips that wait, their rows and their signs; and a block's fields."""
-    waiting = np.zeros(64, np.uint32), np.empty((64, BLOCK), np.uint32), np.empty((64, BLOCK), np.float32)
-    return *waiting, np.zeros((BLOCK, 64), np.float32)
+    """For a block: each lane's mask of its flips; the sites and their changes (place, lane); the sites' fields."""
+    return np.zeros(64, np.uint32), np.empty(BLOCK, np.int64), *np.zeros((2, BLOCK, 64), np.float32)
 
 
 @inlined
-def _note_flips(room: Any, site: Any, flipped: Any, plus: Any) -> None:
-    counts, rows, changes, _ = room
-    while flipped:
-        lane = lowest_bit(flipped)
-        count = counts[lane]
-        rows[lane, count], changes[lane, count] = site, f32(np.int32(plus >> lane & ONE) * 4 - 2)
-        counts[lane] = count + 1
-        flipped &= flipped - ONE
+def _note_flips(room: Any, place: int, row: int, flipped: Any, plus: Any) -> None:
+    masks, rows, changes, _ = room
+    none, noted = zeros(np.float32, 64), view(masks, 0, zeros(np.uint32, 64))
+    noted[0] = where(flipped, noted[0] | 1 << place, noted[0])
+    rows[place], view(changes, 0, none)[place] = row, where(flipped, where(plus, 1, none - 1), none)
 
 
 @inlined
-def _add_rows(room: Any, local: Any, rounded: Any, lanes: int) -> None:
-    """Apply the waiting flips a tile at a time, which stays in registers while the block's rows stay in cache."""
-    counts, rows, changes, _ = room
+def _add_rows(room: Any, noted: int, local: Any, rounded: Any, lanes: int) -> None:
+    """Apply the noted flips a tile at a time, which stays in registers while the block's rows stay in cache."""
+    masks, rows, changes, _ = room
     like = zeros(np.float32, TILE)
     for first in range(0, rounded.shape[1] - TILE + 1, TILE):
         for lane in range(lanes):
-            if counts[lane]:
+            if rounded.size > _CACHED_ENTRIES:
+                for line in range(first, first + TILE, 16):
+                    prefetch(local, (lane + 2) * local.shape[1] + line)
+                    if lane < noted:
+                        prefetch(rounded, rows[lane] + TILE + line)
+            waiting = u64(masks[lane])
+            if waiting:
                 tile = view(local, lane * local.shape[1] + first, like)
                 sums = tile[0]
-                for k in range(counts[lane]):
-                    sums += view(rounded, rows[lane, k] * rounded.shape[1] + first, like)[0] * changes[lane, k]
+                while waiting:
+                    place = lowest_bit(waiting)
+                    sums += view(rounded, rows[place] + first, like)[0] * changes[place, u64(lane)]
+                    waiting &= waiting - ONE
                 tile[0] = sums
-    for lane in range(lanes):
-        counts[lane] = 0
+    view(masks, 0, zeros(np.uint32, 64))[0] = zeros(np.uint32, 64)
 
 
 @inlined
 def _gather(local: Any, block: Any, lanes: int, gathered: Any) -> None:
-    for k in range(block.size):
-        site, into = u64(block[k]), gathered[k]
-        for lane in range(lanes):
-            into[u64(lane)] = local[u64(lane), site]
+    for lane in range(lanes):
+        own = local[lane]
+        for k in range(block.size):
+            gathered[u64(k), u64(lane)] = own[u64(block[k])]
 
 
 @reordered_kernel
@@ -108,11 +112,12 @@ def catch_up(bits: Any, seen: Any, local: Any, rounded: Any, chains: int, room: 
             live, waiting = ~u64(0) >> u64(64 - lanes), 0
             for site in range(bits.shape[1]):
                 flipped = (bits[batch, site, limb] ^ seen[batch, site, limb]) & live
-                _note_flips(room, site, flipped, bits[batch, site, limb])
                 seen[batch, site, limb] = bits[batch, site, limb]
-                waiting += flipped != 0
+                if flipped:
+                    _note_flips(room, waiting, site * rounded.shape[1], flipped, bits[batch, site, limb])
+                    waiting += 1
                 if waiting == BLOCK or (waiting and site == bits.shape[1] - 1):
-                    _add_rows(room, local[batch, 64 * limb :], rounded, lanes)
+                    _add_rows(room, waiting, local[batch, 64 * limb :], rounded, lanes)
                     waiting = 0
 
 
@@ -126,15 +131,16 @@ def dense_steps(
     chains: int,
     room: Any,
     betas: Any,
-    errors: Any,
+    twice_unit: float,
+    site_terms: Any,
     couplings: Any,
     fields: Any,
     tilts: Any,
     held: Any,
 ) -> None:
-    """Advance the first `chains` lanes of each batch. `errors` bounds the rounding of each site's field."""
+    """Advance the first `chains` lanes of each batch."""
     none = zeros(np.float32, 64)
-    generator, changes = scratch(4, zeros(np.uint64, GENERATOR_LIMBS)), scratch(BLOCK, none)
+    generator, changes = scratch(4, zeros(np.uint64, GENERATOR_LIMBS)), view(room[2], 0, none)
     open_generator(generator, state)
     key, gathered = random_word(generator)[0], room[3]
     for batch in range(bits.shape[0]):
@@ -153,7 +159,8 @@ def dense_steps(
                     cells = draw_cells(generator)
                     key += u64(64)
                     tilt = site_tilts(tilts, batch, limb, site)
-                    plus, unsure = screen_tilted(current + fields[site], beta, errors[site], cells, tilt)
+                    field = current * twice_unit + site_terms[site, 0]
+                    plus, unsure = screen_tilted(field, beta, site_terms[site, 1], cells, tilt)
                     unsure &= live
                     while unsure:
                         lane = lowest_bit(unsure)
@@ -163,7 +170,6 @@ def dense_steps(
                     plus |= held_lanes(held, batch, limb, site)
                     flipped = (plus ^ spins[site, limb]) & live
                     spins[site, limb] ^= flipped
-                    changes[k] = where(flipped, where(plus, 2, none - 2), none)
-                    _note_flips(room, site, flipped, plus)
-                _add_rows(room, own_local, rounded, lanes)
+                    _note_flips(room, k, site * rounded.shape[1], flipped, plus)
+                _add_rows(room, block.size, own_local, rounded, lanes)
     close_generator(generator, state)

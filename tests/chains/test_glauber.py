@@ -132,9 +132,9 @@ def test_dense_fields_never_drift_and_survive_a_checkpoint():
     chains = Chains.start(start_bits(model, "random", 2, 64, rng), rng)
     dynamics.advance(chains, 30_000)
     resumed = pickle.loads(pickle.dumps(chains))
-    assert (dynamics.rule.local_fields(chains) == dynamics.rule.local_fields(resumed)).all()
-    states = unpack(chains.bits, model.values)
-    np.testing.assert_allclose(dynamics.rule.local_fields(chains)[..., :150], states @ model.couplings, atol=1e-4)
+    assert (dynamics.rule.local_sums(chains) == dynamics.rule.local_sums(resumed)).all()
+    sums = unpack(chains.bits, (0, 1)) @ dynamics.rule.rounded.astype(np.float64)
+    assert (dynamics.rule.local_sums(chains) == sums).all()
     for running in (chains, resumed):
         dynamics.advance(running, 1000)
     assert (chains.bits == resumed.bits).all()
