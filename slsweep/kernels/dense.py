@@ -173,3 +173,32 @@ def dense_steps(
                     _note_flips(room, k, site * rounded.shape[1], flipped, plus)
                 _add_rows(room, block.size, own_local, rounded, lanes)
     close_generator(generator, state)
+
+
+@hot_kernel
+def dense_chain_steps(
+    spins: Any,
+    lane: Any,
+    sites: Any,
+    thresholds: Any,
+    local: Any,
+    rounded: Any,
+    beta: float,
+    twice_unit: float,
+    site_terms: Any,
+    couplings: Any,
+    fields: Any,
+) -> None:
+    """One lane of a batch's first limb: a site rises if its log-odds pass the step's threshold."""
+    like = zeros(np.float32, TILE)
+    sums = view(local, 0, like)
+    for step in range(sites.size):
+        site = u64(sites[step])
+        margin = 2 * beta * (local[site] * twice_unit + site_terms[site, 0]) - thresholds[step]
+        if abs(margin) <= 2 * beta * site_terms[site, 1]:
+            margin = 2 * beta * (fields[site] + _exact_field(couplings, spins, site, 0, lane)) - thresholds[step]
+        if u64(margin > 0) != spins[site, 0] >> lane & ONE:
+            spins[site, 0] ^= ONE << lane
+            row, change = view(rounded, sites[step] * rounded.shape[1], like), 1 if margin > 0 else -1
+            for tile in range(local.size // TILE):
+                sums[tile] += row[tile] * change

@@ -80,19 +80,6 @@ def sparse_steps(
 
 
 @hot_kernel
-def single_steps(
-    spins: Any, sites: Any, thresholds: Any, starts: Any, neighbours: Any, tilts: Any, lowest: Any
-) -> None:
-    """One chain of zeros and ones: a site rises if its log-odds, `lowest` plus its risen neighbours' `tilts`, pass."""
-    for step in range(sites.size):
-        site = u64(sites[step])
-        log_odds = lowest[site]
-        for edge in range(u64(starts[site]), u64(starts[site + ONE])):
-            log_odds += tilts[edge] * spins[neighbours[edge]]
-        spins[site] = log_odds > thresholds[step]
-
-
-@hot_kernel
 def complete_steps(
     bits: Any, sites: Any, state: Any, copies: int, betas: Any, coupling: float, fields: Any, tilts: Any, held: Any
 ) -> None:

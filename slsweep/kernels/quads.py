@@ -74,7 +74,7 @@ def open_codes(codes: Any, none: Any) -> None:
 
 
 @inlined
-def _entries(quads: Any, row: Any) -> Any:
+def entries(quads: Any, row: Any) -> Any:
     first = _FOUR * row
     return quads[first], quads[first + u64(1)], quads[first + u64(2)], quads[first + u64(3)]
 
@@ -82,7 +82,7 @@ def _entries(quads: Any, row: Any) -> Any:
 @inlined
 def named_words(spins: Any, quads: Any, row: Any) -> Any:
     """The four words that a row names, whatever their codes."""
-    a, b, c, d = _entries(quads, row)
+    a, b, c, d = entries(quads, row)
     return spins[a >> 2], spins[b >> 2], spins[c >> 2], spins[d >> 2]
 
 
@@ -97,7 +97,7 @@ def _favourable(spins: Any, codes: Any, quads: Any, plain: bool, row: Any) -> An
     a, b, c, d = named_words(spins, quads, row)
     if plain:
         return a, b, c, d
-    i, j, k, m = _entries(quads, row)
+    i, j, k, m = entries(quads, row)
     return _coded(a, codes, i), _coded(b, codes, j), _coded(c, codes, k), _coded(d, codes, m)
 
 

@@ -19,7 +19,10 @@ CASES = [
     ("signs and a field", rules.SparseIsing, 64),
     ("real couplings", rules.DenseIsing, 64),
     ("degree 9", rules.DenseIsing, 128),
-    ("real couplings", rules.FewIsing, 64),
+    ("real couplings", rules.FewWeighted, 64),
+    ("real couplings", rules.FewDense, 64),
+    ("irregular, site fields", rules.FewCounted, 64),
+    ("hardcore irregular", rules.FewCounted, 64),
 ]
 
 
@@ -28,7 +31,7 @@ def case(request, monkeypatch):
     name, rule, lanes = request.param
     if rule:
         monkeypatch.setattr(glauber, "rule_for", lambda *_: rule)
-    return name, lanes, 2 if rule is rules.FewIsing else lanes
+    return name, lanes, 2 if rule in (rules.FewWeighted, rules.FewDense, rules.FewCounted) else lanes
 
 
 def run(model, start, batches, lanes, live, steps):

@@ -1,0 +1,69 @@
+"""Heat-bath updates of one chain at a time, which beat a mostly empty word."""
+
+from typing import Any
+
+import numpy as np
+
+from slsweep.kernels.jit import hot_kernel, inlined, kernel
+from slsweep.kernels.quads import entries, further_rows
+from slsweep.kernels.random import close_generator, open_generator, random_word
+from slsweep.kernels.vectors import prefetch, scratch, view, zeros
+
+_STRETCH, _CACHED_SITES = 256, 1 << 15
+u64 = np.uint64
+ONE = u64(1)
+
+
+@inlined
+def _spread(spin: Any) -> Any:
+    """Four bytes, which an entry of `quads` indexes: the spin AS_IS, the spin NEGATED, and zeros for ABSENT."""
+    return np.uint32(256 - 255 * np.int64(spin))
+
+
+@inlined
+def _favourable(coded: Any, quads: Any, row: Any) -> Any:
+    a, b, c, d = entries(quads, row)
+    return u64(coded[a]) + u64(coded[b]) + u64(coded[c]) + u64(coded[d])
+
+
+@kernel
+def counted_steps(bits: Any, sites: Any, state: Any, live: int, quads: Any, more: Any, firsts: Any, cuts: Any) -> None:
+    """Site i, with k favourable neighbours, rises if 63 random bits lie below `cuts[firsts[i] + k]`."""
+    like, n = zeros(np.uint64, 8), bits.shape[1]
+    generator, uniforms, spins = scratch(4, like), np.empty(_STRETCH, np.uint64), np.empty(n, np.uint32)
+    open_generator(generator, state)
+    coded = spins.view(np.uint8)
+    for chain in range(bits.shape[0] * live):
+        words, own_sites, lane = bits[chain // live, :, 0], sites[chain // live % sites.shape[0]], u64(chain % live)
+        for site in range(n):
+            spins[site] = _spread(words[site] >> lane & ONE)
+        for first in range(0, own_sites.size, _STRETCH):
+            stretch = own_sites[first : first + _STRETCH]
+            for k in range((stretch.size + 7) // 8):
+                view(uniforms, 0, like)[k] = random_word(generator) >> 1
+            if n > _CACHED_SITES:
+                for coming in own_sites[first + _STRETCH : first + 2 * _STRETCH]:
+                    prefetch(quads, 4 * coming)
+            for step in range(stretch.size):
+                site = u64(stretch[step])
+                count = u64(firsts[site]) + _favourable(coded, quads, site)
+                begin, end = further_rows(more, site)
+                for row in range(begin, end):
+                    count += _favourable(coded, quads, row)
+                spins[site] = _spread(uniforms[step] < cuts[count])
+        for site in range(n):
+            words[site] = words[site] & ~(ONE << lane) | u64(spins[site] & 1) << lane
+    close_generator(generator, state)
+
+
+@hot_kernel
+def weighted_steps(
+    spins: Any, sites: Any, thresholds: Any, starts: Any, neighbours: Any, tilts: Any, lowest: Any
+) -> None:
+    """On zeros and ones: a site rises if its log-odds, `lowest` plus its risen neighbours' `tilts`, pass."""
+    for step in range(sites.size):
+        site = u64(sites[step])
+        log_odds = lowest[site]
+        for edge in range(u64(starts[site]), u64(starts[site + ONE])):
+            log_odds += tilts[edge] * spins[neighbours[edge]]
+        spins[site] = log_odds > thresholds[step]
