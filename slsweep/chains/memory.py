@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.chains.packed import Bits, pack_lanes, rotated
+from slsweep.chains.packed import Bits, pack_lanes, rotated, width
 from slsweep.chains.statistics import Statistics
+from slsweep.kernels.words import count_changes
 from slsweep.models import Ising
 
 
@@ -34,12 +35,11 @@ class Memory:
         """`later` is (time, site, limb)."""
         model = statistics.model
         for other, earlier in enumerate((self.earlier, rotated(self.earlier, 2))):
-            changed = later ^ earlier
             if not model.flip_symmetric:
-                self.differences[0, other] += site_counts(changed)
+                count_changes(later, width(later), earlier, np.zeros_like(later[:, 0]), self.differences[0, other])
             if isinstance(model, Ising):
-                changed ^= pack_lanes(statistics.total(changed) > order_threshold(model.n))[:, None]
-                self.differences[1, other] += site_counts(changed)
+                opposite = pack_lanes(statistics.overlap(later, earlier) < -order_threshold(model.n))
+                count_changes(later, width(later), earlier, opposite, self.differences[1, other])
 
     @property
     def strongest(self) -> float:
@@ -50,4 +50,7 @@ class Memory:
 
 def site_counts(bits: Bits) -> NDArray[np.int64]:
     """The set bits of each site, over all batches and lanes."""
-    return np.bitwise_count(bits).sum(axis=0, dtype=np.uint32).sum(axis=1, dtype=np.int64)
+    counts, (batches, n, limbs) = np.zeros(bits.shape[1], np.int64), bits.shape
+    nothing = np.zeros((max(batches, n), limbs), np.uint64)
+    count_changes(np.ascontiguousarray(bits), width(bits), nothing, nothing, counts)
+    return counts

@@ -64,9 +64,3 @@ def random_bits(rng: np.random.Generator, shape: tuple[int, ...]) -> Bits:
 def rotated(bits: Bits, lanes: int) -> Bits:
     """Each chain's state in the place of the chain `lanes` before it, among the 64 of a limb."""
     return (bits >> np.uint64(lanes)) | (bits << np.uint64(64 - lanes))
-
-
-def swapped(bits: Bits, distance: int) -> Bits:
-    """Chain k's state in the place of chain k ^ distance, for a distance of 1 or 2."""
-    lower, shift = ALL // np.uint64(2**distance + 1), np.uint64(distance)
-    return np.bitwise_or((bits >> shift) & lower, (bits & lower) << shift)

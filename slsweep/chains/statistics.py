@@ -5,42 +5,43 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
-from slsweep.chains.packed import Bits, unpack, width
-from slsweep.kernels.tallies import count_terms, weigh_terms
+from slsweep.chains.bonds import edge_list
+from slsweep.chains.packed import ALL, Bits, aligned, unpack, width
+from slsweep.kernels.tallies import BYTE_SIGNS, count_terms, weigh_terms
 from slsweep.models import CompleteNetwork, Ising, SpinModel
 
 Numbers = NDArray[np.float64]
 _CONDITIONED_SITES = 1 << 22
+_ALL_PLUS, _BYTE_SIGNS = np.full((1, 1, 8), ALL), aligned(BYTE_SIGNS)
 
 
 class _SignedSum:
-    """Σ_k signs_k · s_left[k], or Σ_k signs_k · s_left[k] · s_right[k], by bit-sliced counting."""
+    """Σ_k signs_k · s_left[k] · s'_right[k], by bit-sliced counting."""
 
-    def __init__(self, left: NDArray, right: NDArray | None = None, signs: NDArray | int = 1) -> None:
+    def __init__(self, left: NDArray, right: NDArray | int, signs: NDArray | int = 1) -> None:
         self.size = left.size
         self.terms = np.zeros((-(-left.size // 4) * 4, 4), np.int64)
-        self.terms[:, 2] = -1  # the padding compares site 0 with itself
         used = self.terms[: left.size]
-        used[:, 0], used[:, 1], used[:, 2] = (left, left, 0) if right is None else (left, right, -1)
-        used[:, 3] = np.where((np.asarray(signs) > 0) == (right is None), 0, -1)
+        used[:, 0], used[:, 1], used[:, 2], used[:, 3] = left, right, -1, np.where(np.asarray(signs) > 0, -1, 0)
 
-    def __call__(self, bits: Bits) -> Numbers:
-        counts = np.zeros((len(bits), 64 * bits.shape[2]), np.uint32)
-        count_terms(np.ascontiguousarray(bits), width(bits), self.terms, counts)
-        return 2.0 * counts - self.size
+    def __call__(self, bits: Bits, others: Bits = _ALL_PLUS, shift: int = 0) -> Numbers:
+        """s' is the chain `shift` lanes further on in `others`; by default it is +1 at site 0."""
+        sums = np.empty((len(bits), 64 * bits.shape[2]))
+        states = np.ascontiguousarray(bits), np.ascontiguousarray(others)
+        count_terms(*states, shift, width(bits), self.terms, self.size, sums)
+        return sums
 
 
-def _weigh(bits: Bits, left: NDArray[np.uint32], right: NDArray[np.uint32] | None, weights: Numbers) -> Numbers:
+def _weigh(bits: Bits, left: NDArray[np.uint32] | None, right: NDArray[np.uint32] | None, weights: Numbers) -> Numbers:
     sums = np.empty((len(bits), 64 * bits.shape[2]))
-    weigh_terms(np.ascontiguousarray(bits), left, right, np.array(weights, np.float64), sums)
-    return 2 * sums - weights.sum()
+    weigh_terms(np.ascontiguousarray(bits), left, right, np.require(weights, np.float64, "CW"), _BYTE_SIGNS, sums)
+    return sums
 
 
 def project(bits: Bits, vector: Numbers) -> Numbers:
     """Σ_i vector_i s_i."""
-    return _weigh(bits, np.arange(vector.size, dtype=np.uint32), None, vector)
+    return _weigh(bits, None, None, vector)
 
 
 def differing(first: Bits, second: Bits) -> Bits:
@@ -63,25 +64,38 @@ class Statistics:
     @cached_property
     def total(self) -> _SignedSum:
         """Σ s_i."""
-        return _SignedSum(np.arange(self.model.n))
+        return _SignedSum(np.arange(self.model.n), 0)
+
+    @cached_property
+    def _site_by_site(self) -> _SignedSum:
+        return _SignedSum(np.arange(self.model.n), np.arange(self.model.n))
 
     def overlap(self, first: Bits, second: Bits) -> Numbers:
-        """Σ s_i s'_i. The two may broadcast."""
-        return -self.total(first ^ second)
+        """Σ s_i s'_i. `second` may be one state (site, limb) for all batches, and one limb for all."""
+        if second.shape[-1] != first.shape[-1]:
+            second = second.repeat(first.shape[-1], axis=-1)
+        others = second.reshape(-1, *first.shape[1:])
+        assert len(others) in (1, len(first))
+        return self._site_by_site(first, others)
+
+    def overlap_along(self, bits: Bits, lanes: int) -> Numbers:
+        """Each chain's overlap with the one so many `lanes` further on. The last of each limb have none."""
+        return self._site_by_site(bits, bits, lanes)
 
     @cached_property
     def _classes(self) -> list[_SignedSum]:
         order = self.model.order
-        return [_SignedSum(np.flatnonzero(order.classes == k)) for k in range(order.n_classes)]
+        if order.n_classes == 1:
+            return [self.total]
+        return [_SignedSum(np.flatnonzero(order.classes == k), 0) for k in range(order.n_classes)]
 
     def class_sums(self, bits: Bits) -> Numbers:
         """Σ s_i over each class of the order parameter, as (batch, lane, class)."""
-        return np.stack([count(bits) for count in self._classes], axis=-1)
+        return np.array([count(bits) for count in self._classes]).transpose(1, 2, 0)
 
     @cached_property
     def _edges(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Numbers]:
-        upper = sparse.triu(self.model.network.csr, format="coo")
-        return upper.row.astype(np.uint32), upper.col.astype(np.uint32), upper.data
+        return edge_list(self.model.network)
 
     @cached_property
     def _signed_bonds(self) -> _SignedSum:
@@ -92,7 +106,7 @@ class Statistics:
         network = self.model.network
         if isinstance(network, CompleteNetwork):
             return network.weight * (self.total(bits) ** 2 - network.n) / 2
-        return -_weigh(bits, *self._edges) if network.unit is None else network.unit * self._signed_bonds(bits)
+        return _weigh(bits, *self._edges) if network.unit is None else network.unit * self._signed_bonds(bits, bits)
 
     @cached_property
     def _uniform_field(self) -> bool:

@@ -10,50 +10,62 @@ from slsweep.kernels.random import batch_words
 from slsweep.kernels.vectors import convert, length, scratch, view, where, zeros
 
 _BYTE_TERMS = 4 * 252
+BYTE_SIGNS = 2.0 * (np.arange(256)[:, None] >> np.arange(8) & 1) - 1
+"""The eight signs that each byte spells."""
+u64 = np.uint64
 
 
 @inlined
-def _term(spins: Any, terms: Any, row: int) -> Any:
-    at = np.uint64(row)
-    return spins[terms[at, 0]] ^ (spins[terms[at, 1]] & terms[at, 2]) ^ terms[at, 3]
+def _term(spins: Any, others: Any, shift: int, terms: Any, row: int) -> Any:
+    at = u64(row)
+    return (spins[terms[at, 0]] ^ others[terms[at, 1]] >> shift) & terms[at, 2] ^ terms[at, 3]
 
 
 @hot_kernel
-def count_terms(bits: Any, width: Any, terms: Any, counts: Any) -> None:
-    """Add to `counts` the number of rows (i, j, keep, flip) of `terms` with bit i ^ (bit j & keep) ^ flip set.
+def count_terms(bits: Any, others: Any, shift: int, width: Any, terms: Any, size: int, sums: Any) -> None:
+    """Sum the signs of the first `size` rows (i, j, -1, flip) of `terms`: + where bit i ^ other bit j ^ flip is set.
 
-    `keep` and `flip` are 0 or -1, and the rows come in fours.
+    The other bit is that of the lane `shift` further on in its limb, in `others`, which may be one batch for all.
+    `flip` is 0 or -1. Rows of zeros fill `terms` up to a multiple of four.
     """
     none, no_bytes, no_counts = zeros(np.uint64, width), zeros(np.uint8, 64), zeros(np.uint32, 64)
-    limbs, fours = length(none), scratch(8, no_bytes)
+    limbs, fours, counts = length(none), scratch(8, no_bytes), scratch(8, no_counts)
     for batch in range(bits.shape[0]):
-        spins, own = batch_words(bits, batch, none), view(counts, batch * 64 * limbs, no_counts)
+        spins, beside = batch_words(bits, batch, none), batch_words(others, batch * (others.shape[0] > 1), none)
         ones, twos = none, none
+        for limb in range(limbs):
+            counts[limb] = no_counts
         for first in range(0, terms.shape[0], _BYTE_TERMS):
             for limb in range(limbs):
                 fours[limb] = no_bytes
             for row in range(first, min(first + _BYTE_TERMS, terms.shape[0]), 4):
-                a, b = _term(spins, terms, row), _term(spins, terms, row + 1)
-                c, d = _term(spins, terms, row + 2), _term(spins, terms, row + 3)
+                a, b = _term(spins, beside, shift, terms, row), _term(spins, beside, shift, terms, row + 1)
+                c, d = _term(spins, beside, shift, terms, row + 2), _term(spins, beside, shift, terms, row + 3)
                 ones, twos, carry = add_four(ones, twos, a, b, c, d)
                 for limb in range(limbs):
                     fours[limb] += where(carry[limb], 1, no_bytes)
             for limb in range(limbs):
-                own[limb] += convert(fours[limb], np.uint32) << 2
+                counts[limb] += convert(fours[limb], np.uint32) << 2
         for limb in range(limbs):
-            own[limb] += where(ones[limb], 1, no_counts) + where(twos[limb], 2, no_counts)
+            count = counts[limb] + where(ones[limb], 1, no_counts) + where(twos[limb], 2, no_counts)
+            view(sums, 0, zeros(np.float64, 64))[batch * limbs + limb] = convert(count, np.float64) * 2 - size
 
 
 @hot_kernel
-def weigh_terms(bits: Any, left: Any, right: Any, weights: Any, sums: Any) -> None:
-    """Sum the `weights` of the terms whose bit `left` differs from their bit `right`, or is set if that is None."""
-    none = zeros(np.float64, 64)
+def weigh_terms(bits: Any, left: Any, right: Any, weights: Any, byte_signs: Any, sums: Any) -> None:
+    """Sum the `weights` with the signs of the spins `left`, times those of `right`; or, with neither, of the sites."""
+    none = zeros(np.float64, 8)
+    signs, own, limbs = view(byte_signs, 0, none), scratch(8, none), bits.shape[2]
     for batch in range(bits.shape[0]):
-        for limb in range(bits.shape[2]):
-            own = none
+        for limb in range(limbs):
+            spins = bits[batch, :, limb]
+            for part in range(8):
+                own[part] = none
             for term in range(weights.size):
-                mask = bits[batch, left[term], limb]
+                word = spins[u64(term)] if left is None else spins[left[term]]
                 if right is not None:
-                    mask ^= bits[batch, right[term], limb]
-                own = where(mask, own + weights[term], own)
-            view(sums, 0, none)[batch * bits.shape[2] + limb] = own
+                    word ^= ~spins[right[term]]
+                for part in range(8):
+                    own[part] += signs[word >> u64(8 * part) & u64(255)] * weights[term]
+            for part in range(8):
+                view(sums, 0, none)[8 * (batch * limbs + limb) + part] = own[part]

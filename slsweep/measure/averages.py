@@ -57,16 +57,16 @@ class SampledAverages(Measurement[list[Run]]):
         checks["ess"] = sum(run.chain_ess * run.lanes for run in state)
         checks["rhat"] = math.sqrt(slowest / (slowest - 1)) if slowest > 1 else math.inf
         checks["burn_in"] = max(source.sweeps(run, part.start) for run, part in zip(state, parts, strict=True))
-        units = pair_means(np.concatenate([part.means for part in parts]))
+        units = pair_means(np.concatenate([part.means for part in parts], axis=1))
         values = self._with_errors(units, sum(part.count for part in parts) * source.lanes)
         if not all(run.converged for run in state):
             return Result(Status.UNCONVERGED, checks, last=values)
         return Result(Status.CONVERGED if all(map(source.reached, state)) else Status.PARTIAL, values | checks)
 
     def _derived(self, means: Numbers) -> dict[str, Numbers]:
-        """The stored values, from means (..., quantity)."""
-        model, columns = self.model, np.moveaxis(means, -1, 0)
-        mean = dict(zip(BUILT_IN, columns, strict=False))
+        """The stored values, from means (quantity, ...)."""
+        model = self.model
+        mean = dict(zip(BUILT_IN, means, strict=False))
         spread = model.n * np.maximum(mean["energy2"] - mean["energy"] ** 2, 0)
         values = {name: mean[name] for name in ("order", "order2", "order4")}
         values["susceptibility"] = model.n * np.maximum(mean["order2"] - mean["order"] ** 2, 0)
@@ -77,7 +77,7 @@ class SampledAverages(Measurement[list[Run]]):
             values["magnetization"] = mean["magnetization"] * (not model.flip_symmetric) + 0.0
         else:
             values.update(density=-mean["energy"], compressibility=spread)
-        return values | dict(zip(self.settings.observables, columns[len(BUILT_IN) :], strict=True))
+        return values | dict(zip(self.settings.observables, means[len(BUILT_IN) :], strict=True))
 
     def _excited(self, mean: Numbers) -> Numbers:
         """The quantities of a typical state after √n sites flip, at the energy of one. A user's counts as a mean."""
@@ -90,12 +90,11 @@ class SampledAverages(Measurement[list[Run]]):
 
     def _with_errors(self, units: Numbers, looks: int) -> dict[str, float]:
         """An excitation too rare to have been seen would leave an error of 0, so one is added in quadrature."""
-        count, mean = len(units), units.mean(axis=0)
-        left_out = self._derived((count * mean - units) / (count - 1))
-        excited = self._derived(mean + (self._excited(mean) - mean) / looks)
-        widening = student_widening(count)
-        values = {}
-        for name, value in self._derived(mean).items():
-            variance = (count - 1) * left_out[name].var() + (excited[name] - value) ** 2
-            values[name], values[f"{name}_err"] = float(value), float(widening * np.sqrt(variance))
-        return values
+        count, mean = units.shape[1], units.mean(axis=1, keepdims=True)
+        excited = mean + (self._excited(mean[:, 0])[:, None] - mean) / looks
+        derived = self._derived(np.hstack([mean, excited, (count * mean - units) / (count - 1)]))
+        table = np.array(list(derived.values()))
+        variances = (count - 1) * table[:, 2:].var(axis=1) + (table[:, 1] - table[:, 0]) ** 2
+        errors = student_widening(count) * np.sqrt(variances)
+        values = dict(zip(derived, table[:, 0].tolist(), strict=True))
+        return values | {f"{name}_err": error for name, error in zip(derived, errors.tolist(), strict=True)}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from slsweep.chains.samplers import start_group
+from slsweep.chains.samplers import START_GROUPS, start_group
 
 CHAIN_ESS = 25
 """Effective samples that each chain must hold: 50 autocorrelation times, or R-hat below 1.021."""
@@ -20,7 +20,7 @@ Numbers = NDArray[np.float64]
 class Block:
     """`count` looks at some quantities over the moves from `start` to `end`.
 
-    `means` is (lane, quantity). `squares` is each quantity's mean square over all lanes.
+    `means` is (quantity, lane). `squares` is each quantity's mean square over all lanes.
     """
 
     start: int
@@ -32,18 +32,21 @@ class Block:
 
     @classmethod
     def of(cls, start: int, end: int, values: Numbers, unrenewed: float = 0.0) -> "Block":
-        """From values (time, lane, quantity)."""
-        squares = np.einsum("tlq,tlq->q", values, values) / (values.shape[0] * values.shape[1])
-        return cls(start, end, len(values), values.mean(axis=0), squares, unrenewed)
+        """From values (quantity, time, lane)."""
+        count, rows = values.shape[1], values.reshape(len(values), -1)
+        return cls(start, end, count, values.sum(axis=1) / count, np.vecdot(rows, rows) / rows.shape[1], unrenewed)
 
     @classmethod
     def joined(cls, blocks: Sequence["Block"]) -> "Block":
         """Consecutive blocks as one, each weighted by its moves."""
+        if len(blocks) == 1:
+            return blocks[0]
         start, end = blocks[0].start, blocks[-1].end
-        weights = np.array([block.end - block.start for block in blocks]) / (end - start)
-        means = np.tensordot(weights, [block.means for block in blocks], 1)
-        squares, unrenewed = weights @ [b.squares for b in blocks], weights @ [b.unrenewed for b in blocks]
-        return cls(start, end, sum(block.count for block in blocks), means, squares, float(unrenewed))
+        weights = [(block.end - block.start) / (end - start) for block in blocks]
+        means = np.dot(weights, [block.means.ravel() for block in blocks]).reshape(blocks[0].means.shape)
+        unrenewed = sum(weight * block.unrenewed for weight, block in zip(weights, blocks, strict=True))
+        squares = np.dot(weights, [block.squares for block in blocks])
+        return cls(start, end, sum(block.count for block in blocks), means, squares, unrenewed)
 
     @property
     def rounding(self) -> Numbers:
@@ -52,15 +55,22 @@ class Block:
 
     def chain_ess(self) -> Numbers:
         """Effective samples a chain: the variance of one look over that of a chain's mean."""
-        between = self.means.var(axis=0, ddof=1)
-        variance = self.squares - self.means.mean(axis=0) ** 2
-        ess = np.clip(variance / np.maximum(between, 1e-300), 1, self.count)
+        mean, _, spread = _centred(self.means)
+        lanes, variance = self.means.shape[1], self.squares - mean**2
+        ess = (variance / np.maximum(spread * (lanes / (lanes - 1)), 1e-300)).clip(1, self.count)
         return np.where(variance > self.rounding, ess, self.count)
+
+
+def _centred(values: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+    """Along the last axis: the mean, the values less the mean, and their variance."""
+    mean = values.sum(axis=-1) / values.shape[-1]
+    deviations = values - mean[..., None]
+    return mean, deviations, np.vecdot(deviations, deviations) / values.shape[-1]
 
 
 def pair_means(means: Numbers) -> Numbers:
     """The independent units. The two chains of a pair share their overlap."""
-    return (means[0::2] + means[1::2]) / 2
+    return (means[..., 0::2] + means[..., 1::2]) / 2
 
 
 def student_widening(units: int) -> float:
@@ -74,20 +84,22 @@ def after(blocks: Sequence[Block], time: float) -> Sequence[Block]:
 
 def stationary(blocks: Sequence[Block], watched: NDArray[np.bool_]) -> bool:
     """No start stands out, the mean does not drift, and no chain stays on its own side of the mean."""
-    whole = Block.joined(blocks)
-    split = min(range(1, len(blocks)), key=lambda k: abs(2 * blocks[k].start - whole.start - whole.end))
-    first, second = (pair_means(Block.joined(half).means)[:, watched] for half in (blocks[:split], blocks[split:]))
-    units, rounding = pair_means(whole.means)[:, watched], 1e-10 * whole.rounding[watched]
-    count, groups = len(units), start_group(len(whole.means))[::2]
+    start, end = blocks[0].start, blocks[-1].end
+    split = min(range(1, len(blocks)), key=lambda k: abs(2 * blocks[k].start - start - end))
+    halves = Block.joined(blocks[:split]), Block.joined(blocks[split:])
+    whole = Block.joined(halves)
+    first, second, units = (pair_means(part.means[watched]) for part in (*halves, whole))
+    means, deviations, variances = _centred(np.array([first, second, units, second - first]))
+    variances += 1e-10 * whole.rounding[watched]
+    count = units.shape[1]
+    groups = start_group(2 * count)[::2, None] == np.arange(START_GROUPS)
 
-    sizes = np.bincount(groups)
-    offsets = np.eye(sizes.size)[groups].T @ (units - units.mean(axis=0)) / sizes[:, None]
-    apart = offsets**2 / np.outer(1 / sizes - 1 / count, units.var(axis=0) + rounding)
-    drift = count * (second - first).mean(axis=0) ** 2 / ((second - first).var(axis=0) + rounding)
-    shared = ((first - first.mean(axis=0)) * (second - second.mean(axis=0))).mean(axis=0)
-    persistence = shared / np.sqrt(first.var(axis=0) + rounding) / np.sqrt(second.var(axis=0) + rounding)
-    scores = np.sqrt(apart.max()), np.sqrt(drift.max()), np.sqrt(count) * (persistence.max() - 1 / CHAIN_ESS)
-    return bool(np.max(scores) < _SIGMAS) and whole.unrenewed < _UNRENEWED
+    sizes = groups.sum(axis=0)
+    apart = (deviations[2] @ groups / sizes) ** 2 / (1 / sizes - 1 / count) / variances[2, :, None]
+    drift = count * means[3] ** 2 / variances[3]
+    persistence = np.vecdot(deviations[0], deviations[1]) / count / np.sqrt(variances[0]) / np.sqrt(variances[1])
+    scores = apart.max() ** 0.5, drift.max() ** 0.5, count**0.5 * (persistence.max() - 1 / CHAIN_ESS)
+    return all(score < _SIGMAS for score in scores) and whole.unrenewed < _UNRENEWED
 
 
 def settled_part(blocks: Sequence[Block], watched: NDArray[np.bool_]) -> Block | None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains import Statistics
-from slsweep.chains.packed import Bits, swapped, unpack
+from slsweep.chains.packed import Bits, unpack
 from slsweep.errors import InputError
 
 Observables = Mapping[str, Callable[[NDArray[np.int8]], Any]]
@@ -27,15 +27,16 @@ class Quantities:
         self.watched = np.array([k >= len(BUILT_IN) or name not in ignored for k, name in enumerate(self.names)])
 
     def __call__(self, bits: Bits) -> NDArray[np.float64]:
-        """From states (time, site, limb) to values (time, lane, quantity)."""
+        """From states (time, site, limb) to values (quantity, time, lane)."""
         statistics, model = self.statistics, self.statistics.model
         sums = statistics.class_sums(bits)
-        energy, overlap = statistics.energy(bits) / model.n, statistics.overlap(bits, swapped(bits, 1)) / model.n
+        energy = statistics.energy(bits) / model.n
+        overlap = statistics.overlap_along(bits, 1)[:, ::2].repeat(2, axis=1) / model.n
         order = np.abs(overlap) if model.order.kind == "overlap" else model.order.size(sums)
         square = order * order
         signed = sums.sum(axis=-1) / model.n, np.abs(overlap) if self.symmetric else overlap
         own = [self._observe(name, bits) for name in self.observables]
-        return np.stack([energy, energy * energy, *signed, order, square, square * square, *own], axis=-1)
+        return np.array([energy, energy * energy, *signed, order, square, square * square, *own])
 
     def _observe(self, name: str, bits: Bits) -> NDArray[np.float64]:
         model, values = self.statistics.model, []

@@ -10,9 +10,10 @@ from numpy.random import SeedSequence
 
 from slsweep.chains import Glauber, Statistics
 from slsweep.chains.memory import Memory
-from slsweep.chains.packed import Bits, random_bits
+from slsweep.chains.packed import Bits, random_bits, width
 from slsweep.chains.samplers import SAMPLERS, Sampler, Walk, automatic_samplers
 from slsweep.errors import InputError
+from slsweep.kernels.words import flip_lanes
 from slsweep.measure.diagnostics import CHAIN_ESS, Block, after, settled_part
 from slsweep.measure.quantities import Observables, Quantities
 from slsweep.models import CompleteNetwork, Ising, SpinModel
@@ -136,7 +137,7 @@ class Source:
         states = self._sampler(run.sampler).record(run.walk, count, stride)
         run.moves += count * stride
         if self.quantities.symmetric:
-            states ^= random_bits(run.walk.rng, (count, 1, states.shape[2]))
+            flip_lanes(states, width(states), random_bits(run.walk.rng, (count, states.shape[2])))
         return states
 
     def _next_block(self, run: Run) -> tuple[int, int]:

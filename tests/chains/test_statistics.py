@@ -3,6 +3,7 @@ import pytest
 
 from slsweep import Ising
 from slsweep.chains import Statistics
+from slsweep.chains.memory import site_counts
 from slsweep.chains.packed import ALL, random_bits, unpack
 from slsweep.chains.statistics import project
 from slsweep.models import generate
@@ -23,4 +24,6 @@ def test_packed_statistics_equal_the_plain_ones(name, limbs):
     np.testing.assert_allclose(statistics.energy(bits).ravel(), energy, atol=1e-10)
     np.testing.assert_allclose(project(bits, vector), spins @ vector, atol=1e-10)
     assert (statistics.overlap(bits, bits[:1]) == (spins * spins[0]).sum(axis=-1)).all()
+    assert (statistics.overlap_along(bits, 3)[:, :61] == (spins[:, :61] * spins[:, 3:64]).sum(axis=-1)).all()
+    assert (site_counts(bits) == (spins > 0).sum(axis=(0, 1))).all()
     assert (statistics.class_sums(bits) == spins @ np.eye(model.order.n_classes)[model.order.classes]).all()

@@ -79,7 +79,9 @@ def test_pair_counts_give_the_sample_covariance(n, looks):
     np.testing.assert_allclose(found, np.cov(spins.T, bias=True), atol=1e-6)
 
 
-def test_the_top_wave_is_the_top_eigenvector_of_the_averaged_matrix():
+@pytest.mark.parametrize("paired_sites", [0, 24])
+def test_the_top_wave_is_the_top_eigenvector_of_the_averaged_matrix(paired_sites, monkeypatch):
+    monkeypatch.setattr("slsweep.measure.spectrum.moments._PAIRED_SITES", paired_sites)
     waves, states = Waves(Lattice((3, 4), 2)), random_bits(np.random.default_rng(0), (2, 24, 1))
     sums, mean, scale = waves.zeros(), np.zeros(24), np.tile([1.0, 1.1], 12)
     waves.add(sums, states)

@@ -17,7 +17,7 @@ def autoregressive(rho, seed=0):
 
 
 def blocks(values):
-    return [Block.of(start, start + 128, values[start : start + 128, :, None]) for start in range(0, STEPS, 128)]
+    return [Block.of(start, start + 128, values[None, start : start + 128]) for start in range(0, STEPS, 128)]
 
 
 def test_effective_samples_agree_with_the_closed_form_and_with_arviz():

@@ -1,14 +1,14 @@
 """Samplers of the equilibrium law, and the choice among them."""
 
 from slsweep.chains.samplers.cluster import Cluster, clusters_help
-from slsweep.chains.samplers.local import Sampler, Walk, start_group
+from slsweep.chains.samplers.local import START_GROUPS, Sampler, Walk, start_group
 from slsweep.chains.samplers.tempering import Tempering
 from slsweep.models import SpinModel
 
 SAMPLERS: dict[str, type[Sampler]] = {kind.name: kind for kind in (Sampler, Cluster, Tempering)}
 _TEMPERING_SITES = 1 << 15
 
-__all__ = ["SAMPLERS", "Sampler", "Walk", "automatic_samplers", "start_group"]
+__all__ = ["SAMPLERS", "START_GROUPS", "Sampler", "Walk", "automatic_samplers", "start_group"]
 
 
 def automatic_samplers(model: SpinModel) -> tuple[str, ...]:

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains.memory import order_threshold
-from slsweep.chains.packed import Bits, pack_lanes, random_bits
+from slsweep.chains.packed import Bits, pack_lanes, random_bits, width
 from slsweep.chains.statistics import Statistics
+from slsweep.kernels.words import flip_lanes, replace_lanes
 from slsweep.models import Ising, SpinModel
 
 
@@ -36,14 +37,18 @@ class Symmetries:
     def __init__(self, statistics: Statistics) -> None:
         model = statistics.model
         self._statistics, self._exchange = statistics, _sublattice_exchange(model)
+        self._beta = model.beta if isinstance(model, Ising) else 0.0
         self._flips = isinstance(model, Ising) and not model.flip_symmetric and model.order.kind != "overlap"
 
     def apply(self, bits: Bits, rng: np.random.Generator) -> None:
         """Try each move on a random half of the chains. With no field the global sign needs no move."""
         batches, n, limbs = bits.shape
         if self._exchange is not None:
-            bits ^= (bits ^ bits[:, self._exchange]) & random_bits(rng, (batches, 1, limbs))
+            replace_lanes(bits, width(bits), bits.take(self._exchange, axis=1), random_bits(rng, (batches, limbs)))
         if self._flips:
             order = self._statistics.model.order.size(self._statistics.class_sums(bits))
-            ordered = pack_lanes(n * order > order_threshold(n))[:, None]
-            flip_within(self._statistics, bits, ordered & random_bits(rng, (batches, 1, limbs)), rng)
+            ordered = n * order > order_threshold(n)
+            if ordered.any():
+                tried = pack_lanes(ordered) & random_bits(rng, (batches, limbs))
+                gain = -2 * self._statistics.field_term(bits)
+                flip_lanes(bits, width(bits), tried & pack_lanes(accepted(self._beta * gain, rng)))

@@ -4,6 +4,7 @@ The sums are plain arrays that add when shards merge.
 """
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from slsweep.models import Lattice
 
 Numbers = NDArray[np.float64]
 Mode = tuple[float, Numbers]
-_ROW_LIMBS, _DENSE_SOLVER_SITES, _TRANSFORMED_SITES = 256, 96, 1 << 18
+_ROW_LIMBS, _DENSE_SOLVER_SITES, _TRANSFORMED_SITES, _PAIRED_SITES = 256, 96, 1 << 18, 2048
 
 
 class SecondMoments(ABC):
@@ -89,12 +90,39 @@ class Waves(SecondMoments):
     def __init__(self, lattice: Lattice) -> None:
         self.shape, self.basis, self.cells = lattice.shape, lattice.basis, int(np.prod(lattice.shape))
         self.n = self.cells * self.basis
-        self.seconds, self.memory = 8e-9 * self.n, 2000.0 * self.n
+        self._pairs = Pairs(self.n) if self.n <= _PAIRED_SITES else None
+        self.seconds = self._pairs.seconds if self._pairs else 8e-9 * self.n
+        self.memory = 2 * self._pairs.memory if self._pairs else 2000.0 * self.n
+
+    @cached_property
+    def _offsets(self) -> NDArray[np.intp]:
+        """For each two sites, their place in an array (basis, basis, *offset)."""
+        *places, basis = np.indices((*self.shape, self.basis)).reshape(-1, self.n)
+        index = basis[:, None] * self.basis + basis
+        for place, side in zip(places, self.shape, strict=True):
+            index *= side
+            index += ((np.arange(side)[:, None] - place) % side)[place]
+        return index
 
     def zeros(self) -> NDArray[np.complex128]:
         return np.zeros((self.basis, self.basis, *self.shape[:-1], self.shape[-1] // 2 + 1), np.complex128)
 
     def add(self, sums: NDArray[np.complex128], states: Bits) -> None:
+        if self._pairs:
+            self._add_counted(sums, states, self._pairs)
+        else:
+            self._add_transformed(sums, states)
+
+    def _add_counted(self, sums: NDArray[np.complex128], states: Bits, pairs: Pairs) -> None:
+        """On small lattices, counting every pair in the packed states beats a transform of each sample."""
+        counts, axes = pairs.zeros(), range(2, sums.ndim)
+        pairs.add(counts, states)
+        one_way = np.bincount(self._offsets.ravel(), np.tril(counts[: self.n, : self.n]).ravel())
+        waves = fft.rfftn(one_way.reshape(self.basis, self.basis, *self.shape), axes=axes)
+        sums -= 2 * (waves + waves.swapaxes(0, 1).conj())
+        sums[(..., *[0] * len(axes))] += 64 * states[:, 0].size * self.cells**2
+
+    def _add_transformed(self, sums: NDArray[np.complex128], states: Bits) -> None:
         limbs = states.transpose(0, 2, 1).reshape(-1, self.n, 1)
         for part in np.array_split(limbs, min(len(limbs), 1 + 64 * limbs.size // _TRANSFORMED_SITES)):
             spins = np.swapaxes(unpack(np.hstack(list(part)), (-1, 1)), 0, 1).reshape(*self.shape, self.basis, -1)
@@ -113,9 +141,7 @@ class Waves(SecondMoments):
 
     def covariance(self, sums: NDArray[np.complex128], samples: int, mean: Numbers) -> NDArray[np.float32]:
         by_offset = fft.irfftn(self._spectrum(sums, samples, mean), self.shape).astype(np.float32)
-        *places, basis = np.indices((*self.shape, self.basis), np.int32).reshape(-1, self.n)
-        offsets = [(place[:, None] - place) % side for place, side in zip(places, self.shape, strict=True)]
-        return by_offset[(basis[:, None], basis, *offsets)]
+        return by_offset.ravel()[self._offsets]
 
     def top_modes(
         self, sums: NDArray[np.complex128], samples: int, mean: Numbers, scales: list[Numbers], tolerance: float
