@@ -28,7 +28,7 @@ _FEWEST_DEPARTURES, _NEARLY_FROZEN = 30, 0.02
 class Tally:
     """Sums over `looks` states of each lane. `tops` are the sample's ‖Cov‖ and 1 + η when `probe` was chosen.
 
-    `dwell` is the most looks that an excitation may last.
+    `frozen_top` is 1 + η among the nearly frozen sites alone. `dwell` is the most looks that an excitation may last.
     """
 
     lanes: int
@@ -42,6 +42,7 @@ class Tally:
     scoring: bool = False
     probe: Probe | None = None
     tops: tuple[float, ...] = ()
+    frozen_top: float = 0.0
 
     @property
     def samples(self) -> int:
@@ -130,6 +131,9 @@ class Estimator:
         mean = self.mean(tally)
         return self.resolved(tally) / np.sqrt(np.maximum((1 - mean) * (1 + mean), 1e-300))
 
+    def _frozen(self, tally: Tally) -> NDArray[np.bool_]:
+        return np.abs(self.mean(tally)) > 1 - 2 * _NEARLY_FROZEN
+
     def refresh(self, tally: Tally) -> None:
         """Choose the test vectors anew from all that has been seen."""
         mean = self.mean(tally)
@@ -139,10 +143,12 @@ class Estimator:
         else:
             assert self.moments
             assert tally.moments is not None
-            tops, vectors = zip(
-                *self.moments.top_modes(tally.moments, tally.samples, mean, scales, self._tolerance), strict=True
-            )
-            tally.tops, tally.probe = (tops[0], tops[-1]), Probe(np.array(scales) * vectors, mean, tally.samples)
+            frozen = self._frozen(tally) * scales[-1]
+            asked = [*scales, frozen] if frozen.any() and not np.array_equal(frozen, scales[-1]) else scales
+            modes = self.moments.top_modes(tally.moments, tally.samples, mean, asked, self._tolerance)
+            tops, vectors = zip(*modes[: len(scales)], strict=True)
+            tally.tops, tally.frozen_top = (tops[0], tops[-1]), modes[-1][0] * frozen.any()
+            tally.probe = Probe(np.array(scales) * vectors, mean, tally.samples)
         tally.scoring = False
 
     def _sigmas(self, tally: Tally) -> float:
@@ -174,15 +180,18 @@ class Estimator:
         """What events too rare to have been seen could add.
 
         Those are one site's departure, that of nearly frozen neighbours together, and the whole state flipped.
-        η weighs every site alike, however frozen, so each site that is not resolved may add 1.
+        η weighs every site alike, however frozen, so each site that is not resolved may add 1. A mode of
+        frozen sites rests on few such events, so it may be larger than a steadier mode that was seen above it.
         """
         if self.symmetric:
             return 0.0, 0.0
         mean, rare, weights = self.mean(tally), sigmas**2 / 2, self._eta_scale(tally) ** 2
         event = 4 * rare / self._pooled_ups(tally)[1]
         flipped = 4 * min(tally.flipped, rare) / tally.samples * mean**2
-        frozen = np.abs(mean) > 1 - 2 * _NEARLY_FROZEN
-        eta = event * tally.dwell * self._largest_neighbourhood(weights * frozen) + flipped @ weights
+        eta = event * tally.dwell * self._largest_neighbourhood(weights * self._frozen(tally))
+        if tally.frozen_top > 1:
+            eta += max(0, tally.frozen_top + math.sqrt(2 * eta * (tally.frozen_top - 1)) - tally.tops[ETA])
+        eta += flipped @ weights
         return float(event + flipped.sum()), float(eta + np.count_nonzero(~self.resolved(tally)))
 
     def _largest_neighbourhood(self, values: Numbers) -> float:
