@@ -35,7 +35,7 @@ class _SignedSum:
 
 def _weigh(bits: Bits, left: NDArray[np.uint32] | None, right: NDArray[np.uint32] | None, weights: Numbers) -> Numbers:
     sums = np.empty((len(bits), 64 * bits.shape[2]))
-    weigh_terms(np.ascontiguousarray(bits), left, right, np.require(weights, np.float64, "CW"), _BYTE_SIGNS, sums)
+    weigh_terms(np.ascontiguousarray(bits), left, right, np.require(weights, np.float64, ["C", "W"]), _BYTE_SIGNS, sums)
     return sums
 
 

@@ -45,12 +45,12 @@ def counted_steps(bits: Any, sites: Any, state: Any, live: int, quads: Any, more
                 for coming in own_sites[first + _STRETCH : first + 2 * _STRETCH]:
                     prefetch(quads, 4 * coming)
             for step in range(stretch.size):
-                site = u64(stretch[step])
-                count = u64(firsts[site]) + _favourable(coded, quads, site)
-                begin, end = further_rows(more, site)
+                chosen = u64(stretch[step])
+                count = u64(firsts[chosen]) + _favourable(coded, quads, chosen)
+                begin, end = further_rows(more, chosen)
                 for row in range(begin, end):
                     count += _favourable(coded, quads, row)
-                spins[site] = _spread(uniforms[step] < cuts[count])
+                spins[chosen] = _spread(uniforms[step] < cuts[count])
         for site in range(n):
             words[site] = words[site] & ~(ONE << lane) | u64(spins[site] & 1) << lane
     close_generator(generator, state)

@@ -81,6 +81,7 @@ class FewCounted(Rule):
         if isinstance(model, Hardcore):
             chances = (count == degree) * (level / (1 + level))
         else:
+            assert model.network.unit is not None
             chances = expit(2 * level * (model.network.unit * (2 * count - degree) + fields[owner]))
         cuts = (chances * 2.0**63).astype(np.uint64)
         self.arrays = *_neighbour_lists(model, None), firsts.astype(np.uint32)[kind], cuts

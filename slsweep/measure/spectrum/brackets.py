@@ -191,7 +191,7 @@ class Estimator:
         eta = event * tally.dwell * self._largest_neighbourhood(weights * self._frozen(tally))
         if tally.frozen_top > 1:
             eta += max(0, tally.frozen_top + math.sqrt(2 * eta * (tally.frozen_top - 1)) - tally.tops[ETA])
-        eta += flipped @ weights
+        eta += float(flipped @ weights)
         return float(event + flipped.sum()), float(eta + np.count_nonzero(~self.resolved(tally)))
 
     def _largest_neighbourhood(self, values: Numbers) -> float:

@@ -90,6 +90,7 @@ class Waves(SecondMoments):
     def __init__(self, lattice: Lattice) -> None:
         self.shape, self.basis, self.cells = lattice.shape, lattice.basis, int(np.prod(lattice.shape))
         self.n = self.cells * self.basis
+        self._uniform: tuple[Any, ...] = (..., *[0] * len(self.shape))
         self._pairs = Pairs(self.n) if self.n <= _PAIRED_SITES else None
         self.seconds = self._pairs.seconds if self._pairs else 8e-9 * self.n
         self.memory = 2 * self._pairs.memory if self._pairs else 2000.0 * self.n
@@ -120,23 +121,22 @@ class Waves(SecondMoments):
         one_way = np.bincount(self._offsets.ravel(), np.tril(counts[: self.n, : self.n]).ravel())
         waves = fft.rfftn(one_way.reshape(self.basis, self.basis, *self.shape), axes=axes)
         sums -= 2 * (waves + waves.swapaxes(0, 1).conj())
-        sums[(..., *[0] * len(axes))] += 64 * states[:, 0].size * self.cells**2
+        sums[self._uniform] += 64 * states[:, 0].size * self.cells**2
 
     def _add_transformed(self, sums: NDArray[np.complex128], states: Bits) -> None:
         limbs = states.transpose(0, 2, 1).reshape(-1, self.n, 1)
         for part in np.array_split(limbs, min(len(limbs), 1 + 64 * limbs.size // _TRANSFORMED_SITES)):
             spins = np.swapaxes(unpack(np.hstack(list(part)), (-1, 1)), 0, 1).reshape(*self.shape, self.basis, -1)
             waves = np.moveaxis(fft.rfftn(spins.astype(np.float32), axes=range(len(self.shape))), -2, 0)
-            zero: tuple[Any, ...] = (slice(None), *[0] * len(self.shape))
+            zero: tuple[Any, ...] = (slice(None), *self._uniform[1:])
             uniform = waves[zero].real.astype(np.float64)  # whole numbers, whose squares need double precision
             waves[zero] = 0
             sums += np.vecdot(waves[None], waves[:, None])
-            sums[(slice(None), *zero)] += uniform @ uniform.T
+            sums[self._uniform] += uniform @ uniform.T
 
     def _spectrum(self, sums: NDArray[np.complex128], samples: int, mean: Numbers) -> NDArray[np.complex128]:
         spectrum, cell = sums / (samples * self.cells), mean[: self.basis]
-        zero: tuple[Any, ...] = (..., *[0] * len(self.shape))
-        spectrum[zero] -= self.cells * np.outer(cell, cell)
+        spectrum[self._uniform] -= self.cells * np.outer(cell, cell)
         return spectrum
 
     def covariance(self, sums: NDArray[np.complex128], samples: int, mean: Numbers) -> NDArray[np.float32]:
