@@ -134,7 +134,7 @@ def driver_seconds(folder, size, points):
 def checkpoint_seconds(folder, size, files):
     """The shards above end too soon for most of their checkpoints to be written, so this is added to each."""
     saved, checkpoints = (
-        Saved(1, True, pack(Carrier(size).start(None, 0))),
+        Saved.of(1, True, Carrier(size).start(None, 0)),
         Checkpoints(locate(Path(folder, "checkpoints"))),
     )
     started = time.process_time()

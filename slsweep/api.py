@@ -61,6 +61,6 @@ def run(
 def store_for(sweep: Sweep, out: PathLike | None) -> str:
     store = Path("results", f"{sweep.name}.zarr") if out is None else out
     name = locate(store).name
-    if not is_url(name) and "runtime_resources" in Path(name).resolve().parts:
+    if not is_url(name) and "runtime_resources" in Path(os.path.realpath(name)).parts:
         raise InputError(f"{name} would lie in a Ray job's temporary folder, and be lost; give an absolute path or URL")
     return os.fspath(store)

@@ -1,12 +1,13 @@
 """What is made of a finished sweep. The results are safe by now, and no fault here may say otherwise."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import slsweep
-from slsweep.store.place import report_path
+from slsweep.store.place import is_url, locate
 
 T = TypeVar("T")
 
@@ -18,6 +19,17 @@ class Conclusion(NamedTuple):
 
     report: str | None = None
     findings: Sequence[str] = ()
+
+
+def report_path(store: str) -> Path:
+    """Beside a local store, and under results/ for a URL. Nobody chose this name, so only a report is replaced."""
+    path = Path("results", store.rstrip("/").rpartition("/")[2]) if is_url(store) else Path(locate(store).name)
+    path = Path(os.path.expanduser(path)) if path.name not in ("", "..") else path.resolve()
+    stem = path.name.removesuffix(".zarr")
+    path = path.with_name(f"{stem}.html")
+    while path.is_file() and b"slsweep report</title>" not in path.read_bytes():
+        path = path.with_suffix(".report.html")
+    return path
 
 
 def report_on(store: str) -> Path | None:

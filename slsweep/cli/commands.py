@@ -101,8 +101,8 @@ def report(
     out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="[default: beside the store]")] = None,
 ) -> None:
     """Write one self-contained page on a store."""
+    from slsweep.conclusion import report_path
     from slsweep.report import write_report
-    from slsweep.store.place import report_path
 
     print(write_report(slsweep.open(store), out or report_path(store)))
 

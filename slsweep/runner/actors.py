@@ -158,5 +158,5 @@ class ActorPool(Pool):
 def _unshared(outcome: Outcome) -> Outcome:
     """States wait long for their merge, and must not pin Ray's shared memory meanwhile."""
     if paused := outcome.paused:
-        paused.states = {shard: replace(saved, state=saved.state.copy()) for shard, saved in paused.states.items()}
+        paused.states = {shard: replace(saved, file=saved.file.copy()) for shard, saved in paused.states.items()}
     return outcome

@@ -85,7 +85,7 @@ def _check_workers(workers: int | None, address: str | None) -> None:
     if address is not None and workers == 0:
         raise InputError("workers = 0 computes in this process, so it cannot go with an address")
     if address is not None and not connection.has_ray():
-        connection.check_address(address)
+        connection.check_address(str(address))
 
 
 def _spare_memory(workers: int | None) -> int:

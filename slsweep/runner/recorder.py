@@ -69,7 +69,7 @@ class Recorder:
         name = self._begun[variant, point] = self._writer.unit_name(chosen, point)
         for shard, saved in states.items():
             self._buffer.states.setdefault(name, {})[shard, chosen.settings.max_sweeps] = saved
-            self._buffer.nbytes += len(saved.state)
+            self._buffer.nbytes += saved.file.size
 
     def poll(self) -> None:
         """Start a write if one is due, and raise the error of the last. It waits only if the store falls behind."""

@@ -20,7 +20,8 @@ PAUSE_SECONDS = 2.0
 """A batch that takes this long hands its work back, to be shared out."""
 CHECKPOINT_SECONDS = 30.0
 
-_DRIVER_SECONDS_A_TASK = 0.01  # with room to spare: batches lengthen as workers multiply
+# With room to spare. Tasks lengthen as workers multiply, so that the driver keeps up.
+_DRIVER_SECONDS_A_TASK, _DRIVER_SECONDS_A_BYTE = 0.01, 5e-9
 _BATCH_POINTS, _PROBE_POINTS = 2048, 256
 
 
@@ -124,7 +125,9 @@ class Schedule:
             unit, shard = item
             if not unit.failed:
                 states = {k: saved for k, saved in unit.states.items() if shard in (k, MERGED)}
-                piece = Piece(unit.group.variant, unit.point, shard, states, CHECKPOINT_SECONDS, reserved)
+                size = max((saved.file.size for saved in unit.states.values()), default=0)
+                seconds = max(CHECKPOINT_SECONDS, workers * size * _DRIVER_SECONDS_A_BYTE)
+                piece = Piece(unit.group.variant, unit.point, shard, states, seconds, reserved)
                 self._running[piece] = unit
                 return piece
         return None

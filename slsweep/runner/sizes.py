@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.store.layout import points_at
-from slsweep.sweep import Sweep
+from slsweep.sweep import Sweep, grid_points
 
 _EXACT_SITES = 32  # below this, one more site can double the cost
 
@@ -25,7 +24,7 @@ class Sizes:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
         dims = {dim: values if dim in sweep.site_dims else values[:1] for dim, values in sweep.dims.items()}
-        sites = np.array([sweep.n_sites(dict(zip(dims, point, strict=True))) for point in product(*dims.values())])
+        sites = np.array([sweep.n_sites(point) for point in grid_points(dims)])
         shaped = sites.reshape([len(values) for values in dims.values()])
         self._sites = np.broadcast_to(shaped, [len(values) for values in sweep.dims.values()]).ravel()
 

@@ -1,6 +1,5 @@
 """Runs tasks, in an actor or in the driver's process. However a unit is cut, its steps are those of `complete`."""
 
-import pickle
 import sys
 import threading
 import traceback
@@ -18,7 +17,7 @@ from slsweep.measure.protocol import Measurement, Result
 from slsweep.runner.tasks import Batch, Failure, Outcome, Paused, Piece, Probe, Task, reservation
 from slsweep.settings import Covariance, Section
 from slsweep.store.block import Rows
-from slsweep.store.checkpoints import MERGED, Saved, pack
+from slsweep.store.checkpoints import MERGED, Saved
 from slsweep.store.layout import points_at
 from slsweep.sweep import Point, Sweep
 
@@ -122,7 +121,7 @@ class Worker:
         limits.check_memory(cost.memory, f"[{settings.name}]")
         seed = sweep.seed_of(point, settings)
         if isinstance(task, Piece):
-            states = {shard: pickle.loads(saved.state.data) for shard, saved in task.states.items()}
+            states = {shard: saved.state() for shard, saved in task.states.items()}
             wanted: Sequence[int] = () if task.shard == MERGED else (task.shard,)
         elif shards > 1 and cost.seconds > task.seconds:
             return Paused(number, shards, {})
@@ -132,12 +131,12 @@ class Worker:
             state = states[shard] if shard in states else measurement.start(seed, shard)
             states[shard], done = self._advance(measurement, state)
             if not done or len(wanted) < shards or (shard + 1 < shards and self._due()):
-                return Paused(number, shards, {k: Saved(shards, done or k < shard, pack(states[k])) for k in states})
+                return Paused(number, shards, {k: Saved.of(shards, done or k < shard, states[k]) for k in states})
         merged = states[MERGED] if MERGED in states else measurement.merge([states[k] for k in range(shards)])
         merged, done = self._advance(measurement, merged)
         if done:
             return measurement.finish(merged)
-        return Paused(number, shards, {MERGED: Saved(shards, False, pack(merged))})
+        return Paused(number, shards, {MERGED: Saved.of(shards, False, merged)})
 
     def _advance(self, measurement: Measurement, state: Any) -> tuple[Any, bool]:
         """At least one round, so that every task gets somewhere."""

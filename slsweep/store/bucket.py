@@ -42,7 +42,7 @@ class Bucket(Place):
             return bytes(self._objects.get(key).bytes())
         return None
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes | memoryview) -> None:
         with self._reaching():
             self._check_lease()
             self._objects.put(key, data)

@@ -42,15 +42,25 @@ _PLAIN = {
 
 @dataclasses.dataclass(frozen=True)
 class Saved:
-    """One state of a measurement that has `shards` shards. Ray moves an array with fewer copies than bytes."""
+    """One state of a measurement that has `shards` shards.
+
+    The worker makes the whole `file`, as an array, so that the driver writes it and sends it on without a copy.
+    """
 
     shards: int
     done: bool
-    state: NDArray[np.uint8]
+    file: NDArray[np.uint8]
+
+    @classmethod
+    def of(cls, shards: int, done: bool, state: Any) -> "Saved":
+        return cls(shards, done, sealed(_HEADER.pack(shards, done) + pack(state)))
+
+    def state(self) -> Any:
+        return pickle.loads(self.file[_HEADER.size :].data)
 
 
-def pack(state: Any) -> NDArray[np.uint8]:
-    return np.frombuffer(pickle.dumps(state, protocol=4), np.uint8)
+def pack(state: Any) -> bytes:
+    return pickle.dumps(state, protocol=4)
 
 
 class _StateUnpickler(pickle.Unpickler):
@@ -71,8 +81,8 @@ class _StateUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"a state cannot hold {module}.{name}")
 
 
-def unpack_untrusted(data: NDArray[np.uint8]) -> Any:
-    return _StateUnpickler(io.BytesIO(data.data)).load()
+def unpack_untrusted(data: bytes) -> Any:
+    return _StateUnpickler(io.BytesIO(data)).load()
 
 
 @cache
@@ -120,16 +130,14 @@ class Checkpoints:
         return states
 
     def _read(self, key: str) -> Saved | None:
+        data = self._place.read(key) or b""
         try:
-            data = verified(self._place.read(key) or b"", key)
-            unpack_untrusted(data[_HEADER.size :])
-        except OSError:
-            raise
+            unpack_untrusted(verified(data, key)[_HEADER.size :].tobytes())
         except Exception as error:
             log.warning("discarded the checkpoint %s, whose shard starts again: %s", key, error)
             return None
-        shards, done = _HEADER.unpack_from(data.data)
-        return Saved(shards, done, data[_HEADER.size :])
+        shards, done = _HEADER.unpack_from(data)
+        return Saved(shards, done, np.frombuffer(data, np.uint8))
 
     def save(self, states: dict[tuple[str, int, int], Saved]) -> None:
         """Write states by (unit, shard, budget)."""
@@ -137,8 +145,8 @@ class Checkpoints:
         for (unit, shard, budget), saved in states.items():
             key = f"{CHECKPOINTS}/{unit}_{shard}{self._ending(budget)}"
             self._files[unit].add(key)
-            files[key] = _HEADER.pack(saved.shards, saved.done), saved.state
-        in_parallel(lambda key: self._place.write(key, sealed(*files[key])), files)
+            files[key] = saved.file.data
+        in_parallel(lambda key: self._place.write(key, files[key]), files)
 
     def discard(self, units: list[str]) -> None:
         in_parallel(self._place.delete, [key for unit in units for key in self._files.pop(unit, ())])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.errors import InputError
 from slsweep.settings.dynamics import coordinate
 from slsweep.store import layout
 from slsweep.store.tree import Index, Tree
@@ -14,6 +15,8 @@ from slsweep.sweep import Sweep, refuse_change
 
 def _encoded(name: str, values: Sequence[Any]) -> NDArray[Any]:
     labels = coordinate(name, values)
+    if isinstance(labels[0], int) and (largest := max(map(abs, labels))) >= 2**63:
+        raise InputError(f"{name} = {largest}: a store holds whole numbers below 2^63")
     return np.array(labels, object if isinstance(labels[0], str) else None)
 
 

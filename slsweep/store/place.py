@@ -30,7 +30,7 @@ class Place(ABC):
     def read(self, key: str) -> bytes | None: ...
 
     @abstractmethod
-    def write(self, key: str, data: bytes) -> None: ...
+    def write(self, key: str, data: bytes | memoryview) -> None: ...
 
     @abstractmethod
     def delete(self, key: str) -> None: ...
@@ -66,7 +66,7 @@ class Folder(Place):
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes | memoryview) -> None:
         path = self._path / key
         draft = path.with_name(f"{path.name}.part")
         try:
@@ -184,14 +184,3 @@ def locate(store: str | os.PathLike[str]) -> Place:
     from slsweep.store.bucket import Bucket
 
     return Bucket(str(store))
-
-
-def report_path(store: str) -> Path:
-    """Beside a local store, and under results/ for a URL. Nobody chose this name, so only a report is replaced."""
-    path = Path("results", store.rstrip("/").rpartition("/")[2]) if is_url(store) else Path(locate(store).name)
-    path = Path(os.path.expanduser(path)) if path.name not in ("", "..") else path.resolve()
-    stem = path.name.removesuffix(".zarr")
-    path = path.with_name(f"{stem}.html")
-    while path.is_file() and b"slsweep report</title>" not in path.read_bytes():
-        path = path.with_suffix(".report.html")
-    return path

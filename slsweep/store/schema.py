@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from slsweep.store import layout
 from slsweep.store.grid import Grid
 from slsweep.store.layout import DIAGNOSTICS, INPUTS, SITE_SET
 from slsweep.store.tree import FORMAT_VERSION, Tree, in_parallel
-from slsweep.sweep import Sweep, extend
+from slsweep.sweep import Sweep, extend, grid_points
 from slsweep.variables import MATRICES, Variable, status_of
 
 _AXES = {
@@ -93,9 +92,7 @@ class Schema:
         """A property of the sites, for the sweep's points and as stored for the others."""
         dims = tuple(dim for dim in self.dims if dim in self.sweep.site_dims)
         whole = self.grid.padded(path, dims, dtype)
-        found = [
-            find(dict(zip(dims, values, strict=True))) for values in product(*(self.sweep.dims[dim] for dim in dims))
-        ]
+        found = [find(point) for point in grid_points({dim: self.sweep.dims[dim] for dim in dims})]
         cells = [self.grid.positions[dim] for dim in dims]
         whole[(*np.ix_(*cells), ...)] = np.array(found, dtype).reshape([len(along) for along in cells])
         return dims, whole

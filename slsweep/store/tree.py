@@ -36,12 +36,8 @@ def verified(data: bytes, where: str) -> NDArray[np.uint8]:
         raise InputError(f"{where} is damaged: its checksum does not match. Restore it from a copy") from None
 
 
-def sealed(*parts: Any) -> bytes:
-    """Buffers joined, with a trailing checksum."""
-    checksum = 0
-    for part in parts:
-        checksum = CRC32C.checksum(part, checksum)
-    return b"".join([*parts, checksum.to_bytes(4, "little")])
+def sealed(data: bytes) -> NDArray[np.uint8]:
+    return CRC32C().encode(data)
 
 
 def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -116,7 +112,7 @@ class Array:
 
     def _encode(self, block: NDArray[Any]) -> bytes:
         raw = VLenUTF8().encode(block.ravel()) if self.dtype == object else block.ravel()
-        return sealed(Zstd(level=1).encode(raw))
+        return sealed(Zstd(level=1).encode(raw)).tobytes()
 
 
 class Tree:
@@ -141,7 +137,7 @@ class Tree:
         damaged = InputError(f"{self.place.name}/{ROOT} is damaged. Restore it from a copy")
         try:
             root = json.loads(self._committed)
-            attrs, listing = root["attributes"], root.get("consolidated_metadata") or {}
+            attrs, listing = dict(root["attributes"]), root.get("consolidated_metadata") or {}
         except (ValueError, KeyError, TypeError):
             raise damaged from None
         if "slsweep_version" not in attrs or "format_version" not in attrs:

@@ -4,8 +4,7 @@ import copy
 import hashlib
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
-from itertools import product
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +12,13 @@ from numpy.typing import NDArray
 
 from slsweep.errors import InputError
 from slsweep.models import CompleteNetwork, Ising, Order, SpinModel
-from slsweep.settings import SECTIONS
 from slsweep.settings.parsing import suggestion
 from slsweep.settings.values import is_listed, spelling
+from slsweep.sweep.names import refuse_reserved
 from slsweep.sweep.portable import Portable, name_of
 from slsweep.sweep.recipe import Recipe, keyed_seed, labels_key, stored_labels
 from slsweep.sweep.spin_families import HardcoreRecipe, IsingRecipe
-from slsweep.sweep.table import ModelTable, Point
-from slsweep.variables import MATRICES, REGISTRY
+from slsweep.sweep.table import ModelTable, Point, grid_points
 
 _REAL_KEYS = ("beta", "temperature", "field", "fugacity")
 
@@ -30,7 +28,6 @@ class Facts(NamedTuple):
 
     family: str
     sites: int
-    edges: int
     sites_key: str
     order: str
     mean_field: bool
@@ -126,9 +123,6 @@ class FunctionRecipe(Recipe):
     def n_sites(self, point: Point) -> int:
         return self._facts_of(point).sites
 
-    def n_edges(self, point: Point) -> int:
-        return self._facts_of(point).edges
-
     def labels(self, point: Point) -> NDArray[Any]:
         return self._labels[self.sites_key(point)]
 
@@ -160,14 +154,9 @@ class FunctionRecipe(Recipe):
             labels = stored_labels(model.labels)
             self._labels.setdefault(name := labels_key(labels), labels)
             mean_field = isinstance(model, Ising) and model.is_curie_weiss
-            edges = 0 if mean_field else model.network.n_edges
             prints = _digest(model), _sketch(model)
-            self._facts[key] = Facts(model.family, model.n, edges, name, model.order.kind, mean_field, *prints)
+            self._facts[key] = Facts(model.family, model.n, name, model.order.kind, mean_field, *prints)
         return self._facts[key]
-
-
-def grid_points(dims: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    return (dict(zip(dims, values, strict=True)) for values in product(*dims.values()))
 
 
 def arguments_at(point: Point, words: Mapping[str, Any], draws: list[str], seed: int) -> dict[str, Any]:
@@ -180,18 +169,6 @@ def arguments_at(point: Point, words: Mapping[str, Any], draws: list[str], seed:
 
 def call_text(name: str, arguments: Mapping[str, Any]) -> str:
     return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
-
-
-def refuse_reserved(name: Any) -> None:
-    """A user's parameter cannot share its name with anything else in a store."""
-    variables = [*MATRICES, *(variable for section in REGISTRY.values() for variable in section)]
-    taken = {word for variable in variables for word in (variable.name, *variable.dims)}
-    taken |= {axis for section in SECTIONS.values() for axis in section.model_validate({}).axes()}
-    taken |= {"family", "instance", "file", "n_sites", "order_parameter", "diagnostics", "inputs"}
-    if not isinstance(name, str) or not name.isidentifier() or name.startswith("_"):
-        raise InputError(f"the name {name!r} must start with a letter and hold only letters, digits and _")
-    if name in taken or name.endswith(("_status", "_version")):
-        raise InputError(f"the name '{name}' is taken by the store; choose another")
 
 
 def _numbers(model: SpinModel) -> list[Any]:

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from slsweep.settings import Section
 from slsweep.settings.values import spelling
-from slsweep.sweep.functions import FunctionRecipe, grid_points
+from slsweep.sweep.functions import FunctionRecipe
 from slsweep.sweep.observables import fingerprints
 from slsweep.sweep.recipe import Recipe, keyed_seed
-from slsweep.sweep.table import ModelTable, Point
+from slsweep.sweep.table import ModelTable, Point, grid_points
 
 
 class Sweep:
@@ -56,10 +56,6 @@ class Sweep:
 
     def n_sites(self, point: Point) -> int:
         return self.recipe.n_sites(point)
-
-    def n_edges(self, point: Point) -> int:
-        """Roughly, for scheduling."""
-        return self.recipe.n_edges(point)
 
     def labels(self, point: Point) -> NDArray[Any]:
         return self.recipe.labels(point)

@@ -12,8 +12,8 @@ from slsweep.models.readers import decoded, file_bytes
 from slsweep.settings import SECTIONS, Equilibrium, Section, parse
 from slsweep.settings.parsing import suggestion
 from slsweep.sweep.families import MODEL_KEYS, read_recipe
-from slsweep.sweep.functions import refuse_reserved
 from slsweep.sweep.grid import Sweep
+from slsweep.sweep.names import refuse_reserved
 from slsweep.sweep.portable import Portable
 from slsweep.sweep.refusals import check_limits
 from slsweep.sweep.table import ModelTable, reader_in

@@ -49,9 +49,6 @@ class MixtureRecipe(Recipe):
     def n_sites(self, point: Point) -> int:
         return self._cloud(point).n if self._clouds else int(point["dimension"])
 
-    def n_edges(self, point: Point) -> int:
-        return 0
-
     def memory(self, point: Point) -> int:
         return 100 * self.n_sites(point)
 

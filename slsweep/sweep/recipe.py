@@ -31,9 +31,6 @@ class Recipe(ABC):
     @abstractmethod
     def n_sites(self, point: Point) -> int: ...
 
-    @abstractmethod
-    def n_edges(self, point: Point) -> int: ...
-
     def memory(self, point: Point) -> int:
         """Bytes needed to build the model."""
         return 0

@@ -8,8 +8,8 @@ from slsweep import limits
 from slsweep.errors import InputError
 from slsweep.settings import Section
 from slsweep.settings.values import spelling
-from slsweep.sweep.functions import grid_points
 from slsweep.sweep.grid import Sweep
+from slsweep.sweep.table import grid_points
 
 _QUICK_SITES, _REHEARSED_SIZES, _REHEARSED_CORNERS = 1024, 3, 8
 

@@ -24,9 +24,6 @@ class SpinRecipe(Recipe):
     def n_sites(self, point: Point) -> int:
         return self.networks.counts(point)[0]
 
-    def n_edges(self, point: Point) -> int:
-        return self.networks.counts(point)[1]
-
     def memory(self, point: Point) -> int:
         return self.networks.memory(point)
 

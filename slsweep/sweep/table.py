@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -112,3 +113,7 @@ class ModelTable:
 
 def reader_in(folder: Path) -> Callable[[str], bytes]:
     return lambda name: file_bytes(folder / os.path.expanduser(name))
+
+
+def grid_points(dims: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(dims, values, strict=True)) for values in product(*dims.values()))

@@ -15,6 +15,8 @@ _LIST_WITH_DECIMAL_COMMAS = re.compile(
     r"^\s*(?!size|degree|block_size|inner_sweeps)\w+\s*=\s*\[\s*(-?\d+,\d+,\s+)+-?\d+,\d+\s*\]"
 )
 _HINTS = (
+    (r"^```", "remove the ``` lines around the text"),
+    (r"[\xa0\u2000-\u200b\u202f\u3000]", "it holds a non-breaking or other special space; type a plain one"),
     (r"[“”‘’„]", 'use straight quotes (")'),
     (r'"[^"]*\\', "write paths with / or in single quotes"),
     (r"=\s*-?\d+,\d+\s*($|#|,)|\d,\d+\s*;|[\[\s]0,0\d", _DECIMAL_COMMAS),
@@ -32,7 +34,7 @@ def parse_toml(text: str) -> dict[str, Any]:
     lines = text.split("\n")
     try:
         keys = tomllib.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         place = re.search(r"line (\d+)", str(error))
         line = (lines[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]).strip()
         hint = next((f"; {hint}" for pattern, hint in _HINTS if re.search(pattern, line)), "")

@@ -105,6 +105,7 @@ def test_a_model_without_parameters_has_no_dimensions(cli):
         ("size = [4, 6]", "size = 5", "size"),
         ("beta = [0.2, 0.4]", "beta = 1\ntemperature = 1", "temperature"),
         ("[covariance]", '[mixing]\ndynamics = "restricted_gaussian"\nmethod = "exact"', "mixing"),
+        ("[covariance]", f"[mixing]\nblock_size = {2**63}", "block_size"),
         ("size = [4, 6]", "size = 1_000_000_000", "size"),
     ],
 )

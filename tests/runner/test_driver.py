@@ -180,3 +180,10 @@ def test_compiling_does_not_count_in_the_pace_of_the_work():
     outcome = worker.run(Batch(0, np.arange(1), 10, 2**30))
     assert outcome.taken == 1
     assert outcome.seconds <= time.perf_counter() - started - 0.05
+
+
+@pytest.mark.parametrize(("workers", "longer"), [(100, False), (100_000, True)])
+def test_large_states_come_back_less_often_where_the_driver_could_not_keep_up(workers, longer):
+    waiting = schedule.Schedule(None)
+    waiting.add(0, np.arange(1), 0, {0: {0: checkpoints.Saved.of(1, False, bytes(10**6))}})
+    assert (waiting.take(*waiting.reservations(), workers).seconds > schedule.CHECKPOINT_SECONDS) == longer

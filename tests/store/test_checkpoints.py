@@ -50,7 +50,7 @@ def test_a_checkpoint_cannot_call_a_function(tmp_path):
 
 @pytest.mark.parametrize("fault", ["none", "budget", "version", "bit", "class"])
 def test_only_a_sound_checkpoint_of_this_code_and_budget_is_used(tmp_path, monkeypatch, fault):
-    saved = Saved(3, False, pack(Calls(os.getpid) if fault == "class" else [1]))
+    saved = Saved.of(3, False, Calls(os.getpid) if fault == "class" else [1])
     Checkpoints(Folder(tmp_path)).save({("mixing-0-1", 2, 100): saved})
     (file,) = (tmp_path / "checkpoints").iterdir()
     if fault == "bit":
@@ -60,9 +60,9 @@ def test_only_a_sound_checkpoint_of_this_code_and_budget_is_used(tmp_path, monke
         monkeypatch.setattr(checkpoints, "code_digest", checkpoints.code_digest.__wrapped__)
     (kept := Checkpoints(Folder(tmp_path))).discard_foreign()
     found = kept.load("mixing-0-1", 200 if fault == "budget" else 100)
-    assert [(shard, each.shards, each.done, unpack_untrusted(each.state)) for shard, each in found.items()] == [
-        (2, 3, False, [1])
-    ] * (fault == "none")
+    assert [(shard, each.shards, each.done, each.state()) for shard, each in found.items()] == [(2, 3, False, [1])] * (
+        fault == "none"
+    )
     assert file.exists() == (fault == "none")
 
 

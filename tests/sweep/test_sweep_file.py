@@ -113,6 +113,7 @@ def test_instances_of_a_fixed_model_are_reported_and_not_run():
         ("0.25", ".25", "line 9.*a digit on each side"),
         ("0.25", "0,25", "line 9.*decimals with a point"),
         ('"hardcore"', "hardcore", "line 5.*in quotes"),
+        ('= "hardcore"', '=\xa0"hardcore"', "line 5.*non-breaking"),
         ('"hardcore"', "“hardcore”", "line 5.*straight quotes"),
         ("[covariance]", '[covariance]\nprecision = "0,05"', "precision = '0,05'"),
         ("[covariance]", "[covariance]\nprecision = true", "precision = True: write a number"),
