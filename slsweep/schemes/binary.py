@@ -37,5 +37,6 @@ def solved(model: SpinModel, weights: Reals, singles: Reals) -> Posteriors:
     scales = np.maximum(covariance.diagonal(axis1=1, axis2=2), FAINT) ** -0.5
     eta = np.maximum(np.linalg.eigvalsh(covariance * scales[:, :, None] * scales[:, None])[:, -1] - 1, 0)
     largest = np.abs(singles).max(axis=1) + (np.abs(pairs).max(axis=(1, 2)) if isinstance(model, Ising) else 0)
-    eta[(departs.min(axis=1) < FAINT) | (largest > _LARGEST_ODDS)] = np.nan
+    if singles.shape[1] > 1:
+        eta[(departs.min(axis=1) < FAINT) | (largest > _LARGEST_ODDS)] = np.nan
     return Posteriors(np.where(modes, upper, lower) + steps * departs, covariance, eta)

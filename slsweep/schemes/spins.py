@@ -87,7 +87,7 @@ class SpinScheme(Scheme):
         """Glauber's gap is at most 1/(1 + η)."""
         if self.reveals_all(progress):
             return 0.0
-        return min((1 / bound.gap - 1 for bound in self._theorems_at(progress)), default=math.nan)
+        return min((1 / bound.gap - 1 for bound in self._theorems_at(progress) if bound.gap), default=math.nan)
 
     def free_share(self, progress: float) -> float:
         """About what share of the sites a posterior leaves free."""

@@ -162,6 +162,11 @@ def test_an_ordered_model_has_values_once_no_path_can_be_torn():
     assert (ds.localization_status == Status.CONVERGED).all()
 
 
+def test_a_gap_bound_that_underflows_bounds_nothing():
+    model = CurieWeiss(5000, 1.5)
+    assert localization(model, progress=0, seed=1).path_eta.item() == pytest.approx(exact.moments(model).eta)
+
+
 @pytest.mark.parametrize("scheme", ["gaussian", "coordinate", "field", "isotropic"])
 def test_a_hot_model_has_all_its_values(scheme):
     ds = localization(Ising(generate("square", 3), 0.2, 0.1), scheme=scheme, paths=64, seed=1)
