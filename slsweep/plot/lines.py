@@ -13,6 +13,7 @@ from slsweep.plot.slices import averaged, check_hue, chosen_variable, fix, with_
 
 _MOST_SERIES = 8
 _MOST_MARKERS = 60
+_MOST_BARS = 300
 
 
 def curves(
@@ -64,16 +65,18 @@ def draw_curves(ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None
 
 
 def draw_series(ax: Axes, x: Any, part: xr.Dataset, variable: str, look: dict[str, Any]) -> None:
-    """A line, with bars for a standard error and a band for a bracket."""
+    """A line, with bars for a standard error and a band for a bracket. Bars too many to tell apart become a band."""
     names = (variable + end for end in ("", "_err", "_lower", "_upper"))
     table = np.array([np.broadcast_to(part.variables.get(name, np.nan), np.shape(x)) for name in names], float)
     values, errors, lower, upper = np.where(np.isfinite(table), table, np.nan)
     ax.plot(x, values, lw=1.2, ms=3.5 if len(x) <= _MOST_MARKERS else 1, **look)
-    for low, high in ((values - errors, values + errors), (lower, upper)):
-        if (shown := high > low).any():
+    for low, high, banded in ((values - errors, values + errors, False), (lower, upper, True)):
+        if not (shown := high > low).any():
+            continue
+        if barred := shown.sum() <= _MOST_BARS:
             ax.vlines(x[shown], low[shown], high[shown], lw=0.9, color=look["color"])
-    if (upper > lower).any():
-        ax.fill_between(x, lower, upper, color=look["color"], alpha=0.2, lw=0)
+        if banded or not barred:  # an outline keeps a lone point's interval in sight
+            ax.fill_between(x, low, high, color=look["color"], alpha=0.2, lw=0 if barred else 0.9)
 
 
 def scale_to_span(ax: Axes, values: Any) -> None:

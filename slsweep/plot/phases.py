@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.patches import Patch, Rectangle
 
@@ -57,8 +58,10 @@ def _over_one(ax: Axes, ds: xr.Dataset, variable: str, x: str) -> None:
             left, right = ds[x].values[k : k + 2]
             edges[k + 1] = limit if left <= limit <= right else left if proved[k] else right
         starts = np.flatnonzero(np.r_[True, regime[1:] != regime[:-1], True])
-        for start, stop in pairwise(starts):
-            ax.axvspan(edges[start], edges[stop], color=style.REGIME_COLOURS[regime[start]], lw=0, zorder=0)
+        spans = [[(left, 0), (left, 1), (right, 1), (right, 0)] for left, right in pairwise(edges[starts])]
+        colours = [style.REGIME_COLOURS[name] for name in regime[starts[:-1]]]
+        shading = PolyCollection(spans, facecolors=colours, lw=0, zorder=0, transform=ax.get_xaxis_transform())
+        ax.add_collection(shading, autolim=False)
         ax.set_xlim(edges[0], edges[-1])
         extra += _regime_keys(regime)
         landmarks.mark_thresholds(ax, ds, x)

@@ -88,7 +88,7 @@ def test_the_gap_is_drawn_without_taking_the_theorems_for_its_bracket():
 
 def test_shading_claims_no_proof_beyond_the_last_proved_point():
     ax = plot.phase_diagram(slsweep.open(stores.own_files()), ax=blank())
-    assert ax.patches[0].get_bbox().x1 == pytest.approx(0.1)
+    assert ax.collections[-1].get_paths()[0].get_extents().x1 == pytest.approx(0.1)
 
 
 def test_the_mixing_figure_draws_the_point_in_its_title():
@@ -140,6 +140,12 @@ def test_a_single_instance_keeps_its_error_bars():
     ds = scaling_sweep(BETAS, instances=1)
     bars = np.array(plot.curves(ds, "order2", ax=blank()).collections[0].get_segments())
     np.testing.assert_allclose(np.ptp(bars[..., 1], axis=1), 2 * ds.order2_err.isel(size=0, instance=0))
+
+
+def test_errors_too_many_for_bars_are_a_band():
+    ds = scaling_sweep(np.linspace(0.1, 0.5, 400), sizes=[8])
+    (band,) = plot.curves(ds, "order2", ax=blank()).collections
+    assert band.get_paths()[0].get_extents().y1 == pytest.approx((ds.order2 + ds.order2_err).max())
 
 
 def test_a_hue_is_drawn_or_refused():
