@@ -14,6 +14,7 @@ from slsweep.analysis.crossings import Bracket, bracket, fades_from_some_order, 
 from slsweep.analysis.curves import Curves, Reals
 from slsweep.analysis.disorder import average_instances, binder_influence
 from slsweep.analysis.scaling import WINDOW, Fit, first_guess, fit_crossing, fit_growth, pair_crossings
+from slsweep.analysis.symmetry import has_symmetry, may_be_lopsided
 from slsweep.errors import InputError
 
 _NO_ORDER, _FULL_ORDER = 0.05, 3.0  # of the stretched curves: within 5% of either end
@@ -64,7 +65,7 @@ def transitions(ds: xr.Dataset, along: str | None = None) -> xr.Dataset:
     ds = ds.isel({along: positive}).compute()
     others = [dim for dim in layout.parameter_dims(ds) if dim != along]
     mean = average_instances(ds)
-    mean = mean.assign(symmetric=layout.has_symmetry(mean), lopsided=layout.may_be_lopsided(mean))
+    mean = mean.assign(symmetric=has_symmetry(mean), lopsided=may_be_lopsided(mean))
     found = [_Row(ds.isel(row), mean.isel(row), along).located() for row in layout.rows(ds, others)]
     return _assemble(mean, along, others, found)
 

@@ -1,6 +1,7 @@
 """What the dimensions and coordinates of a sweep's Dataset mean."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -73,33 +74,6 @@ def from_function(ds: xr.Dataset) -> bool:
     return "function" in _settings(ds)
 
 
-def by_sublattices(ds: xr.Dataset) -> xr.DataArray:
-    """Where the order parameter is an imbalance between sublattices."""
-    return ~ds.coords.get("order_parameter", xr.DataArray("magnetization")).isin(["magnetization", "overlap"])
-
-
-def has_symmetry(mean: xr.Dataset) -> xr.DataArray:
-    """Where the order parameter vanishes by symmetry until a transition breaks it, given means over instances."""
-    if word(mean, "family") == "mixture":
-        return xr.DataArray(False)
-    flip_alone = ~by_sublattices(mean)
-    if not from_function(mean):  # most of a tree's sites are leaves, so nothing exchanges its sublattices
-        flip_alone = flip_alone | ((mean.coords.get("graph", "") == "tree") & (mean.coords.get("degree", 0) > 2))
-    if word(mean, "family") == "hardcore":
-        return ~flip_alone
-    if from_function(mean) and "magnetization" in mean:
-        return ~(flip_alone & (abs(mean["magnetization"]) > 5 * mean["magnetization_err"] + 1e-9).any("size"))
-    return ~(flip_alone & (mean.coords.get("field", 0) != 0))
-
-
-def may_be_lopsided(mean: xr.Dataset) -> xr.DataArray:
-    """Where a user's sublattices may be unequal, and so differ without any order. Flipping all spins rules that out."""
-    if not from_function(mean):
-        return xr.DataArray(False)
-    flips = (mean["magnetization"].fillna(0) == 0).all("size") if "magnetization" in mean else np.False_
-    return by_sublattices(mean) & ~flips
-
-
 def check_dataset(ds: object) -> None:
     if not isinstance(ds, xr.Dataset):
         raise InputError(f"give the Dataset from slsweep.open(store), not a {type(ds).__name__}")
@@ -124,6 +98,17 @@ def rows(ds: xr.Dataset | xr.DataArray, dims: list[str]) -> Iterator[dict[str, i
     """Every combination of positions along `dims`, in C order."""
     for index in np.ndindex(*(ds.sizes[dim] for dim in dims)):
         yield dict(zip(dims, index, strict=True))
+
+
+def thinned(ds: xr.Dataset, dims: list[str], most: int) -> xr.Dataset:
+    """Evenly spread values of `dims`, so that they have at most `most` combinations. A field of zero is kept."""
+    counts = {dim: ds.sizes[dim] for dim in dims}
+    while math.prod(counts.values()) > most:
+        counts[max(counts, key=counts.__getitem__)] -= 1
+    kept = {dim: np.linspace(0, ds.sizes[dim] - 1, count).round().astype(int) for dim, count in counts.items()}
+    for zero in np.flatnonzero(ds["field"].values == 0) if "field" in dims else ():
+        kept["field"][np.argmin(abs(kept["field"] - zero))] = zero
+    return ds.isel({dim: positions for dim, positions in kept.items() if len(positions) < ds.sizes[dim]})
 
 
 def describe(ds: xr.Dataset | xr.DataArray, dims: list[str]) -> str:

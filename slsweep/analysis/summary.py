@@ -27,17 +27,6 @@ def with_error(value: float, error: float) -> str:
     return f"{value:.{max(digits, 0)}f} ± {error:.{max(digits, 0)}f}"
 
 
-def thinned(ds: xr.Dataset, dims: list[str], most: int) -> xr.Dataset:
-    """Evenly spread values of `dims`, so that they have at most `most` combinations. A field of zero is kept."""
-    counts = {dim: ds.sizes[dim] for dim in dims}
-    while math.prod(counts.values()) > most:
-        counts[max(counts, key=counts.__getitem__)] -= 1
-    kept = {dim: np.linspace(0, ds.sizes[dim] - 1, count).round().astype(int) for dim, count in counts.items()}
-    for zero in np.flatnonzero(ds["field"].values == 0) if "field" in dims else ():
-        kept["field"][np.argmin(abs(kept["field"] - zero))] = zero
-    return ds.isel({dim: positions for dim, positions in kept.items() if len(positions) < ds.sizes[dim]})
-
-
 def can_locate(ds: xr.Dataset) -> bool:
     """Whether the sweep has what `transitions` needs."""
     measured = "binder" in ds or ("chi_sg" in ds and layout.word(ds, "order_parameter") == "overlap")
@@ -47,7 +36,7 @@ def can_locate(ds: xr.Dataset) -> bool:
 def some_transitions(ds: xr.Dataset, most: int, along: str | None = None) -> xr.Dataset:
     """`transitions` for at most `most` values of the other parameters."""
     along = layout.control(ds, along)
-    return transitions(thinned(ds, [dim for dim in layout.parameter_dims(ds) if dim != along], most), along)
+    return transitions(layout.thinned(ds, [dim for dim in layout.parameter_dims(ds) if dim != along], most), along)
 
 
 def part_note(shown: int, total: int, whole: str) -> str:

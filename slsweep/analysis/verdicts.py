@@ -9,6 +9,7 @@ from slsweep.analysis import layout
 from slsweep.analysis.curves import Reals
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.growth import Growth, growth
+from slsweep.analysis.symmetry import has_symmetry, may_be_lopsided
 from slsweep.analysis.theory import proof
 
 REGIMES = ("proved_fast", "fast", "critical", "slow", "unresolved")
@@ -49,9 +50,9 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
         return values.broadcast_like(grid).transpose(*dims).values.ravel()
 
     mean = average_instances(read)
-    grown, symmetric = _growths(mean, grid), flat(layout.has_symmetry(mean))
+    grown, symmetric = _growths(mean, grid), flat(has_symmetry(mean))
     biased = ~symmetric & (layout.word(ds, "order_parameter") == "magnetization")
-    lopsided = flat(layout.may_be_lopsided(mean))
+    lopsided = flat(may_be_lopsided(mean))
     theorem = flat(proof(read))
     regime, evidence = _decide(theorem != "", _signs(grown, symmetric, biased, lopsided))
 

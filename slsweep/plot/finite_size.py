@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from slsweep.analysis import layout
 from slsweep.analysis.summary import with_error
 from slsweep.errors import InputError
-from slsweep.plot import landmarks, style
+from slsweep.plot import style
+from slsweep.plot.critical import mark_transition, measured
 from slsweep.plot.lines import draw_curves, draw_series, series
 from slsweep.plot.slices import averaged, check_variable, fix, with_axis
 
@@ -17,13 +18,13 @@ def binder_crossings(ds: xr.Dataset, x: str | None = None, ax: Axes | None = Non
     layout.require(ds, "binder", "equilibrium")
     ds, x = with_axis(ds, x)
     ds, ax = fix(ds, "binder", (x, "size", "instance")), style.prepare(ax)
-    found = landmarks.measured(ds, x)
+    found = measured(ds, x)
     if found is not None and found["window"].notnull().any():
         reach = np.exp(1.5 * found["window"].median().item())
         near = (ds[x] > found["critical"].item() / reach) & (ds[x] < found["critical"].item() * reach)
         ds = ds.isel({x: near.values}) if near.sum() >= 5 else ds
     extra = draw_curves(ax, ds, "binder", x, "size")
-    landmarks.mark_transition(ax, found)
+    mark_transition(ax, found)
     style.legend(ax, extra)
     return ax
 
@@ -35,7 +36,7 @@ def collapse(ds: xr.Dataset, variable: str = "binder", x: str | None = None, ax:
     check_variable(ds, variable)
     x = layout.control(ds, x)
     ds = fix(ds, variable, (x, "size", "instance"))
-    found = landmarks.measured(ds, x)
+    found = measured(ds, x)
     if found is None or found["nu"].isnull():
         raise InputError(f"there is nothing to collapse: no transition was fitted along {x}")
     critical, nu, gamma = (found[name].item() for name in ("critical", "nu", "gamma_over_nu"))

@@ -1,4 +1,4 @@
-"""The theorems' thresholds and the measured transition, drawn over a figure."""
+"""The theorems' thresholds, drawn over a figure."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -11,7 +11,6 @@ from matplotlib.patheffects import withStroke
 
 from slsweep import thresholds
 from slsweep.analysis import layout, proved_thresholds
-from slsweep.analysis.summary import can_locate, some_transitions, with_error
 from slsweep.analysis.theory import THRESHOLDS, regular_degree, strength
 from slsweep.plot import style
 
@@ -20,7 +19,6 @@ _HALO = [withStroke(linewidth=2.4, foreground="white", alpha=0.7)]
 _INK = "#333333"
 _UPRIGHT: dict[str, Any] = {"textcoords": "offset points", "rotation": 90, "ha": "right", "va": "top"}
 _UPRIGHT |= {"fontsize": 8, "color": _INK, "path_effects": _HALO}
-_MOST_ROWS = 16
 _SPREAD = np.linspace(0, 1, 40) ** 2
 
 Line = tuple[str, dict[str, Any]]
@@ -126,37 +124,3 @@ def trace_thresholds(ax: Axes, ds: xr.Dataset, x: str, y: str) -> None:
             ax.plot(xs, ys, color="white", alpha=0.75, lw=3)
             ax.plot(xs, ys, color="black", ls=dashes, lw=1.1, label=None if text in labelled else text)
             labelled.add(text)
-
-
-def measured(ds: xr.Dataset, along: str) -> xr.Dataset | None:
-    """The transitions, if there are any."""
-    if along not in layout.swept_dims(ds) or not can_locate(ds):
-        return None
-    found = some_transitions(ds, _MOST_ROWS, along)
-    return found if found["critical"].notnull().any() else None
-
-
-def mark_transition(ax: Axes, found: xr.Dataset | None) -> None:
-    if found is not None:
-        critical, error = found["critical"].item(), found["critical_err"].item()
-        name = style.symbol(found, found.attrs["along"])
-        ax.axvline(
-            critical, color="black", lw=1.4, zorder=1.6, label=f"measured {name}$_c$\n{with_error(critical, error)}"
-        )
-        limits = ax.get_xlim()
-        ax.axvspan(critical - error, critical + error, color="black", alpha=0.12, lw=0)
-        ax.set_xlim(limits)
-
-
-def trace_transition(ax: Axes, found: xr.Dataset | None, x: str, y: str) -> None:
-    if found is not None:
-        along = found.attrs["along"]
-        other = found[y if x == along else x].values
-        critical, error = (np.broadcast_to(found[name].values, other.shape) for name in ("critical", "critical_err"))
-        where: dict[str, Any]
-        where = {"x": critical, "y": other, "xerr": error} if x == along else {"x": other, "y": critical, "yerr": error}
-        limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
-        ax.errorbar(
-            **where, fmt="o", ms=5.5, color="black", mfc="white", capsize=2, zorder=5, label="measured transition"
-        )
-        ax.set(**limits)

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from slsweep.analysis.summary import thinned
+from slsweep.analysis.layout import thinned
 from slsweep.plot import style
 from slsweep.plot.slices import averaged, check_hue, chosen_variable, fix, with_axis
 

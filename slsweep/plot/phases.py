@@ -14,6 +14,7 @@ from slsweep.analysis import layout, regimes
 from slsweep.analysis.verdicts import REGIMES
 from slsweep.errors import InputError
 from slsweep.plot import landmarks, style
+from slsweep.plot.critical import mark_transition, measured, trace_transition
 from slsweep.plot.lines import draw_curves
 from slsweep.plot.slices import DEFAULTS, averaged, check_axis, chosen_variable, fix, with_axis
 
@@ -65,7 +66,7 @@ def _over_one(ax: Axes, ds: xr.Dataset, variable: str, x: str) -> None:
         ax.set_xlim(edges[0], edges[-1])
         extra += _regime_keys(regime)
         landmarks.mark_thresholds(ax, ds, x)
-        landmarks.mark_transition(ax, landmarks.measured(ds, x))
+        mark_transition(ax, measured(ds, x))
     style.legend(ax, extra)
 
 
@@ -94,9 +95,9 @@ def _over_two(ax: Axes, ds: xr.Dataset, variable: str | None, x: str, y: str) ->
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     landmarks.trace_thresholds(ax, ds, x, y)
     along = y if y in layout.CONTROLS or x == "size" else x
-    landmarks.trace_transition(ax, None if "size" in (x, y) else landmarks.measured(ds, along), x, y)
+    trace_transition(ax, None if "size" in (x, y) else measured(ds, along), x, y)
     if y == "size":
-        landmarks.mark_transition(ax, landmarks.measured(ds, x))
+        mark_transition(ax, measured(ds, x))
     style.entitle(ax, shown)
     extra += [Patch(label="missing", **style.MISSING)] if unknown.any() else []
     below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15), "ncols": 4}

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from slsweep import analysis
 from slsweep import store as stores
 from slsweep.analysis import layout
-from slsweep.analysis.summary import thinned
 from slsweep.errors import InputError
 from slsweep.output import File, checked, replacing
 from slsweep.plot import brackets, finite_size, lines, phases, sites, style
@@ -33,7 +32,7 @@ def _selection(ds: xr.Dataset, several: bool = False) -> dict[str, Any]:
         raise InputError("the store has no matrices; they come from [covariance], as its key `matrices` says")
     sites = [matrices.sizes["site_i"] for matrices in stored]
     free = layout.swept_dims(ds)[:1] if several else []
-    point = thinned(fix(ds.assign(eta=ds["eta"].where(ds["n_sites"].isin(sites))), "eta", free), free, 6)
+    point = layout.thinned(fix(ds.assign(eta=ds["eta"].where(ds["n_sites"].isin(sites))), "eta", free), free, 6)
     return {key: point[key].values.tolist() for key in ds.attrs["model_dims"].split()}
 
 

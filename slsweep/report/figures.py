@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from slsweep.analysis import layout
-from slsweep.analysis.summary import thinned
+from slsweep.analysis.symmetry import has_symmetry
 from slsweep.errors import InputError
 from slsweep.plot import KINDS, style
 from slsweep.plot.slices import averaged, chosen_variable
@@ -31,12 +31,15 @@ class Picture:
 def gallery(ds: xr.Dataset) -> dict[str, list[Picture]]:
     """The pictures of each part of the page."""
     pictures: dict[str, list[Picture]] = {}
+    ax = None
     for part, kind, data, options, caption in _wishes(ds):
+        ax = ax or style.blank(layout=None, dpi=_DPI)
         try:
-            ax = KINDS[kind](data, ax=style.blank(layout=None, dpi=_DPI), **options)
-        except InputError:  # this store has nothing for this figure
+            KINDS[kind](data, ax=ax, **options)
+        except InputError:  # this store has nothing for this figure, and the next can have its axes
             continue
         pictures.setdefault(part, []).append(Picture(_png(ax), caption))
+        ax = None
     return pictures
 
 
@@ -68,9 +71,9 @@ def _wishes(ds: xr.Dataset) -> Iterator[Wish]:
                 f"The same plane, showing the {style.label(ds, name)} at the largest size.",
             )
         if swept and sizes > 1:
-            few = thinned(ds, swept[1:], _MOST_PANELS)
+            few = layout.thinned(ds, swept[1:], _MOST_PANELS)
             for line in (few.isel(index) for index in layout.rows(few, swept[1:])):
-                if not layout.has_symmetry(averaged(line, "magnetization")).all():
+                if not has_symmetry(averaged(line, "magnetization")).all():
                     continue  # a crossing would mean nothing
                 yield "transitions", "binder", line, {}, "The Binder cumulants of all sizes cross at a transition."
                 yield "transitions", "collapse", line, {}, "The sizes fall on one curve in the fitted variables."

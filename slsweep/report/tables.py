@@ -11,7 +11,7 @@ import xarray as xr
 from slsweep import analysis
 from slsweep.analysis import layout, summary
 from slsweep.analysis.critical import VERDICTS
-from slsweep.analysis.summary import part_note, thinned, with_error
+from slsweep.analysis.summary import part_note, with_error
 from slsweep.analysis.tables import flag_words
 from slsweep.variables import Status
 
@@ -116,7 +116,7 @@ def transitions(ds: xr.Dataset) -> Table:
 def regimes(ds: xr.Dataset) -> Table:
     """Runs of one regime along the first swept parameter."""
     dims = sorted(layout.parameter_dims(ds), key=lambda dim: dim in layout.swept_dims(ds)[:1])
-    found = analysis.regimes(thinned(ds, dims[:-1], _MOST_ROWS // 2))[["regime", "evidence", "theorem"]]
+    found = analysis.regimes(layout.thinned(ds, dims[:-1], _MOST_ROWS // 2))[["regime", "evidence", "theorem"]]
     found = found if dims else found.expand_dims(point=[""])
     *others, along = dims or ["point"]
     rows = []
