@@ -1,4 +1,4 @@
-"""Reading graph files, generating graphs and walking a sweep's grid, in CPU seconds on one core.
+"""Reading graph files, building graphs and models, and walking a sweep's grid, in CPU seconds on one core.
 
 python benchmarks/inputs.py [--quick]
 """
@@ -80,6 +80,26 @@ def graphs():
         print(f"  {graph:17} size {size:<8} degree {degree or '-':<3} {ours:5.2f} s{against}")
 
 
+def models():
+    print("a model from each input, and then its order parameter")
+    side = round(LINES**0.5)
+    torus, regular = slsweep.generate("square", side), slsweep.generate("random_regular", LINES, degree=3, seed=1)
+    graph, small = nx.from_scipy_sparse_array(slsweep.generate("square", side // 3).csr), nx.petersen_graph()
+    dense = slsweep.SherringtonKirkpatrick(4096, 1, seed=1).couplings
+    cases = {
+        f"SK, {len(dense):,} sites": lambda: [slsweep.SherringtonKirkpatrick(len(dense), 1, seed=1)],
+        "the same from a dense matrix": lambda: [slsweep.Ising(dense, 1)],
+        f"hardcore, scipy torus of {torus.n:,} sites": lambda: [slsweep.Hardcore(torus.csr, 1)],
+        f"hardcore, scipy 3-regular of {regular.n:,} sites": lambda: [slsweep.Hardcore(regular.csr, 1)],
+        f"Ising, networkx torus of {len(graph):,} sites": lambda: [slsweep.Ising(graph, 1)],
+        "200 hardcore models of 10 sites": lambda: [slsweep.Hardcore(small, 1) for _ in range(200)],
+    }
+    for name, build in cases.items():
+        start, built = time.process_time(), build()
+        building, ordering = time.process_time() - start, seconds(lambda built=built: [one.order for one in built])
+        print(f"  {name:45} {building:5.2f} s + {ordering:5.2f} s")
+
+
 def grid():
     model = {"family": "ising", "graph": "cycle", "size": 4, "beta": {"start": 0, "stop": 1, "num": 10**5}}
     loading = seconds(partial(load, {"model": model}))
@@ -96,4 +116,5 @@ if __name__ == "__main__":
         edge_lists(Path(scratch))
         matrix_market(Path(scratch))
     graphs()
+    models()
     grid()

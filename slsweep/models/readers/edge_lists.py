@@ -20,6 +20,12 @@ _ONLY_NUMBERS = re.compile(r"[-+\d.eE\s,;]+")
 
 
 def read_edges(data: bytes, name: str, by_extension: bool = False) -> GraphFile:
+    entries, remarks = _parsed(data, name, by_extension)
+    return entries.graph(name, remarks)
+
+
+def _parsed(data: bytes, name: str, by_extension: bool) -> tuple[Entries, list[str]]:
+    """The entries, and remarks on what was skipped. The text is freed before the graph is built."""
     text = unicodedata.normalize("NFC", decoded(data, name))
     doubts.refuse_other_formats(text, name)
     rows = Rows.of(_NETWORKX_DATA.sub(r"\1", text) if "{" in text else text, name)
@@ -42,7 +48,7 @@ def read_edges(data: bytes, name: str, by_extension: bool = False) -> GraphFile:
     if by_extension:
         doubts.refuse_lookalikes(name, entries)
     remarks = [f"{rows.place(row)} was read as a heading" for row in range(layout.start)]
-    return entries.graph(name, remarks + [f"the column {column!r} was not read" for column in layout.unread])
+    return entries, remarks + [f"the column {column!r} was not read" for column in layout.unread]
 
 
 def read_unnamed_edges(data: bytes, name: str) -> GraphFile:

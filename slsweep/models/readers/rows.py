@@ -1,6 +1,7 @@
 """Text files as numbered rows of fields."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
@@ -91,8 +92,11 @@ class Rows:
         lines = [line + separator * (width - len(split(line, separator))) for line in self.lines]
         return Rows(self.name, lines, self.numbers)
 
-    def place(self, row: int) -> str:
-        return f"line {self.numbers[row]}"
+    @property
+    def place(self) -> Callable[[int], str]:
+        """Where a row stands. Keeping this does not keep the lines in memory."""
+        numbers = self.numbers
+        return lambda row: f"line {numbers[row]}"
 
     def refuse(self, row: int, reason: str) -> NoReturn:
         raise InputError(f"{self.name}, {self.place(row)} ({self.lines[row].strip()[:80]!r}): {reason}")
