@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from slsweep.chains.bonds import edge_list
 from slsweep.chains.packed import ALL, Bits, aligned, unpack, width
-from slsweep.kernels.tallies import BYTE_SIGNS, count_terms, weigh_terms
+from slsweep.kernels.quadratic import BYTE_SIGNS, dense_bonds
+from slsweep.kernels.tallies import count_terms, weigh_terms
 from slsweep.models import CompleteNetwork, Ising, SpinModel
 
 Numbers = NDArray[np.float64]
@@ -35,7 +36,7 @@ class _SignedSum:
 
 def _weigh(bits: Bits, left: NDArray[np.uint32] | None, right: NDArray[np.uint32] | None, weights: Numbers) -> Numbers:
     sums = np.empty((len(bits), 64 * bits.shape[2]))
-    weigh_terms(np.ascontiguousarray(bits), left, right, np.require(weights, np.float64, ["C", "W"]), _BYTE_SIGNS, sums)
+    weigh_terms(np.ascontiguousarray(bits), left, right, np.require(weights, np.float64, ["C", "W"]), sums)
     return sums
 
 
@@ -106,7 +107,11 @@ class Statistics:
         network = self.model.network
         if isinstance(network, CompleteNetwork):
             return network.weight * (self.total(bits) ** 2 - network.n) / 2
-        return _weigh(bits, *self._edges) if network.unit is None else network.unit * self._signed_bonds(bits, bits)
+        if network.unit is not None:
+            return network.unit * self._signed_bonds(bits, bits)
+        if network.is_dense:
+            return dense_bonds(np.ascontiguousarray(bits), np.ascontiguousarray(network.dense), _BYTE_SIGNS)
+        return _weigh(bits, *self._edges)
 
     @cached_property
     def _uniform_field(self) -> bool:

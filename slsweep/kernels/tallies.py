@@ -10,8 +10,6 @@ from slsweep.kernels.random import batch_words
 from slsweep.kernels.vectors import convert, length, scratch, view, where, zeros
 
 _BYTE_TERMS = 4 * 252
-BYTE_SIGNS = 2.0 * (np.arange(256)[:, None] >> np.arange(8) & 1) - 1
-"""The eight signs that each byte spells."""
 u64 = np.uint64
 
 
@@ -52,20 +50,17 @@ def count_terms(bits: Any, others: Any, shift: int, width: Any, terms: Any, size
 
 
 @hot_kernel
-def weigh_terms(bits: Any, left: Any, right: Any, weights: Any, byte_signs: Any, sums: Any) -> None:
-    """Sum the `weights` with the signs of the spins `left`, times those of `right`; or, with neither, of the sites."""
-    none = zeros(np.float64, 8)
-    signs, own, limbs = view(byte_signs, 0, none), scratch(8, none), bits.shape[2]
+def weigh_terms(bits: Any, left: Any, right: Any, weights: Any, sums: Any) -> None:
+    """Sum the `weights` with the signs of the spins `left` times those of `right`; or, with neither, of the sites."""
+    none, whole = zeros(np.float64, 64), 0.0
+    for weight in weights:
+        whole += weight
     for batch in range(bits.shape[0]):
-        for limb in range(limbs):
-            spins = bits[batch, :, limb]
-            for part in range(8):
-                own[part] = none
+        for limb in range(bits.shape[2]):
+            own = none
             for term in range(weights.size):
-                word = spins[u64(term)] if left is None else spins[left[term]]
+                mask = bits[batch, u64(term) if left is None else left[term], limb]
                 if right is not None:
-                    word ^= ~spins[right[term]]
-                for part in range(8):
-                    own[part] += signs[word >> u64(8 * part) & u64(255)] * weights[term]
-            for part in range(8):
-                view(sums, 0, none)[8 * (batch * limbs + limb) + part] = own[part]
+                    mask ^= ~bits[batch, right[term], limb]
+                own = where(mask, own + weights[term], own)
+            view(sums, 0, none)[batch * bits.shape[2] + limb] = own * 2 - whole

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from slsweep import Ising
+from slsweep import Ising, SherringtonKirkpatrick
 from slsweep.chains import Statistics
 from slsweep.chains.memory import site_counts
 from slsweep.chains.packed import ALL, random_bits, unpack
@@ -10,6 +10,7 @@ from slsweep.models import generate
 from tests.oracle import small_models
 
 MODELS = {**small_models(), "many terms": Ising(generate("triangular", 27, couplings="antiferro"), 1.0, 0.5)}
+MODELS |= {f"SK {n}": SherringtonKirkpatrick(n, 1.0, seed=1) for n in (32, 77)}
 
 
 @pytest.mark.parametrize("limbs", [1, 2, 8])
