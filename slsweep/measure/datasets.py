@@ -18,12 +18,14 @@ from slsweep.variables import MATRICES, Variable, status_of
 _NAMING_AXES = ("dynamics", "scheme")
 
 
-def _filled(variable: Variable, given: Any, lengths: Mapping[str, int]) -> np.ndarray:
-    shape = [lengths[dim] for dim in variable.dims]
+def _filled(variable: Variable, givens: list[Any], lengths: Mapping[str, int]) -> np.ndarray:
+    """A row for each variant."""
+    shape = [len(givens), *(lengths[dim] for dim in variable.dims)]
     cells = np.zeros(shape, np.int8) if variable.flags else np.full(shape, np.nan)
-    if given is not None:
-        given = variable.flags.index(given) if isinstance(given, str) else given
-        cells[tuple(slice(length) for length in np.shape(given))] = given
+    for row, given in enumerate(givens):
+        if given is not None:
+            value = variable.flags.index(given) if isinstance(given, str) else given
+            cells[(row, *map(slice, np.shape(value)))] = value
     return cells
 
 
@@ -49,13 +51,15 @@ def measured(kind: type[Section], model: Any, seed: int | None, keys: Mapping[st
     lengths, data = {dim: len(coord) for dim, coord in (axes | own).items()}, {}
     for variable in (*settings.variables(model.family), status_of(settings.name)):
         dims = (*axes, *variable.dims)
-        cells = np.stack([_filled(variable, given.get(variable.name), lengths) for given in values])
-        data[variable.name] = dims, cells.reshape([lengths[dim] for dim in dims]), variable.attrs
+        cells = _filled(variable, [given.get(variable.name) for given in values], lengths)
+        cells = cells.reshape([lengths[dim] for dim in dims])
+        data[variable.name] = xr.Variable(dims, cells, variable.attrs, fastpath=True)
     matrices = results[0].matrices
-    data |= {v.name: (v.dims, matrices[v.name], v.attrs) for v in MATRICES if v.name in matrices}
+    data |= {v.name: xr.Variable(v.dims, matrices[v.name], v.attrs) for v in MATRICES if v.name in matrices}
     coords: dict[str, Any] = {dim: coordinate(dim, coord) for dim, coord in (axes | own).items()}
     coords |= {"site_i": model.labels, "site_j": model.labels} if matrices else {}
     coords |= {"n_sites": model.n, "family": model.family}
     if hasattr(model, "order"):
         coords["order_parameter"] = model.order.kind
-    return xr.Dataset(data, coords).squeeze([dim for dim in axes if lengths[dim] == 1 and dim not in _NAMING_AXES])
+    found, plain = xr.Dataset(data, coords), [dim for dim in axes if lengths[dim] == 1 and dim not in _NAMING_AXES]
+    return found.squeeze(plain) if plain else found
