@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from slsweep.kernels.jit import inlined, kernel
+from slsweep.kernels.jit import hot_kernel, inlined
 from slsweep.kernels.vectors import after, lowest_bit, scratch, view, where, zeros
 
 _ROWS, _COLUMNS = 16, 32
@@ -29,12 +29,12 @@ def _spell_chains(bits: Any, spelled: Any) -> None:
 def _fill_tables(couplings: Any, top: int, left: int, block: Any, tables: Any) -> None:
     """For each four rows of a block, their sums under all 16 signs. A block on the diagonal has each pair twice."""
     n, weight = couplings.shape[0], 0.5 if top >= left else 1.0
-    for row in range(_ROWS):
-        for column in range(_COLUMNS):
+    for row in range(block.shape[0]):
+        for column in range(block.shape[1]):
             inside = top + row < n and left + column < n
             block[row, column] = weight * couplings[u64(top + row), u64(left + column)] if inside else 0.0
     rows = view(block, 0, tables[0])
-    for four in range(0, _ROWS, 4):
+    for four in range(0, block.shape[0], 4):
         for part in range(_PARTS):
             own, sums = after(rows, _PARTS * four + part), after(tables, 4 * _PARTS * four + part)
             sums[0] = (own[0] + own[_PARTS] + own[2 * _PARTS] + own[3 * _PARTS]) * -1
@@ -44,12 +44,19 @@ def _fill_tables(couplings: Any, top: int, left: int, block: Any, tables: Any) -
                 )
 
 
-@kernel
 def dense_bonds(bits: Any, couplings: Any, byte_signs: Any) -> Any:
-    n, words, eight = bits.shape[1], bits.shape[0] * bits.shape[2], zeros(np.float64, 8)
-    spelled = np.zeros((words, -(-n // _COLUMNS) * _COLUMNS // 8, 64), np.uint8)
+    """From packed states (batch, site, limb) to (batch, lane)."""
+    batches, n, limbs = bits.shape
+    spelled = np.zeros((batches * limbs, -(-n // _COLUMNS) * _PARTS, 64), np.uint8)
+    partial = np.zeros((batches, 64 * limbs, 8))
+    _sum_blocks(bits, couplings, byte_signs, spelled, np.empty((_ROWS, _COLUMNS)), partial)
+    return partial @ np.ones(8)
+
+
+@hot_kernel
+def _sum_blocks(bits: Any, couplings: Any, byte_signs: Any, spelled: Any, block: Any, partial: Any) -> None:
+    n, words, eight = bits.shape[1], spelled.shape[0], zeros(np.float64, 8)
     _spell_chains(bits, spelled)
-    block, partial = np.empty((_ROWS, _COLUMNS)), np.zeros((64 * words, 8))
     tables = scratch(_TABLE, eight)
     signs, sums = view(byte_signs, 0, eight), view(partial, 0, eight)
     for left in range(0, n, _COLUMNS):
@@ -66,4 +73,3 @@ def dense_bonds(bits: Any, couplings: Any, byte_signs: Any) -> Any:
                         c, d = tables[_PARTS * chosen[2] + part], tables[_PARTS * chosen[3] + part]
                         own += ((a + b) + (c + d)) * signs[along[part, lane]]
                     sums[64 * word + lane] = own
-    return partial.sum(axis=1).reshape(bits.shape[0], -1)

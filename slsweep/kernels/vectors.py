@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -114,38 +114,37 @@ def at_eighths(_: Any, vectors: Any, eighths: Any) -> Any:
     return vectors.vector(vectors, types.intp), emit
 
 
-@intrinsic
-def _get(_: Any, source: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if isinstance(source, Vector):
-            return builder.extract_element(*args)
-        return builder.load(builder.gep(args[0], [args[1]]), align=1)
+@type_callable(operator.getitem)
+def _type_get(_: Any) -> Any:
+    def typer(source: Any, index: Any) -> Any:
+        if isinstance(source, Vector | Vectors):
+            return (source.element if isinstance(source, Vector) else source.vector)(source, types.intp)
+        return None
 
-    return (source.element if isinstance(source, Vector) else source.vector)(source, types.intp), emit
-
-
-@intrinsic
-def _set(_: Any, vectors: Any, index: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], builder.gep(args[0], [args[1]]), align=1)
-
-    return types.void(vectors, types.intp, vectors.vector), emit
+    return typer
 
 
-@overload(operator.getitem, jit_options={"forceinline": True})
-def _getitem(source: Any, index: Any) -> Any:
-    def apply(source: Any, index: Any) -> Any:
-        return _get(source, index)
+@type_callable(operator.setitem)
+def _type_set(_: Any) -> Any:
+    def typer(vectors: Any, index: Any, value: Any) -> Any:
+        return types.void(vectors, types.intp, vectors.vector) if isinstance(vectors, Vectors) else None
 
-    return apply if isinstance(source, Vector | Vectors) else None
+    return typer
 
 
-@overload(operator.setitem, jit_options={"forceinline": True})
-def _setitem(vectors: Any, index: Any, value: Any) -> Any:
-    def apply(vectors: Any, index: Any, value: Any) -> Any:
-        _set(vectors, index, value)
+@lower_builtin(operator.getitem, Vector, types.intp)
+def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.extract_element(*args)
 
-    return apply if isinstance(vectors, Vectors) else None
+
+@lower_builtin(operator.getitem, Vectors, types.intp)
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.load(builder.gep(args[0], [args[1]]), align=1)
+
+
+@lower_builtin(operator.setitem, Vectors, types.intp, Vector)
+def _store(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    builder.store(args[2], builder.gep(args[0], [args[1]]), align=1)
 
 
 @intrinsic
@@ -275,21 +274,19 @@ def lowest_bit(_: Any, limb: Any) -> Any:
 
 
 def _define(operators: tuple[Any, ...], instruction: Callable[..., Any], gives_mask: bool = False) -> None:
-    @intrinsic
-    def operate(_: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return instruction(builder, left.is_float, args[0], _spread(context, builder, args[1], right, left))
+    def typer(left: Any, right: Any) -> Any:
+        if isinstance(left, Vector) and (right == left or isinstance(right, types.Number)):
+            return types.uint64 if gives_mask else left
+        return None
 
-        return (types.uint64 if gives_mask else left)(left, right), emit
-
-    def choose(left: Any, right: Any) -> Any:
-        def apply(left: Any, right: Any) -> Any:
-            return operate(left, right)
-
-        return apply if isinstance(left, Vector) and (right == left or isinstance(right, types.Number)) else None
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = signature.args
+        return instruction(builder, left.is_float, args[0], _spread(context, builder, args[1], right, left))
 
     for python_operator in operators:
-        overload(python_operator, jit_options={"forceinline": True})(choose)
+        type_callable(python_operator)(lambda _: typer)
+        for kind in Vector, types.Number:
+            lower_builtin(python_operator, Vector, kind)(emit)
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:
@@ -318,9 +315,5 @@ _define((operator.lt,), _comparison("<"), gives_mask=True)
 _define((operator.gt,), _comparison(">"), gives_mask=True)
 
 
-@overload(operator.invert, jit_options={"forceinline": True})
-def _invert(word: Any) -> Any:
-    def apply(word: Any) -> Any:
-        return word ^ -1
-
-    return apply if isinstance(word, Vector) else None
+type_callable(operator.invert)(lambda _: lambda word: word if isinstance(word, Vector) else None)
+lower_builtin(operator.invert, Vector)(lambda context, builder, signature, args: builder.not_(args[0]))
