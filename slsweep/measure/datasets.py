@@ -25,7 +25,7 @@ def _filled(variable: Variable, givens: list[Any], lengths: Mapping[str, int]) -
     for row, given in enumerate(givens):
         if given is not None:
             value = variable.flags.index(given) if isinstance(given, str) else given
-            cells[(row, *map(slice, np.shape(value)))] = value
+            cells[row, ...][tuple(map(slice, np.shape(value)))] = value
     return cells
 
 
