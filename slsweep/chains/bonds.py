@@ -1,5 +1,7 @@
 """The edges of an Ising model, ready for cluster moves."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +9,8 @@ from slsweep.chains.packed import Bits, aligned_zeros, width
 from slsweep.kernels.cluster import draw_bonds
 from slsweep.kernels.random import digit_masks
 from slsweep.models import Ising, Network
+
+Links = tuple[NDArray[np.int64], NDArray[np.uint32]]
 
 
 def edge_list(network: Network) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.float64]]:
@@ -30,7 +34,23 @@ class Bonds:
             log_odds = 2 * model.beta * sizes + np.log(-np.expm1(-2 * model.beta * sizes))
         parts = np.array_split(log_odds, 1 + sizes.size // 4096)
         self._masks = np.concatenate([digit_masks(part).astype(np.int8) for part in parts])
+        self._n = model.n
         self._room: dict[int, Bits] = {}
+
+    def _by_site(self, sites: NDArray[np.int32], others: NDArray[np.int32]) -> Links:
+        order = np.argsort(sites, kind="stable")
+        starts = np.searchsorted(sites[order], np.arange(self._n + 1))
+        return starts, np.stack([others[order], order % len(self.edges)], axis=1).astype(np.uint32)
+
+    @cached_property
+    def links(self) -> Links:
+        """Where each site's rows start, and a row (neighbour, edge) for each of its edges."""
+        return self._by_site(self.edges[:, [1, 0]].T.ravel(), self.edges[:, :2].T.ravel())
+
+    @cached_property
+    def earlier_links(self) -> Links:
+        """The same for its earlier neighbours alone."""
+        return self._by_site(self.edges[:, 1], self.edges[:, 0])
 
     def draw(self, bits: Bits, random: NDArray[np.uint64]) -> Bits:
         """For one batch (site, limb), each satisfied edge with probability 1 - exp(-2β|J|), until the next draw."""

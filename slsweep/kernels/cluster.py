@@ -8,7 +8,7 @@ from slsweep.kernels.jit import hot_kernel, inlined
 from slsweep.kernels.random import COIN_ROOM, close_generator, open_coins, toss
 from slsweep.kernels.vectors import any_set, scratch, view, zeros
 
-_STRETCH = 64
+STRETCH = 64
 u64 = np.uint64
 
 
@@ -46,21 +46,23 @@ def flood(seeds: Any, width: Any, bonds: Any, starts: Any, links: Any, waiting: 
 
     Passes run up and down the sites, and there and back over each stretch, so a cluster grows along many bonds in
     one pass. They visit only the `waiting` sites, which have gained lanes since their last visit; that array is
-    left all zero.
+    padded to whole stretches, and left all zero.
     """
     none = zeros(np.uint64, width)
-    member, opened, n = view(cluster, 0, none), view(bonds, 0, none), waiting.size
+    member, opened = view(cluster, 0, none), view(bonds, 0, none)
+    stretches, count = view(waiting, 0, zeros(np.uint8, STRETCH)), waiting.size // STRETCH
     for seed in seeds:
         member[seed], waiting[seed] = ~none, 1
-    first, stride, visited = 0, 1, True
+    upward, visited = True, True
     while visited:
         visited = False
-        for done in range(0, n, _STRETCH):
-            length, place, step = min(_STRETCH, n - done), first + stride * done, stride
-            for _ in range(2):
-                for k in range(length):
-                    if waiting[u64(place + step * k)]:
-                        _spread(u64(place + step * k), member, opened, starts, links, waiting)
-                        visited = True
-                place, step = place + step * (length - 1), -step
-        first, stride = n - 1 - first, -stride
+        for done in range(count):
+            stretch = done if upward else count - 1 - done
+            for rising in (upward, not upward):
+                if any_set(stretches[stretch]):
+                    place, step = (STRETCH * stretch, 1) if rising else (STRETCH * stretch + STRETCH - 1, -1)
+                    for k in range(STRETCH):
+                        if waiting[u64(place + step * k)]:
+                            _spread(u64(place + step * k), member, opened, starts, links, waiting)
+                    visited = True
+        upward = not upward

@@ -33,13 +33,6 @@ class SwendsenWang(Dynamics):
         return Bonds(self.model)
 
     @cached_property
-    def _links(self) -> tuple[Any, Any]:
-        earlier, later = self._bonds.edges[:, :2].T
-        order = np.argsort(later, kind="stable")
-        starts = np.searchsorted(later[order], np.arange(self.model.n + 1))
-        return starts, np.stack([earlier[order], order], axis=1).astype(np.uint32)
-
-    @cached_property
     def _edges(self) -> tuple[Any, Any]:
         lower = sparse.tril(self.model.network.csr, format="coo")
         edges = np.stack([lower.col, lower.row, lower.data > 0], axis=1).astype(np.uint32)
@@ -72,7 +65,7 @@ class SwendsenWang(Dynamics):
         if isinstance(network, CompleteNetwork):
             complete_steps(spins, live, random, steps, self.model.beta * network.weight, *self._room(LANES))
         elif live > _FEW_CHAINS:
-            bonds, arrays = self._bonds, (*self._links, *self._room(LANES))
+            bonds, arrays = self._bonds, (*self._bonds.earlier_links, *self._room(LANES))
             for _ in range(steps):
                 bonded_step(spins, live, random, bonds.draw(bits, random).view(np.uint16), *arrays)
         else:

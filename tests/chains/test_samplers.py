@@ -81,7 +81,7 @@ def test_the_flood_finds_the_connected_components_of_each_lane():
     sampler = SAMPLERS["cluster"](Statistics(model))
     ends = sampler._bonds.edges[:, :2]
     bonds, cluster = random_bits(rng, (len(ends), 2)), np.zeros((model.n, 2), np.uint64)
-    flood(np.array([5, 160]), (0, 0), bonds, *sampler._links, np.zeros(model.n, np.uint8), cluster)
+    flood(np.array([5, 160]), (0, 0), bonds, *sampler._bonds.links, np.zeros(192, np.uint8), cluster)
     for opened, found in zip(unpack(bonds, (0, 1)), unpack(cluster, (0, 1)), strict=True):
         _, labels = connected_components(coo_array((opened[opened > 0], ends[opened > 0].T), (model.n, model.n)))
         assert (found == np.isin(labels, labels[[5, 160]])).all()

@@ -4,13 +4,12 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from slsweep.chains.bonds import Bonds
 from slsweep.chains.packed import aligned_zeros, width
 from slsweep.chains.samplers.local import Sampler, Walk
 from slsweep.chains.samplers.symmetry import flip_within
-from slsweep.kernels.cluster import flood
+from slsweep.kernels.cluster import STRETCH, flood
 from slsweep.models import Ising, SpinModel
 
 _SEEDS = 3  # one seed misses the largest cluster too often; many flip all the large ones together
@@ -34,21 +33,14 @@ class Cluster(Sampler):
         assert isinstance(self.model, Ising)
         return Bonds(self.model)
 
-    @cached_property
-    def _links(self) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
-        ends = self._bonds.edges[:, :2]
-        by_site = np.argsort(ends.ravel(), kind="stable")
-        links = np.stack([ends[:, ::-1].ravel()[by_site], by_site // 2], axis=1).astype(np.uint32)
-        return np.concatenate([[0], np.cumsum(self.model.network.degrees)]), links
-
     def move_seconds(self, walk: Walk) -> float:
         return super().move_seconds(walk) * (2 + self.model.n**0.5 / 24)
 
     def move(self, walk: Walk, moves: int) -> None:
-        bits = walk.chains.bits
-        cluster, waiting = aligned_zeros(bits.shape), np.zeros(self.model.n, np.uint8)
+        bits, bonds = walk.chains.bits, self._bonds
+        cluster, waiting = aligned_zeros(bits.shape), np.zeros(-(-self.model.n // STRETCH) * STRETCH, np.uint8)
         for seeds in walk.rng.integers(self.model.n, size=(moves, _SEEDS)):
             cluster.fill(0)
-            flood(seeds, width(bits), self._bonds.draw(walk.bits, walk.chains.random), *self._links, waiting, cluster)
+            flood(seeds, width(bits), bonds.draw(walk.bits, walk.chains.random), *bonds.links, waiting, cluster)
             flip_within(self.statistics, bits, cluster, walk.rng)
             self.glauber.scan(walk.chains, self.sweeps_per_move)

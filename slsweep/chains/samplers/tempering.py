@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from slsweep.chains.dynamics import Chains
 from slsweep.chains.glauber import Glauber, level_of
 from slsweep.chains.memory import Memory
-from slsweep.chains.packed import ALL, Bits, pack_lanes, unpack_lanes
+from slsweep.chains.packed import ALL, Bits, pack_lanes, unpack_lanes, width
 from slsweep.chains.samplers.local import Sampler, Walk, opposed_starts
 from slsweep.chains.samplers.symmetry import accepted
 from slsweep.chains.starts import start_bits
 from slsweep.chains.statistics import Statistics
+from slsweep.kernels.words import swap_lanes
 from slsweep.models import Ising
 
 _PILOT_LOOKS, _PILOT_STRIDE, _HOT_MEMORY = 16, 2, 0.35
@@ -88,10 +89,8 @@ class Tempering(Sampler):
         energy = self.statistics.energy(walk.chains.bits)
         log_ratio = (walk.rungs[cold] - walk.rungs[hot])[:, None] * (energy[cold] - energy[hot])
         swaps = pack_lanes(accepted(log_ratio, walk.rng))
-        for words, mask in (walk.chains.bits, swaps[:, None]), (walk.renewed, swaps):
-            change = (words[hot] ^ words[cold]) & mask
-            words[hot] ^= change
-            words[cold] ^= change
+        for words in walk.chains.bits, walk.renewed[:, None]:
+            swap_lanes(words[walk.turn :], width(words), swaps)
         walk.turn ^= 1
 
     def unrenewed(self, walk: Walk) -> float:
