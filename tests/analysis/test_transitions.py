@@ -162,7 +162,7 @@ def test_a_coarse_grid_that_ends_in_saturated_order_is_not_called_disordered():
     assert transitions(ds).verdict == "unresolved"
 
 
-@pytest.mark.parametrize(("sizes", "points"), [((16, 32, 64), 200), ((32, 64, 128, 256), 60)])
+@pytest.mark.parametrize(("sizes", "points"), [((16, 32, 64), 200), ((20, 40, 80, 160), 60)])
 def test_a_fine_grid_of_exact_values_is_fitted_with_honest_errors(sizes, points):
     found = transitions(curie_weiss(np.linspace(0.5, 1.5, points), sizes))
     assert found.verdict == "found"
