@@ -57,9 +57,11 @@ def from_magnetization(model: Ising, settings: Mixing) -> Result:
     laws = {"plus": 1.0 * (chain.plus == n), "minus": 1.0 * (chain.plus == 0), "random": binomial / binomial.sum()}
     curves = {start: MagnetizationCurve(chain, law, log_gap, work) for start, law in laws.items()}
 
+    symmetric = model.flip_symmetric
+
     def from_both_ends(steps: int) -> tuple[float, float]:
         top = curves["plus"].excess(steps)
-        bottom = top[::-1] if model.flip_symmetric else curves["minus"].excess(steps)
+        bottom = top[::-1] if symmetric else curves["minus"].excess(steps)
         disagreements = float(chain.plus @ (top - bottom)) + 4 * TOLERANCE * n
         return float(np.maximum(total_variation(top), total_variation(bottom))), min(disagreements, 1.0)
 
@@ -72,28 +74,22 @@ def from_magnetization(model: Ising, settings: Mixing) -> Result:
 
 def trace(curves: Curves, clock: Clock, epsilon: float, floor: float = 0) -> tuple[Reals, Reals]:
     """Falling curves at the stored times that they need, and on both sides of the step where each reaches ε."""
-    seen: dict[int, tuple[float, ...]] = {}
-
-    @cache
-    def look(steps: int) -> Reals:
-        values = curves(steps)
-        if not math.isnan(sum(values)):
-            seen[steps] = values
-        return np.array(values)
-
-    before, last = 0, clock.stored[-1]
+    look, before, last = cache(curves), 0, clock.stored[-1]
+    seen: set[int] = set()
     for steps in _stored_then_doubled(clock):
-        if np.isnan(look(steps)).any():
+        if math.isnan(sum(look(steps))):
             break
-        for curve in np.flatnonzero((look(before) > epsilon) & (look(steps) <= epsilon)):
+        seen.add(steps)
+        for curve, value in enumerate(look(steps)):
             low, high = before, steps
-            while high - low > max(1, high >> 40):
-                middle = (low + high) // 2
+            while value <= epsilon < look(before)[curve] and high - low > max(1, high >> 40):
+                seen.add(middle := (low + high) // 2)
                 low, high = (low, middle) if look(middle)[curve] <= epsilon else (middle, high)
-        before, largest = steps, look(steps).max()
-        if largest <= (max(epsilon, floor) if steps >= last else -1 if clock.times else max(TAIL * epsilon, floor)):
+        enough = max(epsilon, floor) if steps >= last else -1 if clock.times else max(TAIL * epsilon, floor)
+        if max(look(before := steps)) <= enough:
             break
-    return np.array(sorted(seen), np.float64), np.array([seen[steps] for steps in sorted(seen)]).T
+    known = sorted(steps for steps in seen if not math.isnan(sum(look(steps))))
+    return np.array(known, np.float64), np.array([look(steps) for steps in known]).T
 
 
 def _stored_then_doubled(clock: Clock) -> Iterator[int]:
