@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.kernels.jit import hot_kernel, inlined, kernel, reordered_kernel
-from slsweep.kernels.vectors import view, where, zeros
+from slsweep.kernels.vectors import popcount, total, view, where, zeros
 
 Reals = NDArray[np.float64]
 Singles = NDArray[np.float32]
@@ -92,16 +92,30 @@ def tally_above(values: Any, threshold: float) -> tuple[float, float, float, flo
     and that of their batches' means.
     """
     batches, lanes = values.shape
-    origin, shares, means, squares = np.float64(values[0, 0]), np.empty(batches), np.empty(batches), 0.0
+    origin = np.float64(values[0, 0])
+    count = count_squares = whole = whole_squares = squares = 0.0
     for batch in range(batches):
         above = summed = 0.0
         for lane in range(lanes):
             value = np.float64(values[batch, lane])
             above += 1.0 if value > threshold else 0.0
-            summed, squares = summed + (value - origin), squares + (value - origin) ** 2
-        shares[batch], means[batch] = above / lanes, summed / lanes
-    bessel = batches / (batches - 1)
-    return shares.mean(), shares.var() * bessel, squares / values.size - means.mean() ** 2, means.var() * bessel
+            summed, squares = summed + (value - origin), squares + (value - origin) * (value - origin)
+        count, count_squares = count + above, count_squares + above * above
+        whole, whole_squares = whole + summed, whole_squares + summed * summed
+    size, scale = batches * lanes, batches * (batches - 1.0) * lanes * lanes
+    spread, between_means = (squares - whole * whole / size) / size, (batches * whole_squares - whole * whole) / scale
+    return count / size, (batches * count_squares - count * count) / scale, spread, between_means
+
+
+@hot_kernel
+def count_apart(pairs: Any, width: Any, counts: NDArray[np.int64]) -> None:
+    """How many lanes of each batch differ between the first half of the sites and the second."""
+    none, n = zeros(np.uint64, width), pairs.shape[1] // 2
+    for batch in range(pairs.shape[0]):
+        spins, apart = view(pairs, batch * 2 * n * pairs.shape[2], none), none
+        for site in range(n):
+            apart |= spins[site] ^ spins[n + site]
+        counts[batch] = total(popcount(apart))
 
 
 @reordered_kernel

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains import Statistics, starts
-from slsweep.chains.packed import ALL
-from slsweep.chains.statistics import differing, project
+from slsweep.chains.packed import ALL, width
+from slsweep.chains.statistics import project
+from slsweep.kernels.looks import count_apart
 from slsweep.measure.convergence.clock import Reals
 from slsweep.measure.source import Source
 from slsweep.models import Hardcore, Ising, SpinModel
@@ -62,7 +63,7 @@ class Space:
         if not (np.abs(vector) == 1).all():
             return lambda states: project(states, vector)
         words = np.where(vector > 0, ALL, np.uint64(0))[:, None]
-        return lambda states: self._statistics.overlap(states, words.repeat(states.shape[2], axis=1))
+        return lambda states: self._statistics.overlap(states, words)
 
     def energy(self, states: States) -> Reals:
         return self._statistics.energy(states)
@@ -84,5 +85,6 @@ class Space:
 
     def apart(self, pairs: States) -> NDArray[np.int64]:
         """How many pairs of each batch have not met."""
-        n = self.model.n
-        return np.bitwise_count(differing(pairs[:, :n], pairs[:, n:])).sum(axis=1, dtype=np.int64)
+        counts = np.empty(len(pairs), np.int64)
+        count_apart(np.ascontiguousarray(pairs), width(pairs), counts)
+        return counts
