@@ -76,6 +76,14 @@ def test_other_distances(epsilon):
     assert found.t_mix_upper <= found.time.where(found.tv_upper <= epsilon).min() * 1.02
 
 
+def test_a_wide_margin_does_not_end_a_lower_curve():
+    """After a few steps the lanes of a batch agree, so twelve batches leave a sure event with a limit below ½."""
+    descent = lower.Descent(None, None, None, [], 10**6, 0.01, [0, 18, 19], [(1, 0, 0.99), (1, 0, 0.37), (1, 0, 0.43)])
+    assert not descent.done
+    descent.gaps += [(0.09, 0.01, 0.04), (0.08, 0.01, 0.03)]
+    assert descent.done
+
+
 def test_equal_laws_are_not_told_apart():
     """A histogram would read a large distance here, and so would lanes that were taken to be independent."""
     rng, found = np.random.default_rng(1), []

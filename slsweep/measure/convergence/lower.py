@@ -17,6 +17,7 @@ from slsweep.measure.convergence.runs import ALLOWANCE, Bench, Run, affordable, 
 from slsweep.measure.convergence.spaces import Start, Statistic
 
 FEWEST_BATCHES, TYPICAL_LOOKS, THRESHOLDS = 12, 128, 48
+SMALL_GAP = 0.2
 
 
 class Gap(NamedTuple):
@@ -94,8 +95,9 @@ class Descent:
 
     @property
     def arrived(self) -> bool:
-        """Whether the gap has sunk into its margin of error."""
-        return len(self.gaps) > 1 and all(limit <= max(estimate / 2, 1e-3) for estimate, _, limit in self.gaps[-2:])
+        """Whether the gap has sunk into its margin of error. In the first sweeps a margin can swallow any gap."""
+        sunk = (estimate <= SMALL_GAP and limit <= max(estimate / 2, 1e-3) for estimate, _, limit in self.gaps[-2:])
+        return len(self.gaps) > 1 and all(sunk)
 
     def below(self, epsilon: float) -> bool:
         """Whether the chains may have mixed."""
