@@ -9,7 +9,7 @@ from scipy.special import erfc, log_softmax, softmax
 from slsweep.models import Mixture
 from slsweep.models.continuous import Reals
 
-_NUMBERS = 1 << 21
+_NUMBERS, _NEWTON_STEPS = 1 << 21, 1000
 
 
 def order_moments(model: Mixture) -> Reals:
@@ -29,16 +29,16 @@ def _departures(odds: Reals, centres: Reals) -> Reals:
     return centres - centres[odds.argmax(axis=1), None]
 
 
-def _scatter(roots: Reals, weighted: Reals) -> Reals:
-    """The covariance of vectors that come multiplied by the roots of their weights."""
-    mean = roots[:, None] @ weighted
-    return weighted.mT @ weighted - mean.mT @ mean
+def _centred(roots: Reals, weighted: Reals) -> Reals:
+    """Vectors that come multiplied by the roots of their weights, less their mean."""
+    return weighted - roots[..., None] * (roots[:, None] @ weighted)
 
 
 def between(odds: Reals, centres: Reals) -> Reals:
     """The covariance of the centres."""
     roots = np.sqrt(softmax(odds, axis=1))
-    return _scatter(roots, roots[..., None] * _departures(odds, centres))
+    centred = _centred(roots, roots[..., None] * _departures(odds, centres))
+    return centred.mT @ centred
 
 
 def eta(odds: Reals, centres: Reals, variance: float) -> Reals:
@@ -49,18 +49,35 @@ def eta(odds: Reals, centres: Reals, variance: float) -> Reals:
     with np.errstate(divide="ignore"):
         sizes, log_deviation = log_roots[..., None] + np.log(np.abs(departures)), np.log(variance) / 2
     scales = np.maximum(sizes.max(axis=1), max(log_deviation, -1e300))
-    scaled = _scatter(np.exp(log_roots), np.sign(departures) * np.exp(sizes - scales[:, None]))
-    sites = np.arange(centres.shape[1])
-    scaled[:, sites, sites] += np.exp(2 * (log_deviation - scales))
-    deviations = np.sqrt(np.maximum(scaled[:, sites, sites], 1e-300))
-    return np.maximum(np.linalg.eigvalsh(scaled / deviations[..., None] / deviations[:, None])[:, -1] - 1, 0)
+    loadings = _centred(np.exp(log_roots), np.sign(departures) * np.exp(sizes - scales[:, None]))
+    variances = (loadings**2).sum(axis=1) + np.exp(2 * (log_deviation - scales))
+    loadings /= np.sqrt(np.maximum(variances, 1e-300))[:, None]
+    if 4 * centres.shape[0] < centres.shape[1]:
+        return _top_of_few_factors(loadings)
+    return np.maximum(np.linalg.eigvalsh(loadings.mT @ loadings * (1 - np.eye(centres.shape[1])))[:, -1], 0)
+
+
+def _top_of_few_factors(loadings: Reals) -> Reals:
+    """The top eigenvalue η of BᵀB less its diagonal D, for B (row, factor, site): B(η + D)⁻¹Bᵀ then has the norm 1.
+
+    The reciprocal of that norm is concave in η, so Newton's steps rise to the root from 0.
+    """
+    diagonal, root = (loadings**2).sum(axis=1) + 1e-150, np.zeros(len(loadings))
+    for _ in range(_NEWTON_STEPS):
+        scaled = loadings / (root[:, None] + diagonal)[:, None]
+        values, vectors = np.linalg.eigh(scaled @ loadings.mT)
+        norm, slope = values[:, -1], ((vectors[:, None, :, -1] @ scaled) ** 2).sum(axis=(1, 2))
+        root += np.maximum(norm - 1, 0) * norm / np.maximum(slope, 1e-300)
+        if (norm < 1 + 1e-12).all():
+            break
+    return root
 
 
 def summaries(model: Mixture, odds: Reals, time: float) -> Reals:
     """The variance per site, ‖Cov‖ and η of the posteriors that have these odds at `time`, as (row, 3)."""
     shrinkage, centres = model.shrinkage(time), model.centres[:, model.varying]
     within, rows = model.variance * shrinkage, []
-    for part in np.array_split(odds, min(len(odds), 1 + len(odds) * max(centres.shape) * centres.shape[1] // _NUMBERS)):
+    for part in np.array_split(odds, min(len(odds), 1 + 4 * len(odds) * centres.size // _NUMBERS)):
         spectra = shrinkage**2 * np.linalg.eigvalsh(between(part, model.span))
         variance, norm = within + spectra.sum(axis=1) / model.n, within + spectra.max(axis=1, initial=0)
         rows.append(np.stack([variance, norm, eta(part, centres, model.variance / shrinkage)], axis=1))

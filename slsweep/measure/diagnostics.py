@@ -57,7 +57,8 @@ class Block:
         """Effective samples a chain: the variance of one look over that of a chain's mean."""
         mean, _, spread = _centred(self.means)
         lanes, variance = self.means.shape[1], self.squares - mean**2
-        ess = (variance / np.maximum(spread * (lanes / (lanes - 1)), 1e-300)).clip(1, self.count)
+        between = np.maximum(spread * (lanes / (lanes - 1)), np.maximum(variance / self.count, 1e-300))
+        ess = (variance / between).clip(1, self.count)
         return np.where(variance > self.rounding, ess, self.count)
 
 

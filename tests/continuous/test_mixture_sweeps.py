@@ -52,6 +52,14 @@ def test_the_covariance_is_exact(variance):
     np.testing.assert_allclose(ds.eta_pinned, [ds.eta, 0], atol=1e-12)
 
 
+@pytest.mark.parametrize("variance", [0, 0.4])
+def test_few_centres_in_many_dimensions_have_the_exact_eta(variance):
+    centres = np.random.default_rng(0).normal(size=(3, 40))
+    covariance = np.cov(centres.T, aweights=WEIGHTS, ddof=0) + variance * np.eye(40)
+    truth = np.linalg.eigvals(covariance / covariance.diagonal()).real.max() - 1
+    assert measure.covariance(Mixture(centres, variance, WEIGHTS)).eta == pytest.approx(truth, rel=1e-10)
+
+
 def test_a_cloud_keeps_its_correlations_where_its_variance_underflows():
     ds = measure.localization(Mixture([[0, 0, 0], [90, 90, -90]], 0), progress=[0.9], method="sampled", seed=1)
     assert ds.path_eta.item() == pytest.approx(2)
