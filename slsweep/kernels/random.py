@@ -12,7 +12,8 @@ from slsweep.kernels.jit import hot_kernel, inlined, kernel
 from slsweep.kernels.vectors import any_set, blend, convert, length, scratch, view, zeros
 
 STATE_SIZE = 64
-FRESH, PASS, PASSES = 7, 14, 5
+FRESH, PASSES = 7, 5
+PASS = 2 * FRESH
 DIGITS = PASS * PASSES
 _SPENT, _NO_HEAD, _COINS = 4, 5, 6
 COIN_ROOM = _COINS + PASS
@@ -74,7 +75,13 @@ def open_coins(coins: Any, state: Any) -> None:
 
 
 @inlined
-def _claim_pool(coins: Any, reading: Any) -> None:
+def draw_fresh(coins: Any) -> None:
+    for k in range(FRESH):
+        coins[_COINS + k] = random_word(coins)
+
+
+@inlined
+def claim_pool(coins: Any, reading: Any) -> None:
     """Few lanes get past the FRESH coins of a pass, so its other coins are kept from pass to pass.
 
     They are drawn again only when a lane needs bits that it has read before. Unread bits are still independent of
@@ -94,10 +101,10 @@ def deal(coins: Any, lanes: Any) -> Any:
 
     A lane's first head is its k-th coin with chance 2⁻ᵏ, so the k-th binary digit of p is then 1 with chance p.
     """
+    draw_fresh(coins)
     for k in range(FRESH):
-        coins[_COINS + k] = random_word(coins)
         lanes &= ~coins[_COINS + k]
-    _claim_pool(coins, lanes)
+    claim_pool(coins, lanes)
     return lanes & coins[_NO_HEAD]
 
 
@@ -122,26 +129,13 @@ def toss(coins: Any, masks: Any, row: int, lanes: Any) -> Any:
 
 
 @inlined
-def _compare_digit(coin: Any, k: int, digits: Any, below: Any, tied: Any) -> None:
-    for copy in range(2):
-        digit = digits[copy * PASS + k]
-        below[copy] = blend(tied[copy], digit, below[copy])
-        tied[copy] &= coin ^ digit
+def compared(coins: Any, k: int, digit: Any, below: Any, tied: Any) -> Any:
+    """Folded like `at_head`, this gives the lanes whose coins, read as a number, are below the digits, and those tied.
 
-
-@inlined
-def compare_pass(coins: Any, digits: Any, below: Any, tied: Any) -> bool:
-    """Compare each lane's uniform with the next PASS digits of two probabilities; true once no lane is tied.
-
-    Lanes leave `tied` at the first digit that differs, and are `below` if that digit of the probability is 1. It
-    costs more than a toss, but the larger probability wins whenever the smaller does.
+    It costs more than `at_head`, but of two probabilities the larger wins whenever the smaller does.
     """
-    for k in range(FRESH):
-        _compare_digit(random_word(coins), k, digits, below, tied)
-    _claim_pool(coins, tied[0] | tied[1])
-    for k in range(FRESH, PASS):
-        _compare_digit(coins[_COINS + k], k, digits, below, tied)
-    return not any_set(tied[0] | tied[1])
+    same = coins[_COINS + k] ^ digit
+    return blend(same, below, digit), tied & same
 
 
 @inlined

@@ -4,7 +4,8 @@ In a pair, site i + n is updated with site i, from the same uniforms. The bits o
 states or is None, stay set.
 
 An Ising site's counts of favourable neighbours fall in groups of four, and each group has a row in a table.
-`rows[i]` holds the first row of site i and its degree; one entry alone serves all sites.
+A `graph` is (quads, plain, rows, symmetric): `rows[i]` holds the first row of site i and its degree, or one entry
+serves all sites, and it is symmetric if there is no field.
 """
 
 from typing import Any
@@ -25,20 +26,22 @@ from slsweep.kernels.quads import (
 from slsweep.kernels.random import (
     COIN_ROOM,
     DIGITS,
+    FRESH,
     PASS,
     PASSES,
     at_head,
     batch_words,
+    claim_pool,
     close_generator,
-    compare_pass,
+    compared,
     deal,
+    draw_fresh,
     open_coins,
     spell,
     toss,
 )
 from slsweep.kernels.vectors import after, any_set, at_eighths, blend, length, scratch, zeros
 
-_PAIR_PLANES, _PAIR_DIGITS = 2 * PLANES, 2 * PASS
 u64 = np.uint64
 _SPELLING = u64(16)
 
@@ -64,18 +67,32 @@ def _with_held(word: Any, held: Any, batch: int, site: Any) -> Any:
 
 
 @inlined
-def _sort_lanes(ones: Any, twos: Any, subsets: Any) -> None:
-    """Bit r of s says whether `subsets[s]` holds the lanes with count % 4 = r. The first and last never change."""
+def _sort_lanes(ones: Any, twos: Any, flip: Any, subsets: Any) -> None:
+    """Bit r of s says whether `subsets[s]` holds the lanes with count % 4 = r; in the lanes `flip`, the reverse."""
     r0, r1, r2, r3 = ~(ones | twos), ones & ~twos, twos & ~ones, ones & twos
-    subsets[1], subsets[2], subsets[3], subsets[4], subsets[5] = r0, r1, ~twos, r2, ~ones
-    subsets[6], subsets[7], subsets[8], subsets[9], subsets[10] = ones ^ twos, ~r3, r3, ~(ones ^ twos), ones
-    subsets[11], subsets[12], subsets[13], subsets[14] = ~r2, twos, ~r1, ~r0
+    for s, lanes in enumerate((r0 ^ r0, r0, r1, ~twos, r2, ~ones, ones ^ twos, ~r3)):
+        subsets[s], subsets[15 - s] = lanes ^ flip, ~lanes ^ flip
 
 
 @inlined
-def _own_rows(rows: Any, site: Any) -> Any:
-    entry = site * u64(rows.shape[0] > 1)
-    return u64(rows[entry, 0]), rows[entry, 1]
+def _classify(spins: Any, codes: Any, graph: Any, more: Any, site: Any, own: Any, subsets: Any, fours: Any) -> Any:
+    """Sort the lanes of `own`, a copy of `site`, by their counts. Its first row, its groups, and the bits in `fours`.
+
+    With no field, the first row serves up to seven neighbours: a count beyond it has the opposite digits of
+    degree - count.
+    """
+    quads, plain, rows, symmetric = graph
+    kind = site * u64(rows.shape[0] > 1)
+    row, degree = u64(rows[kind, 0]), rows[kind, 1]
+    ones, twos, planes = count(spins, codes, quads, more, plain, own, fours)
+    mirrored, groups = ones ^ ones, degree // 4 + 1
+    if symmetric and degree < 8:
+        mirrored, groups = fours[0], 1
+        if degree > 4:
+            odd, second = -(degree & 1), -(degree >> 1 & 1)
+            ones, twos = ones ^ (mirrored & odd), twos ^ (mirrored & ((ones & ~odd) ^ second))
+    _sort_lanes(ones, twos, mirrored, subsets)
+    return row, groups, planes
 
 
 @inlined
@@ -111,104 +128,86 @@ def _toss_pass(coins: Any, table: Any, row: Any, groups: Any, subsets: Any, four
     return won
 
 
-@inlined
-def _mirrored(ones: Any, twos: Any, lanes: Any, degree: int) -> Any:
-    """The two low bits of the counts, with degree - count in `lanes`."""
-    odd, second = -(degree & 1), -(degree >> 1 & 1)
-    return ones ^ (lanes & odd), twos ^ (lanes & ((ones & ~odd) ^ second))
-
-
 @hot_kernel
-def ising_steps(
-    bits: Any,
-    sites: Any,
-    state: Any,
-    width: Any,
-    quads: Any,
-    more: Any,
-    plain: bool,
-    rows: Any,
-    tables: Any,
-    held: Any,
-    symmetric: bool,
-) -> None:
-    """With no field (`symmetric`), the first row serves up to seven neighbours: larger counts go by their opposite."""
+def ising_steps(bits: Any, sites: Any, state: Any, width: Any, graph: Any, more: Any, tables: Any, held: Any) -> None:
     none = zeros(np.uint64, width)
     coins, codes = scratch(COIN_ROOM, none), scratch(CODES, none)
     subsets, fours = scratch(16, none), scratch(PLANES, none)
     open_coins(coins, state)
     open_codes(codes, none)
-    subsets[0], subsets[15] = none, ~none
     far = bits.shape[1] * length(none) > CACHED_LIMBS
     for batch in range(bits.shape[0]):
         spins, own_sites = batch_words(bits, batch, none), sites[batch % sites.shape[0]]
         table = tables[batch % tables.shape[0]]
         for step in range(own_sites.size):
             if far:
-                fetch_ahead(spins, quads, more, rows, own_sites, step)
+                fetch_ahead(spins, graph[0], more, graph[2], own_sites, step)
             site, left = u64(own_sites[step]), deal(coins, ~none)
-            row, degree = _own_rows(rows, site)
-            ones, twos, planes = count(spins, codes, quads, more, plain, site, fours)
-            plus, groups = none, degree // 4 + 1
-            if symmetric and degree < 8:
-                plus, groups = fours[0], 1
-                if degree > 4:
-                    ones, twos = _mirrored(ones, twos, plus, degree)
-            _sort_lanes(ones, twos, subsets)
-            plus ^= _toss_pass(coins, table[0], row, groups, subsets, fours, planes)
-            turn = 1
+            row, groups, planes = _classify(spins, codes, graph, more, site, site, subsets, fours)
+            plus, turn = _toss_pass(coins, table[0], row, groups, subsets, fours, planes), 1
             while any_set(left) and turn < PASSES:
                 lanes, left = left, deal(coins, left)
-                plus ^= lanes & _toss_pass(coins, table[turn], row, groups, subsets, fours, planes)
+                plus |= lanes & _toss_pass(coins, table[turn], row, groups, subsets, fours, planes)
                 turn += 1
             spins[site] = _with_held(plus, held, batch, site)
     close_generator(coins, state)
 
 
 @inlined
-def _look_up(table: Any, row: Any, groups: Any, subsets: Any, fours: Any, planes: int, digits: Any) -> None:
-    for k in range(PASS):
-        digits[k] = _digit(table, row, k, subsets)
+def _compare_row(coins: Any, first: int, table: Any, row: Any, subsets: Any) -> Any:
+    below = subsets[0] ^ subsets[0]
+    tied = ~below
+    for k in range(FRESH - 1, -1, -1):
+        below, tied = compared(coins, first + k, _digit(table, row, first + k, subsets), below, tied)
+    return below, tied
+
+
+@inlined
+def _compare_half(coins: Any, first: int, table: Any, kind: Any, subsets: Any, fours: Any, plus: Any, left: Any) -> Any:
+    """Half a pass, from the `first` coin on: the lanes that have now risen, and those still `left`."""
+    row, groups, planes = kind
+    below, tied = _compare_row(coins, first, table, row, subsets)
     for group in range(1, groups):
         members = _members(group, fours, planes)
         if groups <= 4 or any_set(members):
-            for k in range(PASS):
-                digits[k] = blend(members, _digit(table, row + u64(group), k, subsets), digits[k])
+            own_below, own_tied = _compare_row(coins, first, table, row + u64(group), subsets)
+            below, tied = blend(members, own_below, below), blend(members, own_tied, tied)
+    return plus | (left & below), left & tied
 
 
 @hot_kernel
 def ising_pair_steps(
-    bits: Any, sites: Any, state: Any, width: Any, quads: Any, more: Any, plain: bool, rows: Any, tables: Any, held: Any
+    bits: Any, sites: Any, state: Any, width: Any, graph: Any, more: Any, tables: Any, held: Any
 ) -> None:
     none = zeros(np.uint64, width)
     coins, codes = scratch(COIN_ROOM, none), scratch(CODES, none)
-    subsets, fours, planes = scratch(32, none), scratch(_PAIR_PLANES, none), 1
-    digits, below, tied = scratch(_PAIR_DIGITS, none), scratch(2, none), scratch(2, none)
+    subsets, fours = scratch(16, none), scratch(PLANES, none)
+    twin_subsets, twin_fours = scratch(16, none), scratch(PLANES, none)
     open_coins(coins, state)
     open_codes(codes, none)
-    subsets[0], subsets[15], subsets[16], subsets[31] = none, ~none, none, ~none
     n, far = u64(bits.shape[1] // 2), bits.shape[1] * length(none) > CACHED_LIMBS
     for batch in range(bits.shape[0]):
         spins, own_sites = batch_words(bits, batch, none), sites[batch % sites.shape[0]]
-        table = tables[batch % tables.shape[0]]
+        passes = tables[batch % tables.shape[0]]
         for step in range(own_sites.size):
             if far:
-                fetch_ahead(spins, quads, more, rows, own_sites, step)
+                fetch_ahead(spins, graph[0], more, graph[2], own_sites, step)
+                fetch_ahead(after(spins, n), graph[0], more, None, own_sites, step)
             site = u64(own_sites[step])
-            row, degree = _own_rows(rows, site)
-            for copy in range(2):
-                upper = after(fours, PLANES * copy)
-                ones, twos, planes = count(spins, codes, quads, more, plain, site + n * u64(copy), upper)
-                _sort_lanes(ones, twos, after(subsets, 16 * copy))
-                below[copy], tied[copy] = none, ~none
+            kind = _classify(spins, codes, graph, more, site, site, subsets, fours)
+            _classify(spins, codes, graph, more, site, site + n, twin_subsets, twin_fours)
+            plus, left, twin, twin_left = none, ~none, none, ~none
             for turn in range(PASSES):
-                for copy in range(2):
-                    lanes, upper = after(subsets, 16 * copy), after(fours, PLANES * copy)
-                    _look_up(table[turn], row, degree // 4 + 1, lanes, upper, planes, after(digits, PASS * copy))
-                if compare_pass(coins, digits, below, tied):
+                table = passes[turn]
+                draw_fresh(coins)
+                plus, left = _compare_half(coins, 0, table, kind, subsets, fours, plus, left)
+                twin, twin_left = _compare_half(coins, 0, table, kind, twin_subsets, twin_fours, twin, twin_left)
+                claim_pool(coins, left | twin_left)
+                plus, left = _compare_half(coins, FRESH, table, kind, subsets, fours, plus, left)
+                twin, twin_left = _compare_half(coins, FRESH, table, kind, twin_subsets, twin_fours, twin, twin_left)
+                if not any_set(left | twin_left):
                     break
-            for copy in range(2):
-                spins[site + n * u64(copy)] = _with_held(below[copy], held, batch, site + n * u64(copy))
+            spins[site], spins[site + n] = _with_held(plus, held, batch, site), _with_held(twin, held, batch, site + n)
     close_generator(coins, state)
 
 

@@ -111,17 +111,20 @@ def test_a_hub_of_any_degree_sees_its_exact_field(degree):
     assert (unpack(chains.bits, model.values)[0, :, 0] == np.sign(states @ couplings[0] + 0.5)).all()
 
 
+@pytest.mark.parametrize("pairing", [None, "coupled"])
 @pytest.mark.parametrize("field", [0.0, 0.3])
 @pytest.mark.parametrize("degree", range(1, 10))
-def test_a_hub_rises_with_its_exact_chance_at_every_count(degree, field):
+def test_a_hub_rises_with_its_exact_chance_at_every_count(degree, field, pairing):
     rng = np.random.default_rng(degree)
     couplings = np.zeros((degree + 1, degree + 1))
     couplings[0, 1:] = couplings[1:, 0] = rng.choice([-1, 1], degree)
     model = Ising(couplings, 0.2, field)
-    states = rng.choice([-1, 1], (400, 512, degree + 1))
-    chains = Chains.start(pack(states), rng)
-    Glauber(model).rule.update(chains, slice(None), np.zeros((1, 1), np.uint32))
-    risen, pull = unpack(chains.bits, (0, 1))[..., 0], states @ couplings[0]
+    states = rng.choice([-1, 1], (1600, 128, 2 if pairing else 1, degree + 1))
+    chains = Chains.start(pack(states.reshape(1600, 128, -1)), rng)
+    Glauber(model, pairing).rule.update(chains, slice(None), np.zeros((1, 1), np.uint32))
+    risen, pull = unpack(chains.bits, (0, 1))[..., :: degree + 1], states @ couplings[0]
+    assert (np.diff(risen) * np.diff(pull) >= 0).all()
+    risen, pull = risen[..., -1], pull[..., -1]
     for value in range(-degree, degree + 1, 2):
         seen, chance = risen[pull == value], 1 / (1 + np.exp(-0.4 * (value + field)))
         assert stats.binomtest(int(seen.sum()), seen.size, chance).pvalue > FIVE_SIGMA

@@ -41,8 +41,8 @@ class SlicedIsing(Rule):
         first_rows = np.concatenate([[0], np.cumsum(degrees // 4 + 1)])
         rows = np.stack([first_rows[:-1], degrees], axis=1).astype(np.int32)
         tables = sliced.ising_table(levels, model.network.unit, degrees, fields, first_rows)
-        self.arrays = quads, more, not (quads & 3).any(), rows[kind] if len(rows) > 1 else rows, tables
-        self.pairing, self.symmetric = pairing, not fields.any()
+        graph = quads, not (quads & 3).any(), rows[kind] if len(rows) > 1 else rows, not fields.any()
+        self.steps, self.arrays = sliced.ising_pair_steps if pairing else sliced.ising_steps, (graph, more, tables)
 
     @staticmethod
     def step_seconds(model: SpinModel, chains: int) -> float:
@@ -50,11 +50,7 @@ class SlicedIsing(Rule):
 
     def update(self, chains: Chains, batches: slice, sites: Sites, given: Given = NOTHING) -> None:
         bits = chains.bits[batches]
-        arguments = bits, sites, chains.random, width(bits), *self.arrays, given.held
-        if self.pairing:
-            sliced.ising_pair_steps(*arguments)
-        else:
-            sliced.ising_steps(*arguments, self.symmetric)
+        self.steps(bits, sites, chains.random, width(bits), *self.arrays, given.held)
 
 
 class SlicedHardcore(Rule):
