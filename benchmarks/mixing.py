@@ -98,6 +98,10 @@ def spin_glass():
 
 def slow():
     show("32×32 torus, β=0.6", Ising(generate("square", 32), 0.6))
+    for n, degree in (64, 3), (256, 5):
+        show(
+            f"hardcore {n}, degree {degree}, λ=16", Hardcore(generate("random_bipartite", n, degree=degree, seed=1), 16)
+        )
 
 
 if __name__ == "__main__":

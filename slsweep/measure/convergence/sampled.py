@@ -142,10 +142,11 @@ class SampledMixing(Measurement[Progress]):
         return None
 
     def _begin_search(self, state: Progress) -> float | None:
-        if state.source.converged and math.isnan(state.log_gap):
-            if seconds := self._draw_stationary(state):
-                return seconds
-            run = Run.start(_regrouped(np.concatenate(state.draws), self._layout[0]), self._layout[1], state.rng)
+        wanted = math.isnan(state.log_gap)
+        if wanted and (seconds := self._draw_stationary(state)):
+            return seconds
+        if wanted and (stationary := self._stationary(state)) is not None:
+            run = Run.start(stationary, self._layout[1], state.rng)
             state.search = Search.start(self.bench, run, state.directions, SLOW_MODE_RISK * self._risk)
         state.draws, state.directions = [], state.directions[:1].copy()
         return None
