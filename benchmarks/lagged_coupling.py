@@ -16,7 +16,6 @@ import slsweep
 from slsweep.chains import Chains, Glauber
 from slsweep.chains.packed import unpack_lanes
 from slsweep.chains.starts import start_bits
-from slsweep.chains.statistics import differing
 
 BATCHES, CHAINS, LOOKS_A_LAG = 8, 64, 1000
 
@@ -33,7 +32,7 @@ def meeting_times(batch, lag):
         np.concatenate([leading.bits, start_bits(model, "random", 1, lanes, rng)], axis=1), rng, CHAINS
     )
     times = np.zeros(CHAINS)
-    while (apart := unpack_lanes(differing(*np.split(pairs.bits, 2, axis=1)), CHAINS)[0]).any():
+    while (apart := unpack_lanes(pairs.bits[0, : model.n] ^ pairs.bits[0, model.n :], CHAINS).any(axis=0)).any():
         coupled.advance(pairs, stride * model.n)
         times += stride * apart
     return times, time.process_time() - began

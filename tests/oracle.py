@@ -52,6 +52,11 @@ def p_value(states, law):
     return stats.chisquare(seen, np.append(expected[~rare], expected[rare].sum() + 10)).pvalue
 
 
+def differing(first, second):
+    """The lanes (batch, limb) in which two packed states differ at some site."""
+    return np.bitwise_or.reduce(first ^ second, axis=1)
+
+
 def random_model(seed):
     """A small Ising, SK or hardcore model, in turn, from hot to cold."""
     rng = np.random.default_rng(seed)

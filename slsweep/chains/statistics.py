@@ -45,11 +45,6 @@ def project(bits: Bits, vector: Numbers) -> Numbers:
     return _weigh(bits, None, None, vector)
 
 
-def differing(first: Bits, second: Bits) -> Bits:
-    """The lanes (batch, limb) in which two packed states differ at some site."""
-    return np.bitwise_or.reduce(first ^ second, axis=1)
-
-
 def local_variances(model: SpinModel, bits: Bits) -> Iterator[Numbers]:
     """Var(s_i | the other sites) in the first 64 chains of one batch (site, limb), a few chains at a time."""
     states = unpack(bits[:, :1], model.values)

@@ -8,8 +8,7 @@ from slsweep import Hardcore, Ising, exact
 from slsweep.chains import Chains, Glauber, glauber, rules
 from slsweep.chains.packed import ALL, pack, unpack
 from slsweep.chains.starts import named_state, start_bits
-from slsweep.chains.statistics import differing
-from tests.oracle import FIVE_SIGMA, p_value, small_models, weighted
+from tests.oracle import FIVE_SIGMA, differing, p_value, small_models, weighted
 
 MODELS = small_models()
 CASES = [

@@ -8,11 +8,10 @@ from slsweep import CurieWeiss, Hardcore, InputError, Ising, SherringtonKirkpatr
 from slsweep.chains import Chains, glauber, rules
 from slsweep.chains.packed import ALL, pack, unpack
 from slsweep.chains.starts import named_state, start_bits
-from slsweep.chains.statistics import differing
 from slsweep.dynamics import make_dynamics
 from slsweep.models import generate
 from slsweep.settings.dynamics import DynamicsSettings
-from tests.oracle import FIVE_SIGMA, irregular, p_value, small_models, weighted
+from tests.oracle import FIVE_SIGMA, differing, irregular, p_value, small_models, weighted
 
 CHAINS = [
     ("gaussian", {}),
