@@ -6,6 +6,7 @@ from typing import Any
 from numpy.random import SeedSequence
 
 from slsweep.measure.protocol import Cost, Measurement, Result, stream
+from slsweep.variables import Status
 
 Parts = dict[int, Any]
 
@@ -40,6 +41,7 @@ class Together(Measurement[Parts]):
     def finish(self, state: Parts) -> Result:
         results = [part.finish(state[k]) for k, part in enumerate(self._parts)]
         whole = Result(max(result.status for result in results), self._known())
+        whole.final = all(result.final or result.status <= Status.CONVERGED for result in results)
         for result in results:
             whole.values |= result.values
             whole.matrices |= result.matrices

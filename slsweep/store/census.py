@@ -19,7 +19,7 @@ _MORE_SWEEPS = (
 _SLOW = "take more than {more} sweeps to mix. Quote t_mix_lower, or set max_sweeps far above it."
 _MORE_PATHS = "have a bracket but no mean, as their paths differ too much. Raise `paths`, in a new store."
 _UNLIKE_PINNINGS = (
-    "have a bracket but no value for eta_pinned, as a rule because their pinnings differ too much. "
+    "have a bracket but no value for eta_pinned, because their pinnings differ too much. "
     "Quote the bracket, or raise `precision`, in a new store."
 )
 _NO_CHAINS = "met the limit of a method that runs no chains, so no max_sweeps helps. What is stored there holds."
@@ -78,9 +78,9 @@ def _on_short(tree: Tree, section: str, index: np.ndarray) -> list[str]:
     budget, cases = int(np.nan_to_num(budgets[~final]).max(initial=0)), []
     if section == "localization":
         partial = read(layout.status_path(section)) == Status.PARTIAL
-        cases.append((partial & (only_bracketed("path_cov_norm") | only_bracketed("path_eta")), _MORE_PATHS))
-    if section == "covariance" and "eta_pinned" in tree.nodes:  # the budget sufficed for η itself
-        cases.append((only_bracketed("eta_pinned") & np.isfinite(read("eta")), _UNLIKE_PINNINGS))
+        cases.append((final & partial & (only_bracketed("path_cov_norm") | only_bracketed("path_eta")), _MORE_PATHS))
+    if section == "covariance" and "eta_pinned" in tree.nodes:
+        cases.append((final & only_bracketed("eta_pinned"), _UNLIKE_PINNINGS))
     if section == "mixing":
         cases.append((~final & (read("t_mix_lower") > 10 * budget), _SLOW))
     lines, left = [], np.ones(index.shape[1], bool)

@@ -186,18 +186,18 @@ def test_a_second_process_writes_the_report_or_else_this_one(cli, monkeypatch, l
 
 
 @pytest.mark.parametrize(
-    ("section", "values", "advice"),
+    ("section", "values", "final", "advice"),
     [
-        ("localization", {"path_eta_lower": [1.0]}, "Raise `paths`"),
-        ("localization", {"path_eta_lower": [1.0], "path_eta": [1.0]}, "Set max_sweeps"),
-        ("covariance", {"eta": 1.0, "eta_pinned_lower": [1.0]}, "Quote the bracket"),
-        ("covariance", {"eta_pinned_lower": [1.0]}, "Set max_sweeps"),
+        ("localization", {"path_eta_lower": [1.0]}, True, "Raise `paths`"),
+        ("localization", {"path_eta_lower": [1.0]}, False, "Set max_sweeps"),
+        ("covariance", {"eta": 1.0, "eta_pinned_lower": [1.0]}, True, "Quote the bracket"),
+        ("covariance", {"eta": 1.0, "eta_pinned_lower": [1.0]}, False, "Set max_sweeps"),
     ],
 )
-def test_status_tells_too_few_paths_or_pinnings_from_too_few_sweeps(cli, section, values, advice):
+def test_status_tells_too_few_paths_or_pinnings_from_too_few_sweeps(cli, section, values, final, advice):
     def plan(model, settings):
         measurement = Fake()(model, settings)
-        measurement.finish = lambda state: Result(Status.PARTIAL, values)
+        measurement.finish = lambda state: Result(Status.PARTIAL, values, final=final)
         return measurement
 
     run_fake(sweep_of(4, 0.2, {section: {"pinned_fraction": 0.5} if section == "covariance" else {}}), "s.zarr", plan)

@@ -7,7 +7,7 @@ from slsweep import Hardcore, Ising, SherringtonKirkpatrick
 from slsweep.measure.protocol import complete
 from slsweep.measure.sections import plan
 from slsweep.models import generate
-from slsweep.settings import Covariance, Equilibrium
+from slsweep.settings import Covariance, Equilibrium, Localization
 
 CASES = {
     "cluster": (Ising(generate("square", 8), 0.5, 0.01), Equilibrium()),
@@ -31,3 +31,11 @@ def test_a_run_resumed_from_a_checkpoint_after_every_round_equals_a_straight_one
     shards = [settled(measurement.start(seed, shard)) for shard in range(measurement.shards)]
     resumed = measurement.finish(settled(measurement.merge(shards)))
     np.testing.assert_equal(vars(resumed), vars(complete(plan(model, settings), seed)))
+
+
+@pytest.mark.parametrize(("max_sweeps", "final"), [(100, False), (10**6, True)])
+def test_a_result_is_final_only_where_no_budget_was_met(max_sweeps, final):
+    model, keys = Ising(generate("cycle", 24), 0.8), {"method": "sampled", "max_sweeps": max_sweeps}
+    paths = Localization(progress=0.1, paths=2, **keys).variant(scheme="gaussian")
+    for settings in paths, Covariance(pinned_fraction=0.5, **keys):
+        assert complete(plan(model, settings), np.random.SeedSequence(1)).final == final

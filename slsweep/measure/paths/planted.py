@@ -156,7 +156,7 @@ class PlantedPaths(Measurement[Paths]):
         found = self._undecided(stage, undecided(model), state.seed)
         if found is None:
             return None
-        row, stage.effort = found.row, Effort()
+        row, stage.effort, stage.status = found.row, Effort(), min(found.status, Status.PARTIAL)
         norm, eta = (row.norm_below + row.norm_above) / 2, (row.eta_below + row.eta_above) / 2
         return float(np.fmin(norm, model.n * np.var(model.values))), float(np.fmin(eta, model.n - 1))
 
@@ -258,7 +258,8 @@ class PlantedPaths(Measurement[Paths]):
         if self.progress[0] == 0:  # the paths have one posterior there
             values["path_cov_norm_max"][0] = values["path_cov_norm"][0]
         withheld = np.isnan([values["path_cov_norm"], values["path_eta"]]).any()
-        return Result(max(Status.PARTIAL if withheld else Status.CONVERGED, *(s.status for s in state.stages)), values)
+        inner = max(Status.CONVERGED, *(stage.status for stage in state.stages))
+        return Result(max(inner, Status.PARTIAL) if withheld else inner, values, final=inner == Status.CONVERGED)
 
 
 def _solves(scheme: SpinScheme, settings: Localization) -> bool:

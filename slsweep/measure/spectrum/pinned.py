@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -159,7 +159,9 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
 
     def finish(self, state: list[Pinnings]) -> Result:
         result = reported([self._bracket(work) for work in state])
-        return Result(Status.PARTIAL, result.values) if any(work.fell_short for work in state) else result
+        if any(work.fell_short or work.torn is None for work in state):
+            return Result(Status.PARTIAL, result.values)
+        return replace(result, final=True)
 
     def _bracket(self, work: Pinnings) -> Ends:
         if work.torn is None:
