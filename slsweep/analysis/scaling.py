@@ -7,6 +7,7 @@ cannot settle ends up in the error. No value of any model enters.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -24,7 +25,7 @@ _REACH = 0.8  # of |x - x_c|
 _DELTAS = (0.5, 0.75, 1.0, 1.4, 2.0)
 _STRENGTHS = (0.1, 0.25, 0.6, 1.5)  # of the first correction, in units of n^(-1/3) at the smallest size
 _MOST_STEPS = 24
-_MIMIC = 0.4
+_MIMIC, _LARGE_MIMIC = 0.4, 2.5
 _HEIGHT = 4
 _SERIES = np.minimum(1, 2.0 ** (1 - np.arange(13)))  # an analytic function's coefficients fall geometrically
 _TERMS = len(_SERIES)
@@ -117,7 +118,8 @@ def _descend(sample: Sample, scaling: Scaling) -> Fit | None:
     for step in range(_MOST_STEPS):
         moves = scaling.derivatives(sample, series)
         values = sample.values + scaling.bend * moves[:, 2]
-        estimate = _regress(sample, values, scaling, series, moves, np.array([1, 0.5, 1, 0.3, 0.3]))
+        solve = partial(_regress, sample, values, scaling, series, moves, np.array([1, 0.5, 1, 0.3, 0.3]))
+        estimate = solve()
         pace, change = 1 if step < 8 else 0.4, estimate.mean[:3] - [0, 0, scaling.bend]
         series = series + pace * (estimate.mean[-_TERMS:] - series)
         limits = np.array([0.5 / max(5, abs(scaling.rate)), 0.1, 0.5])
@@ -128,18 +130,24 @@ def _descend(sample: Sample, scaling: Scaling) -> Fit | None:
         if not 0.05 < power < 2:
             return None
         if step and (abs(change[:2]) < 0.05 * fit.errors).all():
-            return _widened(fit, _unseen_drift(scaling, sample.sites))
+            return _widened(fit, _unseen_drift(fit, solve(_LARGE_MIMIC), sample.sites))
         changes.append(change[:2])
     swing = abs(np.array(changes[-8:])).max(axis=0)
     small = (swing < limits[:2] / 4).all()
-    return _widened(fit, np.hypot(swing, _unseen_drift(scaling, sample.sites))) if small else None
+    return _widened(fit, np.hypot(swing, _unseen_drift(fit, solve(_LARGE_MIMIC), sample.sites))) if small else None
 
 
-def _unseen_drift(scaling: Scaling, sites: Reals) -> Reals:
-    """Two sizes cannot show a drift, so they get that of a correction of natural size."""
+def _unseen_drift(fit: Fit, doubtful: Estimate, sites: Reals) -> Reals:
+    """What the errors lack of reaching a `doubtful` fit, which allows large corrections unless the data rule them out.
+
+    Two sizes cannot show a drift, so they get at least that of a correction of natural size.
+    """
+    moved = doubtful.mean[:2] - fit.estimate.mean[:2]
+    lacking = np.sqrt(np.maximum(np.diag(doubtful.covariance)[:2] + moved**2 - fit.errors**2, 0))
     if len(np.unique(sites)) > 2:
-        return np.zeros(2)
-    return sites.min() ** (-1 / 3) / np.array([abs(scaling.slope(sites)).max(), 2 * np.ptp(np.log(sites))])
+        return lacking
+    scales = np.array([abs(fit.scaling.slope(sites)).max(), 2 * np.ptp(np.log(sites))])
+    return np.maximum(lacking, sites.min() ** (-1 / 3) / scales)
 
 
 def _widened(fit: Fit, errors: Reals) -> Fit:
@@ -148,7 +156,9 @@ def _widened(fit: Fit, errors: Reals) -> Fit:
     return replace(fit, estimate=replace(fit.estimate, doubt=doubt))
 
 
-def _regress(sample: Sample, values: Reals, scaling: Scaling, last: Reals, own: Reals, own_widths: Reals) -> Estimate:
+def _regress(
+    sample: Sample, values: Reals, scaling: Scaling, last: Reals, own: Reals, own_widths: Reals, mimic: float = _MIMIC
+) -> Estimate:
     """The coefficients are those of the columns `own`, then of the corrections, then of F, which `last` approximates.
 
     A correction that only shifts, stretches or lifts F mimics other values of the answers while the curves still
@@ -164,7 +174,7 @@ def _regress(sample: Sample, values: Reals, scaling: Scaling, last: Reals, own: 
     starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
     mine, *faded, shape = (np.arange(start, stop) for start, stop in pairwise(starts))
     picks = [np.r_[mine, correction, shape] for correction in faded]
-    corrections = (np.r_[[_MIMIC] * 3, size * _SERIES[:9], natural * size * _SERIES[:5]] for size in _STRENGTHS)
+    corrections = (np.r_[[mimic] * 3, size * _SERIES[:9], natural * size * _SERIES[:5]] for size in _STRENGTHS)
     widths = [np.r_[own_widths, natural * correction, _HEIGHT * _SERIES] for correction in corrections]
     return regress(sample, values, np.hstack(blocks), np.repeat(picks, len(widths), 0), np.array(widths * len(picks)))
 

@@ -29,3 +29,19 @@ def test_the_cycle_has_no_transition(tmp_path, sizes):
     found = transitions(ds)
     assert found.critical.isnull()
     assert found.verdict == "disordered"
+
+
+def test_noisy_crossings_that_happen_to_agree_do_not_pass_for_settled(tmp_path):
+    """On these few small graphs both crossings lie near 5.3. They drift to 4 only on larger ones."""
+    fugacity = {"start": 0.25, "stop": 8, "num": 9, "scale": "log"}
+    model = {
+        "family": "hardcore",
+        "graph": "random_bipartite",
+        "degree": 3,
+        "size": [32, 64, 128],
+        "fugacity": fugacity,
+    }
+    ds = slsweep.run({"seed": 10, "instances": 5, "model": model}, tmp_path / "s.zarr", workers=0, report=False)
+    found = transitions(ds)
+    assert found.verdict == "found"
+    assert 1 < found.critical - 4 < 2.5 * found.critical_err
