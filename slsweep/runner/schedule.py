@@ -1,4 +1,7 @@
-"""What runs next: begun units first, then the costliest. Cheap units travel in batches, and long ones in pieces."""
+"""What runs next: begun units first, then what takes only a moment, then the costliest.
+
+Cheap units travel in batches, and long ones in pieces.
+"""
 
 import heapq
 import math
@@ -22,6 +25,7 @@ CHECKPOINT_SECONDS = 30.0
 
 # With room to spare. Tasks lengthen as workers multiply, so that the driver keeps up.
 _DRIVER_SECONDS_A_TASK, _DRIVER_SECONDS_A_BYTE = 0.01, 5e-9
+_MOMENT_SECONDS = 1.0
 _BATCH_POINTS, _PROBE_POINTS = 2048, 256
 
 
@@ -103,7 +107,9 @@ class Schedule:
     def _push(self, group: Group, order: int | None = None) -> None:
         if group.points.size:
             order = next(self._order) if order is None else order
-            heapq.heappush(self._queue(group.memory), ((1, -group.pace.forecast), order, group))
+            forecast = group.pace.forecast
+            early = forecast == math.inf or forecast * group.points.size < _MOMENT_SECONDS
+            heapq.heappush(self._queue(group.memory), ((1 if early else 2, -forecast), order, group))
 
     def _push_piece(self, unit: Unit, shard: int) -> None:
         heapq.heappush(self._queue(unit.memory), ((0, unit.rank), next(self._order), (unit, shard)))

@@ -53,15 +53,15 @@ def test_however_a_unit_is_cut_it_equals_complete(tmp_path, request, shards, pau
         assert energy.sel(size=point["size"], beta=point["beta"]).item() == expected.values["energy"]
 
 
-def test_the_costliest_units_start_first(tmp_path):
+def test_brief_work_starts_first_and_then_the_costliest(tmp_path):
     started = []
 
     def plan(model, settings):
         seconds = model.n * model.beta * (10 if settings.name == "covariance" else 1)
         return Immediate(lambda _: started.append(seconds) or Result(Status.EXACT), Cost(seconds))
 
-    run_fake(sweep_of([4, 100], [0.25, 1], {"equilibrium": {}, "covariance": {}}), tmp_path / "a", plan)
-    assert started == [1000, 250, 100, 40, 25, 10, 4, 1]
+    run_fake(sweep_of([4, 100], [0.125, 1], {"equilibrium": {}, "covariance": {}}), tmp_path / "a", plan)
+    assert started == [0.5, 1000, 125, 100, 40, 12.5, 5, 4]
 
 
 @pytest.mark.parametrize(("number", "rounds"), [(signal.SIGINT, 3), (signal.SIGTERM, 7), (signal.SIGTERM, 13)])
