@@ -19,6 +19,7 @@ from slsweep.kernels.vectors import clip, convert, floor, reinterpret, view, zer
 GENERATOR_LIMBS = 16
 _CELLS = 65536
 _SCREEN_ERROR = 2.5e-5
+_LARGEST_BETA = 1e30  # beyond it, fields too small for single precision could matter
 _TO_EXPONENT = -2 / np.log(2)
 f32, u64 = np.float32, np.uint64
 
@@ -42,7 +43,7 @@ def _exp2(x: Any) -> Any:
 def screen(fields: Any, beta: float, field_error: float, cells: Any) -> Any:
     """Masks of the lanes that surely become +1, and of those left to `settle`."""
     slack = f32(_CELLS * (_SCREEN_ERROR + beta * field_error / 2))
-    inverse = _exp2(clip(fields * f32(min(beta, 1e30) * _TO_EXPONENT), 40)) + 1
+    inverse = _exp2(clip(fields * f32(beta * _TO_EXPONENT), 40)) + 1
     plus = (cells + (slack + f32(1))) * inverse < _CELLS
     minus = (cells - slack) * inverse > _CELLS
     return plus, ~(plus | minus)
@@ -59,9 +60,11 @@ def site_tilts(tilts: Any, batch: int, limb: int, site: Any) -> Any:
 
 @inlined
 def screen_tilted(fields: Any, beta: float, field_error: float, cells: Any, tilt: Any) -> Any:
+    if beta > _LARGEST_BETA:
+        return u64(0), ~u64(0)
     if tilt is None:
         return screen(fields, beta, field_error, cells)
-    return screen(fields * f32(min(beta, 1e30)) + tilt, 1.0, 2 * beta * field_error, cells)
+    return screen(fields * f32(beta) + tilt, 1.0, 2 * beta * field_error, cells)
 
 
 @inlined

@@ -87,6 +87,12 @@ def test_rare_moves_keep_their_rate(rule, side, monkeypatch):
     assert stats.binomtest(against, 60 * 64 * chains.bits.size, 1 / (1 + np.exp(12))).pvalue > FIVE_SIGMA
 
 
+def test_couplings_too_small_for_single_precision_keep_their_law():
+    model = MODELS["real couplings"]
+    tiny = Ising(model.couplings * 1e-42, model.beta * 1e42, model.field * 1e-42)
+    assert p_value(run(tiny, "random", 300, 64, 64, 100 * model.n), exact.probabilities(model)) > FIVE_SIGMA
+
+
 def test_pooled_digits_leave_successive_draws_independent():
     """With a chance of 2⁻⁹ a win needs pooled digits, so reusing them would make wins in one lane cluster."""
     model = Hardcore(np.zeros((64, 64)), 1 / 511)
