@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from slsweep.kernels.jit import hot_kernel, inlined, kernel
-from slsweep.kernels.quads import entries, further_rows
+from slsweep.kernels.quads import ABSENT, NEGATED, entries, further_rows
 from slsweep.kernels.random import close_generator, open_generator, random_word
 from slsweep.kernels.vectors import prefetch, scratch, view, zeros
 
@@ -14,10 +14,15 @@ u64 = np.uint64
 ONE = u64(1)
 
 
+def compact(quads: Any, n: int) -> Any:
+    """Neighbour lists as indices of bytes: two for each site, which hold its spin and the opposite, and then a zero."""
+    indices = np.where(quads & ABSENT, 2 * n, quads >> 2 << 1 | quads & NEGATED)
+    return indices.astype(np.uint16 if n < 1 << 15 else np.uint32)
+
+
 @inlined
 def _spread(spin: Any) -> Any:
-    """Four bytes, which an entry of `quads` indexes: the spin AS_IS, the spin NEGATED, and zeros for ABSENT."""
-    return np.uint32(256 - 255 * np.int64(spin))
+    return np.uint16(256 - 255 * np.int64(spin))
 
 
 @inlined
@@ -28,9 +33,12 @@ def _favourable(coded: Any, quads: Any, row: Any) -> Any:
 
 @kernel
 def counted_steps(bits: Any, sites: Any, state: Any, live: int, quads: Any, more: Any, firsts: Any, cuts: Any) -> None:
-    """Site i, with k favourable neighbours, rises if 63 random bits lie below `cuts[firsts[i] + k]`."""
+    """Site i, with k favourable neighbours, rises if 63 random bits lie below `cuts[firsts[i] + k]`.
+
+    `quads` are `compact`, and `firsts` is None if all are 0. Only the first `live` lanes advance.
+    """
     like, n = zeros(np.uint64, 8), bits.shape[1]
-    generator, uniforms, spins = scratch(4, like), np.empty(_STRETCH, np.uint64), np.empty(n, np.uint32)
+    generator, uniforms, spins = scratch(4, like), np.empty(_STRETCH, np.uint64), np.zeros(n + 1, np.uint16)
     open_generator(generator, state)
     coded = spins.view(np.uint8)
     for chain in range(bits.shape[0] * live):
@@ -46,7 +54,9 @@ def counted_steps(bits: Any, sites: Any, state: Any, live: int, quads: Any, more
                     prefetch(quads, 4 * coming)
             for step in range(stretch.size):
                 chosen = u64(stretch[step])
-                count = u64(firsts[chosen]) + _favourable(coded, quads, chosen)
+                count = _favourable(coded, quads, chosen)
+                if firsts is not None:
+                    count += u64(firsts[chosen])
                 begin, end = further_rows(more, chosen)
                 for row in range(begin, end):
                     count += _favourable(coded, quads, row)

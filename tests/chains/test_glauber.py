@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from slsweep import Hardcore, Ising, exact
+from slsweep import Hardcore, Ising, exact, generate
 from slsweep.chains import Chains, Glauber, glauber, rules
 from slsweep.chains.packed import ALL, pack, unpack
 from slsweep.chains.starts import named_state, start_bits
@@ -21,6 +21,7 @@ CASES = [
     ("real couplings", rules.FewWeighted, 64),
     ("real couplings", rules.FewDense, 64),
     ("irregular, site fields", rules.FewCounted, 64),
+    ("signs and a field", rules.FewCounted, 64),
     ("hardcore irregular", rules.FewCounted, 64),
 ]
 
@@ -85,6 +86,15 @@ def test_rare_moves_keep_their_rate(rule, side, monkeypatch):
         dynamics.scan(chains, 1)
         against += int(np.bitwise_count(chains.bits if side < 0 else ~chains.bits).sum())
     assert stats.binomtest(against, 60 * 64 * chains.bits.size, 1 / (1 + np.exp(12))).pvalue > FIVE_SIGMA
+
+
+@pytest.mark.parametrize("n", [2**15 - 1, 2**15])
+def test_one_chain_reads_every_neighbour_of_a_long_path(n):
+    model, rng = Ising(generate("path", n, couplings="bimodal", seed=1), 1000.0, 0.5), np.random.default_rng(0)
+    chains = Chains.start(start_bits(model, "random", 1, 64, rng), rng, 1)
+    before, sites = unpack(chains.bits, model.values)[0, 0], np.arange(n - 1, -1, -2, dtype=np.uint32)
+    Glauber(model, chains=1).rule.update(chains, slice(None), sites[None])
+    assert (unpack(chains.bits, model.values)[0, 0] == np.sign(model.couplings @ before + 0.5))[sites].all()
 
 
 def test_couplings_too_small_for_single_precision_keep_their_law():

@@ -12,7 +12,7 @@ def rule_for(model: SpinModel, pairing: Pairing = None, chains: int = 64, given:
     """The fastest rule that serves the model, for batches of so many chains, and for that part of a `Given`."""
     network, alone = model.network, pairing is None and given is None
     if isinstance(model, Hardcore):
-        return FewCounted if alone and chains <= 4 else SlicedHardcore
+        return FewCounted if alone and chains <= 3 else SlicedHardcore
     if isinstance(network, CompleteNetwork) and (pairing != "bounding" or network.weight > 0):
         return CompleteIsing
     real = given == "tilts" or network.unit is None
@@ -20,4 +20,4 @@ def rule_for(model: SpinModel, pairing: Pairing = None, chains: int = 64, given:
         return FewDense if alone and chains <= 3 else DenseIsing
     if real:
         return FewWeighted if alone and chains <= 2 else SparseIsing
-    return FewCounted if alone and chains <= 6 else SlicedIsing
+    return FewCounted if alone and chains <= 4 else SlicedIsing

@@ -80,7 +80,9 @@ class FewCounted(Rule):
             assert model.network.unit is not None
             chances = expit(2 * level * (model.network.unit * (2 * count - degree) + fields[owner]))
         cuts = (chances * 2.0**63).astype(np.uint64)
-        self.arrays = *_neighbour_lists(model, None), firsts.astype(np.uint32)[kind], cuts
+        quads, more = _neighbour_lists(model, None)
+        own_firsts = firsts.astype(np.uint32)[kind] if firsts.size > 1 else None
+        self.arrays = single.compact(quads, model.n), more, own_firsts, cuts
 
     @staticmethod
     def step_seconds(model: SpinModel, chains: int) -> float:
