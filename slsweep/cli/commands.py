@@ -6,6 +6,7 @@ import io
 import logging
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -64,7 +65,15 @@ def run(
         store = api.store_for(loaded, out)
         display.introduce(loaded)
         with shown(in_logs=True) as watch:
-            progress = drive(loaded, locate(store), stop, workers, address, watch)
+            alone = workers == 0  # this process is the worker, so there is none to wait for
+            progress = drive(
+                loaded,
+                locate(store),
+                stop,
+                workers,
+                address,
+                lambda now: watch(replace(now, workers=1) if alone else now),
+            )
         display.show_outcome(store, progress)
         display.show_conclusion(store, *(() if progress.stopped_by else conclude(store)))
     if progress.stopped_by and is_computing():
@@ -115,6 +124,7 @@ def plot(
     variable: Annotated[str | None, typer.Option(help="The variable to draw.")] = None,
     x: Annotated[str | None, typer.Option(help="The dimension across.")] = None,
     y: Annotated[str | None, typer.Option(help="The dimension upwards.")] = None,
+    hue: Annotated[str | None, typer.Option(help="The dimension with a curve for each value.")] = None,
     where: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Fix a dimension; repeatable.")] = None,
 ) -> None:
     """Draw one figure."""
@@ -126,7 +136,7 @@ def plot(
         if not equals:
             raise InputError(f"--where {text}: write KEY=VALUE, such as size=32")
         fixed[key.strip()] = value.strip()
-    print(save(store, out, kind, variable=variable, x=x, y=y, where=fixed))
+    print(save(store, out, kind, variable=variable, x=x, y=y, hue=hue, where=fixed))
 
 
 @app.command()

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from slsweep.analysis import layout
+from slsweep.analysis.summary import with_error
 from slsweep.errors import InputError
 from slsweep.plot import landmarks, style
 from slsweep.plot.lines import draw_curves, scale_to_span, series
-from slsweep.plot.slices import averaged, check_hue, check_variable, fix, with_axis
+from slsweep.plot.slices import averaged, check_hue, check_results, check_variable, fix, with_axis
 
 _ENDS: dict[str, Any] = {"ls": ":", "lw": 0.8, "marker": "_", "ms": 5, "mew": 0.8}
 
@@ -24,7 +25,7 @@ def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None 
     ds, x = with_axis(ds, x)
     ds, ax = fix(ds, variable, (x, "size", "instance")), style.prepare(ax)
     first = len(ax.lines)
-    extra = draw_curves(ax, ds, variable, x, "size")
+    extra = draw_curves(ax, ds, variable, x, "size", "cov_bound")
     several = x != "size" and ds.sizes.get("size", 1) > 1
     if x == "size" or "size" not in ds.dims:
         ax.lines[first].set_label("measured")
@@ -38,12 +39,25 @@ def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None 
                 color, dash = style.DISTINCT[(k + 1) % 6], style.DASHES[(k + 1) % 6]
                 label = f"{style.words(theorem)} bound"
                 ax.plot(values[x], values, lw=1.4, label=label, color=color, ls=dash, marker="_")
+        extra += _partly_proved(largest, x)
     ax.set_ylim(limits[0], min(ax.get_ylim()[1], 3 * abs(limits[1]) + 1))
     landmarks.mark_thresholds(ax, ds, x)
     if several and "cov_bound" in ds:
-        extra.append(Line2D([], [], ls="", label=f"(bounds at {style.setting(ds, 'size', ds['size'][-1].item())})"))
+        extra.append(style.note(f"(bounds at {style.setting(ds, 'size', ds['size'][-1].item())})"))
     style.legend(ax, extra)
     return ax
+
+
+def _partly_proved(ds: xr.Dataset, x: str) -> list[Line2D]:
+    """A note on where each theorem comes nearest to bounding every instance, without doing so."""
+    if (total := ds.sizes.get("instance", 1)) == 1:
+        return []
+    counts, lines = ds["bound"].notnull().sum("instance").transpose("theorem", x).values, []
+    for theorem, partly in zip(ds["theorem"].values, counts % total, strict=True):
+        if partly.any():
+            place = style.setting(ds, x, float(f"{ds[x].values[partly.argmax()]:.6g}"))
+            lines.append(f"{style.words(theorem)}:\n  {partly.max()} of {total} at {place}")
+    return [style.note("\n".join(["not drawn, as only some\ninstances have the bound:", *lines]))] if lines else []
 
 
 def _mixing_hue(ds: xr.Dataset, hue: str | None) -> str:
@@ -60,7 +74,9 @@ def mixing_brackets(ds: xr.Dataset, hue: str | None = None, ax: Axes | None = No
     """The band in which the total variation lies over time at one point, for each dynamics or else each size."""
     layout.require(ds, "tv_lower", "mixing")
     hue = _mixing_hue(ds, hue)
-    ds = fix(ds, "t_mix_lower", (hue,))[["tv_lower", "tv_upper"]].compute()
+    ds = fix(ds, "t_mix_lower", (hue,))
+    check_results(ds, "tv_lower", "tv_upper", hue=hue)
+    ds = ds[["tv_lower", "tv_upper"]].compute()
     ds, ax = ds.isel(time=ds["time"].values > 0), style.prepare(ax)
     exact = ds["tv_lower"].equals(ds["tv_upper"])
     for part, look in series(ds, hue):
@@ -90,7 +106,10 @@ def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, a
     hue = _mixing_hue(ds, hue)
     ds, x = with_axis(ds, x)
     ds, ax = fix(ds, "t_mix_lower" if "t_mix_lower" in ds else "t_rel", (x, hue, "instance")), style.prepare(ax)
-    extra = draw_curves(ax, ds, "t_rel", x, hue)
+    extra = draw_curves(ax, ds, "t_rel", x, hue, "t_mix_lower")
+    colour = style.GREY if hue != x and hue in ds.dims else "#222222"
+    extra.append(Line2D([], [], color=colour, lw=1.2, marker="o", ms=3.5, label="relaxation time"))
+    extra += _slopes(averaged(ds, "t_rel", hue=hue), hue) if x == "size" else []
     if "t_mix_lower" in ds:
         mean = averaged(ds, "t_rel", "t_mix_lower", "t_mix_upper", hue=hue)
         for part, look in series(mean, None if hue == x else hue):
@@ -112,6 +131,20 @@ def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, a
     return ax
 
 
+def _slopes(mean: xr.Dataset, hue: str) -> list[Line2D]:
+    """Notes of d log t_rel / d log length between the two largest sizes that have a value."""
+    (length, symbol), notes = style.length(mean), []
+    for part, look in series(mean, None if hue == "size" else hue):
+        part = part.isel(size=np.flatnonzero(np.isfinite(part["t_rel"]) & (part["t_rel"] > 0))[-2:])
+        if length in part.coords and np.unique(lengths := part[length].values).size == 2:
+            times, span = part["t_rel"].values, np.log(lengths[1] / lengths[0])
+            slope, error = np.log(times[1] / times[0]) / span, np.hypot(*part["t_rel_err"].values / times) / span
+            name = f"{look['label']}:\n" if "label" in look else ""
+            ends = f"{symbol} = {lengths[0]:.0f} to {lengths[1]:.0f}"
+            notes.append(style.note(f"{name}slope {with_error(slope, error)}\nfrom {ends}"))
+    return notes
+
+
 def localization_paths(
     ds: xr.Dataset, variable: str = "path_cov_norm", hue: str | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -123,7 +156,7 @@ def localization_paths(
     check_hue(ds, variable, hue)
     hue = hue or next(iter(layout.swept_dims(ds)), "scheme")
     ds, ax = fix(ds, variable, (hue, "progress", "instance")), style.prepare(ax)
-    extra = draw_curves(ax, ds, variable, "progress", hue)
+    extra = draw_curves(ax, ds, variable, "progress", hue, *["path_cov_bound"] * (variable == "path_cov_norm"))
     bounds = averaged(ds, "path_cov_bound", hue=hue)
     if variable == "path_cov_norm" and bounds["path_cov_bound"].notnull().any():
         bottom, top = ax.get_ylim()

@@ -10,7 +10,7 @@ from slsweep.errors import InputError
 from slsweep.plot import style
 from slsweep.plot.critical import mark_transition, measured
 from slsweep.plot.lines import draw_curves, draw_series, series
-from slsweep.plot.slices import averaged, check_variable, fix, with_axis
+from slsweep.plot.slices import averaged, check_results, check_variable, fix, with_axis
 
 
 def binder_crossings(ds: xr.Dataset, x: str | None = None, ax: Axes | None = None) -> Axes:
@@ -36,13 +36,13 @@ def collapse(ds: xr.Dataset, variable: str = "binder", x: str | None = None, ax:
     check_variable(ds, variable)
     x = layout.control(ds, x)
     ds = fix(ds, variable, (x, "size", "instance"))
+    check_results(ds, variable)
     found = measured(ds, x)
     if found is None or found["nu"].isnull():
         raise InputError(f"there is nothing to collapse: no transition was fitted along {x}")
     critical, nu, gamma = (found[name].item() for name in ("critical", "nu", "gamma_over_nu"))
     mean, ax = averaged(ds.isel({x: ds[x].values > 0}), variable), style.prepare(ax)
-    length = "size" if layout.word(ds, "graph") in layout.LATTICE_DIMENSIONS else "n_sites"
-    reach = []
+    (length, size_name), reach = style.length(ds), []
     for part, look in series(mean, "size"):
         size = part[length].values.astype(float)
         scaled = part[[variable, f"{variable}_err"]] / (size**gamma if variable == "susceptibility" else 1)
@@ -51,7 +51,7 @@ def collapse(ds: xr.Dataset, variable: str = "binder", x: str | None = None, ax:
         reach.append((z[0], z[-1]))
     widest = 2.5 * (found["window"] * found[length] ** (1 / nu)).max().item()
     ax.set_xlim(1.05 * np.clip([np.min(reach), np.max(reach)], -widest, 0.6 * widest))
-    size_name, name = "L" if length == "size" else "n", style.symbol(ds, x)
+    name = style.symbol(ds, x)
     ax.set_xlabel(f"{size_name}$^{{1/ν}}$ log({name}/{name}$_c$)")
     ax.set_ylabel(style.label(ds, variable) + (f" / {size_name}$^{{γ/ν}}$" if variable == "susceptibility" else ""))
     fitted = {f"{name}$_c$": "critical", "ν": "nu", "γ/ν": "gamma_over_nu"}

@@ -45,13 +45,13 @@ def _lines(ds: xr.Dataset, control: str, other: str | None) -> Iterator[Line]:
                 yield name, {control: units(np.interp(abs(ds["field"].item()), fields, betas, right=np.nan))}
 
 
-def _merged(lines: Iterable[Line]) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Each path once, with its label and dashes: two theorems can have the same threshold."""
+def _merged(lines: Iterable[Line]) -> Iterator[tuple[list[str], str, dict[str, Any]]]:
+    """Each path once, with its names and dashes: two theorems can have the same threshold."""
     names: dict[bytes, list[Line]] = {}
     for name, path in lines:
         names.setdefault(np.round(list(path.values()), 9).tobytes(), []).append((name, path))
     for same in names.values():
-        yield ", ".join(style.words(name) for name, _ in same), _DASHES[same[-1][0]], same[0][1]
+        yield [name for name, _ in same], _DASHES[same[-1][0]], same[0][1]
 
 
 def _beyond(values: Any) -> Any:
@@ -86,10 +86,17 @@ def _control(ds: xr.Dataset) -> str | None:
     return next((name for name in layout.CONTROLS if name in ds.coords and not layout.from_function(ds)), None)
 
 
-def proved_limit(ds: xr.Dataset, x: str) -> float:
-    """Where along `x` the last theorem ends, or NaN."""
-    places = [float(path[x]) for name, path in _lines(ds, x, None) if name in THRESHOLDS] if x == _control(ds) else []
-    return (min if x == "temperature" else max)(places, default=np.nan)
+def proved_limit(ds: xr.Dataset, x: str) -> Any:
+    """Where along `x` the last theorem ends, or NaN: one place, or one for each degree."""
+    if x != _control(ds):
+        return np.nan
+    last = np.fmax.reduce(proved_thresholds(ds).transpose("threshold", ...).values)
+    return 1 / last if x == "temperature" else last
+
+
+def _in_the_limit(ds: xr.Dataset, names: list[str]) -> bool:
+    """Whether a threshold moves with the size. Those that only the degree sets do not."""
+    return layout.word(ds, "graph") == "complete" or not {"dobrushin", "tree_uniqueness"} & set(names)
 
 
 def mark_thresholds(ax: Axes, ds: xr.Dataset, x: str) -> None:
@@ -98,8 +105,9 @@ def mark_thresholds(ax: Axes, ds: xr.Dataset, x: str) -> None:
     if control is None or x not in (control, "field"):
         return
     lines = _lines(ds, control, None) if x == control else _lines_in_field(ds)
-    for text, dashes, path in _merged(lines):
+    for names, dashes, path in _merged(lines):
         if low <= (place := float(path[x])) <= high:
+            text = ", ".join(map(style.words, names)) + " (n → ∞)" * _in_the_limit(ds, names)
             ax.axvline(place, color=_INK, lw=0.8, ls=dashes, zorder=1.5)
             ax.annotate(text, (place, 0.985), (-1.5, 0), xycoords=ax.get_xaxis_transform(), **_UPRIGHT)
 
@@ -110,13 +118,19 @@ def _lines_in_field(ds: xr.Dataset) -> Iterator[Line]:
         yield from ((name, {"field": sign * field}) for sign in (-1, 1))
 
 
-def trace_thresholds(ax: Axes, ds: xr.Dataset, x: str, y: str) -> None:
-    """Curves over a map whose limits are set, on a light band that lifts them off dark cells."""
+def trace_thresholds(ax: Axes, ds: xr.Dataset, x: str, y: str, edges: dict[str, Any]) -> None:
+    """Curves over a map whose limits are set, on a light band that lifts them off dark cells.
+
+    A degree is whole, so its threshold is a step that spans the cell between its `edges`.
+    """
     control = _control(ds)
     if control not in (x, y):
         return
     labelled = set()
-    for text, dashes, path in _merged(_lines(ds, control, y if x == control else x)):
+    for names, dashes, path in _merged(_lines(ds, control, y if x == control else x)):
+        text = ", ".join(map(style.words, names))
+        if "degree" in path:
+            path = {control: path[control].repeat(2), "degree": edges["degree"].repeat(2)[1:-1]}
         (left, right), (bottom, top) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
         finite = np.isfinite(path[x]) & np.isfinite(path[y])
         xs, ys = path[x][finite], path[y][finite]

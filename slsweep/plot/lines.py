@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 
 from slsweep.analysis.layout import thinned
 from slsweep.plot import style
-from slsweep.plot.slices import averaged, check_hue, chosen_variable, fix, with_axis
+from slsweep.plot.slices import averaged, check_hue, check_results, chosen_variable, fix, with_axis
 
 _MOST_SERIES = 8
 _MOST_MARKERS = 60
@@ -40,22 +40,25 @@ def series(ds: xr.Dataset, hue: str | None) -> list[tuple[xr.Dataset, dict[str, 
     ]
 
 
-def draw_curves(ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None) -> list[Any]:
-    """Returns the further entries that the legend needs."""
+def draw_curves(ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None, *others: str) -> list[Any]:
+    """Returns the further entries that the legend needs. `others` are the variables that the figure also shows."""
+    check_results(ds, variable, *others, hue=hue)
     mean = averaged(ds, variable, hue=hue)
     style.scale_axis(ax, "x", mean, x)
     keys = {}
     for k, (part, look) in enumerate(series(mean, None if hue == x else hue)):
         draw_series(ax, part[x].values, part, variable, look)
-        values, inset = np.broadcast_to(part[variable].values, part[x].shape), 0.015 + 0.022 * k
+        values = np.broadcast_to(part[variable].values, part[x].shape)
         for text, marker, height, marked in (
-            ("missing", "x", inset, np.isnan(values)),
-            ("infinite", "2", 1 - inset, np.isposinf(values)),
+            ("missing", "x", 0, np.isnan(values)),
+            ("infinite", "2", 0.985 - 0.022 * k, np.isposinf(values)),
         ):
             if (at := part[x].values[marked]).size:
-                marks: dict[str, Any] = {"ls": "", "marker": marker, "ms": 4 if marker == "x" else 8, "mew": 1}
+                marks: dict[str, Any] = {"ls": "", "marker": marker, "ms": 6 if marker == "x" else 8, "mew": 1}
+                marks |= {"clip_on": False, "zorder": 3}
                 ax.plot(at, np.full(at.size, height), color=look["color"], transform=ax.get_xaxis_transform(), **marks)
-                ax.set_ymargin(0.06 + 0.03 * k)  # keeps the data clear of the marks
+                if height:
+                    ax.set_ymargin(0.06 + 0.03 * k)  # keeps the data clear of the marks
                 keys[text] = Line2D([], [], color=style.GREY, label=text, **marks)
     if variable in style.LOGARITHMIC:
         scale_to_span(ax, mean[variable].values)

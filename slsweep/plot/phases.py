@@ -16,9 +16,10 @@ from slsweep.errors import InputError
 from slsweep.plot import landmarks, style
 from slsweep.plot.critical import mark_transition, measured, trace_transition
 from slsweep.plot.lines import draw_curves
-from slsweep.plot.slices import DEFAULTS, averaged, check_axis, chosen_variable, fix, with_axis
+from slsweep.plot.slices import DEFAULTS, averaged, check_axis, check_results, chosen_variable, fix, with_axis
 
 _INFINITE = style.DISTINCT[1]
+_BLANK = ListedColormap([style.REGIME_COLOURS["unresolved"]])
 
 
 def phase_diagram(
@@ -46,6 +47,7 @@ def phase_diagram(
     if y is None:
         _over_one(ax, ds, variable, x)
     else:
+        check_results(ds, variable, *DEFAULTS if by_regime else ())
         _over_two(ax, ds, None if by_regime else variable, x, y)
     return ax
 
@@ -53,21 +55,48 @@ def phase_diagram(
 def _over_one(ax: Axes, ds: xr.Dataset, variable: str, x: str) -> None:
     extra = draw_curves(ax, ds, variable, x, "size")
     if x != "size" and ds.sizes[x] > 1:
-        edges, regime = _edges(ds[x].values), regimes(ds)["regime"].values
-        limit, proved = landmarks.proved_limit(ds, x), regime == "proved_fast"
-        for k in np.flatnonzero(np.diff(proved)):  # a proof ends at its threshold, or else at its last point
-            left, right = ds[x].values[k : k + 2]
-            edges[k + 1] = limit if left <= limit <= right else left if proved[k] else right
+        regime = regimes(ds)["regime"].values
+        edges = _proved_edges(ds[x].values, regime, landmarks.proved_limit(ds, x))
         starts = np.flatnonzero(np.r_[True, regime[1:] != regime[:-1], True])
         spans = [[(left, 0), (left, 1), (right, 1), (right, 0)] for left, right in pairwise(edges[starts])]
         colours = [style.REGIME_COLOURS[name] for name in regime[starts[:-1]]]
         shading = PolyCollection(spans, facecolors=colours, lw=0, zorder=0, transform=ax.get_xaxis_transform())
         ax.add_collection(shading, autolim=False)
-        ax.set_xlim(edges[0], edges[-1])
+        ax.set_xlim(_edges(ds[x].values)[[0, -1]])
         extra += _regime_keys(regime)
         landmarks.mark_thresholds(ax, ds, x)
         mark_transition(ax, measured(ds, x))
     style.legend(ax, extra)
+
+
+def _proved_edges(values: Any, regime: Any, limit: float) -> Any:
+    """The borders of cells, moved so that a proof ends at its threshold, or else at its last point."""
+    edges, proved = _edges(values), regime == "proved_fast"
+    for k in np.flatnonzero(np.diff(proved)):
+        left, right = values[k : k + 2]
+        edges[k + 1] = limit if left <= limit <= right else left if proved[k] else right
+    for end in (0, -1):
+        if proved[end] and (limit - values[end]) * (limit - edges[end]) < 0:
+            edges[end] = limit
+    return edges
+
+
+def _paint_regimes(ax: Axes, ds: xr.Dataset, regime: Any, unknown: Any, x: str, y: str) -> None:
+    """The arrays are (y, x). Each line of cells across the thresholds has borders of its own."""
+    turned = y in layout.CONTROLS or x == "degree"
+    along, other = (y, x) if turned else (x, y)
+    ax.pcolormesh(
+        _edges(ds[x].values), _edges(ds[y].values), np.where(unknown, np.nan, 0), cmap=_BLANK, rasterized=True
+    )
+    regime, unknown = (regime.T, unknown.T) if turned else (regime, unknown)
+    limits = np.broadcast_to(landmarks.proved_limit(ds, along), len(regime))
+    moved = np.repeat([_proved_edges(ds[along].values, *line) for line in zip(regime, limits, strict=True)], 2, axis=0)
+    across = np.broadcast_to(_edges(ds[other].values).repeat(2)[1:-1, None], moved.shape)
+    codes = np.where(unknown, np.nan, (regime[..., None] == REGIMES).argmax(axis=-1)).repeat(2, axis=0)[:-1]
+    codes[1::2] = np.nan  # these cells, which have no height, join the lines
+    colours = ListedColormap([style.REGIME_COLOURS[name] for name in REGIMES])
+    corners = (across, moved) if turned else (moved, across)
+    ax.pcolormesh(*corners, codes, cmap=colours, vmin=-0.5, vmax=len(REGIMES) - 0.5, rasterized=True)
 
 
 def _over_two(ax: Axes, ds: xr.Dataset, variable: str | None, x: str, y: str) -> None:
@@ -78,9 +107,7 @@ def _over_two(ax: Axes, ds: xr.Dataset, variable: str | None, x: str, y: str) ->
     if variable is None:
         regime = regimes(ds)["regime"].transpose(y, x).values
         unknown = (regime == "unresolved") & _no_results(ds, x, y)
-        codes = np.where(unknown, np.nan, (regime[..., None] == REGIMES).argmax(axis=-1))
-        colours = ListedColormap([style.REGIME_COLOURS[name] for name in REGIMES])
-        ax.pcolormesh(*edges, codes, cmap=colours, vmin=-0.5, vmax=len(REGIMES) - 0.5, rasterized=True)
+        _paint_regimes(ax, ds, regime, unknown, x, y)
         extra, shown = _regime_keys(regime[~unknown]), ds.assign_coords(n_instances=ds.sizes.get("instance", 1))
     else:
         shown = averaged(fix(ds, variable, (x, y, "instance")), variable)
@@ -93,7 +120,7 @@ def _over_two(ax: Axes, ds: xr.Dataset, variable: str | None, x: str, y: str) ->
             ax.pcolormesh(*edges, np.where(infinite, 0, np.nan), cmap=ListedColormap([_INFINITE]), rasterized=True)
         ax.figure.colorbar(mesh, ax=ax, label=style.label(shown, variable), pad=0.02)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
-    landmarks.trace_thresholds(ax, ds, x, y)
+    landmarks.trace_thresholds(ax, ds, x, y, {x: edges[0], y: edges[1]})
     along = y if y in layout.CONTROLS or x == "size" else x
     trace_transition(ax, None if "size" in (x, y) else measured(ds, along), x, y)
     if y == "size":

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from slsweep.analysis import layout
 from slsweep.errors import InputError
 from slsweep.output import File, checked, replacing
 from slsweep.plot import brackets, finite_size, lines, phases, sites, style
-from slsweep.plot.slices import fix
+from slsweep.plot.slices import check_results, fix
 from slsweep.settings.parsing import suggestion
 from slsweep.store.reading import select
 
@@ -29,6 +30,7 @@ def _selection(ds: xr.Dataset, several: bool = False) -> dict[str, Any]:
     layout.require(ds, "eta", "covariance")
     stored = stores.open_all_matrices(ds.encoding["source"]).values()
     if not stored:
+        check_results(ds, "eta", hue="instance")
         raise InputError("the store has no matrices; they come from [covariance], as its key `matrices` says")
     sites = [matrices.sizes["site_i"] for matrices in stored]
     free = layout.swept_dims(ds)[:1] if several else []
@@ -64,11 +66,18 @@ KINDS: dict[str, Callable[..., Axes]] = {
 }
 
 
-def _typed(value: Any) -> Any:
-    try:
-        return float(value) if isinstance(value, str) else value
-    except ValueError:
+def _typed(ds: xr.Dataset, key: str, value: Any) -> Any:
+    """A number for text. One with decimals stands for the only stored value that rounds to it."""
+    if not isinstance(value, str):
         return value
+    try:
+        number, last = float(value), Decimal(value).as_tuple().exponent
+    except (ValueError, ArithmeticError):
+        return value
+    if key not in ds.coords or ds[key].dtype.kind != "f" or isinstance(last, str) or last >= 0:
+        return number
+    near = [stored for stored in ds[key].values.ravel().tolist() if round(stored, -last) == number]
+    return near[0] if len(near) == 1 else number
 
 
 def save(
@@ -79,16 +88,20 @@ def save(
     variable: str | None = None,
     x: str | None = None,
     y: str | None = None,
+    hue: str | None = None,
     where: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write one figure as PNG, PDF or SVG. `where` fixes dimensions, such as {"size": 32}."""
     path = checked(out, (".png", ".pdf", ".svg"))
     if kind not in KINDS:
         raise InputError(f"unknown kind of figure '{kind}'; {suggestion(kind, KINDS)}")
-    given = {key: value for key, value in {"variable": variable, "x": x, "y": y}.items() if value is not None}
+    options = {"variable": variable, "x": x, "y": y, "hue": hue}
+    given = {key: value for key, value in options.items() if value is not None}
     if unused := given.keys() - inspect.signature(KINDS[kind]).parameters.keys():
         raise InputError(f"a figure of kind '{kind}' takes no {' or '.join(sorted(unused))}")
-    ds = select(stores.open(store), {key: _typed(value) for key, value in (where or {}).items()})
+    whole = stores.open(store)
+    ds = select(whole, {key: _typed(whole, key, value) for key, value in (where or {}).items()})
+    ds.attrs = ds.attrs | {"fixed": tuple(dim for dim in whole.dims if dim not in ds.dims)}  # for the title
     ax = KINDS[kind](ds, ax=style.blank(), **given)
     with replacing(path) as draft, rc_context({"pdf.fonttype": 42}):  # journals refuse the default Type 3 fonts
         ax.figure.savefig(draft, dpi=200)  # type: ignore[union-attr]

@@ -1,5 +1,8 @@
 """Figures from the stored matrices."""
 
+import re
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps
@@ -9,7 +12,7 @@ from slsweep.analysis import layout
 from slsweep.errors import InputError
 from slsweep.plot import style
 from slsweep.plot.lines import series
-from slsweep.plot.slices import check_hue, check_variable, fix
+from slsweep.plot.slices import check_hue, check_results, check_variable, fix
 
 _MOST_LABELS = 24
 
@@ -20,6 +23,9 @@ def influence_map(matrices: xr.Dataset, variable: str = "influence", ax: Axes | 
     if "site_j" not in matrices[variable].dims:
         raise InputError(f"a heat map shows 'influence' or 'covariance', not '{variable}'")
     matrices, ax = fix(matrices, "site_mean", ("site_i",)), style.prepare(ax)
+    orders = {dim: _natural_order(matrices[dim].values.tolist()) for dim in ("site_i", "site_j")}
+    matrices = matrices[[variable]].compute().isel(orders)
+    check_results(matrices, variable)
     values = matrices[variable].transpose("site_i", "site_j").values
     reach = np.abs(values[np.isfinite(values)]).max(initial=0) or 1
     colours = colormaps["RdBu_r"].with_extremes(bad=style.GREY)
@@ -34,6 +40,15 @@ def influence_map(matrices: xr.Dataset, variable: str = "influence", ax: Axes | 
     ax.spines[:].set_visible(True)
     style.entitle(ax, matrices)
     return ax
+
+
+def _natural_order(labels: list[Any]) -> list[int]:
+    """Labels that were sorted as text go by their numbers: n2 before n10. Any other order is the user's, and stays."""
+    if not isinstance(labels[0], str) or labels != sorted(labels):
+        return list(range(len(labels)))
+    parts = [re.split(r"([0-9]+)", label) for label in labels]
+    keys = [[float(part) if k % 2 else part for k, part in enumerate(label)] for label in parts]
+    return sorted(range(len(labels)), key=keys.__getitem__)
 
 
 def influence_decay(decay: xr.Dataset, hue: str | None = None, ax: Axes | None = None) -> Axes:
@@ -63,6 +78,7 @@ def _along(ds: xr.Dataset, variable: str, x: str, hue: str | None, ax: Axes | No
     check_hue(ds, variable, hue)
     hue = hue or next((dim for dim in layout.swept_dims(ds) if dim != x), None)
     ds, ax = fix(ds[[variable]].compute(), variable, (x, hue)), style.prepare(ax)
+    check_results(ds, variable, hue=hue)
     for part, look in series(ds, hue):
         if part[variable].isnull().all():
             look["label"] = f"{look.get('label', '')} (missing)"

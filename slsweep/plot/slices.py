@@ -8,6 +8,7 @@ import xarray as xr
 from slsweep.analysis import average_instances, layout
 from slsweep.errors import InputError
 from slsweep.settings.parsing import suggestion
+from slsweep.variables import Status
 
 DEFAULTS = ("order", "binder", "eta", "t_rel", "path_cov_norm")
 _COMPANIONS = {"binder": ("order2", "order4")}
@@ -19,6 +20,20 @@ def check_variable(ds: xr.Dataset, variable: str) -> None:
         raise InputError(f"the store has no variable '{variable}'; {suggestion(variable, map(str, ds.data_vars))}")
     if "flag_meanings" in ds[variable].attrs:
         raise InputError(f"'{variable}' holds words, which cannot be drawn; `slsweep export` lists them")
+
+
+def check_results(ds: xr.Dataset, variable: str, *others: str, hue: str | None = None) -> None:
+    """Refuse a figure in which neither `variable`, nor its bracket, nor any of `others` has a value."""
+    by_mean = ds.sizes.get("instance", 1) > 1 and hue != "instance"
+    for name in (variable, f"{variable}_lower", f"{variable}_upper", *others):
+        if name in ds and (ds[name].notnull().all("instance") if by_mean else ds[name].notnull()).any():
+            return
+    cause = f"there is nothing to draw: no point has a value of '{variable}'" + " for every instance" * by_mean
+    if (section := ds[variable].attrs.get("section")) and f"{section}_status" in ds:
+        counts = np.bincount(ds[f"{section}_status"].values.ravel())
+        found = ", ".join(f"{n:,} {Status(code).name.lower()}" for code, n in enumerate(counts) if n)
+        cause += f". The points of [{section}] here are {found}; see `slsweep status`"
+    raise InputError(cause)
 
 
 def check_hue(ds: xr.Dataset, variable: str, hue: str | None) -> None:

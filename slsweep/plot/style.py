@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from slsweep.analysis import layout
@@ -61,6 +62,7 @@ LOGARITHMIC = (
     "path_cov_norm",
     "path_eta",
 )
+_LONGEST_NAME = 32
 _PAGE: dict[str, Any] = {"figsize": (6.8, 4.2), "layout": "constrained"}
 
 
@@ -95,7 +97,14 @@ def symbol(ds: xr.Dataset, name: str) -> str:
     return _SYMBOLS.get(name, words(name))
 
 
+def length(ds: xr.Dataset) -> tuple[str, str]:
+    """The coordinate that exponents refer to, and its symbol."""
+    return ("size", "L") if layout.word(ds, "graph") in layout.LATTICE_DIMENSIONS else ("n_sites", "n")
+
+
 def label(ds: xr.Dataset, name: str) -> str:
+    if name == "order" and (kind := layout.word(ds, "order_parameter")):
+        return f"order parameter ({words(kind).replace(' sublattice', '-sublattice')})"
     if name == "size":
         return f"size {symbol(ds, name)}"
     text, units = _NAMES.get(name) or ds[name].attrs.get("long_name", name), ds[name].attrs.get("units", "1")
@@ -103,18 +112,24 @@ def label(ds: xr.Dataset, name: str) -> str:
 
 
 def setting(ds: xr.Dataset, name: str, value: Any) -> str:
+    if name == "instance" and "file" in ds.coords:
+        file = str((ds["file"].sel(instance=value) if ds["file"].ndim else ds["file"]).item())
+        return plain(file if len(file) <= _LONGEST_NAME else "…" + file[-_LONGEST_NAME:])
     return words(value) if isinstance(value, str) else f"{symbol(ds, name)} = {value:.10g}"
 
 
 def entitle(ax: Axes, ds: xr.Dataset, *also: str) -> None:
     """The model, and the values that the figure holds fixed."""
     family, couplings = layout.word(ds, "family"), layout.word(ds, "couplings")
-    parts = [words(family), words(layout.word(ds, "graph"))]
+    one_file = "file" in ds.coords and ds["file"].ndim == 0
+    parts = [words(family), setting(ds, "instance", None) if one_file else words(layout.word(ds, "graph"))]
     parts.append("open boundary" if layout.word(ds, "boundary") == "open" else "")
     parts.append("" if couplings == ("gaussian" if family == "sk" else "ferro") else words(couplings))
     fixed = ds.attrs.get("fixed", ())
     for name in dict.fromkeys((*layout.CONTROLS, "field", "degree", "size", "instance", *fixed)):
-        if name in ds.coords and ds[name].ndim == 0 and (name != "field" or name in fixed or ds[name] != 0):
+        if name not in ds.coords or ds[name].ndim or (name == "instance" and one_file):
+            continue
+        if name != "field" or name in fixed or ds[name] != 0:
             parts.append(setting(ds, name, ds[name].item()))
     if "n_instances" in ds.coords and ds["n_instances"] > 1:
         parts.append(f"{ds['n_instances'].item()} instances")
@@ -162,6 +177,11 @@ def scale_axis(ax: Axes, which: str, ds: xr.Dataset, name: str) -> None:
         make_logarithmic(ax, which, values)
     if values.dtype.kind == "i" and len(values) <= 12:
         axis.set_ticks(values)
+
+
+def note(text: str) -> Line2D:
+    """An entry of a legend that has no key."""
+    return Line2D([], [], ls="", label=text)
 
 
 def legend(ax: Axes, extra: list[Any] | None = None, **place: Any) -> None:

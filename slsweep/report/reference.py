@@ -1,7 +1,7 @@
 """The reference page of stored variables: `python -m slsweep.report.reference > docs/variables.md`."""
 
 from slsweep.settings import SECTIONS
-from slsweep.variables import MATRICES, REGISTRY, Variable, status_of
+from slsweep.variables import MATRICES, REGISTRY, Status, Variable, status_of
 
 _HEAD = """# Stored variables
 
@@ -13,6 +13,15 @@ exact. A variable with flags holds integers that count its words from 0.
 
 Time is in sweeps: n single-site updates, or one step of a chain that moves the whole system. Gaps are per sweep.
 """
+_STATUSES = {
+    Status.PENDING: "Not computed yet. Every value is NaN",
+    Status.EXACT: "Computed without sampling",
+    Status.CONVERGED: "Sampled, and the section's target was met",
+    Status.PARTIAL: "What is stored holds, but a bracket is wider than the target or some values are NaN",
+    Status.UNCONVERGED: "The chains did not converge within `max_sweeps`, and the estimates that need them are NaN",
+    Status.FAILED: "The computation raised an error, which `slsweep status` shows. Every value is NaN",
+    Status.NOT_APPLICABLE: "The dynamics or scheme is not defined for this model",
+}
 
 
 def _table(variables: tuple[Variable, ...]) -> list[str]:
@@ -36,7 +45,8 @@ def _listed(names: tuple[str, ...]) -> str:
 
 
 def reference() -> str:
-    lines = [_HEAD]
+    lines = [_HEAD, "## Statuses", "", "| `<section>_status` | word | meaning |", "|---|---|---|"]
+    lines += [*(f"| {status.value} | `{status.name.lower()}` | {_STATUSES[status]} |" for status in Status), ""]
     for section, variables in REGISTRY.items():
         lines += [f"## `[{section}]`", ""]
         if axes := tuple(SECTIONS[section]().axes()):

@@ -7,6 +7,7 @@ import numpy as np
 
 from slsweep.store import layout
 from slsweep.store.checkpoints import Checkpoints
+from slsweep.store.latest import listed
 from slsweep.store.place import Place
 from slsweep.store.tree import Tree
 from slsweep.variables import Status
@@ -32,20 +33,37 @@ class Census:
 
 
 def census(place: Place) -> Census:
-    tree, counts, advice = Tree.existing(place), {}, []
+    tree, counts, advice, pending = Tree.existing(place), {}, [], 0
     for section in tree.attrs["sections"].split():
         status = tree[layout.status_path(section)].read()
         counts[section] = {Status(code): int(n) for code, n in enumerate(np.bincount(status.ravel())) if n}
-        advice += _on_failed(tree, section, np.argwhere(status == Status.FAILED).T)
-        advice += _on_short(tree, section, np.argwhere(np.isin(status, layout.SHORT)).T)
+        unfinished = np.isin(status, (*layout.MISSING, *layout.SHORT))
+        due = listed(tree, section) & unfinished if unfinished.any() else unfinished
+        pending += int((due & (status == Status.PENDING)).sum())
+        advice += _on_failed(tree, section, np.argwhere(due & (status == Status.FAILED)).T)
+        advice += _on_short(tree, section, np.argwhere(due & np.isin(status, layout.SHORT)).T)
+        advice += _on_unlisted(tree, section, status, unfinished & ~due)
         advice += _on_versions(tree, section, ~np.isin(status, layout.MISSING))
-    if pending := sum(count.get(Status.PENDING, 0) for count in counts.values()):
+    if pending:
         begun = len(Checkpoints(place).units())
         advice.append(
             f"{pending:,} pending{f' ({begun:,} begun, with checkpoints)' * bool(begun)}: unless a run is at work, "
-            "run the sweep file again. Only the values and sections that it lists are computed."
+            "run the sweep file again."
         )
     return Census(counts, advice)
+
+
+def _on_unlisted(tree: Tree, section: str, status: np.ndarray, chosen: np.ndarray) -> list[str]:
+    if not chosen.any():
+        return []
+    found = " and ".join(
+        f"{n:,} {Status(code).name.lower()}" for code, n in enumerate(np.bincount(status[chosen])) if n
+    )
+    return [
+        f"[{section}] {found}: not in the latest sweep file, so running it again leaves them. "
+        "List them to compute them.",
+        f"    at {_places(tree, section, np.argwhere(chosen).T[:, :_SHOWN], int(chosen.sum()))}",
+    ]
 
 
 def _on_failed(tree: Tree, section: str, index: np.ndarray) -> list[str]:

@@ -11,6 +11,7 @@ import slsweep
 from slsweep.cli import main, reporter
 from slsweep.conclusion import Conclusion
 from slsweep.measure.protocol import Result
+from slsweep.runner.stopping import Stop
 from slsweep.sweep import load
 from slsweep.variables import Status
 from tests.fakes import Fake, files_of, run_fake, sweep_of
@@ -155,6 +156,37 @@ def test_a_time_limit_exits_with_1(cli):
     assert code == 1
     assert "Stopped by the time limit" in text
     assert "16 pending" in text
+
+
+def test_points_that_the_latest_file_dropped_are_not_left_to_another_run(cli):
+    cli("run", "a.toml", "--workers", 0, "--time-limit", "0.001s")
+    smaller = SWEEP.replace("[4, 6]", "4").replace("[covariance]", "")
+    Path("a.toml").write_text(smaller.replace("[0.2, 0.4]", "{start = 0.2, stop = 0.4, num = 2}"))
+    assert "\n4 pending: unless" in cli("run", "a.toml", "--workers", 0, "--time-limit", "0.001s")[1]
+    text = cli("run", "a.toml", "--workers", 0, "--no-report")[1]
+    assert "[equilibrium] 4 pending: not in the latest sweep file" in text
+    assert "[covariance] 8 pending: not in the latest sweep file" in text
+    assert "run the sweep file again" not in text
+    assert "waiting for workers" not in text
+
+
+def test_a_dropped_dynamics_or_field_is_not_in_the_latest_file(cli):
+    keys = sweep_of(4, 0.2, {"mixing": {"dynamics": ["glauber", "swendsen_wang"]}})
+    run_fake(keys | {"model": keys["model"] | {"field": [0, 1]}}, "s.zarr", stop=Stop("0.001s"))
+    run_fake(keys | {"mixing": {}}, "s.zarr", stop=Stop("0.001s"))
+    text = cli("status", "s.zarr")[1]
+    assert "[mixing] 3 pending: not in" in text
+    assert "\n1 pending: unless" in text
+
+
+def test_plot_takes_a_hue_and_a_value_that_only_one_rounds_to(cli):
+    Path("a.toml").write_text(SWEEP.replace("[0.2, 0.4]", "[0.2126, 0.2131, 0.4142, 0.6]").replace("[covariance]", ""))
+    cli("run", "a.toml", "--workers", 0, "--no-report")
+    command = "plot", "results/a.zarr", "--out", "a.svg", "--kind", "curves", "--x", "size", "--hue", "instance"
+    assert cli(*command, "--where", "beta=0.41")[0] == 0
+    assert all(text in Path("a.svg").read_text("utf-8") for text in ("β = 0.4142", "instance = 1"))
+    for typed in ("0.213", "0.410", "1"):
+        assert "the store has no beta" in cli(*command, "--where", f"beta={typed}")[1]
 
 
 def test_a_failing_report_does_not_fail_the_run(cli, caplog):

@@ -6,11 +6,24 @@ from matplotlib.collections import QuadMesh
 
 import slsweep
 from slsweep import plot, thresholds
+from slsweep.analysis.verdicts import REGIMES
 from slsweep.plot.style import blank
+from slsweep.runner.stopping import Stop
 from tests.analysis import stores
 from tests.analysis.synthetic import CRITICAL, NU, axis, scaling_sweep, stored
+from tests.fakes import run_fake, sweep_of
 
 BETAS = np.linspace(0.1, 0.5, 41).round(6)
+
+
+@pytest.fixture(scope="module")
+def pending(tmp_path_factory):
+    store, sections = (
+        tmp_path_factory.mktemp("pending") / "a.zarr",
+        ("equilibrium", "covariance", "mixing", "localization"),
+    )
+    run_fake(sweep_of(sections={name: {} for name in sections}), store, stop=Stop("0.001s"))
+    return store
 
 
 def line(ax, label):
@@ -33,7 +46,7 @@ def test_the_phase_diagram_shows_the_ladder_the_regimes_and_the_transition(contr
     ax = plot.phase_diagram(ds.assign_coords(beta=units(BETAS)).rename(beta=control))
     pyplot.close(ax.figure)
     ladder = {text.get_text(): text.xy[0] for text in ax.texts}
-    assert list(ladder) == ["spectral", "trickle-down", "Dobrushin", "tree uniqueness"]
+    assert list(ladder) == ["spectral (n → ∞)", "trickle-down (n → ∞)", "Dobrushin", "tree uniqueness"]
     np.testing.assert_allclose(list(ladder.values()), units([0.125, 0.1475, 0.2554, 0.3466]), rtol=5e-4)
     assert line(ax, "measured").get_xdata()[0] == pytest.approx(units(CRITICAL), rel=1e-3)
     assert {"proved fast", "critical", "slow"} <= set(keys(ax))
@@ -50,7 +63,19 @@ def test_the_de_almeida_thouless_line_is_drawn_either_way_round():
 def test_hardcore_thresholds_follow_the_degree():
     ds = plane(family="hardcore", graph="random_bipartite").rename(beta="fugacity", field="degree")
     ax = plot.phase_diagram(ds.assign_coords(degree=[3, 4, 5]), "eta", ax=blank())
-    np.testing.assert_allclose(line(ax, "tree").get_xydata(), [[thresholds.tree_fugacity(d), d] for d in (3, 4, 5)])
+    steps = [[thresholds.tree_fugacity(d), d + side] for d in (3, 4, 5) for side in (-0.5, 0.5)]
+    np.testing.assert_allclose(line(ax, "tree").get_xydata(), steps)
+
+
+@pytest.mark.parametrize("axes", [("fugacity", "degree"), ("degree", "fugacity")])
+def test_a_map_of_regimes_ends_each_proof_at_its_threshold(axes):
+    ds = plane(family="hardcore", graph="random_bipartite").rename(beta="fugacity", field="degree")
+    ds = ds.assign_coords(degree=[4, 5, 6]).isel(fugacity=slice(None, None, 8))
+    mesh = plot.phase_diagram(ds, "regime", *axes, ax=blank()).collections[1]
+    proved = (mesh.get_array() == REGIMES.index("proved_fast")).filled(False)
+    right = mesh.get_coordinates()[:-1, 1:, axes.index("fugacity")]
+    ends = np.where(proved, right, 0).max(axis=1)[::2]
+    np.testing.assert_allclose(ends, [thresholds.tree_fugacity(d) for d in (4, 5, 6)])
 
 
 def test_one_missing_instance_leaves_a_hole_in_maps_and_curves():
@@ -63,6 +88,47 @@ def test_one_missing_instance_leaves_a_hole_in_maps_and_curves():
     ax = plot.curves(ds, "order2", ax=blank())
     assert np.flatnonzero(np.isnan(line(ax, "L = 64").get_ydata())).tolist() == [3]
     assert "missing" in keys(ax)
+    (cross,) = (drawn for drawn in ax.lines if drawn.get_marker() == "x")
+    assert cross.get_transform().transform(cross.get_xydata())[0, 1] == pytest.approx(ax.bbox.y0)
+
+
+@pytest.mark.parametrize("kind", sorted(plot.KINDS))
+def test_a_store_with_only_pending_points_is_refused(kind, pending, tmp_path):
+    with pytest.raises(slsweep.InputError, match=r"nothing to draw.* are \d+ pending;"):
+        plot.save(pending, tmp_path / "a.png", kind)
+
+
+def test_a_bound_that_some_instances_lack_is_counted_and_not_drawn():
+    ds = slsweep.open(stores.random_graphs()).sel(size=10).compute()
+    ds["cov_bound"].loc[{"theorem": "dobrushin"}] = 5.0
+    ds["cov_bound"].loc[{"theorem": "dobrushin", "fugacity": 2, "instance": 1}] = np.nan
+    ax = plot.covariance_bounds(ds, ax=blank())
+    np.testing.assert_array_equal(line(ax, "Dobrushin").get_ydata(), [5, 5, np.nan])
+    assert "Dobrushin:\n  2 of 3 at λ = 2" in keys(ax)[-1]
+
+
+def test_the_relaxation_time_is_named_with_its_slope():
+    ds = slsweep.open(stores.cycles()).sel(beta=0.6, field=0)
+    ds = ds.assign(t_rel=(0 * ds.t_rel + ds.n_sites**2.5), t_rel_err=0.02 * ds.n_sites**2.5 + 0 * ds.t_rel)
+    found = keys(plot.mixing_times(ds, "size", ax=blank()))
+    assert found[:2] == ["relaxation time", "slope 2.500 ± 0.098\nfrom n = 6 to 8"]
+
+
+def test_own_graphs_are_named_by_their_files():
+    ds = slsweep.open(stores.own_files())
+    ax = plot.curves(ds.sel(instance=1), ax=blank())
+    assert ax.get_title("left") == f"Ising, {stores.FILES[1]}, h = -0.25"
+    assert ax.get_ylabel() == "order parameter (magnetization)"
+    assert keys(plot.curves(ds, hue="instance", ax=blank())) == stores.FILES
+
+
+@pytest.mark.parametrize(("labels", "order"), [(["n1", "n10", "n2"], [0, 2, 1]), (["z", "n10", "n2"], [0, 1, 2])])
+def test_sites_sorted_as_text_are_drawn_by_number(labels, order):
+    values = np.arange(9.0).reshape(3, 3)
+    variables = {"influence": (("site_i", "site_j"), values), "site_mean": ("site_i", np.zeros(3))}
+    ax = plot.influence_map(xr.Dataset(variables, {"site_i": labels, "site_j": labels}), ax=blank())
+    assert [text.get_text() for text in ax.get_xticklabels()] == [labels[k] for k in order]
+    np.testing.assert_array_equal(ax.images[0].get_array(), values[np.ix_(order, order)])
 
 
 def test_the_collapse_puts_every_size_on_one_curve():
