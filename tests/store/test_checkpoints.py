@@ -74,7 +74,7 @@ def test_a_store_that_release_0_1_0_left_half_finished_keeps_its_points_and_rest
     (mine := store / "checkpoints" / "my_notes.txt").touch()
     model = {"family": "ising", "graph": "cycle", "size": [4, 26], "beta": 0.3}
     keys, before = {"seed": 4, "model": model} | {name: {} for name in SECTIONS}, contents(store)[""]
-    assert "begun" not in census(Folder(store)).advice[0]
+    assert "begun" not in "".join(census(Folder(store)).advice)
     monkeypatch.setattr(slsweep, "__version__", "9.1")
     assert run_fake(keys, store, Fake(shards=1)).done == 4
     run_fake(keys, tmp_path / "straight.zarr", Fake(shards=1))
