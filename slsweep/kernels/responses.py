@@ -64,13 +64,14 @@ def remainders(words: Any, terms: Any) -> Any:
     rows, sites = np.empty((4, count)), np.empty((4, n))
     rests, noises = np.empty((n, count), np.float32), np.empty((n, count), np.float32)
     for site in range(n):
-        mean, spread, own, shared, pulled = _fill_rows(words, site, terms, rows), 0.0, 0.0, 0.0, 1e-300
+        mean, spread, own, shared, pulled = _fill_rows(words, site, terms, rows), 0.0, 0.0, 0.0, 0.0
         for k in range(count):
             pull, chance = rows[1, k], rows[2, k]
             spread, own = spread + rows[3, k], own + chance * chance
             shared, pulled = shared + chance * pull, pulled + pull * pull
         variance = spread / count + own / (count - 1)
-        slope = min(max(shared / pulled, variance / 4), 4 * variance)
+        # Where no neighbour has flipped, the slope is the variance.
+        slope = min(max((shared + 1e-9 * variance) / (pulled + 1e-9), variance / 4), 4 * variance)
         sites[0, site], sites[1, site], sites[2, site], sites[3, site] = mean, spread / count, variance, np.sqrt(slope)
         scale = 1 / np.sqrt(slope * (count - 1))
         for k in range(count):
@@ -79,12 +80,48 @@ def remainders(words: Any, terms: Any) -> Any:
 
 
 @reordered_kernel
-def score_terms(words: Any, terms: Any, slopes: Any, tests: Any, duals: Any) -> Any:
-    """For each test w, its dual y and each sample: w·z and y·u up to constants, Σ y_i·w_i·d_i and Σ w_i²·Cov_ii."""
+def flip_responses(words: Any, terms: Any, roots: Any, frozen: Any) -> Any:
+    """For each entry of a `frozen` row j and a column i: Cov(z_j - t_j, u_i) over √(a_i·a_j), and |E Δt_i|.
+
+    Δ is the change as z_j goes from 0 to 1. The covariance is E d_j·Δu_i, which needs no sample in which j flips.
+    """
+    (starts, columns, pairs, _), n, count, one = terms, words.shape[0], 64 * words.shape[1], np.float32(1)
+    rows, values, found = np.empty((4, count)), np.empty(count, np.float32), np.zeros((2, pairs.size))
+    chances, spreads = np.empty((n, count), np.float32), np.empty((n, count), np.float32)
+    for site in range(n):
+        mean = _fill_rows(words, site, terms, rows)
+        for k in range(count):
+            chances[site, k], spreads[site, k] = mean + rows[2, k], rows[3, k]
+    for site in range(n):
+        if not frozen[site]:
+            continue
+        own, spread = spreads[site], 0.0
+        for k in range(count):
+            values[k], spread = (words[site, k >> 6] >> u64(k & 63)) & u64(1), spread + own[k]
+        for entry in range(starts[site], starts[site + 1]):
+            other, total = columns[entry], np.float32(0)
+            gain, chance, variance = np.expm1(pairs[entry]), chances[other], spreads[other]
+            rise, fall = np.float32(gain), np.float32(gain / (1 + gain))
+            for k in range(count):
+                step, shift = (fall, -fall) if values[k] > 0 else (rise, rise)
+                total += own[k] * variance[k] * step / (one + chance[k] * shift)
+            rest = total - spread * roots[other] ** 2 * pairs[entry]
+            found[0, entry], found[1, entry] = rest / (count * roots[site] * roots[other]), abs(total) / spread
+    return found
+
+
+@reordered_kernel
+def score_terms(words: Any, terms: Any, slopes: Any, frozen: Any, tests: Any, duals: Any) -> Any:
+    """For each test w, its dual y and each sample: w·z and y·u up to constants, Σ y_i·w_i·d_i and Σ w_i²·Cov_ii.
+
+    In w·z, a `frozen` site has t for z.
+    """
     count = 64 * words.shape[1]
     rows, sums = np.empty((4, count)), np.zeros((4, len(tests), count))
     for site in range(words.shape[0]):
         _fill_rows(words, site, terms, rows)
+        if frozen[site]:
+            rows[0] = 0
         for which in range(len(tests)):
             test, dual, slope, excess = tests[which, site], duals[which, site], slopes[site], count / (count - 1)
             seen, rests, local, own = sums[0, which], sums[1, which], sums[2, which], sums[3, which]

@@ -1,8 +1,10 @@
+import networkx as nx
 import numpy as np
 import pytest
 from scipy import linalg, sparse
 
 from slsweep import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, exact
+from slsweep.measure import localization
 from slsweep.measure.paths.posteriors import Effort, advance_posteriors
 from slsweep.measure.paths.response import weakly_coupled
 from slsweep.models import generate
@@ -43,6 +45,23 @@ def test_the_response_brackets_the_exact_norm_and_eta(copies, tilt):
     assert mean.norm_above - mean.norm_below < 0.03 * norm
     assert mean.eta_above - mean.eta_below < 0.03 * (1 + eta)
     assert abs(mean.variance - covariance.trace()) < error.variance
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [Ising(nx.star_graph(12), 0.25, 12.0)],
+        [Ising(nx.barabasi_albert_graph(14, 2, 1), 0.2, 20.0)],
+        [Ising(-nx.to_numpy_array(nx.cycle_graph(8)), 0.4, 10.0)],
+        [Ising(nx.connected_caveman_graph(3, 4), 0.45, 8.0)] * 17,
+    ],
+)
+def test_the_correlations_of_sites_that_never_flip_are_found(parts):
+    model, covariance, eta = side_by_side(parts)
+    found = localization(model, seed=0, progress=[0], method="sampled", confidence=0.999).squeeze()
+    for name, true in ("path_eta", eta), ("path_cov_norm", np.linalg.eigvalsh(covariance)[-1]):
+        assert found[f"{name}_lower"] <= true <= found[f"{name}_upper"]
+        assert float(found[name]) == pytest.approx(true, rel=0.05)
 
 
 @pytest.mark.parametrize(
