@@ -6,7 +6,6 @@ import io
 import logging
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -65,15 +64,7 @@ def run(
         store = api.store_for(loaded, out)
         display.introduce(loaded)
         with shown(in_logs=True) as watch:
-            alone = workers == 0  # this process is the worker, so there is none to wait for
-            progress = drive(
-                loaded,
-                locate(store),
-                stop,
-                workers,
-                address,
-                lambda now: watch(replace(now, workers=1) if alone else now),
-            )
+            progress = drive(loaded, locate(store), stop, workers, address, watch)
         display.show_outcome(store, progress)
         display.show_conclusion(store, *(() if progress.stopped_by else conclude(store)))
     if progress.stopped_by and is_computing():

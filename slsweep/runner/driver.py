@@ -71,7 +71,7 @@ def drive(
                 for size in sizes.classes(points):
                     schedule.add(variant, size.points, size.memory, begun)
             if schedule.total and not stop.reason:
-                watch(_progress(schedule, 0))
+                watch(_progress(schedule, int(workers == 0)))
                 job = Job(sweep, [variant.settings for variant in writer.variants], plan)
                 with _excused(stop), ExitStack() as stack:
                     _feed(_open_pool(stack, job, workers, address), schedule, recorder, stop, watch)
