@@ -2,7 +2,8 @@
 
 python benchmarks/glauber.py [--cliffs]      (the peers need: pip install ".[peers]")
 
-Our times are of whole warm calls. A peer's set-up is subtracted, and it gets the best of its settings here.
+Our times are of whole warm calls. A peer's set-up is subtracted, and it gets the best of its settings here. Each
+rate is the best of three passes over the whole table, as shared machines slow down for seconds at a time.
 """
 
 import os
@@ -28,6 +29,12 @@ def seconds(call, repeats=3):
         call()
         times.append(time.process_time() - start)
     return min(times)
+
+
+def best_of_passes(rates):
+    """`rates` maps names to calls."""
+    passes = [{name: rate() for name, rate in rates.items()} for _ in range(3)]
+    return {name: max(found[name] for found in passes) for name in rates}
 
 
 def ours(model, chains=512, least_sweeps=20):
@@ -69,7 +76,7 @@ def openjij(model):
     from openjij import SASampler
 
     run = partial(SASampler().sample, as_bqm(model), num_reads=2, sparse=not model.network.is_dense)
-    return marginal(lambda sweeps: run(schedule=[[1.0, sweeps]]), 2 * model.n, 1e7)
+    return marginal(lambda sweeps: run(schedule=[[1.0, sweeps]]), 2 * model.n, 3e7)
 
 
 def mcising(model):
@@ -96,19 +103,25 @@ def against_peers():
         ("one chain, torus", Ising(torus, 0.44), 1, {"mcising": mcising}),
     ]
     print(f"{'workload':28}{'slsweep':>9}{'dwave':>8}{'ratio':>8}{'fastest':>9}{'ratio':>8}  which is")
+    rates = {}
     for name, model, chains, more in workloads:
-        rate, same = ours(model, chains), dwave(model)
-        best, peer = max((same, "dwave"), *((rule(model), peer) for peer, rule in (any_rule | more).items()))
+        rates[name, "ours"] = partial(ours, model, chains)
+        rates |= {(name, peer): partial(rule, model) for peer, rule in ({"dwave": dwave} | any_rule | more).items()}
+    found = best_of_passes(rates)
+    for name, *_ in workloads:
+        rate, same = found.pop((name, "ours")), found[name, "dwave"]
+        best, peer = max((value, peer) for (row, peer), value in found.items() if row == name)
         print(f"{name:28}{rate:9.0f}{same:8.1f}{rate / same:8.1f}{best:9.1f}{rate / best:8.1f}  {peer}", flush=True)
 
 
 def cliffs():
     torus = Ising(generate("square", 64), 0.44)
-    base = ours(torus)
     workloads = {
+        "64×64 torus": (torus, 512),
         "torus in a field": (Ising(torus.network, 0.44, 0.1), 512),
         "torus, β=2": (Ising(torus.network, 2.0), 512),
         "63×63 triangular": (Ising(generate("triangular", 63), 0.27), 512),
+        "16×16×16 cubic": (Ising(generate("cubic", 16), 0.22), 512),
         "Erdős–Rényi, degree 4": (Ising(generate("erdos_renyi", 4096, degree=4, seed=1), 0.2), 512),
         "scale-free, degree 4": (Ising(nx.barabasi_albert_graph(4096, 2, seed=1), 0.1), 512),
         "12-regular": (Ising(generate("random_regular", 4096, degree=12, seed=1), 0.08), 512),
@@ -120,10 +133,9 @@ def cliffs():
         "SK, n=512, one chain": (SherringtonKirkpatrick(512, beta=0.8, seed=1), 1),
         "SK, n=4096": (SherringtonKirkpatrick(4096, beta=0.8, seed=1), 64),
     }
-    print(f"{'64×64 torus':32}{base:9.0f}")
-    for name, (model, chains) in workloads.items():
-        rate = ours(model, chains)
-        print(f"{name:32}{rate:9.0f}{rate / base:9.3f}", flush=True)
+    found = best_of_passes({name: partial(ours, *workload) for name, workload in workloads.items()})
+    for name, rate in found.items():
+        print(f"{name:32}{rate:9.0f}{rate / found['64×64 torus']:9.3f}")
 
 
 if __name__ == "__main__":

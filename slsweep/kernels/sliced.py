@@ -4,8 +4,8 @@ In a pair, site i + n is updated with site i, from the same uniforms. The bits o
 states or is None, stay set.
 
 An Ising site's counts of favourable neighbours fall in groups of four, and each group has a row in a table.
-A `graph` is (quads, plain, rows, symmetric): `rows[i]` holds the first row of site i and its degree, or one entry
-serves all sites, and it is symmetric if there is no field.
+A `graph` is (quads, plain, rows, symmetric, used): `rows[i]` holds the first row of site i and its degree, or one
+entry serves all sites; it is symmetric if there is no field; `used` comes from `used_subsets`.
 """
 
 from typing import Any
@@ -44,6 +44,7 @@ from slsweep.kernels.vectors import after, any_set, at_eighths, blend, length, s
 
 u64 = np.uint64
 _SPELLING = u64(16)
+MIRRORED_DEGREE = 7
 
 
 @kernel
@@ -53,12 +54,18 @@ def ising_table(betas: Any, unit: float, degrees: Any, fields: Any, first_rows: 
     digits = np.empty(DIGITS, np.uint8)
     for rung in range(betas.size):
         for kind in range(degrees.size):
-            for ups in range(degrees[kind] + 1):
+            for ups in range(min(degrees[kind] + 1, 4 * (first_rows[kind + 1] - first_rows[kind]))):
                 spell(2 * betas[rung] * (unit * (2 * ups - degrees[kind]) + fields[kind]), digits)
                 for turn in range(PASSES):
                     for k in range(PASS):
                         table[rung, turn, first_rows[kind] + ups // 4, k] |= digits[turn * PASS + k] << 3 + ups % 4
     return table.reshape(betas.size, PASSES, -1)
+
+
+def used_subsets(table: Any) -> int:
+    """Bit s says whether a digit names the subset s of four counts, or its complement."""
+    named = np.bincount(table.reshape(-1, 16)[:, :PASS].ravel() >> 3, minlength=16) > 0
+    return int(np.packbits((named | named[::-1])[:8], bitorder="little")[0])
 
 
 @inlined
@@ -67,31 +74,32 @@ def _with_held(word: Any, held: Any, batch: int, site: Any) -> Any:
 
 
 @inlined
-def _sort_lanes(ones: Any, twos: Any, flip: Any, subsets: Any) -> None:
+def _sort_lanes(ones: Any, twos: Any, flip: Any, used: int, subsets: Any) -> None:
     """Bit r of s says whether `subsets[s]` holds the lanes with count % 4 = r; in the lanes `flip`, the reverse."""
     r0, r1, r2, r3 = ~(ones | twos), ones & ~twos, twos & ~ones, ones & twos
     for s, lanes in enumerate((r0 ^ r0, r0, r1, ~twos, r2, ~ones, ones ^ twos, ~r3)):
-        subsets[s], subsets[15 - s] = lanes ^ flip, ~lanes ^ flip
+        if used >> s & 1:
+            subsets[s], subsets[15 - s] = lanes ^ flip, ~lanes ^ flip
 
 
 @inlined
 def _classify(spins: Any, codes: Any, graph: Any, more: Any, site: Any, own: Any, subsets: Any, fours: Any) -> Any:
     """Sort the lanes of `own`, a copy of `site`, by their counts. Its first row, its groups, and the bits in `fours`.
 
-    With no field, the first row serves up to seven neighbours: a count beyond it has the opposite digits of
-    degree - count.
+    With no field, the first row serves up to MIRRORED_DEGREE neighbours: a count beyond it has the opposite digits
+    of degree - count.
     """
-    quads, plain, rows, symmetric = graph
+    quads, plain, rows, symmetric, used = graph
     kind = site * u64(rows.shape[0] > 1)
     row, degree = u64(rows[kind, 0]), rows[kind, 1]
     ones, twos, planes = count(spins, codes, quads, more, plain, own, fours)
     mirrored, groups = ones ^ ones, degree // 4 + 1
-    if symmetric and degree < 8:
+    if symmetric and degree <= MIRRORED_DEGREE:
         mirrored, groups = fours[0], 1
         if degree > 4:
             odd, second = -(degree & 1), -(degree >> 1 & 1)
             ones, twos = ones ^ (mirrored & odd), twos ^ (mirrored & ((ones & ~odd) ^ second))
-    _sort_lanes(ones, twos, mirrored, subsets)
+    _sort_lanes(ones, twos, mirrored, used, subsets)
     return row, groups, planes
 
 
@@ -111,7 +119,7 @@ def _members(group: int, fours: Any, planes: int) -> Any:
 
 @inlined
 def _digit_at_head(coins: Any, table: Any, row: Any, subsets: Any) -> Any:
-    digit = subsets[0] ^ subsets[0]
+    digit = coins[0] ^ coins[0]
     for k in range(PASS - 1, -1, -1):
         digit = at_head(coins, k, _digit(table, row, k, subsets), digit)
     return digit
@@ -155,7 +163,7 @@ def ising_steps(bits: Any, sites: Any, state: Any, width: Any, graph: Any, more:
 
 @inlined
 def _compare_row(coins: Any, first: int, table: Any, row: Any, subsets: Any) -> Any:
-    below = subsets[0] ^ subsets[0]
+    below = coins[0] ^ coins[0]
     tied = ~below
     for k in range(FRESH - 1, -1, -1):
         below, tied = compared(coins, first + k, _digit(table, row, first + k, subsets), below, tied)

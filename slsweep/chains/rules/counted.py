@@ -38,10 +38,13 @@ class SlicedIsing(Rule):
 
     def __init__(self, model: Ising, levels: Levels, pairing: Pairing) -> None:
         (quads, more), (degrees, fields, kind) = _neighbour_lists(model, pairing), _kinds(model)
-        first_rows = np.concatenate([[0], np.cumsum(degrees // 4 + 1)])
+        symmetric = not fields.any()
+        groups = np.where(symmetric & (degrees <= sliced.MIRRORED_DEGREE), 1, degrees // 4 + 1)
+        first_rows = np.concatenate([[0], np.cumsum(groups)])
         rows = np.stack([first_rows[:-1], degrees], axis=1).astype(np.int32)
         tables = sliced.ising_table(levels, model.network.unit, degrees, fields, first_rows)
-        graph = quads, not (quads & 3).any(), rows[kind] if len(rows) > 1 else rows, not fields.any()
+        used = sliced.used_subsets(tables) if symmetric else 0xFF
+        graph = quads, not (quads & 3).any(), rows[kind] if len(rows) > 1 else rows, symmetric, used
         self.steps, self.arrays = sliced.ising_pair_steps if pairing else sliced.ising_steps, (graph, more, tables)
 
     @staticmethod
