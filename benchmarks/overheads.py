@@ -1,6 +1,6 @@
-"""CPU time of whole warm calls, over the part of it that is spent in compiled kernels, on awkward inputs.
+"""Time of whole warm calls, over the part of it that is spent in compiled kernels, on awkward inputs.
 
-python benchmarks/overheads.py [WORD ...]      (only the cases whose names hold every word)
+python benchmarks/overheads.py [WORD ...]      (only the cases whose names hold every word; use an idle machine)
 
 Kernels are numba's, the FFT, and the libraries' eigensolvers. numpy's own loops and matrix products count as overhead.
 """
@@ -14,13 +14,14 @@ import pstats
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
+from numba.extending import is_jitted
 
 from slsweep import Hardcore, Ising, SherringtonKirkpatrick, generate, measure, sample
 
-KERNELS = ("slsweep/kernels/", "pypocketfft", "_arpack", "eigh")
 SK = SherringtonKirkpatrick
 
 
@@ -82,16 +83,21 @@ CASES = {
 
 
 def timed(call):
-    start = time.process_time()
+    start = time.perf_counter()
     call()
-    return time.process_time() - start
+    return time.perf_counter() - start
+
+
+def is_kernel(file, name):
+    if Path(file).parent.name == "kernels":
+        return is_jitted(getattr(sys.modules[f"slsweep.kernels.{Path(file).stem}"], name, None))
+    return name in ("eigh", "eigvalsh") or "pypocketfft" in name or "_arpack" in name
 
 
 def kernel_seconds(call):
-    with cProfile.Profile(time.process_time) as profile:
+    with cProfile.Profile() as profile:
         call()
-    rows = pstats.Stats(profile).stats.items()
-    return sum(own for (file, _, name), (_, _, own, *_) in rows if any(mark in file + name for mark in KERNELS))
+    return sum(own for (file, _, name), (_, _, own, *_) in pstats.Stats(profile).stats.items() if is_kernel(file, name))
 
 
 if __name__ == "__main__":
@@ -100,5 +106,5 @@ if __name__ == "__main__":
         if all(word in name for word in sys.argv[1:]):
             call = prepare()
             call()
-            whole, kernels = min(timed(call), timed(call)), kernel_seconds(call)
+            whole, kernels = (min(clock(call) for _ in range(2)) for clock in (timed, kernel_seconds))
             print(f"{name:48}{whole:9.3f}{kernels:9.3f}{whole / kernels:7.1f}", flush=True)
