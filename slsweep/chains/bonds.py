@@ -8,26 +8,16 @@ from numpy.typing import NDArray
 from slsweep.chains.packed import Bits, aligned_zeros, width
 from slsweep.kernels.cluster import draw_bonds
 from slsweep.kernels.random import digit_masks
-from slsweep.models import Ising, Network
+from slsweep.models import Ising
 
 Links = tuple[NDArray[np.int64], NDArray[np.uint32]]
-
-
-def edge_list(network: Network) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.float64]]:
-    """The two sites and the weight of each edge, in the order of the upper triangle's rows."""
-    if network.is_dense:
-        tails, heads = np.triu(network.dense != 0).nonzero()
-        return tails.astype(np.uint32), heads.astype(np.uint32), network.dense[tails, heads]
-    matrix, tails = network.csr, np.repeat(np.arange(network.n, dtype=np.uint32), network.degrees)
-    upper = matrix.indices > tails
-    return tails[upper], matrix.indices[upper].astype(np.uint32), matrix.data[upper]
 
 
 class Bonds:
     """`edges[:, :2]` are the two sites of each edge."""
 
     def __init__(self, model: Ising) -> None:
-        tails, heads, weights = edge_list(model.network)
+        tails, heads, weights = model.network.edge_list()
         sizes, row = np.unique(np.abs(weights), return_inverse=True)
         self.edges = np.stack([tails, heads, np.where(weights > 0, -1, 0), row], axis=1).astype(np.int32)
         with np.errstate(divide="ignore"):

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.chains.bonds import edge_list
 from slsweep.chains.packed import ALL, Bits, aligned, unpack, width
 from slsweep.kernels.quadratic import BYTE_SIGNS, dense_bonds
 from slsweep.kernels.tallies import count_terms, weigh_terms
@@ -91,7 +90,7 @@ class Statistics:
 
     @cached_property
     def _edges(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Numbers]:
-        return edge_list(self.model.network)
+        return self.model.network.edge_list()
 
     @cached_property
     def _signed_bonds(self) -> _SignedSum:

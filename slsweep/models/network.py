@@ -92,6 +92,19 @@ class Network:
     def n_edges(self) -> int:
         return int(self.degrees.sum()) // 2
 
+    @property
+    def mean_degree(self) -> float:
+        return 2 * self.n_edges / self.n
+
+    def edge_list(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.float64]]:
+        """The two sites and the weight of each edge, in the order of the upper triangle's rows."""
+        if self.is_dense:
+            tails, heads = np.triu(self.dense != 0).nonzero()
+            return tails.astype(np.uint32), heads.astype(np.uint32), self.dense[tails, heads]
+        matrix, tails = self.csr, np.repeat(np.arange(self.n, dtype=np.uint32), self.degrees)
+        upper = matrix.indices > tails
+        return tails[upper], matrix.indices[upper].astype(np.uint32), matrix.data[upper]
+
     @cached_property
     def is_dense(self) -> bool:
         """Whether whole rows are cheaper to work with than lists of neighbours."""
@@ -107,14 +120,14 @@ class Network:
         return self.weights @ vectors
 
     @property
-    def _entries(self) -> NDArray[np.float64]:
+    def entries(self) -> NDArray[np.float64]:
         """Every coupling, perhaps among zeros, without a copy."""
-        return self.dense.ravel() if self.is_dense else self.csr.data
+        return self.dense.ravel("K") if self.is_dense else self.csr.data
 
     @cached_property
     def unit(self) -> float | None:
         """The common size of the couplings, where they have one."""
-        entries, size = self._entries, 0.0
+        entries, size = self.entries, 0.0
         for start in range(0, entries.size, _ENTRIES_AT_ONCE):
             sizes = np.abs(entries[start : start + _ENTRIES_AT_ONCE])
             size = size or float(sizes.max())
@@ -125,7 +138,7 @@ class Network:
     @cached_property
     def gauge(self) -> NDArray[np.int8] | None:
         """Signs g with g_i J_ij g_j ≥ 0 on every edge, or None where the couplings are frustrated."""
-        if self._entries.min(initial=0) >= 0:
+        if self.entries.min(initial=0) >= 0:
             return np.ones(self.n, np.int8)
         return self._signs(np.less)
 
@@ -144,15 +157,15 @@ class Network:
     @cached_property
     def unweighted(self) -> "Network":
         """The same graph with every weight 1."""
-        if self._entries.min(initial=0) >= 0 and self.unit == 1:
+        if self.entries.min(initial=0) >= 0 and self.unit == 1:
             return self
         pattern = (self.weights != 0).astype(np.float64)
         return Network(pattern, self.labels, self.lattice, hardcore_order=self.hardcore_order)
 
     def reweighted(self, weights: NDArray[np.float64]) -> "Network":
-        """The same graph with these weights, one an edge in the order of the upper triangle's rows."""
-        upper = sparse.triu(self.csr, format="coo")
-        return Network(symmetric_matrix(self.n, upper.row, upper.col, weights), self.labels, order=self.order)
+        """The same graph with these weights, one an edge in the order of `edge_list`."""
+        tails, heads, _ = self.edge_list()
+        return Network(symmetric_matrix(self.n, tails, heads, weights), self.labels, order=self.order)
 
     def restricted(self, kept: NDArray[np.intp]) -> "Network":
         """The network on some of the sites."""

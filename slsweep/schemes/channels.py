@@ -93,10 +93,10 @@ def each_site(n: int) -> Channel:
 
 def each_edge(network: Network) -> Channel:
     """K = J + diag(Σ_j |J_ij|)."""
-    edges = sparse.triu(network.csr, format="coo")
-    signs = np.stack([np.ones(edges.nnz), np.sign(edges.data)], axis=1).ravel()
-    ends, starts = np.stack([edges.row, edges.col], axis=1).ravel(), np.arange(0, signs.size + 1, 2)
-    return Sums(sparse.csr_array((signs, ends, starts), shape=(edges.nnz, network.n)), np.abs(edges.data))
+    tails, heads, weights = network.edge_list()
+    signs = np.stack([np.ones(weights.size), np.sign(weights)], axis=1).ravel()
+    ends, starts = np.stack([tails, heads], axis=1).ravel().astype(np.int32), np.arange(0, signs.size + 1, 2)
+    return Sums(sparse.csr_array((signs, ends, starts), shape=(weights.size, network.n)), np.abs(weights))
 
 
 def spectral(network: Network) -> Channel:

@@ -57,10 +57,6 @@ class Rule(ABC):
         """
 
 
-def mean_degree(model: SpinModel) -> float:
-    return 2 * model.network.n_edges / model.n
-
-
 def paired(matrix: sparse.csr_array, pairing: Pairing) -> sparse.csr_array:
     if pairing is None:
         return matrix

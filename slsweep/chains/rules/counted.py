@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from slsweep.chains.dynamics import Chains
 from slsweep.chains.packed import width
-from slsweep.chains.rules.base import NOTHING, Given, Levels, Pairing, Rule, Sites, mean_degree, paired
+from slsweep.chains.rules.base import NOTHING, Given, Levels, Pairing, Rule, Sites, paired
 from slsweep.kernels import single, sliced
 from slsweep.kernels.quads import in_fours
 from slsweep.kernels.random import digit_masks
@@ -49,7 +49,7 @@ class SlicedIsing(Rule):
 
     @staticmethod
     def step_seconds(model: SpinModel, chains: int) -> float:
-        return 1e-9 * (14 + 2 * mean_degree(model)) * (1 if chains > 128 else 0.7)
+        return 1e-9 * (14 + 2 * model.network.mean_degree) * (1 if chains > 128 else 0.7)
 
     def update(self, chains: Chains, batches: slice, sites: Sites, given: Given = NOTHING) -> None:
         bits = chains.bits[batches]
@@ -65,7 +65,7 @@ class SlicedHardcore(Rule):
 
     @staticmethod
     def step_seconds(model: SpinModel, chains: int) -> float:
-        return 1e-9 * (13 + mean_degree(model) / 2) * (1 if chains > 128 else 0.6)
+        return 1e-9 * (13 + model.network.mean_degree / 2) * (1 if chains > 128 else 0.6)
 
     def update(self, chains: Chains, batches: slice, sites: Sites, given: Given = NOTHING) -> None:
         bits = chains.bits[batches]
@@ -89,7 +89,7 @@ class FewCounted(Rule):
 
     @staticmethod
     def step_seconds(model: SpinModel, chains: int) -> float:
-        return 1e-9 * (1 + mean_degree(model) / 3) * chains
+        return 1e-9 * (1 + model.network.mean_degree / 3) * chains
 
     def update(self, chains: Chains, batches: slice, sites: Sites, given: Given = NOTHING) -> None:
         single.counted_steps(chains.bits[batches], sites, chains.random, chains.live, *self.arrays)

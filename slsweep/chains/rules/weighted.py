@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from slsweep.chains.dynamics import Chains
 from slsweep.chains.packed import aligned, aligned_zeros
-from slsweep.chains.rules.base import NOTHING, Given, Levels, Pairing, Rule, Sites, mean_degree, paired
+from slsweep.chains.rules.base import NOTHING, Given, Levels, Pairing, Rule, Sites, paired
 from slsweep.kernels import dense, lanes, single
 from slsweep.kernels.random import draw_uniforms
 from slsweep.models import CompleteNetwork, Ising, SpinModel
@@ -26,7 +26,7 @@ class SparseIsing(Rule):
 
     @staticmethod
     def step_seconds(model: SpinModel, chains: int) -> float:
-        return 1e-9 * (14 + 1.3 * mean_degree(model)) * chains / 64
+        return 1e-9 * (14 + 1.3 * model.network.mean_degree) * chains / 64
 
     def update(self, chains: Chains, batches: slice, sites: Sites, given: Given = NOTHING) -> None:
         lanes.sparse_steps(chains.bits[batches], sites, chains.random, self.copies, *self.arrays, *given)
@@ -50,7 +50,7 @@ class FewWeighted(Rule):
 
     @staticmethod
     def step_seconds(model: SpinModel, chains: int) -> float:
-        return 1e-9 * (5 + mean_degree(model)) * chains
+        return 1e-9 * (5 + model.network.mean_degree) * chains
 
     def update(self, chains: Chains, batches: slice, sites: Sites, given: Given = NOTHING) -> None:
         for batch, lane, own_sites, thresholds in _each_chain(chains, batches, sites):

@@ -44,7 +44,7 @@ def _influence(model: SpinModel, onward: float) -> tuple[float, float]:
     if isinstance(network, CompleteNetwork):
         size = abs(network.weight)
     else:
-        entries = network.dense.ravel("K") if network.is_dense else network.csr.data
+        entries = network.entries
         size = math.sqrt(entries @ entries / edges)
     free = 1 - float(np.mean(np.tanh(model.beta * model.field) ** 2))
     return free * math.tanh(model.beta * size), math.exp(min(free * model.beta * size * (edges / model.n) ** 0.5, 99))

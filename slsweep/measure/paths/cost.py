@@ -12,7 +12,7 @@ def posterior_seconds(scheme: SpinScheme, progress: float, precision: float) -> 
         return 2e-4
     model, share = scheme.remaining_at(progress), scheme.free_share(progress)
     network, n = model.network, share * model.n
-    degree = share * 2 * network.n_edges / model.n
+    degree = share * network.mean_degree
     if n <= QUICK_SITES or degree < 1.1:
         return 1.5e-3 + 4e-6 * n * (degree > 0)
     sweep = share * Glauber(model, given="tilts" if scheme.gives == "tilts" else None).sweep_seconds(64) / 64
