@@ -14,7 +14,7 @@ import time
 import numpy as np
 
 from slsweep import Hardcore, Ising, SherringtonKirkpatrick, generate, measure
-from slsweep.variables import SAMPLERS, Status
+from slsweep.schema.variables import SAMPLERS, Status
 
 CRITICAL = np.log(1 + np.sqrt(2)) / 2
 

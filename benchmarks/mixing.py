@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 import slsweep
 from slsweep import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
+from slsweep.schema.variables import Status
 from slsweep.thresholds import CRITICAL_BETA
-from slsweep.variables import Status
 
 
 def measure(model, seed=1, **keys):

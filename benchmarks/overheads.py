@@ -14,7 +14,6 @@ import pstats
 import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -89,8 +88,9 @@ def timed(call):
 
 
 def is_kernel(file, name):
-    if Path(file).parent.name == "kernels":
-        return is_jitted(getattr(sys.modules[f"slsweep.kernels.{Path(file).stem}"], name, None))
+    if "/slsweep/kernels/" in file:
+        module = file.rpartition("/slsweep/kernels/")[2].removesuffix(".py").replace("/", ".")
+        return is_jitted(getattr(sys.modules.get(f"slsweep.kernels.{module}"), name, None))
     return name in ("eigh", "eigvalsh") or "pypocketfft" in name or "_arpack" in name
 
 

@@ -14,15 +14,15 @@ import numpy as np
 import psutil
 
 import slsweep
-from slsweep.measure.protocol import Cost, Measurement, Result, settle
-from slsweep.measure.sections import plan
+from slsweep.measurements import SECTIONS
+from slsweep.measurements.planning import plan
+from slsweep.measurements.protocol import Cost, Measurement, Result, settle
 from slsweep.runner.driver import drive
 from slsweep.runner.stopping import Stop
-from slsweep.settings import SECTIONS
+from slsweep.schema.variables import Status
 from slsweep.store.checkpoints import Checkpoints, Saved, pack
 from slsweep.store.place import locate
 from slsweep.sweep import load
-from slsweep.variables import Status
 
 SHARD_SECONDS = 10
 

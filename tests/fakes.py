@@ -8,13 +8,13 @@ import numpy as np
 import xarray as xr
 
 import slsweep
-from slsweep.measure.protocol import Cost, Measurement, Result, stream
+from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.runner.driver import drive
 from slsweep.runner.stopping import Stop
+from slsweep.schema.variables import Status
 from slsweep.store import open_all_matrices
 from slsweep.store.place import locate
 from slsweep.sweep import load
-from slsweep.variables import Status
 
 HARD_BETA, HARD_SWEEPS = 0.8, 1000
 """From this beta on, a point needs this budget; with less it is partial, or above beta = 1 unconverged."""

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from slsweep.analysis.layout import check_dataset, point_dims
-from slsweep.variables import Status
+from slsweep.schema.variables import Status
 
 _USABLE = (Status.EXACT, Status.CONVERGED, Status.PARTIAL)
 _BEST_TO_WORST = np.array([*_USABLE, Status.NOT_APPLICABLE, Status.PENDING, Status.UNCONVERGED, Status.FAILED])

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from slsweep.errors import InputError
-from slsweep.settings import SECTIONS
-from slsweep.settings.parsing import suggestion
+from slsweep.measurements import SECTIONS
+from slsweep.schema.parsing import suggestion
 
 CONTROLS = ("beta", "temperature", "fugacity")
 LEADING = (*CONTROLS, "separation")

@@ -7,7 +7,7 @@ import xarray as xr
 
 from slsweep.analysis import layout
 from slsweep.analysis.critical import VERDICTS, transitions
-from slsweep.settings.dynamics import DYNAMICS_KEYS
+from slsweep.schema.dynamics import DYNAMICS_KEYS
 
 MISSING = "–"
 _MOST_ROWS = 12

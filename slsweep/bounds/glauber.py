@@ -11,7 +11,7 @@ from slsweep.bounds.tilts import TiltBound, tilted_cov_bounds, width
 from slsweep.bounds.uniqueness import uniqueness_ratio
 from slsweep.exact.enumeration import LOG_OF_ZERO, Reals
 from slsweep.models import Hardcore, Ising, Network, SpinModel
-from slsweep.settings.covariance import THEOREMS
+from slsweep.schema.variables import THEOREMS
 
 # A bound that is attained stays on its own side of a rounded exact value.
 SHAVED = 1e-12

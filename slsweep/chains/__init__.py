@@ -1,6 +1,6 @@
 """One interface over every dynamics, on packed states."""
 
-from slsweep.chains.dynamics import Chains, Dynamics
+from slsweep.chains.base import Chains, Dynamics
 from slsweep.chains.glauber import Glauber
 from slsweep.chains.statistics import Statistics
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains.packed import Bits, aligned_zeros, width
-from slsweep.kernels.cluster import draw_bonds
-from slsweep.kernels.random import digit_masks
+from slsweep.kernels.cluster.wolff import draw_bonds
+from slsweep.kernels.simd.random import digit_masks
 from slsweep.models import Ising
 
 Links = tuple[NDArray[np.int64], NDArray[np.uint32]]

@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from slsweep.chains.dynamics import Chains, Dynamics
+from slsweep.chains.base import Chains, Dynamics
 from slsweep.chains.rules import NOTHING, Given, Kind, Levels, Pairing, Rule, rule_for
-from slsweep.kernels.random import draw_sites
+from slsweep.kernels.simd.random import draw_sites
 from slsweep.models import Hardcore, Ising, SpinModel
 
 _SLICE_STEPS = 1 << 16

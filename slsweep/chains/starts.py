@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from slsweep.chains.packed import ALL, Bits, pack, random_bits
 from slsweep.errors import InputError
-from slsweep.kernels.independent import greedy_set, lonely
+from slsweep.kernels.independent_sets import greedy_set, lonely
 from slsweep.models import Hardcore, SpinModel
 
 STARTS = ("plus", "minus", "random")

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains.packed import ALL, Bits, aligned, unpack, width
-from slsweep.kernels.quadratic import BYTE_SIGNS, dense_bonds
-from slsweep.kernels.tallies import count_terms, weigh_terms
+from slsweep.kernels.statistics.quadratic import BYTE_SIGNS, dense_bonds
+from slsweep.kernels.statistics.sums import count_terms, weigh_terms
 from slsweep.models import CompleteNetwork, Ising, SpinModel
 
 Numbers = NDArray[np.float64]

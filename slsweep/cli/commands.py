@@ -151,7 +151,7 @@ def example(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
     elif (stem := name.lower().removesuffix(".toml")) in files:
         sys.stdout.buffer.write(files[stem].read_bytes())
     else:
-        from slsweep.settings.parsing import suggestion
+        from slsweep.schema.parsing import suggestion
 
         raise InputError(f"there is no example '{name}'; {suggestion(stem, files)}")
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from slsweep.progress import counted, duration
+from slsweep.schema.variables import Status
 from slsweep.store.census import census
 from slsweep.store.place import locate
-from slsweep.variables import Status
 
 if TYPE_CHECKING:
     from slsweep.runner.driver import Progress

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from slsweep.chains.dynamics import Dynamics
+from slsweep.chains.base import Dynamics
 from slsweep.chains.glauber import Glauber
-from slsweep.settings.dynamics import DynamicsSettings
+from slsweep.schema.dynamics import DynamicsSettings
 
 Maker = Callable[[Any, DynamicsSettings, int], Dynamics | None]
 
@@ -17,11 +17,11 @@ def _on_first_use(home: str) -> Maker:
 
 DYNAMICS: dict[str, Maker] = {
     "glauber": lambda model, settings, chains: Glauber(model, chains=chains),
-    "gaussian": _on_first_use("slsweep.schemes.dynamics:gaussian"),
-    "field": _on_first_use("slsweep.schemes.dynamics:field"),
-    "block": _on_first_use("slsweep.schemes.dynamics:block"),
-    "swendsen_wang": _on_first_use("slsweep.schemes.edges:swendsen_wang"),
-    "restricted_gaussian": _on_first_use("slsweep.schemes.dynamics:restricted_gaussian"),
+    "gaussian": _on_first_use("slsweep.dynamics.localization:gaussian"),
+    "field": _on_first_use("slsweep.dynamics.localization:field"),
+    "block": _on_first_use("slsweep.dynamics.localization:block"),
+    "swendsen_wang": _on_first_use("slsweep.dynamics.swendsen_wang:swendsen_wang"),
+    "restricted_gaussian": _on_first_use("slsweep.dynamics.localization:restricted_gaussian"),
 }
 
 

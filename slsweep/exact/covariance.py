@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from slsweep.exact import curie_weiss
 from slsweep.exact.enumeration import Reals, bits, weights_of
-from slsweep.kernels.cube import flip_flows
+from slsweep.kernels.enumeration.cube import flip_flows
 from slsweep.models import Ising, SpinModel
 
 FAINT = 1e-100

@@ -14,7 +14,7 @@ from slsweep.exact.curie_weiss import Magnetization
 from slsweep.exact.enumeration import Reals
 from slsweep.exact.lanczos import Lanczos
 from slsweep.exact.transitions import DENSE_STATES, Transition
-from slsweep.kernels.birth_death import advance_law
+from slsweep.kernels.enumeration.birth_death import advance_law
 
 TOLERANCE = 1e-10
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from slsweep.errors import InputError
-from slsweep.kernels.cube import ising_energies, occupied_counts, relative_log_weights
+from slsweep.kernels.enumeration.cube import ising_energies, occupied_counts, relative_log_weights
 from slsweep.limits import EXACT_MOMENT_SITES
 from slsweep.models import Hardcore, Ising, SpinModel
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from slsweep.exact import curie_weiss
 from slsweep.exact.enumeration import Reals, probabilities, states, weights_of
-from slsweep.kernels.cube import tally, walsh_power, weighted_moments
+from slsweep.kernels.enumeration.cube import tally, walsh_power, weighted_moments
 from slsweep.models import Ising, Order, SpinModel
 
 Observable = Callable[[NDArray[np.int8]], Any]

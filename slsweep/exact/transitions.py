@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from slsweep.exact.enumeration import Reals, log_probabilities, require_sites
-from slsweep.kernels.cube import along_edges
+from slsweep.kernels.enumeration.cube import along_edges
 from slsweep.limits import EXACT_GAP_SITES, EXACT_WORST_CURVE_SITES
 from slsweep.models import SpinModel
 

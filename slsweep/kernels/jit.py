@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,14 @@ import numba
 from numba.core.caching import IndexDataCacheFile
 from platformdirs import user_cache_path
 
-_IMPORT = re.compile(rb"^from slsweep\.kernels\.(\w+) import", re.MULTILINE)
+_IMPORT = re.compile(rb"^from slsweep\.kernels\.([\w.]+) import", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 @cache
-def _digest(path: Path) -> str:
-    source = path.read_bytes()
-    imported = "".join(_digest(path.with_name(f"{name.decode()}.py")) for name in _IMPORT.findall(source))
+def _digest(module: str) -> str:
+    source = Path(str(import_module(module).__file__)).read_bytes()
+    imported = "".join(_digest(f"slsweep.kernels.{name.decode()}") for name in _IMPORT.findall(source))
     return hashlib.sha256(source + imported.encode()).hexdigest()[:16]
 
 
@@ -50,7 +51,7 @@ def _cached(function: Callable[..., Any], **options: Any) -> Any:
     dispatcher = numba.njit(**_OPTIONS, **options)(function)
     users_folder = numba.config.CACHE_DIR
     root = Path(users_folder) if users_folder else user_cache_path("slsweep")
-    numba.config.CACHE_DIR = str(root / _digest(Path(function.__code__.co_filename)))
+    numba.config.CACHE_DIR = str(root / _digest(function.__module__))
     try:
         dispatcher.enable_caching()
         dispatcher._cache._cache_file.__class__ = _NamedFiles

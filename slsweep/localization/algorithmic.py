@@ -12,8 +12,8 @@ from slsweep.errors import InputError
 from slsweep.limits import check_memory
 from slsweep.localization.requests import family_of, seeded
 from slsweep.models import Ising
-from slsweep.settings import parse
-from slsweep.settings.base import Count, Number
+from slsweep.schema.parsing import parse
+from slsweep.schema.values import Count, Number
 from slsweep.thresholds import mmse
 
 Single = NDArray[np.float32]

@@ -14,16 +14,16 @@ from slsweep import exact
 from slsweep.errors import InputError
 from slsweep.exact.enumeration import require_sites
 from slsweep.localization.requests import family_of, scheme_on, seeded
-from slsweep.measure.quantities import observed
-from slsweep.measure.unseen import TWO_ERRORS, Average
+from slsweep.measurements.localization.schema import TENTHS, Progress, SchemeName
+from slsweep.measurements.posterior_means import TWO_ERRORS, Average
 from slsweep.models import SpinModel
+from slsweep.sampling.quantities import observed
+from slsweep.schema.parsing import parse
+from slsweep.schema.values import Count, Many
 from slsweep.schemes import enumerated
 from slsweep.schemes.base import Reals
 from slsweep.schemes.spins import SpinScheme
 from slsweep.schemes.table import SCHEMES
-from slsweep.settings import parse
-from slsweep.settings.base import Count, Many
-from slsweep.settings.localization import TENTHS, Progress, SchemeName
 
 MOST_SITES = 16
 _SUMMED_TERMS = 4e6

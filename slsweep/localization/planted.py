@@ -8,14 +8,15 @@ import xarray as xr
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
 from slsweep.localization.requests import family_of, scheme_on, seeded
-from slsweep.measure.paths.found import Row
-from slsweep.measure.paths.planted import PlantedPaths, Stage
-from slsweep.measure.protocol import settle
+from slsweep.measurements.localization.found import Row
+from slsweep.measurements.localization.planted import PlantedPaths, Stage
+from slsweep.measurements.localization.schema import Localization
+from slsweep.measurements.protocol import settle
 from slsweep.models.checks import as_count
+from slsweep.schema.parsing import parse
+from slsweep.schema.variables import Status, status_of
 from slsweep.schemes import Observation, Scheme
 from slsweep.schemes.base import Reals
-from slsweep.settings import Localization, parse
-from slsweep.variables import Status, status_of
 
 _PATH = ("path", "progress")
 

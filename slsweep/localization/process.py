@@ -11,8 +11,8 @@ from slsweep import exact
 from slsweep.chains.packed import aligned_zeros, random_bits
 from slsweep.errors import InputError
 from slsweep.exact.enumeration import require_sites
-from slsweep.kernels.channels import add_noise
-from slsweep.kernels.random import STATE_SIZE
+from slsweep.kernels.localization.channels import add_noise
+from slsweep.kernels.simd.random import STATE_SIZE
 from slsweep.limits import EXACT_GAP_SITES, check_memory
 from slsweep.localization.requests import family_of, seeded
 from slsweep.models import Mixture, SpinModel, Target

@@ -13,7 +13,7 @@ from slsweep.localization.requests import seeded
 from slsweep.models import Mixture, Target
 from slsweep.models.checks import as_parameter
 from slsweep.models.continuous import Reals, as_points
-from slsweep.settings.parsing import suggestion
+from slsweep.schema.parsing import suggestion
 
 _KEYS = ("paths", "steps", "times", "every", "seed")
 _VARIABLES = {

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.errors import InputError
-from slsweep.settings.values import is_number
+from slsweep.schema.values import is_number
 
 
 def as_parameter(name: str, value: Any) -> float:

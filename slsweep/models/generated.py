@@ -12,7 +12,7 @@ from slsweep.limits import check_size, check_sparse
 from slsweep.models.checks import as_count
 from slsweep.models.network import CompleteNetwork, Network, Order, OrderKind, symmetric_matrix
 from slsweep.models.shapes import SHAPES, Complete, Shape
-from slsweep.settings.parsing import choice
+from slsweep.schema.parsing import choice
 
 Seed = int | SeedSequence | None
 

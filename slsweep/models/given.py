@@ -13,7 +13,7 @@ from slsweep.errors import InputError
 from slsweep.limits import check_dense, check_sparse
 from slsweep.models.checks import real_array
 from slsweep.models.network import Network
-from slsweep.settings.values import is_number
+from slsweep.schema.values import is_number
 
 Matrix: TypeAlias = sparse.csr_array | NDArray[np.float64]
 

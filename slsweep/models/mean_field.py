@@ -11,7 +11,7 @@ from slsweep.models.checks import as_count
 from slsweep.models.generated import COUPLINGS, RANDOM_COUPLINGS, Seed, generate, generator
 from slsweep.models.network import Network, Order
 from slsweep.models.spins import Ising
-from slsweep.settings.parsing import choice
+from slsweep.schema.parsing import choice
 
 _STRIP = 64
 

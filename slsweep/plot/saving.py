@@ -17,7 +17,7 @@ from slsweep.errors import InputError
 from slsweep.output import File, checked, replacing
 from slsweep.plot import brackets, finite_size, lines, phases, sites, style
 from slsweep.plot.slices import check_results, fix
-from slsweep.settings.parsing import suggestion
+from slsweep.schema.parsing import suggestion
 from slsweep.store.reading import select
 
 

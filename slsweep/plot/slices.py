@@ -7,8 +7,8 @@ import xarray as xr
 
 from slsweep.analysis import average_instances, layout
 from slsweep.errors import InputError
-from slsweep.settings.parsing import suggestion
-from slsweep.variables import Status
+from slsweep.schema.parsing import suggestion
+from slsweep.schema.variables import Status
 
 DEFAULTS = ("order", "binder", "eta", "t_rel", "path_cov_norm")
 _COMPANIONS = {"binder": ("order2", "order4")}

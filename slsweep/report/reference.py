@@ -1,7 +1,8 @@
 """The reference page of stored variables: `python -m slsweep.report.reference > docs/variables.md`."""
 
-from slsweep.settings import SECTIONS
-from slsweep.variables import MATRICES, REGISTRY, Status, Variable, status_of
+from slsweep.measurements import REGISTRY, SECTIONS
+from slsweep.measurements.covariance.schema import MATRICES
+from slsweep.schema.variables import Status, Variable, status_of
 
 _HEAD = """# Stored variables
 

@@ -13,7 +13,7 @@ from slsweep.analysis import layout, summary
 from slsweep.analysis.critical import VERDICTS
 from slsweep.analysis.summary import part_note, with_error
 from slsweep.analysis.tables import flag_words
-from slsweep.variables import Status
+from slsweep.schema.variables import Status
 
 _MOST_ROWS, _MOST_RUNS = 24, 240
 _SHORT = (Status.PARTIAL, Status.UNCONVERGED, Status.FAILED)

@@ -11,7 +11,7 @@ import cloudpickle
 
 from slsweep import limits
 from slsweep.errors import InputError
-from slsweep.measure import sections
+from slsweep.measurements import planning
 from slsweep.runner import connection
 from slsweep.runner.pool import InProcess, Pool
 from slsweep.runner.recorder import Recorder
@@ -53,7 +53,7 @@ def drive(
     workers: int | None = None,
     address: str | None = None,
     watch: Watch = lambda progress: None,
-    plan: Plan = sections.plan,
+    plan: Plan = planning.plan,
 ) -> Progress:
     """Bad input is refused before the store changes or Ray starts."""
     _check_workers(workers, address)
@@ -61,7 +61,7 @@ def drive(
     with place.lock():
         writer = Writer(Tree(place), sweep)
         remaining = [writer.remaining(variant) for variant in writer.variants]
-        if plan is sections.plan and any(points.size for points in remaining):
+        if plan is planning.plan and any(points.size for points in remaining):
             rehearse(sweep, local)
         writer.prepare()
         with stop, closing(Recorder(writer)) as recorder:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slsweep.measure import sections
+from slsweep.measurements import planning
+from slsweep.measurements.covariance.schema import Covariance
 from slsweep.runner.sizes import SizeClass, Sizes
 from slsweep.runner.tasks import Probe
 from slsweep.runner.worker import Job, Worker
-from slsweep.settings import Covariance
 from slsweep.store import layout
 from slsweep.store.place import Place
 from slsweep.store.tree import Tree
@@ -39,7 +39,7 @@ class Forecast:
 def forecast(sweep: Sweep, place: Place) -> Forecast:
     writer, sizes = Writer(Tree(place), sweep), Sizes(sweep)
     rehearse(sweep, local=False)
-    worker = Worker(Job(sweep, [variant.settings for variant in writer.variants], sections.plan))
+    worker = Worker(Job(sweep, [variant.settings for variant in writer.variants], planning.plan))
     totals = {name: SectionForecast() for name in sweep.sections}
     for number, variant in enumerate(writer.variants):
         total = totals[variant.settings.name]

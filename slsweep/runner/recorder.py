@@ -7,8 +7,8 @@ from time import monotonic
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.store.block import Block, Rows
 from slsweep.store.checkpoints import Checkpoints, Saved
+from slsweep.store.columns import Block, Rows
 from slsweep.store.writer import Variant, Writer
 
 FLUSH_SECONDS = (2.0, 15.0)

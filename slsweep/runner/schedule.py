@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.runner.tasks import Batch, Failure, Outcome, Paused, Piece, Probe, Task, reservation
-from slsweep.store.block import Block
 from slsweep.store.checkpoints import MERGED, Saved
+from slsweep.store.columns import Block
 
 TRIES = 3
 BATCH_SECONDS = 0.25

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.store.block import Block
 from slsweep.store.checkpoints import Saved
+from slsweep.store.columns import Block
 
 _PROCESS_BYTES = 2**28
 

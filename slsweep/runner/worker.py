@@ -13,11 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from slsweep import limits
 from slsweep.errors import InputError
-from slsweep.measure.protocol import Measurement, Result
+from slsweep.measurements.covariance.schema import Covariance
+from slsweep.measurements.protocol import Measurement, Result
 from slsweep.runner.tasks import Batch, Failure, Outcome, Paused, Piece, Probe, Task, reservation
-from slsweep.settings import Covariance, Section
-from slsweep.store.block import Rows
+from slsweep.schema.section import Section
 from slsweep.store.checkpoints import MERGED, Saved
+from slsweep.store.columns import Rows
 from slsweep.store.layout import points_at
 from slsweep.sweep import Point, Sweep
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from slsweep.exact.enumeration import LOG_OF_ZERO
-from slsweep.kernels.pieces import departure_moments
+from slsweep.kernels.enumeration.components import departure_moments
 from slsweep.models import Hardcore, Ising, SpinModel
 from slsweep.schemes.base import Posteriors, Reals
 

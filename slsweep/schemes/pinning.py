@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from slsweep import exact
 from slsweep.chains.packed import Bits, width
 from slsweep.chains.rules import Given
-from slsweep.kernels.pinnings import toss_all
-from slsweep.kernels.random import digit_masks
+from slsweep.kernels.localization.pinnings import toss_all
+from slsweep.kernels.simd.random import digit_masks
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.models import Hardcore, Ising, SpinModel
 from slsweep.schemes.base import Observation, Reals

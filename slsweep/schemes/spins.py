@@ -15,7 +15,7 @@ from slsweep.chains.packed import Bits, random_bits, unpack_lanes
 from slsweep.chains.rules import Given, Kind
 from slsweep.chains.starts import padded
 from slsweep.exact.covariance import Moments
-from slsweep.kernels.random import STATE_SIZE
+from slsweep.kernels.simd.random import STATE_SIZE
 from slsweep.models import CompleteNetwork, Ising, Network, SpinModel
 from slsweep.schemes import solved
 from slsweep.schemes.base import Observation, Posteriors, Reals, Scheme

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slsweep.schema.variables import Status
 from slsweep.store import layout
 from slsweep.store.checkpoints import Checkpoints
 from slsweep.store.latest import listed
 from slsweep.store.place import Place
 from slsweep.store.tree import Tree
-from slsweep.variables import Status
 
 _SHOWN = 3
 _MORE_SWEEPS = (

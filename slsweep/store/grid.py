@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.errors import InputError
-from slsweep.settings.dynamics import coordinate
+from slsweep.schema.dynamics import coordinate
 from slsweep.store import layout
 from slsweep.store.tree import Index, Tree
 from slsweep.sweep import Sweep, refuse_change

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.settings import SECTIONS
-from slsweep.settings.dynamics import coordinate
-from slsweep.settings.parsing import parse
-from slsweep.settings.values import read_values, spelling
+from slsweep.measurements import SECTIONS
+from slsweep.schema.dynamics import coordinate
+from slsweep.schema.parsing import parse
+from slsweep.schema.values import read_values, spelling
 from slsweep.store import layout
 from slsweep.store.tree import Tree
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from slsweep.variables import Status
+from slsweep.schema.variables import Status
 
 DIAGNOSTICS = "diagnostics"
 """The group of what explains a result: last estimates, errors, budgets, and where the matrices are."""

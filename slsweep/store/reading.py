@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from zarr.storage import WrapperStore
 
 from slsweep.errors import InputError
+from slsweep.schema.variables import Status
 from slsweep.store import layout
 from slsweep.store.place import ROOT, locate
 from slsweep.store.tree import Tree, root_file, verified
-from slsweep.variables import Status
 
 Store = str | os.PathLike[str]
 

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 import slsweep
 from slsweep.errors import InputError
-from slsweep.settings import SECTIONS, Section
+from slsweep.measurements import SECTIONS
+from slsweep.measurements.covariance.schema import MATRICES
+from slsweep.schema.section import Section
+from slsweep.schema.variables import Variable, status_of
 from slsweep.store import layout
 from slsweep.store.grid import Grid
 from slsweep.store.layout import DIAGNOSTICS, INPUTS, SITE_SET
 from slsweep.store.tree import FORMAT_VERSION, Tree, in_parallel
 from slsweep.sweep import Sweep, extend, grid_points
-from slsweep.variables import MATRICES, Variable, status_of
 
 _AXES = {
     "dynamics": ("Markov chain", "1"),

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import slsweep
-from slsweep.settings import Section
+from slsweep.schema.section import Section
+from slsweep.schema.variables import Status
 from slsweep.store import layout
-from slsweep.store.block import Block
+from slsweep.store.columns import Block
 from slsweep.store.schema import Schema
 from slsweep.store.tree import Tree, in_parallel
 from slsweep.sweep import Sweep
-from slsweep.variables import Status
 
 
 @dataclass(frozen=True, eq=False)

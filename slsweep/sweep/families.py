@@ -1,7 +1,7 @@
 """The table of model families."""
 
 from slsweep.errors import InputError
-from slsweep.settings.parsing import suggestion
+from slsweep.schema.parsing import suggestion
 from slsweep.sweep.functions import FunctionRecipe
 from slsweep.sweep.mixtures import MixtureRecipe
 from slsweep.sweep.recipe import Recipe

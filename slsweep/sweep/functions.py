@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from slsweep.errors import InputError
 from slsweep.models import CompleteNetwork, Ising, Order, SpinModel
-from slsweep.settings.parsing import suggestion
-from slsweep.settings.values import is_listed, spelling
+from slsweep.schema.parsing import suggestion
+from slsweep.schema.values import is_listed, spelling
 from slsweep.sweep.names import refuse_reserved
 from slsweep.sweep.portable import Portable, name_of
 from slsweep.sweep.recipe import Recipe, keyed_seed, labels_key, stored_labels

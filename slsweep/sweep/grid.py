@@ -7,8 +7,8 @@ from typing import Any
 from numpy.random import SeedSequence
 from numpy.typing import NDArray
 
-from slsweep.settings import Section
-from slsweep.settings.values import spelling
+from slsweep.schema.section import Section
+from slsweep.schema.values import spelling
 from slsweep.sweep.functions import FunctionRecipe
 from slsweep.sweep.observables import fingerprints
 from slsweep.sweep.recipe import Recipe, keyed_seed

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from slsweep.errors import InputError
+from slsweep.measurements import SECTIONS
+from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.models.checks import as_count
 from slsweep.models.readers import decoded, file_bytes
-from slsweep.settings import SECTIONS, Equilibrium, Section, parse
-from slsweep.settings.parsing import suggestion
+from slsweep.schema.parsing import parse, suggestion
+from slsweep.schema.section import Section
 from slsweep.sweep.families import MODEL_KEYS, read_recipe
 from slsweep.sweep.grid import Sweep
 from slsweep.sweep.names import refuse_reserved

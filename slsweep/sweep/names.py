@@ -3,8 +3,8 @@
 from typing import Any
 
 from slsweep.errors import InputError
-from slsweep.settings import SECTIONS
-from slsweep.variables import MATRICES, REGISTRY
+from slsweep.measurements import REGISTRY, SECTIONS
+from slsweep.measurements.covariance.schema import MATRICES
 
 
 def refuse_reserved(name: Any) -> None:

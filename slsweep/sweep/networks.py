@@ -15,7 +15,7 @@ from slsweep.models.generated import BOUNDARIES, COUPLINGS, RANDOM_COUPLINGS, ge
 from slsweep.models.mean_field import sk_network
 from slsweep.models.readers import FORMATS, SIGNS, parse_graph
 from slsweep.models.shapes import SHAPES, Complete, Shape
-from slsweep.settings.values import spelling
+from slsweep.schema.values import spelling
 from slsweep.sweep.recipe import keyed_seed, labels_key
 from slsweep.sweep.table import ModelTable, Point
 

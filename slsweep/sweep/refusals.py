@@ -6,8 +6,8 @@ from typing import Any
 
 from slsweep import limits
 from slsweep.errors import InputError
-from slsweep.settings import Section
-from slsweep.settings.values import spelling
+from slsweep.schema.section import Section
+from slsweep.schema.values import spelling
 from slsweep.sweep.grid import Sweep
 from slsweep.sweep.table import grid_points
 
@@ -39,7 +39,7 @@ def rehearse(sweep: Sweep, local: bool = True) -> None:
         limits.check_memory(sweep.recipe.memory(by_size[-1]), f"[model] at {_shown(by_size[-1])}")
     if sweep.observables:
         sweep.try_observables()
-    from slsweep.measure.sections import plan
+    from slsweep.measurements.planning import plan
 
     for point in _rehearsed_points(sweep, by_size, limits.machine_memory() / (1 if local else 4)):
         model = sweep.model(point)

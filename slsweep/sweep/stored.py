@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from slsweep.errors import InputError
 from slsweep.models import Order, SpinModel
-from slsweep.settings.values import refuse_collisions
+from slsweep.schema.values import refuse_collisions
 from slsweep.sweep.families import read_recipe
 from slsweep.sweep.functions import FunctionRecipe, arguments_at, call_text
 from slsweep.sweep.grid import Sweep

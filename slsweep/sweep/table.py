@@ -12,8 +12,8 @@ from typing import Any
 from slsweep.errors import InputError
 from slsweep.limits import POINTS, check_count
 from slsweep.models.readers import file_bytes
-from slsweep.settings.parsing import choice, suggestion
-from slsweep.settings.values import is_listed, read_values
+from slsweep.schema.parsing import choice, suggestion
+from slsweep.schema.values import is_listed, read_values
 
 Point = Mapping[str, Any]
 

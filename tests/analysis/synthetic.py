@@ -4,7 +4,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import gammaln, softmax
 
-from slsweep.variables import REGISTRY, Status, status_of
+from slsweep.measurements import REGISTRY
+from slsweep.schema.variables import Status, status_of
 
 CRITICAL, NU, GAMMA_OVER_NU, Z = 0.37, 0.8, 1.6, 2.1
 WORDS = {"family": "ising", "graph": "square", "couplings": "ferro", "order_parameter": "magnetization", "field": 0.0}

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 from slsweep.analysis import average_instances
-from slsweep.variables import Status
+from slsweep.schema.variables import Status
 from tests.analysis.synthetic import scaling_sweep
 
 

@@ -7,7 +7,7 @@ import pytest
 from slsweep import bounds, exact, thresholds
 from slsweep.bounds.spectra import safe_ends
 from slsweep.models import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
-from slsweep.settings.covariance import THEOREMS
+from slsweep.schema.variables import THEOREMS
 from tests.exact.reference import random_model
 
 

@@ -5,12 +5,12 @@ from scipy.sparse.csgraph import connected_components
 
 from slsweep import Hardcore, Ising, exact
 from slsweep.chains import Statistics
-from slsweep.chains.memory import Memory
 from slsweep.chains.packed import random_bits, unpack
-from slsweep.chains.samplers import SAMPLERS, automatic_samplers
-from slsweep.chains.samplers.symmetry import _sublattice_exchange
-from slsweep.kernels.cluster import flood
+from slsweep.kernels.cluster.wolff import flood
 from slsweep.models import generate
+from slsweep.sampling.samplers import SAMPLERS, automatic_samplers
+from slsweep.sampling.samplers.symmetry import _sublattice_exchange
+from slsweep.sampling.site_memory import Memory
 from tests.oracle import FIVE_SIGMA, p_value, small_models
 
 CASES = [

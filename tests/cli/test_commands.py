@@ -10,10 +10,10 @@ import pytest
 import slsweep
 from slsweep.cli import main, reporter
 from slsweep.conclusion import Conclusion
-from slsweep.measure.protocol import Result
+from slsweep.measurements.protocol import Result
 from slsweep.runner.stopping import Stop
+from slsweep.schema.variables import Status
 from slsweep.sweep import load
-from slsweep.variables import Status
 from tests.fakes import Fake, files_of, run_fake, sweep_of
 
 SWEEP = """

@@ -6,11 +6,11 @@ from scipy import stats
 from scipy.special import softmax
 
 from slsweep import InputError, Mixture, measure
-from slsweep.measure.protocol import complete
-from slsweep.measure.sections import plan
-from slsweep.settings import Mixing
+from slsweep.measurements.mixing.schema import Mixing
+from slsweep.measurements.planning import plan
+from slsweep.measurements.protocol import complete
+from slsweep.schema.variables import Status
 from slsweep.store.checkpoints import pack, unpack_untrusted
-from slsweep.variables import Status
 from tests.continuous.targets import grid_kernel, three_modes
 
 LINE, WEIGHTS = np.array([-2.0, 0.5, 2.0]), np.array([0.2, 0.3, 0.5])

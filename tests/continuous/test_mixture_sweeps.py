@@ -11,8 +11,8 @@ import slsweep
 from slsweep import InputError, Mixture, localization, measure
 from slsweep.cli.commands import app
 from slsweep.models.readers.centres import parse_centres
+from slsweep.schema.variables import Status
 from slsweep.schemes import Observation, make_scheme
-from slsweep.variables import Status
 from tests.continuous.targets import CENTRES, GRID, WEIGHTS, skewed, skewed_law, three_modes
 
 ORDERS = ("order", "order2", "order4", "susceptibility", "binder")

@@ -2,8 +2,8 @@ import numpy as np
 from numba import njit
 from scipy.special import expit
 
-from slsweep.kernels.heat_bath import screen, settle
-from slsweep.kernels.vectors import view, zeros
+from slsweep.kernels.glauber.heat_bath import screen, settle
+from slsweep.kernels.simd.vectors import view, zeros
 
 
 @njit

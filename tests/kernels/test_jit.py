@@ -1,9 +1,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
-
-import slsweep.kernels.jit
 
 CALLEE = "from slsweep.kernels.jit import inlined\n\n@inlined\ndef factor():\n    return {}\n"
 CALLER = """from slsweep.kernels.callee import factor
@@ -21,7 +18,6 @@ print(scaled(1), scaled(0.5), sum(scaled.stats.cache_hits.values()))
 
 
 def test_the_cache_serves_each_signature_and_never_a_stale_callee(tmp_path):
-    (tmp_path / "jit.py").write_bytes(Path(slsweep.kernels.jit.__file__).read_bytes())
     (tmp_path / "caller.py").write_text(CALLER)
 
     def run(factor):

@@ -4,8 +4,8 @@ import pytest
 from slsweep import CurieWeiss, Hardcore, InputError, Ising, SherringtonKirkpatrick, exact
 from slsweep.localization import paths
 from slsweep.models import generate
+from slsweep.schema.variables import Status
 from slsweep.schemes import make_scheme
-from slsweep.variables import Status
 from tests.oracle import small_models
 
 MODELS = small_models()

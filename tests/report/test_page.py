@@ -8,7 +8,7 @@ import xarray as xr
 
 import slsweep
 from slsweep.report import write_report
-from slsweep.variables import Status
+from slsweep.schema.variables import Status
 from tests.analysis import stores
 from tests.analysis.synthetic import scaling_sweep, stored
 

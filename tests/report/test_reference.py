@@ -1,7 +1,7 @@
 from pathlib import Path
 
+from slsweep.measurements import REGISTRY
 from slsweep.report.reference import reference
-from slsweep.variables import REGISTRY
 
 
 def test_the_reference_page_is_current():

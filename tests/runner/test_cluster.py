@@ -14,7 +14,7 @@ from ray.cluster_utils import Cluster
 import slsweep
 from slsweep import InputError
 from slsweep.runner import connection, schedule
-from slsweep.variables import Status
+from slsweep.schema.variables import Status
 from tests.fakes import Fake, assert_same, run_fake, sweep_of
 
 GB = 2**30

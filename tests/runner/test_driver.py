@@ -9,14 +9,14 @@ import pytest
 
 import slsweep
 from slsweep import InputError
-from slsweep.measure.protocol import Cost, Immediate, Result, complete
+from slsweep.measurements.protocol import Cost, Immediate, Result, complete
 from slsweep.runner import schedule
 from slsweep.runner.stopping import TIME_LIMIT, Stop, seconds_of
 from slsweep.runner.tasks import Batch
 from slsweep.runner.worker import Job, Worker
+from slsweep.schema.variables import Status
 from slsweep.store import checkpoints
 from slsweep.sweep import load
-from slsweep.variables import Status
 from tests.fakes import Fake, assert_same, run_fake, sweep_of
 
 

@@ -5,7 +5,7 @@ import xarray as xr
 
 import slsweep
 from slsweep.runner import connection, schedule
-from slsweep.variables import Status
+from slsweep.schema.variables import Status
 from tests.fakes import assert_same
 
 MODELS = {

@@ -10,7 +10,7 @@ from slsweep.chains.packed import ALL, pack, unpack
 from slsweep.chains.starts import named_state, start_bits
 from slsweep.dynamics import make_dynamics
 from slsweep.models import generate
-from slsweep.settings.dynamics import DynamicsSettings
+from slsweep.schema.dynamics import DynamicsSettings
 from tests.oracle import FIVE_SIGMA, differing, irregular, p_value, small_models, weighted
 
 CHAINS = [

@@ -9,13 +9,13 @@ import slsweep
 from slsweep import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, exact
 from slsweep.chains.packed import aligned_zeros, random_bits
 from slsweep.dynamics import make_dynamics
-from slsweep.kernels.channels import add_noise
+from slsweep.dynamics.localization import Localized
+from slsweep.kernels.localization.channels import add_noise
 from slsweep.models import generate
+from slsweep.schema.dynamics import DynamicsSettings
+from slsweep.schema.variables import Status
 from slsweep.schemes import linear
-from slsweep.schemes.dynamics import Localized
 from slsweep.schemes.linear import Gaussian
-from slsweep.settings.dynamics import DynamicsSettings
-from slsweep.variables import Status
 from tests.oracle import FIVE_SIGMA, irregular, small_models, weighted
 
 

@@ -8,10 +8,10 @@ from moto.server import ThreadedMotoServer
 
 import slsweep
 from slsweep import InputError
+from slsweep.schema.variables import Status
 from slsweep.store import bucket
 from slsweep.store.census import census
 from slsweep.store.place import LOCK, StoreError, locate
-from slsweep.variables import Status
 from tests.fakes import assert_same, run_fake, sweep_of
 
 

@@ -8,15 +8,15 @@ import pytest
 import xarray as xr
 
 import slsweep
-from slsweep.measure.protocol import Cost, complete
-from slsweep.measure.sections import plan
+from slsweep.measurements import SECTIONS
+from slsweep.measurements.planning import plan
+from slsweep.measurements.protocol import Cost, complete
 from slsweep.runner.actor import Actor
-from slsweep.settings import SECTIONS
+from slsweep.schema.variables import Status
 from slsweep.store import checkpoints
 from slsweep.store.census import census
 from slsweep.store.checkpoints import Checkpoints, Saved, pack, unpack_untrusted
 from slsweep.store.place import Folder
-from slsweep.variables import Status
 from tests.fakes import Fake, contents, run_fake
 
 

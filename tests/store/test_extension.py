@@ -4,8 +4,8 @@ import xarray as xr
 
 import slsweep
 from slsweep import InputError
+from slsweep.schema.variables import Status
 from slsweep.store.layout import chunk_shape
-from slsweep.variables import Status
 from tests.fakes import HARD_SWEEPS, Fake, assert_same, files_of, run_fake, sweep_of
 
 

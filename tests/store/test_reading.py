@@ -10,8 +10,8 @@ import xarray as xr
 
 import slsweep
 from slsweep import InputError
-from slsweep.measure.protocol import Cost, Immediate, Result
-from slsweep.variables import Status
+from slsweep.measurements.protocol import Cost, Immediate, Result
+from slsweep.schema.variables import Status
 from tests.fakes import Fake, files_of, run_fake, sweep_of
 
 FORMAT_1 = Path(__file__).with_name("format1.zip")

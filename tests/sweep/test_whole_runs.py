@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import slsweep
-from slsweep.variables import Status
+from slsweep.schema.variables import Status
 
 CHAIN = "site,neighbour,J\nZürich,New York,-0.9\nNew York,Oslo,0.4\n"
 

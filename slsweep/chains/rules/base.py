@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from slsweep.chains.dynamics import Chains
+from slsweep.chains.base import Chains
 from slsweep.chains.packed import Bits
 from slsweep.models import SpinModel
 

@@ -5,12 +5,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit
 
-from slsweep.chains.dynamics import Chains
+from slsweep.chains.base import Chains
 from slsweep.chains.packed import width
 from slsweep.chains.rules.base import NOTHING, Given, Levels, Pairing, Rule, Sites, paired
-from slsweep.kernels import single, sliced
-from slsweep.kernels.quads import in_fours
-from slsweep.kernels.random import digit_masks
+from slsweep.kernels.glauber import single, sliced
+from slsweep.kernels.glauber.neighbours import in_fours
+from slsweep.kernels.simd.random import digit_masks
 from slsweep.models import Hardcore, Ising, SpinModel
 
 

@@ -6,11 +6,11 @@ from itertools import cycle
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.chains.dynamics import Chains
+from slsweep.chains.base import Chains
 from slsweep.chains.packed import aligned, aligned_zeros
 from slsweep.chains.rules.base import NOTHING, Given, Levels, Pairing, Rule, Sites, paired
-from slsweep.kernels import dense, lanes, single
-from slsweep.kernels.random import draw_uniforms
+from slsweep.kernels.glauber import dense, single, weighted
+from slsweep.kernels.simd.random import draw_uniforms
 from slsweep.models import CompleteNetwork, Ising, SpinModel
 
 
@@ -29,7 +29,7 @@ class SparseIsing(Rule):
         return 1e-9 * (14 + 1.3 * model.network.mean_degree) * chains / 64
 
     def update(self, chains: Chains, batches: slice, sites: Sites, given: Given = NOTHING) -> None:
-        lanes.sparse_steps(chains.bits[batches], sites, chains.random, self.copies, *self.arrays, *given)
+        weighted.sparse_steps(chains.bits[batches], sites, chains.random, self.copies, *self.arrays, *given)
 
 
 def _each_chain(chains: Chains, batches: slice, sites: Sites) -> Iterator[tuple[int, np.uint64, Sites, Levels]]:
@@ -71,7 +71,7 @@ class CompleteIsing(Rule):
         return 2e-8 * chains / 64
 
     def update(self, chains: Chains, batches: slice, sites: Sites, given: Given = NOTHING) -> None:
-        lanes.complete_steps(chains.bits[batches], sites, chains.random, *self.arguments, *given)
+        weighted.complete_steps(chains.bits[batches], sites, chains.random, *self.arguments, *given)
 
 
 class DenseIsing(Rule):

@@ -10,7 +10,7 @@ from slsweep.models.readers.edge_lists import read_edges, read_unnamed_edges
 from slsweep.models.readers.graph_file import GraphFile
 from slsweep.models.readers.numbered import read_dimacs, read_gset, read_mtx
 from slsweep.models.readers.rows import file_bytes
-from slsweep.settings.parsing import choice
+from slsweep.schema.parsing import choice
 
 Reader = Callable[[bytes, str], GraphFile]
 

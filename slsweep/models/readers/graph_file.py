@@ -12,7 +12,7 @@ from slsweep.limits import check_sparse
 from slsweep.models.checks import as_field
 from slsweep.models.network import Network, symmetric_matrix
 from slsweep.models.spins import Hardcore, Ising
-from slsweep.settings.parsing import choice
+from slsweep.schema.parsing import choice
 
 SIGNS = {"physics": 1.0, "energy": -1.0}
 

@@ -1,0 +1,88 @@
+"""Swendsen–Wang dynamics: observe satisfied edges, then draw the sign of each cluster that they join."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from slsweep import exact
+from slsweep.chains.base import Chains, Dynamics
+from slsweep.chains.bonds import Bonds
+from slsweep.chains.packed import Bits, aligned_zeros
+from slsweep.kernels.cluster.swendsen_wang import LANES, bonded_step, complete_steps, single_steps
+from slsweep.kernels.cluster.transition import cluster_matrix
+from slsweep.models import CompleteNetwork, Ising
+from slsweep.schema.dynamics import DynamicsSettings
+from slsweep.schemes.enumerated import count_states
+
+_FEW_CHAINS, _SLICE_SECONDS = 6, 0.05
+
+
+class SwendsenWang(Dynamics):
+    model: Ising
+    widths = (64,)
+
+    def __init__(self, model: Ising) -> None:
+        self.model = model
+        self._rooms: dict[int, tuple[Any, ...]] = {}
+
+    @cached_property
+    def _bonds(self) -> Bonds:
+        return Bonds(self.model)
+
+    @cached_property
+    def _edges(self) -> tuple[Any, Any]:
+        lower = sparse.tril(self.model.network.csr, format="coo")
+        edges = np.stack([lower.col, lower.row, lower.data > 0], axis=1).astype(np.uint32)
+        return edges, np.exp(-2 * self.model.beta * np.abs(lower.data))
+
+    def _room(self, lanes: int) -> tuple[Any, ...]:
+        if lanes not in self._rooms:
+            model, size = self.model, -(-self.model.n * lanes // 512) * 512
+            fields = np.zeros(0) if model.flip_symmetric else model.beta * model.field
+            parents, flips = aligned_zeros((model.n, lanes), np.uint32), np.zeros(size // 16, np.uint16)
+            self._rooms[lanes] = parents, fields, flips, aligned_zeros((fields.size and size,), np.float64)
+        return self._rooms[lanes]
+
+    def sweep_seconds(self, lanes: int) -> float:
+        model, network = self.model, self.model.network
+        edges = network.n_edges / 2
+        if isinstance(network, CompleteNetwork):
+            edges *= 60 * min(2 * model.beta * network.unit, 1)
+        return 1e-5 + 1e-9 * lanes * (3 * model.n + edges)
+
+    def advance(self, chains: Chains, steps: int) -> None:
+        """Works in slices, so that an interrupt is heard."""
+        most = math.ceil(_SLICE_SECONDS / self.sweep_seconds(chains.live))
+        for bits in chains.bits:
+            for done in range(0, steps, most):
+                self._steps(bits, chains, min(most, steps - done))
+
+    def _steps(self, bits: Bits, chains: Chains, steps: int) -> None:
+        network, spins, live, random = self.model.network, bits.view(np.uint16), chains.live, chains.random
+        if isinstance(network, CompleteNetwork):
+            complete_steps(spins, live, random, steps, self.model.beta * network.weight, *self._room(LANES))
+        elif live > _FEW_CHAINS:
+            bonds, arrays = self._bonds, (*self._bonds.earlier_links, *self._room(LANES))
+            for _ in range(steps):
+                bonded_step(spins, live, random, bonds.draw(bits, random).view(np.uint16), *arrays)
+        else:
+            for lane in range(live):
+                before = (spins[:, 0] >> lane & 1).astype(np.uint8)
+                single_steps(after := before.copy(), random, steps, *self._edges, *self._room(1))
+                spins[:, 0] ^= (after ^ before) << lane
+
+    @property
+    def transition_seconds(self) -> float:
+        return 1e-3 + 1e-8 * 6**self.model.n if count_states(self.model) < math.inf else math.inf
+
+    def transition(self) -> exact.Transition:
+        model = self.model
+        matrix = cluster_matrix(np.ascontiguousarray(model.beta * model.network.dense), model.beta * model.field)
+        return exact.MatrixTransition(exact.log_probabilities(model), matrix)
+
+
+def swendsen_wang(model: Any, settings: DynamicsSettings, chains: int) -> Dynamics | None:
+    return SwendsenWang(model) if isinstance(model, Ising) else None

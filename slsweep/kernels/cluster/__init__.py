@@ -1,0 +1,1 @@
+"""Wolff and Swendsen–Wang cluster moves."""

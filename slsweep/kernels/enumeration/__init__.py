@@ -1,0 +1,1 @@
+"""Loops over every state of a small model."""

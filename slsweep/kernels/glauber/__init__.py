@@ -1,0 +1,1 @@
+"""Single-site heat-bath updates."""

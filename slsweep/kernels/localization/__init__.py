@@ -1,0 +1,1 @@
+"""The observations and posteriors of localization schemes."""

@@ -1,0 +1,53 @@
+"""Single passes over packed states (batch, site, limb). `lanes` is (batch, limb)."""
+
+from typing import Any
+
+import numpy as np
+
+from slsweep.kernels.jit import hot_kernel
+from slsweep.kernels.simd.random import batch_words
+from slsweep.kernels.simd.vectors import blend, popcount, total, view, zeros
+
+
+@hot_kernel
+def flip_lanes(bits: Any, width: Any, lanes: Any) -> None:
+    none = zeros(np.uint64, width)
+    for batch in range(bits.shape[0]):
+        words, flipped = batch_words(bits, batch, none), view(lanes, 0, none)[batch]
+        for site in range(bits.shape[1]):
+            words[site] ^= flipped
+
+
+@hot_kernel
+def replace_lanes(bits: Any, width: Any, others: Any, lanes: Any) -> None:
+    none = zeros(np.uint64, width)
+    for batch in range(bits.shape[0]):
+        words, given = batch_words(bits, batch, none), batch_words(others, batch, none)
+        for site in range(bits.shape[1]):
+            words[site] = blend(view(lanes, 0, none)[batch], given[site], words[site])
+
+
+@hot_kernel
+def swap_lanes(bits: Any, width: Any, lanes: Any) -> None:
+    """Between batches 2k and 2k + 1, for each row k of `lanes`."""
+    none = zeros(np.uint64, width)
+    for pair in range(lanes.shape[0]):
+        first, second = batch_words(bits, 2 * pair, none), batch_words(bits, 2 * pair + 1, none)
+        for site in range(bits.shape[1]):
+            change = (first[site] ^ second[site]) & view(lanes, 0, none)[pair]
+            first[site] ^= change
+            second[site] ^= change
+
+
+@hot_kernel
+def count_changes(bits: Any, width: Any, earlier: Any, lanes: Any, counts: Any) -> None:
+    """Add to each site's count the bits that differ from one state `earlier`, once the `lanes` are flipped."""
+    none = zeros(np.uint64, width)
+    before, flipped, n = view(earlier, 0, none), view(lanes, 0, none), bits.shape[1]
+    words = view(bits, 0, none)
+    for first in range(0, bits.shape[0], 8):
+        for site in range(n):
+            changes = none
+            for batch in range(first, min(first + 8, bits.shape[0])):
+                changes += popcount(words[batch * n + site] ^ before[site] ^ flipped[batch])
+            counts[site] += total(changes)

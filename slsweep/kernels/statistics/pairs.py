@@ -1,0 +1,43 @@
+"""Second moments of packed samples, by XOR and population count."""
+
+from typing import Any
+
+import numpy as np
+
+from slsweep.kernels.jit import hot_kernel
+from slsweep.kernels.simd.vectors import popcount, scratch, total, view, zeros
+
+TILE, LIMBS = 4, 8
+_SUMS, _BAND = TILE * TILE, 128
+
+
+@hot_kernel
+def count_disagreements(rows: Any, counts: Any) -> None:
+    """Add to the lower triangle of `counts` the number of bits in which each two rows differ.
+
+    The rows come in whole tiles, and each is a whole number of LIMBS long.
+    """
+    none = zeros(np.uint64, LIMBS)
+    words, length, sums = view(rows, 0, none), rows.shape[1] // LIMBS, scratch(_SUMS, none)
+    for band in range(0, rows.shape[0], _BAND):
+        for i in range(band, rows.shape[0], TILE):
+            for j in range(band, min(band + _BAND, i + 1), TILE):
+                for cell in range(_SUMS):
+                    sums[cell] = none
+                for k in range(length):
+                    for a in range(TILE):
+                        for b in range(TILE):
+                            sums[a * TILE + b] += popcount(words[(i + a) * length + k] ^ words[(j + b) * length + k])
+                for a in range(TILE):
+                    for b in range(TILE):
+                        counts[np.uint64(i + a), np.uint64(j + b)] += total(sums[a * TILE + b])
+
+
+@hot_kernel
+def fill_covariance(counts: Any, samples: int, mean: Any, covariance: Any) -> None:
+    """The covariance of ±1 spins, with the subtraction done in double precision."""
+    scale = 2 / samples
+    for band in range(0, mean.size, _BAND):
+        for i in range(band, mean.size):
+            for j in range(band, min(band + _BAND, i + 1)):
+                covariance[i, j] = covariance[j, i] = 1 - scale * counts[i, j] - mean[i] * mean[j]

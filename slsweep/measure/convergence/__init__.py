@@ -1,1 +1,0 @@
-"""The parts of `[mixing]`: how fast a chain approaches equilibrium."""

@@ -1,1 +1,0 @@
-"""The sections on a Gaussian mixture, one module each, whose `plan` gives the measurement."""

@@ -1,1 +1,0 @@
-"""`[localization]`: planted paths, and the posterior at each point of them."""

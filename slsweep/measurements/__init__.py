@@ -1,0 +1,12 @@
+"""A folder for each section of a sweep file. Its `schema` holds the keys and variables, and needs no numba."""
+
+from slsweep.measurements.covariance.schema import Covariance
+from slsweep.measurements.equilibrium.schema import Equilibrium
+from slsweep.measurements.localization.schema import Localization
+from slsweep.measurements.mixing.schema import Mixing
+from slsweep.schema.section import Section
+
+SECTIONS: dict[str, type[Section]] = {s.name: s for s in (Equilibrium, Covariance, Mixing, Localization)}
+
+REGISTRY = {name: section.stored for name, section in SECTIONS.items()}
+"""The variables that each section stores."""

@@ -1,0 +1,1 @@
+"""`[covariance]`: spectral independence, the covariance matrix and the bounds that theorems give."""

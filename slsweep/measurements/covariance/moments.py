@@ -1,0 +1,158 @@
+"""Sums over packed samples that give the covariance of the spins s = ±1, and its top modes.
+
+The sums are plain arrays that add when shards merge.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from slsweep.chains.packed import Bits, aligned_zeros, unpack
+from slsweep.kernels.statistics.pairs import LIMBS, TILE, count_disagreements, fill_covariance
+from slsweep.models import Lattice
+
+Numbers = NDArray[np.float64]
+Mode = tuple[float, Numbers]
+_ROW_LIMBS, _DENSE_SOLVER_SITES, _TRANSFORMED_SITES, _PAIRED_SITES = 256, 96, 1 << 18, 2048
+
+
+class SecondMoments(ABC):
+    seconds: float
+    """A rough forecast for one sample."""
+    memory: float
+
+    @abstractmethod
+    def zeros(self) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def add(self, sums: NDArray[Any], states: Bits) -> None:
+        """`states` is (time, site, limb)."""
+
+    @abstractmethod
+    def covariance(self, sums: NDArray[Any], samples: int, mean: Numbers) -> NDArray[np.float32]: ...
+
+    @abstractmethod
+    def top_modes(
+        self, sums: NDArray[Any], samples: int, mean: Numbers, scales: list[Numbers], tolerance: float
+    ) -> list[Mode]:
+        """For each scale a, the top eigenvalue of a_i Cov_ij a_j, at most `tolerance` too high, and a unit vector."""
+
+
+class Pairs(SecondMoments):
+    """A count for each pair of sites."""
+
+    def __init__(self, n: int) -> None:
+        self.n, self._rows = n, -(-n // TILE) * TILE
+        self.seconds, self.memory = 1e-12 * n * n + 2e-11 * n, 12.0 * n * n
+
+    def zeros(self) -> NDArray[np.uint32]:
+        return np.zeros((self._rows, self._rows), np.uint32)
+
+    def add(self, sums: NDArray[np.uint32], states: Bits) -> None:
+        for part in np.array_split(states, -(-states[:, 0].size // _ROW_LIMBS)):
+            limbs = part[:, 0].size
+            rows = aligned_zeros((self._rows, (-(-limbs // LIMBS) | 1) * LIMBS))  # odd, so rows do not collide in cache
+            rows[: self.n, :limbs] = part.transpose(1, 0, 2).reshape(self.n, -1)
+            count_disagreements(rows, sums)
+
+    def covariance(self, sums: NDArray[np.uint32], samples: int, mean: Numbers) -> NDArray[np.float32]:
+        matrix = np.empty((self.n, self.n), np.float32)
+        fill_covariance(sums, samples, mean, matrix)
+        return matrix
+
+    def top_modes(
+        self, sums: NDArray[np.uint32], samples: int, mean: Numbers, scales: list[Numbers], tolerance: float
+    ) -> list[Mode]:
+        matrix = self.covariance(sums, samples, mean)
+        return [top_mode(matrix, scale, tolerance) for scale in scales]
+
+
+def top_mode(matrix: NDArray[np.float32], scale: Numbers, tolerance: float) -> Mode:
+    n = scale.size
+    if n <= _DENSE_SOLVER_SITES:
+        values, vectors = np.linalg.eigh(scale[:, None] * matrix * scale)
+        return float(values[-1]), vectors[:, -1]
+    if not (scale * matrix.diagonal()).any():
+        return 0.0, np.full(n, n**-0.5)
+    scaled = LinearOperator((n, n), lambda x: scale * (matrix @ (scale * x).astype(np.float32)), dtype=np.float64)
+    values, vectors = eigsh(scaled, 1, which="LA", tol=tolerance, rng=0)
+    return float(values[0]) * (1 + tolerance), vectors[:, 0]
+
+
+class Waves(SecondMoments):
+    """On a periodic lattice, the structure factor: a basis × basis matrix for each wave vector."""
+
+    def __init__(self, lattice: Lattice) -> None:
+        self.shape, self.basis, self.cells = lattice.shape, lattice.basis, int(np.prod(lattice.shape))
+        self.n = self.cells * self.basis
+        self._uniform: tuple[Any, ...] = (..., *[0] * len(self.shape))
+        self._pairs = Pairs(self.n) if self.n <= _PAIRED_SITES else None
+        self.seconds = self._pairs.seconds if self._pairs else 8e-9 * self.n
+        self.memory = 2 * self._pairs.memory if self._pairs else 2000.0 * self.n
+
+    @cached_property
+    def _offsets(self) -> NDArray[np.intp]:
+        """For each two sites, their place in an array (basis, basis, *offset)."""
+        *places, basis = np.indices((*self.shape, self.basis)).reshape(-1, self.n)
+        index = basis[:, None] * self.basis + basis
+        for place, side in zip(places, self.shape, strict=True):
+            index *= side
+            index += ((np.arange(side)[:, None] - place) % side)[place]
+        return index
+
+    def zeros(self) -> NDArray[np.complex128]:
+        return np.zeros((self.basis, self.basis, *self.shape[:-1], self.shape[-1] // 2 + 1), np.complex128)
+
+    def add(self, sums: NDArray[np.complex128], states: Bits) -> None:
+        if self._pairs:
+            self._add_counted(sums, states, self._pairs)
+        else:
+            self._add_transformed(sums, states)
+
+    def _add_counted(self, sums: NDArray[np.complex128], states: Bits, pairs: Pairs) -> None:
+        """On small lattices, counting every pair in the packed states beats a transform of each sample."""
+        counts, axes = pairs.zeros(), range(2, sums.ndim)
+        pairs.add(counts, states)
+        one_way = np.bincount(self._offsets.ravel(), np.tril(counts[: self.n, : self.n]).ravel())
+        waves = fft.rfftn(one_way.reshape(self.basis, self.basis, *self.shape), axes=axes)
+        sums -= 2 * (waves + waves.swapaxes(0, 1).conj())
+        sums[self._uniform] += 64 * states[:, 0].size * self.cells**2
+
+    def _add_transformed(self, sums: NDArray[np.complex128], states: Bits) -> None:
+        limbs = states.transpose(0, 2, 1).reshape(-1, self.n, 1)
+        for part in np.array_split(limbs, min(len(limbs), 1 + 64 * limbs.size // _TRANSFORMED_SITES)):
+            spins = np.swapaxes(unpack(np.hstack(list(part)), (-1, 1)), 0, 1).reshape(*self.shape, self.basis, -1)
+            waves = np.moveaxis(fft.rfftn(spins.astype(np.float32), axes=range(len(self.shape))), -2, 0)
+            zero: tuple[Any, ...] = (slice(None), *self._uniform[1:])
+            uniform = waves[zero].real.astype(np.float64)  # whole numbers, whose squares need double precision
+            waves[zero] = 0
+            sums += np.vecdot(waves[None], waves[:, None])
+            sums[self._uniform] += uniform @ uniform.T
+
+    def _spectrum(self, sums: NDArray[np.complex128], samples: int, mean: Numbers) -> NDArray[np.complex128]:
+        spectrum, cell = sums / (samples * self.cells), mean[: self.basis]
+        spectrum[self._uniform] -= self.cells * np.outer(cell, cell)
+        return spectrum
+
+    def covariance(self, sums: NDArray[np.complex128], samples: int, mean: Numbers) -> NDArray[np.float32]:
+        by_offset = fft.irfftn(self._spectrum(sums, samples, mean), self.shape).astype(np.float32)
+        return by_offset.ravel()[self._offsets]
+
+    def top_modes(
+        self, sums: NDArray[np.complex128], samples: int, mean: Numbers, scales: list[Numbers], tolerance: float
+    ) -> list[Mode]:
+        blocks = np.moveaxis(self._spectrum(sums, samples, mean), (0, 1), (-2, -1))
+        return [self._top_wave(blocks * np.outer(scale[: self.basis], scale[: self.basis])) for scale in scales]
+
+    def _top_wave(self, blocks: NDArray[np.complex128]) -> Mode:
+        values, vectors = np.linalg.eigh(blocks)
+        best = np.unravel_index(values[..., -1].argmax(), blocks.shape[:-2])
+        phase = np.tensordot(np.divide(best, self.shape), np.indices(self.shape), 1)
+        wave = (np.exp(2j * np.pi * phase)[..., None] * vectors[best][:, -1]).ravel()
+        real = max(wave.real, wave.imag, key=lambda part: part @ part)
+        return float(values[best][-1]), real / np.linalg.norm(real)

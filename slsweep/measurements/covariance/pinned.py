@@ -1,0 +1,169 @@
+"""η under typical pinnings: random sites, pinned to their values in an equilibrium state."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.random import SeedSequence
+from numpy.typing import NDArray
+
+from slsweep import exact
+from slsweep.chains import Glauber
+from slsweep.chains.packed import unpack
+from slsweep.limits import EXACT_PINNING_SITES
+from slsweep.measurements.covariance.brackets import known_mode
+from slsweep.measurements.covariance.sampled import SampledCovariance, Sampling
+from slsweep.measurements.covariance.schema import Covariance
+from slsweep.measurements.posterior_means import Average, too_wide, undecided
+from slsweep.measurements.protocol import Cost, Measurement, Result, stream
+from slsweep.models import SpinModel
+from slsweep.sampling.source import Run, Source
+from slsweep.schema.variables import Status
+
+PINNINGS = 64
+_MOST_DRAWN = 4096
+_EXACT_SITES = 20
+
+Ends = tuple[float, float, float]
+_UNKNOWN = (math.nan,) * 3
+
+
+@dataclass
+class Pinnings:
+    """One fraction's work. `etas` holds (lower, value, upper) for each finished pinning.
+
+    Before them comes `torn`, the η of the undecided model, which an unseen pinning may have. `fell_short` says that
+    the budget cut some measurement short, so that a larger one would change the result.
+    """
+
+    fraction: float
+    run: Run
+    seed: SeedSequence
+    torn: float | None = None
+    etas: list[Ends] = field(default_factory=list)
+    pins: NDArray[np.bool_] | None = None
+    inner: Sampling | None = None
+    fell_short: bool = False
+
+
+def mean_bracket(etas: Sequence[Ends], torn: float, share: float, settings: Covariance, one_mode: bool = False) -> Ends:
+    """For the mean over independent pinnings of a `share` of the sites. A very wide bracket has no value."""
+    lows, values, highs = np.transpose(etas)
+    average = Average(len(etas), settings.confidence, share, one_mode=one_mode)
+    ceiling = average.ceiling(highs.max(), torn)
+    wide = too_wide(*average.limits(values, values, ceiling), settings.precision)
+    lower, upper = average.limits(lows, highs, ceiling)
+    return lower, math.nan if wide else values.mean(), upper
+
+
+def reported(brackets: Sequence[Ends]) -> Result:
+    lower, value, upper = np.transpose(brackets)
+    values: dict[str, Any] = {"eta_pinned": value, "eta_pinned_lower": lower, "eta_pinned_upper": upper}
+    return Result(Status.PARTIAL if np.isnan(value).any() else Status.CONVERGED, values)
+
+
+def _share(model: SpinModel, fraction: float) -> float:
+    """Of the sites that are pinned. A lone free site has no η, and so counts as pinned."""
+    pinned = round(fraction * model.n)
+    return pinned / model.n if pinned < model.n - 1 else 1.0
+
+
+def _spin_bracket(model: SpinModel, fraction: float, etas: Sequence[Ends], torn: float, settings: Covariance) -> Ends:
+    share = _share(model, fraction)
+    return mean_bracket(etas, torn * (share < 1), share, settings, known_mode(model) is not None)
+
+
+def solved_pinnings(model: SpinModel, settings: Covariance, rng: np.random.Generator) -> Result:
+    """Where each η is exact. Small models sum over all pinnings, and others draw until `precision` is met."""
+    fractions = settings.coords()["pinned_fraction"]
+    if model.n <= EXACT_PINNING_SITES:
+        return Result(Status.EXACT, reported([(eta,) * 3 for eta in exact.eta_pinned(model, fractions)]).values)
+    torn = float(np.fmin(exact.moments(undecided(model)).eta, model.n - 1))
+    return reported([_drawn(model, fraction, torn, settings, rng) for fraction in fractions])
+
+
+def _drawn(model: SpinModel, fraction: float, torn: float, settings: Covariance, rng: np.random.Generator) -> Ends:
+    if (share := _share(model, fraction)) in (0, 1):
+        return (0.0 if share else exact.moments(model).eta,) * 3
+    etas: list[Ends] = []
+    while True:
+        for state in exact.draws(model, rng, max(len(etas), PINNINGS)):
+            rest, free = model.pinned(rng.permutation(model.n) < round(fraction * model.n), state)
+            etas.append((exact.moments(rest).eta if free.size > 1 else 0.0,) * 3)
+        lower, _, upper = bracket = _spin_bracket(model, fraction, etas, torn, settings)
+        if not upper - lower > settings.precision * (1 + lower) or len(etas) >= _MOST_DRAWN:
+            return bracket
+
+
+class TypicalPinnings(Measurement[list[Pinnings]]):
+    """A shard for each fraction. Each pinning has a lane's equilibrium state, and a measurement of its own."""
+
+    def __init__(self, model: SpinModel, settings: Covariance) -> None:
+        self.model, self.settings = model, settings
+        self.fractions = settings.coords()["pinned_fraction"]
+        self.shards = len(self.fractions)
+        self.source = Source(model, settings, Glauber(model).widths[0])
+        self._inner_settings = settings.model_copy(update={"matrices": False})
+
+    @property
+    def cost(self) -> Cost:
+        free = self.model.n * (1 - np.array(self.fractions))
+        seconds = PINNINGS * (0.05 + free**2 * (2e-12 * free + 1e-9) / self.settings.precision**2).sum()
+        return Cost(seconds, self.source.typical_memory + 12 * free.max() ** 2)
+
+    def start(self, seed: SeedSequence, shard: int) -> list[Pinnings]:
+        fraction = self.fractions[shard]
+        own = stream(seed, round(fraction * 10**9))
+        return [Pinnings(fraction, self.source.start(own), own)]
+
+    def advance(self, state: list[Pinnings]) -> list[Pinnings]:
+        (work,) = state
+        if not work.run.converged:
+            self.source.advance(work.run)
+        elif work.torn is not None:
+            self._advance_pinning(work)
+        elif ends := self._eta(work, undecided(self.model), PINNINGS):
+            work.torn = ends[2]
+        return state
+
+    def _advance_pinning(self, work: Pinnings) -> None:
+        model, number = self.model, len(work.etas)
+        if work.pins is None:
+            work.pins = work.run.walk.rng.permutation(model.n) < round(work.fraction * model.n)
+        state = unpack(work.run.walk.bits, model.values)[number]
+        rest = model.pinned(work.pins, state)[0] if np.count_nonzero(~work.pins) > 1 else None
+        if ends := self._eta(work, rest, number):
+            work.etas.append(ends)
+            work.pins = None
+
+    def _eta(self, work: Pinnings, model: SpinModel | None, number: int) -> Ends | None:
+        """None while its chains still run."""
+        if model is None or model.n <= _EXACT_SITES:
+            return (exact.moments(model).eta if model is not None and model.n > 1 else 0.0,) * 3
+        inner = SampledCovariance(model, self._inner_settings, sharded=False)
+        work.inner = inner.advance(work.inner or inner.start(stream(work.seed, number), 0))
+        if not inner.done(work.inner):
+            return None
+        result, work.inner = inner.finish(work.inner), None
+        work.fell_short |= result.status != Status.CONVERGED
+        found = result.values
+        return found.get("eta_lower", 0), found.get("eta", math.nan), found.get("eta_upper", model.n - 1)
+
+    def done(self, state: list[Pinnings]) -> bool:
+        return all(len(w.etas) == PINNINGS or (not w.run.converged and self.source.done(w.run)) for w in state)
+
+    def merge(self, states: Sequence[list[Pinnings]]) -> list[Pinnings]:
+        return [work for state in states for work in state]
+
+    def finish(self, state: list[Pinnings]) -> Result:
+        result = reported([self._bracket(work) for work in state])
+        if any(work.fell_short or work.torn is None for work in state):
+            return Result(Status.PARTIAL, result.values)
+        return replace(result, final=True)
+
+    def _bracket(self, work: Pinnings) -> Ends:
+        if work.torn is None:
+            return _UNKNOWN
+        return _spin_bracket(self.model, work.fraction, work.etas, work.torn, self.settings)

@@ -1,0 +1,78 @@
+"""`[covariance]`: η, ‖Cov‖, the matrices and the theorems' bounds, exactly or by sampling."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from slsweep import bounds, exact
+from slsweep.limits import EXACT_GAP_SITES, EXACT_MOMENT_SITES, EXACT_PINNING_SITES
+from slsweep.measurements.covariance.pinned import TypicalPinnings, solved_pinnings
+from slsweep.measurements.covariance.sampled import SampledCovariance
+from slsweep.measurements.covariance.schema import Covariance
+from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
+from slsweep.measurements.together import Together
+from slsweep.models import Hardcore, SpinModel
+from slsweep.schema.variables import Status
+
+_CHEAP_GAP_SITES, _CHEAP_PINNED_SITES = 16, 20
+
+
+def _has_gap(model: SpinModel, settings: Covariance) -> bool:
+    most = EXACT_GAP_SITES if settings.method == "exact" else _CHEAP_GAP_SITES
+    return model.n <= most or exact.by_magnetization(model)
+
+
+def _exact(model: SpinModel, settings: Covariance, seed: SeedSequence) -> Result:
+    moments = exact.moments(model)
+    values: dict[str, Any] = moments.values
+    if math.isnan(values["eta"]):  # weights beyond what doubles resolve
+        return Result(Status.UNCONVERGED, bounds.theorem_values(model))
+    values |= {f"{name}_{end}": values[name] for name in ("eta", "cov_norm") for end in ("lower", "upper")}
+    values["chi_sg_err"], status = 0.0, Status.EXACT
+    if _has_gap(model, settings):
+        values["gap"] = exact.gap(model)
+    if model.n <= EXACT_PINNING_SITES:
+        values["eta_worst"] = exact.eta_worst(model)
+    if settings.pinned_fraction:
+        pinned = solved_pinnings(model, settings, np.random.default_rng(seed))
+        values, status = values | pinned.values, pinned.status
+    values |= bounds.theorem_values(model, values.get("eta_worst"))
+    return Result(status, values, moments.matrices if settings.keeps_matrices(model.n) else {})
+
+
+def _empty(model: Hardcore, settings: Covariance) -> Result:
+    """At fugacity 0 no site is ever occupied, so no number of samples would resolve one."""
+    zeros: dict[str, Any] = {"eta": 0.0, "cov_norm": 0.0}
+    if settings.pinned_fraction:
+        zeros["eta_pinned"] = np.zeros(len(settings.pinned_fraction))
+    values = {name + end: zero for name, zero in zeros.items() for end in ("", "_lower", "_upper")}
+    values |= {"chi_sg": 0.0, "chi_sg_err": 0.0, "gap": 1.0, "gap_upper": 1.0}
+    result = Result(Status.EXACT, values | bounds.theorem_values(model))
+    if settings.keeps_matrices(model.n):
+        square = np.zeros((model.n, model.n), np.float32)
+        result.matrices = {"covariance": square, "influence": square.copy(), "site_mean": np.zeros(model.n)}
+    return result
+
+
+def _exact_cost(model: SpinModel, settings: Covariance) -> Cost:
+    if exact.by_magnetization(model):
+        return Cost(1e-3 + 1e-5 * model.n, 24 * model.n**2 if settings.keeps_matrices(model.n) else 0)
+    states = 2 ** min(model.n, EXACT_MOMENT_SITES)
+    seconds = 1e-3 + states * (8e-8 + 3e-6 * _has_gap(model, settings) + 5e-5 * (model.n <= EXACT_PINNING_SITES))
+    return Cost(seconds, states * (400 if _has_gap(model, settings) else 32))
+
+
+def plan(model: SpinModel, settings: Covariance) -> Measurement:
+    most = _CHEAP_PINNED_SITES if settings.pinned_fraction else EXACT_MOMENT_SITES
+    cheap = model.n <= most or exact.by_magnetization(model)
+    if settings.method == "exact" or (settings.method == "auto" and cheap):
+        return Immediate(lambda seed: _exact(model, settings, seed), _exact_cost(model, settings))
+    if isinstance(model, Hardcore) and model.fugacity == 0:
+        memory = 8 * model.n**2 * settings.keeps_matrices(model.n)
+        return Immediate(lambda _: _empty(model, settings), Cost(1e-3 + 1e-5 * model.n, memory))
+    parts: list[Measurement] = [SampledCovariance(model, settings)]
+    if settings.pinned_fraction:
+        parts.append(TypicalPinnings(model, settings))
+    return Together(parts, lambda: bounds.theorem_values(model))

@@ -1,0 +1,149 @@
+"""The measurement that samples until the brackets for η and ‖Cov‖ are as narrow as `precision`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from slsweep.chains import Glauber
+from slsweep.errors import InputError
+from slsweep.limits import COVARIANCE_SITES
+from slsweep.measurements.covariance.brackets import Bracket, Estimator, Tally
+from slsweep.measurements.covariance.moments import Pairs
+from slsweep.measurements.covariance.schema import Covariance
+from slsweep.measurements.protocol import Cost, Measurement, Result, stream
+from slsweep.models import SpinModel
+from slsweep.sampling.source import ROUND_SECONDS, Run, Source
+from slsweep.schema.variables import Status
+
+_SHARD_SECONDS, _MOST_SHARDS, _MERGE_BYTES = 20, 16, 1.5e9
+_FEWEST_SAMPLES, _MOST_SAMPLES = 4000, 2**32 - 1
+
+
+@dataclass
+class Sampling:
+    """The first of the `runs` draws; the others are merged shards. `left` looks remain in the current stretch."""
+
+    runs: list[Run]
+    tally: Tally
+    looks: int = 0
+    left: int = 0
+    width: float = math.inf
+    shard_fell_short: bool = False
+
+
+class SampledCovariance(Measurement[Sampling]):
+    def __init__(self, model: SpinModel, settings: Covariance, sharded: bool = True) -> None:
+        self.model, self.settings = model, settings
+        self._glauber = Glauber(model)
+        self.source = Source(model, settings, max(128, self._glauber.widths[-1]))
+        self._matrices = settings.keeps_matrices(model.n)
+        self.estimator = Estimator(self.source.statistics, settings.confidence, settings.precision, self._matrices)
+        moments, noise = self.estimator.moments, 0
+        if isinstance(moments, Pairs):
+            if model.n > COVARIANCE_SITES:
+                raise InputError(f"[covariance] off periodic lattices serves {COVARIANCE_SITES} sites, not {model.n}")
+            noise = model.n * (self.estimator.known_mode is None)
+        self._tally_seconds = 3e-10 * model.n + (moments.seconds if moments else 0)
+        self._memory = moments.memory if moments else 0
+        sample_seconds = self._tally_seconds + 4 * self._glauber.sweep_seconds(self.source.lanes) / self.source.lanes
+        self._seconds = (50 + 2 * noise) / settings.precision**2 * sample_seconds
+        useful = sharded * self._seconds / max(_SHARD_SECONDS, 4 * self.source.typical_seconds)
+        self.shards = max(1, int(min(useful, _MOST_SHARDS, _MERGE_BYTES / (self._memory / 3 + 1) - 2)))
+
+    @property
+    def cost(self) -> Cost:
+        memory = self.source.typical_memory + self._memory * (2 + self.shards) / 3
+        return Cost(self._seconds + self.shards * self.source.typical_seconds, memory)
+
+    def start(self, seed: SeedSequence, shard: int) -> Sampling:
+        return Sampling([self.source.start(stream(seed, shard))], self.estimator.start(self.source.lanes))
+
+    def _stride(self, run: Run) -> int:
+        """Closer than independent where a sample is cheap to tally beside the moves that it takes."""
+        ratio = self._tally_seconds * run.lanes / self.source.move_seconds(run)
+        return max(1, round(run.stride * min(1, (1.5 * ratio / run.stride) ** (1 / 3))))
+
+    def _target(self, state: Sampling) -> float:
+        """Widths shrink at least as the root of the samples, so that shards add up to the precision."""
+        return self.settings.precision * math.sqrt(self.shards / len(state.runs))
+
+    def _stretch(self, state: Sampling) -> int:
+        """The looks until the test vectors are next chosen, and the widths next judged."""
+        run = state.runs[0]
+        fewest = max(_FEWEST_SAMPLES / run.lanes, 8 * run.stride / self._stride(run))
+        growth = np.clip(1.05 * (state.width / self._target(state)) ** 2 - 1, 0.1, 0.5)
+        return math.ceil(max(fewest, growth * state.looks))
+
+    def advance(self, state: Sampling) -> Sampling:
+        run = state.runs[0]
+        if not run.converged:
+            self.source.advance(run)
+            return state
+        stride, state.left = self._stride(run), state.left or self._stretch(state)
+        tallied = math.ceil(ROUND_SECONDS / (self._tally_seconds * run.lanes))
+        count = min(state.left, self.source.round_draws(run, stride), tallied)
+        # The opposed starts hold the excitations, and were forgotten within half the burn-in.
+        state.tally.dwell = max(1, self.source.recent(run).start / 4 / stride)
+        self.estimator.add(state.tally, self.source.draw(run, count, stride))
+        state.looks, state.left = state.looks + count, state.left - count
+        if not state.left:
+            self._judge(state)
+        return state
+
+    def _judge(self, state: Sampling) -> None:
+        self.estimator.refresh(state.tally)
+        if state.tally.scores:
+            state.width = max(bracket.width for bracket in self.estimator.brackets(state.tally))
+
+    def done(self, state: Sampling) -> bool:
+        run = state.runs[0]
+        if not all(each.converged for each in state.runs):
+            return len(state.runs) > 1 or self.source.done(run)
+        if state.left or state.width <= self._target(state):
+            return not state.left
+        looks = self._stretch(state)
+        countable = (state.tally.looks + looks) * run.lanes <= _MOST_SAMPLES * len(state.runs) / self.shards
+        return not (countable and self.source.affords(run, looks * self._stride(run)))
+
+    def merge(self, states: Sequence[Sampling]) -> Sampling:
+        merged, *others = states
+        merged.shard_fell_short = any(state.width > self._target(state) for state in states)
+        for other in others:
+            merged.runs.extend(other.runs)
+            merged.tally.absorb(other.tally)
+        if others and merged.tally.looks:
+            self._judge(merged)
+        return merged
+
+    def finish(self, state: Sampling) -> Result:
+        values: dict[str, Any] = {"covariance_sampler": self.source.sampler_of(state.runs)}
+        tally, estimator = state.tally, self.estimator
+        if not (tally.scores and all(run.converged for run in state.runs)):
+            return Result(Status.UNCONVERGED, values)
+        scale = (self.model.values[1] - self.model.values[0]) ** 2 / 4
+        norm, eta = estimator.brackets(tally)
+        values |= {f"cov_norm{end}": scale * value for end, value in self._reported(norm).items()}
+        values |= {f"eta{end}": value - 1 for end, value in self._reported(eta).items()}
+        values["chi_sg"], values["chi_sg_err"] = scale**2 * np.array(estimator.chi_sg(tally))
+        values["gap_upper"] = estimator.gap_upper(tally)
+        status = Status.PARTIAL if state.shard_fell_short or state.width > self.settings.precision else Status.CONVERGED
+        return Result(status, values, self._sample_matrices(tally, scale) if self._matrices else {})
+
+    def _reported(self, bracket: Bracket) -> dict[str, float]:
+        """The single value is given only where the bracket is as narrow as was asked."""
+        value = bracket.middle if bracket.width <= self.settings.precision else math.nan
+        return {"": value, "_lower": bracket.lower, "_upper": bracket.upper}
+
+    def _sample_matrices(self, tally: Tally, scale: float) -> dict[str, Any]:
+        assert self.estimator.moments
+        assert tally.moments is not None
+        mean, (low, high) = self.estimator.mean(tally), self.model.values
+        covariance = self.estimator.moments.covariance(tally.moments, tally.samples, mean)
+        covariance *= scale
+        influence = covariance / np.where(self.estimator.resolved(tally), covariance.diagonal(), np.nan)[:, None]
+        np.fill_diagonal(influence, 0)
+        return {"covariance": covariance, "influence": influence, "site_mean": low + (high - low) * (1 + mean) / 2}

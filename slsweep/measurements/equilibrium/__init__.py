@@ -1,0 +1,1 @@
+"""`[equilibrium]`: energy, order and their fluctuations."""

@@ -1,0 +1,32 @@
+"""`[equilibrium]`: energy, order and their fluctuations, exactly or by sampling."""
+
+import math
+from functools import partial
+
+from slsweep import exact
+from slsweep.limits import EXACT_MOMENT_SITES
+from slsweep.measurements.equilibrium.sampled import SampledAverages
+from slsweep.measurements.equilibrium.schema import Equilibrium
+from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
+from slsweep.models import SpinModel
+from slsweep.sampling.quantities import observed
+from slsweep.schema.variables import Status
+
+_OBSERVED_SITES = 20
+
+
+def _exact(model: SpinModel, settings: Equilibrium) -> Result:
+    checked = {name: partial(observed, name, function) for name, function in settings.observables.items()}
+    values = exact.equilibrium_values(model, checked)
+    if math.isnan(values["order"]):  # weights beyond what doubles resolve
+        return Result(Status.UNCONVERGED)
+    return Result(Status.EXACT, values | {f"{name}_err": 0 * abs(value) for name, value in values.items()})
+
+
+def plan(model: SpinModel, settings: Equilibrium) -> Measurement:
+    lumped = exact.by_magnetization(model) and not settings.observables
+    cheap = lumped or model.n <= (_OBSERVED_SITES if settings.observables else EXACT_MOMENT_SITES)
+    if settings.method == "exact" or (settings.method == "auto" and cheap):
+        states = model.n if lumped else 2 ** min(model.n, EXACT_MOMENT_SITES)
+        return Immediate(lambda _: _exact(model, settings), Cost(5e-5 + 2e-8 * states, 32 * states))
+    return SampledAverages(model, settings)

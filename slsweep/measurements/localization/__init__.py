@@ -1,0 +1,1 @@
+"""`[localization]`: the posterior covariance along the paths of a localization scheme."""

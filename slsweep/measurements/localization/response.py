@@ -1,0 +1,202 @@
+"""The covariance of a weakly coupled posterior from few samples, with its linear response taken out exactly.
+
+Sites are z = 0 or 1. Given the rest, site i is 1 with a chance t_i that depends on (Pz)_i, and has the variance d_i.
+For any slopes a, write t = a·Pz + u and B = I - diag(a)·P. Since z_i - t_i is uncorrelated with all other sites,
+
+    B·Cov·Bᵀ = diag(E d)·Bᵀ + Cov(u, z - t) + Cov(u, u),
+
+and the middle term is 0 off the edges. Only the small remainder u carries the noise of a sample matrix. The estimate
+is unbiased, so its top eigenvalue is still biased up, and its eigenvector's score on other samples down.
+
+For a frozen site j, which the samples seldom or never flip, the middle term is summed over both values of z_j.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeGuard
+
+import numpy as np
+from numpy.linalg import LinAlgError
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.special import stdtrit
+
+from slsweep.chains.packed import Bits
+from slsweep.kernels.localization.responses import (
+    LARGEST_ODDS,
+    edge_products,
+    flip_responses,
+    remainders,
+    score_terms,
+    solve_unit,
+)
+from slsweep.measurements.covariance.schema import Covariance
+from slsweep.measurements.localization.found import Found, Row
+from slsweep.models import Ising, Network, SpinModel
+from slsweep.schema.variables import Status
+from slsweep.schemes.base import Reals
+from slsweep.schemes.binary import pair_odds, single_odds
+
+Single = NDArray[np.float32]
+
+_DENSE_SITES, _DIRECT_SITES = 200, 48
+# Below this trace of Cov(u, u), a share of the samples serves for that matrix, which costs most to apply.
+_LARGE_REMAINDER = 10
+# A site is frozen if it is expected to leave its usual value in fewer samples than this.
+_FEWEST_FLIPS = 30
+# Beyond this mean degree, a share of the samples serves for the edges of frozen sites.
+_FULL_DEGREE = 8
+# Allowances for single precision and the iterative solves: relative for ‖Cov‖, and absolute for η.
+_NORM_ROUNDING, _ETA_ROUNDING = 1e-4, 4e-6
+_UNSTABLE = "the linear response is not stable"
+
+
+def weakly_coupled(model: SpinModel) -> TypeGuard[Ising]:
+    """Whether no field can hide a second phase or a bound cluster, which few samples would miss."""
+    return isinstance(model, Ising) and _paramagnetic(model.network, model.beta)
+
+
+@lru_cache(maxsize=1)
+def _paramagnetic(network: Network, beta: float) -> bool:
+    """No site's field varies by more than 1, and the Bethe Hessian is positive definite."""
+    couplings = beta * (network.dense if network.n <= _DENSE_SITES else network.weights)
+    if abs(couplings).sum(axis=1).max() < 1:
+        return True
+    if not (couplings * couplings).sum(axis=1).max() <= 1:
+        return False
+    pulls, halves = np.sinh(2 * couplings) / 2, np.sinh(couplings)
+    scale = (1 + (halves * halves).sum(axis=1)) ** -0.5
+    return _top(lambda x: pulls @ x, scale, 0.001)[0] < 1
+
+
+def _top(times: Callable[[Reals], Reals], scale: Reals, tolerance: float, base: float = 0) -> tuple[float, Reals]:
+    """The top eigenvalue of scale·matrix·scale, and its vector times the scale.
+
+    Its excess over `base` is at most `tolerance` too high.
+    """
+    n = scale.size
+    if n <= _DIRECT_SITES:
+        values, vectors = np.linalg.eigh(scale[:, None] * times(np.diag(scale)))
+        return float(values[-1]), scale * vectors[:, -1]
+    scaled = LinearOperator((n, n), lambda x: scale * times(scale * x) - base * x, dtype=np.float64)
+    values, vectors = eigsh(scaled, 1, which="LA", tol=tolerance, rng=0)
+    return base + float(values[0]) * (1 + tolerance), scale * vectors[:, 0]
+
+
+class Response:
+    """One estimate from `states` (time, site, limb). It raises LinAlgError where the response is not stable.
+
+    With s = √a, the matrix K = I - sPs is symmetric, and Cov = s·K⁻¹·M·K⁻¹·s for the right side above as sMs.
+    """
+
+    def __init__(self, model: Ising, states: Bits) -> None:
+        self.model, network = model, model.network
+        matrix = network.csr
+        starts, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
+        self._terms = starts, columns, pair_odds(model) * matrix.data, single_odds(model)
+        rests, noises, (self._mean, spreads, self._variances, self._roots) = remainders(_words(states), self._terms)
+        self._count = rests.shape[1]
+        self._frozen = self._variances * self._count < _FEWEST_FLIPS
+        noises[self._frozen] = 0
+        self._flips, self._steps = self._flip_responses(states)
+        build = self._explicit if network.is_dense or model.n <= _DENSE_SITES else self._implicit
+        self._solve, self._times = build(spreads / self._roots**2, rests, noises)
+
+    def _flip_responses(self, states: Bits) -> list[sparse.csr_array]:
+        (starts, columns, *_), n = self._terms, self.model.n
+        if not self._frozen.any():
+            return [sparse.csr_array((n, n))] * 2
+        kept = math.ceil(len(states) / max(columns.size / (n * _FULL_DEGREE), 1))
+        found = flip_responses(_words(states[:kept]), self._terms, self._roots, self._frozen)
+        return [sparse.csr_array((values, columns, starts), (n, n)) for values in found]
+
+    def _explicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
+        roots = self._roots.astype(np.float32)
+        unit = np.multiply(self.model.network.dense, -pair_odds(self.model), dtype=np.float32) * roots[:, None] * roots
+        np.fill_diagonal(unit, 1)
+        factor, failed = lapack.spotrf(unit.T, lower=1, overwrite_a=1)
+        if failed:
+            raise LinAlgError(_UNSTABLE)
+        inverse = lapack.spotri(factor, lower=1, overwrite_c=1)[0]
+        inverse += np.tril(inverse, -1).T
+        noises += rests
+        half = rests @ noises.T
+        half += self._flips.T.toarray()
+        half = half @ inverse
+        half[np.diag_indices_from(half)] += ratios
+        half = inverse @ half
+        whole = (half + half.T) / 2
+        return lambda given: inverse @ given.astype(np.float32), lambda given: whole @ given.astype(np.float32)
+
+    def _implicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
+        (starts, columns, pairs, _), n = self._terms, self.model.n
+        rows, room = np.repeat(np.arange(n), np.diff(starts)), np.empty((3, n))
+        scaled, products = self._roots[rows] * pairs * self._roots[columns], np.empty(pairs.size)
+        edge_products(starts, columns, rests, noises, products)
+        products -= (ratios[rows] + ratios[columns]) * scaled
+        near = sparse.csr_array((products / 2, columns, starts), (n, n)) + (self._flips + self._flips.T) / 2
+        count = rests.shape[1]
+        kept = math.ceil(count * np.clip(np.vdot(rests, rests) / _LARGE_REMAINDER, 1 / 16, 1))
+        rests = rests[:, :kept] * math.sqrt(count / kept)
+
+        def solve(given: Reals) -> Reals:
+            if not solve_unit(starts, columns, scaled, given, found := np.empty(n), room):
+                raise LinAlgError(_UNSTABLE)
+            return found
+
+        def times(vector: Reals) -> Reals:
+            inner = solve(vector)
+            return solve(ratios * inner + near @ inner + rests @ (inner.astype(np.float32) @ rests))
+
+        return solve, times
+
+    def found(self, states: Bits, settings: Covariance) -> tuple[Found, float]:
+        """Scored on later `states`; and the standard error of the score of ‖Cov‖."""
+        model, roots, tolerance = self.model, self._roots, settings.precision / 20
+        norm, for_norm = _top(self._times, roots, tolerance)
+        eta, for_eta = _top(self._times, roots / np.sqrt(self._variances), tolerance, 0.999)
+        tests = np.array([for_norm, for_eta])
+        duals = np.array([self._solve(test) for test in tests])
+        lanes = self._scores(states, tests / roots, duals / roots)
+        lanes[:2] += (tests.T * (self._flip_responses(states)[0] @ duals.T)).sum(axis=0)[:, None]
+        score, error = lanes[0].mean(), lanes[0].std(ddof=1) / math.sqrt(lanes.shape[1])
+        margin = error * stdtrit(lanes.shape[1] - 1, (1 + settings.confidence) / 2)
+        slack = self._unseen(for_norm / roots, 1) + min(_NORM_ROUNDING, tolerance) * norm
+        below, norm = max(score - slack - 2 * math.exp(-LARGEST_ODDS), 0), norm + slack
+        norms = 4 * np.array([max(below - margin, 0), max(norm + margin, below), below, norm, norm])
+        variance, mean = 4 * self._variances.sum(), 2 * self._mean - 1
+        if model.flip_symmetric:
+            variance, mean = model.n, 0 * mean
+        etas = np.array([lanes[1].mean() / lanes[2].mean(), eta, eta]) - 1
+        etas += np.array([-1, 1, 1]) * (self._unseen(for_eta / roots, eta - 1) + _ETA_ROUNDING)
+        row = Row(variance, *norms, *etas)
+        covariance = None
+        if settings.matrices:
+            covariance = 4 * np.array([roots * self._times(column) for column in np.diag(roots)])
+        return Found(row, mean, covariance, Status.CONVERGED), 4 * float(error)
+
+    def _unseen(self, test: Reals, share: float) -> float:
+        """How far flips that no sample shows can move wᵀ·Cov·w, for the `test` w.
+
+        A flip moves the neighbours' t together, and changes their variances, of which a `share` counts. Flips that are
+        together more frequent than one a run are seen over the paths.
+        """
+        effects = (self._steps @ abs(test)) ** 2 + abs(share) * (self._steps @ test**2)
+        effects *= np.exp(-self._variances * self._count)
+        return float(min(2 * effects @ self._variances, effects.max() / self._count))
+
+    def _scores(self, states: Bits, tests: Reals, duals: Reals) -> Reals:
+        """Each lane's estimates of wᵀ·Cov·w for the two `tests` w, and of Σ w_i²·Cov_ii for the second.
+
+        With Bᵀy = w for the `duals` y, the first is E Σ y_i·w_i·d_i + Cov(y·u, w·z), less the flips of frozen sites.
+        """
+        seen, rests, local, own = score_terms(_words(states), self._terms, self._roots**2, self._frozen, tests, duals)
+        local += rests * (seen - seen.mean(axis=1, keepdims=True)) / (1 - 1 / seen.shape[1])
+        return np.vstack([local, own[1]]).reshape(3, len(states), -1).mean(axis=1)
+
+
+def _words(states: Bits) -> Bits:
+    return np.ascontiguousarray(states.swapaxes(0, 1)).reshape(states.shape[1], -1)

@@ -1,0 +1,1 @@
+"""`[mixing]`: how fast a chain approaches equilibrium."""

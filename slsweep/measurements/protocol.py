@@ -1,0 +1,110 @@
+"""The shape of every measurement: start, advance, merge, finish."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+from numpy.random import SeedSequence
+
+from slsweep.schema.variables import Status
+
+State = TypeVar("State")
+
+
+@dataclass
+class Result:
+    """One section of one point, as plain values under the registry's names. What is left out is NaN.
+
+    A variable with flags is given as its word. `last` holds the estimates that did not converge, for diagnosis.
+    A `final` result is one that no larger `max_sweeps` would change.
+    """
+
+    status: Status
+    values: dict[str, Any] = field(default_factory=dict)
+    matrices: dict[str, Any] = field(default_factory=dict)
+    last: dict[str, Any] = field(default_factory=dict)
+    final: bool = False
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A rough forecast: core seconds over all shards, and the peak bytes of one."""
+
+    seconds: float
+    memory: float = 0
+
+
+class Measurement(ABC, Generic[State]):
+    """One section on one model. Making one is cheap, and it keeps nothing that changes.
+
+    Each of `shards` states is started and advanced until it is done. They are merged in their own order, the
+    merged state is advanced until it is done too (usually at once), and that is finished.
+
+    A state is made of this package's dataclasses, lists, dicts, numbers, words, numpy arrays and numpy generators,
+    so any state is a checkpoint. Rounds are counted in sweeps, never in seconds, and take a few seconds at most.
+    """
+
+    shards: int = 1
+
+    @property
+    @abstractmethod
+    def cost(self) -> Cost: ...
+
+    @abstractmethod
+    def start(self, seed: SeedSequence, shard: int) -> State:
+        """`seed` is the same for every shard of a point, and is not changed: see `stream`."""
+
+    @abstractmethod
+    def advance(self, state: State) -> State:
+        """Run one round. It may change `state` in place."""
+
+    @abstractmethod
+    def done(self, state: State) -> bool: ...
+
+    def merge(self, states: Sequence[State]) -> State:
+        (state,) = states
+        return state
+
+    @abstractmethod
+    def finish(self, state: State) -> Result: ...
+
+
+class Immediate(Measurement[SeedSequence]):
+    """A measurement that is one call, such as an exact one. It has no budget of sweeps."""
+
+    def __init__(self, compute: Callable[[SeedSequence], Result], cost: Cost) -> None:
+        self._compute, self._cost = compute, cost
+
+    @property
+    def cost(self) -> Cost:
+        return self._cost
+
+    def start(self, seed: SeedSequence, shard: int) -> SeedSequence:
+        return seed
+
+    def advance(self, state: SeedSequence) -> SeedSequence:
+        return state
+
+    def done(self, state: SeedSequence) -> bool:
+        return True
+
+    def finish(self, state: SeedSequence) -> Result:
+        return replace(self._compute(state), final=True)
+
+
+def stream(seed: SeedSequence, *key: int) -> SeedSequence:
+    """An independent child of `seed` for each key. Unlike `spawn`, it leaves `seed` as it was."""
+    return SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *key))
+
+
+def settle(measurement: Measurement[State], state: State) -> State:
+    while not measurement.done(state):
+        state = measurement.advance(state)
+    return state
+
+
+def complete(measurement: Measurement[State], seed: SeedSequence) -> Result:
+    """All the steps, in this process."""
+    shards = [settle(measurement, measurement.start(seed, shard)) for shard in range(measurement.shards)]
+    return measurement.finish(settle(measurement, measurement.merge(shards)))

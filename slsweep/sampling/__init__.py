@@ -1,0 +1,1 @@
+"""Equilibrium states: the samplers, and the checks that they have converged."""

@@ -1,0 +1,61 @@
+"""What describes a stored variable."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
+
+
+class Status(IntEnum):
+    """What became of one section of one point. The numbers are part of the store's format."""
+
+    PENDING = 0
+    EXACT = 1
+    CONVERGED = 2
+    PARTIAL = 3
+    UNCONVERGED = 4
+    FAILED = 5
+    NOT_APPLICABLE = 6
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A stored quantity: a float that is NaN where missing or, with `flags`, an index into those words.
+
+    `dims` are its own dimensions, after those of the point and of the section's variants.
+    `families` are the model families that have it; none means all.
+    """
+
+    name: str
+    long_name: str
+    units: str = "1"
+    dims: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    families: tuple[str, ...] = ()
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """As the CF conventions name them."""
+        flags = {"flag_values": list(range(len(self.flags))), "flag_meanings": " ".join(self.flags)}
+        return {"long_name": self.long_name, "units": self.units, **(flags if self.flags else {})}
+
+    def with_error(self) -> tuple["Variable", ...]:
+        return self, replace(self, name=f"{self.name}_err", long_name=f"standard error of {self.long_name}")
+
+    def with_bracket(self) -> tuple["Variable", ...]:
+        ends = (
+            replace(self, name=f"{self.name}_{end}", long_name=f"{end} confidence limit of {self.long_name}")
+            for end in ("lower", "upper")
+        )
+        return self, *ends
+
+
+THEOREMS = ("spectral", "trickle_down", "susceptibility", "dobrushin", "hardcore_spectral", "spectral_independence")
+SAMPLERS = ("none", "glauber", "cluster", "tempering", "direct")
+
+
+def sampler_of(section: str) -> Variable:
+    return Variable(f"{section}_sampler", f"source of the equilibrium samples of [{section}]", flags=SAMPLERS)
+
+
+def status_of(section: str) -> Variable:
+    return Variable(f"{section}_status", f"status of [{section}]", flags=tuple(s.name.lower() for s in Status))

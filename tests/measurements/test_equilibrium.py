@@ -1,0 +1,145 @@
+import networkx as nx
+import numpy as np
+import pytest
+
+import slsweep
+from slsweep import Hardcore, InputError, Ising, exact
+from slsweep.measure import equilibrium
+from slsweep.measurements.equilibrium import sampled
+from slsweep.measurements.equilibrium.schema import Equilibrium
+from slsweep.measurements.planning import plan
+from slsweep.measurements.protocol import complete
+from slsweep.models import generate
+from slsweep.schema.variables import SAMPLERS, Status
+from tests.oracle import random_model
+
+CRITICAL = np.log(1 + np.sqrt(2)) / 2
+
+
+def sigmas(result, name, truth):
+    return abs(float(result[name]) - truth) / float(result[f"{name}_err"])
+
+
+def test_two_sigma_intervals_cover_the_exact_values_about_95_percent_of_the_time():
+    scores = {}
+    for seed in range(240):
+        model = random_model(seed)
+        result = complete(plan(model, Equilibrium(method="sampled")), np.random.SeedSequence(seed))
+        assert result.status == Status.CONVERGED
+        for name, truth in exact.equilibrium_values(model).items():
+            if result.values.get(f"{name}_err"):
+                scores.setdefault(name, []).append(sigmas(result.values, name, truth))
+    assert len(scores) == 10
+    for name, found in scores.items():
+        assert np.mean(np.less(found, 2)) > 0.954 - 3 * np.sqrt(0.044 / len(found)), name
+        assert 0.75 < np.sqrt(np.mean(np.square(found))) < 1.2, name
+
+
+def test_the_critical_torus_has_its_exact_energy_and_specific_heat():
+    result = equilibrium(Ising(generate("square", 16), CRITICAL), ess=50_000, seed=1)
+    assert (result.equilibrium_status, SAMPLERS[int(result.equilibrium_sampler)]) == (Status.CONVERGED, "cluster")
+    assert result.ess >= 50_000
+    assert result.rhat < 1.021
+    assert sigmas(result, "energy", -1.453064852813477) < 4
+    assert sigmas(result, "specific_heat", 1.498704959400026) < 4
+    assert (result.magnetization, result.magnetization_err) == (0, 0)
+    assert np.isnan(result.log_partition)
+    warmer = equilibrium(Ising(generate("square", 16), 0.99 * CRITICAL), ess=50_000, seed=1)
+    assert sigmas(warmer, "energy", -1.453064852813477) > 10
+
+
+@pytest.mark.parametrize("keys", [{}, *({"sampler": "glauber", "max_sweeps": 4**k} for k in range(3, 9))], ids=str)
+def test_an_ordered_torus_in_a_tiny_field_is_right_or_unconverged(keys):
+    spontaneous = (1 - np.sinh(1.2) ** -4) ** (1 / 8)
+    result = equilibrium(Ising(generate("square", 32), 0.6, 1e-4), seed=1, **keys)
+    if result.equilibrium_status == Status.UNCONVERGED:
+        assert 0 < keys.get("max_sweeps", 0) < 4**8
+        assert np.isnan(result[["order", "energy", "magnetization", "magnetization_err"]].to_array()).all()
+    else:
+        assert sigmas(result, "magnetization", spontaneous * np.tanh(0.6e-4 * 1024 * spontaneous)) < 4
+        assert sigmas(result, "order", spontaneous) < 4
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Hardcore(nx.complete_bipartite_graph(10, 11), 8.0),
+        Ising(nx.disjoint_union(nx.complete_graph(9), nx.complete_graph(9)), 1.0),
+        slsweep.SherringtonKirkpatrick(20, beta=12.0, seed=1),
+    ],
+    ids=["unequal sides", "two frozen magnets", "glass"],
+)
+def test_stuck_chains_are_unconverged_until_tempering_frees_them(model):
+    stuck = complete(plan(model, Equilibrium(method="sampled", sampler="glauber")), np.random.SeedSequence(1))
+    assert stuck.status == Status.UNCONVERGED
+    assert "order" not in stuck.values
+    assert np.isfinite(stuck.last["order"])
+    freed = equilibrium(model, method="sampled", seed=1)
+    assert freed.equilibrium_status == Status.CONVERGED
+    assert sigmas(freed, "order", exact.equilibrium_values(model)["order"]) < 4
+
+
+@pytest.mark.parametrize("beta", [0, 50, 1000])
+def test_extreme_temperatures_are_right_and_never_claim_zero_error(beta):
+    result = equilibrium(Ising(generate("square", 8), beta), seed=1)
+    assert result.energy_err > 0
+    assert sigmas(result, "energy", -2 if beta else 0) < 4
+    assert sigmas(result, "order2", 1 if beta else 1 / 64) < 4
+
+
+@pytest.mark.parametrize(("fugacity", "density"), [(0, 0), (1e-12, 1e-12), (1e12, 0.5)])
+def test_extreme_fugacities_are_right(fugacity, density):
+    assert sigmas(equilibrium(Hardcore(generate("square", 6), fugacity), seed=1), "density", density) < 4
+
+
+def test_a_budget_that_leaves_too_few_samples_is_partial():
+    result = equilibrium(Ising(generate("cycle", 50), 0.2), ess=10**6, max_sweeps=300, seed=1)
+    assert result.equilibrium_status == Status.PARTIAL
+    assert result.ess < 10**6
+    assert sigmas(result, "energy", -np.tanh(0.2)) < 4
+
+
+def test_a_converged_point_does_not_depend_on_its_budget():
+    model = Hardcore(generate("square", 8), 3.0)
+    assert equilibrium(model, max_sweeps=20_000, seed=1).identical(equilibrium(model, max_sweeps=10**9, seed=1))
+
+
+def test_shards_merge_into_one_smaller_error(monkeypatch):
+    monkeypatch.setattr(sampled, "_SHARD_SECONDS", 1e-9)
+    model = Ising(generate("cycle", 50), 0.5)
+    assert plan(model, Equilibrium(ess=250_000)).shards == 4
+    result = equilibrium(model, ess=250_000, seed=1)
+    assert result.ess >= 250_000
+    assert sigmas(result, "energy", -np.tanh(0.5)) < 4
+    assert result.energy_err < 1.2 / np.cosh(0.5) / np.sqrt(50 * 250_000)
+
+
+@pytest.mark.parametrize("method", ["exact", "sampled"])
+def test_observables_get_values_and_errors(method):
+    observables = {"pair": lambda x: x[:, 0] * x[:, 2], "first_up": lambda x: x[:, 0] > 0}
+    result = equilibrium(Ising(generate("path", 9), 2.0), method=method, observables=observables, seed=1)
+    assert (result.pair_err == 0) == (method == "exact")
+    assert result.pair == pytest.approx(np.tanh(2.0) ** 2, abs=4 * float(result.pair_err) + 1e-12)
+    assert result.first_up == pytest.approx(0.5, abs=4 * float(result.first_up_err) + 1e-12)
+
+
+@pytest.mark.parametrize("function", [lambda x: 1j * x[:, 0], lambda x: np.where(x[:, 0] > 0, 1, np.nan), np.mean])
+def test_an_exact_mean_needs_a_real_number_for_each_state(function):
+    with pytest.raises(InputError, match="'own' must give one finite real number"):
+        equilibrium(Ising(generate("path", 4), 0.3), observables={"own": function})
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"sampler": "cluster"}, "needs an Ising model"),
+        ({"method": "exact"}, "24"),
+        ({"ess": 0}, "ess"),
+        ({"samplr": "auto"}, "did you mean 'sampler'"),
+        ({"seed": -1}, "seed"),
+        ({"observables": {"all": lambda x: x}}, "'all' must give one finite real number"),
+    ],
+)
+def test_bad_keys_name_their_cause(keys, cause):
+    with pytest.raises(InputError, match=cause):
+        equilibrium(Hardcore(generate("square", 6), 1.0), **keys)

@@ -1,0 +1,265 @@
+import math
+from dataclasses import replace
+
+import networkx as nx
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import sparse
+
+import slsweep
+from slsweep import exact
+from slsweep.chains import Glauber
+from slsweep.measurements.mixing import lower
+from slsweep.measurements.mixing.forecast import guess
+from slsweep.measurements.mixing.plan import plan
+from slsweep.measurements.mixing.schema import LOWER_SOURCES, UPPER_SOURCES, Mixing
+from slsweep.measurements.protocol import complete, settle
+from slsweep.models import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
+from slsweep.schema.variables import Status
+from slsweep.store.checkpoints import pack, unpack_untrusted
+from tests.exact.reference import random_model
+
+CRITICAL = math.log(1 + math.sqrt(2)) / 2
+
+
+def mixing(model, seed=1, **keys):
+    return slsweep.measure.mixing(model, seed=seed, **keys).squeeze("dynamics")
+
+
+def holds(bracket, truth):
+    outside = (bracket.tv_lower > truth.tv_lower + 1e-12) | (bracket.tv_upper < truth.tv_upper - 1e-12)
+    return not outside.any() and bool(bracket.t_mix_lower <= truth.t_mix_lower <= bracket.t_mix_upper)
+
+
+def small_case(seed):
+    kind, start = (
+        ("ferro", "mixed", "hardcore", "gauged", "sk")[seed % 5],
+        ("worst", "plus", "minus", "random")[seed % 4],
+    )
+    if kind == "sk":
+        return kind, start, SherringtonKirkpatrick(5 + seed % 3, 0.3 + seed % 7 / 5, field=seed % 3 / 5, seed=seed)
+    return kind, start, random_model(seed, kind)
+
+
+def test_brackets_hold_the_exact_curves_and_are_tight():
+    misses, ratios, scores, sources = 0, [], [], set()
+    for seed in range(100):
+        kind, start, model = small_case(seed)
+        found, truth = mixing(model, seed, method="sampled", start=start, precision=0.04), mixing(model, start=start)
+        misses += not holds(found, truth)
+        ratios += [found.t_mix_upper / max(found.t_mix_lower, 1e-9)] if kind == "ferro" else []
+        scores.append((found.t_rel - truth.t_rel) / found.t_rel_err)
+        sources.add(UPPER_SOURCES[found.t_mix_upper_source.item()])
+    assert misses <= 5
+    assert np.median(ratios) <= 3
+    assert np.mean(np.abs(scores) < 2) >= 0.85
+    assert sources >= {"theorem", "bounding_chain", "lagged_coupling"}
+
+
+@pytest.mark.parametrize("factor", [0.5, 2])
+def test_chains_at_the_wrong_temperature_do_not_pass(factor, monkeypatch):
+    model = Ising(generate("cycle", 8), 0.5)
+    truth, wrong = mixing(model), Glauber(Ising(model.network, 0.5 * factor))
+    monkeypatch.setattr("slsweep.measurements.mixing.plan.make_dynamics", lambda *_: wrong)
+    found = mixing(model, method="sampled", precision=0.04, max_sweeps=500)
+    assert not holds(found, truth)
+
+
+@pytest.mark.parametrize("epsilon", [1e-4, 0.6])
+def test_other_distances(epsilon):
+    model = Ising(generate("cycle", 8), 0.6, 0.1)
+    found, truth = mixing(model, method="sampled", epsilon=epsilon, precision=0.04), mixing(model, epsilon=epsilon)
+    assert holds(found, truth)
+    assert found.t_mix_upper < 5 * truth.t_mix_upper
+    assert found.t_mix_upper <= found.time.where(found.tv_upper <= epsilon).min() * 1.02
+
+
+def test_a_wide_margin_does_not_end_a_lower_curve():
+    """After a few steps the lanes of a batch agree, so twelve batches leave a sure event with a limit below ½."""
+    descent = lower.Descent(None, None, None, [], 10**6, 0.01, [0, 18, 19], [(1, 0, 0.99), (1, 0, 0.37), (1, 0, 0.43)])
+    assert not descent.done
+    descent.gaps += [(0.09, 0.01, 0.04), (0.08, 0.01, 0.03)]
+    assert descent.done
+
+
+def test_equal_laws_are_not_told_apart():
+    """A histogram would read a large distance here, and so would lanes that were taken to be independent."""
+    rng, found = np.random.default_rng(1), []
+    for _ in range(200):
+        first, second = (rng.standard_normal((24, 1)) + rng.standard_normal((24, 64)) for _ in range(2))
+        _, *event = lower.best_event([np.sort(first[:4], None)], [np.sort(second[:4], None)])
+        found.append(lower.tested_gap(first[4:], second[4:], *event, risk=0.05).limit > 0)
+    assert np.mean(found) <= 0.08
+
+
+@pytest.mark.parametrize(
+    ("model", "t_rel"),
+    [
+        (Ising(generate("cycle", 64), 0.5), 1 / (1 - math.tanh(1))),
+        (Ising(generate("square", 4), CRITICAL), 1 / 16 / (1 - 0.999245567376453)),
+    ],
+)
+def test_relaxation_time_and_autocorrelation(model, t_rel):
+    found = mixing(model, method="sampled")
+    assert found.mixing_status == Status.CONVERGED
+    assert abs(found.t_rel - t_rel) <= 3.5 * found.t_rel_err <= 0.035 * found.t_rel
+    curve = found.dropna("time", subset=["autocorrelation"])
+    truth = (1 - 1 / (t_rel * model.n)) ** np.floor(curve.time * model.n)
+    assert curve.time.max() > 2 * t_rel
+    assert (abs(curve.autocorrelation - truth) <= 0.01 + 5 * curve.autocorrelation_err).all()
+
+
+@pytest.mark.parametrize("covariance_sites", [1024, 0], ids=["by modes", "by sites"])
+def test_one_strong_bond_sets_the_relaxation_time(covariance_sites, monkeypatch):
+    """Its mode has a smaller variance than dozens of the path's, which relax in 4 sweeps."""
+    monkeypatch.setattr("slsweep.measurements.mixing.directions.COVARIANCE_SITES", covariance_sites)
+    monkeypatch.setattr("slsweep.measurements.mixing.directions._by_couplings", lambda _: np.ones((1, 152)))
+    graph = nx.path_graph(150)
+    graph.add_edge(150, 151, weight=4)
+    found = mixing(Ising(graph, 0.5), precision=0.04)
+    assert abs(found.t_rel - 1 / (1 - math.tanh(2))) <= 3.5 * found.t_rel_err <= 0.14 * found.t_rel
+
+
+def hidden_community():
+    """A weakly bound clique in some gauge, among pairs whose bonds are stronger but which relax in 8 sweeps."""
+    signs = np.random.default_rng(1).choice([-1, 1], 24)
+    clique, pair, triangle = 1.4 / 24 * (np.outer(signs, signs) - np.eye(24)), 1 - np.eye(2), np.eye(3) - 1
+    couplings = sparse.block_diag([clique, *[1.36 * pair] * 40, 0.1 * triangle], format="csr")
+    return Ising(couplings, 1.0), 1 / exact.gap(CurieWeiss(24, 1.4))
+
+
+def test_a_collective_mode_is_found_without_a_covariance_matrix(monkeypatch):
+    monkeypatch.setattr("slsweep.measurements.mixing.directions.COVARIANCE_SITES", 0)
+    monkeypatch.setattr("slsweep.measurements.mixing.directions._by_couplings", lambda model: np.eye(model.n)[-8:])
+    model, t_rel = hidden_community()
+    found = mixing(model, precision=0.04)
+    assert found.mixing_status == Status.CONVERGED
+    assert abs(found.t_rel - t_rel) <= 3.5 * found.t_rel_err <= 0.14 * found.t_rel
+
+
+def test_sites_that_remember_a_missed_mode_void_the_relaxation_time(monkeypatch):
+    monkeypatch.setattr("slsweep.measurements.mixing.sampled.slow_directions", lambda model, _: np.eye(model.n)[30:32])
+    found = mixing(hidden_community()[0], precision=0.04)
+    assert found.mixing_status == Status.PARTIAL
+    assert np.isnan(found.t_rel)
+
+
+def test_sampled_curie_weiss_nears_the_exact_time():
+    model = CurieWeiss(128, 0.5)
+    found, truth = mixing(model, method="sampled", precision=0.04), mixing(model, start="plus")
+    assert 0.9 * truth.t_mix_lower <= found.t_mix_lower <= truth.t_mix_lower <= found.t_mix_upper
+
+
+def test_auto_takes_the_gap_exactly_where_the_curve_is_sampled():
+    model = Hardcore(generate("cycle", 12), 2)
+    found = mixing(model)
+    assert (found.mixing_status, found.t_rel_err) == (Status.CONVERGED, 0)
+    assert found.t_rel.item() == pytest.approx(1 / exact.gap(model))
+    assert holds(found, mixing(model, start="plus"))
+
+
+def test_a_spin_glass_gets_a_lower_curve_and_no_upper_one():
+    found = mixing(SherringtonKirkpatrick(48, 0.9, seed=1), precision=0.04)
+    assert (found.mixing_status, found.t_mix_upper) == (Status.CONVERGED, math.inf)
+    assert (found.tv_upper.dropna("time") == 1).all()
+    assert found.t_mix_lower > 0.6 * found.t_rel > 3
+
+
+def test_a_slow_point_stops_early_with_a_valid_lower_limit():
+    model = Ising(generate("square", 3), 1.2)
+    found, truth = mixing(model, method="sampled", max_sweeps=2000), mixing(model, times=[0])
+    assert found.mixing_status == Status.PARTIAL
+    assert 2000 < found.t_mix_lower <= truth.t_mix_lower
+    assert LOWER_SOURCES[found.t_mix_lower_source.item()] == "slow_mode"
+    large = mixing(Ising(generate("square", 12), 0.8), max_sweeps=2000)
+    assert (large.mixing_status, large.t_mix_upper) == (Status.PARTIAL, math.inf)
+    assert large.tv_lower.sel(time=1024) > 0.3
+    assert np.isnan(large.t_rel)
+
+
+@pytest.mark.parametrize("field", [0, 0.02])
+def test_a_point_that_cannot_converge_is_bracketed_from_its_first_sweeps(field):
+    """In the field, the rarer phase is further than ½ from equilibrium, which the lower curve must show."""
+    model = CurieWeiss(12, 2.4, field)
+    truth = mixing(model, start="minus")
+    measurement = plan(model, Mixing(method="sampled"))
+    measurement.bench = replace(measurement.bench, budget=int(1.3 * truth.t_rel * model.n))  # but not the sampler's
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    assert max(descent.run.now for descent in state.descents) < 0.1 * measurement.bench.budget
+    found = measurement.finish(state)
+    assert found.status == Status.PARTIAL
+    assert 0.6 * truth.t_mix_lower < found.values["t_mix_lower"] <= truth.t_mix_lower
+    lower, true = found.values["tv_lower"], truth.tv_lower.values
+    assert not (lower > true[: lower.size] + 1e-9).any()
+    assert (lower[np.searchsorted(truth.time, 0.3 * truth.t_rel)] > 0.45) == (field > 0)
+    assert truth.t_mix_lower <= found.values["t_mix_upper"] < 4 * truth.t_mix_lower
+
+
+def test_an_exact_gap_spares_a_curve_that_outlasts_the_budget():
+    model = Ising(generate("square", 4), 1.0)
+    measurement = plan(model, Mixing())
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    found = measurement.finish(state)
+    assert (found.status, state.descents[0].run.now) == (Status.PARTIAL, 1024 * model.n)
+    assert found.values["t_mix_lower"] == pytest.approx(math.log(2) / exact.gap(model), rel=1e-3)
+
+
+@pytest.mark.parametrize("start", ["worst", "plus"])
+def test_a_trap_that_equilibrium_never_visits_is_not_hidden(start):
+    """Stationary chains relax in about a sweep here, but the all-minus state lasts far longer."""
+    model = CurieWeiss(32, 2.0, 0.2)
+    found = mixing(model, method="sampled", start=start, max_sweeps=5000)
+    assert found.mixing_status == Status.PARTIAL
+    assert 1 / exact.gap(model) > 20
+    assert not abs(found.t_rel - 1 / exact.gap(model)) > 3 * found.t_rel_err
+
+
+def test_without_equilibrium_samples_two_starts_are_compared():
+    model = Ising(generate("square", 8), 0.7, 0.01)
+    found = mixing(model, sampler="glauber", max_sweeps=50)
+    assert found.mixing_status == Status.PARTIAL
+    assert found.t_mix_lower >= 50
+    assert 0.4 < found.tv_lower.max() <= 0.5
+    named = mixing(model, sampler="glauber", max_sweeps=50, start="minus")
+    assert named.mixing_status == Status.UNCONVERGED
+    assert named.tv_lower.isnull().all()
+
+
+def test_a_converged_point_does_not_depend_on_its_budget():
+    model, keys = Ising(generate("cycle", 20), 0.5, 0.1), {"start": "minus", "precision": 0.04}
+    ample = mixing(model, **keys)
+    found = [mixing(model, max_sweeps=budget, **keys) for budget in (10, 40, 80, 160, 320, 1000, 10**9)]
+    assert {result.mixing_status.item() for result in found} >= {Status.CONVERGED, Status.UNCONVERGED}
+    for result in found:
+        if result.mixing_status == Status.CONVERGED:
+            xr.testing.assert_identical(result, ample)
+
+
+@pytest.mark.parametrize("model", [Ising(generate("square", 5), 0.3), CurieWeiss(32, 2.0, 0.2)], ids=["mixes", "trap"])
+def test_two_shards_give_the_numbers_of_one(model):
+    results = []
+    for shards in 1, 2:
+        measurement = plan(model, Mixing(method="sampled", precision=0.04, max_sweeps=2000))
+        measurement.shards = shards
+        results.append(vars(complete(measurement, np.random.SeedSequence(1))))
+    np.testing.assert_equal(*results)
+    assert plan(Ising(generate("square", 32), CRITICAL), Mixing()).shards == 2
+
+
+@pytest.mark.parametrize(
+    "model", [CurieWeiss(256, 0.5), CurieWeiss(256, 1), CurieWeiss(256, 1.1), Ising(generate("square", 4), CRITICAL)]
+)
+def test_the_forecast_guesses_the_relaxation_time_roughly(model):
+    assert 1 / 3 < guess(model).time * exact.gap(model) < 3
+
+
+def test_every_round_is_a_checkpoint(monkeypatch):
+    monkeypatch.setattr("slsweep.measurements.mixing.sampled.ROUND", 0.02)
+    model, settings = SherringtonKirkpatrick(32, 0.3, 0.2, seed=1), Mixing(start="random", precision=0.04)
+    seed = np.random.SeedSequence(3)
+    state, rounds = plan(model, settings).start(seed, 0), 0
+    while not (resumed := plan(model, settings)).done(state):
+        state, rounds = unpack_untrusted(pack(resumed.advance(state))), rounds + 1
+    assert rounds > 10
+    np.testing.assert_equal(vars(resumed.finish(state)), vars(complete(plan(model, settings), seed)))
