@@ -5,7 +5,7 @@ Names load on first use, so that reading results imports neither Ray nor numba.
 
 from slsweep.lazy import on_demand
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "CurieWeiss": "models",
