@@ -22,6 +22,7 @@ _STATUSES = {
     Status.UNCONVERGED: "The chains did not converge within `max_sweeps`, and the estimates that need them are NaN",
     Status.FAILED: "The computation raised an error, which `slsweep status` shows. Every value is NaN",
     Status.NOT_APPLICABLE: "The dynamics or scheme is not defined for this model",
+    Status.UNREQUESTED: "No sweep file asked for this combination of values. Every value is NaN, and none is missing",
 }
 
 

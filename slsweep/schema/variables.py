@@ -15,6 +15,7 @@ class Status(IntEnum):
     UNCONVERGED = 4
     FAILED = 5
     NOT_APPLICABLE = 6
+    UNREQUESTED = 7
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ def test_open_squeezes_plain_values_and_stays_lazy(store):
     assert all(variable.chunks for variable in ds.data_vars.values())
     assert ds.chunks
     assert all({"long_name", "units"} <= variable.attrs.keys() for variable in ds.variables.values())
-    assert ds.equilibrium_status.flag_meanings == "pending exact converged partial unconverged failed not_applicable"
+    meanings = "pending exact converged partial unconverged failed not_applicable unrequested"
+    assert ds.equilibrium_status.flag_meanings == meanings
     assert ds.mixing_version.flag_meanings.split()[ds.mixing_version.values.min()] == slsweep.__version__
     assert np.isfinite(ds.eta.sel(size=6, beta=0.3)).all()
     assert np.isnan(ds.tv_lower.sel(time=4)).all()
