@@ -1,9 +1,10 @@
 """The Ising and hardcore measures."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,10 +16,15 @@ from slsweep.models.network import CompleteNetwork, Lattice, Network, Order
 
 
 class SpinModel(ABC):
-    """A measure on two `values` a site. Arrays of states have the sites on their last axis."""
+    """A measure on two `values` a site. Arrays of states have the sites on their last axis.
+
+    A state's log-weight is -`inverse_temperature(level)` · `energy(state)`. The `level` is the parameter that parallel
+    tempering varies, and `level_name` is its attribute: β for the Ising model, and the fugacity for the hardcore model.
+    """
 
     family: ClassVar[str]
     values: ClassVar[tuple[int, int]]
+    level_name: ClassVar[str]
     network: Network
 
     @property
@@ -33,6 +39,36 @@ class SpinModel(ABC):
     def lattice(self) -> Lattice | None:
         """The translations that leave the measure unchanged."""
         return self.network.lattice
+
+    @property
+    def level(self) -> float:
+        """The parameter that parallel tempering varies: β or the fugacity."""
+        return getattr(self, self.level_name)
+
+    def at_level(self, level: float) -> Self:
+        """Return the same model at another β or fugacity. It shares this model's network and fields."""
+        model = copy.copy(self)
+        setattr(model, self.level_name, as_parameter(self.level_name, level))
+        return model
+
+    @staticmethod
+    @abstractmethod
+    def inverse_temperature(levels: Any) -> Any:
+        """Return what multiplies minus the energy in the log-weight at each level: β itself, or log λ."""
+
+    @staticmethod
+    @abstractmethod
+    def level_at(inverse_temperatures: Any) -> Any:
+        """Return the levels that have these values of `inverse_temperature`."""
+
+    @property
+    @abstractmethod
+    def hot_inverse_temperature(self) -> float:
+        """An `inverse_temperature` at which Glauber dynamics surely mixes in a few sweeps."""
+
+    @abstractmethod
+    def energy(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
+        """For states (state, site), the Hamiltonian H, or minus the number of occupied sites."""
 
     @property
     def flip_symmetric(self) -> bool:
@@ -75,6 +111,7 @@ class Ising(SpinModel):
 
     family = "ising"
     values = (-1, 1)
+    level_name = "beta"
 
     def __init__(self, couplings: Any, beta: float, field: ArrayLike | Mapping[Any, float] = 0.0) -> None:
         self.network = as_network(couplings)
@@ -114,6 +151,18 @@ class Ising(SpinModel):
         """Whether the measure depends on the magnetisation alone."""
         return isinstance(self.network, CompleteNetwork) and bool((self.field == self.field[0]).all())
 
+    @staticmethod
+    def inverse_temperature(levels: Any) -> Any:
+        return levels
+
+    @staticmethod
+    def level_at(inverse_temperatures: Any) -> Any:
+        return inverse_temperatures
+
+    @property
+    def hot_inverse_temperature(self) -> float:
+        return 0.0
+
     def energy(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
         return -np.einsum("si,is->s", states, self.network.times(states.T)) / 2 - states @ self.field
 
@@ -131,6 +180,7 @@ class Hardcore(SpinModel):
 
     family = "hardcore"
     values = (0, 1)
+    level_name = "fugacity"
 
     def __init__(self, graph: Any, fugacity: float) -> None:
         self.network = as_network(graph, weighted=False)
@@ -143,6 +193,23 @@ class Hardcore(SpinModel):
     @property
     def _named_order(self) -> Order | None:
         return self.network.hardcore_order
+
+    @staticmethod
+    def inverse_temperature(levels: Any) -> Any:
+        with np.errstate(divide="ignore"):
+            return np.log(levels)
+
+    @staticmethod
+    def level_at(inverse_temperatures: Any) -> Any:
+        return np.exp(inverse_temperatures)
+
+    @property
+    def hot_inverse_temperature(self) -> float:
+        """That of λ = 1/(Δ + 1), for the largest degree Δ, which is inside Dobrushin's condition."""
+        return -np.log1p(self.network.max_degree)
+
+    def energy(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
+        return -states.sum(axis=-1, dtype=np.float64)
 
     def conditional(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
         return (self.network.times(states.T).T == 0) * (self.fugacity / (1 + self.fugacity))
