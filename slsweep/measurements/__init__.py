@@ -1,4 +1,7 @@
-"""A folder for each section of a sweep file. Its `schema` holds the keys and variables, and needs no numba."""
+"""A folder for each section of a sweep file. Its `schema` holds the keys and variables, and needs no numba.
+
+The table below is all that lists the sections. Sweep files, stores and `slsweep.measure` are built from it.
+"""
 
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.equilibrium.schema import Equilibrium

@@ -23,11 +23,23 @@ DYNAMICS_KEYS: dict[str, tuple[str, ...]] = {
 class DynamicsSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    tau: Many[Annotated[Number, Field(gt=0, le=1)]] = (1.0,)
-    theta: Many[Annotated[Number, Field(gt=0, le=1)]] = (0.5,)
-    block_size: Many[Annotated[Count, Field(ge=1)]] = (4,)
-    step: Many[Annotated[Number, Field(gt=0)]] = (1.0,)
-    inner_sweeps: Many[Annotated[Count, Field(ge=1)] | Word[Literal["exact"]]] = (4,)
+    tau: Many[Annotated[Number, Field(gt=0, le=1)]] = Field(
+        (1.0,), description="For `gaussian`: the share of the couplings that an observation removes, in (0, 1]."
+    )
+    theta: Many[Annotated[Number, Field(gt=0, le=1)]] = Field(
+        (0.5,), description="For `field`: the chance that an occupied site is left free, in (0, 1]."
+    )
+    block_size: Many[Annotated[Count, Field(ge=1)]] = Field(
+        (4,), description="For `block`: the number of sites that are resampled together."
+    )
+    step: Many[Annotated[Number, Field(gt=0)]] = Field(
+        (1.0,), description="For `restricted_gaussian`: the variance of the noise in an observation."
+    )
+    inner_sweeps: Many[Annotated[Count, Field(ge=1)] | Word[Literal["exact"]]] = Field(
+        (4,),
+        description="For `gaussian`, `field` and `restricted_gaussian`: the Glauber sweeps that stand for a draw from "
+        "the posterior, or `exact` for a true draw on small systems.",
+    )
 
 
 def coordinate(name: str, values: Sequence[Any]) -> list[Any]:

@@ -1,5 +1,7 @@
 """What every section of a sweep file shares."""
 
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -7,18 +9,44 @@ from pydantic import BaseModel, ConfigDict, Field
 from slsweep.schema.values import Count, Number, Word
 from slsweep.schema.variables import Variable
 
+SPIN_FAMILIES = ("ising", "sk", "hardcore")
+
+Planners = Mapping[str, Callable[[Any, Any], Any]]
+"""For each family of models, a function of a model and the settings that returns a `Measurement`."""
+
 
 class Section(BaseModel):
-    """The keys of one measurement, and the shape of its results."""
+    """The keys of one measurement, the shape of its results, and how it is planned.
+
+    A subclass also gives the function of its `name` in `slsweep.measure`. The subclass's docstring becomes the
+    function's, and each key becomes a parameter that the `description` of its `Field` explains.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
     name: ClassVar[str]
     stored: ClassVar[tuple[Variable, ...]]
 
-    method: Word[Literal["auto", "exact", "sampled"]] = "auto"
-    sampler: Word[Literal["auto", "glauber", "cluster", "tempering"]] = "auto"
-    confidence: Number = Field(default=0.95, ge=0.5, lt=1)
-    max_sweeps: Count = Field(default=200_000, ge=1)
+    method: Word[Literal["auto", "exact", "sampled"]] = Field(
+        default="auto", description="How the values are found. `auto` is exact where that is cheap."
+    )
+    sampler: Word[Literal["auto", "glauber", "cluster", "tempering"]] = Field(
+        default="auto", description="The source of equilibrium samples. `cluster` does not serve hardcore models."
+    )
+    confidence: Number = Field(
+        default=0.95, ge=0.5, lt=1, description="The confidence level of sampled brackets: at least 0.5 and below 1."
+    )
+    max_sweeps: Count = Field(
+        default=200_000,
+        ge=1,
+        description="The budget of one chain, in sweeps. If it runs out, the status is `unconverged` or `partial`.",
+    )
+
+    @abstractmethod
+    def planners(self) -> Planners:
+        """The families that the section serves, each with the function that plans its measurement.
+
+        Import those functions inside this method. They need numba, which reading a sweep file or a store must not.
+        """
 
     def for_family(self, family: str) -> Self:
         """These settings with the defaults that depend on the family of models."""

@@ -85,7 +85,7 @@ def half_square(x):
         (lambda: slsweep.sample(three_modes(), dynamics="glauber"), "does not apply"),
         (lambda: slsweep.sample(three_modes(), 4, start=np.zeros((3, 2))), "3 states"),
         (lambda: slsweep.sample(skewed(1), start="plus"), "has none"),
-        (lambda: slsweep.measure.mixing(skewed(1)), "closed form"),
+        (lambda: slsweep.measure.mixing(skewed(1)), "not log_concave; for that family, choose from equilibrium"),
     ],
 )
 def test_bad_targets_and_requests_are_refused(make, cause):

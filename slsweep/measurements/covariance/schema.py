@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from slsweep.limits import EXACT_PINNING_SITES
-from slsweep.schema.section import Section
+from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Many, Number
 from slsweep.schema.variables import THEOREMS, Variable, sampler_of
 
@@ -32,12 +32,41 @@ MATRICES = (
 
 
 class Covariance(Section):
+    """Measure spectral independence η, the norm of the covariance, the matrices, and the bounds that theorems give.
+
+    η is the largest eigenvalue of the influence matrix Ψ, where Ψ_ij = Cov_ij/Cov_ii and Ψ_ii = 0. The largest
+    eigenvalue of a sampled matrix is biased, so sampled values come as brackets at the stated `confidence`.
+
+    References
+    ----------
+    Anari, Liu and Oveis Gharan, for spectral independence.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1.0)
+    >>> round(float(slsweep.measure.covariance(ring).eta), 4)
+    1.2154
+    """
+
     name: ClassVar[str] = "covariance"
     stored: ClassVar[tuple[Variable, ...]] = VARIABLES
 
-    precision: Number = Field(0.05, gt=0, le=1)
-    matrices: bool | None = None
-    pinned_fraction: Many[Annotated[Number, Field(ge=0, lt=1)]] | None = None
+    precision: Number = Field(0.05, gt=0, le=1, description="The width of the brackets, over 1 + η or over ‖Cov‖.")
+    matrices: bool | None = Field(
+        default=None,
+        description="Whether to keep the influence and covariance matrices. By default they are kept up to 1024 "
+        "sites, and in a sweep up to 256 sites for instances after the first.",
+    )
+    pinned_fraction: Many[Annotated[Number, Field(ge=0, lt=1)]] | None = Field(
+        default=None,
+        description="Shares in [0, 1). For each, η with that share of the sites pinned as in a typical state.",
+    )
+
+    def planners(self) -> Planners:
+        from slsweep.measurements.covariance import mixture, plan
+
+        return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": mixture.plan}
 
     def keeps_matrices(self, sites: int, first_instance: bool = True) -> bool:
         if self.matrices is None:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
-from slsweep.schema.section import Section
+from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Count
 from slsweep.schema.variables import Variable, sampler_of
 
@@ -31,13 +31,36 @@ VARIABLES = (
 
 
 class Equilibrium(Section):
-    """`observables` maps names to functions from int8 states (state, site) to one number a state."""
+    """Measure the energy, the order parameter, their fluctuations and any observables, with standard errors.
+
+    Small models are enumerated. Others are sampled by chains from opposed starts, and their values are NaN unless
+    those chains agree.
+
+    References
+    ----------
+    Vehtari, Gelman, Simpson, Carpenter and Bürkner, for R-hat and the effective sample size.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Ising(slsweep.generate("cycle", 12), beta=0.3)
+    >>> round(float(slsweep.measure.equilibrium(ring).energy), 4)
+    -0.2913
+    """
 
     name: ClassVar[str] = "equilibrium"
     stored: ClassVar[tuple[Variable, ...]] = VARIABLES
 
-    ess: Count = Field(4000, ge=1)
-    observables: dict[str, Callable[[Any], Any]] = Field(default_factory=dict)
+    ess: Count = Field(4000, ge=1, description="The number of effective samples to reach.")
+    observables: dict[str, Callable[[Any], Any]] = Field(
+        default_factory=dict,
+        description="Your own quantities by name: functions from int8 states (state, site) to one number a state.",
+    )
+
+    def planners(self) -> Planners:
+        from slsweep.measurements.equilibrium import mixture, plan
+
+        return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": mixture.plan, "log_concave": mixture.plan}
 
     @field_validator("observables")
     @classmethod

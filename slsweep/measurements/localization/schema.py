@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from slsweep.schema.section import Section
+from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Count, Many, Number, Word
 from slsweep.schema.variables import Variable, sampler_of
 
@@ -29,13 +29,44 @@ _OTHER_DEFAULTS = {"hardcore": "field", "mixture": "isotropic"}
 
 
 class Localization(Section):
+    """Measure the covariance of the posterior along typical paths of a localization scheme.
+
+    A path draws a state from the model and observes more and more of it. The values are means over such paths, so
+    they describe typical tilts and pinnings, and bound no supremum.
+
+    References
+    ----------
+    Chen and Eldan, for localization schemes.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Ising(slsweep.generate("cycle", 6), beta=0.3)
+    >>> found = slsweep.measure.localization(ring, scheme="coordinate", progress=[0, 1], seed=1)
+    >>> found.path_variance.values.round(3)
+    array([[1., 0.]])
+    """
+
     name: ClassVar[str] = "localization"
     stored: ClassVar[tuple[Variable, ...]] = VARIABLES
 
-    scheme: Many[SchemeName] = ("gaussian",)
-    progress: Progress = TENTHS
-    paths: Annotated[Count, Field(ge=2, le=1_000_000)] | None = None
-    precision: Number = Field(0.06, gt=0, le=1)
+    scheme: Many[SchemeName] = Field(
+        ("gaussian",),
+        description="What is observed. The default is `field` for hardcore models and `isotropic` for mixtures.",
+    )
+    progress: Progress = Field(TENTHS, description="Where along the paths to measure, from 0 (the model itself) to 1.")
+    paths: Annotated[Count, Field(ge=2, le=1_000_000)] | None = Field(
+        default=None,
+        description="The number of paths. By default 64, and up to 1024 where posteriors are exact and cheap.",
+    )
+    precision: Number = Field(
+        0.06, gt=0, le=1, description="The relative width of the bracket of `path_cov_norm` that the chains aim for."
+    )
+
+    def planners(self) -> Planners:
+        from slsweep.measurements.localization import mixture, plan
+
+        return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": mixture.plan}
 
     def for_family(self, family: str) -> Self:
         if "scheme" in self.model_fields_set or family not in _OTHER_DEFAULTS:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field
 
 from slsweep.schema.dynamics import DYNAMICS_KEYS, DynamicsName, DynamicsSettings
-from slsweep.schema.section import Section
+from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Many, Number, Word
 from slsweep.schema.variables import Variable, sampler_of
 
@@ -36,14 +36,43 @@ TIME_LATTICE = (0.0, *(float(f"{2 ** (k / 16):.6g}") for k in range(-6 * 16, 40 
 
 
 class Mixing(Section, DynamicsSettings):
+    """Bracket the distance from equilibrium against time and the mixing time, and measure the relaxation time.
+
+    The distance is total variation, and time is in sweeps. Small models have exact curves. For others the lower
+    curve comes from a statistic that tells the chain from equilibrium, and the upper from a coupling or a theorem.
+
+    References
+    ----------
+    Levin and Peres, for mixing and relaxation times. Biswas, Jacob and Vanetti, for the lagged coupling.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Ising(slsweep.generate("cycle", 6), beta=0.3)
+    >>> found = slsweep.measure.mixing(ring).sel(dynamics="glauber")
+    >>> bool(1 < found.t_mix_lower == found.t_mix_upper < 4)
+    True
+    """
+
     name: ClassVar[str] = "mixing"
     stored: ClassVar[tuple[Variable, ...]] = VARIABLES
 
-    dynamics: Many[DynamicsName] = ("glauber",)
-    start: Word[Literal["worst", "plus", "minus", "random"]] = "worst"
-    times: Many[Annotated[Number, Field(ge=0)]] | None = None
-    epsilon: Number = Field(0.25, gt=0, lt=1)
-    precision: Number = Field(0.01, gt=0, le=1)
+    dynamics: Many[DynamicsName] = Field(
+        ("glauber",), description="The chains to measure. The default for mixtures is `restricted_gaussian`."
+    )
+    start: Word[Literal["worst", "plus", "minus", "random"]] = Field(
+        "worst", description="Where the chain starts. With `worst`, the distance is the largest over all starts."
+    )
+    times: Many[Annotated[Number, Field(ge=0)]] | None = Field(
+        default=None, description="The times of the curves, in sweeps. By default there are 16 to each doubling."
+    )
+    epsilon: Number = Field(0.25, gt=0, lt=1, description="The distance that defines the mixing time.")
+    precision: Number = Field(0.01, gt=0, le=1, description="The relative error of `t_rel` to reach.")
+
+    def planners(self) -> Planners:
+        from slsweep.measurements.mixing import mixture, plan
+
+        return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": mixture.plan}
 
     def for_family(self, family: str) -> Self:
         if family != "mixture" or "dynamics" in self.model_fields_set:

@@ -1,0 +1,258 @@
+# Written by `python -m slsweep.measure`. Edit the sections' classes, and not this file.
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import xarray as xr
+
+from slsweep.models import SpinModel, Target
+
+
+def equilibrium(
+    model: SpinModel | Target,
+    *,
+    seed: int | None = None,
+    ess: int = 4000,
+    observables: dict[str, Callable[..., Any]] = {},
+    method: Literal['auto', 'exact', 'sampled'] = 'auto',
+    sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
+    confidence: float = 0.95,
+    max_sweeps: int = 200000,
+) -> xr.Dataset:
+    """Measure the energy, the order parameter, their fluctuations and any observables, with standard errors.
+
+    Small models are enumerated. Others are sampled by chains from opposed starts, and their values are NaN unless
+    those chains agree.
+
+    Parameters
+    ----------
+    model : SpinModel | Target
+        The measure to study, such as `slsweep.Ising`, `slsweep.Hardcore` or `slsweep.Mixture`.
+    seed : int | None, default None
+        With a seed the result can be repeated. Without one, each call draws new samples.
+    ess : int, default 4000
+        The number of effective samples to reach.
+    observables : dict[str, Callable[..., Any]], default {}
+        Your own quantities by name: functions from int8 states (state, site) to one number a state.
+    method : Literal['auto', 'exact', 'sampled'], default 'auto'
+        How the values are found. `auto` is exact where that is cheap.
+    sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
+        The source of equilibrium samples. `cluster` does not serve hardcore models.
+    confidence : float, default 0.95
+        The confidence level of sampled brackets: at least 0.5 and below 1.
+    max_sweeps : int, default 200000
+        The budget of one chain, in sweeps. If it runs out, the status is `unconverged` or `partial`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The variables that a sweep stores for ``[equilibrium]``.
+        A value that cannot be trusted is NaN, and `equilibrium_status` says why.
+
+    References
+    ----------
+    Vehtari, Gelman, Simpson, Carpenter and Bürkner, for R-hat and the effective sample size.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Ising(slsweep.generate("cycle", 12), beta=0.3)
+    >>> round(float(slsweep.measure.equilibrium(ring).energy), 4)
+    -0.2913
+    """
+
+def covariance(
+    model: SpinModel | Target,
+    *,
+    seed: int | None = None,
+    precision: float = 0.05,
+    matrices: bool | None = None,
+    pinned_fraction: float | Iterable[float] | None = None,
+    method: Literal['auto', 'exact', 'sampled'] = 'auto',
+    sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
+    confidence: float = 0.95,
+    max_sweeps: int = 200000,
+) -> xr.Dataset:
+    """Measure spectral independence η, the norm of the covariance, the matrices, and the bounds that theorems give.
+
+    η is the largest eigenvalue of the influence matrix Ψ, where Ψ_ij = Cov_ij/Cov_ii and Ψ_ii = 0. The largest
+    eigenvalue of a sampled matrix is biased, so sampled values come as brackets at the stated `confidence`.
+
+    Parameters
+    ----------
+    model : SpinModel | Target
+        The measure to study, such as `slsweep.Ising`, `slsweep.Hardcore` or `slsweep.Mixture`.
+    seed : int | None, default None
+        With a seed the result can be repeated. Without one, each call draws new samples.
+    precision : float, default 0.05
+        The width of the brackets, over 1 + η or over ‖Cov‖.
+    matrices : bool | None, default None
+        Whether to keep the influence and covariance matrices. By default they are kept up to 1024
+        sites, and in a sweep up to 256 sites for instances after the first.
+    pinned_fraction : float | list | None, default None
+        Shares in [0, 1). For each, η with that share of the sites pinned as in a typical state.
+    method : Literal['auto', 'exact', 'sampled'], default 'auto'
+        How the values are found. `auto` is exact where that is cheap.
+    sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
+        The source of equilibrium samples. `cluster` does not serve hardcore models.
+    confidence : float, default 0.95
+        The confidence level of sampled brackets: at least 0.5 and below 1.
+    max_sweeps : int, default 200000
+        The budget of one chain, in sweeps. If it runs out, the status is `unconverged` or `partial`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The variables that a sweep stores for ``[covariance]``.
+        A value that cannot be trusted is NaN, and `covariance_status` says why.
+
+    References
+    ----------
+    Anari, Liu and Oveis Gharan, for spectral independence.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1.0)
+    >>> round(float(slsweep.measure.covariance(ring).eta), 4)
+    1.2154
+    """
+
+def mixing(
+    model: SpinModel | Target,
+    *,
+    seed: int | None = None,
+    dynamics: Literal['glauber', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Iterable[Literal['glauber', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian']] = 'glauber',
+    start: Literal['worst', 'plus', 'minus', 'random'] = 'worst',
+    times: float | Iterable[float] | None = None,
+    epsilon: float = 0.25,
+    precision: float = 0.01,
+    tau: float | Iterable[float] = 1.0,
+    theta: float | Iterable[float] = 0.5,
+    block_size: int | Iterable[int] = 4,
+    step: float | Iterable[float] = 1.0,
+    inner_sweeps: int | Literal['exact'] | Iterable[int | Literal['exact']] = 4,
+    method: Literal['auto', 'exact', 'sampled'] = 'auto',
+    sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
+    confidence: float = 0.95,
+    max_sweeps: int = 200000,
+) -> xr.Dataset:
+    """Bracket the distance from equilibrium against time and the mixing time, and measure the relaxation time.
+
+    The distance is total variation, and time is in sweeps. Small models have exact curves. For others the lower
+    curve comes from a statistic that tells the chain from equilibrium, and the upper from a coupling or a theorem.
+
+    Parameters
+    ----------
+    model : SpinModel | Target
+        The measure to study, such as `slsweep.Ising`, `slsweep.Hardcore` or `slsweep.Mixture`.
+    seed : int | None, default None
+        With a seed the result can be repeated. Without one, each call draws new samples.
+    dynamics : Literal['glauber', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | list, default 'glauber'
+        The chains to measure. The default for mixtures is `restricted_gaussian`.
+    start : Literal['worst', 'plus', 'minus', 'random'], default 'worst'
+        Where the chain starts. With `worst`, the distance is the largest over all starts.
+    times : float | list | None, default None
+        The times of the curves, in sweeps. By default there are 16 to each doubling.
+    epsilon : float, default 0.25
+        The distance that defines the mixing time.
+    precision : float, default 0.01
+        The relative error of `t_rel` to reach.
+    tau : float | list, default 1.0
+        For `gaussian`: the share of the couplings that an observation removes, in (0, 1].
+    theta : float | list, default 0.5
+        For `field`: the chance that an occupied site is left free, in (0, 1].
+    block_size : int | list, default 4
+        For `block`: the number of sites that are resampled together.
+    step : float | list, default 1.0
+        For `restricted_gaussian`: the variance of the noise in an observation.
+    inner_sweeps : int | Literal['exact'] | list, default 4
+        For `gaussian`, `field` and `restricted_gaussian`: the Glauber sweeps that stand for a draw from
+        the posterior, or `exact` for a true draw on small systems.
+    method : Literal['auto', 'exact', 'sampled'], default 'auto'
+        How the values are found. `auto` is exact where that is cheap.
+    sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
+        The source of equilibrium samples. `cluster` does not serve hardcore models.
+    confidence : float, default 0.95
+        The confidence level of sampled brackets: at least 0.5 and below 1.
+    max_sweeps : int, default 200000
+        The budget of one chain, in sweeps. If it runs out, the status is `unconverged` or `partial`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The variables that a sweep stores for ``[mixing]``.
+        A value that cannot be trusted is NaN, and `mixing_status` says why.
+
+    References
+    ----------
+    Levin and Peres, for mixing and relaxation times. Biswas, Jacob and Vanetti, for the lagged coupling.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Ising(slsweep.generate("cycle", 6), beta=0.3)
+    >>> found = slsweep.measure.mixing(ring).sel(dynamics="glauber")
+    >>> bool(1 < found.t_mix_lower == found.t_mix_upper < 4)
+    True
+    """
+
+def localization(
+    model: SpinModel | Target,
+    *,
+    seed: int | None = None,
+    scheme: Literal['gaussian', 'coordinate', 'field', 'isotropic'] | Iterable[Literal['gaussian', 'coordinate', 'field', 'isotropic']] = 'gaussian',
+    progress: float | Iterable[float] = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0),
+    paths: int | None = None,
+    precision: float = 0.06,
+    method: Literal['auto', 'exact', 'sampled'] = 'auto',
+    sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
+    confidence: float = 0.95,
+    max_sweeps: int = 200000,
+) -> xr.Dataset:
+    """Measure the covariance of the posterior along typical paths of a localization scheme.
+
+    A path draws a state from the model and observes more and more of it. The values are means over such paths, so
+    they describe typical tilts and pinnings, and bound no supremum.
+
+    Parameters
+    ----------
+    model : SpinModel | Target
+        The measure to study, such as `slsweep.Ising`, `slsweep.Hardcore` or `slsweep.Mixture`.
+    seed : int | None, default None
+        With a seed the result can be repeated. Without one, each call draws new samples.
+    scheme : Literal['gaussian', 'coordinate', 'field', 'isotropic'] | list, default 'gaussian'
+        What is observed. The default is `field` for hardcore models and `isotropic` for mixtures.
+    progress : float | list, default (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+        Where along the paths to measure, from 0 (the model itself) to 1.
+    paths : int | None, default None
+        The number of paths. By default 64, and up to 1024 where posteriors are exact and cheap.
+    precision : float, default 0.06
+        The relative width of the bracket of `path_cov_norm` that the chains aim for.
+    method : Literal['auto', 'exact', 'sampled'], default 'auto'
+        How the values are found. `auto` is exact where that is cheap.
+    sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
+        The source of equilibrium samples. `cluster` does not serve hardcore models.
+    confidence : float, default 0.95
+        The confidence level of sampled brackets: at least 0.5 and below 1.
+    max_sweeps : int, default 200000
+        The budget of one chain, in sweeps. If it runs out, the status is `unconverged` or `partial`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The variables that a sweep stores for ``[localization]``.
+        A value that cannot be trusted is NaN, and `localization_status` says why.
+
+    References
+    ----------
+    Chen and Eldan, for localization schemes.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Ising(slsweep.generate("cycle", 6), beta=0.3)
+    >>> found = slsweep.measure.localization(ring, scheme="coordinate", progress=[0, 1], seed=1)
+    >>> found.path_variance.values.round(3)
+    array([[1., 0.]])
+    """
