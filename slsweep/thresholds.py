@@ -1,7 +1,4 @@
-"""Where each theorem stops applying, in the units of the sweep file. A threshold that is never met is inf.
-
-`low` and `high` are the ends of the spectrum of the couplings, or of the adjacency matrix, without β.
-"""
+"""Where each theorem stops applying, in the units of the sweep file. A threshold that is never met is inf."""
 
 import math
 from functools import cache, lru_cache
@@ -29,40 +26,183 @@ CRITICAL_FUGACITY = {"square": 3.796255, "triangular": (11 + 5 * math.sqrt(5)) /
 
 
 def spectral_beta(low: float, high: float) -> float:
-    """The width of the spectrum of βJ is 1 (Eldan, Koehler and Zeitouni)."""
+    """Find where the spectral condition of Eldan, Koehler and Zeitouni ends.
+
+    Parameters
+    ----------
+    low, high : float
+        The lowest and the highest eigenvalue of the couplings, without β.
+
+    Returns
+    -------
+    float
+        The β at which the spectrum of βJ has the width 1.
+
+    Examples
+    --------
+    >>> from slsweep import thresholds
+    >>> round(thresholds.spectral_beta(-4, 4), 4)
+    0.125
+    """
     return 1 / (high - low) if high > low else math.inf
 
 
 def trickle_down_beta(low: float, high: float) -> float:
-    """The covariance bound of Anari, Koehler and Vuong blows up."""
+    """Find where the trickle-down bound of Anari, Koehler and Vuong ends.
+
+    Parameters
+    ----------
+    low, high : float
+        The lowest and the highest eigenvalue of the couplings, without β.
+
+    Returns
+    -------
+    float
+        The β at which their bound on the covariance becomes infinite.
+
+    Examples
+    --------
+    >>> from slsweep import thresholds
+    >>> round(thresholds.trickle_down_beta(-4, 4), 4)
+    0.1475
+    """
     return trickle_down(-low / (high - low)).end / (high - low) if high > low else math.inf
 
 
 def dobrushin_beta(radius: float) -> float:
-    """For couplings ±1 on a graph whose top eigenvalue is `radius`, which is its degree if it is regular (Hayes)."""
+    """Find where Dobrushin's condition, in the spectral form of Hayes, ends for couplings ±1.
+
+    Parameters
+    ----------
+    radius : float
+        The top eigenvalue of the adjacency matrix, which is the degree of a regular graph.
+
+    Returns
+    -------
+    float
+        The β at which radius·tanh β = 1.
+
+    Examples
+    --------
+    >>> from slsweep import thresholds
+    >>> round(thresholds.dobrushin_beta(4), 4)
+    0.2554
+    """
     return math.atanh(1 / radius) if radius > 1 else math.inf
 
 
 def dobrushin_fugacity(radius: float) -> float:
+    """Find where Dobrushin's condition, in the spectral form of Hayes, ends for the hardcore model.
+
+    Parameters
+    ----------
+    radius : float
+        The top eigenvalue of the adjacency matrix, which is the degree of a regular graph.
+
+    Returns
+    -------
+    float
+        The fugacity λ at which radius·λ/(1 + λ) = 1.
+
+    Examples
+    --------
+    >>> from slsweep import thresholds
+    >>> round(thresholds.dobrushin_fugacity(3), 4)
+    0.5
+    """
     return 1 / (radius - 1) if radius > 1 else math.inf
 
 
 def hardcore_spectral_fugacity(low: float) -> float:
+    """Find where the theorem `hardcore_spectral` ends.
+
+    Parameters
+    ----------
+    low : float
+        The lowest eigenvalue of the adjacency matrix.
+
+    Returns
+    -------
+    float
+        The fugacity λ at which -low·λ/(1 + λ) = 1.
+
+    Examples
+    --------
+    >>> from slsweep import thresholds
+    >>> round(thresholds.hardcore_spectral_fugacity(-2), 4)
+    1.0
+    """
     return dobrushin_fugacity(-low)
 
 
 def tree_beta(degree: float) -> float:
-    """Uniqueness for couplings ±1 on the regular tree, in every field."""
+    """Find the uniqueness threshold of the Ising model with couplings ±1 on a regular tree.
+
+    Parameters
+    ----------
+    degree : float
+        The degree Δ of the tree.
+
+    Returns
+    -------
+    float
+        The β at which (Δ - 1)·tanh β = 1. Below it the Gibbs measure is unique in every field.
+
+    Examples
+    --------
+    >>> from slsweep import thresholds
+    >>> round(thresholds.tree_beta(4), 4)
+    0.3466
+    """
     return dobrushin_beta(degree - 1)
 
 
 def tree_fugacity(degree: float) -> float:
+    """Find the uniqueness threshold of the hardcore model on a regular tree.
+
+    Parameters
+    ----------
+    degree : float
+        The degree Δ of the tree.
+
+    Returns
+    -------
+    float
+        The fugacity (Δ - 1)^(Δ - 1)/(Δ - 2)^Δ.
+
+    Examples
+    --------
+    >>> from slsweep import thresholds
+    >>> round(thresholds.tree_fugacity(4), 4)
+    1.6875
+    """
     d = degree - 1
     return (d / (d - 1)) ** d / (d - 1) if d > 1 else math.inf
 
 
 def tree_field(degree: float, beta: float, antiferro: bool = False) -> float:
-    """The size of uniform field above which uniqueness returns on the regular tree; 0 where it never ends."""
+    """Find the uniform field above which the Ising model on a regular tree has a unique Gibbs measure.
+
+    Parameters
+    ----------
+    degree : float
+        The degree Δ of the tree.
+    beta : float
+        The inverse temperature.
+    antiferro : bool
+        Whether the couplings are -1 instead of +1.
+
+    Returns
+    -------
+    float
+        The size of that field, without β. It is 0 where the measure is unique in every field.
+
+    Examples
+    --------
+    >>> from slsweep import thresholds
+    >>> round(thresholds.tree_field(4, 0.3), 4)
+    0.0
+    """
     d, theta = degree - 1, math.tanh(beta)
     if d <= 1 or d * theta <= 1:
         return 0.0
@@ -75,7 +215,24 @@ def tree_field(degree: float, beta: float, antiferro: bool = False) -> float:
 
 
 def almeida_thouless_field(beta: float) -> float:
-    """The field below which the replica-symmetric solution of the SK model is unstable; 0 for β ≤ 1."""
+    """Find the line of de Almeida and Thouless for the Sherrington–Kirkpatrick model.
+
+    Parameters
+    ----------
+    beta : float
+        The inverse temperature.
+
+    Returns
+    -------
+    float
+        The field, without β, below which the replica-symmetric solution is unstable. It is 0 for β ≤ 1.
+
+    Examples
+    --------
+    >>> from slsweep import thresholds
+    >>> round(thresholds.almeida_thouless_field(2), 4)
+    0.5699
+    """
     from scipy.optimize import brentq
 
     if beta <= 1:
@@ -94,7 +251,7 @@ def almeida_thouless_field(beta: float) -> float:
 
 
 def mmse(snr: ArrayLike) -> Any:
-    """The least mean square error in a uniform sign x, given snr·x + √snr·Z."""
+    """The least mean square error in estimating a uniform sign x from snr·x + √snr·Z, with Z standard normal."""
     return _mean_sech(2, snr, np.sqrt(snr))
 
 
@@ -115,34 +272,38 @@ def _mean_sech(power: int, mean: ArrayLike, deviation: ArrayLike) -> Any:
 
 @cache
 def _collocation() -> tuple[NDArray[Any], ...]:
-    """Chebyshev points z, and the matrices from values there to the integral from 0: as a series, and at z."""
+    """Chebyshev points z, and two matrices that integrate from 0 a function given by its values at those points.
+
+    The first gives the integral as a Chebyshev series, and the second gives its values at z.
+    """
     points = chebyshev.chebpts1(64)
     series = chebyshev.chebint(np.linalg.inv(chebyshev.chebvander(points, 63)), lbnd=-1, scl=TRICKLE_DOWN_REACH / 2)
     return (points + 1) * TRICKLE_DOWN_REACH / 2, series, chebyshev.chebvander(points, 64) @ series
 
 
 class TrickleDown:
-    """q(z) = mmse(δz) + ∫₀ᶻq², which is finite for z below `end`.
+    """The solution of q(z) = mmse(δz) + ∫₀ᶻq², which is finite for z below `end`.
 
-    With u = exp(-∫q), the fall v = -u' = qu solves the linear equation v = mmse·(1 - ∫v) + ∫mmse·v, and q blows up
-    where u crosses zero.
+    The equation is of Riccati's type. With u = exp(-∫q), the slope v = -u' = qu solves the linear equation
+    v = mmse·(1 - ∫v) + ∫mmse·v, which is solved by collocation. q becomes infinite where u crosses zero.
     """
 
     def __init__(self, delta: float) -> None:
         z, series, integral = _collocation()
         error = mmse(delta * z)
-        fall = np.linalg.solve(np.eye(z.size) + (error[:, None] - error) * integral, error)
-        self._decay = 1 - chebyshev.Chebyshev(series @ fall, (0, TRICKLE_DOWN_REACH))
-        self._fall, self.end = -self._decay.deriv(), 1.0
+        slope = np.linalg.solve(np.eye(z.size) + (error[:, None] - error) * integral, error)
+        self._decay = 1 - chebyshev.Chebyshev(series @ slope, (0, TRICKLE_DOWN_REACH))
+        self._slope = -self._decay.deriv()
+        self.end = 1.0
         for _ in range(6):  # Newton's method
-            self.end += self.decay(self.end) / float(self._fall(self.end))
+            self.end += self.decay(self.end) / float(self._slope(self.end))
 
     def decay(self, z: float) -> float:
         """exp(-∫₀ᶻq)."""
         return float(self._decay(z))
 
     def q(self, z: float) -> float:
-        return float(self._fall(z)) / self.decay(z)
+        return float(self._slope(z)) / self.decay(z)
 
 
 trickle_down = lru_cache(maxsize=256)(TrickleDown)

@@ -1,24 +1,48 @@
-"""Proved bounds on the gap, the covariance and the mixing time of Glauber dynamics. Time is in sweeps."""
+"""Proved bounds on the gap, the covariance and the mixing time of Glauber dynamics. Time is in sweeps.
+
+To add a theorem, write a function under `@theorem`, and add its name to `THEOREMS` in `schema/variables.py`.
+"""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slsweep.bounds.spectra import ROUNDING, safe_ends, spectrum
-from slsweep.bounds.tilts import TiltBound, tilted_cov_bounds, width
-from slsweep.bounds.uniqueness import uniqueness_ratio
-from slsweep.exact.enumeration import LOG_OF_ZERO, Reals
-from slsweep.models import Hardcore, Ising, Network, SpinModel
+from slsweep.bounds import tilts
+from slsweep.bounds.families import dobrushin_norm, largest_site_variance, log_rarest, uniqueness_ratio
+from slsweep.bounds.spectra import ROUNDING, spectrum
+from slsweep.exact.enumeration import Reals
+from slsweep.models import Hardcore, Ising, SpinModel
 from slsweep.schema.variables import THEOREMS
 
-# A bound that is attained stays on its own side of a rounded exact value.
-SHAVED = 1e-12
+# Every bound is weakened by this fraction, some thousands of roundings of a double, so that a bound which is attained
+# stays on its own side of a computed exact value.
+MARGIN = 1e-12
 
 
 class Bound(NamedTuple):
-    """The gap is at least `gap`, ‖Cov‖ is at most `cov`, and d(t) is at most exp(log_start - rate·t)."""
+    """What one theorem proves about one chain.
+
+    Attributes
+    ----------
+    gap : float
+        A lower bound on the spectral gap, per sweep.
+    cov : float
+        An upper bound on the operator norm of the covariance, or NaN.
+    log_start, rate : float
+        After t sweeps, the total variation from the worst start is at most exp(log_start - rate·t).
+    steps_per_sweep : float
+        The number of the chain's steps in one sweep.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> bound = slsweep.bounds.theorems(slsweep.Ising(slsweep.generate("square", 8), beta=0.1))["spectral"]
+    >>> round(bound.gap, 6), round(bound.cov, 6)
+    (0.2, 5.0)
+    """
 
     gap: float
     cov: float
@@ -27,91 +51,189 @@ class Bound(NamedTuple):
     steps_per_sweep: float
 
     def tv(self, sweeps: ArrayLike) -> Reals:
-        """At times that are whole numbers of steps."""
+        """Bound the total variation from equilibrium.
+
+        Parameters
+        ----------
+        sweeps : array_like
+            Times in sweeps, each a whole number of steps.
+
+        Returns
+        -------
+        ndarray
+            An upper bound at each time, for the worst start.
+        """
         return np.exp(np.minimum(self.log_start - self.rate * np.asarray(sweeps, np.float64), 0))
 
     def t_mix(self, epsilon: float = 0.25) -> float:
+        """Bound the mixing time.
+
+        Parameters
+        ----------
+        epsilon : float
+            The total variation to reach.
+
+        Returns
+        -------
+        float
+            An upper bound in sweeps, rounded up to a whole step.
+        """
         sweeps = max(self.log_start - math.log(epsilon), 0) / self.rate if self.rate > 1e-280 else math.inf
         return float(np.ceil(sweeps * self.steps_per_sweep)) / self.steps_per_sweep
 
 
+Theorem = Callable[[Any, Reals | None], Bound | None]
+_BY_NAME: dict[str, tuple[type[SpinModel], Theorem]] = {}
+
+
+def theorem(family: type[SpinModel]) -> Callable[[Theorem], Theorem]:
+    """Register a theorem about the models of one class, under the name of its function.
+
+    The function takes the model and the `eta_worst` of `theorems`, and returns None where its condition fails.
+    """
+
+    def register(function: Theorem) -> Theorem:
+        _BY_NAME[function.__name__] = family, function
+        return function
+
+    return register
+
+
 def theorems(model: SpinModel, eta_worst: Reals | None = None) -> dict[str, Bound]:
-    """Each theorem that applies, by name. `eta_worst` is the exact largest η at each number of pinned sites."""
-    found: dict[str, Bound | None] = {"dobrushin": _dobrushin(model)}
-    if isinstance(model, Ising):
-        found |= {name: _localized(model, tilt) for name, tilt in tilted_cov_bounds(model).items()}
-    if isinstance(model, Hardcore):
-        found["hardcore_spectral"] = _hardcore_spectral(model)
-    if eta_worst is not None:
-        found["spectral_independence"] = _spectral_independence(model, eta_worst)
-    return {name: bound for name, bound in found.items() if bound}
+    """Evaluate every theorem about Glauber dynamics that applies to a model.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        The model.
+    eta_worst : ndarray, optional
+        The exact largest η at each number of pinned sites, from `slsweep.exact.eta_worst`. The theorem
+        `spectral_independence` needs it.
+
+    Returns
+    -------
+    dict of str to Bound
+        The theorems whose conditions hold, by name. The manual's page on proved bounds states them and names their
+        authors.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> list(slsweep.bounds.theorems(slsweep.Ising(slsweep.generate("square", 100), beta=0.14)))
+    ['trickle_down', 'dobrushin']
+    """
+    found = {}
+    for name in THEOREMS:
+        family, function = _BY_NAME[name]
+        if isinstance(model, family) and (bound := function(model, eta_worst)):
+            found[name] = bound
+    return found
 
 
 def theorem_values(model: SpinModel, eta_worst: Reals | None = None) -> dict[str, Any]:
-    """The stored variables: arrays along the theorems, NaN where one does not apply."""
+    """Evaluate the theorems in the form in which `[covariance]` stores them.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        The model.
+    eta_worst : ndarray, optional
+        As for `theorems`.
+
+    Returns
+    -------
+    dict
+        `uniqueness_ratio`, and the arrays `gap_lower`, `cov_bound` and `t_mix_bound`. These have an entry for each
+        theorem, which is NaN where it does not apply.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> values = slsweep.bounds.theorem_values(slsweep.Ising(slsweep.generate("square", 8), beta=0.1))
+    >>> round(float(values["gap_lower"][0]), 6)
+    0.2
+    """
     found = theorems(model, eta_worst)
     rows = [(b.gap, b.cov, b.t_mix()) if (b := found.get(name)) else (math.nan,) * 3 for name in THEOREMS]
     gaps, norms, times = np.array(rows).T
     return {"gap_lower": gaps, "cov_bound": norms, "t_mix_bound": times, "uniqueness_ratio": uniqueness_ratio(model)}
 
 
-def log_rarest(model: SpinModel) -> float:
-    """An upper bound on log(1/μ(x)) over the possible states."""
-    if isinstance(model, Hardcore):
-        rare = -math.log(model.fugacity) if model.fugacity else -LOG_OF_ZERO
-        return model.n * (math.log1p(model.fugacity) + max(rare, 0))
-    assert isinstance(model, Ising)
-    return model.n * (math.log(2) + width(model) / 2) + 2 * model.beta * float(np.abs(model.field).sum())
-
-
 def from_gap(model: SpinModel, gap: float, steps_per_sweep: float) -> Bound:
-    """What a gap per sweep gives for any reversible chain with no negative eigenvalue."""
+    """Turn a spectral gap into the bound d(t) ≤ exp(-gap·t)/(2√μ_min).
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        The stationary law μ.
+    gap : float
+        A lower bound on the gap per sweep of a reversible chain that has no negative eigenvalue.
+    steps_per_sweep : float
+        The number of that chain's steps in one sweep.
+
+    Returns
+    -------
+    Bound
+        Its `cov` is NaN.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = slsweep.Ising(slsweep.generate("cycle", 4), beta=0)
+    >>> slsweep.bounds.from_gap(model, gap=1, steps_per_sweep=4).t_mix()
+    2.25
+    """
     return Bound(gap, math.nan, log_rarest(model) / 2 - math.log(2), gap, steps_per_sweep)
 
 
-def _poincare(model: SpinModel, gap: float) -> Bound | None:
-    """For Glauber dynamics, the gap also bounds the variance of every linear function."""
+def _from_glauber_gap(model: SpinModel, gap: float) -> Bound | None:
+    """By the Poincaré inequality, the gap of Glauber dynamics also bounds the variance of every linear function."""
     if not gap > 0:
         return None
-    gap *= 1 - SHAVED
-    site_variance = model.fugacity / (1 + model.fugacity) / (1 + model.fugacity) if isinstance(model, Hardcore) else 1
-    return from_gap(model, gap, model.n)._replace(cov=site_variance / gap)
+    gap *= 1 - MARGIN
+    return from_gap(model, gap, model.n)._replace(cov=largest_site_variance(model) / gap)
 
 
-def _localized(model: Ising, tilt: TiltBound) -> Bound:
-    """Chen and Eldan: entropy contracts at the rate that the tilts conserve, and Pinsker's inequality ends it."""
-    rate = tilt.decay(1) * (1 - SHAVED)
-    return Bound(rate, tilt.at(0) * (1 + SHAVED), math.log(log_rarest(model) / 2) / 2, rate / 2, model.n)
+def _from_tilted_covariance(model: Ising, tilt: tilts.TiltBound | None) -> Bound | None:
+    """Chen and Eldan: relative entropy contracts at the rate exp(-w∫α). Pinsker's inequality then bounds d(t)."""
+    if tilt is None:
+        return None
+    rate = tilt.decay(1) * (1 - MARGIN)
+    return Bound(rate, tilt.at(0) * (1 + MARGIN), math.log(log_rarest(model) / 2) / 2, rate / 2, model.n)
 
 
-def _dobrushin(model: SpinModel) -> Bound | None:
-    """Hayes."""
-    bound = _poincare(model, 1 - _influence_radius(model) * (1 + ROUNDING))
+@theorem(Ising)
+def spectral(model: Ising, eta_worst: Reals | None) -> Bound | None:
+    return _from_tilted_covariance(model, tilts.spectral(model))
+
+
+@theorem(Ising)
+def trickle_down(model: Ising, eta_worst: Reals | None) -> Bound | None:
+    return _from_tilted_covariance(model, tilts.trickle_down(model))
+
+
+@theorem(Ising)
+def susceptibility(model: Ising, eta_worst: Reals | None) -> Bound | None:
+    return _from_tilted_covariance(model, tilts.susceptibility(model))
+
+
+@theorem(SpinModel)
+def dobrushin(model: SpinModel, eta_worst: Reals | None) -> Bound | None:
+    """Hayes: where the influence matrix has the norm ρ < 1, the gap is at least 1 - ρ and d(t) ≤ n·exp(-(1 - ρ)t)."""
+    bound = _from_glauber_gap(model, 1 - dobrushin_norm(model) * (1 + ROUNDING))
     return bound._replace(log_start=math.log(model.n)) if bound else None
 
 
-def _influence_radius(model: SpinModel) -> float:
-    network = model.network
-    if isinstance(model, Hardcore):
-        return _graph_radius(network) * (model.fugacity / (1 + model.fugacity))
-    assert isinstance(model, Ising)
-    if network.unit is not None:
-        return _graph_radius(network) * math.tanh(model.beta * network.unit)
-    sizes = model.beta * abs(network.weights)
-    influences = np.tanh(sizes) if isinstance(sizes, np.ndarray) else sizes.tanh()
-    # The mean row sum is a lower bound, which spares an eigenvalue where the theorem cannot apply.
-    return math.inf if influences.sum() >= model.n else safe_ends(influences, network.lattice)[1]
+@theorem(Hardcore)
+def hardcore_spectral(model: Hardcore, eta_worst: Reals | None) -> Bound | None:
+    """The gap is at least 1 - |λ_min(A)|·λ/(1 + λ), where A is the adjacency matrix."""
+    return _from_glauber_gap(model, 1 + spectrum(model.network)[0] * (model.fugacity / (1 + model.fugacity)))
 
 
-def _graph_radius(network: Network) -> float:
-    return network.max_degree if network.degrees.min() == network.max_degree else spectrum(network.unweighted)[1]
-
-
-def _hardcore_spectral(model: Hardcore) -> Bound | None:
-    return _poincare(model, 1 + spectrum(model.network)[0] * (model.fugacity / (1 + model.fugacity)))
-
-
-def _spectral_independence(model: SpinModel, eta_worst: Reals) -> Bound | None:
-    """Anari, Liu and Oveis Gharan."""
-    factors = 1 - (eta_worst[: model.n - 1] + 10 * SHAVED) / np.arange(model.n - 1, 0, -1)
-    return _poincare(model, float(factors.prod())) if (factors > 0).all() else None
+@theorem(SpinModel)
+def spectral_independence(model: SpinModel, eta_worst: Reals | None) -> Bound | None:
+    """Anari, Liu and Oveis Gharan: the gap is at least the product over k of 1 - η_k/(n - k - 1)."""
+    if eta_worst is None:
+        return None
+    factors = 1 - (eta_worst[: model.n - 1] + 10 * MARGIN) / np.arange(model.n - 1, 0, -1)
+    return _from_glauber_gap(model, float(factors.prod())) if (factors > 0).all() else None

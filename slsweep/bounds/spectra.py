@@ -1,4 +1,4 @@
-"""The ends of a symmetric matrix's spectrum, each moved outward by as much as it could be wrong."""
+"""Intervals that contain the whole spectrum of a symmetric matrix, with numerical errors allowed for."""
 
 import math
 from typing import Any
@@ -8,28 +8,56 @@ import numpy as np
 from scipy import sparse
 
 from slsweep.exact.lanczos import Lanczos
-from slsweep.models import CompleteNetwork, Lattice, Network
+from slsweep.models import CompleteNetwork, Ising, Lattice, Network
 
+# A generous allowance for the relative error of one operation on doubles, which is 1.1e-16.
 ROUNDING = 1e-14
+# Up to so many sites, a sparse or a dense matrix is diagonalised in full.
 DIRECT_SITES, DIRECT_DENSE_SITES = 400, 1500
-# A Gaussian start has a smaller component than FAINTEST along one direction with a chance below FAINTEST·√n.
-FAINTEST = 1e-12
+# The Lanczos bounds fail only if the random unit start vector has a smaller component than this along an extreme
+# eigenvector. The probability of that is below this number times √n.
+SMALLEST_COMPONENT = 1e-12
 
-_known: WeakKeyDictionary[Network, tuple[float, float]] = WeakKeyDictionary()
+_computed: WeakKeyDictionary[Network, tuple[float, float]] = WeakKeyDictionary()
 
 
 def spectrum(network: Network) -> tuple[float, float]:
-    """A number at most the lowest eigenvalue of the weights, and one at least the highest."""
-    if network not in _known:
+    """Enclose the spectrum of a network's weights.
+
+    Parameters
+    ----------
+    network : Network
+        The couplings, without β, or the adjacency matrix. A model has it as `model.network`.
+
+    Returns
+    -------
+    low, high : float
+        A number that is at most the lowest eigenvalue, and one that is at least the highest.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> low, high = slsweep.bounds.spectrum(slsweep.generate("square", 100))
+    >>> round(low, 6), round(high, 6)
+    (-4.0, 4.0)
+    """
+    if network not in _computed:
         if isinstance(network, CompleteNetwork):
             ends = sorted([-network.weight, (network.n - 1) * network.weight])
-            _known[network] = ends[0] * (1 + 100 * ROUNDING), ends[1] * (1 + 100 * ROUNDING)
+            _computed[network] = ends[0] * (1 + 100 * ROUNDING), ends[1] * (1 + 100 * ROUNDING)
         else:
-            _known[network] = safe_ends(network.weights, network.lattice)
-    return _known[network]
+            _computed[network] = enclosing_interval(network.weights, network.lattice)
+    return _computed[network]
 
 
-def safe_ends(matrix: Any, lattice: Lattice | None = None) -> tuple[float, float]:
+def spectral_width(model: Ising) -> float:
+    """An upper bound on w, the width of the spectrum of βJ."""
+    low, high = spectrum(model.network)
+    return model.beta * (high - low)
+
+
+def enclosing_interval(matrix: Any, lattice: Lattice | None = None) -> tuple[float, float]:
+    """An interval that contains the spectrum. `lattice` gives the translations that leave the matrix unchanged."""
     n, is_sparse = matrix.shape[0], sparse.issparse(matrix)
     direct = n <= (DIRECT_SITES if is_sparse else DIRECT_DENSE_SITES)
     if direct and is_sparse:
@@ -47,15 +75,17 @@ def safe_ends(matrix: Any, lattice: Lattice | None = None) -> tuple[float, float
 
 
 def _fourier_blocks(matrix: Any, lattice: Lattice) -> np.ndarray:
+    """One small Hermitian matrix for each wave vector. Together they have the matrix's eigenvalues."""
     rows = sparse.csr_array(matrix[: lattice.basis]).toarray().reshape(lattice.basis, *lattice.shape, lattice.basis)
     return np.moveaxis(np.fft.rfftn(rows, axes=range(1, rows.ndim - 1)), 0, -2)
 
 
 def _lanczos_ends(matrix: Any, radius: float) -> tuple[float, float]:
-    """Ritz values lie inside the spectrum, so they prove nothing. These bounds lie outside it.
+    """Bounds that lie outside the spectrum. Ritz values would not do, since they lie inside it.
 
-    The Lanczos polynomial p has |p(λ)|·|component of the start| ≤ 1 at every eigenvalue λ, and it grows beyond
-    its last root (van Dorsselaer, Hochstenbach and van der Vorst).
+    At every eigenvalue λ, the Lanczos polynomial p satisfies |p(λ)|·|c| ≤ 1, where c is the component of the start
+    vector along that eigenvector. Beyond its last root |p| only grows, so no eigenvalue lies past a point where
+    |p| exceeds 1/|c| (van Dorsselaer, Hochstenbach and van der Vorst). `radius` is the largest absolute row sum.
     """
     n = matrix.shape[0]
     lanczos = Lanczos(lambda vector: matrix @ vector, np.random.default_rng(0).standard_normal(n))
@@ -70,12 +100,12 @@ def _lanczos_ends(matrix: Any, radius: float) -> tuple[float, float]:
 
 
 def _outer_end(lanczos: Lanczos, inner: float, outer: float) -> float:
-    """The nearest of a ladder of points between the two at which the polynomial is too large for an eigenvalue."""
+    """Walk from the Ritz value `inner` to the sure bound `outer`, until the polynomial rules out an eigenvalue."""
     points = inner + (outer - inner) * np.geomspace(1e-9, 1, 256)
     ratio, log_size, previous = np.ones_like(points), np.zeros_like(points), 0.0
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         for alpha, beta in zip(lanczos.alphas, lanczos.betas, strict=True):
             ratio, previous = (points - alpha - previous / ratio) / beta, beta
             log_size += np.log(np.abs(ratio))
-    beyond = points[log_size > -math.log(FAINTEST)]
+    beyond = points[log_size > -math.log(SMALLEST_COMPONENT)]
     return float(beyond[0]) if beyond.size else outer

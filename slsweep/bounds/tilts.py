@@ -7,41 +7,52 @@ from typing import NamedTuple
 import numpy as np
 
 from slsweep import thresholds
-from slsweep.bounds.spectra import spectrum
+from slsweep.bounds.spectra import spectral_width, spectrum
 from slsweep.exact import by_magnetization, moments
 from slsweep.exact.covariance import joint_departures
 from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, Reals, weights_of
 from slsweep.limits import EXACT_MOMENT_SITES
 from slsweep.models import CompleteNetwork, Ising, Network
 
-# What the ODE solver, or an enumeration, could be wrong by.
+# Each α is raised by this fraction, to cover the numerical error of the ODE's solution or of an exact covariance.
 SLACK = 1e-9
 
 
 class TiltBound(NamedTuple):
-    """`at(τ)` is α(τ), and `decay(τ)` is exp(-w∫α) from 0 to τ: the share of variance and entropy that is kept."""
+    """A bound α(τ) on ‖Cov‖ of an Ising model whose couplings are reduced to (1 - τ)βJ, which holds in every field.
+
+    Attributes
+    ----------
+    at : callable
+        Gives α(τ).
+    decay : callable
+        Gives exp(-w∫α), with the integral from 0 to τ and w the width of the spectrum of βJ. Eldan's localization
+        keeps at least this share of every variance and entropy up to τ (Chen and Eldan).
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = slsweep.Ising(slsweep.generate("square", 8), beta=0.1)
+    >>> round(slsweep.bounds.tilted_cov_bounds(model)["spectral"].at(0.5), 4)
+    1.6667
+    """
 
     at: Callable[[float], float]
     decay: Callable[[float], float]
 
 
-def width(model: Ising) -> float:
-    """w, the width of the spectrum of βJ."""
-    low, high = spectrum(model.network)
-    return model.beta * (high - low)
-
-
 def spectral(model: Ising) -> TiltBound | None:
-    """Eldan, Koehler and Zeitouni; Chen and Eldan."""
-    w = width(model)
+    """α(τ) = 1/(1 - (1 - τ)w), for w < 1 (Eldan, Koehler and Zeitouni; Chen and Eldan)."""
+    w = spectral_width(model)
     if not w < 1:
         return None
     return TiltBound(lambda tau: 1 / (1 - (1 - tau) * w), lambda tau: (1 - w) / (1 - (1 - tau) * w))
 
 
 def trickle_down(model: Ising) -> TiltBound | None:
-    """Anari, Koehler and Vuong."""
-    w, (low, high) = width(model), spectrum(model.network)
+    """α(τ) = q((1 - τ)w), with the q of `thresholds.TrickleDown`, while that is finite (Anari, Koehler and Vuong)."""
+    w = spectral_width(model)
+    low, high = spectrum(model.network)
     if not w < thresholds.TRICKLE_DOWN_REACH:
         return None
     # The bound improves with δ, so rounding δ down is safe, and lets similar networks share one solution.
@@ -55,7 +66,10 @@ def trickle_down(model: Ising) -> TiltBound | None:
 
 
 def susceptibility(model: Ising) -> TiltBound | None:
-    """Ding, Song and Sun; Bauerschmidt and Dagallier. It needs no frustration, and an exact zero-field covariance."""
+    """Without frustration no field increases ‖Cov‖, so α is its value in zero field, where that is known exactly.
+
+    The inequality is due to Ding, Song and Sun, and its use here to Bauerschmidt and Dagallier.
+    """
     norms = _zero_field_norms(model) if model.network.gauge is not None else None
     if norms is None:
         return None
@@ -63,7 +77,7 @@ def susceptibility(model: Ising) -> TiltBound | None:
     taus = np.linspace(0, 1, pieces + 1)
     # α falls with τ, so each piece is bounded by its left end.
     alphas = norms(model.beta * (1 - taus[:-1])) * (1 + SLACK)
-    integrals = width(model) * np.append(0, np.cumsum(alphas)) / pieces
+    integrals = spectral_width(model) * np.append(0, np.cumsum(alphas)) / pieces
 
     def at(tau: float) -> float:
         return float(norms(np.array([model.beta * (1 - tau)]))[0] * (1 + SLACK) if tau else alphas[0])
@@ -75,7 +89,24 @@ TILT_THEOREMS = {"spectral": spectral, "trickle_down": trickle_down, "susceptibi
 
 
 def tilted_cov_bounds(model: Ising) -> dict[str, TiltBound]:
-    """The theorems of this module that apply, by name."""
+    """Bound the covariance of every tilt of an Ising model, along Eldan's localization.
+
+    Parameters
+    ----------
+    model : Ising
+        The model. Its field plays no part.
+
+    Returns
+    -------
+    dict of str to TiltBound
+        Those of the theorems `spectral`, `trickle_down` and `susceptibility` that apply.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> list(slsweep.bounds.tilted_cov_bounds(slsweep.Ising(slsweep.generate("cycle", 8), beta=1)))
+    ['susceptibility']
+    """
     return {name: bound for name, theorem in TILT_THEOREMS.items() if (bound := theorem(model))}
 
 
@@ -105,11 +136,13 @@ def _is_connected(network: Network) -> bool:
 
 
 def _cycle_norms(thetas: Reals, n: int) -> Reals:
+    """The sum of the correlations of one site with all sites of a cycle, where each θ is tanh βJ."""
     decay = np.maximum(-np.log(np.maximum(thetas, 1e-300)), 1e-100)
     return np.tanh(n * decay / 2) / np.tanh(decay / 2)
 
 
 def _enumerated_norms(excess: Reals, betas: Reals, n: int) -> Reals:
+    """‖Cov‖ at each β. `excess` is the energy above the ground state, for the states whose last site is minus."""
     laws = np.exp(-betas[:, None] * excess)
     both = np.zeros((betas.size, n, n))
     both[:, :-1, :-1] = joint_departures(laws / laws.sum(axis=1, keepdims=True), 0, n - 1)

@@ -1,7 +1,8 @@
 """Exact covariance and influence matrices.
 
-Each site is described by whether it departs from the likeliest state. Departures can be very rare, and working
-with them, and with probabilities conditional on them, keeps every correlation accurate however frozen the site.
+A site is said to depart where it differs from its value in the likeliest state. Departures can be very rare. Working
+with their probabilities, and with probabilities conditional on them, avoids differences of numbers close to 1, and so
+keeps every correlation accurate however nearly a site is frozen.
 """
 
 import math
@@ -17,14 +18,33 @@ from slsweep.exact.enumeration import Reals, bits, weights_of
 from slsweep.kernels.enumeration.cube import flip_flows
 from slsweep.models import Ising, SpinModel
 
-FAINT = 1e-100
+# A departure that is rarer than this is conditioned on in log space, so that no product of probabilities underflows.
+RARE = 1e-100
 
 
 @dataclass(frozen=True)
 class Moments:
-    """`departs[i]` is the chance that site i departs, and `given[i, j]` that j does where i does.
+    """The exact first and second moments of a model, as `moments` returns them.
 
-    `returns[i]` is the chance that resampling a departed site undoes that. `signs` are the signs of departures.
+    Attributes
+    ----------
+    model : Ising or Hardcore
+        The model.
+    signs : ndarray
+        +1 where a site has its lower value in the likeliest state, and -1 where it has its upper value.
+    departs : ndarray
+        The probability that each site departs, that is, differs from its value in the likeliest state.
+    given : ndarray
+        `given[i, j]` is the probability that site j departs, given that site i does.
+    returns : ndarray
+        Given that a site departs, the probability that one Glauber update of that site restores it.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1)
+    >>> slsweep.exact.moments(ring).covariance.shape
+    (6, 6)
     """
 
     model: SpinModel
@@ -39,53 +59,63 @@ class Moments:
         return np.outer(self.signs, self.signs) * (self.given - self.departs) / (1 - self.departs)[:, None]
 
     @property
-    def _spread(self) -> int:
+    def _step(self) -> int:
+        """The difference between the two values of a site."""
         return self.model.values[1] - self.model.values[0]
 
     @property
     def mean(self) -> Reals:
+        """The mean of each site."""
         if self.model.flip_symmetric:
             return np.zeros(self.model.n)
-        return np.where(self.signs > 0, *self.model.values) + self._spread * self.signs * self.departs
+        return np.where(self.signs > 0, *self.model.values) + self._step * self.signs * self.departs
 
     @cached_property
     def covariance(self) -> Reals:
-        rows = (self._spread**2 * self.departs * (1 - self.departs))[:, None] * self._responses
+        """The covariance matrix."""
+        rows = (self._step**2 * self.departs * (1 - self.departs))[:, None] * self._responses
         return (rows + rows.T) / 2
 
     @property
     def influence(self) -> Reals:
+        """The influence matrix Ψ_ij = Cov_ij/Cov_ii, with a zero diagonal."""
         return self._responses * (1 - np.eye(self.model.n))
 
     @cached_property
     def correlation(self) -> Reals:
+        """The correlation matrix."""
         responses = self._responses
         return np.sign(responses + responses.T) * np.sqrt(np.maximum(responses * responses.T, 0))
 
     @property
     def eta(self) -> float:
+        """The spectral independence η, which is the top eigenvalue of the influence matrix."""
         return max(top_eigenvalue(self.correlation) - 1, 0.0)
 
     @property
     def cov_norm(self) -> float:
+        """The operator norm of the covariance."""
         return top_eigenvalue(self.covariance)
 
     @property
     def chi_sg(self) -> float:
+        """The spin-glass susceptibility tr(Cov²)/n."""
         return float((self.covariance**2).sum() / self.model.n)
 
     @property
     def gap_upper(self) -> float:
-        """The least Rayleigh quotient of a linear function, per sweep."""
+        """An upper bound on Glauber's gap per sweep: the least Rayleigh quotient of a linear function."""
         scale = np.sqrt((1 - self.departs) / np.maximum(self.returns, 1e-280))
         return 1 / top_eigenvalue(scale[:, None] * self.correlation * scale)
 
     @property
     def values(self) -> dict[str, float]:
+        """The four numbers above, by name."""
         return {name: getattr(self, name) for name in ("eta", "cov_norm", "chi_sg", "gap_upper")}
 
     @property
     def matrices(self) -> dict[str, Any]:
+        """The arrays that `[covariance]` stores, by name."""
         return {"influence": self.influence, "covariance": self.covariance, "site_mean": self.mean}
 
 
@@ -132,7 +162,25 @@ def top_eigenvalue(matrix: Reals) -> float:
 
 
 def moments(model: SpinModel) -> Moments:
-    """The mean, covariance and influence matrices of a model, and the numbers that follow from them."""
+    """Compute the means and covariances of the sites exactly.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of up to 24 sites, or a Curie–Weiss ferromagnet of any size.
+
+    Returns
+    -------
+    Moments
+        The mean, the covariance and influence matrices, η and ‖Cov‖.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1)
+    >>> round(slsweep.exact.moments(ring).eta, 6)
+    1.215385
+    """
     if curie_weiss.applies(model) and model.n > 1:
         return _exchangeable(model)
     _, _, logs, mode = weights_of(model)
@@ -140,28 +188,70 @@ def moments(model: SpinModel) -> Moments:
     law /= law.sum()
     both = joint_departures(law, mode, n)
     departs = both.diagonal().copy()
-    floored = np.maximum(departs, FAINT)
+    floored = np.maximum(departs, RARE)
     given, returns = both / floored[:, None], flip_flows(law, n) / floored
-    for site in np.flatnonzero(departs < FAINT):
+    for site in np.flatnonzero(departs < RARE):
         given[site], returns[site] = _given_departure(logs, mode, n, int(site))
     return Moments(model, np.where(bits(mode, n), -1.0, 1.0), departs, given, returns)
 
 
 def covariance_values(model: SpinModel) -> dict[str, float]:
+    """Compute the numbers of `[covariance]` exactly.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of up to 24 sites, or a Curie–Weiss ferromagnet of any size.
+
+    Returns
+    -------
+    dict of str to float
+        `eta`, `cov_norm`, `chi_sg` and `gap_upper`.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1)
+    >>> round(slsweep.exact.covariance_values(ring)["gap_upper"], 4)
+    0.3125
+    """
     return moments(model).values
 
 
 def covariance_matrices(model: SpinModel) -> dict[str, Any]:
+    """Compute the matrices of `[covariance]` exactly.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of up to 24 sites, or a Curie–Weiss ferromagnet of any size.
+
+    Returns
+    -------
+    dict of str to ndarray
+        `influence`, `covariance` and `site_mean`.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1)
+    >>> round(float(slsweep.exact.covariance_matrices(ring)["site_mean"][0]), 4)
+    0.2778
+    """
     return moments(model).matrices
 
 
 @lru_cache(maxsize=64)
 def _departures(reference: int, n: int) -> Reals:
+    """For each state of n sites, 1 at the sites where it differs from the state `reference`, as (state, site)."""
     return bits(np.arange(1 << n) ^ reference, n).astype(np.float64)
 
 
 def joint_departures(law: Reals, reference: int, n: int) -> Reals:
-    """The chance that sites i and j both differ from the state `reference`, for the laws along the last axis."""
+    """The probability that sites i and j both differ from the state `reference`, for the laws along the last axis.
+
+    The sites are split in two halves, so that the sums over states are products of matrices of about √(2ⁿ) rows.
+    """
     half = n if n <= 6 else n // 2
     low, high = _departures(reference % (1 << half), half), _departures(reference >> half, n - half)
     table = law.reshape(*law.shape[:-1], len(high), len(low))
@@ -185,6 +275,7 @@ def _given_departure(logs: Reals, mode: int, n: int, site: int) -> tuple[Reals, 
 
 
 def _exchangeable(model: Ising) -> ExchangeableMoments:
+    """The moments of a Curie–Weiss ferromagnet, from the law of the number of sites that oppose the field."""
     chain, n = curie_weiss.Magnetization(model), model.n
     sign = -1 if model.field[0] > 0 else 1
     log_law, log_back = (chain.log_law[::-1], chain.log_up[::-1]) if sign < 0 else (chain.log_law, chain.log_down)

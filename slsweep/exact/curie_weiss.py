@@ -13,19 +13,41 @@ from slsweep.models import CompleteNetwork, Ising, SpinModel
 
 
 def applies(model: SpinModel) -> TypeGuard[Ising]:
-    """Whether the model is a ferromagnet on the complete graph, whose slowest mode depends on the magnetisation."""
+    """Tell whether a model is a Curie–Weiss ferromagnet, which is solved exactly at any size.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        The model.
+
+    Returns
+    -------
+    bool
+        True for one coupling that is not negative on the complete graph, with one field. The measure and the slowest
+        mode of Glauber dynamics then depend on the magnetisation alone.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> slsweep.exact.by_magnetization(slsweep.CurieWeiss(1000, beta=0.5))
+    True
+    """
     if not (isinstance(model, Ising) and isinstance(model.network, CompleteNetwork)):
         return False
     return model.network.weight >= 0 and model.is_curie_weiss and model.order.kind == "magnetization"
 
 
 def log_sum(logs: Reals) -> float:
+    """The logarithm of the sum of the exponentials."""
     top = logs.max()
     return float(top + np.log(np.exp(logs - top).sum()))
 
 
 class Magnetization:
-    """Arrays over k = 0, …, n plus spins. `up` and `down` are the chances of one Glauber step."""
+    """The birth-and-death chain of the number k of plus spins. Its arrays run over k = 0, …, n.
+
+    `log_up` and `log_down` are the log probabilities that one Glauber step raises or lowers k.
+    """
 
     def __init__(self, model: Ising) -> None:
         assert isinstance(model.network, CompleteNetwork)
@@ -37,12 +59,12 @@ class Magnetization:
 
     @cached_property
     def _log_odds(self) -> Reals:
-        """Of a plus at one site, where k = 0, …, n - 1 of the others are plus."""
+        """The log odds that a resampled site is plus, where k = 0, …, n - 1 of the other sites are plus."""
         return 2 * self.beta * (self._weight * (self.total[:-1] + 1) + self._field)
 
     @cached_property
     def log_weights(self) -> Reals:
-        """Relative to k = 0. They are summed in extended precision, so that distant wells are compared rightly."""
+        """The log weight of each k less that of k = 0, summed in extended precision to compare distant wells."""
         ratios = self._log_odds + np.log(self.plus[:0:-1]) - np.log(self.plus[1:])
         if np.abs(self._log_odds).max() > LARGEST_LOG_WEIGHT:
             ratios[:] = np.nan

@@ -4,6 +4,7 @@ A law is a vector over the whole cube. Bit i of a state's number is set where si
 """
 
 import math
+from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -33,26 +34,83 @@ def bits(numbers: ArrayLike, n: int) -> NDArray[np.int8]:
 
 
 def states(model: SpinModel, numbers: ArrayLike | None = None) -> NDArray[np.int8]:
-    """The states with these numbers, by default all, as (state, site)."""
+    """List the states of a small model.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of up to 24 sites.
+    numbers : array_like, optional
+        The numbers of the states. Bit i of a number is set where site i is +1 or occupied. The default is all 2ⁿ.
+
+    Returns
+    -------
+    ndarray
+        The states, as int8 (state, site). For hardcore they include the sets that are not independent.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> edge = slsweep.Hardcore([[0, 1], [1, 0]], fugacity=2)
+    >>> slsweep.exact.states(edge).tolist()
+    [[0, 0], [1, 0], [0, 1], [1, 1]]
+    """
     require_sites(model, EXACT_MOMENT_SITES, "the states")
     return np.array(model.values, np.int8)[bits(np.arange(1 << model.n) if numbers is None else numbers, model.n)]
 
 
 def state_numbers(states: ArrayLike) -> NDArray[np.int64]:
+    """Number states, as the inverse of `states`.
+
+    Parameters
+    ----------
+    states : array_like
+        States in ±1 or in 0 and 1, with the sites on the last axis.
+
+    Returns
+    -------
+    ndarray
+        The position of each state in a law.
+
+    Examples
+    --------
+    >>> from slsweep import exact
+    >>> exact.state_numbers([[1, -1, -1], [-1, 1, 1]]).tolist()
+    [1, 6]
+    """
     upper = np.asarray(states) > 0
     return upper @ (1 << np.arange(upper.shape[-1]))
 
 
 def point_law(state: ArrayLike) -> Reals:
+    """Make the law that puts all its probability on one state.
+
+    Parameters
+    ----------
+    state : array_like
+        One value for each site, in ±1 or in 0 and 1.
+
+    Returns
+    -------
+    ndarray
+        The probability of each of the 2ⁿ states.
+
+    Examples
+    --------
+    >>> from slsweep import exact
+    >>> exact.point_law([1, -1]).tolist()
+    [0.0, 1.0, 0.0, 0.0]
+    """
     law = np.zeros(1 << np.size(state))
     law[state_numbers(state)] = 1
     return law
 
 
 class Weights(NamedTuple):
-    """A state's weight is exp(slope·level): its level is its energy, or its number of occupied sites.
+    """The weight of each state is exp(slope·level), where its level is its energy or its number of occupied sites.
 
-    `logs` are relative to the likeliest state, `mode`. They are NaN where rounding would decide them.
+    `logs` are the log weights less that of the likeliest state, whose number is `mode`. They are NaN where they are
+    so large that rounding would decide them.
     """
 
     levels: Reals
@@ -68,11 +126,23 @@ class Weights(NamedTuple):
 
 def weights_of(model: SpinModel) -> Weights:
     require_sites(model, EXACT_MOMENT_SITES, "equilibrium values")
-    if isinstance(model, Hardcore):
-        levels = occupied_counts(np.ascontiguousarray(model.network.dense))
-        slope = math.log(model.fugacity) if model.fugacity else LOG_OF_ZERO
-        return Weights(levels, slope, *relative_log_weights(levels, slope))
-    assert isinstance(model, Ising)
+    return _weights(model)
+
+
+@singledispatch
+def _weights(model: SpinModel) -> Weights:
+    raise InputError(f"enumeration needs an Ising or a hardcore model, not {type(model).__name__}")
+
+
+@_weights.register
+def _(model: Hardcore) -> Weights:
+    levels = occupied_counts(np.ascontiguousarray(model.network.dense))
+    slope = math.log(model.fugacity) if model.fugacity else LOG_OF_ZERO
+    return Weights(levels, slope, *relative_log_weights(levels, slope))
+
+
+@_weights.register
+def _(model: Ising) -> Weights:
     levels = ising_energies(np.ascontiguousarray(model.network.dense), model.field)
     weights = Weights(levels, -model.beta, *relative_log_weights(levels, -model.beta))
     if weights.log_scale > LARGEST_LOG_WEIGHT:
@@ -81,10 +151,48 @@ def weights_of(model: SpinModel) -> Weights:
 
 
 def log_probabilities(model: SpinModel) -> Reals:
+    """Compute the log probability of every state, which stays accurate where the probability underflows.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of up to 24 sites.
+
+    Returns
+    -------
+    ndarray
+        An entry for each row of `states`. It is -inf for a set that is not independent.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> edge = slsweep.Hardcore([[0, 1], [1, 0]], fugacity=2)
+    >>> slsweep.exact.log_probabilities(edge).round(3).tolist()
+    [-1.609, -0.916, -0.916, -inf]
+    """
     logs = weights_of(model).logs
     return logs - np.log(np.exp(logs).sum())
 
 
 def probabilities(model: SpinModel) -> Reals:
+    """Compute the probability of every state.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of up to 24 sites.
+
+    Returns
+    -------
+    ndarray
+        An entry for each row of `states`.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> edge = slsweep.Hardcore([[0, 1], [1, 0]], fugacity=2)
+    >>> slsweep.exact.probabilities(edge).round(3).tolist()
+    [0.2, 0.4, 0.4, 0.0]
+    """
     weights = np.exp(weights_of(model).logs)
     return weights / weights.sum()

@@ -17,7 +17,27 @@ Observable = Callable[[NDArray[np.int8]], Any]
 
 
 def equilibrium_values(model: SpinModel, observables: Mapping[str, Observable] | None = None) -> dict[str, float]:
-    """The variables of `[equilibrium]`, and the mean of each observable, which maps (state, site) to (state)."""
+    """Compute the variables of `[equilibrium]` by summing over all states.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of up to 24 sites, or a Curie–Weiss ferromagnet of any size.
+    observables : mapping of str to callable, optional
+        Functions from int8 states (state, site) to one number for each state. They need at most 24 sites.
+
+    Returns
+    -------
+    dict of str to float
+        The built-in variables, and the mean of each observable.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1)
+    >>> round(slsweep.exact.equilibrium_values(ring)["density"], 4)
+    0.2778
+    """
     values = _from_magnetization(model) if curie_weiss.applies(model) else _from_states(model)
     return values | _means(model, observables) if observables else values
 
@@ -54,6 +74,7 @@ def _ising_values(model: Ising, energy: float, variance: float, magnetization: f
 
 
 def _order_values(weights: Reals, sizes: Reals, n: int) -> dict[str, float]:
+    """The moments of the order parameter, which has each of these `sizes` with the corresponding weight."""
     origin = sizes[weights.argmax()]
     _, order, variance = weighted_moments(weights, sizes, origin)
     _, second, spread = weighted_moments(weights, sizes * sizes, origin * origin)
@@ -64,7 +85,11 @@ def _order_values(weights: Reals, sizes: Reals, n: int) -> dict[str, float]:
 
 @lru_cache(maxsize=64)
 def _cells(kind: Any, classes: bytes) -> tuple[NDArray[np.int64], Reals, Reals]:
-    """A cell is a count of upper values in each class: each site's stride, and each cell's order and magnetisation."""
+    """Group the states into cells, by their number of upper values on each sublattice.
+
+    Returns what each site adds to a state's cell number where it has its upper value, and then the size of the order
+    parameter and the magnetisation in each cell.
+    """
     order = Order(kind, np.frombuffer(classes, np.int8))
     members = np.bincount(order.classes, minlength=order.n_classes)
     counts = np.indices(tuple(members + 1)).reshape(members.size, -1).T
@@ -75,7 +100,10 @@ def _cells(kind: Any, classes: bytes) -> tuple[NDArray[np.int64], Reals, Reals]:
 
 @cache
 def _krawtchouk(n: int) -> Reals:
-    """From the Walsh power of a law at each degree to the law of the Hamming distance between two of its draws."""
+    """The Krawtchouk transform, which gives the law of the Hamming distance between two independent draws.
+
+    It acts on the squared Walsh–Hadamard coefficients of their law, summed over the sets of each size.
+    """
     columns = [np.atleast_1d(np.poly([1] * degree + [-1] * (n - degree))) for degree in range(n + 1)]
     return np.array(columns).T / 2**n
 

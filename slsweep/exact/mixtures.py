@@ -1,4 +1,4 @@
-"""Closed forms for a Gaussian mixture under many sets of weights at once, given as log odds (row, centre)."""
+"""Closed forms for a Gaussian mixture. Each of many posteriors is a row of log weights of the centres."""
 
 import math
 from typing import Any
@@ -9,11 +9,12 @@ from scipy.special import erfc, log_softmax, softmax
 from slsweep.models import Mixture
 from slsweep.models.continuous import Reals
 
-_NUMBERS, _NEWTON_STEPS = 1 << 21, 1000
+_NUMBERS_AT_ONCE = 1 << 21
+_MOST_NEWTON_STEPS = 1000
 
 
 def order_moments(model: Mixture) -> Reals:
-    """The first, second and fourth moments of |x₁|, and its variance, which no difference of moments would resolve."""
+    """The first, second and fourth moments of |x₁|, and its variance, computed directly to avoid cancellation."""
     at, variance, weights = np.abs(model.centres[:, 0]), model.variance, model.weights
     folding = np.zeros_like(at)
     if variance:
@@ -25,24 +26,24 @@ def order_moments(model: Mixture) -> Reals:
 
 
 def _departures(odds: Reals, centres: Reals) -> Reals:
-    """From the likeliest centre, as (row, centre, site), so that rare centres lose nothing to rounding."""
+    """The centres less the likeliest one, as (row, centre, site), so that rare centres lose nothing to rounding."""
     return centres - centres[odds.argmax(axis=1), None]
 
 
 def _centred(roots: Reals, weighted: Reals) -> Reals:
-    """Vectors that come multiplied by the roots of their weights, less their mean."""
+    """Subtract the mean from vectors that are given, and returned, multiplied by the `roots` of their weights."""
     return weighted - roots[..., None] * (roots[:, None] @ weighted)
 
 
 def between(odds: Reals, centres: Reals) -> Reals:
-    """The covariance of the centres."""
+    """The covariance matrix of the centres, for each row of log weights."""
     roots = np.sqrt(softmax(odds, axis=1))
     centred = _centred(roots, roots[..., None] * _departures(odds, centres))
     return centred.mT @ centred
 
 
 def eta(odds: Reals, centres: Reals, variance: float) -> Reals:
-    """Each coordinate is scaled in log space, so its correlations are right even where its variance underflows."""
+    """η for each row of log weights. Coordinates are scaled in log space, since their variances may underflow."""
     if centres.shape[1] < 2:
         return np.zeros(len(odds))
     log_roots, departures = log_softmax(odds, axis=1) / 2, _departures(odds, centres)
@@ -58,12 +59,13 @@ def eta(odds: Reals, centres: Reals, variance: float) -> Reals:
 
 
 def _top_of_few_factors(loadings: Reals) -> Reals:
-    """The top eigenvalue η of BᵀB less its diagonal D, for B (row, factor, site): B(η + D)⁻¹Bᵀ then has the norm 1.
+    """The top eigenvalue η of BᵀB - D, where B is (row, factor, site) with few factors and D is the diagonal of BᵀB.
 
-    The reciprocal of that norm is concave in η, so Newton's steps rise to the root from 0.
+    η is the number at which the small matrix B(η + D)⁻¹Bᵀ has the norm 1. The reciprocal of that norm is concave in
+    η, so Newton's method rises to it from 0.
     """
     diagonal, root = (loadings**2).sum(axis=1) + 1e-150, np.zeros(len(loadings))
-    for _ in range(_NEWTON_STEPS):
+    for _ in range(_MOST_NEWTON_STEPS):
         scaled = loadings / (root[:, None] + diagonal)[:, None]
         values, vectors = np.linalg.eigh(scaled @ loadings.mT)
         norm, slope = values[:, -1], ((vectors[:, None, :, -1] @ scaled) ** 2).sum(axis=(1, 2))
@@ -77,7 +79,7 @@ def summaries(model: Mixture, odds: Reals, time: float) -> Reals:
     """The variance per site, ‖Cov‖ and η of the posteriors that have these odds at `time`, as (row, 3)."""
     shrinkage, centres = model.shrinkage(time), model.centres[:, model.varying]
     within, rows = model.variance * shrinkage, []
-    for part in np.array_split(odds, min(len(odds), 1 + 4 * len(odds) * centres.size // _NUMBERS)):
+    for part in np.array_split(odds, min(len(odds), 1 + 4 * len(odds) * centres.size // _NUMBERS_AT_ONCE)):
         spectra = shrinkage**2 * np.linalg.eigvalsh(between(part, model.span))
         variance, norm = within + spectra.sum(axis=1) / model.n, within + spectra.max(axis=1, initial=0)
         rows.append(np.stack([variance, norm, eta(part, centres, model.variance / shrinkage)], axis=1))
@@ -93,7 +95,7 @@ def covariance_values(model: Mixture) -> dict[str, float]:
 
 
 def covariance_matrices(model: Mixture) -> dict[str, Any]:
-    """A coordinate that is constant influences nothing."""
+    """The matrices of `[covariance]`. A coordinate that is constant has no influence on the others."""
     covariance = between(np.log(model.weights)[None], model.centres)[0] + model.variance * np.eye(model.n)
     variances = covariance.diagonal()[:, None]
     influence = covariance / np.where(variances > 0, variances, 1) * (1 - np.eye(model.n))

@@ -16,7 +16,25 @@ Places = NDArray[np.int64]
 
 
 def eta_worst(model: SpinModel) -> Reals:
-    """The largest η over all feasible pinnings of k sites, for k = 0, …, n - 2."""
+    """Find the largest spectral independence over all feasible pinnings of each size.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of up to 12 sites.
+
+    Returns
+    -------
+    ndarray
+        The η_k of Anari, Liu and Oveis Gharan, for k = 0, …, n - 2 pinned sites.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1)
+    >>> slsweep.exact.eta_worst(ring).round(3).tolist()
+    [1.215, 0.899, 0.811, 0.667, 0.5]
+    """
     table = _log_marginals(model)
     if np.isnan(table[-1]):
         return np.full(model.n - 1, np.nan)
@@ -24,7 +42,27 @@ def eta_worst(model: SpinModel) -> Reals:
 
 
 def eta_pinned(model: SpinModel, fractions: Sequence[float]) -> Reals:
-    """The mean η where each fraction of the sites is pinned at random to a draw from the model."""
+    """Average the spectral independence over random sets of sites, pinned to their values in an equilibrium state.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of up to 12 sites.
+    fractions : sequence of float
+        The fractions of the sites to pin.
+
+    Returns
+    -------
+    ndarray
+        The mean η for each fraction.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1)
+    >>> slsweep.exact.eta_pinned(ring, [0, 0.9]).round(3).tolist()
+    [1.215, 0.0]
+    """
     table = _log_marginals(model)
     return np.array([_mean_eta(table, model.n, round(fraction * model.n)) for fraction in fractions])
 
@@ -42,7 +80,10 @@ def _log_marginals(model: SpinModel) -> Reals:
 
 @cache
 def _pinnings(n: int, pinned: int) -> tuple[Places, Places]:
-    """Each pinning's place in the table, as (set of sites, values), and the strides of each set's free sites."""
+    """Locate the pinnings of so many sites in the table of `_log_marginals`.
+
+    Returns their positions, as (set of sites, values), and the powers of 3 that belong to each set's free sites.
+    """
     chosen = np.array([[site in sites for site in range(n)] for sites in combinations(range(n), pinned)])
     strides = np.broadcast_to(3 ** np.arange(n), chosen.shape)
     fixed, free = strides[chosen].reshape(len(chosen), pinned), strides[~chosen].reshape(len(chosen), n - pinned)
@@ -67,7 +108,7 @@ def _correlations(table: Reals, n: int, pinned: int) -> tuple[Reals, Reals]:
 
 
 def _largest_eta(matrices: Reals) -> float:
-    """Only the matrices whose norms leave it open are diagonalised."""
+    """The largest eigenvalue of any of the matrices. Those that the bound tr(M⁴)^¼ rules out are not diagonalised."""
     if len(matrices) > 64:
         squares = matrices @ matrices
         limits = np.einsum("pij,pij->p", squares, squares) ** 0.25
@@ -86,7 +127,31 @@ def _mean_eta(table: Reals, n: int, pinned: int) -> float:
 
 
 def draws(model: SpinModel, rng: np.random.Generator, count: int) -> NDArray[np.int8]:
-    """Independent states, up to the order of the sites where the model is exchangeable."""
+    """Draw independent states from the enumerated law.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of up to 24 sites, or a Curie–Weiss ferromagnet of any size.
+    rng : numpy.random.Generator
+        The source of randomness.
+    count : int
+        The number of states.
+
+    Returns
+    -------
+    ndarray
+        The states, as int8 (state, site). For Curie–Weiss the plus spins come first in every row, so shuffle the rows'
+        entries where the order of the sites matters.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import slsweep
+    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1)
+    >>> slsweep.exact.draws(ring, np.random.default_rng(1), 10).shape
+    (10, 6)
+    """
     if not curie_weiss.applies(model):
         return states(model, rng.choice(1 << model.n, count, p=probabilities(model)))
     plus = rng.choice(model.n + 1, count, p=curie_weiss.Magnetization(model).law)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from slsweep import bounds, exact, thresholds
-from slsweep.bounds.spectra import safe_ends
+from slsweep.bounds.spectra import enclosing_interval
 from slsweep.models import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
 from slsweep.schema.variables import THEOREMS
 from tests.exact.reference import random_model
@@ -96,7 +96,7 @@ def test_spectra_err_outward_and_by_little(network):
 
 def test_an_unconverged_spectrum_is_still_safe():
     n = 50_000
-    low, high = safe_ends(generate("path", n).csr)
+    low, high = enclosing_interval(generate("path", n).csr)
     assert 2 * math.cos(math.pi / (n + 1)) <= min(high, -low) <= max(high, -low) < 2.001
 
 
@@ -116,6 +116,9 @@ def test_uniqueness_ratio():
 def test_extreme_parameters_give_valid_bounds_or_none(value):
     for model in Hardcore(generate("cycle", 5), value), Ising(generate("complete", 5), value, 0.1):
         values = bounds.theorem_values(model, exact.eta_worst(model))
-        assert not (values["gap_lower"] > exact.gap(model) + 1e-13).any()
-        assert not (values["cov_bound"] < exact.moments(model).cov_norm).any()
+        applied = ~np.isnan(values["gap_lower"])
+        assert applied.any() or value > 1
+        if applied.any():
+            assert (values["gap_lower"][applied] <= np.nan_to_num(exact.gap(model)) + 1e-13).all()
+            assert (values["cov_bound"][applied] >= exact.moments(model).cov_norm).all()
         assert values["uniqueness_ratio"] >= 0

@@ -1,4 +1,4 @@
-"""The law of a chain that moves by at most one place a step."""
+"""The law of a birth-and-death chain, which moves by at most one place in each step."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,13 +7,14 @@ from slsweep.kernels.jit import inlined, kernel
 
 Reals = NDArray[np.float64]
 
+# Smaller probabilities at the two ends of the law are dropped, once in every STRETCH steps.
 NEGLIGIBLE = 1e-25
 STRETCH = 16
 
 
 @inlined
 def _step(law: Reals, up: Reals, down: Reals, following: Reals) -> None:
-    """Both ends of a flow use one rounded number, so that no mass drifts away."""
+    """One step. The same rounded flow leaves one place and enters the next, so that the total mass does not drift."""
     for k in range(law.size - 2):
         arriving = up[k] * law[k] - down[k + 1] * law[k + 1]
         leaving = up[k + 1] * law[k + 1] - down[k + 2] * law[k + 2]

@@ -16,22 +16,23 @@ def _add(first: Any, second: Any, sums: Any) -> None:
 
 
 @inlined
-def _fill_logs(pairs: Any, singles: Any, logs: Any, pulls: Any) -> None:
+def _fill_logs(pairs: Any, singles: Any, logs: Any, local_fields: Any) -> None:
+    """Write the log weight of every state into `logs`. `local_fields` is scratch space of half that size."""
     logs[0] = 0.0
     for site in range(singles.size):
-        pulls[0] = singles[site]
+        local_fields[0] = singles[site]
         for earlier in range(site):
-            more, pair = pulls[1 << earlier : 2 << earlier], pairs[site, earlier]
+            more, pair = local_fields[1 << earlier : 2 << earlier], pairs[site, earlier]
             for state in range(more.size):
-                more[state] = pulls[state] + pair
-        _add(logs, pulls, logs[1 << site : 2 << site])
+                more[state] = local_fields[state] + pair
+        _add(logs, local_fields, logs[1 << site : 2 << site])
 
 
 @reordered_kernel
 def departure_moments(pairs: Any, singles: Any) -> Any:
-    """For the log-weights Σ singles_i z_i + Σ_{j<i} pairs_ij z_i z_j on zeros and ones, with a model a row.
+    """Each model's likeliest state, and the probability that sites i and j both differ from it.
 
-    Gives each model's likeliest state, and the chance that sites i and j both differ from it.
+    The log weight is Σ singles_i z_i + Σ_{j<i} pairs_ij z_i z_j, for z in {0, 1}ⁿ. The first axis runs over models.
     """
     count, n = singles.shape
     weights, away = np.zeros(max(1 << n, 64)), np.empty(1 << n >> 1)

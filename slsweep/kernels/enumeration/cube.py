@@ -10,7 +10,7 @@ Reals = NDArray[np.float64]
 
 @kernel
 def ising_energies(couplings: Reals, field: Reals) -> Reals:
-    """H of every state. Each site doubles the table, by the field that the earlier sites put on it."""
+    """The energy of every state. Adding a site doubles the table, by ± the local field from the earlier sites."""
     n = field.size
     energy = np.empty(1 << n)
     energy[0] = 0.0
@@ -46,7 +46,7 @@ def occupied_counts(adjacency: Reals) -> Reals:
 
 @kernel
 def relative_log_weights(levels: Reals, slope: float) -> tuple[Reals, int]:
-    """slope·level less its largest value, and the state that has that. A NaN level has no weight."""
+    """slope·level less its largest value, and the state where it is largest. A state with a NaN level gets -inf."""
     mode, best = 0, levels[0]
     for s in range(levels.size):
         if levels[s] > best if slope > 0 else levels[s] < best:
@@ -83,7 +83,7 @@ def tally(weights: Reals, strides: NDArray[np.int64], cells: int) -> Reals:
 
 @reordered_kernel
 def weighted_moments(weights: Reals, values: Reals, origin: float) -> tuple[float, float, float]:
-    """The total weight, and the mean and variance of the values. `origin` is the likeliest value."""
+    """The total weight, and the mean and variance of the values. Sums are taken about `origin`, a typical value."""
     total = first = second = 0.0
     for s in range(weights.size):
         total += weights[s]
@@ -96,6 +96,7 @@ def weighted_moments(weights: Reals, values: Reals, origin: float) -> tuple[floa
 
 @inlined
 def _butterflies(values: Reals, first: int) -> None:
+    """The stages of the fast Walsh–Hadamard transform that combine entries at least `first` apart."""
     span = first
     while span < values.size:
         for start in range(0, values.size, 2 * span):
@@ -118,12 +119,13 @@ def walsh_power(values: Reals) -> None:
 
 @inlined
 def _harmonic(a: float, b: float) -> float:
+    """ab/(a + b), which is the heat-bath flow between two states of probabilities a and b."""
     return a * (b / (a + b + 1e-300))
 
 
 @reordered_kernel
 def flip_flows(law: Reals, n: int) -> Reals:
-    """For each site, the probability that it is set and that resampling it clears it."""
+    """For each site, the probability that it has its upper value and that one heat-bath update of it changes that."""
     flows = np.zeros(n)
     for i in range(n):
         span, flow = 1 << i, 0.0
