@@ -5,7 +5,8 @@ from slsweep.models.generated import generate
 from slsweep.models.given import as_network
 from slsweep.models.log_concave import LogConcave
 from slsweep.models.mean_field import CurieWeiss, SherringtonKirkpatrick
-from slsweep.models.network import CompleteNetwork, Lattice, Network, Order
+from slsweep.models.network import CompleteNetwork, Network
+from slsweep.models.order import Lattice, Order
 from slsweep.models.readers import GraphFile, read_graph
 from slsweep.models.spins import Hardcore, Ising, SpinModel
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from slsweep.errors import InputError
 from slsweep.limits import check_size, check_sparse
 from slsweep.models.checks import as_count
-from slsweep.models.network import CompleteNetwork, Network, Order, OrderKind, symmetric_matrix
+from slsweep.models.network import CompleteNetwork, Network, symmetric_matrix
+from slsweep.models.order import Order, OrderKind
 from slsweep.models.shapes import SHAPES, Complete, Shape
 from slsweep.schema.parsing import choice
 
@@ -47,9 +48,10 @@ def generate(
     repelled = shape.repelled_order()
     return Network(
         symmetric_matrix(shape.sites, tails, heads, COUPLINGS[couplings](rng, tails.size)),
-        lattice=None if couplings in RANDOM_COUPLINGS else shape.lattice,
+        lattice=shape.geometry if shape.periodic and couplings not in RANDOM_COUPLINGS else None,
         order=repelled if couplings == "antiferro" else Order.plain(kind, shape.sites),
         hardcore_order=repelled,
+        geometry=shape.geometry,
     )
 
 

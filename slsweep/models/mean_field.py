@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from slsweep.limits import check_dense
 from slsweep.models.checks import as_count
 from slsweep.models.generated import COUPLINGS, RANDOM_COUPLINGS, Seed, generate, generator
-from slsweep.models.network import Network, Order
+from slsweep.models.network import Network
+from slsweep.models.order import Order
 from slsweep.models.spins import Ising
 from slsweep.schema.parsing import choice
 

@@ -1,50 +1,16 @@
 """Sites and their couplings: the part of a model that is the same at every temperature."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from slsweep.limits import check_dense
-
-OrderKind = Literal["magnetization", "two_sublattice", "three_sublattice", "overlap"]
+from slsweep.models.order import Lattice, Order
 
 _ENTRIES_AT_ONCE = 2**16
-
-
-@dataclass(frozen=True)
-class Lattice:
-    """Translation symmetry of the couplings: sites are numbered in C order over (*shape, basis)."""
-
-    shape: tuple[int, ...]
-    basis: int = 1
-
-
-@dataclass(frozen=True, eq=False)
-class Order:
-    """The order parameter, on spins s = ±1 (an occupied site is +1). `classes` gives each site's sublattice."""
-
-    kind: OrderKind
-    classes: NDArray[np.int8]
-
-    @classmethod
-    def plain(cls, kind: OrderKind, n: int) -> "Order":
-        """An order without sublattices."""
-        return cls(kind, np.zeros(n, np.int8))
-
-    @property
-    def n_classes(self) -> int:
-        return {"two_sublattice": 2, "three_sublattice": 3}.get(self.kind, 1)
-
-    def size(self, sums: NDArray[Any]) -> NDArray[np.float64]:
-        """The size, 1 in perfect order, from each class's sum of s (last axis); for an overlap, of s·s'."""
-        n = self.classes.size
-        if self.kind == "three_sublattice":
-            return 1.5 * np.abs(sums @ np.exp(2j * np.pi * np.arange(3) / 3)) / n
-        return np.abs(sums[..., 0] - sums[..., 1] if self.kind == "two_sublattice" else sums[..., 0]) / n
 
 
 class Network:
@@ -53,6 +19,9 @@ class Network:
     The constructor trusts its arguments; `as_network` checks a user's. A sparse matrix has sorted indices and
     stores no zeros. A generated graph names the `order` of its Ising model and the `hardcore_order` of its
     independent sets, so that a whole sweep has one kind; otherwise each model finds the kind that fits.
+
+    `geometry` says where the sites lie, whatever the couplings. `lattice` is set only where the couplings are also
+    the same after a shift by any number of cells.
     """
 
     def __init__(
@@ -62,10 +31,14 @@ class Network:
         lattice: Lattice | None = None,
         order: Order | None = None,
         hardcore_order: Order | None = None,
+        geometry: Lattice | None = None,
     ) -> None:
         self.n: int = weights.shape[0]
         self.labels = np.arange(self.n) if labels is None else labels
-        self.lattice, self.order, self.hardcore_order = lattice, order, hardcore_order
+        self.lattice = lattice
+        self.geometry = geometry or lattice
+        self.order = order
+        self.hardcore_order = hardcore_order
         self._weights = weights
 
     @cached_property
@@ -121,12 +94,12 @@ class Network:
 
     @property
     def entries(self) -> NDArray[np.float64]:
-        """Every coupling, perhaps among zeros, without a copy."""
+        """The stored entries of the matrix, without a copy: every coupling twice, and zeros if it is dense."""
         return self.dense.ravel("K") if self.is_dense else self.csr.data
 
     @cached_property
     def unit(self) -> float | None:
-        """The common size of the couplings, where they have one."""
+        """The absolute value that all couplings share, as in a ±J model, or None if they have several."""
         entries, size = self.entries, 0.0
         for start in range(0, entries.size, _ENTRIES_AT_ONCE):
             sizes = np.abs(entries[start : start + _ENTRIES_AT_ONCE])
@@ -148,7 +121,10 @@ class Network:
         return self._signs(np.not_equal)
 
     def _signs(self, opposed: np.ufunc) -> NDArray[np.int8] | None:
-        """Signs that differ across just the edges with opposed(weight, 0). A few sites often show there are none."""
+        """Signs that differ across exactly the edges with opposed(weight, 0), or None if there are no such signs.
+
+        A large network is first tried on a few of its sites, where a frustrated cycle usually shows already.
+        """
         few = 32 if self.is_dense else self.n // 32
         if self.n > 1024 and _satisfying_signs(sparse.csr_array(self.weights[:few, :few]), opposed) is None:
             return None
@@ -160,12 +136,13 @@ class Network:
         if self.entries.min(initial=0) >= 0 and self.unit == 1:
             return self
         pattern = (self.weights != 0).astype(np.float64)
-        return Network(pattern, self.labels, self.lattice, hardcore_order=self.hardcore_order)
+        return Network(pattern, self.labels, self.lattice, hardcore_order=self.hardcore_order, geometry=self.geometry)
 
     def reweighted(self, weights: NDArray[np.float64]) -> "Network":
         """The same graph with these weights, one an edge in the order of `edge_list`."""
         tails, heads, _ = self.edge_list()
-        return Network(symmetric_matrix(self.n, tails, heads, weights), self.labels, order=self.order)
+        matrix = symmetric_matrix(self.n, tails, heads, weights)
+        return Network(matrix, self.labels, order=self.order, geometry=self.geometry)
 
     def restricted(self, kept: NDArray[np.intp]) -> "Network":
         """The network on some of the sites."""
@@ -225,7 +202,7 @@ class CompleteNetwork(Network):
 
 
 def _compressed(dense: NDArray[np.float64]) -> sparse.csr_array:
-    """Several times faster than scipy's own conversion, which goes through coordinates."""
+    """Convert a dense matrix to CSR, several times faster than scipy, which goes through coordinates."""
     stored = dense != 0
     columns = np.broadcast_to(np.arange(len(dense), dtype=np.int32), dense.shape)[stored]
     starts = np.cumulative_sum(np.count_nonzero(stored, axis=1), dtype=np.int32, include_initial=True)
@@ -233,8 +210,10 @@ def _compressed(dense: NDArray[np.float64]) -> sparse.csr_array:
 
 
 def _satisfying_signs(matrix: sparse.csr_array, opposed: np.ufunc) -> NDArray[np.int8] | None:
-    """Each site has a plus and a minus copy, joined as its edges ask; the signs exist if no site's copies meet.
+    """Find the signs of `Network._signs` on the double cover of the graph.
 
+    The cover has a plus and a minus copy of each site. An edge joins copies of opposite sign if its ends must differ,
+    and of the same sign otherwise. The signs exist exactly if no path joins the two copies of one site.
     The first site of each connected piece gets +1.
     """
     n = matrix.shape[0]

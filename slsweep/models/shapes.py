@@ -10,7 +10,7 @@ from numpy.random import Generator
 from slsweep.errors import InputError
 from slsweep.models import random_graphs
 from slsweep.models.checks import as_count, as_parameter
-from slsweep.models.network import Lattice, Order, OrderKind
+from slsweep.models.order import Lattice, Order, OrderKind
 from slsweep.models.random_graphs import Ends
 
 
@@ -45,7 +45,7 @@ class Shape(ABC):
     def ends(self, rng: Generator) -> Ends: ...
 
     @property
-    def lattice(self) -> Lattice | None:
+    def geometry(self) -> Lattice | None:
         return None
 
     @property
@@ -56,7 +56,7 @@ class Shape(ABC):
         return Order.plain(self.repelled, self.sites)
 
 
-class Grid(Shape):
+class LatticeShape(Shape):
     """Cells of `basis` sites. A bond (a, b, step) joins site a of each cell to site b of the cell `step` away."""
 
     keys: ClassVar[tuple[str, ...]] = ("boundary",)
@@ -93,8 +93,8 @@ class Grid(Shape):
         return np.concatenate(ends, axis=1)
 
     @property
-    def lattice(self) -> Lattice | None:
-        return Lattice(self.cells, self.basis) if self.periodic else None
+    def geometry(self) -> Lattice | None:
+        return Lattice(self.cells, self.basis, self.periodic)
 
     @property
     def sublattices_fit(self) -> bool:
@@ -105,34 +105,34 @@ class Grid(Shape):
         return Order(self.repelled, (np.ravel(rank) % self.colours).astype(np.int8))
 
 
-class Path(Grid):
+class OpenChain(LatticeShape):
     keys = ()
     size_means = "sites"
     bonds = ((0, 0, (1,)),)
 
 
-class Cycle(Path):
+class Cycle(OpenChain):
     def __post_init__(self) -> None:
         self.periodic = True
         super().__post_init__()
 
 
-class Square(Grid):
+class SquareLattice(LatticeShape):
     bonds = ((0, 0, (1, 0)), (0, 0, (0, 1)))
 
 
-class Triangular(Grid):
+class TriangularLattice(LatticeShape):
     repelled = "three_sublattice"
     colours = 3
     bonds = ((0, 0, (1, 0)), (0, 0, (0, 1)), (0, 0, (1, 1)))
 
 
-class Honeycomb(Grid):
+class HoneycombLattice(LatticeShape):
     basis = 2
     bonds = ((0, 1, (0, 0)), (1, 0, (1, 0)), (1, 0, (0, 1)))
 
 
-class Cubic(Grid):
+class CubicLattice(LatticeShape):
     bonds = ((0, 0, (1, 0, 0)), (0, 0, (0, 1, 0)), (0, 0, (0, 0, 1)))
 
 
@@ -147,7 +147,7 @@ class Complete(Shape):
         return np.empty((2, 0), np.int64)
 
 
-class Tree(Shape):
+class RegularTree(Shape):
     """Every site but the leaves has `degree` neighbours. Sites are numbered level by level from the root."""
 
     keys = ("degree",)
@@ -235,14 +235,14 @@ class RandomBipartite(RandomShape):
 
 SHAPES: dict[str, type[Shape]] = {
     "cycle": Cycle,
-    "path": Path,
+    "path": OpenChain,
     "complete": Complete,
-    "square": Square,
-    "triangular": Triangular,
-    "honeycomb": Honeycomb,
-    "cubic": Cubic,
+    "square": SquareLattice,
+    "triangular": TriangularLattice,
+    "honeycomb": HoneycombLattice,
+    "cubic": CubicLattice,
     "random_regular": RandomRegular,
     "random_bipartite": RandomBipartite,
     "erdos_renyi": ErdosRenyi,
-    "tree": Tree,
+    "tree": RegularTree,
 }

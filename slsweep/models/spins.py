@@ -12,7 +12,8 @@ from scipy.special import expit
 
 from slsweep.models.checks import as_field, as_parameter
 from slsweep.models.given import as_network
-from slsweep.models.network import CompleteNetwork, Lattice, Network, Order
+from slsweep.models.network import CompleteNetwork, Network
+from slsweep.models.order import Lattice, Order
 
 
 class SpinModel(ABC):
@@ -112,6 +113,8 @@ class Ising(SpinModel):
     family = "ising"
     values = (-1, 1)
     level_name = "beta"
+    offset = 0.0
+    """A constant in H, which a model in 0/1 variables brings. It shifts the energy and log Z, and nothing else."""
 
     def __init__(self, couplings: Any, beta: float, field: ArrayLike | Mapping[Any, float] = 0.0) -> None:
         self.network = as_network(couplings)
@@ -164,7 +167,7 @@ class Ising(SpinModel):
         return 0.0
 
     def energy(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
-        return -np.einsum("si,is->s", states, self.network.times(states.T)) / 2 - states @ self.field
+        return -np.einsum("si,is->s", states, self.network.times(states.T)) / 2 - states @ self.field + self.offset
 
     def conditional(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
         return expit(2 * self.beta * (self.network.times(states.T).T + self.field))

@@ -1,0 +1,104 @@
+"""Where the sites of a lattice lie, and the order parameters that are defined on sites."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+OrderKind = Literal["magnetization", "overlap", "two_sublattice", "three_sublattice", "stripe"]
+ORDER_KINDS: tuple[OrderKind, ...] = get_args(OrderKind)
+
+# Each component of an order parameter is a weighted sum over the sublattices: (component, sublattice).
+# The three sublattices have the weights 1.5·exp(2πik/3), split into their real and imaginary parts.
+# The four sublattices of stripes are the sites with (x, y) = (0, 0), (0, 1), (1, 0) and (1, 1), modulo 2.
+_COMPONENTS = {
+    "magnetization": np.array([[1.0]]),
+    "overlap": np.array([[1.0]]),
+    "two_sublattice": np.array([[1.0, -1.0]]),
+    "three_sublattice": 1.5 * np.array([[1, -0.5, -0.5], [0, math.sqrt(0.75), -math.sqrt(0.75)]]),
+    "stripe": np.array([[1.0, 1.0, -1.0, -1.0], [1.0, -1.0, 1.0, -1.0]]),
+}
+# The sublattices that point up in each perfectly ordered state, where that is not one sublattice a state.
+_STRIPES = ((0, 1), (2, 3), (0, 2), (1, 3))
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """A box of unit cells, each with the same number of sites.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        The number of cells along each axis.
+    basis : int, default 1
+        The number of sites in a cell.
+    periodic : bool, default True
+        Whether opposite faces of the box are joined.
+    positions : ndarray of int, optional
+        For each site of the model, its position in the array (*shape, basis) in C order. By default the sites
+        fill the lattice in that order. A diluted lattice leaves some positions out.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> slsweep.generate("square", 3, couplings="bimodal", seed=1).geometry.cells()[:4].tolist()
+    [[0, 0], [0, 1], [0, 2], [1, 0]]
+    """
+
+    shape: tuple[int, ...]
+    basis: int = 1
+    periodic: bool = True
+    positions: NDArray[np.intp] | None = field(default=None, compare=False, repr=False)
+
+    def site_positions(self) -> NDArray[np.intp]:
+        """Return each site's position in the array (*shape, basis), in C order."""
+        return np.arange(math.prod(self.shape) * self.basis) if self.positions is None else self.positions
+
+    def cells(self) -> NDArray[np.intp]:
+        """Return the coordinates of each site's cell, as (site, axis)."""
+        return np.stack(np.unravel_index(self.site_positions() // self.basis, self.shape), axis=1)
+
+    def restricted(self, kept: NDArray[np.intp]) -> "Lattice":
+        """Return the same lattice with only the sites `kept`."""
+        return Lattice(self.shape, self.basis, self.periodic, self.site_positions()[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """An order parameter, on spins s = ±1 (an occupied site is +1). `classes` gives each site's sublattice.
+
+    It is the length of the vector `patterns` @ s / n, which is 1 in perfect order. For an overlap, s is the
+    product of two replicas' spins.
+    """
+
+    kind: OrderKind
+    classes: NDArray[np.int8]
+
+    @classmethod
+    def plain(cls, kind: OrderKind, n: int) -> "Order":
+        """Return an order without sublattices."""
+        return cls(kind, np.zeros(n, np.int8))
+
+    @property
+    def n_classes(self) -> int:
+        return _COMPONENTS[self.kind].shape[1]
+
+    @property
+    def patterns(self) -> NDArray[np.float64]:
+        """The weight of each site in each component of the order parameter, as (component, site)."""
+        return _COMPONENTS[self.kind][:, self.classes]
+
+    def up_sites(self, state: int) -> NDArray[np.bool_]:
+        """Return the sites that point up in one of the `n_classes` perfectly ordered states."""
+        return np.isin(self.classes, _STRIPES[state]) if self.kind == "stripe" else self.classes == state
+
+    def size(self, sums: NDArray[Any]) -> NDArray[np.float64]:
+        """Return the order parameter's length, given the sum of s over each sublattice (the last axis)."""
+        n = self.classes.size
+        if self.kind == "three_sublattice":
+            return 1.5 * np.abs(sums @ np.exp(2j * np.pi * np.arange(3) / 3)) / n
+        if self.kind == "stripe":
+            return np.linalg.norm(sums @ _COMPONENTS["stripe"].T, axis=-1) / n
+        return np.abs(sums[..., 0] - sums[..., 1] if self.kind == "two_sublattice" else sums[..., 0]) / n
