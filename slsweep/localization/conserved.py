@@ -14,8 +14,8 @@ from slsweep import exact
 from slsweep.errors import InputError
 from slsweep.exact.enumeration import require_sites
 from slsweep.localization.requests import family_of, scheme_on, seeded
-from slsweep.measurements.localization.schema import TENTHS, Progress, SchemeName
-from slsweep.measurements.posterior_means import TWO_ERRORS, Average
+from slsweep.measurements.localization.schema import TENTHS, ProgressValues, SchemeName
+from slsweep.measurements.posterior_means import Average
 from slsweep.models import SpinModel
 from slsweep.sampling.quantities import observed
 from slsweep.schema.parsing import parse
@@ -24,6 +24,7 @@ from slsweep.schemes import enumerated
 from slsweep.schemes.base import Reals
 from slsweep.schemes.spins import SpinScheme
 from slsweep.schemes.table import SCHEMES
+from slsweep.stats.estimators import TWO_SIGMA_COVERAGE
 
 MOST_SITES = 16
 _SUMMED_TERMS = 4e6
@@ -34,7 +35,7 @@ _QUANTITIES = ("variance", "entropy")
 
 class _Request(BaseModel):
     scheme: Many[SchemeName]
-    progress: Progress
+    progress: ProgressValues
     paths: Count = Field(ge=2, le=1_000_000)
 
 
@@ -130,7 +131,10 @@ def _kept(
             yield total, 0 * total
         else:
             spreads = np.concatenate([functions.spreads(laws) for laws in scheme.laws(observation)])
-            average, tops = Average(paths, TWO_ERRORS, observation.progress), np.fmax(whole, spreads.max(axis=0))
+            average, tops = (
+                Average(paths, TWO_SIGMA_COVERAGE, observation.progress),
+                np.fmax(whole, spreads.max(axis=0)),
+            )
             margins = map(average.margin, spreads.reshape(paths, -1).T, tops.ravel())
             yield spreads.mean(axis=0), np.reshape(list(margins), tops.shape) / 2
 

@@ -8,9 +8,9 @@ import xarray as xr
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
 from slsweep.localization.requests import family_of, scheme_on, seeded
-from slsweep.measurements.localization.found import Row
 from slsweep.measurements.localization.planted import PlantedPaths, Stage
 from slsweep.measurements.localization.schema import Localization
+from slsweep.measurements.localization.summary import PosteriorValues
 from slsweep.measurements.protocol import settle
 from slsweep.models.checks import as_count
 from slsweep.schema.parsing import parse
@@ -44,7 +44,7 @@ def paths(model: Any, *, paths: int = 8, seed: int | None = None, **keys: Any) -
     def gathered(name: str, *shape: int) -> Reals:
         return np.stack([_each_path(stage, getattr(stage, name), count, shape) for stage in stages], axis=1)
 
-    rows = Row(*np.moveaxis(gathered("rows", len(Row._fields)), -1, 0))
+    rows = PosteriorValues(*np.moveaxis(gathered("rows", len(PosteriorValues._fields)), -1, 0))
     status = status_of(settings.name)
     data = {
         "planted": (("path", "site"), stages[0].observation.states),

@@ -17,11 +17,12 @@ from slsweep.schema.parsing import parse
 from slsweep.schema.section import Section
 from slsweep.schema.variables import Variable, status_of
 
+# These stay dimensions even with one value, so that `.sel(dynamics=...)` always works.
 _NAMING_AXES = ("dynamics", "scheme")
 
 
 def _filled(variable: Variable, givens: list[Any], lengths: Mapping[str, int]) -> np.ndarray:
-    """A row for each variant."""
+    """One variable's array, with a row for each variant of the section. What a result does not give is NaN."""
     shape = [len(givens), *(lengths[dim] for dim in variable.dims)]
     cells = np.zeros(shape, np.int8) if variable.flags else np.full(shape, np.nan)
     for row, given in enumerate(givens):
@@ -32,7 +33,7 @@ def _filled(variable: Variable, givens: list[Any], lengths: Mapping[str, int]) -
 
 
 def _results(model: Any, variants: list[Section], seed: np.random.SeedSequence) -> list[Result]:
-    """All are planned before any runs, and equal variants run once."""
+    """A result for each variant. All are planned before any runs, so bad input fails at once. Equal ones run once."""
     keys = [zlib.crc32(repr(variant.axes()).encode()) for variant in variants]
     planned = {key: plan(model, variant) for key, variant in zip(keys, variants, strict=True)}
     results = {key: complete(measurement, stream(seed, key)) for key, measurement in planned.items()}

@@ -12,7 +12,10 @@ Parts = dict[int, Any]
 
 
 class Together(Measurement[Parts]):
-    """The status is the worst of the parts'. `known` gives values that need no sampling, and hold whatever it is."""
+    """Runs the `parts` and joins their results. The status is the worst of theirs.
+
+    `known` gives further values that need no sampling, such as theorems' bounds. They are stored whatever the status.
+    """
 
     def __init__(self, parts: Sequence[Measurement], known: Callable[[], dict[str, Any]]) -> None:
         self._parts, self._known = parts, known

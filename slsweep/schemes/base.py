@@ -52,8 +52,8 @@ class Scheme(ABC):
     """Whether `draw` and `posteriors` are cheap."""
     seconds: float
     """A rough forecast for one exact posterior."""
-    stage_seconds = 0.2
-    """Without `paths`, cheap posteriors get as many as fit this forecast at each progress."""
+    terms: float
+    """The size of one exact posterior, counted in enumerated states. It sets the default number of paths."""
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Any:

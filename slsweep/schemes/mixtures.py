@@ -18,6 +18,7 @@ class IsotropicMixture(Scheme):
     def __init__(self, model: Mixture) -> None:
         self.model, varying = model, int(model.varying.sum())
         check_count(varying, VARYING_COORDINATES, "coordinates in which the centres differ", "η of a mixture")
+        self.terms = model.n + varying * (3 * len(model.centres) + 8 * varying + varying**2 / 100)
         self.seconds = (
             2e-6 + 1e-8 * model.n + varying * (3e-8 * len(model.centres) + 1e-7 * varying + 1e-10 * varying**2)
         )

@@ -36,7 +36,6 @@ class SpinScheme(Scheme):
 
     model: SpinModel
     gives: ClassVar[Kind] = None
-    stage_seconds = 0.04
 
     def __init__(self, model: SpinModel) -> None:
         self.model = model
@@ -44,6 +43,7 @@ class SpinScheme(Scheme):
         self._remaining: dict[float, SpinModel] = {}
         self.solvable = model.n <= QUICK_SITES or self.lumps
         self._by_count = self.lumps and model.n > _ENUMERATED_SITES
+        self.terms = 16 * model.n if self._by_count else 2.0 ** min(model.n, 99)
         self.seconds = 5e-6 + 4e-8 * model.n if self._by_count else 2e-5 + 2.5e-9 * 2.0 ** min(model.n, 99)
 
     @property

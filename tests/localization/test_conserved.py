@@ -24,7 +24,7 @@ def test_every_bound_holds(model):
         kept, error = ds[f"{name}_kept"], ds[f"{name}_kept_err"]
         np.testing.assert_allclose(kept.sel(progress=0), 1)
         assert (kept.diff("progress") < 3 * error.max()).all()
-        assert not (kept + 4 * error + 1e-9 < ds[f"{name}_bound"]).any()
+        assert (kept + 4 * error + 1e-9 >= ds[f"{name}_bound"].fillna(0)).all()
 
 
 def test_pinning_all_but_one_site_keeps_the_gap_of_the_slowest_mode():

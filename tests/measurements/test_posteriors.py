@@ -15,9 +15,9 @@ from slsweep.schemes import make_scheme
 
 def measured(model, seed, effort, **keys):
     settings = Covariance(**{"method": "sampled", "precision": 0.03, "matrices": False} | keys)
-    while not (founds := advance_posteriors(effort, [model], settings, np.random.SeedSequence(seed))):
+    while not (estimates := advance_posteriors(effort, [model], settings, np.random.SeedSequence(seed))):
         pass
-    return founds[0]
+    return estimates[0]
 
 
 def side_by_side(parts):
@@ -36,10 +36,10 @@ def test_the_response_brackets_the_exact_norm_and_eta(copies, tilt):
     parts = [Ising(graphs[k % 2], 0.28 * (1 + k % 2), rng.normal(0, tilt, 16)) for k in range(copies)]
     model, covariance, eta = side_by_side(parts)
     runs = [measured(model, seed, effort, matrices=not seed) for seed in range(8)]
-    assert not effort.looks
+    assert not effort.draws
     np.testing.assert_allclose(runs[0].covariance, covariance, atol=0.08)
-    rows, norm = np.array([found.row for found in runs]), np.linalg.eigvalsh(covariance)[-1]
-    mean, error = type(runs[0].row)(*rows.mean(axis=0)), type(runs[0].row)(*rows.std(axis=0) * 4 / np.sqrt(7))
+    rows, norm = np.array([found.values for found in runs]), np.linalg.eigvalsh(covariance)[-1]
+    mean, error = type(runs[0].values)(*rows.mean(axis=0)), type(runs[0].values)(*rows.std(axis=0) * 4 / np.sqrt(7))
     assert mean.norm_below - error.norm_below < norm < mean.norm_above + error.norm_above
     assert mean.eta_below - error.eta_below < eta < mean.eta_above + error.eta_above
     assert mean.norm_above - mean.norm_below < 0.03 * norm
@@ -81,13 +81,13 @@ def test_a_model_that_could_hide_a_phase_or_a_bound_pair_is_not_weakly_coupled(w
 def test_posteriors_that_share_their_chains_keep_their_own_values():
     rng, settings = np.random.default_rng(0), Covariance(method="sampled", precision=0.05, matrices=False)
     models = [Ising(generate("cycle", 5 + k), 0.3, rng.normal(0, 3, 5 + k)) for k in range(10)]
-    founds = advance_posteriors(
+    estimates = advance_posteriors(
         Effort(), [*models, Ising(generate("cycle", 5), 3.0)], settings, np.random.SeedSequence(1)
     )
-    for model, found in zip(models, founds, strict=True):
+    for model, found in zip(models, estimates, strict=True):
         true = exact.moments(model)
         np.testing.assert_allclose(found.mean, true.mean, atol=0.08)
-        assert (found.row.norm_above, found.row.eta_above) == pytest.approx((true.cov_norm, true.eta), abs=0.06)
+        assert (found.values.norm_above, found.values.eta_above) == pytest.approx((true.cov_norm, true.eta), abs=0.06)
 
 
 def test_a_precision_beyond_the_budget_is_partial():

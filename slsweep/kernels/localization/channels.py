@@ -9,14 +9,17 @@ from slsweep.kernels.jit import hot_kernel, inlined
 from slsweep.kernels.simd.random import close_generator, open_generator, random_word
 from slsweep.kernels.simd.vectors import convert, reinterpret, scratch, square_root, view, where, zeros
 
+# The bits of √½ and of 1 in single precision.
 _ROOT_HALF, _ONE = 0x3F3504F3, 0x3F800000
 _LOG_2 = np.log(2)
+# A stronger signal already fixes every spin, and sums of such signals could overflow single precision.
 LARGEST_SIGNAL = 1e25
 u64 = np.uint64
 
 
 @inlined
 def _log(x: Any) -> Any:
+    """The logarithm of positive numbers: the exponent's bits, plus a series for a mantissa between √½ and √2."""
     shifted = reinterpret(x, np.uint32) + (_ONE - _ROOT_HALF)
     mantissa = reinterpret((shifted & 0x7FFFFF) + _ROOT_HALF, np.float32)
     s = (mantissa - 1) / (mantissa + 1)
@@ -54,7 +57,7 @@ def add_noise(values: Any, state: Any, size: float, room: Any) -> None:
 
 @hot_kernel
 def spread_spins(bits: Any, size: float, spins: Any) -> None:
-    """±`size` for each bit, as (batch, limb, site, lane)."""
+    """Unpack the `bits` into `spins` (batch, limb, site, lane), as +`size` for a set bit and -`size` otherwise."""
     lower = zeros(np.float32, 64) - size
     rows, row = view(spins, 0, lower), 0
     for batch in range(bits.shape[0]):

@@ -11,10 +11,11 @@ from slsweep.kernels.jit import kernel
 def mixture_steps(
     means: Any, steps: int, rng: Any, slopes: Any, priors: Any, pulls: Any, kept: float, first: float, later: float
 ) -> None:
-    """Move the `means` (chain, site) of the states by so many steps.
+    """Run so many steps. `means` (chain, site) holds the mean of the Gaussian from which each state is drawn.
 
-    The observation y has the deviation `first` about them, and then `later`. A centre's log-odds are y·`slopes`
-    plus its prior, and the next mean is `kept`·y plus the pull of the centre that is drawn.
+    The states themselves are never formed: a step draws the observation y about the mean, with the standard deviation
+    `first` in the first step and `later` after it. It then draws a centre, whose log-odds are y·`slopes` plus its
+    entry of `priors`. The next mean is `kept`·y plus that centre's row of `pulls`.
     """
     odds = np.empty((means.shape[0], priors.size))
     for step in range(steps):

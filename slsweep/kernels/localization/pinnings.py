@@ -13,7 +13,9 @@ from slsweep.kernels.jit import hot_kernel, inlined, kernel
 from slsweep.kernels.simd.random import COIN_ROOM, close_generator, draw_uniforms, open_coins, toss
 from slsweep.kernels.simd.vectors import convert, floor, length, reinterpret, scratch, view, where, zeros
 
+# A site's place in its connected part of the block, unless it is outside the block or has not been reached yet.
 _OUTSIDE, _WAITING = -2, -1
+# The log-weight of a state that a pin forbids.
 _NEVER = -1e300
 _LOG_2 = np.log(2)
 u64 = np.uint64
@@ -48,7 +50,7 @@ def draw_blocks(state: Any, n: int, blocks: Any) -> None:
 
 @inlined
 def exp_below_one(x: Any) -> Any:
-    """For x ≤ 0, to double precision; 0 below -700."""
+    """exp(x) for x ≤ 0, to double precision. It is 0 below -700."""
     none = zeros(np.float64, 64)
     kept = x > -700
     x = where(kept, x, none)
@@ -71,7 +73,7 @@ def _add_tilt(odds: Any, tilts: Any, batch: int, limb: int, site: int, room: Any
 
 @inlined
 def _extend(table: Any, k: int, odds: Any, held: Any, links: Any, sums: Any) -> None:
-    """Double the log-weights of k members by one more, whose couplings to them are `links`."""
+    """Extend the `table` of log-weights from the states of k sites to those of one more, coupled to them by `links`."""
     sums[0] = 0.0
     for earlier in range(k):
         for low in range(1 << earlier):
@@ -83,7 +85,7 @@ def _extend(table: Any, k: int, odds: Any, held: Any, links: Any, sums: Any) -> 
 
 @inlined
 def _draw_members(table: Any, members: Any, size: int, spins: Any, limb: int, state: Any, room: Any) -> None:
-    """One member after another, each from its marginal with a uniform of its own, which keeps the draw monotone."""
+    """Draw each site given those before it, with a uniform of its own, which keeps the draw monotone."""
     none, top = zeros(np.float64, 64), table[0]
     for k in range(1, 1 << size):
         top = where(table[k] > top, table[k], top)
@@ -102,6 +104,7 @@ def _draw_members(table: Any, members: Any, size: int, spins: Any, limb: int, st
 
 @inlined
 def _count_upper(spins: Any, limb: int, sites: Any, counts: Any, sign: float) -> Any:
+    """Add `sign` to each lane's count for every one of the `sites` that has its upper value."""
     for site in sites:
         counts = where(spins[site, limb], counts + sign, counts)
     return counts

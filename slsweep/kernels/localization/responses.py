@@ -20,6 +20,7 @@ u64 = np.uint64
 
 @reordered_kernel
 def _centre(row: Any) -> float:
+    """Subtract the mean in place, and return it."""
     mean = 0.0
     for k in range(row.size):
         mean += row[k]
@@ -31,7 +32,9 @@ def _centre(row: Any) -> float:
 
 @inlined
 def _fill_rows(words: Any, site: int, terms: Any, rows: Any) -> float:
-    """Each sample's z - t, Pz, t and d at one site, with Pz and t less their means. Gives the mean of t.
+    """Fill the four `rows` with each sample's z - t, Pz, t and d at one site, and return the mean of t.
+
+    Pz and t have their means subtracted.
 
     Where 1 is the usual value, z and t are first lowered by 1, so that a frozen site loses no precision.
     """

@@ -16,11 +16,15 @@ from slsweep.exact.enumeration import require_sites
 from slsweep.limits import COVARIANCE_SITES, EXACT_MOMENT_SITES, check_count, check_memory
 from slsweep.measurements.covariance.brackets import known_mode
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.localization.cost import posterior_seconds
-from slsweep.measurements.localization.found import Found, Row
-from slsweep.measurements.localization.posteriors import Effort, advance_posteriors
+from slsweep.measurements.localization.posteriors import Effort, advance_posteriors, posterior_seconds
 from slsweep.measurements.localization.schema import Localization
-from slsweep.measurements.localization.summary import Known, path_spread, summary
+from slsweep.measurements.localization.summary import (
+    PosteriorEstimate,
+    PosteriorLimits,
+    PosteriorValues,
+    path_spread,
+    summary,
+)
 from slsweep.measurements.posterior_means import Average, undecided
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import SpinModel
@@ -29,20 +33,34 @@ from slsweep.schema.variables import SAMPLERS, Status
 from slsweep.schemes import Observation, Scheme
 from slsweep.schemes.spins import SpinScheme
 
-_SHARD_SECONDS, _STAGE_SECONDS = 10, 4e-3
-_FEWEST_PATHS, _MOST_PATHS = 64, 1024
+# Unless `paths` is given, there are 64. Exact posteriors get more, by doubling, until one progress has this many
+# terms to sum. That is 1024 paths up to 14 enumerated sites, and 64 from 18 on.
+_FEWEST_PATHS = 64
+_MOST_PATHS = 1024
+_TERMS_A_PROGRESS = 1 << 24
+# A sampled posterior counts as so many terms a site. A section of more terms gives each progress a shard.
+_SAMPLED_TERMS_A_SITE = 1 << 16
+_TERMS_A_SHARD = 1 << 32
+# At progress 0 every path has the same posterior, the model itself, so a few long runs on it are enough.
+_RUNS_AT_THE_START = 16
+_SAMPLES_AT_THE_START = 4096
+# The zero-field values only cap what an unseen path may have, so they need little precision.
+_ZERO_FIELD_PRECISION = 0.1
+# The spread between paths is forecast once there are so many.
+_PATHS_FOR_A_SPREAD = 4
+# For forecasts: the overhead of one progress, and the memory of one site of one observation.
+_STAGE_SECONDS = 4e-3
 _BYTES_A_SITE = 20
-# Every path starts at the model itself, so a few runs on that are enough.
-_RUNS_AT_THE_START, _SAMPLES_AT_THE_START = 16, 4096
-_TORN_PRECISION = 0.1
-_PLANTING, _OBSERVING, _INNER, _TORN = range(4)
+# The keys of the independent random streams.
+_PLANTING, _OBSERVING, _INNER, _ZERO_FIELD = range(4)
 
 
 @dataclass
 class Stage:
-    """All the paths at one progress. `rows` grows by a `Row` for each, until there are `wanted`.
+    """All the paths at one progress. `rows` gains the `PosteriorValues` of each, until there are `wanted`.
 
-    Before them comes `torn`: ‖Cov‖ and η of a posterior that has resolved nothing, which an unseen path may have.
+    `zero_field` is measured first. It holds ‖Cov‖ and η of the model that the scheme leaves, with no tilt, pins or
+    field. A rare path that has not yet chosen a phase could have such values.
     """
 
     number: int
@@ -50,7 +68,7 @@ class Stage:
     wanted: int
     sampler: str
     effort: Effort
-    torn: tuple[float, float] | None = None
+    zero_field: tuple[float, float] | None = None
     rows: list[tuple[float, ...]] = field(default_factory=list)
     means: list[Any] = field(default_factory=list)
     covariances: list[Any] = field(default_factory=list)
@@ -63,7 +81,10 @@ class Stage:
 
 @dataclass
 class Paths:
-    """One shard's values of the progress, by their `numbers`. Every shard plants the same states."""
+    """The state of one shard. `numbers` are the places of its values in the list of the progress.
+
+    Every shard plants the same states. `run` holds the chains that give them, where they are not drawn exactly.
+    """
 
     seed: SeedSequence
     numbers: Sequence[int]
@@ -72,22 +93,25 @@ class Paths:
 
 
 class PlantedPaths(Measurement[Paths]):
-    """With `keep`, there is one shard, whose stages also hold their posteriors' means and covariances."""
+    """The means over planted paths at each progress.
+
+    With `keep` there is one shard, whose stages also hold their posteriors' means and covariances.
+    """
 
     def __init__(self, scheme: Scheme, settings: Localization, keep: bool = False) -> None:
         self.scheme, self.model, self.settings, self._keep = scheme, scheme.model, settings, keep
         self.progress = settings.coords()["progress"]
         self._source: Source | None = None
-        n, each = self.model.n, scheme.seconds
+        n, terms = self.model.n, scheme.terms
         if isinstance(scheme, SpinScheme) and not _solves(scheme, settings):
             check_count(n, COVARIANCE_SITES, "sites", "[localization] holds each posterior's covariance matrix")
             self._source = Source(self.model, settings, max(128, Glauber(self.model).widths[-1]))
-            each = 3e-3 + 1e-4 * n
-        affordable = 2 ** round(math.log2(scheme.stage_seconds / each))
+            terms = _SAMPLED_TERMS_A_SITE * n
+        affordable = 0 if self._source else 2 ** round(math.log2(_TERMS_A_PROGRESS / terms))
         self.paths: int = settings.paths or min(max(affordable, _FEWEST_PATHS), _MOST_PATHS)
         count = self.paths * len(self.progress)
         check_memory(_BYTES_A_SITE * count * n, f"[localization]: {self.paths} paths")
-        self.shards = len(self.progress) if count * each > _SHARD_SECONDS and not keep else 1
+        self.shards = len(self.progress) if count * terms > _TERMS_A_SHARD and not keep else 1
 
     def _wanted(self, progress: float) -> int:
         return self.paths if progress else min(self.paths, _RUNS_AT_THE_START if self._source else 2)
@@ -117,8 +141,8 @@ class PlantedPaths(Measurement[Paths]):
     def advance(self, state: Paths) -> Paths:
         if state.stages:
             stage = next(stage for stage in state.stages if not stage.done)
-            if stage.torn is None:
-                stage.torn = self._torn(stage, state)
+            if stage.zero_field is None:
+                stage.zero_field = self._zero_field_values(stage, state)
             elif self._source:
                 self._sample(stage, state.seed)
             else:
@@ -130,6 +154,7 @@ class PlantedPaths(Measurement[Paths]):
         return state
 
     def _plant(self, state: Paths) -> None:
+        """Draw a state for each path, and observe it up to each progress."""
         rng, count, run = np.random.default_rng(stream(state.seed, _OBSERVING)), self.paths, state.run
         if self._source and run:
             draws = self._source.draw(run, -(-count // run.lanes), 4 * run.stride)
@@ -142,8 +167,8 @@ class PlantedPaths(Measurement[Paths]):
                 effort = Effort() if observation.progress else Effort(_SAMPLES_AT_THE_START)
                 state.stages.append(Stage(number, observation, wanted, run.sampler if run else "direct", effort))
 
-    def _torn(self, stage: Stage, state: Paths) -> tuple[float, float] | None:
-        """None while its chains still run. Where they fail, the most that any posterior has."""
+    def _zero_field_values(self, stage: Stage, state: Paths) -> tuple[float, float] | None:
+        """The stage's `zero_field`, or None while its chains run. If they fail, it is the most that any model has."""
         scheme, progress = self.scheme, stage.observation.progress
         if not isinstance(scheme, SpinScheme):
             return scheme.cov_bound(progress), self.model.n - 1
@@ -152,29 +177,32 @@ class PlantedPaths(Measurement[Paths]):
         model = scheme.remaining_at(progress)
         for earlier in state.stages:
             seen = earlier.observation.progress
-            if seen and earlier.torn and scheme.remaining_at(seen) is model:
-                return earlier.torn
-        found = self._undecided(stage, undecided(model), state.seed)
+            if seen and earlier.zero_field and scheme.remaining_at(seen) is model:
+                return earlier.zero_field
+        found = self._estimate_once(stage, undecided(model), state.seed)
         if found is None:
             return None
-        row, stage.effort, stage.status = found.row, Effort(), min(found.status, Status.PARTIAL)
+        stage.effort = Effort()
+        stage.status = min(found.status, Status.PARTIAL)
+        row = found.values
         norm, eta = (row.norm_below + row.norm_above) / 2, (row.eta_below + row.eta_above) / 2
         return float(np.fmin(norm, model.n * np.var(model.values))), float(np.fmin(eta, model.n - 1))
 
-    def _undecided(self, stage: Stage, model: SpinModel, seed: SeedSequence) -> Found | None:
+    def _estimate_once(self, stage: Stage, model: SpinModel, seed: SeedSequence) -> PosteriorEstimate | None:
         if self._source:
-            settings = self._covariance(_TORN_PRECISION).model_copy(update={"matrices": False})
-            return next(iter(advance_posteriors(stage.effort, [model], settings, stream(seed, _TORN))), None)
+            settings = self._covariance(_ZERO_FIELD_PRECISION).model_copy(update={"matrices": False})
+            return next(iter(advance_posteriors(stage.effort, [model], settings, stream(seed, _ZERO_FIELD))), None)
         moments = exact.moments(model)
-        return Found(Row.exactly(0, moments.cov_norm, moments.eta))
+        return PosteriorEstimate(PosteriorValues.exactly(0, moments.cov_norm, moments.eta))
 
     def _solve(self, stage: Stage) -> None:
+        """Solve as many of the remaining posteriors exactly as fit in a round."""
         first = len(stage.rows)
         part = stage.observation.of(
             slice(first, min(stage.wanted, first + math.ceil(ROUND_SECONDS / self.scheme.seconds)))
         )
         summaries = self.scheme.summaries(part)
-        stage.rows += map(tuple, np.transpose(Row.exactly(*summaries.T)).tolist())
+        stage.rows += map(tuple, np.transpose(PosteriorValues.exactly(*summaries.T)).tolist())
         if np.isnan(summaries).any():  # weights beyond what doubles resolve
             stage.status = Status.UNCONVERGED
         if self._keep:
@@ -183,25 +211,27 @@ class PlantedPaths(Measurement[Paths]):
             stage.covariances.extend(posteriors.covariance)
 
     def _sample(self, stage: Stage, seed: SeedSequence) -> None:
+        """Work for a round on the next posterior, and on any that can share its chains."""
         scheme, path = self.scheme, len(stage.rows)
         assert isinstance(scheme, SpinScheme)
         posteriors, again = tee(scheme.posterior(stage.observation, each) for each in range(path, stage.wanted))
         models: Iterator[Any] = takewhile(bool, (model for model, _ in posteriors))
-        founds = [Found(Row.exactly(0, 0, 0), np.zeros(0), np.zeros((0, 0)))]
+        # A posterior with no free site is None, and has no variance.
+        estimates = [PosteriorEstimate(PosteriorValues.exactly(0, 0, 0), np.zeros(0), np.zeros((0, 0)))]
         if first := next(models, None):
             settings, own = self._covariance(self._inner_precision(stage)), stream(seed, _INNER, stage.number, path)
-            founds = advance_posteriors(stage.effort, chain([first], models), settings, own)
-        for found, (_, free) in zip(founds, again, strict=False):
-            stage.status = max(stage.status, Status.UNCONVERGED if np.isnan(found.row).any() else found.status)
+            estimates = advance_posteriors(stage.effort, chain([first], models), settings, own)
+        for found, (_, free) in zip(estimates, again, strict=False):
+            stage.status = max(stage.status, Status.UNCONVERGED if np.isnan(found.values).any() else found.status)
             stage.sampler = max(stage.sampler, found.sampler, key=SAMPLERS.index)
             if stage.status != Status.UNCONVERGED:
                 self._record(stage, found, free)
 
     def _inner_precision(self, stage: Stage) -> float:
-        """The bias gets what the spread between paths leaves of the precision, and at least a fifth of it."""
-        if len(stage.rows) < 4:
+        """The bias allowed to inner chains: `precision` less the spread between paths, and at least a fifth of it."""
+        if len(stage.rows) < _PATHS_FOR_A_SPREAD:
             return self.settings.precision / 2
-        left = self.settings.precision - path_spread(np.array(stage.rows), self._known(stage), self._average(stage))
+        left = self.settings.precision - path_spread(np.array(stage.rows), self._limits(stage), self._average(stage))
         return max(left, self.settings.precision / 5)
 
     def _covariance(self, precision: float) -> Covariance:
@@ -215,29 +245,30 @@ class PlantedPaths(Measurement[Paths]):
             matrices=self._keep,
         )
 
-    def _record(self, stage: Stage, found: Found, free: np.ndarray) -> None:
+    def _record(self, stage: Stage, found: PosteriorEstimate, free: np.ndarray) -> None:
         n = self.model.n
         if self._keep:
-            mean, covariance = (
-                stage.observation.states[len(stage.rows)].astype(np.float64),
-                np.zeros((n, n), np.float32),
-            )
-            mean[free], covariance[np.ix_(free, free)] = found.mean, found.covariance
+            mean = stage.observation.states[len(stage.rows)].astype(np.float64)
+            mean[free] = found.mean
+            covariance = np.zeros((n, n), np.float32)
+            covariance[np.ix_(free, free)] = found.covariance
             stage.means.append(mean)
             stage.covariances.append(covariance)
-        stage.rows.append(tuple(found.row._replace(variance=found.row.variance / n)))
+        stage.rows.append(tuple(found.values._replace(variance=found.values.variance / n)))
 
     def merge(self, states: Sequence[Paths]) -> Paths:
         stages = sorted((stage for state in states for stage in state.stages), key=lambda stage: stage.number)
         return Paths(states[0].seed, [stage.number for stage in stages], states[0].run, stages)
 
-    def _known(self, stage: Stage) -> Known:
+    def _limits(self, stage: Stage) -> PosteriorLimits:
         scheme, progress = self.scheme, stage.observation.progress
-        assert stage.torn is not None
+        assert stage.zero_field is not None
         unit, within = (
             (float(np.var(self.model.values)), None) if isinstance(scheme, SpinScheme) else (1, self.model.variance)
         )
-        return Known(scheme.cov_bound(progress), scheme.eta_bound(progress), *stage.torn, unit, self.model.n, within)
+        return PosteriorLimits(
+            scheme.cov_bound(progress), scheme.eta_bound(progress), *stage.zero_field, unit, self.model.n, within
+        )
 
     def _average(self, stage: Stage) -> Average:
         seen = stage.observation
@@ -246,7 +277,7 @@ class PlantedPaths(Measurement[Paths]):
 
     def _summary(self, stage: Stage) -> dict[str, float]:
         table = np.array([] if stage.status == Status.UNCONVERGED else stage.rows)
-        return summary(table, self._known(stage), self._average(stage), self.settings.precision)
+        return summary(table, self._limits(stage), self._average(stage), self.settings.precision)
 
     def finish(self, state: Paths) -> Result:
         bounds = np.array([self.scheme.cov_bound(share) for share in self.progress])
@@ -264,6 +295,7 @@ class PlantedPaths(Measurement[Paths]):
 
 
 def _solves(scheme: SpinScheme, settings: Localization) -> bool:
+    """Whether the posteriors are to be exact."""
     if settings.method == "exact" and not scheme.solvable:
         require_sites(scheme.model, EXACT_MOMENT_SITES, "localization paths")
     return settings.method == "exact" or (settings.method == "auto" and scheme.solvable)

@@ -1,4 +1,8 @@
-"""The posteriors of a large model, each by the cheapest method that serves it."""
+"""The covariance of a large model's posteriors, each by the cheapest of three methods that serves it.
+
+A posterior that has fallen into small connected pieces is solved exactly. A weakly coupled one needs few samples,
+since its linear response is known (see `response`). Any other gets the sample matrix of its own chains.
+"""
 
 import math
 from collections.abc import Iterable
@@ -10,108 +14,252 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.random import SeedSequence
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
+from slsweep import exact
 from slsweep.chains import Glauber
 from slsweep.measurements.covariance.brackets import known_mode
-from slsweep.measurements.covariance.sampled import Sampling
+from slsweep.measurements.covariance.sampled import SampledCovariance, Sampling
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.localization.found import FAILED, Found, Row
-from slsweep.measurements.localization.inner import InnerChains
-from slsweep.measurements.localization.pieces import by_pieces
 from slsweep.measurements.localization.response import Response, weakly_coupled
+from slsweep.measurements.localization.summary import NO_ESTIMATE, PosteriorEstimate, PosteriorValues
 from slsweep.models import Ising, Network, SpinModel
 from slsweep.sampling.source import ROUND_SECONDS, Run, Source
 from slsweep.schema.variables import Status
-from slsweep.schemes.spins import QUICK_SITES
+from slsweep.schemes import binary
+from slsweep.schemes.spins import QUICK_SITES, SpinScheme
 
-FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_NUMBERS = 512, 1 << 15, 1 << 25
-# Small weakly coupled posteriors run as one model, whose rounds cost little more than those of one.
-_SHARING_SITES, _SHARED_SITES, _MOST_SHARING = 128, 1024, 16
-# Against a smaller ‖Cov‖ than this, a bias counts as if it were against this.
+# The linear response starts from one batch of samples. It holds them all in memory, so it gives way to the sample
+# matrix once it would need more samples, or more samples times sites, than the other two numbers.
+FEWEST_SAMPLES = 512
+_MOST_SAMPLES = 1 << 15
+_MOST_NUMBERS = 1 << 25
+# A round of a small model is mostly overhead. So posteriors of up to _SMALL_SITES run side by side as one model,
+# which has at most _JOINT_SITES sites and _JOINT_POSTERIORS parts.
+_SMALL_SITES = 128
+_JOINT_SITES = 1024
+_JOINT_POSTERIORS = 16
+# A bias is judged relative to ‖Cov‖, but to no less than this: a nearly frozen posterior adds little to the mean.
 _SMALL_NORM = 0.01
+# This share of a posterior's planned samples chooses the test vectors, and the rest scores them without bias.
+_CHOOSING_SHARE = 0.75
+# One posterior's bias is a noisy figure, and only the mean over paths must meet the precision. So a posterior that
+# has had the planned number of samples may miss by this factor, and the plan for the next one is adjusted.
+_SINGLE_POSTERIOR_SLACK = 1.5
+# The plan changes by a factor within these limits from one posterior to the next, so that no outlier swings it.
+_ADJUSTMENT_LIMITS = (0.8, 1.3)
 
 
 @dataclass
 class Effort:
-    """What the posteriors so far needed, in `samples` of a `Response` (at least `fewest`) or `looks` of `InnerChains`.
+    """How much sampling the posteriors so far have needed, which is the plan for the next one.
 
-    `run` or `inner` holds the chains of the present one.
+    `samples` is for the linear response, and is at least `fewest`. `draws` is the number of times that
+    `InnerChains` read their states. `run` or `inner` holds the chains of the posterior that is under way.
     """
 
     fewest: int = FEWEST_SAMPLES
     samples: float = 0
-    looks: float = 0
+    draws: float = 0
     run: Run | None = None
     inner: Sampling | None = None
 
 
 def advance_posteriors(
     effort: Effort, models: Iterable[SpinModel], settings: Covariance, seed: SeedSequence
-) -> list[Found]:
+) -> list[PosteriorEstimate]:
     """Work for about a round on the first of the `models`, and on those after it that can share its chains.
 
-    The list is empty until they are done, with the bias of ‖Cov‖ near `precision`.
+    The list is empty until they are done, which is when the bias of ‖Cov‖ is within about `precision`.
     """
-    model = next(models := iter(models))
+    models = iter(models)
+    model = next(models)
     largest = 1 if settings.method == "sampled" else QUICK_SITES
-    if not (effort.run or effort.inner) and (found := by_pieces(model, largest, bool(settings.matrices))):
-        return [found]
+    if not (effort.run or effort.inner) and (estimate := by_pieces(model, largest, bool(settings.matrices))):
+        return [estimate]
     effort.samples = max(effort.samples, min(effort.fewest, _MOST_NUMBERS / model.n))
-    if effort.samples <= min(_MOST_SAMPLES, _MOST_NUMBERS / model.n) and _responds(model):
-        together = min(_SHARED_SITES // model.n, _MOST_SHARING) if model.n <= _SHARING_SITES else 1
-        return _by_response(effort, [model, *takewhile(_responds, islice(models, together - 1))], settings, seed)
-    chains = InnerChains(model, settings, effort.looks)
-    effort.run, effort.inner = None, (inner := effort.inner or chains.start(seed, 0))
+    if effort.samples <= min(_MOST_SAMPLES, _MOST_NUMBERS / model.n) and _suits_response(model):
+        together = min(_JOINT_SITES // model.n, _JOINT_POSTERIORS) if model.n <= _SMALL_SITES else 1
+        others = takewhile(_suits_response, islice(models, together - 1))
+        return _by_response(effort, [model, *others], settings, seed)
+    chains = InnerChains(model, settings, effort.draws)
+    effort.run = None
+    effort.inner = inner = effort.inner or chains.start(seed, 0)
     if not chains.run_round(inner):
         return []
-    effort.inner, effort.looks = None, _adapted(inner.looks, inner.width / settings.precision)
-    return [chains.found(inner)]
+    effort.inner = None
+    effort.draws = _adjusted(inner.looks, inner.width / settings.precision)
+    return [chains.estimate(inner)]
 
 
-def _responds(model: SpinModel) -> bool:
-    """Symmetries, where there are any, serve better still."""
+def _adjusted(effort: float, excess: float) -> float:
+    """The effort for the next posterior, after one whose bias was `excess` times what is allowed."""
+    least, most = _ADJUSTMENT_LIMITS
+    return effort * min(max(excess, least), most)
+
+
+def by_pieces(model: SpinModel, largest: int, matrices: bool) -> PosteriorEstimate | None:
+    """Solve each connected piece of the model exactly. Returns None if one has more than `largest` sites."""
+    network, n = model.network, model.n
+    if network.max_degree >= largest or network.n_edges > n * (largest - 1) / 2:
+        return None
+    piece = connected_components(network.csr, directed=False)[1]
+    sizes = np.bincount(piece)[piece]
+    if sizes.max() > largest:
+        return None
+    order = np.argsort(piece, kind="stable")
+    edges = network.csr.tocoo()
+    singles = binary.single_odds(model)
+    mean = np.empty(n)
+    covariance = np.zeros((n, n)) if matrices else None
+    place = np.empty(n, np.intp)
+    variance = norm = eta = 0.0
+    for size in np.unique(sizes):  # all the pieces of one size are solved together, a piece to a row of `sites`
+        sites = order[sizes[order] == size].reshape(-1, size)
+        place[sites] = np.arange(sites.size).reshape(sites.shape)
+        own = sizes[edges.row] == size
+        weights = np.zeros((sites.size, size))
+        weights[place[edges.row[own]], place[edges.col[own]] % size] = edges.data[own]
+        found = binary.solved(model, weights.reshape(-1, size, size), singles[sites])
+        for k in np.flatnonzero(np.isnan(found.eta)):  # pieces whose weights need a sum in log space
+            moments = exact.moments(model.pinned(piece != piece[sites[k, 0]], np.zeros(n, np.int8))[0])
+            found.mean[k], found.covariance[k], found.eta[k] = moments.mean, moments.covariance, moments.eta
+        variances, norms, etas = found.summaries.T
+        variance += size * variances.sum()
+        norm = norms.max(initial=norm)
+        eta = etas.max(initial=eta)
+        mean[sites] = found.mean
+        if covariance is not None:
+            covariance[sites[:, :, None], sites[:, None]] = found.covariance
+    return PosteriorEstimate(PosteriorValues.exactly(variance, norm, eta), mean, covariance)
+
+
+def _suits_response(model: SpinModel) -> bool:
+    """Whether to use the linear response. A model whose top eigenvector is known by symmetry has no need of it."""
     return model.lattice is None and known_mode(model) is None and weakly_coupled(model)
 
 
-def _adapted(effort: float, excess: float) -> float:
-    return effort * min(max(excess, 0.8), 1.3)
-
-
 def _side_by_side(models: list[Ising]) -> Ising:
-    """Independent models of one β as one."""
+    """One model whose connected parts are the given ones, which share their β."""
     if len(models) == 1:
         return models[0]
     network = Network(sparse.block_diag([model.network.csr for model in models], format="csr"))
     return Ising.unchecked(network, models[0].beta, np.concatenate([model.field for model in models]))
 
 
-def _by_response(effort: Effort, models: list[Any], settings: Covariance, seed: SeedSequence) -> list[Found]:
-    """Samples are so cheap here that they aim at half of the bias allowed."""
+def _run_is_long(source: Source, run: Run, first_move: int) -> bool:
+    """Whether the moves since `first_move` fill a round, so that the runner should get a chance to save them."""
+    return abs(run.moves - first_move) * source.move_seconds(run) > ROUND_SECONDS / 4
+
+
+def _by_response(
+    effort: Effort, models: list[Any], settings: Covariance, seed: SeedSequence
+) -> list[PosteriorEstimate]:
+    """Estimate weakly coupled posteriors together. Samples are cheap here, so it aims at half the bias allowed."""
     whole = _side_by_side(models)
     source = Source(whole, settings, Glauber(whole).widths[0])
     effort.run = run = effort.run or source.start(seed)
-    first = run.moves
+    first_move = run.moves
     while not source.done(run):
-        if abs(run.moves - first) * source.move_seconds(run) > ROUND_SECONDS / 4:
+        if _run_is_long(source, run, first_move):
             return []
         source.advance(run)
-    looks = math.ceil(effort.samples / run.lanes)
-    count = looks + max(looks // 2, FEWEST_SAMPLES // run.lanes)
+    fitting = math.ceil(effort.samples / run.lanes)  # draws that fit the estimate; the later ones score it
+    count = fitting + max(fitting // 2, FEWEST_SAMPLES // run.lanes)
     if not (run.converged and source.affords(run, count * run.stride)):
         effort.run = None
-        return [FAILED]
-    parts = zip(models, np.split(source.draw(run, count), np.cumsum([m.n for m in models[:-1]]), axis=1), strict=True)
+        return [NO_ESTIMATE]
+    states = np.split(source.draw(run, count), np.cumsum([model.n for model in models[:-1]]), axis=1)
     try:
-        founds, errors = zip(*(Response(m, own[:looks]).found(own[looks:], settings) for m, own in parts), strict=True)
+        scored = [
+            Response(model, own[:fitting]).estimate(own[fitting:], settings)
+            for model, own in zip(models, states, strict=True)
+        ]
     except LinAlgError:
-        effort.samples = math.inf
+        effort.samples = math.inf  # from now on the sample matrix is used
         return []
-    mean, error, status = Row(*np.mean([found.row for found in founds], axis=0)), np.mean(errors), Status.CONVERGED
-    bias, allowed = mean.norm_above - mean.norm_below, settings.precision * max(mean.norm_below, _SMALL_NORM)
+    mean = PosteriorValues(*np.mean([estimate.values for estimate, _ in scored], axis=0))
+    error = np.mean([error for _, error in scored])
+    bias = mean.norm_above - mean.norm_below
+    allowed = settings.precision * max(mean.norm_below, _SMALL_NORM)
+    status = Status.CONVERGED
+    # Start again with more samples if the bias is too large beyond two standard errors, or cannot be judged.
     if not max(bias - 2 * error / math.sqrt(len(models)), error) <= allowed:
         if source.affords(run, 4 * count * run.stride):
             effort.samples *= 4
             return []
         status = Status.PARTIAL
-    effort.run, effort.samples = None, _adapted(effort.samples, max(2 * bias, 1.5 * error) / allowed)
-    return [replace(found, status=status, sampler=run.sampler) for found in founds]
+    effort.run = None
+    effort.samples = _adjusted(effort.samples, max(2 * bias, 1.5 * error) / allowed)
+    return [replace(estimate, status=status, sampler=run.sampler) for estimate, _ in scored]
+
+
+class InnerChains(SampledCovariance):
+    """The covariance of any posterior, from the sample matrix of its own chains.
+
+    It samples only until the bias of ‖Cov‖ is within `precision`, since sampling errors average out over the paths.
+    `planned_draws` is what the posteriors before this one needed, so that most choose their test vectors only once.
+    """
+
+    def __init__(self, model: SpinModel, settings: Covariance, planned_draws: float) -> None:
+        super().__init__(model, settings, sharded=False)
+        self._planned_draws = planned_draws
+        self.source = Source(model, settings, self._glauber.widths[-1])
+
+    def _target(self, state: Sampling) -> float:
+        return self.settings.precision * (_SINGLE_POSTERIOR_SLACK if self._planned_draws else 1)
+
+    def _stretch(self, state: Sampling) -> int:
+        run = state.runs[0]
+        affordable = (self.settings.max_sweeps // self.source.sweeps(run, 1) - run.moves) // self._stride(run)
+        planned = min(self._planned_draws - state.looks, affordable) * (1 if state.looks else _CHOOSING_SHARE)
+        usual = super()._stretch(state) if state.tally.scores or not self._planned_draws else 8
+        return max(usual, math.ceil(planned))
+
+    def _judge(self, state: Sampling) -> None:
+        self.estimator.refresh(state.tally)
+        if state.tally.scores:
+            norm = self.estimator.brackets(state.tally)[0]
+            state.width = max(norm.above - norm.below, 0) / max(norm.below, _SMALL_NORM)
+
+    def run_round(self, state: Sampling) -> bool:
+        """Advance for about a round, and say whether the chains are done."""
+        run = state.runs[0]
+        first_move = run.moves
+        while not self.done(state):
+            if _run_is_long(self.source, run, first_move):
+                return False
+            self.advance(state)
+        return True
+
+    def estimate(self, state: Sampling) -> PosteriorEstimate:
+        tally, estimator = state.tally, self.estimator
+        if not (tally.scores and state.runs[0].converged):
+            return NO_ESTIMATE
+        lower, upper = self.model.values
+        scale = (upper - lower) ** 2 / 4  # the estimator codes every site as ±1
+        mean = estimator.mean(tally)
+        norm, eta = estimator.brackets(tally)
+        norms = scale * np.array([norm.lower, norm.upper, norm.below, norm.above, norm.above + norm.unseen])
+        etas = np.array([eta.below, eta.above, min(eta.above + eta.unseen, self.model.n)]) - 1
+        covariance = self._sample_matrices(tally, scale)["covariance"] if self.settings.matrices else None
+        values = PosteriorValues(scale * (1 - mean**2).sum(), *norms, *etas)
+        fell_short = state.width > self._target(state) or state.looks < self._planned_draws
+        status = Status.PARTIAL if fell_short else Status.CONVERGED
+        site_mean = lower + (upper - lower) * (1 + mean) / 2
+        return PosteriorEstimate(values, site_mean, covariance, status, state.runs[0].sampler)
+
+
+def posterior_seconds(scheme: SpinScheme, progress: float, precision: float) -> float:
+    """A rough forecast for one posterior, by the method that a typical one will get. It foresees no slow mixing."""
+    if scheme.reveals_all(progress):
+        return 2e-4
+    model, share = scheme.remaining_at(progress), scheme.free_share(progress)
+    network, n = model.network, share * model.n
+    degree = share * network.mean_degree
+    if n <= QUICK_SITES or degree < 1.1:  # a random graph of so low a degree falls into small pieces
+        return 1.5e-3 + 4e-6 * n * (degree > 0)
+    sweep = share * Glauber(model, given="tilts" if scheme.gives == "tilts" else None).sweep_seconds(64) / 64
+    if weakly_coupled(model, share):
+        return 2e-3 + n * (2e-5 + 3e-7 * degree) + 6000 * sweep + 6e-11 * n**3 * network.is_dense
+    return 0.02 + (2e4 + 0.3 * n / precision**2) * (1e-12 * n * n + 3 * sweep)

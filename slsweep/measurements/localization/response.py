@@ -12,16 +12,14 @@ For a frozen site j, which the samples seldom or never flip, the middle term is 
 """
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import lapack
-from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.special import stdtrit
 
 from slsweep.chains.packed import Bits
@@ -34,16 +32,18 @@ from slsweep.kernels.localization.responses import (
     solve_unit,
 )
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.localization.found import Found, Row
+from slsweep.measurements.localization.summary import PosteriorEstimate, PosteriorValues
 from slsweep.models import Ising, Network, SpinModel
 from slsweep.schema.variables import Status
 from slsweep.schemes.base import Reals
 from slsweep.schemes.binary import pair_odds, single_odds
+from slsweep.stats.eigenpairs import top_eigenpair
 
 Single = NDArray[np.float32]
 
-_DENSE_SITES, _DIRECT_SITES = 200, 48
-# Below this trace of Cov(u, u), a share of the samples serves for that matrix, which costs most to apply.
+# Up to this many sites, dense matrices are quicker than sparse ones and iterative solves.
+_DENSE_SITES = 200
+# Cov(u, u) is the dearest term to apply. While its trace is below this it is small, so fewer samples serve for it.
 _LARGE_REMAINDER = 10
 # A site is frozen if it is expected to leave its usual value in fewer samples than this.
 _FEWEST_FLIPS = 30
@@ -54,14 +54,18 @@ _NORM_ROUNDING, _ETA_ROUNDING = 1e-4, 4e-6
 _UNSTABLE = "the linear response is not stable"
 
 
-def weakly_coupled(model: SpinModel) -> TypeGuard[Ising]:
-    """Whether no field can hide a second phase or a bound cluster, which few samples would miss."""
-    return isinstance(model, Ising) and _paramagnetic(model.network, model.beta)
+def weakly_coupled(model: SpinModel, share: float = 1.0) -> bool:
+    """Whether the model, with a `share` of its couplings, is so hot that a few samples can miss nothing of it.
+
+    A colder one could have, in some field, a second phase or a cluster of spins that flips as one. The linear
+    response is derived for finite couplings, so it serves Ising models only.
+    """
+    return isinstance(model, Ising) and _paramagnetic(model.network, share * model.beta)
 
 
 @lru_cache(maxsize=1)
 def _paramagnetic(network: Network, beta: float) -> bool:
-    """No site's field varies by more than 1, and the Bethe Hessian is positive definite."""
+    """Whether Σ_j (βJ_ij)² ≤ 1 at every site and the Bethe Hessian is positive definite, or Σ_j |βJ_ij| < 1."""
     couplings = beta * (network.dense if network.n <= _DENSE_SITES else network.weights)
     if abs(couplings).sum(axis=1).max() < 1:
         return True
@@ -69,27 +73,15 @@ def _paramagnetic(network: Network, beta: float) -> bool:
         return False
     pulls, halves = np.sinh(2 * couplings) / 2, np.sinh(couplings)
     scale = (1 + (halves * halves).sum(axis=1)) ** -0.5
-    return _top(lambda x: pulls @ x, scale, 0.001)[0] < 1
-
-
-def _top(times: Callable[[Reals], Reals], scale: Reals, tolerance: float, base: float = 0) -> tuple[float, Reals]:
-    """The top eigenvalue of scale·matrix·scale, and its vector times the scale.
-
-    Its excess over `base` is at most `tolerance` too high.
-    """
-    n = scale.size
-    if n <= _DIRECT_SITES:
-        values, vectors = np.linalg.eigh(scale[:, None] * times(np.diag(scale)))
-        return float(values[-1]), scale * vectors[:, -1]
-    scaled = LinearOperator((n, n), lambda x: scale * times(scale * x) - base * x, dtype=np.float64)
-    values, vectors = eigsh(scaled, 1, which="LA", tol=tolerance, rng=0)
-    return base + float(values[0]) * (1 + tolerance), scale * vectors[:, 0]
+    return top_eigenpair(lambda x: pulls @ x, scale, 0.001)[0] < 1
 
 
 class Response:
-    """One estimate from `states` (time, site, limb). It raises LinAlgError where the response is not stable.
+    """The covariance as estimated from `states` (time, site, limb). Raises LinAlgError if the response is unstable.
 
-    With s = √a, the matrix K = I - sPs is symmetric, and Cov = s·K⁻¹·M·K⁻¹·s for the right side above as sMs.
+    Let s = diag(√a), and write the right side of the module's identity as sMs. Then K = I - sPs is symmetric, and
+    Cov = s·K⁻¹·M·K⁻¹·s. `_solve` applies K⁻¹ to a vector, and `_times` applies K⁻¹·M·K⁻¹. In the names here, `roots`
+    are √a, `rests` are the remainders u, `noises` are z - t, and `spreads` are E d.
     """
 
     def __init__(self, model: Ising, states: Bits) -> None:
@@ -106,6 +98,7 @@ class Response:
         self._solve, self._times = build(spreads / self._roots**2, rests, noises)
 
     def _flip_responses(self, states: Bits) -> list[sparse.csr_array]:
+        """For frozen sites j, as sparse matrices: Cov(z_j - t_j, u_i), and how far a flip of j moves t_i."""
         (starts, columns, *_), n = self._terms, self.model.n
         if not self._frozen.any():
             return [sparse.csr_array((n, n))] * 2
@@ -114,6 +107,7 @@ class Response:
         return [sparse.csr_array((values, columns, starts), (n, n)) for values in found]
 
     def _explicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
+        """`_solve` and `_times` as dense matrices."""
         roots = self._roots.astype(np.float32)
         unit = np.multiply(self.model.network.dense, -pair_odds(self.model), dtype=np.float32) * roots[:, None] * roots
         np.fill_diagonal(unit, 1)
@@ -132,6 +126,7 @@ class Response:
         return lambda given: inverse @ given.astype(np.float32), lambda given: whole @ given.astype(np.float32)
 
     def _implicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
+        """`_solve` and `_times` by conjugate gradients, for a large sparse graph."""
         (starts, columns, pairs, _), n = self._terms, self.model.n
         rows, room = np.repeat(np.arange(n), np.diff(starts)), np.empty((3, n))
         scaled, products = self._roots[rows] * pairs * self._roots[columns], np.empty(pairs.size)
@@ -153,11 +148,15 @@ class Response:
 
         return solve, times
 
-    def found(self, states: Bits, settings: Covariance) -> tuple[Found, float]:
-        """Scored on later `states`; and the standard error of the score of ‖Cov‖."""
+    def estimate(self, states: Bits, settings: Covariance) -> tuple[PosteriorEstimate, float]:
+        """The estimate, with its eigenvectors scored on later `states`, and the standard error of ‖Cov‖."""
         model, roots, tolerance = self.model, self._roots, settings.precision / 20
-        norm, for_norm = _top(self._times, roots, tolerance)
-        eta, for_eta = _top(self._times, roots / np.sqrt(self._variances), tolerance, 0.999)
+        norm, vector = top_eigenpair(self._times, roots, tolerance)
+        for_norm = roots * vector
+        # The correlation matrix has the top eigenvalue 1 + η, so the tolerance is counted from just below 1.
+        standardizing = roots / np.sqrt(self._variances)
+        eta, vector = top_eigenpair(self._times, standardizing, tolerance, 0.999)
+        for_eta = standardizing * vector
         tests = np.array([for_norm, for_eta])
         duals = np.array([self._solve(test) for test in tests])
         lanes = self._scores(states, tests / roots, duals / roots)
@@ -172,17 +171,17 @@ class Response:
             variance, mean = model.n, 0 * mean
         etas = np.array([lanes[1].mean() / lanes[2].mean(), eta, eta]) - 1
         etas += np.array([-1, 1, 1]) * (self._unseen(for_eta / roots, eta - 1) + _ETA_ROUNDING)
-        row = Row(variance, *norms, *etas)
+        values = PosteriorValues(variance, *norms, *etas)
         covariance = None
         if settings.matrices:
             covariance = 4 * np.array([roots * self._times(column) for column in np.diag(roots)])
-        return Found(row, mean, covariance, Status.CONVERGED), 4 * float(error)
+        return PosteriorEstimate(values, mean, covariance, Status.CONVERGED), 4 * float(error)
 
     def _unseen(self, test: Reals, share: float) -> float:
         """How far flips that no sample shows can move wᵀ·Cov·w, for the `test` w.
 
-        A flip moves the neighbours' t together, and changes their variances, of which a `share` counts. Flips that are
-        together more frequent than one a run are seen over the paths.
+        A flip moves the t of all its neighbours together, and changes their variances, of which a `share` counts. The
+        allowance is at most the effect of one flip in all the samples, since commoner flips show on some of the paths.
         """
         effects = (self._steps @ abs(test)) ** 2 + abs(share) * (self._steps @ test**2)
         effects *= np.exp(-self._variances * self._count)
@@ -199,4 +198,5 @@ class Response:
 
 
 def _words(states: Bits) -> Bits:
+    """Packed states (time, site, limb) as (site, word), with 64 samples to a word."""
     return np.ascontiguousarray(states.swapaxes(0, 1)).reshape(states.shape[1], -1)

@@ -22,7 +22,7 @@ VARIABLES = (
 
 
 SchemeName = Word[Literal["gaussian", "coordinate", "field", "isotropic"]]
-Progress = Many[Annotated[Number, Field(ge=0, le=1)]]
+ProgressValues = Many[Annotated[Number, Field(ge=0, le=1)]]
 
 TENTHS = tuple(k / 10 for k in range(11))
 _OTHER_DEFAULTS = {"hardcore": "field", "mixture": "isotropic"}
@@ -54,7 +54,9 @@ class Localization(Section):
         ("gaussian",),
         description="What is observed. The default is `field` for hardcore models and `isotropic` for mixtures.",
     )
-    progress: Progress = Field(TENTHS, description="Where along the paths to measure, from 0 (the model itself) to 1.")
+    progress: ProgressValues = Field(
+        TENTHS, description="Where along the paths to measure, from 0 (the model itself) to 1."
+    )
     paths: Annotated[Count, Field(ge=2, le=1_000_000)] | None = Field(
         default=None,
         description="The number of paths. By default 64, and up to 1024 where posteriors are exact and cheap.",
@@ -64,9 +66,9 @@ class Localization(Section):
     )
 
     def planners(self) -> Planners:
-        from slsweep.measurements.localization import mixture, plan
+        from slsweep.measurements.localization import plan
 
-        return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": mixture.plan}
+        return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": plan.plan_mixture}
 
     def for_family(self, family: str) -> Self:
         if "scheme" in self.model_fields_set or family not in _OTHER_DEFAULTS:

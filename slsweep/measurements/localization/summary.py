@@ -1,92 +1,145 @@
-"""From the posteriors of independent paths at one progress, a `Row` each, to the stored variables."""
+"""What is measured of each posterior, and how the paths at one progress are averaged into the stored variables.
+
+docs/methods/localization.md gives the reasoning behind the brackets and the allowance for rare paths.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from slsweep.measurements.localization.found import Row
-from slsweep.measurements.posterior_means import TWO_ERRORS, Average, too_wide
+from slsweep.measurements.posterior_means import Average, too_wide
+from slsweep.schema.variables import Status
 from slsweep.schemes.base import Reals
+from slsweep.stats.estimators import TWO_SIGMA_COVERAGE
 
-_ENDS = ("", "_lower", "_upper")
 _NAMES = (
     "path_variance",
     "path_variance_err",
     "path_cov_norm_max",
-    *(name + end for name in ("path_cov_norm", "path_eta") for end in _ENDS),
+    *(name + end for name in ("path_cov_norm", "path_eta") for end in ("", "_lower", "_upper")),
 )
 
 
-class Known(NamedTuple):
-    """Proved bounds on every posterior, or NaN; ‖Cov‖ and η with nothing resolved; and a free site's variance.
+class PosteriorValues(NamedTuple):
+    """The variance, ‖Cov‖ and η of a posterior: numbers for one posterior, or arrays for many.
 
-    `within` is the variance of a mixture's components, against which its η measures a mode.
+    The top eigenvalue of a sample matrix is biased up, and is the estimate `above`. Its eigenvector's score on other
+    samples is biased down, and is the estimate `below`. `most` is `above` plus an allowance for events too rare to
+    have been seen. `lower` and `upper` are confidence limits for this posterior alone.
+    """
+
+    variance: Any
+    norm_lower: Any
+    norm_upper: Any
+    norm_below: Any
+    norm_above: Any
+    norm_most: Any
+    eta_below: Any
+    eta_above: Any
+    eta_most: Any
+
+    @classmethod
+    def exactly(cls, variance: Any, norm: Any, eta: Any) -> "PosteriorValues":
+        return cls(variance, norm, norm, norm, norm, norm, eta, eta, eta)
+
+
+@dataclass(frozen=True)
+class PosteriorEstimate:
+    """What any of the methods returns for one posterior. The variance in `values` is a sum over the sites."""
+
+    values: PosteriorValues
+    mean: Reals | None = None
+    covariance: Reals | None = None
+    status: Status = Status.EXACT
+    sampler: str = "none"
+
+
+NO_ESTIMATE = PosteriorEstimate(PosteriorValues.exactly(math.nan, math.nan, math.nan), status=Status.UNCONVERGED)
+
+
+class PosteriorLimits(NamedTuple):
+    """How large ‖Cov‖ and η could be on a path that was not seen.
+
+    `cov_bound` and `eta_bound` are proved for every posterior, or are NaN. The `zero_field` values are those of the
+    model that the scheme leaves, with no tilt, pins or field: a posterior that has not yet chosen a phase. `unit` is
+    the variance of a free site. For a mixture, `within` is the variance of one component, by which its η is scaled.
     """
 
     cov_bound: float
     eta_bound: float
-    torn_norm: float
-    torn_eta: float
+    zero_field_norm: float
+    zero_field_eta: float
     unit: float
     n: int
     within: float | None = None
 
     def norm_ceiling(self, norms: Reals, average: Average) -> float:
-        return average.ceiling(norms.max(), np.fmin(self.torn_norm, self.cov_bound), self.unit)
+        """The ‖Cov‖ that an unseen path is taken to have, given the `norms` of the paths that were seen."""
+        return average.ceiling(norms.max(), np.fmin(self.zero_field_norm, self.cov_bound), self.unit)
 
 
-def path_spread(table: Reals, known: Known, average: Average) -> float:
-    """The relative width that the spread of the rows so far will give the bracket of ‖Cov‖, once all are in."""
-    rows = Row(*table.T)
-    norms = (rows.norm_below + rows.norm_above) / 2
+def path_spread(table: Reals, limits: PosteriorLimits, average: Average) -> float:
+    """Forecast, from the paths so far, the relative width that their spread will give the bracket of ‖Cov‖."""
+    paths = PosteriorValues(*table.T)
+    norms = (paths.norm_below + paths.norm_above) / 2
     if not np.any(norms):
         return math.inf
-    extremes = average.floor(norms), known.norm_ceiling(norms, average)
+    extremes = average.floor(norms), limits.norm_ceiling(norms, average)
     return sum(average.margin(norms, extreme) for extreme in extremes) / float(norms.mean())
 
 
 def _bracket(
     estimates: Sequence[Reals], ceiling: float, bound: float, average: Average, precision: float, unit: float = 1.0
 ) -> tuple[float, float, float]:
-    """The value and its limits, from each path's estimates below, above and at most.
+    """The mean over paths and its two confidence limits, from each path's estimates `below`, `above` and `most`.
 
-    There is no value where the paths alone leave the bracket far wider than `precision`.
+    The mean is NaN where the spread of the paths alone leaves the bracket far wider than `precision`.
     """
     below, above, most = estimates
     lower, upper = average.limits(below, most, max(ceiling, most.max()))
     middles = (below + above) / 2
-    value = _within(float(middles.mean()), lower, bound)
+    value = _capped(float(middles.mean()), lower, bound)
     wide = too_wide(*average.limits(middles, middles, ceiling), precision, unit)
-    return math.nan if wide else value, lower, _within(upper, value, bound)
+    return math.nan if wide else value, lower, _capped(upper, value, bound)
 
 
-def _within(estimate: float, lower: float, bound: float) -> float:
-    """Noise does not carry an estimate past a proved bound. Only a confidence limit can contradict that."""
+def _capped(estimate: float, lower: float, bound: float) -> float:
+    """An estimate that noise carried past a proved bound is reported at the bound, but never below its lower limit."""
     return max(float(np.fmin(estimate, bound)), lower)
 
 
-def _variance_error(rows: Row, known: Known, average: Average) -> float:
-    """Half the larger margin at two errors. An unseen posterior differs from the extreme one seen by one mode."""
-    average, variances, norms = average._replace(confidence=TWO_ERRORS), rows.variance, rows.norm_above
-    top = variances.max() + (known.norm_ceiling(norms, average) - norms.max()) / known.n
-    bottom = max(variances.min() - (norms.min() - average.floor(norms)) / known.n, 0)
+def _variance_error(paths: PosteriorValues, limits: PosteriorLimits, average: Average) -> float:
+    """A standard error that allows for unseen paths: half of the larger margin at two standard deviations.
+
+    An unseen posterior is taken to differ from the most extreme one seen by the variance of one eigenvector.
+    """
+    average = average._replace(confidence=TWO_SIGMA_COVERAGE)
+    variances, norms = paths.variance, paths.norm_above
+    top = variances.max() + (limits.norm_ceiling(norms, average) - norms.max()) / limits.n
+    bottom = max(variances.min() - (norms.min() - average.floor(norms)) / limits.n, 0)
     return max(average.margin(variances, top), average.margin(variances, bottom)) / 2
 
 
-def summary(table: Reals, known: Known, average: Average, precision: float) -> dict[str, float]:
-    """All NaN for an empty table."""
+def summary(table: Reals, limits: PosteriorLimits, average: Average, precision: float) -> dict[str, float]:
+    """The stored variables at one progress, from a row of `PosteriorValues` for each path. No rows give NaN."""
     if not len(table):
         return dict.fromkeys(_NAMES, math.nan)
-    rows = Row(*table.T)
-    variance = float(rows.variance.mean())
-    norms, etas = (rows.norm_below, rows.norm_above, rows.norm_most), (rows.eta_below, rows.eta_above, rows.eta_most)
-    norm_top = known.norm_ceiling(rows.norm_above, average)
-    of_eta = average if known.within is None else average._replace(jumps=True, speed=known.within)
-    eta_top = of_eta.ceiling(rows.eta_above.max(), np.fmin(known.torn_eta, known.eta_bound), 1, variance / known.unit)
-    norm = _bracket(norms, norm_top, known.cov_bound, average, precision, known.unit)
-    eta = _bracket(etas, eta_top, known.eta_bound, of_eta, precision)
-    largest = float(rows.norm_above.max() - np.mean(rows.norm_above - rows.norm_below) / 2)
-    largest = _within(largest, float(np.fmax(rows.norm_lower.max(), norm[0])), known.cov_bound)
-    return dict(zip(_NAMES, (variance, _variance_error(rows, known, average), largest, *norm, *eta), strict=True))
+    paths = PosteriorValues(*table.T)
+    variance = float(paths.variance.mean())
+
+    norms = paths.norm_below, paths.norm_above, paths.norm_most
+    norm_ceiling = limits.norm_ceiling(paths.norm_above, average)
+    norm = _bracket(norms, norm_ceiling, limits.cov_bound, average, precision, limits.unit)
+
+    etas = paths.eta_below, paths.eta_above, paths.eta_most
+    eta_average = average if limits.within is None else average._replace(jumps=True, speed=limits.within)
+    unresolved_eta = np.fmin(limits.zero_field_eta, limits.eta_bound)
+    eta_ceiling = eta_average.ceiling(paths.eta_above.max(), unresolved_eta, 1, variance / limits.unit)
+    eta = _bracket(etas, eta_ceiling, limits.eta_bound, eta_average, precision)
+
+    largest = float(paths.norm_above.max() - np.mean(paths.norm_above - paths.norm_below) / 2)
+    largest = _capped(largest, float(np.fmax(paths.norm_lower.max(), norm[0])), limits.cov_bound)
+    return dict(zip(_NAMES, (variance, _variance_error(paths, limits, average), largest, *norm, *eta), strict=True))
