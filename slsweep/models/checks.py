@@ -1,4 +1,4 @@
-"""Users' parameters and fields, checked."""
+"""Checks of the parameters and fields that users give to a model."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from slsweep.schema.values import is_number
 
 
 def as_parameter(name: str, value: Any) -> float:
-    """A finite number that is not negative. An array of no dimensions, such as a store's coordinate, will do."""
+    """Check for a finite number, 0 or more. An array of no dimensions, such as a store's coordinate, is accepted."""
     if getattr(value, "shape", None) == ():
         value = value.item()
     if not is_number(value) or not 0 <= value < math.inf:
@@ -20,6 +20,7 @@ def as_parameter(name: str, value: Any) -> float:
 
 
 def as_count(name: str, value: Any, least: int) -> int:
+    """Check for a whole number that is `least` or more."""
     if getattr(value, "shape", None) == ():
         value = value.item()
     if not is_number(value) or not least <= value < math.inf or value != int(value):
@@ -28,6 +29,7 @@ def as_count(name: str, value: Any, least: int) -> int:
 
 
 def as_field(field: Any, labels: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the field on each site, from one number, a list in the order of `labels`, or a mapping by label."""
     if isinstance(field, float) and math.isfinite(field):
         return np.full(labels.size, field)
     by_label = hasattr(field, "keys")

@@ -1,4 +1,8 @@
-"""Targets on R^d. Every posterior is the target times exp(tilt·x - ½Σ time·x²), with one tilt a row."""
+"""Probability laws on R^d, and the mixtures of Gaussians among them.
+
+Stochastic localization multiplies a law by exp(tilt·x - ½Σ_i time_i·x_i²). The result is called the posterior here.
+Methods take many tilts at once, as an array (tilt, coordinate).
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -19,21 +23,23 @@ Reals = NDArray[np.float64]
 Time = float | Reals
 """One time, or one for each coordinate."""
 
-_PART = 1 << 20
+_WEIGHTS_AT_ONCE = 1 << 20  # bounds the memory of an array (centre, tilt)
+# Up to these sizes, the distances between all pairs of centres are computed. Past them, a looser bound stands in.
 _PAIRED_TERMS = 2e8
-# Smaller weights are raised to this, since arithmetic near underflow is slow.
+_PAIRED_CENTRES = 4096
+# Smaller log weights are raised to this, since arithmetic near underflow is slow.
 _LEAST_LOG = -500
 
 
-class Estimate(NamedTuple):
-    """`error` is a standard error, and None where the value is exact."""
+class PosteriorValue(NamedTuple):
+    """A quantity of each posterior, with its standard error. The error is None where the value is exact."""
 
     value: Reals
     error: Reals | None = None
 
 
 class Target(ABC):
-    """A law on R^n. Its sites are its coordinates."""
+    """A probability law on R^n. Its coordinates take the place of a spin model's sites."""
 
     family: ClassVar[str]
     n: int
@@ -62,10 +68,10 @@ class Target(ABC):
         """One exact draw for each tilt."""
 
     @abstractmethod
-    def posterior_mean(self, tilt: Reals, time: Time, rng: np.random.Generator) -> Estimate: ...
+    def posterior_mean(self, tilt: Reals, time: Time, rng: np.random.Generator) -> PosteriorValue: ...
 
     @abstractmethod
-    def log_mass(self, tilt: Reals, time: float, rng: np.random.Generator) -> Estimate:
+    def log_mass(self, tilt: Reals, time: float, rng: np.random.Generator) -> PosteriorValue:
         """The logarithm of the posterior's normalising constant."""
 
     def draw(self, count: int, rng: np.random.Generator) -> Reals:
@@ -74,7 +80,7 @@ class Target(ABC):
 
 
 def as_points(name: str, given: ArrayLike, sites: int | None = None) -> Reals:
-    """A checked copy with one point a row. Given the number of `sites`, one point alone will do."""
+    """Return a checked copy as (point, coordinate). If `sites`, the dimension, is given, one vector is accepted."""
     points = real_array(given, name).astype(np.float64)
     points = points[None] if sites and points.shape == (sites,) else points
     if points.ndim != 2 or not points.size or points.shape[1] != (sites or points.shape[1]):
@@ -90,7 +96,7 @@ def as_points(name: str, given: ArrayLike, sites: int | None = None) -> Reals:
 
 
 def as_variance(name: str, given: Any, zero: bool = False) -> float:
-    """Within the range that keeps every product of coordinates and times finite."""
+    """Check a variance. Its range keeps every product of coordinates and times finite; `zero` also allows 0."""
     variance, most = as_parameter(name, given), LARGEST_COORDINATE**2
     if not (1 / most <= variance <= most or (zero and not variance)):
         raise InputError(f"{name} = {variance:g}: it must lie between {1 / most:g} and {most:g}")
@@ -98,23 +104,39 @@ def as_variance(name: str, given: Any, zero: bool = False) -> float:
 
 
 def choose(weights: Reals, uniforms: Reals) -> NDArray[np.intp]:
-    """One index for each column of `weights`, which need not be normalised."""
+    """Draw a row of each column with probability proportional to `weights`, using one uniform number a column."""
     totals = np.cumsum(weights, axis=0)
     return (totals[:-1] <= uniforms * totals[-1]).sum(axis=0)
 
 
 class Mixture(Target):
-    """Σ_k weights[k]·N(centres[k], variance·I), with one centre a row. At variance 0 it is a point cloud.
+    """A mixture of Gaussians on R^d: Σ_k weights[k]·N(centres[k], variance·I).
 
-    The weights are equal by default. They are normalised, and a centre of weight 0 is dropped.
+    Parameters
+    ----------
+    centres : array_like
+        The centres, as (centre, coordinate).
+    variance : float, default 1
+        The variance of every component in every direction. At 0 the mixture is a point cloud.
+    weights : array_like, optional
+        One number for each centre, equal by default. They are normalised, and a centre of weight 0 is dropped.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> slsweep.Mixture([[-2, 0], [2, 0]], variance=0.5, weights=[1, 3]).mean.tolist()
+    [1.0, 0.0]
     """
 
     family = "mixture"
 
     def __init__(self, centres: ArrayLike, variance: float = 1.0, weights: ArrayLike | None = None) -> None:
-        centres, self.variance = as_points("centres", centres), as_variance("variance", variance, zero=True)
+        centres = as_points("centres", centres)
+        self.variance = as_variance("variance", variance, zero=True)
         weights = _as_weights(weights, len(centres))
-        self.centres, self.weights, self.n = centres[weights > 0], weights[weights > 0], centres.shape[1]
+        self.centres = centres[weights > 0]
+        self.weights = weights[weights > 0]
+        self.n = centres.shape[1]
         self.mean: Reals = self.weights @ self.centres
         self.finest = self.variance
         self._offsets = self.centres - self.mean
@@ -122,7 +144,28 @@ class Mixture(Target):
 
     @classmethod
     def two_modes(cls, dimension: int, separation: float, variance: float = 1.0) -> "Mixture":
-        """N(±separation·e₁, variance·I) with equal weights."""
+        """Return the two Gaussians N(±separation·e₁, variance·I), with equal weights.
+
+        Parameters
+        ----------
+        dimension : int
+            The number of coordinates.
+        separation : float
+            The distance of each centre from the origin.
+        variance : float, default 1
+            The variance of each component in every direction.
+
+        Returns
+        -------
+        Mixture
+            The mixture of the two.
+
+        Examples
+        --------
+        >>> import slsweep
+        >>> slsweep.Mixture.two_modes(2, 3.0).centres.tolist()
+        [[3.0, 0.0], [-3.0, 0.0]]
+        """
         dimension, separation = as_count("dimension", dimension, 1), as_parameter("separation", separation)
         check_count(dimension, SITES, "coordinates", "dimension")
         check_memory(100 * dimension, "dimension")
@@ -140,16 +183,16 @@ class Mixture(Target):
 
     @cached_property
     def span(self) -> Reals:
-        """The centres, less their mean, along the principal axes of the flat that they lie in."""
+        """The centres, less their mean, along the principal axes of the affine subspace that they span."""
         differences = (self.centres - self.centres[0])[:, self.varying]
         left, sizes, _ = np.linalg.svd(differences - self.weights @ differences, full_matrices=False)
         return (left * sizes)[:, sizes > 1e-13 * sizes.max(initial=0)]
 
     @cached_property
     def spread(self) -> float:
-        """At least the variance of the centres in any direction, under any weights: a quarter of diameter²."""
+        """An upper bound on the variance of the centres in any direction and under any weights: diameter²/4."""
         centres = self.centres[:, self.varying]
-        if len(centres) * centres.size <= _PAIRED_TERMS and len(centres) <= 4096:
+        if len(centres) * centres.size <= _PAIRED_TERMS and len(centres) <= _PAIRED_CENTRES:
             return float(pdist(centres, "sqeuclidean").max(initial=0)) / 4
         return float(((centres - (centres.min(axis=0) + centres.max(axis=0)) / 2) ** 2).sum(axis=1).max())
 
@@ -164,7 +207,10 @@ class Mixture(Target):
         return logsumexp(logs, axis=1) - self.n / 2 * math.log(2 * math.pi * self.variance)
 
     def shrinkage(self, time: Any) -> Any:
-        """A posterior is the mixture with centres (centre + variance·tilt) times this, and variance times this."""
+        """Return the factor s by which a posterior contracts.
+
+        The posterior is again a mixture, with the centres s·(centre + variance·tilt) and the variance s·variance.
+        """
         return 1 / (1 + self.variance * time)
 
     def cov_bound(self, time: float = 0) -> float:
@@ -177,18 +223,18 @@ class Mixture(Target):
 
     @cached_property
     def _terms(self) -> tuple[Reals, Reals]:
-        """The log weights, and each centre's x²/2 less that of the mean."""
+        """The parts of `log_odds` that no tilt changes: the log weights, and (centre² - mean²)/2 by coordinate."""
         return np.log(self.weights), self._offsets * (self._offsets / 2 + self.mean)
 
     def log_odds(self, tilt: Reals, time: Time) -> Reals:
-        """The posterior's log weights (centre, row), up to a constant in each row."""
+        """Return the posterior's log weights as (centre, tilt), up to a constant for each tilt."""
         (priors, squares), shrinkage = self._terms, self.shrinkage(time)
         odds = (self._offsets * shrinkage) @ tilt.T
         odds += (priors - squares @ np.full(self.n, time * shrinkage))[:, None]
         return odds
 
     def posterior_weights(self, tilt: Reals, time: Time) -> Reals:
-        """As (centre, row)."""
+        """Return the posterior's normalised weights, as (centre, tilt)."""
         weights = self.log_odds(tilt, time)
         weights -= weights.max(axis=0)
         np.exp(np.maximum(weights, _LEAST_LOG, out=weights), out=weights)
@@ -196,7 +242,7 @@ class Mixture(Target):
         return weights
 
     def _parts(self, tilt: Reals) -> Iterator[Reals]:
-        rows = max(16, _PART // len(self.centres))
+        rows = max(16, _WEIGHTS_AT_ONCE // len(self.centres))
         return (tilt[first : first + rows] for first in range(0, len(tilt), rows))
 
     def posterior_draws(self, tilt: Reals, time: Time, rng: np.random.Generator) -> Reals:
@@ -205,21 +251,25 @@ class Mixture(Target):
         means = (self.centres[np.concatenate(chosen)] + self.variance * tilt) * shrinkage
         return means + np.sqrt(self.variance * shrinkage) * noise
 
-    def posterior_mean(self, tilt: Reals, time: Time, rng: np.random.Generator | None = None) -> Estimate:
+    def posterior_mean(self, tilt: Reals, time: Time, rng: np.random.Generator | None = None) -> PosteriorValue:
         shrinkage = self.shrinkage(time)
         parts = [self.posterior_weights(part, time).T @ (self.centres * shrinkage) for part in self._parts(tilt)]
         mean = parts[0] if len(parts) == 1 else np.concatenate(parts)
         mean += tilt * (self.variance * shrinkage)
-        return Estimate(mean)
+        return PosteriorValue(mean)
 
-    def log_mass(self, tilt: Reals, time: float, rng: np.random.Generator | None = None) -> Estimate:
+    def log_mass(self, tilt: Reals, time: float, rng: np.random.Generator | None = None) -> PosteriorValue:
         shrinkage = self.shrinkage(time)
         odds = np.concatenate([_log_sums(self.log_odds(part, time)) for part in self._parts(tilt)])
         common = tilt @ self.mean + (self.variance * np.vecdot(tilt, tilt) - time * self.mean @ self.mean) / 2
-        return Estimate(odds + common * shrinkage + self.n / 2 * math.log(shrinkage))
+        return PosteriorValue(odds + common * shrinkage + self.n / 2 * math.log(shrinkage))
 
     def starts(self, name: str) -> Reals:
-        """The chance of each centre as the start `plus`, `minus` or `random`."""
+        """Return the probability that a chain starts at each centre.
+
+        `plus` and `minus` are the centres with the largest and the smallest first coordinate. `random` follows the
+        weights.
+        """
         if name == "random":
             return self.weights
         return np.eye(1, len(self.centres), (np.argmax if name == "plus" else np.argmin)(self.centres[:, 0]).item())[0]

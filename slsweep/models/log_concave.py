@@ -8,17 +8,24 @@ import numpy as np
 
 from slsweep.errors import InputError
 from slsweep.models.checks import as_count, as_parameter, real_array
-from slsweep.models.continuous import Estimate, Reals, Target, Time
+from slsweep.models.continuous import PosteriorValue, Reals, Target, Time
 
-MEAN_DRAWS, MASS_PROPOSALS = 64, 256
-MOST_PROPOSALS, MOST_INNER_STEPS = 2048, 100_000
+MEAN_DRAWS = 64  # the draws behind each posterior mean
+MASS_PROPOSALS = 256  # the proposals behind each normalising constant
+MOST_PROPOSALS = 2048  # after so many rejections, an inner chain makes the draw
+MOST_INNER_STEPS = 100_000
+# A normalising constant with a larger relative error is withheld: it rests on fewer than about 16 proposals.
+_LARGEST_MASS_ERROR = 0.25
 # An inner chain runs until its KL divergence from the posterior is proved to be below this.
 NEGLIGIBLE_KL = 1e-20
-_NUMBERS = 1 << 18
+_NUMBERS = 1 << 18  # bounds the memory of one batch of proposals
 
 
 class _Envelopes(NamedTuple):
-    """For each row, the Gaussian above the posterior that touches it at `anchor`, from the target's tangent there."""
+    """For each tilt, a Gaussian that lies above the posterior's density and touches it at `anchor`.
+
+    `height` and `slope` are the potential and its gradient at the anchor, and `centre` is the Gaussian's mean.
+    """
 
     anchor: Reals
     height: Reals
@@ -30,10 +37,30 @@ class _Envelopes(NamedTuple):
 
 
 class LogConcave(Target):
-    """The law ∝ exp(-potential) on R^dimension, where the potential's Hessian is at least `convexity`·I.
+    """A smooth, strongly log-concave law on R^d, with a density proportional to exp(-potential).
 
-    Both functions take points as rows (point, site): `potential` gives one number a row, and `gradient` one row.
-    A `convexity` that is too small only costs time. One that is too large is refused wherever a draw shows it.
+    Parameters
+    ----------
+    potential : callable
+        Maps an array (point, coordinate) to one number for each point.
+    gradient : callable
+        Maps the same array to the potential's gradient at each point, in the same shape.
+    dimension : int
+        The number of coordinates.
+    convexity : float
+        An α above 0 such that the potential's Hessian is at least αI everywhere. A value that is too small only
+        costs time. One that is too large is refused wherever a draw shows it.
+
+    References
+    ----------
+    Lee, Shen and Tian, for drawing the posteriors by rejection from a Gaussian.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> quartic = slsweep.LogConcave(lambda x: (x**2 / 2 + x**4).sum(axis=1), lambda x: x + 4 * x**3, 2, convexity=1)
+    >>> quartic.cov_bound()
+    1.0
     """
 
     family = "log_concave"
@@ -70,7 +97,11 @@ class LogConcave(Target):
         return self._call("gradient", points, points.shape)
 
     def _checked_curvature(self) -> float:
-        """Around the mode, the gradient must be the potential's and the envelope must hold."""
+        """Check the user's functions near the mode, and return the typical curvature of the potential there.
+
+        The gradient must match finite differences, and the convexity must hold. The number of trial points differs
+        from the dimension, so that a function that mixes up its two axes returns a wrong shape.
+        """
         rng, count = np.random.default_rng(0), 7 if self.n != 7 else 8
         envelopes = self._envelopes(np.zeros((count, self.n)), 0.0)
         moves = rng.standard_normal((count, self.n)) / math.sqrt(self.convexity)
@@ -152,7 +183,10 @@ class LogConcave(Target):
         return draws
 
     def _by_inner_chain(self, envelopes: _Envelopes, tilt: Reals, time: Time, rng: np.random.Generator) -> Reals:
-        """Where rejection is hopeless: restricted Gaussian dynamics, with a step so small that it is not."""
+        """Draw where rejection almost never accepts, by running restricted Gaussian dynamics on the posterior.
+
+        Its step is made so small that each step can itself be drawn by rejection.
+        """
         points, least = envelopes.anchor, self.convexity + float(np.min(time))
         extra, pilot = least, envelopes._replace(centre=points).of(slice(16))
         while np.median(self._proposals(pilot, time + extra, 16, rng)[1]) > 1 and extra < MOST_INNER_STEPS * least:
@@ -170,8 +204,8 @@ class LogConcave(Target):
             points = self.posterior_draws(tilt + seen, time + extra, rng)
         return points
 
-    def posterior_mean(self, tilt: Reals, time: Time, rng: np.random.Generator) -> Estimate:
-        """From exact draws. The gradient of the posterior's potential has mean 0, and is the control variate."""
+    def posterior_mean(self, tilt: Reals, time: Time, rng: np.random.Generator) -> PosteriorValue:
+        """Average exact draws. The gradient of the posterior's potential has mean 0, and is the control variate."""
         rows = np.repeat(np.arange(len(tilt)), MEAN_DRAWS)
         draws = self._draws(self._envelopes(tilt, time).of(rows), tilt[rows], time, rng)
         forces = self.gradient(draws) + time * draws - tilt[rows]
@@ -179,9 +213,9 @@ class LogConcave(Target):
         centred = forces - forces.mean(axis=1, keepdims=True)
         slopes = (centred * draws).sum(axis=1) / (centred**2).sum(axis=1)
         corrected = draws - slopes[:, None] * forces
-        return Estimate(corrected.mean(axis=1), corrected.std(axis=1, ddof=2) / math.sqrt(MEAN_DRAWS))
+        return PosteriorValue(corrected.mean(axis=1), corrected.std(axis=1, ddof=2) / math.sqrt(MEAN_DRAWS))
 
-    def log_mass(self, tilt: Reals, time: float, rng: np.random.Generator) -> Estimate:
+    def log_mass(self, tilt: Reals, time: float, rng: np.random.Generator) -> PosteriorValue:
         """The envelope's mass times the chance of acceptance. NaN where too few proposals carry the estimate."""
         envelopes, precision = self._envelopes(tilt, time), self.convexity + time
         anchor, shift = envelopes.anchor, envelopes.centre - envelopes.anchor
@@ -189,5 +223,5 @@ class LogConcave(Target):
         chances = np.exp(-np.minimum(self._proposals(envelopes, time, MASS_PROPOSALS, rng)[1], 200))
         share = chances.mean(axis=1)
         error = chances.std(axis=1, ddof=1) / share / math.sqrt(MASS_PROPOSALS)
-        error[(error > 0.25) | (share * MASS_PROPOSALS < 1)] = np.nan
-        return Estimate(peak + self.n / 2 * math.log(2 * math.pi / precision) + np.log(share) + 0 * error, error)
+        error[(error > _LARGEST_MASS_ERROR) | (share * MASS_PROPOSALS < 1)] = np.nan
+        return PosteriorValue(peak + self.n / 2 * math.log(2 * math.pi / precision) + np.log(share) + 0 * error, error)

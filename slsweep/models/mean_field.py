@@ -14,18 +14,60 @@ from slsweep.models.order import Order
 from slsweep.models.spins import Ising
 from slsweep.schema.parsing import choice
 
-_STRIP = 64
+_STRIP = 64  # rows that are mirrored at once
 
 
 class CurieWeiss(Ising):
-    """J = 1/n between every pair, so that β_c = 1. No matrix is stored."""
+    """The mean-field ferromagnet: J = 1/n between every pair of sites, so that β_c = 1.
+
+    No matrix is stored, and in a uniform field the equilibrium values and the spectral gap are exact at any size.
+
+    Parameters
+    ----------
+    n : int
+        The number of sites, 2 or more.
+    beta : float
+        The inverse temperature.
+    field : float, array_like or mapping, default 0
+        The external field, as for `Ising`.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> slsweep.CurieWeiss(10_000, beta=1.2).n
+    10000
+    """
 
     def __init__(self, n: int, beta: float, field: ArrayLike | Mapping[Any, float] = 0.0) -> None:
         super().__init__(generate("complete", as_count("n", n, 2)), beta, field)
 
 
 class SherringtonKirkpatrick(Ising):
-    """Independent `gaussian` or `bimodal` couplings of variance 1/n, so that β_c = 1."""
+    """The mean-field spin glass: independent couplings of mean 0 and variance 1/n on all pairs, so that β_c = 1.
+
+    Parameters
+    ----------
+    n : int
+        The number of sites, 2 or more.
+    beta : float
+        The inverse temperature.
+    field : float, array_like or mapping, default 0
+        The external field, as for `Ising`.
+    couplings : {"gaussian", "bimodal"}, default "gaussian"
+        The law of a coupling: normal, or ±1/√n with equal chances.
+    seed : int, optional
+        It decides the couplings, which are then the same in every version. By default they are drawn afresh.
+
+    References
+    ----------
+    Sherrington and Kirkpatrick, for the model.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> slsweep.SherringtonKirkpatrick(64, beta=0.8, seed=1).couplings.shape
+    (64, 64)
+    """
 
     family = "sk"
 
@@ -52,7 +94,8 @@ def sk_network(n: int, couplings: str, seed: Seed) -> Network:
     n = as_count("n", n, 2)
     draw = COUPLINGS[choice("couplings", couplings, RANDOM_COUPLINGS)]
     check_dense(n, f"size = {n}")
-    drawn, matrix = draw(generator(seed), n * (n - 1) // 2), np.zeros((n, n))
+    drawn = draw(generator(seed), n * (n - 1) // 2)
+    matrix = np.zeros((n, n))
     drawn /= np.sqrt(n)
     matrix[np.tri(n, k=-1, dtype=bool)] = drawn
     for start in range(0, n, _STRIP):  # a whole transpose would miss the cache at every entry

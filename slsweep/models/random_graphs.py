@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Ends = NDArray[np.int64]
 
+# These three decide which graph a seed gives, so they must never change.
 _MOST_PAIRINGS = 2000
 _MOST_PAIRED_STUBS = 10_000_000
 _SWITCHES_AN_EDGE = 10
@@ -25,21 +26,22 @@ def regular(n: int, degree: int, rng: Generator, bipartite: bool = False) -> End
     """A uniform simple regular graph; if `bipartite`, from the first half of the sites to the second.
 
     Where it is cheap, stubs are paired until the graph is simple (Bollobás), which is exactly uniform. Otherwise
-    one pairing is repaired, and then stirred by a chain of edge switches whose stationary law is uniform.
+    one pairing is repaired, and then randomised by a chain of edge switches whose stationary law is uniform.
     """
     partners = n // 2 if bipartite else n - 1
     if 2 * degree > partners:
         return _complement(regular(n, partners - degree, rng, bipartite), n, bipartite)
     tries = min(_MOST_PAIRINGS, _MOST_PAIRED_STUBS // max(n * degree, 1))
-    mean_faults = (degree - 1) ** 2 / 2 if bipartite else (degree**2 - 1) / 4
-    for _ in range(tries if mean_faults < math.log(max(tries, 1) / 3) else 0):
+    mean_defects = (degree - 1) ** 2 / 2 if bipartite else (degree**2 - 1) / 4
+    # A pairing has so many loops and repeated edges on average, and is simple with a chance of exp(-mean_defects).
+    for _ in range(tries if mean_defects < math.log(max(tries, 1) / 3) else 0):
         ends = _pairing(n, degree, rng, bipartite)
         if (ends[0] != ends[1]).all() and not _repeated(np.sort(_keys(ends, n))).size:
             return ends
     ends = _pairing(n, degree, rng, bipartite)
     _repair(ends, n, rng, bipartite)
-    for _ in range(_stirring_rounds(degree / partners)):
-        _stir(ends, n, rng, bipartite)
+    for _ in range(_switching_rounds(degree / partners)):
+        _switch_at_random(ends, n, rng, bipartite)
     return ends
 
 
@@ -50,6 +52,7 @@ def _pairing(n: int, degree: int, rng: Generator, bipartite: bool) -> Ends:
 
 
 def _keys(ends: Ends, n: int) -> NDArray[np.int64]:
+    """One integer for each edge, which is the same in both directions."""
     return np.minimum(ends[0], ends[1]) * n + np.maximum(ends[0], ends[1])
 
 
@@ -58,7 +61,10 @@ def _repeated(ordered: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _among(keys: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """A table of the low bits decides where it holds them all, and otherwise leaves few keys to search for."""
+    """Whether each key is in the sorted array `ordered`; a faster `np.isin`.
+
+    A table indexed by the keys' low bits rules out most of them, and a binary search settles the rest.
+    """
     top = int(max(keys.max(initial=0), ordered.max(initial=0)))
     mask = (1 << min(top, 64 * keys.size).bit_length()) - 1
     table = np.zeros(mask + 1, bool)
@@ -103,7 +109,7 @@ def _repair(ends: Ends, n: int, rng: Generator, bipartite: bool) -> None:
         _switch(ends, pairs, new, _among(_keys(new, n), ordered))
 
 
-def _stir(ends: Ends, n: int, rng: Generator, bipartite: bool) -> None:
+def _switch_at_random(ends: Ends, n: int, rng: Generator, bipartite: bool) -> None:
     """Many switches at once, each made only if its two old and two new edges appear nowhere else.
 
     That test is the same before and after the move, so the move is its own inverse and keeps the uniform law.
@@ -116,8 +122,8 @@ def _stir(ends: Ends, n: int, rng: Generator, bipartite: bool) -> None:
     _switch(ends, pairs, new, _among(np.concatenate([new_keys, old_keys[pairs]]), repeated))
 
 
-def _stirring_rounds(density: float) -> int:
-    """The repair touches about density/2 of the edges, so very sparse graphs need little stirring."""
+def _switching_rounds(density: float) -> int:
+    """The repair touches about density/2 of the edges, so very sparse graphs need few switches."""
     switched_a_round = (1 - density) ** 2 * math.exp(-2 * density) / 2
     return round(_SWITCHES_AN_EDGE * min(1, 100 * density) / switched_a_round)
 

@@ -23,7 +23,7 @@ from slsweep.runner.worker import Job, Plan
 from slsweep.store.place import Place
 from slsweep.store.tree import Tree
 from slsweep.store.writer import Writer
-from slsweep.sweep import Sweep, rehearse
+from slsweep.sweep import Sweep, check_feasible
 
 GRACE_SECONDS = 3.0
 """How long a stopping run waits for its workers' checkpoints."""
@@ -62,7 +62,7 @@ def drive(
         writer = Writer(Tree(place), sweep)
         remaining = [writer.remaining(variant) for variant in writer.variants]
         if plan is planning.plan and any(points.size for points in remaining):
-            rehearse(sweep, local)
+            check_feasible(sweep, local)
         writer.prepare()
         with stop, closing(Recorder(writer)) as recorder:
             schedule, sizes = Schedule(recorder, _spare_memory(workers) if local else 0), Sizes(sweep)

@@ -14,7 +14,7 @@ from slsweep.store import layout
 from slsweep.store.place import Place
 from slsweep.store.tree import Tree
 from slsweep.store.writer import Writer
-from slsweep.sweep import Sweep, rehearse
+from slsweep.sweep import Sweep, check_feasible
 
 _PROBED_POINTS = 16
 
@@ -38,7 +38,7 @@ class Forecast:
 
 def forecast(sweep: Sweep, place: Place) -> Forecast:
     writer, sizes = Writer(Tree(place), sweep), Sizes(sweep)
-    rehearse(sweep, local=False)
+    check_feasible(sweep, local=False)
     worker = Worker(Job(sweep, [variant.settings for variant in writer.variants], planning.plan))
     totals = {name: SectionForecast() for name in sweep.sections}
     for number, variant in enumerate(writer.variants):

@@ -1,7 +1,6 @@
 """What a sweep needs of a store: its coordinates, arrays and attributes, added to what is there."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import slsweep
-from slsweep.errors import InputError
 from slsweep.measurements import SECTIONS
 from slsweep.measurements.covariance.schema import MATRICES
 from slsweep.schema.section import Section
@@ -49,16 +47,7 @@ class Schema:
             self._record = extend(json.loads(tree.attrs["settings"]), sweep, stored)
         else:
             self._record = sweep.record()
-        self._check_names()
         self.grid = Grid(tree, sweep, self.dims)
-
-    def _check_names(self) -> None:
-        sweep = self.sweep
-        names = Counter([*sweep.dims, *sweep.words, *_AXES, "n_sites", DIAGNOSTICS, INPUTS, layout.CHECKPOINTS])
-        names.update(path(name) for name in SECTIONS for path in (layout.status_path, layout.version_path))
-        names.update(v.name for section in sweep.sections.values() for v in section.variables(sweep.family))
-        if clash := next((name for name, count in names.items() if count > 1), None):
-            raise InputError(f"the name '{clash}' is taken in the store; call the parameter or observable otherwise")
 
     def declare(self) -> dict[str, NDArray[Any]]:
         """Add the sweep to the tree, and give what must be written before that is committed."""

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.errors import InputError
+from slsweep.measurements.names import check_names
 from slsweep.models import CompleteNetwork, Ising, Order, SpinModel
 from slsweep.schema.parsing import suggestion
 from slsweep.schema.values import is_listed, spelling
-from slsweep.sweep.names import refuse_reserved
 from slsweep.sweep.portable import Portable, name_of
 from slsweep.sweep.recipe import Recipe, keyed_seed, labels_key, stored_labels
 from slsweep.sweep.spin_families import HardcoreRecipe, IsingRecipe
@@ -32,11 +32,15 @@ class Facts(NamedTuple):
     order: str
     mean_field: bool
     digest: bytes
-    sketch: float
+    checksum: float
 
 
 class FunctionRecipe(Recipe):
-    """The function is called at every point before the run, and its models are what identifies it."""
+    """Models that a user's function makes from the other keys of `[model]`.
+
+    The function is called at every point before the run, so that its errors come first. A store identifies it by the
+    hashes of its models, and not by its name or its code.
+    """
 
     def __init__(self, table: ModelTable) -> None:
         function = table.given["function"]
@@ -50,7 +54,7 @@ class FunctionRecipe(Recipe):
         points = list(grid_points(table.dims))
         for point in (points[0], points[-1]):
             if self._facts_of(point).digest != _digest(self._call(point)):
-                raise self._fickle(point)
+                raise self._not_reproducible(point)
         facts = [self._facts_of(point) for point in points]
         if len(families := {fact.family for fact in facts}) > 1:
             raise InputError(
@@ -69,8 +73,8 @@ class FunctionRecipe(Recipe):
         self._draws: list[str] = [key for key in ("seed", "instance") if key in named]
         self._words: dict[str, Any] = {}
         given = {key: value for key, value in table.given.items() if key != "function"}
+        check_names(given)
         for key, value in given.items():
-            refuse_reserved(key)
             if key not in named and not takes_any:
                 raise InputError(f"the function {name_of(function)} has no parameter '{key}'; {suggestion(key, named)}")
             if isinstance(value, str | bool):
@@ -110,11 +114,14 @@ class FunctionRecipe(Recipe):
         return hashlib.sha256(b"".join(self._facts_of(point).digest for point in points)).hexdigest()
 
     def model(self, point: Point) -> SpinModel:
-        """A worker may get another model than the driver did: from a file that changed, or the order of a set."""
+        """Call the function, and check that it gives the model that it gave before the run.
+
+        On a worker it may not, if it reads a file that has changed or depends on the order of a set.
+        """
         model, facts = self._call(point), self._facts_of(point)
         same_sites = labels_key(stored_labels(model.labels)) == facts.sites_key
-        if not (same_sites and math.isclose(_sketch(model), facts.sketch, rel_tol=1e-9)):
-            raise self._fickle(point)
+        if not (same_sites and math.isclose(_checksum(model), facts.checksum, rel_tol=1e-9)):
+            raise self._not_reproducible(point)
         if self._overlap:
             model = copy.copy(model)
             model.order = Order.plain("overlap", model.n)
@@ -138,7 +145,7 @@ class FunctionRecipe(Recipe):
             raise InputError(f"{self._shown(point)} must return an Ising or a Hardcore, not {type(model).__name__}")
         return model
 
-    def _fickle(self, point: Point) -> InputError:
+    def _not_reproducible(self, point: Point) -> InputError:
         return InputError(
             f"{self._shown(point)} gave two different models; give the function a parameter 'seed', "
             "draw every random number from that, sort any sets, and leave the files that it reads unchanged"
@@ -154,7 +161,7 @@ class FunctionRecipe(Recipe):
             labels = stored_labels(model.labels)
             self._labels.setdefault(name := labels_key(labels), labels)
             mean_field = isinstance(model, Ising) and model.is_curie_weiss
-            prints = _digest(model), _sketch(model)
+            prints = _digest(model), _checksum(model)
             self._facts[key] = Facts(model.family, model.n, name, model.order.kind, mean_field, *prints)
         return self._facts[key]
 
@@ -180,7 +187,7 @@ def _numbers(model: SpinModel) -> list[Any]:
 
 
 def _digest(model: SpinModel) -> bytes:
-    """Equal for equal models. Numbers count in single precision, so that another machine's rounding does not."""
+    """A hash of the model. Numbers enter in single precision, so that the rounding of another machine rarely shows."""
     network = model.network
     digest = hashlib.sha256(f"{model.family} {labels_key(stored_labels(model.labels))}".encode())
     if not (isinstance(network, CompleteNetwork) or network.is_dense):
@@ -191,7 +198,10 @@ def _digest(model: SpinModel) -> bytes:
     return digest.digest()[:16]
 
 
-def _sketch(model: SpinModel) -> float:
-    """Moves with the model's numbers and their order. Unlike a hash, it never jumps on a last digit."""
+def _checksum(model: SpinModel) -> float:
+    """A weighted sum that depends on all of the model's numbers and on their order.
+
+    Unlike a hash it is continuous in them, so two machines can compare it with a tolerance for rounding.
+    """
     flat = map(np.ravel, _numbers(model))
     return sum(float((np.arctan(values) + 2) @ np.linspace(1, 2, values.size)) for values in flat)

@@ -24,10 +24,18 @@ class Sweep:
     """
 
     def __init__(self, name: str, text: str, table: ModelTable, recipe: Recipe, sections: dict[str, Section]) -> None:
-        self.name, self.text, self.seed = name, text, table.seed
-        self.dims, self.listed, self.words = table.dims, frozenset(table.listed), table.words
-        self.recipe, self.sections, self.notes = recipe, sections, tuple(table.notes)
-        self.family, self.hamiltonian, self.site_dims = recipe.family, recipe.hamiltonian, recipe.site_dims
+        self.name = name
+        self.text = text
+        self.seed = table.seed
+        self.dims = table.dims
+        self.listed = frozenset(table.listed)
+        self.words = table.words
+        self.notes = tuple(table.notes)
+        self.sections = sections
+        self.recipe = recipe
+        self.family = recipe.family
+        self.hamiltonian = recipe.hamiltonian
+        self.site_dims = recipe.site_dims
         self.hashes = {file.name: file.sha256 for file in table.inputs}
         self.instance_files = tuple(file.name for file in table.inputs)
         self._attachments = {file.sha256: file.data for file in table.inputs}
@@ -49,7 +57,11 @@ class Sweep:
         return self.recipe.model(point)
 
     def seed_of(self, point: Point, variant: Section) -> SeedSequence:
-        """The stream of one variant of a section at a point. It depends on values, never on positions or budgets."""
+        """Return the seed of one run: of a section at a point, with one value on each of the section's axes.
+
+        It depends on the values of the keys, and never on their positions in a list or on a budget, so that
+        extending a sweep changes no seed.
+        """
         values = " ".join([f"{key}={point[key] + 0.0:.12g}" for key in self._sorted_dims])
         axes = [v if isinstance(v, str) else spelling(v) for chosen in variant.axes().values() for v in chosen]
         return keyed_seed(self.seed, f"{self._identity} {values} {variant.name} {axes}")

@@ -9,17 +9,17 @@ from typing import Any
 from slsweep.errors import InputError
 from slsweep.measurements import SECTIONS
 from slsweep.measurements.equilibrium.schema import Equilibrium
+from slsweep.measurements.names import OF_THE_STORE, check_names
 from slsweep.models.checks import as_count
 from slsweep.models.readers import decoded, file_bytes
 from slsweep.schema.parsing import parse, suggestion
 from slsweep.schema.section import Section
 from slsweep.sweep.families import MODEL_KEYS, read_recipe
+from slsweep.sweep.feasibility import check_limits
 from slsweep.sweep.grid import Sweep
-from slsweep.sweep.names import refuse_reserved
 from slsweep.sweep.portable import Portable
-from slsweep.sweep.refusals import check_limits
 from slsweep.sweep.table import ModelTable, reader_in
-from slsweep.sweep.text import as_toml, parse_toml
+from slsweep.sweep.toml_text import as_toml, parse_toml
 
 _TOP_KEYS = ("seed", "instances")
 _TABLES = ("model", *SECTIONS)
@@ -39,6 +39,7 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Sweep:
 
 @contextmanager
 def _within(place: str) -> Iterator[None]:
+    """Put `place` in front of the message of any InputError."""
     try:
         yield
     except InputError as error:
@@ -47,7 +48,8 @@ def _within(place: str) -> Iterator[None]:
 
 def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path) -> Sweep:
     _check_layout(keys)
-    seed, instances = as_count("seed", keys.get("seed", 0), 0), as_count("instances", keys.get("instances", 1), 1)
+    seed = as_count("seed", keys.get("seed", 0), 0)
+    instances = as_count("instances", keys.get("instances", 1), 1)
     asked = [key for key in SECTIONS if key in keys] or [Equilibrium.name]
     sections = {key: parse(SECTIONS[key], keys.get(key, {}), f"[{key}]") for key in asked}
     table = ModelTable(keys["model"], seed, instances, reader_in(folder))
@@ -79,11 +81,9 @@ def _check_layout(keys: Mapping[str, Any]) -> None:
 
 
 def _carrying_observables(section: Section, table: ModelTable) -> Section:
+    """Check the names of the section's observables, and wrap them so that they can be sent to workers."""
     if not isinstance(section, Equilibrium) or not section.observables:
         return section
     with _within("[equilibrium] observables: "):
-        for name in section.observables:
-            refuse_reserved(name)
-            if {name, f"{name}_err"} & {*table.dims, *table.words}:
-                raise InputError(f"the name '{name}' is taken by a key of the model; choose another")
+        check_names({*table.dims, *table.words} - OF_THE_STORE, section.observables)
     return section.model_copy(update={"observables": {k: Portable(f) for k, f in section.observables.items()}})

@@ -1,4 +1,4 @@
-"""Users' observables, known by what they give on fixed states."""
+"""Hashes of users' observables, by which a store notices that one has changed. Each is tried on fixed states."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from slsweep.errors import InputError
 from slsweep.sweep.portable import innermost
 
-_MOST_STATES, _MOST_SPINS = 251, 1 << 22
+# These decide the trial states, and so the hashes that stores hold. They must never change.
+_MOST_STATES = 251
+_MOST_SPINS = 1 << 22
 
 
 def fingerprints(observables: Mapping[str, Callable[..., Any]], family: str, sizes: Iterable[int]) -> dict[str, Any]:
@@ -23,9 +25,9 @@ def fingerprints(observables: Mapping[str, Callable[..., Any]], family: str, siz
 
 
 def _trial_states(n: int, family: str) -> NDArray[np.int8]:
-    """From all sites down to all sites up, so that thresholds on the magnetisation or the density show."""
+    """States that range from all down to all up, so that a threshold on the magnetisation or the density shows."""
     count = min(_MOST_STATES, max(3, _MOST_SPINS // n))
-    count += count == n
+    count += count == n  # a function that mixes up its two axes must return a wrong shape
     draws = np.frombuffer(hashlib.shake_128(b"states").digest(count * n), np.uint8).reshape(count, n)
     up = (draws < np.linspace(0, 256, count)[:, None]).astype(np.int8)
     return up if family == "hardcore" else 2 * up - 1
@@ -37,7 +39,7 @@ def _fingerprint(name: str, function: Callable[..., Any], states: NDArray[np.int
         raise InputError(f"[equilibrium] observables: '{name}' gave different values for the same states")
     text = " ".join(f"{value + 0.0:.6g}" for value in values)
     code = getattr(innermost(getattr(function, "function", function)), "__code__", None)
-    if code and (values == values[0]).all():  # a rare event, which only its code can identify
+    if code and (values == values[0]).all():  # constant on the trial states, so only its code can identify it
         text += (
             f"{code.co_code.hex()} {code.co_names} {[c for c in code.co_consts if isinstance(c, int | float | tuple)]}"
         )

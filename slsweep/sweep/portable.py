@@ -33,6 +33,7 @@ class Portable:
 
 
 def innermost(function: Any) -> Any:
+    """The function inside any partial applications and decorators."""
     while isinstance(function, functools.partial):
         function = function.func
     return inspect.unwrap(function)

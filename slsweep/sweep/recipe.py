@@ -13,7 +13,11 @@ from slsweep.sweep.table import ModelTable, Point
 
 
 class Recipe(ABC):
-    """Making one reads and checks the keys of `[model]`, and enters the word `order_parameter`."""
+    """The way in which one family turns the points of a sweep into models.
+
+    Its constructor reads and checks the keys of `[model]`, and must set the word `order_parameter`. `hamiltonian`
+    describes the measure in words, for the store. `site_dims` are the dimensions along which the sites may change.
+    """
 
     keys: ClassVar[tuple[str, ...]] = ()
     """Every key that the family may take."""
@@ -71,6 +75,7 @@ def stored_labels(labels: NDArray[Any]) -> NDArray[Any]:
 
 
 def labels_key(labels: NDArray[Any]) -> str:
+    """A short name for a list of sites: their number if they are 0 to n-1, and otherwise also a hash of them."""
     if labels.dtype.kind == "i" and np.array_equal(labels, np.arange(labels.size)):
         return str(labels.size)
     content = labels.astype("<i8").tobytes() if labels.dtype.kind == "i" else json.dumps(labels.tolist()).encode()

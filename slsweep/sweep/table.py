@@ -1,4 +1,4 @@
-"""The `[model]` table while a family reads it."""
+"""The keys under `[model]`, and the dimensions, words and input files that a family reads from them."""
 
 import hashlib
 import os
@@ -31,7 +31,12 @@ class InputFile:
 
 @dataclass
 class ModelTable:
-    """Reading a key checks it and enters it in `dims` or `words`. Dimensions come in the order of reading."""
+    """The `[model]` table of a sweep file, which a family reads key by key.
+
+    Reading a key checks it. A numeric key becomes one of the `dims`, in the order of reading, and any other becomes
+    one of the `words`. `listed` are the dimensions that were written as a list or a range, and `notes` are printed
+    before the run.
+    """
 
     given: Mapping[str, Any]
     seed: int
@@ -79,12 +84,15 @@ class ModelTable:
         return values
 
     def draw_instances(self) -> None:
-        """Enter `instance` as a dimension of random draws."""
+        """Add the dimension `instance`, which numbers the random draws of the model."""
         check_count(self.instances, POINTS, "points", f"instances = {self.instances}")
         self._add_dim("instance", tuple(range(self.instances)), True)
 
     def files(self, random: bool = False) -> list[InputFile]:
-        """The files under `file`. A list of them is the dimension `instance`; so are the draws on one, if `random`."""
+        """Read the files under the key `file`, and add the dimension `instance`.
+
+        Each file of a list is one instance. On a single file, the instances are the draws if the model is `random`.
+        """
         given = self.require("file")
         many = isinstance(given, list | tuple)
         names = list(given) if many else [given]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from slsweep import Hardcore, InputError, Ising
-from slsweep.sweep import extend, load, rehearse, stored_model
+from slsweep.sweep import check_feasible, extend, load, stored_model
 
 
 def ring(size, beta, coupling=1.0):
@@ -114,7 +114,7 @@ def test_an_observable_is_known_by_its_values():
 )
 def test_bad_observables(observables, cause):
     with pytest.raises(InputError, match=cause):
-        rehearse(sweep_of(ring, size=[4, 8], beta=1, observables=observables))
+        check_feasible(sweep_of(ring, size=[4, 8], beta=1, observables=observables))
 
 
 def test_functions_travel_to_a_process_that_cannot_import_them(tmp_path, monkeypatch):
@@ -155,3 +155,22 @@ def test_a_worker_that_gets_another_model_than_the_driver_refuses_it(later):
     edges[:] = later
     with pytest.raises(InputError, match="two different models"):
         sweep.model({})
+
+
+@pytest.mark.parametrize(
+    ("parameters", "observables", "cause"),
+    [
+        (["Energy"], [], "'Energy' differs only in case from 'energy'"),
+        (["J", "j"], [], "'j' differs only in case from 'J'"),
+        (["checkpoints"], [], "'checkpoints' is taken"),
+        (["spread_err"], ["spread"], "'spread_err' is taken"),
+        (["width"], ["Width"], "differs only in case"),
+        ([], ["time"], "'time' is taken"),
+        ([], ["my_status"], "'my_status' is taken"),
+        ([], ["my_err"], "the error of another variable"),
+    ],
+)
+def test_names_that_would_clash_in_a_store_are_refused(parameters, observables, cause):
+    model = {"function": lambda **keys: ring(4, 1), **dict.fromkeys(parameters, 1)}
+    with pytest.raises(InputError, match=cause):
+        load({"model": model, "equilibrium": {"observables": dict.fromkeys(observables, lambda x: x[:, 0])}})

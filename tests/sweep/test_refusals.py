@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 
 from slsweep import InputError, SherringtonKirkpatrick, generate, limits
-from slsweep.sweep import load, rehearse
+from slsweep.sweep import check_feasible, load
 
 ISING = {"family": "ising", "graph": "square", "size": 4, "beta": 0.3}
 MANY = {"start": 0, "stop": 1, "num": 4000}
@@ -43,7 +43,7 @@ def test_past_a_limit_nothing_is_allocated(keys, cause):
 def test_past_the_machines_memory(monkeypatch):
     monkeypatch.setattr(limits, "machine_memory", lambda: 10**9)
     for attempt in (
-        lambda: rehearse(load({"model": ISING | {"size": [4, 5000]}})),
+        lambda: check_feasible(load({"model": ISING | {"size": [4, 5000]}})),
         lambda: generate("cubic", 300),
         lambda: SherringtonKirkpatrick(20_000, 1),
     ):
@@ -54,14 +54,14 @@ def test_past_the_machines_memory(monkeypatch):
 def test_a_measurement_must_fit_the_memory_of_a_local_run_only(monkeypatch):
     monkeypatch.setattr(limits, "machine_memory", lambda: 10**8)
     sweep = load({"model": ISING | {"graph": "cycle", "size": 24}})
-    rehearse(sweep, local=False)
+    check_feasible(sweep, local=False)
     with pytest.raises(InputError, match=r"\[equilibrium\] at size = 24.*memory"):
-        rehearse(sweep)
+        check_feasible(sweep)
 
 
 def test_curie_weiss_is_exact_at_any_size():
     sweep = load({"model": ISING | {"graph": "complete", "size": 1000}, "equilibrium": {"method": "exact"}})
-    rehearse(sweep)
+    check_feasible(sweep)
     assert sweep.n_sites({"size": 1000}) == 1000
 
 
@@ -81,4 +81,4 @@ def test_curie_weiss_is_exact_at_any_size():
 )
 def test_settings_that_cannot_serve_the_model(keys, cause):
     with pytest.raises(InputError, match=cause):
-        rehearse(load(keys))
+        check_feasible(load(keys))

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
+from slsweep.measurements.names import check_names
 from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Count
 from slsweep.schema.variables import Variable, sampler_of
@@ -65,14 +66,7 @@ class Equilibrium(Section):
     @field_validator("observables")
     @classmethod
     def _names_are_free(cls, observables: dict[str, Any]) -> dict[str, Any]:
-        from slsweep.measurements import REGISTRY
-
-        taken = {v.name for variables in REGISTRY.values() for v in variables}
-        for name in observables:
-            if not name.isidentifier() or name.startswith("_"):
-                raise ValueError(f"the name {name!r} must start with a letter and hold only letters, digits and _")
-            if name in taken or name.endswith(("_err", "_status")):
-                raise ValueError(f"the name {name!r} is reserved for a built-in variable")
+        check_names(observables=observables)
         return observables
 
     def variables(self, family: str) -> tuple[Variable, ...]:

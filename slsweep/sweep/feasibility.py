@@ -1,4 +1,4 @@
-"""Settings that cannot serve a sweep's models, found before anything is launched."""
+"""Checks that every measurement can be made on a sweep's models, before anything is launched."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -11,11 +11,15 @@ from slsweep.schema.values import spelling
 from slsweep.sweep.grid import Sweep
 from slsweep.sweep.table import grid_points
 
-_QUICK_SITES, _REHEARSED_SIZES, _REHEARSED_CORNERS = 1024, 3, 8
+# Planning is tried on models of up to so many sites: on the smallest and a few of the largest of them, and for each at
+# a few combinations of the other keys' extreme values. Larger models take too long to build many times.
+_QUICK_SITES = 1024
+_TRIAL_SIZES = 3
+_TRIAL_CORNERS = 8
 
 
 def check_limits(sweep: Sweep) -> None:
-    """The stated limits, on the largest model, without building it."""
+    """Check the stated limits on the largest model, without building it."""
     n = sweep.n_sites(sweep.site_points()[-1])
     for name, section in sweep.sections.items():
         if section.method == "exact" and n > limits.EXACT_MOMENT_SITES and not sweep.recipe.exact_at_any_size:
@@ -28,7 +32,7 @@ def check_limits(sweep: Sweep) -> None:
             limits.check_count(n, limits.STORED_MATRIX_SITES, "sites in a stored matrix", f"[{name}]: matrices = true")
 
 
-def rehearse(sweep: Sweep, local: bool = True) -> None:
+def check_feasible(sweep: Sweep, local: bool = True) -> None:
     """Plan every measurement on a few small models and on the largest, which raises InputError where it cannot be made.
 
     For a `local` run, the model and its measurements must also fit this machine's memory. A cluster's driver may
@@ -41,7 +45,7 @@ def rehearse(sweep: Sweep, local: bool = True) -> None:
         sweep.try_observables()
     from slsweep.measurements.planning import plan
 
-    for point in _rehearsed_points(sweep, by_size, limits.machine_memory() / (1 if local else 4)):
+    for point in _trial_points(sweep, by_size, limits.machine_memory() / (1 if local else 4)):
         model = sweep.model(point)
         for name, section in sweep.sections.items():
             place = f"[{name}] at {_shown(point)}"
@@ -53,12 +57,12 @@ def rehearse(sweep: Sweep, local: bool = True) -> None:
                 limits.check_memory(memory if local else 0, place)
 
 
-def _rehearsed_points(sweep: Sweep, by_size: list[dict[str, Any]], memory: float) -> Iterator[dict[str, Any]]:
-    """The ends of every dimension where that is quick, and then the largest model that `memory` holds."""
+def _trial_points(sweep: Sweep, by_size: list[dict[str, Any]], memory: float) -> Iterator[dict[str, Any]]:
+    """Small models at the extreme values of every other key, and then the largest model that fits in `memory`."""
     small = [point for point in by_size if sweep.n_sites(point) <= _QUICK_SITES]
     ends = {key: sorted({v[0], v[-1]}) for key, v in sweep.dims.items() if key not in (*sweep.site_dims, "instance")}
-    for point in small[:1] + small[1:][-_REHEARSED_SIZES:]:
-        yield from (point | corner for corner in islice(grid_points(ends), _REHEARSED_CORNERS))
+    for point in small[:1] + small[1:][-_TRIAL_SIZES:]:
+        yield from (point | corner for corner in islice(grid_points(ends), _TRIAL_CORNERS))
     yield from [point for point in by_size[len(small) :] if sweep.recipe.memory(point) <= memory][-1:]
 
 
