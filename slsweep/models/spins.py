@@ -72,6 +72,11 @@ class SpinModel(ABC):
         """For states (state, site), the Hamiltonian H, or minus the number of occupied sites."""
 
     @property
+    def site_fields(self) -> NDArray[np.float64]:
+        """What favours each site's upper value, up to a common factor. One fugacity favours all sites alike."""
+        return np.ones(self.n)
+
+    @property
     def flip_symmetric(self) -> bool:
         """Whether every state is as likely as its opposite."""
         return False
@@ -144,6 +149,10 @@ class Ising(SpinModel):
     @property
     def _named_order(self) -> Order | None:
         return self.network.order
+
+    @property
+    def site_fields(self) -> NDArray[np.float64]:
+        return self.field
 
     @property
     def flip_symmetric(self) -> bool:

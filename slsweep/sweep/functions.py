@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from slsweep.errors import InputError
 from slsweep.measurements.names import check_names
 from slsweep.models import CompleteNetwork, Ising, Order, SpinModel
+from slsweep.models.structure import Structure, structure_of
 from slsweep.schema.parsing import suggestion
 from slsweep.schema.values import is_listed, spelling
 from slsweep.sweep.portable import Portable, name_of
@@ -31,6 +32,7 @@ class Facts(NamedTuple):
     sites_key: str
     order: str
     mean_field: bool
+    structure: Structure
     digest: bytes
     checksum: float
 
@@ -127,6 +129,9 @@ class FunctionRecipe(Recipe):
             model.order = Order.plain("overlap", model.n)
         return model
 
+    def structure(self, point: Point) -> dict[str, float]:
+        return self._facts_of(point).structure._asdict()
+
     def n_sites(self, point: Point) -> int:
         return self._facts_of(point).sites
 
@@ -162,7 +167,9 @@ class FunctionRecipe(Recipe):
             self._labels.setdefault(name := labels_key(labels), labels)
             mean_field = isinstance(model, Ising) and model.is_curie_weiss
             prints = _digest(model), _checksum(model)
-            self._facts[key] = Facts(model.family, model.n, name, model.order.kind, mean_field, *prints)
+            self._facts[key] = Facts(
+                model.family, model.n, name, model.order.kind, mean_field, structure_of(model), *prints
+            )
         return self._facts[key]
 
 

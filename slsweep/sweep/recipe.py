@@ -35,6 +35,10 @@ class Recipe(ABC):
     @abstractmethod
     def n_sites(self, point: Point) -> int: ...
 
+    def structure(self, point: Point) -> dict[str, float]:
+        """Facts that the analysis needs and the keys do not give. They are stored as coordinates, like `n_sites`."""
+        return {}
+
     def memory(self, point: Point) -> int:
         """Bytes needed to build the model."""
         return 0
@@ -58,6 +62,9 @@ _DESCRIPTIONS = {
     "field": ("uniform external field", "coupling"),
     "fugacity": ("fugacity λ", "1"),
     "n_sites": ("number of sites", "1"),
+    "field_rms": ("root mean square of the sites' fields", "coupling"),
+    "ordering_field": ("mean field along the state that satisfies every coupling; NaN if there is none", "coupling"),
+    "cutwidth": ("upper bound on the weighted cutwidth of the graph", "coupling"),
     "file": ("input file", "1"),
     "family": ("family of models", "1"),
     "sign": ("sign convention of the input file", "1"),
