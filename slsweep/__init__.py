@@ -8,6 +8,7 @@ from slsweep.lazy import on_demand
 __version__ = "0.3.0"
 
 _HOMES = {
+    "Chain": "dynamics",
     "CurieWeiss": "models",
     "Hardcore": "models",
     "InputError": "errors",

@@ -122,16 +122,16 @@ def mixing(
     model: SpinModel | Target,
     *,
     seed: int | None = None,
-    dynamics: Literal['glauber', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Iterable[Literal['glauber', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian']] = 'glauber',
     start: Literal['worst', 'plus', 'minus', 'random'] = 'worst',
     times: float | Iterable[float] | None = None,
     epsilon: float = 0.25,
     precision: float = 0.01,
     tau: float | Iterable[float] = 1.0,
+    inner_sweeps: int | Literal['exact'] | Iterable[int | Literal['exact']] = 4,
     theta: float | Iterable[float] = 0.5,
     block_size: int | Iterable[int] = 4,
     step: float | Iterable[float] = 1.0,
-    inner_sweeps: int | Literal['exact'] | Iterable[int | Literal['exact']] = 4,
+    dynamics: Literal['glauber', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any] | Iterable[Literal['glauber', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any]] = 'glauber',
     method: Literal['auto', 'exact', 'sampled'] = 'auto',
     sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
     confidence: float = 0.95,
@@ -148,8 +148,6 @@ def mixing(
         The measure to study, such as `slsweep.Ising`, `slsweep.Hardcore` or `slsweep.Mixture`.
     seed : int | None, default None
         With a seed the result can be repeated. Without one, each call draws new samples.
-    dynamics : Literal['glauber', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | list, default 'glauber'
-        The chains to measure. The default for mixtures is `restricted_gaussian`.
     start : Literal['worst', 'plus', 'minus', 'random'], default 'worst'
         Where the chain starts. With `worst`, the distance is the largest over all starts.
     times : float | list | None, default None
@@ -159,16 +157,18 @@ def mixing(
     precision : float, default 0.01
         The relative error of `t_rel` to reach.
     tau : float | list, default 1.0
-        For `gaussian`: the share of the couplings that an observation removes, in (0, 1].
-    theta : float | list, default 0.5
-        For `field`: the chance that an occupied site is left free, in (0, 1].
-    block_size : int | list, default 4
-        For `block`: the number of sites that are resampled together.
-    step : float | list, default 1.0
-        For `restricted_gaussian`: the variance of the noise in an observation.
+        The localization time of one step of the Gaussian dynamics.
     inner_sweeps : int | Literal['exact'] | list, default 4
-        For `gaussian`, `field` and `restricted_gaussian`: the Glauber sweeps that stand for a draw from
-        the posterior, or `exact` for a true draw on small systems.
+        The Glauber sweeps that stand in for a draw from the posterior ("exact" is stored as inf).
+    theta : float | list, default 0.5
+        The tilt of the field dynamics.
+    block_size : int | list, default 4
+        The sites in a block of the block dynamics.
+    step : float | list, default 1.0
+        The step size of the restricted Gaussian dynamics.
+    dynamics : Literal['glauber', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any] | list, default 'glauber'
+        The chains to run: names, functions `step(model, states, rng)`, or `slsweep.Chain`s. The default
+        for mixtures is `restricted_gaussian`.
     method : Literal['auto', 'exact', 'sampled'], default 'auto'
         How the values are found. `auto` is exact where that is cheap.
     sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'

@@ -7,7 +7,7 @@ import xarray as xr
 
 from slsweep.analysis import layout
 from slsweep.analysis.critical import VERDICTS, transitions
-from slsweep.schema.dynamics import DYNAMICS_KEYS
+from slsweep.dynamics import DYNAMICS
 
 MISSING = "–"
 _MOST_ROWS = 12
@@ -50,7 +50,8 @@ def dynamic_exponents(row: xr.Dataset) -> dict[str, str]:
     found: dict[str, str] = {}
     for variant in (row.isel(index) for index in layout.rows(row, list(map(str, row["z"].dims)))):
         dynamics = layout.word(variant, "dynamics")
-        varied = [key for key in DYNAMICS_KEYS.get(dynamics, ()) if row.sizes.get(key, 1) > 1]
+        keys = DYNAMICS[dynamics].keys if dynamics in DYNAMICS else ()
+        varied = [key for key in keys if row.sizes.get(key, 1) > 1]
         name = ", ".join(filter(None, (dynamics, layout.describe(variant, varied))))
         name = "z" if row["z"].size == 1 and name in ("glauber", "") else f"z ({name})"
         found.setdefault(name, with_error(variant["z"].item(), variant["z_err"].item()))

@@ -1,6 +1,7 @@
 """Glauber dynamics: pick a uniform site, with replacement, and resample it."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from slsweep.chains.base import Chains, Dynamics
 from slsweep.chains.rules import NOTHING, Given, Kind, Levels, Pairing, Rule, rule_for
 from slsweep.kernels.simd.random import draw_sites
 from slsweep.models import Hardcore, Ising, SpinModel
+
+if TYPE_CHECKING:
+    from slsweep.bounds import Bound
 
 _SLICE_STEPS = 1 << 16
 
@@ -23,6 +27,8 @@ class Glauber(Dynamics):
 
     `given` names the part of a `Given` that the updates will be handed.
     """
+
+    is_glauber = True
 
     def __init__(
         self,
@@ -80,3 +86,32 @@ class Glauber(Dynamics):
 
     def bounding(self) -> "Glauber":
         return Glauber(self.model, "bounding")
+
+    def theorems(self) -> "list[Bound]":
+        from slsweep import bounds
+
+        return list(bounds.theorems(self.model).values())
+
+
+class Scan(Dynamics):
+    """The systematic scan: resample the sites 0, 1, ..., n - 1 in turn. One step is one whole sweep."""
+
+    reversible = False
+    nonnegative_spectrum = False
+
+    def __init__(self, model: SpinModel, pairing: Pairing = None) -> None:
+        self.model = model
+        self._glauber = Glauber(model, pairing)
+        self.widths = self._glauber.widths
+
+    def sweep_seconds(self, lanes: int) -> float:
+        return self._glauber.sweep_seconds(lanes)
+
+    def advance(self, chains: Chains, steps: int) -> None:
+        self._glauber.scan(chains, steps)
+
+    def coupled(self) -> "Scan":
+        return Scan(self.model, "coupled")
+
+    def bounding(self) -> "Scan":
+        return Scan(self.model, "bounding")

@@ -1,97 +1,109 @@
 """`slsweep.sample`: run chains from a start, and return where they end."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
-from slsweep.chains.base import Chains
-from slsweep.chains.packed import unpack
-from slsweep.chains.starts import STARTS, checked_states, padded, start_bits
-from slsweep.dynamics import restricted_gaussian
-from slsweep.dynamics.table import make_dynamics
+from slsweep.dynamics.own import Chain
+from slsweep.dynamics.table import SETTINGS, DynamicsSettings, default_dynamics, make_dynamics
 from slsweep.errors import InputError
 from slsweep.models import SpinModel, Target
-from slsweep.schema.dynamics import DYNAMICS_KEYS, DynamicsName, DynamicsSettings
 from slsweep.schema.parsing import parse
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-class _Request(DynamicsSettings):
+class _SampleArguments(DynamicsSettings):
     chains: int = Field(ge=1)
     sweeps: float = Field(ge=0)
-    dynamics: DynamicsName
     seed: int | None = Field(ge=0)
 
     @model_validator(mode="after")
-    def _settings_define_one_chain(self) -> "_Request":
-        for key in self.model_fields_set & DynamicsSettings.model_fields.keys():
-            if key not in DYNAMICS_KEYS[self.dynamics]:
-                raise ValueError(f"{key} is no setting of the {self.dynamics} dynamics")
+    def _define_one_chain(self) -> "_SampleArguments":
+        for key in self.model_fields_set & {"dynamics", *SETTINGS}:
+            if key not in self.identity():
+                raise ValueError(f"{key} is no setting of the {self.definition.name} dynamics")
             if len(getattr(self, key)) > 1:
                 raise ValueError(f"{key} must be one value")
         return self
-
-
-def _groups(chains: int, widths: tuple[int, ...]) -> Iterator[tuple[int, int, int]]:
-    """(batches, lanes, live chains in each): full batches of the widest kind, then the narrowest for the rest."""
-    full, rest = divmod(chains, widths[-1])
-    if full:
-        yield full, widths[-1], widths[-1]
-    if rest:
-        yield 1, min(lanes for lanes in widths if lanes >= rest), rest
 
 
 def sample(
     model: SpinModel | Target,
     chains: int = 512,
     sweeps: float = 1000,
-    dynamics: str | None = None,
-    start: Any = "random",
+    dynamics: str | Chain | Callable[..., Any] | None = None,
+    start: Literal["random", "plus", "minus"] | ArrayLike = "random",
     seed: int | None = None,
-    **settings: Any,
+    **settings: float | str,
 ) -> "xr.DataArray":
-    """The states of `chains` chains after `sweeps` sweeps, as int8 (chain, site).
+    """Run Markov chains for a fixed time, and return their last states.
 
-    Nothing checks that the chains have mixed: `slsweep.measure` does that. `start` is "random", "plus", "minus",
-    one state, or a state for each chain. Chains with the same `batch` coordinate shared their sequence of sites,
-    so only batches are independent before equilibrium. `settings` are those of the dynamics, such as `theta`.
+    Nothing checks that the chains have mixed. The functions of `slsweep.measure` do that.
 
-    The dynamics is by default "glauber". On R^d it is "restricted_gaussian", and the states are float64.
+    Parameters
+    ----------
+    model : SpinModel | Target
+        The measure, such as `slsweep.Ising`, `slsweep.Hardcore` or `slsweep.Mixture`.
+    chains : int, default 512
+        The number of chains.
+    sweeps : float, default 1000
+        The time to run for, which is rounded to whole steps. A sweep of Glauber dynamics is n site updates.
+    dynamics : str | Chain | callable, optional
+        One of "glauber", "scan", "gaussian", "field", "block", "swendsen_wang" and
+        "restricted_gaussian", or your own `slsweep.Chain` or function `step(model, states, rng)`. The default is
+        "glauber" on spins, and "restricted_gaussian" on R^d.
+    start : {"random", "plus", "minus"} or array_like, default "random"
+        A named start, one state for all chains, or a state for each chain.
+    seed : int, optional
+        With a seed the result can be repeated. Give a continued run a new seed.
+    **settings : float | str
+        The settings of the dynamics: `tau` (1) for "gaussian", `theta` (0.5) for "field", `block_size` (4) for
+        "block" and `step` (1) for "restricted_gaussian". All of these but "block" also take `inner_sweeps` (4).
+
+    Returns
+    -------
+    xarray.DataArray
+        The states (`chain`, `site`), as int8 on spins and float64 on R^d. Chains with different values of the
+        coordinate `batch` are independent.
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid, or the dynamics does not apply to the model.
+
+    References
+    ----------
+    Glauber, for the dynamics. Levin and Peres, for Markov chains on spin systems.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Ising(slsweep.generate("cycle", 16), beta=0.3)
+    >>> slsweep.sample(ring, chains=100, sweeps=10, start="plus", seed=1).shape
+    (100, 16)
     """
     import xarray as xr
 
-    if dynamics is None:
-        dynamics = "restricted_gaussian" if isinstance(model, Target) else "glauber"
-    asked = parse(_Request, dict(settings, chains=chains, sweeps=sweeps, dynamics=dynamics, seed=seed), "sample")
-    if isinstance(start, str) and start.lower() not in STARTS:
-        raise InputError(f"start = {start!r}: choose from {', '.join(STARTS)}, or give states")
-    attrs = {"dynamics": asked.dynamics, "sweeps": asked.sweeps}
-    if isinstance(model, Target):
-        points = restricted_gaussian.sample(model, asked, start)
-        independent = {"site": model.labels, "batch": ("chain", np.arange(asked.chains))}
-        return xr.DataArray(points, independent, ("chain", "site"), "state", attrs)
-    if not isinstance(model, SpinModel):
-        raise InputError(f"sample needs a model such as slsweep.Ising or slsweep.Hardcore, not {type(model).__name__}")
-    rule = make_dynamics(asked.dynamics, model, asked, asked.chains)
-    if rule is None:
-        raise InputError(f"the {asked.dynamics} dynamics does not apply to the {model.family} family")
-    given = None if isinstance(start, str) else checked_states(model, start, asked.chains)
+    from slsweep.chains.starts import STARTS
 
-    rng, first = np.random.default_rng(asked.seed), 0
-    ends = np.empty((model.n, -(-asked.chains // 64)), np.uint64)
-    for batches, lanes, live in _groups(asked.chains, rule.widths):
-        if given is None:
-            bits = start_bits(model, start.lower(), batches, lanes, rng)
-        else:
-            bits = padded(given[64 * first :][: batches * live], batches, lanes)
-        running = Chains.start(bits, rng, live)
-        rule.advance(running, round(asked.sweeps * rule.steps_per_sweep))
-        limbs = running.bits.transpose(1, 0, 2).reshape(model.n, -1)[:, : ends.shape[1] - first]
-        ends[:, first : first + limbs.shape[1]] = limbs
-        first += limbs.shape[1]
-    coords = {"site": model.labels, "batch": ("chain", np.arange(asked.chains) // rule.widths[-1])}
-    return xr.DataArray(unpack(ends, model.values, asked.chains), coords, ("chain", "site"), "state", attrs)
+    if not isinstance(model, SpinModel | Target):
+        raise InputError(f"sample needs a model such as slsweep.Ising or slsweep.Hardcore, not {type(model).__name__}")
+    if dynamics is None:
+        dynamics = default_dynamics(model.family)
+    keys = {**settings, "chains": chains, "sweeps": sweeps, "dynamics": dynamics, "seed": seed}
+    asked = parse(_SampleArguments, keys, "sample")
+    if isinstance(start, str):
+        if start.lower() not in STARTS:
+            raise InputError(f"start = {start!r}: choose from {', '.join(STARTS)}, or give states")
+        start = start.lower()
+    chain = make_dynamics(model, asked)
+    if chain is None:
+        raise InputError(f"the {asked.definition.name} dynamics does not apply to the {model.family} family")
+    states, batch = chain.run(start, asked.chains, asked.sweeps, np.random.default_rng(asked.seed))
+    coords = {"site": model.labels, "batch": ("chain", batch)}
+    return xr.DataArray(states, coords, ("chain", "site"), "state", {"dynamics": chain.name, "sweeps": asked.sweeps})

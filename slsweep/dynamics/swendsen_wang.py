@@ -2,49 +2,58 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
-from slsweep import exact
 from slsweep.chains.base import Chains, Dynamics
-from slsweep.chains.bonds import Bonds
 from slsweep.chains.packed import Bits, aligned_zeros
-from slsweep.kernels.cluster.swendsen_wang import LANES, bonded_step, complete_steps, single_steps
-from slsweep.kernels.cluster.transition import cluster_matrix
 from slsweep.models import CompleteNetwork, Ising
-from slsweep.schema.dynamics import DynamicsSettings
-from slsweep.schemes.enumerated import count_states
+from slsweep.schema.dynamics import Definition
+from slsweep.schema.section import ISING_FAMILIES
 
-_FEW_CHAINS, _SLICE_SECONDS = 6, 0.05
+if TYPE_CHECKING:
+    from slsweep.chains.bonds import Bonds
+    from slsweep.exact import Transition
+
+# Up to this many chains are quicker one at a time than 16 at once.
+_FEW_CHAINS = 6
+# A kernel call lasts about this long, so that Ctrl-C is heard.
+_SLICE_SECONDS = 0.05
 
 
 class SwendsenWang(Dynamics):
+    """The cluster algorithm of Swendsen and Wang, for any couplings and fields. A sweep is one step."""
+
     model: Ising
     widths = (64,)
 
     def __init__(self, model: Ising) -> None:
         self.model = model
-        self._rooms: dict[int, tuple[Any, ...]] = {}
+        self._workspaces: dict[int, tuple[Any, ...]] = {}
 
     @cached_property
-    def _bonds(self) -> Bonds:
+    def _bonds(self) -> "Bonds":
+        from slsweep.chains.bonds import Bonds
+
         return Bonds(self.model)
 
     @cached_property
     def _edges(self) -> tuple[Any, Any]:
+        """The edges as `single_steps` takes them, and the chance that each has no bond when it is satisfied."""
         lower = sparse.tril(self.model.network.csr, format="coo")
         edges = np.stack([lower.col, lower.row, lower.data > 0], axis=1).astype(np.uint32)
         return edges, np.exp(-2 * self.model.beta * np.abs(lower.data))
 
-    def _room(self, lanes: int) -> tuple[Any, ...]:
-        if lanes not in self._rooms:
+    def _workspace(self, lanes: int) -> tuple[Any, ...]:
+        """Return the arrays `parents`, `fields`, `flips` and `sums` that the kernels need for so many lanes."""
+        if lanes not in self._workspaces:
             model, size = self.model, -(-self.model.n * lanes // 512) * 512
             fields = np.zeros(0) if model.flip_symmetric else model.beta * model.field
             parents, flips = aligned_zeros((model.n, lanes), np.uint32), np.zeros(size // 16, np.uint16)
-            self._rooms[lanes] = parents, fields, flips, aligned_zeros((fields.size and size,), np.float64)
-        return self._rooms[lanes]
+            self._workspaces[lanes] = parents, fields, flips, aligned_zeros((fields.size and size,), np.float64)
+        return self._workspaces[lanes]
 
     def sweep_seconds(self, lanes: int) -> float:
         model, network = self.model, self.model.network
@@ -54,35 +63,43 @@ class SwendsenWang(Dynamics):
         return 1e-5 + 1e-9 * lanes * (3 * model.n + edges)
 
     def advance(self, chains: Chains, steps: int) -> None:
-        """Works in slices, so that an interrupt is heard."""
         most = math.ceil(_SLICE_SECONDS / self.sweep_seconds(chains.live))
         for bits in chains.bits:
             for done in range(0, steps, most):
                 self._steps(bits, chains, min(most, steps - done))
 
     def _steps(self, bits: Bits, chains: Chains, steps: int) -> None:
-        network, spins, live, random = self.model.network, bits.view(np.uint16), chains.live, chains.random
+        """Advance one batch (site, limb)."""
+        from slsweep.kernels.cluster.swendsen_wang import LANES, bonded_step, complete_steps, single_steps
+
+        network = self.model.network
+        spins = bits.view(np.uint16)
+        live, random = chains.live, chains.random
         if isinstance(network, CompleteNetwork):
-            complete_steps(spins, live, random, steps, self.model.beta * network.weight, *self._room(LANES))
+            complete_steps(spins, live, random, steps, self.model.beta * network.weight, *self._workspace(LANES))
         elif live > _FEW_CHAINS:
-            bonds, arrays = self._bonds, (*self._bonds.earlier_links, *self._room(LANES))
+            bonds, arrays = self._bonds, (*self._bonds.earlier_links, *self._workspace(LANES))
             for _ in range(steps):
                 bonded_step(spins, live, random, bonds.draw(bits, random).view(np.uint16), *arrays)
         else:
             for lane in range(live):
                 before = (spins[:, 0] >> lane & 1).astype(np.uint8)
-                single_steps(after := before.copy(), random, steps, *self._edges, *self._room(1))
+                single_steps(after := before.copy(), random, steps, *self._edges, *self._workspace(1))
                 spins[:, 0] ^= (after ^ before) << lane
 
     @property
     def transition_seconds(self) -> float:
+        from slsweep.schemes.enumerated import count_states
+
         return 1e-3 + 1e-8 * 6**self.model.n if count_states(self.model) < math.inf else math.inf
 
-    def transition(self) -> exact.Transition:
+    def transition(self) -> "Transition":
+        from slsweep import exact
+        from slsweep.kernels.cluster.transition import cluster_matrix
+
         model = self.model
         matrix = cluster_matrix(np.ascontiguousarray(model.beta * model.network.dense), model.beta * model.field)
         return exact.MatrixTransition(exact.log_probabilities(model), matrix)
 
 
-def swendsen_wang(model: Any, settings: DynamicsSettings, chains: int) -> Dynamics | None:
-    return SwendsenWang(model) if isinstance(model, Ising) else None
+SWENDSEN_WANG = Definition("swendsen_wang", SwendsenWang, ISING_FAMILIES)

@@ -34,7 +34,7 @@ def _filled(variable: Variable, givens: list[Any], lengths: Mapping[str, int]) -
 
 def _results(model: Any, variants: list[Section], seed: np.random.SeedSequence) -> list[Result]:
     """A result for each variant. All are planned before any runs, so bad input fails at once. Equal ones run once."""
-    keys = [zlib.crc32(repr(variant.axes()).encode()) for variant in variants]
+    keys = [zlib.crc32(repr(variant.identity()).encode()) for variant in variants]
     planned = {key: plan(model, variant) for key, variant in zip(keys, variants, strict=True)}
     results = {key: complete(measurement, stream(seed, key)) for key, measurement in planned.items()}
     return [results[key] for key in keys]

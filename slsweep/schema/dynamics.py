@@ -1,47 +1,48 @@
-"""The names of the dynamics, and the settings that define each chain."""
+"""How a dynamics is declared: its name, the families that it serves, and the settings that it owns."""
 
 import math
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
-
-from pydantic import BaseModel, ConfigDict, Field
-
-from slsweep.schema.values import Count, Many, Number, Word
-
-DynamicsName = Word[Literal["glauber", "gaussian", "field", "block", "swendsen_wang", "restricted_gaussian"]]
-
-DYNAMICS_KEYS: dict[str, tuple[str, ...]] = {
-    "glauber": (),
-    "gaussian": ("tau", "inner_sweeps"),
-    "field": ("theta", "inner_sweeps"),
-    "block": ("block_size",),
-    "swendsen_wang": (),
-    "restricted_gaussian": ("step", "inner_sweeps"),
-}
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 
-class DynamicsSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+@dataclass(frozen=True)
+class Setting:
+    """A key that belongs to a dynamics. A section may list several values, and each defines another chain.
 
-    tau: Many[Annotated[Number, Field(gt=0, le=1)]] = Field(
-        (1.0,), description="For `gaussian`: the share of the couplings that an observation removes, in (0, 1]."
-    )
-    theta: Many[Annotated[Number, Field(gt=0, le=1)]] = Field(
-        (0.5,), description="For `field`: the chance that an occupied site is left free, in (0, 1]."
-    )
-    block_size: Many[Annotated[Count, Field(ge=1)]] = Field(
-        (4,), description="For `block`: the number of sites that are resampled together."
-    )
-    step: Many[Annotated[Number, Field(gt=0)]] = Field(
-        (1.0,), description="For `restricted_gaussian`: the variance of the noise in an observation."
-    )
-    inner_sweeps: Many[Annotated[Count, Field(ge=1)] | Word[Literal["exact"]]] = Field(
-        (4,),
-        description="For `gaussian`, `field` and `restricted_gaussian`: the Glauber sweeps that stand for a draw from "
-        "the posterior, or `exact` for a true draw on small systems.",
-    )
+    `kind` is the pydantic type of one value. `description` is the key's help, and the long name of its coordinate.
+    """
+
+    name: str
+    kind: Any
+    default: Any
+    description: str
+    units: str = "1"
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A dynamics as sweep files and `slsweep.sample` know it.
+
+    `make(model, **values)` gets one value for each of the `settings`, and returns a `slsweep.chains.base.MarkovChain`.
+    The module that holds a definition is read with every sweep file, so it imports kernels only inside functions.
+    """
+
+    name: str
+    make: Callable[..., Any]
+    families: tuple[str, ...]
+    settings: tuple[Setting, ...] = ()
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The names of the settings."""
+        return tuple(setting.name for setting in self.settings)
+
+    def applies_to(self, model: Any) -> bool:
+        """Say whether the dynamics is defined on the model's family."""
+        return model.family in self.families
 
 
 def coordinate(name: str, values: Sequence[Any]) -> list[Any]:
-    """A section's values along one dimension, as results label them: inf stands for `inner_sweeps = "exact"`."""
+    """Return a section's values along one dimension, as results label them: inf stands for `inner_sweeps = "exact"`."""
     return [math.inf if value == "exact" else float(value) for value in values] if name == "inner_sweeps" else [*values]

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from slsweep.schema.values import Count, Number, Word
 from slsweep.schema.variables import Variable
 
-SPIN_FAMILIES = ("ising", "sk", "hardcore")
+ISING_FAMILIES = ("ising", "sk")
+SPIN_FAMILIES = (*ISING_FAMILIES, "hardcore")
 
 Planners = Mapping[str, Callable[[Any, Any], Any]]
 """For each family of models, a function of a model and the settings that returns a `Measurement`."""
@@ -55,6 +56,14 @@ class Section(BaseModel):
     def axes(self) -> dict[str, tuple]:
         """The keys whose values each get a run and a status of their own, as dimensions of the results."""
         return {}
+
+    def axis_keys(self) -> tuple[str, ...]:
+        """Every key that is one of the `axes` under some settings."""
+        return tuple(self.axes())
+
+    def identity(self) -> dict[str, tuple]:
+        """The values that tell a variant from the others of its section. Only these enter its seed."""
+        return self.axes()
 
     def variant(self, **chosen: Any) -> Self:
         """These settings with one value on each axis. Variants that compare equal need only one run."""

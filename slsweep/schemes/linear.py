@@ -103,6 +103,9 @@ class Gaussian(_Linear):
     def remaining(self, time: float) -> Ising:
         return reweighted(self.model, 1 - time, 0.0) if time else self.model
 
+    def leaves_product(self, time: float) -> bool:
+        return time == 1
+
     @cached_property
     def _theorems(self) -> list[bounds.TiltBound]:
         return list(bounds.tilted_cov_bounds(self.model).values())

@@ -33,6 +33,7 @@ class NegativeFields(_Pinning, StepScheme):
     """Each upper site is seen with probability 1 - θ, where θ = exp(-time). Those not seen lose a weight θ each."""
 
     gives = "held"
+    flip_equivariant = False
 
     def time(self, progress: float) -> float:
         return -math.log1p(-progress) if progress < 1 else math.inf

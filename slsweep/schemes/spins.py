@@ -36,6 +36,9 @@ class SpinScheme(Scheme):
 
     model: SpinModel
     gives: ClassVar[Kind] = None
+    """The part of a `Given` that an observation fills."""
+    flip_equivariant: ClassVar[bool] = True
+    """Whether the scheme treats the two values of a site alike."""
 
     def __init__(self, model: SpinModel) -> None:
         self.model = model
@@ -174,6 +177,10 @@ class StepScheme(SpinScheme):
     @abstractmethod
     def reveal(self, bits: Bits, random: NDArray[np.uint64], time: float) -> Given:
         """Observe each chain's state for a `time`."""
+
+    def leaves_product(self, time: float) -> bool:
+        """Say whether the sites of every posterior are independent after this time."""
+        return False
 
     @abstractmethod
     def reveal_seconds(self, lanes: int) -> float:

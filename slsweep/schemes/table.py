@@ -1,24 +1,23 @@
-"""Every scheme by name and family. A scheme's module loads on first use."""
+"""The table of the localization schemes."""
 
-from pkgutil import resolve_name
 from typing import Any
 
+from slsweep.schema.section import ISING_FAMILIES, SPIN_FAMILIES
 from slsweep.schemes.base import Scheme
+from slsweep.schemes.linear import Gaussian, Isotropic
+from slsweep.schemes.mixtures import IsotropicMixture
+from slsweep.schemes.pinning import Coordinate, NegativeFields
 
-_ISING, _SPINS = ("ising", "sk"), ("ising", "sk", "hardcore")
-
-SCHEMES: dict[str, dict[str, str]] = {
-    "gaussian": dict.fromkeys(_ISING, "slsweep.schemes.linear:Gaussian"),
-    "coordinate": dict.fromkeys(_SPINS, "slsweep.schemes.pinning:Coordinate"),
-    "field": dict.fromkeys(_SPINS, "slsweep.schemes.pinning:NegativeFields"),
-    "isotropic": {
-        **dict.fromkeys(_ISING, "slsweep.schemes.linear:Isotropic"),
-        "mixture": "slsweep.schemes.mixtures:IsotropicMixture",
-    },
+SCHEMES: dict[str, dict[str, Any]] = {
+    "gaussian": dict.fromkeys(ISING_FAMILIES, Gaussian),
+    "coordinate": dict.fromkeys(SPIN_FAMILIES, Coordinate),
+    "field": dict.fromkeys(SPIN_FAMILIES, NegativeFields),
+    "isotropic": {**dict.fromkeys(ISING_FAMILIES, Isotropic), "mixture": IsotropicMixture},
 }
+"""The class of each scheme on each family that it serves."""
 
 
 def make_scheme(name: str, model: Any) -> Scheme | None:
-    """The scheme on a model, or None where it does not apply to the family."""
-    home = SCHEMES[name].get(model.family)
-    return resolve_name(home)(model) if home else None
+    """Return the scheme on a model, or None where it does not apply to the model's family."""
+    scheme = SCHEMES[name].get(model.family)
+    return scheme(model) if scheme else None

@@ -14,9 +14,9 @@ from slsweep.errors import InputError
 from slsweep.measurements.names import check_names
 from slsweep.models import CompleteNetwork, Ising, Order, SpinModel
 from slsweep.models.structure import Structure, structure_of
+from slsweep.portable import Portable, name_of
 from slsweep.schema.parsing import suggestion
 from slsweep.schema.values import is_listed, spelling
-from slsweep.sweep.portable import Portable, name_of
 from slsweep.sweep.recipe import Recipe, keyed_seed, labels_key, stored_labels
 from slsweep.sweep.spin_families import HardcoreRecipe, IsingRecipe
 from slsweep.sweep.table import ModelTable, Point, grid_points

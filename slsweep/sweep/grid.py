@@ -63,7 +63,7 @@ class Sweep:
         extending a sweep changes no seed.
         """
         values = " ".join([f"{key}={point[key] + 0.0:.12g}" for key in self._sorted_dims])
-        axes = [v if isinstance(v, str) else spelling(v) for chosen in variant.axes().values() for v in chosen]
+        axes = [v if isinstance(v, str) else spelling(v) for chosen in variant.identity().values() for v in chosen]
         return keyed_seed(self.seed, f"{self._identity} {values} {variant.name} {axes}")
 
     def n_sites(self, point: Point) -> int:

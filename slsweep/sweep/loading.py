@@ -12,12 +12,12 @@ from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.names import OF_THE_STORE, check_names
 from slsweep.models.checks import as_count
 from slsweep.models.readers import decoded, file_bytes
+from slsweep.portable import Portable
 from slsweep.schema.parsing import parse, suggestion
 from slsweep.schema.section import Section
 from slsweep.sweep.families import MODEL_KEYS, read_recipe
 from slsweep.sweep.feasibility import check_limits
 from slsweep.sweep.grid import Sweep
-from slsweep.sweep.portable import Portable
 from slsweep.sweep.table import ModelTable, reader_in
 from slsweep.sweep.toml_text import as_toml, parse_toml
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.errors import InputError
-from slsweep.sweep.portable import innermost
+from slsweep.portable import innermost
 
 # These decide the trial states, and so the hashes that stores hold. They must never change.
 _MOST_STATES = 251

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from slsweep.errors import InputError
+from slsweep.portable import name_of
 from slsweep.schema.values import is_listed, items_of
-from slsweep.sweep.portable import name_of
 
 _DECIMAL_COMMAS = "write decimals with a point (0.4, not 0,4)"
 _LIST_WITH_DECIMAL_COMMAS = re.compile(

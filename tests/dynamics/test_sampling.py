@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 
 import slsweep
+import slsweep.sweep
 from slsweep import Hardcore, InputError, Ising, exact
+from slsweep.dynamics import DYNAMICS
 from slsweep.models import generate
 from tests.oracle import FIVE_SIGMA, p_value, small_models
 
@@ -83,3 +85,15 @@ def test_extreme_fugacities(fugacity, density):
 def test_bad_arguments_name_their_cause(arguments, cause):
     with pytest.raises(InputError, match=cause):
         slsweep.sample(LARGE["hardcore"], **arguments)
+
+
+def test_only_its_own_settings_enter_the_seed_of_a_dynamics():
+    def seed(dynamics, **keys):
+        model = {"family": "ising", "graph": "cycle", "size": 6, "beta": 0.3}
+        sweep = slsweep.sweep.load({"model": model, "mixing": {"dynamics": ["glauber", "field"], **keys}})
+        variant = sweep.sections["mixing"].variant(dynamics=dynamics, **keys)
+        assert set(variant.identity()) == {"dynamics", *DYNAMICS[dynamics].keys}
+        return sweep.seed_of(next(sweep.points()), variant).generate_state(2).tolist()
+
+    assert seed("glauber") == seed("glauber", theta=0.2)
+    assert seed("field") == seed("field", tau=0.2) != seed("field", theta=0.2)

@@ -8,9 +8,8 @@ from slsweep import CurieWeiss, Hardcore, InputError, Ising, SherringtonKirkpatr
 from slsweep.chains import Chains, glauber, rules
 from slsweep.chains.packed import ALL, pack, unpack
 from slsweep.chains.starts import named_state, start_bits
-from slsweep.dynamics import make_dynamics
+from slsweep.dynamics import DynamicsSettings, make_dynamics
 from slsweep.models import generate
-from slsweep.schema.dynamics import DynamicsSettings
 from tests.oracle import FIVE_SIGMA, differing, irregular, p_value, small_models, weighted
 
 CHAINS = [
@@ -41,7 +40,7 @@ MODELS = models()
 
 
 def make(name, model, **settings):
-    return make_dynamics(name, model, DynamicsSettings(**settings))
+    return make_dynamics(model, DynamicsSettings(dynamics=name, **settings))
 
 
 def cases(*names):

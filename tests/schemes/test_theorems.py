@@ -8,19 +8,18 @@ from scipy import stats
 import slsweep
 from slsweep import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, exact
 from slsweep.chains.packed import aligned_zeros, random_bits
-from slsweep.dynamics import make_dynamics
-from slsweep.dynamics.localization import Localized
+from slsweep.dynamics import DynamicsSettings, make_dynamics
 from slsweep.kernels.localization.channels import add_noise
 from slsweep.models import generate
-from slsweep.schema.dynamics import DynamicsSettings
 from slsweep.schema.variables import Status
 from slsweep.schemes import linear
+from slsweep.schemes.dynamics import SchemeDynamics
 from slsweep.schemes.linear import Gaussian
 from tests.oracle import FIVE_SIGMA, irregular, small_models, weighted
 
 
 def make(name, model, **settings):
-    return make_dynamics(name, model, DynamicsSettings(**settings))
+    return make_dynamics(model, DynamicsSettings(dynamics=name, **settings))
 
 
 def gap(rule):
@@ -28,7 +27,7 @@ def gap(rule):
 
 
 def assert_theorem_holds(rule):
-    transition, bound = rule.transition(), rule.theorem()
+    transition, (bound,) = rule.transition(), rule.theorems()
     assert 0 < bound.gap <= exact.gap_of(transition) * (1 + 1e-9)
     distance = exact.distances(transition)
     for steps in (1, 3, 10, 30):
@@ -85,7 +84,7 @@ def test_observing_by_edge_breaks_the_spectral_bound_and_gets_a_weaker_one():
     scheme = Gaussian(CurieWeiss(6, 0.5), by_edge=True)
     found = planted_gap(scheme, 1.0)
     assert found == pytest.approx(0.419, abs=0.01)
-    assert Localized(scheme, 1.0, 4, 64).theorem().gap < found < 0.5 <= gap(make("gaussian", scheme.model))
+    assert SchemeDynamics(scheme, 1.0, 4).theorems()[0].gap < found < 0.5 <= gap(make("gaussian", scheme.model))
 
 
 def test_inner_sweeps_get_no_theorem_and_approach_the_exact_draw():
@@ -94,7 +93,7 @@ def test_inner_sweeps_get_no_theorem_and_approach_the_exact_draw():
         rules = [make(name, model, inner_sweeps=sweeps, **settings) for sweeps in (1, 4, 64, "exact")]
         gaps = [gap(rule) for rule in rules]
         assert gaps[0] < gaps[1] < gaps[2] == pytest.approx(gaps[3], abs=1e-9)
-        assert all(rule.theorem() is None for rule in rules[:3])
+        assert all(rule.theorems() == [] for rule in rules[:3])
 
 
 @pytest.mark.parametrize("step", [0.5, 5.0])

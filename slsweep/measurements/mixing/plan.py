@@ -17,7 +17,7 @@ from slsweep.schema.variables import Status
 
 
 def plan(model: Any, settings: Mixing) -> Measurement:
-    dynamics = make_dynamics(settings.dynamics[0], model, settings)
+    dynamics = make_dynamics(model, settings)
     if dynamics is None:
         return Immediate(lambda seed: Result(Status.NOT_APPLICABLE), Cost(0))
     theory = theory_of(dynamics, settings)
@@ -25,7 +25,7 @@ def plan(model: Any, settings: Mixing) -> Measurement:
         return Immediate(lambda seed: _with_step_cost(exactly(), dynamics), Cost(theory.seconds, theory.memory))
     if settings.method == "exact":
         raise InputError(
-            f"[mixing]: method = 'exact' cannot serve the {settings.dynamics[0]} dynamics on this model of {model.n} "
+            f"[mixing]: method = 'exact' cannot serve the {dynamics.name} dynamics on this model of {model.n} "
             f"sites with start = '{settings.start}'. Exact Glauber curves reach {EXACT_WORST_CURVE_SITES} sites from "
             f"the worst start and {EXACT_NAMED_CURVE_SITES} from a named one, and other dynamics reach no further"
         )

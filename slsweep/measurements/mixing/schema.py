@@ -1,10 +1,10 @@
 """The keys of `[mixing]`, and the variables that it stores."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from slsweep.schema.dynamics import DYNAMICS_KEYS, DynamicsName, DynamicsSettings
+from slsweep.dynamics import DynamicsSettings
 from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Many, Number, Word
 from slsweep.schema.variables import Variable, sampler_of
@@ -35,7 +35,7 @@ VARIABLES = (
 TIME_LATTICE = (0.0, *(float(f"{2 ** (k / 16):.6g}") for k in range(-6 * 16, 40 * 16 + 1)))
 
 
-class Mixing(Section, DynamicsSettings):
+class Mixing(DynamicsSettings, Section):
     """Bracket the distance from equilibrium against time and the mixing time, and measure the relaxation time.
 
     The distance is total variation, and time is in sweeps. Small models have exact curves. For others the lower
@@ -57,9 +57,6 @@ class Mixing(Section, DynamicsSettings):
     name: ClassVar[str] = "mixing"
     stored: ClassVar[tuple[Variable, ...]] = VARIABLES
 
-    dynamics: Many[DynamicsName] = Field(
-        ("glauber",), description="The chains to measure. The default for mixtures is `restricted_gaussian`."
-    )
     start: Word[Literal["worst", "plus", "minus", "random"]] = Field(
         "worst", description="Where the chain starts. With `worst`, the distance is the largest over all starts."
     )
@@ -73,19 +70,6 @@ class Mixing(Section, DynamicsSettings):
         from slsweep.measurements.mixing import mixture, plan
 
         return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": mixture.plan}
-
-    def for_family(self, family: str) -> Self:
-        if family != "mixture" or "dynamics" in self.model_fields_set:
-            return self
-        return self.model_copy(update={"dynamics": ("restricted_gaussian",)})
-
-    def axes(self) -> dict[str, tuple]:
-        return {key: getattr(self, key) for key in ("dynamics", *DynamicsSettings.model_fields)}
-
-    def variant(self, **chosen: Any) -> Self:
-        used = ("dynamics", *DYNAMICS_KEYS[chosen["dynamics"]])
-        ignored = {key: field.default[0] for key, field in DynamicsSettings.model_fields.items() if key not in used}
-        return super().variant(**chosen | ignored)
 
     def coords(self) -> dict[str, tuple]:
         return {"time": tuple(sorted(self.times)) if self.times else TIME_LATTICE}

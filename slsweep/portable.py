@@ -79,7 +79,7 @@ def _modules_beside(function: Callable[..., Any]) -> list[ModuleType]:
     library = {"site-packages", "dist-packages"} & set(folder.parts) or folder.is_relative_to(
         Path(inspect.__file__).parent
     )
-    if library or folder.is_relative_to(Path(__file__).parents[1]):
+    if library or folder.is_relative_to(Path(__file__).parent):
         return []
     named = [
         module for name, module in list(sys.modules.items()) if inspect.ismodule(module) and module.__name__ == name
