@@ -1,4 +1,7 @@
-"""What is made of a finished sweep. The results are safe by now, and no fault here may say otherwise."""
+"""The report and the summary at the end of a run.
+
+The results are already stored by then, so an error here is logged as a warning and does not fail the run.
+"""
 
 import logging
 import os
@@ -22,7 +25,10 @@ class Conclusion(NamedTuple):
 
 
 def report_path(store: str) -> Path:
-    """Beside a local store, and under results/ for a URL. Nobody chose this name, so only a report is replaced."""
+    """Return where the report goes: beside a local store, and under results/ for a URL.
+
+    The user did not choose this name, so a file that is already there is replaced only if it is an earlier report.
+    """
     path = Path("results", store.rstrip("/").rpartition("/")[2]) if is_url(store) else Path(locate(store).name)
     path = Path(os.path.expanduser(path)) if path.name not in ("", "..") else path.resolve()
     stem = path.name.removesuffix(".zarr")
@@ -33,6 +39,8 @@ def report_path(store: str) -> Path:
 
 
 def report_on(store: str) -> Path | None:
+    """Write the report of a store, and return its path, or None if that failed."""
+
     def write() -> Path:
         from slsweep.report import write_report
 
@@ -42,6 +50,7 @@ def report_on(store: str) -> Path | None:
 
 
 def conclude(store: str) -> Conclusion:
+    """Write the report of a store, and summarise its transitions."""
     if not (report := report_on(store)):
         return Conclusion()
     findings = _attempt("summary", lambda: slsweep.analysis.summary_lines(slsweep.open(store)))

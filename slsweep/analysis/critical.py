@@ -10,10 +10,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from slsweep.analysis import layout
-from slsweep.analysis.crossings import Bracket, bracket, fades_from_some_order, sides
+from slsweep.analysis.crossings import SignChange, bracket, fades_from_some_order, sides
 from slsweep.analysis.curves import Curves, Reals
 from slsweep.analysis.disorder import average_instances, binder_influence
-from slsweep.analysis.scaling import WINDOW, Fit, first_guess, fit_crossing, fit_growth, pair_crossings
+from slsweep.analysis.scaling import WINDOW, ScalingFit, first_guess, fit_crossing, fit_growth, pair_crossings
 from slsweep.analysis.symmetry import has_symmetry, may_be_lopsided
 from slsweep.errors import InputError
 
@@ -153,7 +153,7 @@ class _Row:
                 return None if np.nanmax(exponents) > _COEXISTING else "no_symmetry"
         return None if fades_from_some_order(curves, side, self.no_order) else "needs_covariance"
 
-    def bracketed(self, between: Bracket, curves: Curves) -> dict[str, Any]:
+    def bracketed(self, between: SignChange, curves: Curves) -> dict[str, Any]:
         """Without a fit the drift is unknown. A crossing lies within the critical window, about 1/√n wide."""
         low, high = self.x[between.left], self.x[between.right]
         drift = 0.5 / np.sqrt(curves.sites[np.isfinite(curves.values).any(axis=1)][-2])
@@ -166,7 +166,7 @@ class _Row:
             "suggested": self.fresh(np.linspace(low, high, _SUGGESTIONS + 2)[1:-1]),
         }
 
-    def fitted(self, fit: Fit, curves: Curves) -> dict[str, Any]:
+    def fitted(self, fit: ScalingFit, curves: Curves) -> dict[str, Any]:
         scaling, (centre_err, power_err) = fit.scaling, fit.errors
         critical, nu = np.exp(scaling.centre), 1 / (scaling.power * self.dimension)
         moment = self.curves("order2").scaled(self.sites[:, None]) if self.by_binder else self.curves("chi_sg")
@@ -178,13 +178,13 @@ class _Row:
             "verdict": "found",
             "critical": critical,
             "critical_err": critical * centre_err,
-            "critical_drift": critical * np.sqrt(max(0, fit.estimate.doubt[0, 0])),
+            "critical_drift": critical * np.sqrt(max(0, fit.regression.systematic[0, 0])),
             "nu": nu,
             "nu_err": nu * power_err / scaling.power,
             "gamma_over_nu": gamma,
             "gamma_over_nu_err": gamma_err,
             "binder_critical": -np.expm1(-fit.height) / 1.5 if self.by_binder else np.nan,
-            "chi2": fit.estimate.chi2,
+            "chi2": fit.regression.chi2,
             "crossing": np.exp(crossings[0]),
             "crossing_err": np.exp(crossings[0]) * crossings[1],
             "window": WINDOW / abs(scaling.slope(self.sites)),

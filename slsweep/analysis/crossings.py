@@ -14,7 +14,7 @@ _SOME_ORDER = 0.2  # of the stretched curves, which cross at 0.4 or more above t
 
 
 @dataclass(frozen=True)
-class Bracket:
+class SignChange:
     """Neighbouring positions on the grid that lie clearly on opposite sides, and a first guess between them."""
 
     left: int
@@ -26,7 +26,7 @@ def sides(curves: Curves, no_order: float) -> tuple[NDArray[np.int_], Reals]:
     """At each x: 1 where order clearly grows with size, -1 where it clearly fades, else 0; and that trend.
 
     Small sizes can cross early, so the trend is also tried without them. The two largest must not contradict it.
-    Curves that rise only as far as their value with `no_order`, as in a dilute gas, show none.
+    Curves that gradient only as far as their value with `no_order`, as in a dilute gas, show none.
     """
     chance = _FALSE_ALARM / len(curves.x)
     clear = -stdtrit(2 * curves.instances - 2, chance) if curves.instances > 1 else -ndtri(chance)
@@ -54,7 +54,7 @@ def _trend(curves: Curves, used: NDArray[np.bool_]) -> tuple[Reals, Reals]:
     return slope, slope * np.sqrt(precision)
 
 
-def bracket(x: Reals, side: NDArray[np.int_], trend: Reals) -> Bracket | None:
+def bracket(x: Reals, side: NDArray[np.int_], trend: Reals) -> SignChange | None:
     """The change of side that the most points agree with."""
     decided = np.flatnonzero(side)
     changes = np.flatnonzero(np.diff(side[decided]))
@@ -64,4 +64,4 @@ def bracket(x: Reals, side: NDArray[np.int_], trend: Reals) -> Bracket | None:
     best = changes[np.argmax(np.minimum(runs[:-1], runs[1:]))]
     left, right = decided[best], decided[best + 1]
     share = trend[left] / (trend[left] - trend[right])
-    return Bracket(int(left), int(right), float(x[left] + share * (x[right] - x[left])))
+    return SignChange(int(left), int(right), float(x[left] + share * (x[right] - x[left])))

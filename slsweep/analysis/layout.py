@@ -20,7 +20,7 @@ _INNER_DIMS = ("theorem", "pinned", "pinned_fraction", "time", "progress", "site
 
 
 def word(ds: xr.Dataset, name: str) -> str:
-    """A word-valued key of the model, or "" where there is none or joined stores differ in it."""
+    """Return a key of the model whose value is a word, or "" if there is none or joined stores differ in it."""
     words = np.unique(ds[name].values) if name in ds.coords else np.zeros(0)
     return str(words[0]) if len(words) == 1 else ""
 
@@ -82,7 +82,10 @@ def check_dataset(ds: object) -> None:
 
 
 def with_uncertainties(ds: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
-    """Those of these variables that `ds` has, with their errors and brackets. The theorems' bounds are no brackets."""
+    """Select those of `names` that `ds` has, with their errors and brackets.
+
+    `gap_lower` is a bound for each theorem and not the end of a bracket, so it is left out unless it is named.
+    """
     wanted = [name + end for name in names if name in ds for end in ("", "_err", "_lower", "_upper")]
     wanted = [name for name in wanted if name in ds and (name in names or "theorem" not in ds[name].dims)]
     return ds[list(dict.fromkeys(wanted))]
@@ -101,7 +104,7 @@ def rows(ds: xr.Dataset | xr.DataArray, dims: list[str]) -> Iterator[dict[str, i
 
 
 def thinned(ds: xr.Dataset, dims: list[str], most: int) -> xr.Dataset:
-    """Evenly spread values of `dims`, so that they have at most `most` combinations. A field of zero is kept."""
+    """Keep evenly spread values of `dims`, so that they have at most `most` combinations. Zero field is kept."""
     counts = {dim: ds.sizes[dim] for dim in dims}
     while math.prod(counts.values()) > most:
         counts[max(counts, key=counts.__getitem__)] -= 1

@@ -18,10 +18,32 @@ _SITES = ["site_i", "site_j"]
 
 
 def spectra(store: File, modes: int | None = None, **selection: Any) -> xr.Dataset:
-    """The largest `modes` eigenvalues (by default all) of the covariance and influence matrices, along `mode`.
+    """Find the eigenvalues of the stored covariance and influence matrices, a few matrices at a time.
 
-    `selection` is that of `open_matrices`. Noise widens the spectrum of a sampled matrix, so its top is biased up:
-    for that value use the brackets of `eta` and `cov_norm`.
+    Sampling noise widens a spectrum, so its top is biased upward. For the top eigenvalue itself, use the brackets of
+    `eta` and `cov_norm`.
+
+    Parameters
+    ----------
+    store : str or pathlib.Path
+        The path or URL of a store.
+    modes : int, optional
+        How many of the largest eigenvalues to keep. By default all are kept.
+    **selection
+        Values of the model's dimensions, as for `slsweep.open_matrices`.
+
+    Returns
+    -------
+    xarray.Dataset
+        `covariance_spectrum` and `influence_spectrum`, in falling order along `mode`. They are computed lazily.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    >>> ds = slsweep.run({"model": model, "covariance": {}}, "ring_covariance.zarr", workers=0, report=False)
+    >>> slsweep.analysis.spectra("ring_covariance.zarr", modes=2).sizes["mode"]
+    2
     """
     if modes is not None and not (isinstance(modes, Integral) and modes >= 1):
         raise InputError(f"modes = {modes!r}: ask for a whole number, at least one")
@@ -50,10 +72,30 @@ def _eigenvalues(covariance: NDArray[Any], of_influence: bool) -> Reals:
 
 
 def influence_decay(store: File, max_distance: int = 32, **selection: Any) -> xr.Dataset:
-    """The influence of one site on another, averaged over the pairs at each graph `distance`.
+    """Average the influence of one site on another over the pairs at each graph distance.
 
-    `influence_mean` keeps the signs, and `influence_size` drops them, so sampling noise sets a floor under it.
-    `sphere` is the mean number of sites at that distance: times the influence, it is what adds up to η.
+    Parameters
+    ----------
+    store : str or pathlib.Path
+        The path or URL of a store.
+    max_distance : int
+        The largest distance to include.
+    **selection
+        Values of the model's dimensions, as for `slsweep.open_matrices`.
+
+    Returns
+    -------
+    xarray.Dataset
+        Three lazy variables along `distance`. `influence_mean` keeps the signs. `influence_size` drops them, so
+        sampling noise sets a floor under it. `sphere` is the mean number of sites at that distance.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    >>> ds = slsweep.run({"model": model, "covariance": {}}, "ring_covariance.zarr", workers=0, report=False)
+    >>> slsweep.analysis.influence_decay("ring_covariance.zarr", 3, beta=0.4).sphere.values.ravel()
+    array([2., 2., 1.])
     """
     if not (isinstance(max_distance, Integral) and max_distance >= 1):
         raise InputError(f"max_distance = {max_distance!r}: it must be a whole number, at least 1")

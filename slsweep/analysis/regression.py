@@ -9,8 +9,12 @@ from slsweep.analysis.curves import Curves, Reals
 
 
 @dataclass(frozen=True)
-class Sample:
-    """The chosen points of some curves, flat. `whiten` makes errors independent and of unit size, as in `noise`."""
+class FitPoints:
+    """The chosen points of some curves, as flat arrays.
+
+    Multiplying by `whiten` makes their errors independent and of unit size. `noise` holds their bootstrap deviations
+    (point, replica), which are already whitened.
+    """
 
     x: Reals
     sites: Reals
@@ -19,65 +23,75 @@ class Sample:
     whiten: Reals
 
 
-def sample_of(curves: Curves, chosen: NDArray[np.bool_]) -> Sample:
+def points_of(curves: Curves, chosen: NDArray[np.bool_]) -> FitPoints:
     size, at = np.nonzero(chosen)
     whiten = np.zeros((size.size, size.size))
     for k in np.unique(size):
         whiten[np.ix_(size == k, size == k)] = _whitener(curves, k, chosen[k])
-    return Sample(curves.x[at], curves.sites[size], curves.values[chosen], whiten @ curves.noise[chosen], whiten)
+    return FitPoints(curves.x[at], curves.sites[size], curves.values[chosen], whiten @ curves.noise[chosen], whiten)
 
 
 def _whitener(curves: Curves, size: int, chosen: NDArray[np.bool_]) -> Reals:
-    """Shared instances correlate the points of one size. Few instances say little of that, so it is shrunk."""
+    """Return the inverse Cholesky factor of the covariance between the points of one size.
+
+    The points share their instances, and so are correlated. Few instances say little about that, so the covariance is
+    shrunk towards its diagonal. This only sets the weights: the errors come from the bootstrap.
+    """
     errors, noise = curves.errors[size, chosen], curves.noise[size, chosen]
-    trust = max(0, 1 - len(errors) / max(1, min(curves.instances, noise.shape[1])) - 0.05)
-    covariance = trust * noise @ noise.T / noise.shape[1] + (1 - trust) * np.diag(errors**2)
+    weight = max(0, 1 - len(errors) / max(1, min(curves.instances, noise.shape[1])) - 0.05)
+    covariance = weight * noise @ noise.T / noise.shape[1] + (1 - weight) * np.diag(errors**2)
     return np.linalg.inv(np.linalg.cholesky(covariance))
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """Coefficients, their bootstrap deviations (coefficient, replica), and what the noise does not explain.
+class Regression:
+    """Fitted coefficients, with their bootstrap deviations `noise` (coefficient, replica).
 
-    `doubt` is the covariance that comes from the priors and from the disagreement of the models.
+    `systematic` is the covariance that the noise does not explain. It comes from the priors, and from the disagreement
+    of the models. `chi2` is the best model's misfit per point.
     """
 
     mean: Reals
     noise: Reals
-    doubt: Reals
+    systematic: Reals
     chi2: float
 
     @property
     def covariance(self) -> Reals:
-        return self.noise @ self.noise.T / self.noise.shape[1] + self.doubt
+        return self.noise @ self.noise.T / self.noise.shape[1] + self.systematic
 
 
-def regress(sample: Sample, values: Reals, columns: Reals, picks: NDArray[np.intp], widths: Reals) -> Estimate:
-    """Fit `values` by the `columns` that each model `picks`, with priors of `widths` (model, coefficient) about 0.
+def regress(points: FitPoints, values: Reals, columns: Reals, picks: NDArray[np.intp], widths: Reals) -> Regression:
+    """Fit `values` by several linear models, and average the results by the models' Bayesian evidence.
 
-    Where even the best model fits badly, all errors are scaled up until it fits.
+    Each row of `picks` lists the `columns` of one model, and the same row of `widths` gives the widths of their normal
+    priors about 0. If even the best model fits badly, all errors are scaled up until it fits.
     """
-    span, reduced = np.linalg.qr(sample.whiten @ np.c_[columns, values])  # no more rows than columns, for all models
-    designs, data = reduced[:, picks].swapaxes(0, 1) * widths[:, None, :], reduced[:, -1]
+    # One QR factorisation serves all the models, and leaves no more rows than there are columns.
+    span, reduced = np.linalg.qr(points.whiten @ np.c_[columns, values])
+    designs = reduced[:, picks].swapaxes(0, 1) * widths[:, None, :]
+    data = reduced[:, -1]
     left, singular, right = np.linalg.svd(designs, full_matrices=False)
-    seen = data @ left
-    unseen = np.sum((data - np.einsum("mpk,mk->mp", left, seen)) ** 2, axis=1)
+    projected = data @ left
+    residual = np.sum((data - np.einsum("mpk,mk->mp", left, projected)) ** 2, axis=1)
 
     def misfit(scale: float) -> Reals:
-        return unseen / scale**2 + np.sum(seen**2 / (scale**2 + singular**2), axis=1)
+        return residual / scale**2 + np.sum(projected**2 / (scale**2 + singular**2), axis=1)
 
-    scale, chi2 = 1.0, float(misfit(1).min() / len(values))
+    chi2 = float(misfit(1).min() / len(values))
+    scale = 1.0
     while misfit(scale).min() > len(values):
         scale *= 1.05
-    surprise = misfit(scale) + np.log1p((singular / scale) ** 2).sum(axis=1)
-    weights = np.exp((surprise.min() - surprise) / 2)
+    minus_twice_log_evidence = misfit(scale) + np.log1p((singular / scale) ** 2).sum(axis=1)
+    weights = np.exp((minus_twice_log_evidence.min() - minus_twice_log_evidence) / 2)
     weights /= weights.sum()
 
     basis = right.transpose(0, 2, 1) * widths[:, :, None]
     gains = basis * (singular / (scale**2 + singular**2))[:, None, :] @ left.transpose(0, 2, 1)
-    means, gain = gains @ data, np.tensordot(weights, gains, 1)
+    means = gains @ data
+    gain = np.tensordot(weights, gains, 1)
     mean = weights @ means
-    learnt = basis * (singular**2 / (scale**2 + singular**2))[:, None, :] @ basis.transpose(0, 2, 1)
-    posterior = np.diag(weights @ widths**2) - np.tensordot(weights, learnt, 1)
+    explained = basis * (singular**2 / (scale**2 + singular**2))[:, None, :] @ basis.transpose(0, 2, 1)
+    posterior = np.diag(weights @ widths**2) - np.tensordot(weights, explained, 1)
     posterior += (means - mean).T * weights @ (means - mean)
-    return Estimate(mean, scale * gain @ span.T @ sample.noise, posterior - scale**2 * gain @ gain.T, chi2)
+    return Regression(mean, scale * gain @ span.T @ points.noise, posterior - scale**2 * gain @ gain.T, chi2)

@@ -12,6 +12,9 @@ from slsweep.analysis.layout import check_dataset, from_function, word
 THRESHOLDS = ("spectral", "trickle_down", "dobrushin", "tree_uniqueness")
 _LATTICES = {"cycle": 2, "path": 2, "honeycomb": 3, "square": 4, "triangular": 6, "cubic": 6}
 _SOURCES = ("family", "graph", "couplings", "degree")
+# A bound counts as constant if the largest size keeps this share of it. A gap that falls as 1/n keeps a half when n
+# doubles, and one that falls as 1/√n keeps 0.71.
+_STEADY = 0.9
 _ABSENT = {"degree": 0, "field": math.nan, "fugacity": math.nan}
 
 
@@ -34,7 +37,7 @@ def _graph(name: str, degree: float) -> _Graph | None:
 
 
 def _limits(family: str, graph: str, couplings: str, degree: float) -> list[float]:
-    """In the order of THRESHOLDS. Unbounded degrees or couplings leave no threshold in the limit."""
+    """Return the limits in the order of THRESHOLDS. There are none if the degrees or couplings are unbounded."""
     nan = math.nan
     if family == "sk":
         return [*_spectral(-2, 2), nan, nan]
@@ -65,9 +68,33 @@ def _key(ds: xr.Dataset, name: str) -> xr.DataArray:
 
 
 def proved_thresholds(ds: xr.Dataset) -> xr.DataArray:
-    """The β or fugacity below which each theorem proves fast mixing at every size and in every field.
+    """Find the β or fugacity below which each theorem proves fast mixing at every size and in every field.
 
-    It is NaN where the theorem has no such threshold. For SK and random graphs it holds with high probability.
+    For SK and random graphs the thresholds hold with high probability as the size grows.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+
+    Returns
+    -------
+    xarray.DataArray
+        The thresholds along the dimension `threshold`. One is NaN where its theorem has none for this model.
+
+    References
+    ----------
+    The spectral condition is that of Eldan, Koehler and Zeitouni, trickle-down that of Anari, Koehler and Vuong, and
+    Dobrushin's condition is in the form of Hayes. Tree uniqueness follows Weitz, and Mossel and Sly.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> beta = {"start": 0.8, "stop": 1.2, "num": 9}
+    >>> model = {"family": "ising", "graph": "complete", "size": [64, 256, 1024], "beta": beta}
+    >>> ds = slsweep.run({"model": model}, "curie_weiss.zarr", workers=0, report=False)
+    >>> float(slsweep.analysis.proved_thresholds(ds).sel(threshold="dobrushin"))
+    1.0
     """
     check_dataset(ds)
     limits = xr.apply_ufunc(
@@ -123,7 +150,10 @@ def _without_field(ds: xr.Dataset) -> xr.DataArray | bool:
 
 
 def _stored_proofs(ds: xr.Dataset) -> dict[str, xr.DataArray]:
-    """For users' own graphs: a stored constant that every instance has, and that holds up over the sizes."""
+    """Return where each theorem holds on a user's own graphs.
+
+    Every instance must have its bound at every size, and the bound must not decay between the two largest sizes.
+    """
     if "gap_lower" not in ds:
         return {}
     local = ("spectral", "trickle_down", "dobrushin", "hardcore_spectral")
@@ -132,6 +162,6 @@ def _stored_proofs(ds: xr.Dataset) -> dict[str, xr.DataArray]:
     holds = {}
     for name, constant in constants.items():
         worst = constant.min("instance", skipna=False) if "instance" in constant.dims else constant
-        steady = worst.isel(size=-1, drop=True) > 0.9 * worst.isel(size=slice(-2, None)).max("size")
+        steady = worst.isel(size=-1, drop=True) > _STEADY * worst.isel(size=slice(-2, None)).max("size")
         holds[name] = (worst > 0).all("size") & steady
     return holds

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from slsweep.analysis import layout
 from slsweep.analysis.summary import with_error
 from slsweep.errors import InputError
-from slsweep.plot import landmarks, style
+from slsweep.plot import overlays, style
 from slsweep.plot.lines import draw_curves, scale_to_span, series
 from slsweep.plot.slices import averaged, check_hue, check_results, check_variable, fix, with_axis
 
@@ -18,7 +18,34 @@ _ENDS: dict[str, Any] = {"ls": ":", "lw": 0.8, "marker": "_", "ms": 5, "mew": 0.
 
 
 def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None = None, ax: Axes | None = None) -> Axes:
-    """`cov_norm` or `eta` for each size, under each theorem's bound at the largest. η is at most 1/gap - 1."""
+    """Draw the norm of the covariance, or η, under each theorem's bound on it.
+
+    There is a curve for each size, and the bounds are those of the largest. The bound on η is 1/gap - 1. A bound is
+    drawn only where every instance has it.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+    variable : {"cov_norm", "eta"}
+        The quantity to draw.
+    x : str, optional
+        The dimension on the horizontal axis. By default it is the first swept parameter.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    >>> ds = slsweep.run({"model": model, "covariance": {}}, "ring_covariance.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.covariance_bounds(ds, "eta")
+    """
     if variable not in ("cov_norm", "eta"):
         raise InputError(f"the theorems bound 'cov_norm' or 'eta', not '{variable}'")
     layout.require(ds, variable, "covariance")
@@ -41,7 +68,7 @@ def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None 
                 ax.plot(values[x], values, lw=1.4, label=label, color=color, ls=dash, marker="_")
         extra += _partly_proved(largest, x)
     ax.set_ylim(limits[0], min(ax.get_ylim()[1], 3 * abs(limits[1]) + 1))
-    landmarks.mark_thresholds(ax, ds, x)
+    overlays.mark_thresholds(ax, ds, x)
     if several and "cov_bound" in ds:
         extra.append(style.note(f"(bounds at {style.setting(ds, 'size', ds['size'][-1].item())})"))
     style.legend(ax, extra)
@@ -49,7 +76,7 @@ def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None 
 
 
 def _partly_proved(ds: xr.Dataset, x: str) -> list[Line2D]:
-    """A note on where each theorem comes nearest to bounding every instance, without doing so."""
+    """Return a note for the legend on the theorems that bound some instances but not all, and where."""
     if (total := ds.sizes.get("instance", 1)) == 1:
         return []
     counts, lines = ds["bound"].notnull().sum("instance").transpose("theorem", x).values, []
@@ -66,12 +93,35 @@ def _mixing_hue(ds: xr.Dataset, hue: str | None) -> str:
 
 
 def _start(ds: xr.Dataset) -> str:
-    """The mixing time is that of the worst start unless the title says otherwise."""
+    """Return the start for the title, unless it is the worst one, which readers assume."""
     return "" if (start := layout.mixing_key(ds, "start")) == "worst" else f"{start} start"
 
 
 def mixing_brackets(ds: xr.Dataset, hue: str | None = None, ax: Axes | None = None) -> Axes:
-    """The band in which the total variation lies over time at one point, for each dynamics or else each size."""
+    """Draw the band in which the total variation from equilibrium lies over time, at one point of the sweep.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+    hue : str, optional
+        The dimension with a curve for each of its values. By default it is `dynamics` if there are several, and
+        otherwise `size`.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    >>> ds = slsweep.run({"model": model, "mixing": {}}, "ring_mixing.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.mixing_brackets(ds.sel(beta=0.4))
+    """
     layout.require(ds, "tv_lower", "mixing")
     hue = _mixing_hue(ds, hue)
     ds = fix(ds, "t_mix_lower", (hue,))
@@ -79,29 +129,57 @@ def mixing_brackets(ds: xr.Dataset, hue: str | None = None, ax: Axes | None = No
     ds = ds[["tv_lower", "tv_upper"]].compute()
     ds, ax = ds.isel(time=ds["time"].values > 0), style.prepare(ax)
     exact = ds["tv_lower"].equals(ds["tv_upper"])
-    for part, look in series(ds, hue):
+    for part, appearance in series(ds, hue):
         part = part.dropna("time", how="all")
         time, lower, upper = (part[name].values for name in ("time", "tv_lower", "tv_upper"))
-        if not exact:  # the distance never grows, so between two times a lower bound reaches back and an upper one on
+        if not exact:
+            # The distance never grows. So a lower bound also holds at earlier times, and an upper bound at later ones.
             time, lower = time.repeat(2), np.r_[lower.repeat(2)[1:], lower[-1:]]
             upper = np.r_[upper[:1], upper.repeat(2)[:-1]]
-        text = look.get("label", "") + ("" if time.size else " (missing)")
+        text = appearance.get("label", "") + ("" if time.size else " (missing)")
         marker = "_" if part.sizes["time"] == 1 else ""
-        ax.plot(time, lower, color=look["color"], lw=1.4, marker=marker, label=text)
-        ax.plot(time, upper, color=look["color"], lw=1, ls="--", marker=marker)
-        ax.fill_between(time, lower, upper, color=look["color"], alpha=0.15, lw=0)
+        ax.plot(time, lower, color=appearance["color"], lw=1.4, marker=marker, label=text)
+        ax.plot(time, upper, color=appearance["color"], lw=1, ls="--", marker=marker)
+        ax.fill_between(time, lower, upper, color=appearance["color"], alpha=0.15, lw=0)
     if (moving := (ds["tv_lower"] < 0.9 * ds["tv_lower"].max("time")).any(set(ds.dims) - {"time"})).any():
         ax.set_xscale("log")
         ax.set_xlim(left=max(ds["time"][0].item(), ds["time"][moving].values[0] / 8))
     ax.set(xlabel="time (sweeps)", ylabel="total variation from equilibrium", ylim=(-0.02, 1.02))
-    style.entitle(ax, ds, _start(ds))
+    style.set_title(ax, ds, _start(ds))
     ends = {} if exact else {"lower bound": "-", "upper bound": "--"}
     style.legend(ax, [Line2D([], [], color=style.GREY, ls=dash, label=text) for text, dash in ends.items()])
     return ax
 
 
 def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, ax: Axes | None = None) -> Axes:
-    """The relaxation time, and the bracket on the mixing time as a band. Arrows mean that it has no upper end."""
+    """Draw the relaxation time, and the bracket on the mixing time as a band.
+
+    An arrow marks a mixing time that has only a lower bound.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+    x : str, optional
+        The dimension on the horizontal axis. By default it is the first swept parameter.
+    hue : str, optional
+        The dimension with a curve for each of its values. By default it is `dynamics` if there are several, and
+        otherwise `size`.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    >>> ds = slsweep.run({"model": model, "mixing": {}}, "ring_mixing.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.mixing_times(ds)
+    """
     layout.require(ds, "t_rel", "mixing")
     hue = _mixing_hue(ds, hue)
     ds, x = with_axis(ds, x)
@@ -112,17 +190,17 @@ def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, a
     extra += _slopes(averaged(ds, "t_rel", hue=hue), hue) if x == "size" else []
     if "t_mix_lower" in ds:
         mean = averaged(ds, "t_rel", "t_mix_lower", "t_mix_upper", hue=hue)
-        for part, look in series(mean, None if hue == x else hue):
+        for part, appearance in series(mean, None if hue == x else hue):
             at, lower, upper = (part[name].values for name in (x, "t_mix_lower", "t_mix_upper"))
             closed = np.isfinite(upper)
-            ax.fill_between(at, lower, np.where(closed, upper, np.nan), color=look["color"], alpha=0.15, lw=0)
+            ax.fill_between(at, lower, np.where(closed, upper, np.nan), color=appearance["color"], alpha=0.15, lw=0)
             for end in (lower, upper):  # an exact time, or a lone point, has a band with no area
-                ax.plot(at, np.where(closed, end, np.nan), color=look["color"], **_ENDS)
-            ax.plot(at[~closed], lower[~closed], ls="", marker=r"$\uparrow$", ms=7, mew=0.2, color=look["color"])
+                ax.plot(at, np.where(closed, end, np.nan), color=appearance["color"], **_ENDS)
+            ax.plot(at[~closed], lower[~closed], ls="", marker=r"$\uparrow$", ms=7, mew=0.2, color=appearance["color"])
         times = np.concatenate([mean[name].values for name in ("t_rel", "t_mix_lower", "t_mix_upper")], None)
         scale_to_span(ax, times)
         ax.set_ylabel("relaxation and mixing times (sweeps)")
-        style.entitle(ax, mean, _start(ds))
+        style.set_title(ax, mean, _start(ds))
         epsilon = layout.mixing_key(ds, "epsilon")
         extra.append(Line2D([], [], color=style.GREY, label=f"mixing time,\nε = {epsilon:g}", **_ENDS))
         if np.isinf(mean["t_mix_upper"]).any():
@@ -134,12 +212,12 @@ def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, a
 def _slopes(mean: xr.Dataset, hue: str) -> list[Line2D]:
     """Notes of d log t_rel / d log length between the two largest sizes that have a value."""
     (length, symbol), notes = style.length(mean), []
-    for part, look in series(mean, None if hue == "size" else hue):
+    for part, appearance in series(mean, None if hue == "size" else hue):
         part = part.isel(size=np.flatnonzero(np.isfinite(part["t_rel"]) & (part["t_rel"] > 0))[-2:])
         if length in part.coords and np.unique(lengths := part[length].values).size == 2:
             times, span = part["t_rel"].values, np.log(lengths[1] / lengths[0])
             slope, error = np.log(times[1] / times[0]) / span, np.hypot(*part["t_rel_err"].values / times) / span
-            name = f"{look['label']}:\n" if "label" in look else ""
+            name = f"{appearance['label']}:\n" if "label" in appearance else ""
             ends = f"{symbol} = {lengths[0]:.0f} to {lengths[1]:.0f}"
             notes.append(style.note(f"{name}slope {with_error(slope, error)}\nfrom {ends}"))
     return notes
@@ -148,7 +226,31 @@ def _slopes(mean: xr.Dataset, hue: str) -> list[Line2D]:
 def localization_paths(
     ds: xr.Dataset, variable: str = "path_cov_norm", hue: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """A posterior quantity along the localization, for each value of `hue`, under its proved bound if it has one."""
+    """Draw a quantity of the posterior along the localization, under its proved bound if it has one.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+    variable : str
+        A variable of `[localization]` that has the dimension `progress`.
+    hue : str, optional
+        The dimension with a curve for each of its values. By default it is the first swept parameter.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    >>> ds = slsweep.run({"model": model, "localization": {"paths": 4}}, "ring_paths.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.localization_paths(ds)
+    """
     layout.require(ds, "path_variance", "localization")
     check_variable(ds, variable)
     if "progress" not in ds[variable].dims:
@@ -160,8 +262,8 @@ def localization_paths(
     bounds = averaged(ds, "path_cov_bound", hue=hue)
     if variable == "path_cov_norm" and bounds["path_cov_bound"].notnull().any():
         bottom, top = ax.get_ylim()
-        for part, look in series(bounds, hue):
-            ax.plot(part["progress"], part["path_cov_bound"], ls="--", lw=1, color=look["color"])
+        for part, appearance in series(bounds, hue):
+            ax.plot(part["progress"], part["path_cov_bound"], ls="--", lw=1, color=appearance["color"])
         ax.set_ylim(bottom, min(ax.get_ylim()[1], 2 * top))
         extra.append(Line2D([], [], color=style.GREY, ls="--", label="proved bound"))
     ax.set_xlabel("progress of the localization")

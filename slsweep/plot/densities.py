@@ -16,9 +16,34 @@ _PIXELS, _LEVELS = 320, np.linspace(0.04, 1, 13)
 
 
 def posterior_density(model: "Target", paths: xr.Dataset, time: float, path: int = 0, ax: Axes | None = None) -> Axes:
-    """One path's posterior at the stored time nearest to `time`, over the target's outline and the mean's trail.
+    """Draw one path's posterior density in two dimensions.
 
-    `paths` is what `slsweep.localization.planted_observation` or `tilt_sde` gave for this model.
+    The figure also shows the outline of the target, and where the posterior mean has been so far.
+
+    Parameters
+    ----------
+    model : Mixture or LogConcave
+        The target, in two dimensions.
+    paths : xarray.Dataset
+        What `slsweep.localization.planted_observation` or `tilt_sde` gave for this model.
+    time : float
+        The posterior is drawn at the stored time nearest to this one.
+    path : int
+        The number of the path, counted from 0.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = slsweep.Mixture.two_modes(2, 3.0)
+    >>> paths = slsweep.localization.planted_observation(model, times=[0.0, 0.5, 2.0], seed=1)
+    >>> ax = slsweep.plot.posterior_density(model, paths, 2.0)
     """
     from slsweep.models import Target  # no other figure needs the models, which are slow to load
     from slsweep.models.checks import as_count, as_parameter

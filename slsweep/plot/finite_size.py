@@ -8,17 +8,40 @@ from slsweep.analysis import layout
 from slsweep.analysis.summary import with_error
 from slsweep.errors import InputError
 from slsweep.plot import style
-from slsweep.plot.critical import mark_transition, measured
 from slsweep.plot.lines import draw_curves, draw_series, series
+from slsweep.plot.overlays import mark_transition, measured_transitions
 from slsweep.plot.slices import averaged, check_results, check_variable, fix, with_axis
 
 
 def binder_crossings(ds: xr.Dataset, x: str | None = None, ax: Axes | None = None) -> Axes:
-    """The Binder cumulant of each size, around the measured transition if there is one."""
+    """Draw the Binder cumulant of each size, around the measured transition if there is one.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+    x : str, optional
+        The dimension on the horizontal axis. By default it is the first swept parameter.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> beta = {"start": 0.8, "stop": 1.2, "num": 9}
+    >>> model = {"family": "ising", "graph": "complete", "size": [64, 256, 1024], "beta": beta}
+    >>> ds = slsweep.run({"model": model}, "curie_weiss.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.binder_crossings(ds)
+    """
     layout.require(ds, "binder", "equilibrium")
     ds, x = with_axis(ds, x)
     ds, ax = fix(ds, "binder", (x, "size", "instance")), style.prepare(ax)
-    found = measured(ds, x)
+    found = measured_transitions(ds, x)
     if found is not None and found["window"].notnull().any():
         reach = np.exp(1.5 * found["window"].median().item())
         near = (ds[x] > found["critical"].item() / reach) & (ds[x] < found["critical"].item() * reach)
@@ -30,24 +53,51 @@ def binder_crossings(ds: xr.Dataset, x: str | None = None, ax: Axes | None = Non
 
 
 def collapse(ds: xr.Dataset, variable: str = "binder", x: str | None = None, ax: Axes | None = None) -> Axes:
-    """`binder` or `susceptibility` in the scaling variables of the fit, without its corrections to scaling."""
+    """Draw all sizes in the scaling variables of the fit, so that they fall on one curve.
+
+    The fitted corrections to scaling are not subtracted, so the smallest sizes may stand apart.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+    variable : {"binder", "susceptibility"}
+        The quantity to draw.
+    x : str, optional
+        The dimension on the horizontal axis. By default it is the first swept parameter.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> beta = {"start": 0.8, "stop": 1.2, "num": 9}
+    >>> model = {"family": "ising", "graph": "complete", "size": [64, 256, 1024], "beta": beta}
+    >>> ds = slsweep.run({"model": model}, "curie_weiss.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.collapse(ds, "susceptibility")
+    """
     if variable not in ("binder", "susceptibility"):
         raise InputError(f"a collapse shows 'binder' or 'susceptibility', not '{variable}'")
     check_variable(ds, variable)
     x = layout.control(ds, x)
     ds = fix(ds, variable, (x, "size", "instance"))
     check_results(ds, variable)
-    found = measured(ds, x)
+    found = measured_transitions(ds, x)
     if found is None or found["nu"].isnull():
         raise InputError(f"there is nothing to collapse: no transition was fitted along {x}")
     critical, nu, gamma = (found[name].item() for name in ("critical", "nu", "gamma_over_nu"))
     mean, ax = averaged(ds.isel({x: ds[x].values > 0}), variable), style.prepare(ax)
     (length, size_name), reach = style.length(ds), []
-    for part, look in series(mean, "size"):
+    for part, appearance in series(mean, "size"):
         size = part[length].values.astype(float)
         scaled = part[[variable, f"{variable}_err"]] / (size**gamma if variable == "susceptibility" else 1)
         z = np.log(part[x].values / critical) * size ** (1 / nu)
-        draw_series(ax, z, scaled, variable, look | {"ls": ""})
+        draw_series(ax, z, scaled, variable, appearance | {"ls": ""})
         reach.append((z[0], z[-1]))
     widest = 2.5 * (found["window"] * found[length] ** (1 / nu)).max().item()
     ax.set_xlim(1.05 * np.clip([np.min(reach), np.max(reach)], -widest, 0.6 * widest))
@@ -57,6 +107,6 @@ def collapse(ds: xr.Dataset, variable: str = "binder", x: str | None = None, ax:
     fitted = {f"{name}$_c$": "critical", "ν": "nu", "γ/ν": "gamma_over_nu"}
     for text, key in fitted.items():
         ax.plot([], [], " ", label=f"{text} = {with_error(found[key].item(), found[f'{key}_err'].item())}")
-    style.entitle(ax, mean)
+    style.set_title(ax, mean)
     style.legend(ax)
     return ax

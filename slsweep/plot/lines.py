@@ -19,7 +19,37 @@ _MOST_BARS = 300
 def curves(
     ds: xr.Dataset, variable: str | None = None, x: str | None = None, hue: str = "size", ax: Axes | None = None
 ) -> Axes:
-    """`variable` against `x`, one curve for each value of `hue`. Crosses on the axis mark the missing points."""
+    """Draw any variable against a parameter, with its errors.
+
+    Instances are averaged. A cross on the axis marks a point that has no value.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+    variable : str, optional
+        The variable to draw. By default it is the order parameter or, without it, the first that was measured of η, the
+        relaxation time and the posterior's covariance.
+    x : str, optional
+        The dimension on the horizontal axis. By default it is the first swept parameter.
+    hue : str
+        The dimension with a curve for each of its values.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> beta = {"start": 0.8, "stop": 1.2, "num": 9}
+    >>> model = {"family": "ising", "graph": "complete", "size": [64, 256, 1024], "beta": beta}
+    >>> ds = slsweep.run({"model": model}, "curie_weiss.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.curves(ds, "specific_heat")
+    """
     variable = chosen_variable(ds, variable)
     ds, x = with_axis(ds, x)
     check_hue(ds, variable, None if hue == "size" else hue)
@@ -29,25 +59,28 @@ def curves(
 
 
 def series(ds: xr.Dataset, hue: str | None) -> list[tuple[xr.Dataset, dict[str, Any]]]:
-    """Each value of `hue`, with its colour, marker and label."""
+    """Split `ds` along `hue`, and give each part the colour, marker and label of its curve."""
     if hue is None or hue not in ds.dims:
         return [(ds, {"color": "#222222", "marker": "o"})]
     ds = thinned(ds, [hue], _MOST_SERIES)
-    looks = zip(ds[hue].values.tolist(), style.series_colours(ds[hue]), style.MARKERS, strict=False)
+    appearances = zip(ds[hue].values.tolist(), style.series_colours(ds[hue]), style.MARKERS, strict=False)
     return [
         (ds.isel({hue: k}), {"color": colour, "marker": marker, "label": style.setting(ds, hue, value)})
-        for k, (value, colour, marker) in enumerate(looks)
+        for k, (value, colour, marker) in enumerate(appearances)
     ]
 
 
 def draw_curves(ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None, *others: str) -> list[Any]:
-    """Returns the further entries that the legend needs. `others` are the variables that the figure also shows."""
+    """Draw `variable` for each value of `hue`, and return the further entries that the legend needs.
+
+    `others` are the variables that the caller will add. The figure is refused only if they have no value either.
+    """
     check_results(ds, variable, *others, hue=hue)
     mean = averaged(ds, variable, hue=hue)
     style.scale_axis(ax, "x", mean, x)
     keys = {}
-    for k, (part, look) in enumerate(series(mean, None if hue == x else hue)):
-        draw_series(ax, part[x].values, part, variable, look)
+    for k, (part, appearance) in enumerate(series(mean, None if hue == x else hue)):
+        draw_series(ax, part[x].values, part, variable, appearance)
         values = np.broadcast_to(part[variable].values, part[x].shape)
         for text, marker, height, marked in (
             ("missing", "x", 0, np.isnan(values)),
@@ -55,35 +88,35 @@ def draw_curves(ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None
         ):
             if (at := part[x].values[marked]).size:
                 marks: dict[str, Any] = {"ls": "", "marker": marker, "ms": 6 if marker == "x" else 8, "mew": 1}
-                marks |= {"clip_on": False, "zorder": 3}
-                ax.plot(at, np.full(at.size, height), color=look["color"], transform=ax.get_xaxis_transform(), **marks)
+                marks |= {"clip_on": False, "zorder": 3, "transform": ax.get_xaxis_transform()}
+                ax.plot(at, np.full(at.size, height), color=appearance["color"], **marks)
                 if height:
                     ax.set_ymargin(0.06 + 0.03 * k)  # keeps the data clear of the marks
-                keys[text] = Line2D([], [], color=style.GREY, label=text, **marks)
+                keys[text] = Line2D([], [], color=style.GREY, label=text, ls="", marker=marker, ms=marks["ms"])
     if variable in style.LOGARITHMIC:
         scale_to_span(ax, mean[variable].values)
     ax.set_ylabel(style.label(mean, variable))
-    style.entitle(ax, mean)
+    style.set_title(ax, mean)
     return list(keys.values())
 
 
-def draw_series(ax: Axes, x: Any, part: xr.Dataset, variable: str, look: dict[str, Any]) -> None:
-    """A line, with bars for a standard error and a band for a bracket. Bars too many to tell apart become a band."""
+def draw_series(ax: Axes, x: Any, part: xr.Dataset, variable: str, appearance: dict[str, Any]) -> None:
+    """Draw one curve, with bars for a standard error and a band for a bracket. Very many bars become a band too."""
     names = (variable + end for end in ("", "_err", "_lower", "_upper"))
     table = np.array([np.broadcast_to(part.variables.get(name, np.nan), np.shape(x)) for name in names], float)
     values, errors, lower, upper = np.where(np.isfinite(table), table, np.nan)
-    ax.plot(x, values, lw=1.2, ms=3.5 if len(x) <= _MOST_MARKERS else 1, **look)
+    ax.plot(x, values, lw=1.2, ms=3.5 if len(x) <= _MOST_MARKERS else 1, **appearance)
     for low, high, banded in ((values - errors, values + errors, False), (lower, upper, True)):
         if not (shown := high > low).any():
             continue
         if barred := shown.sum() <= _MOST_BARS:
-            ax.vlines(x[shown], low[shown], high[shown], lw=0.9, color=look["color"])
+            ax.vlines(x[shown], low[shown], high[shown], lw=0.9, color=appearance["color"])
         if banded or not barred:  # an outline keeps a lone point's interval in sight
-            ax.fill_between(x, low, high, color=look["color"], alpha=0.2, lw=0 if barred else 0.9)
+            ax.fill_between(x, low, high, color=appearance["color"], alpha=0.2, lw=0 if barred else 0.9)
 
 
 def scale_to_span(ax: Axes, values: Any) -> None:
-    """A logarithmic axis where the values span a decade, with a linear stretch if they come down to zero."""
+    """Make the vertical axis logarithmic if the values span a decade, and linear near zero if they reach it."""
     values = values[np.isfinite(values)]
     if not values.size or values.max() <= 10 * max(values.min(), 0):
         return

@@ -13,9 +13,9 @@ from matplotlib.patches import Patch, Rectangle
 from slsweep.analysis import layout, regimes
 from slsweep.analysis.verdicts import REGIMES
 from slsweep.errors import InputError
-from slsweep.plot import landmarks, style
-from slsweep.plot.critical import mark_transition, measured, trace_transition
+from slsweep.plot import overlays, style
 from slsweep.plot.lines import draw_curves
+from slsweep.plot.overlays import mark_transition, measured_transitions, trace_transition
 from slsweep.plot.slices import DEFAULTS, averaged, check_axis, check_results, chosen_variable, fix, with_axis
 
 _INFINITE = style.DISTINCT[1]
@@ -25,11 +25,37 @@ _BLANK = ListedColormap([style.REGIME_COLOURS["unresolved"]])
 def phase_diagram(
     ds: xr.Dataset, variable: str | None = None, x: str | None = None, y: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The regimes, the thresholds that apply and the measured transition.
+    """Draw the phase diagram, with the theorems' thresholds and the measured transition.
 
     Over one parameter, `variable` is drawn for each size on a background of the regimes. Over two it is a map at the
-    largest size, and by default a map of the regimes themselves (`variable="regime"`) if there are three sizes.
-    Any further parameter is fixed at a value that the title gives: use `ds.sel` to choose it.
+    largest size. Any further parameter is fixed at a value that the title gives: use `ds.sel` to choose it.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+    variable : str, optional
+        A stored variable, or "regime" for the map of mixing regimes, which is the default with two parameters and three
+        sizes.
+    x : str, optional
+        The dimension on the horizontal axis. By default it is the first swept parameter.
+    y : str, optional
+        The dimension on the vertical axis of a map. By default it is the second swept parameter.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> beta = {"start": 0.8, "stop": 1.2, "num": 9}
+    >>> model = {"family": "ising", "graph": "complete", "size": [64, 256, 1024], "beta": beta}
+    >>> ds = slsweep.run({"model": model}, "curie_weiss.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.phase_diagram(ds)
     """
     layout.check_dataset(ds)
     ds, x = with_axis(ds, x or next((dim for dim in layout.swept_dims(ds) if dim != y), None))
@@ -53,10 +79,11 @@ def phase_diagram(
 
 
 def _over_one(ax: Axes, ds: xr.Dataset, variable: str, x: str) -> None:
+    """Draw a curve for each size, on a background that is coloured by regime."""
     extra = draw_curves(ax, ds, variable, x, "size")
     if x != "size" and ds.sizes[x] > 1:
         regime = regimes(ds)["regime"].values
-        edges = _proved_edges(ds[x].values, regime, landmarks.proved_limit(ds, x))
+        edges = _proved_edges(ds[x].values, regime, overlays.proved_limit(ds, x))
         starts = np.flatnonzero(np.r_[True, regime[1:] != regime[:-1], True])
         spans = [[(left, 0), (left, 1), (right, 1), (right, 0)] for left, right in pairwise(edges[starts])]
         colours = [style.REGIME_COLOURS[name] for name in regime[starts[:-1]]]
@@ -64,13 +91,13 @@ def _over_one(ax: Axes, ds: xr.Dataset, variable: str, x: str) -> None:
         ax.add_collection(shading, autolim=False)
         ax.set_xlim(_edges(ds[x].values)[[0, -1]])
         extra += _regime_keys(regime)
-        landmarks.mark_thresholds(ax, ds, x)
-        mark_transition(ax, measured(ds, x))
+        overlays.mark_thresholds(ax, ds, x)
+        mark_transition(ax, measured_transitions(ds, x))
     style.legend(ax, extra)
 
 
 def _proved_edges(values: Any, regime: Any, limit: float) -> Any:
-    """The borders of cells, moved so that a proof ends at its threshold, or else at its last point."""
+    """Return the borders of the cells. The proved region ends at its threshold, or else at its last point."""
     edges, proved = _edges(values), regime == "proved_fast"
     for k in np.flatnonzero(np.diff(proved)):
         left, right = values[k : k + 2]
@@ -82,14 +109,17 @@ def _proved_edges(values: Any, regime: Any, limit: float) -> Any:
 
 
 def _paint_regimes(ax: Axes, ds: xr.Dataset, regime: Any, unknown: Any, x: str, y: str) -> None:
-    """The arrays are (y, x). Each line of cells across the thresholds has borders of its own."""
+    """Colour a map by regime. `regime` and `unknown` are arrays over (y, x).
+
+    The threshold can differ from one line of cells to the next, so each line has its own borders.
+    """
     turned = y in layout.CONTROLS or x == "degree"
     along, other = (y, x) if turned else (x, y)
     ax.pcolormesh(
         _edges(ds[x].values), _edges(ds[y].values), np.where(unknown, np.nan, 0), cmap=_BLANK, rasterized=True
     )
     regime, unknown = (regime.T, unknown.T) if turned else (regime, unknown)
-    limits = np.broadcast_to(landmarks.proved_limit(ds, along), len(regime))
+    limits = np.broadcast_to(overlays.proved_limit(ds, along), len(regime))
     moved = np.repeat([_proved_edges(ds[along].values, *line) for line in zip(regime, limits, strict=True)], 2, axis=0)
     across = np.broadcast_to(_edges(ds[other].values).repeat(2)[1:-1, None], moved.shape)
     codes = np.where(unknown, np.nan, (regime[..., None] == REGIMES).argmax(axis=-1)).repeat(2, axis=0)[:-1]
@@ -100,6 +130,7 @@ def _paint_regimes(ax: Axes, ds: xr.Dataset, regime: Any, unknown: Any, x: str, 
 
 
 def _over_two(ax: Axes, ds: xr.Dataset, variable: str | None, x: str, y: str) -> None:
+    """Draw a map of `variable` at the largest size, or of the regimes if it is None."""
     style.scale_axis(ax, "x", ds, x)
     style.scale_axis(ax, "y", ds, y)
     edges = _edges(ds[x].values), _edges(ds[y].values)
@@ -120,19 +151,19 @@ def _over_two(ax: Axes, ds: xr.Dataset, variable: str | None, x: str, y: str) ->
             ax.pcolormesh(*edges, np.where(infinite, 0, np.nan), cmap=ListedColormap([_INFINITE]), rasterized=True)
         ax.figure.colorbar(mesh, ax=ax, label=style.label(shown, variable), pad=0.02)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
-    landmarks.trace_thresholds(ax, ds, x, y, {x: edges[0], y: edges[1]})
+    overlays.trace_thresholds(ax, ds, x, y, {x: edges[0], y: edges[1]})
     along = y if y in layout.CONTROLS or x == "size" else x
-    trace_transition(ax, None if "size" in (x, y) else measured(ds, along), x, y)
+    trace_transition(ax, None if "size" in (x, y) else measured_transitions(ds, along), x, y)
     if y == "size":
-        mark_transition(ax, measured(ds, x))
-    style.entitle(ax, shown)
+        mark_transition(ax, measured_transitions(ds, x))
+    style.set_title(ax, shown)
     extra += [Patch(label="missing", **style.MISSING)] if unknown.any() else []
     below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15), "ncols": 4}
     style.legend(ax, extra, **(below if variable else {}))
 
 
 def _no_results(ds: xr.Dataset, x: str, y: str) -> Any:
-    """Where some size of every measurement is missing, as against measured but unclear."""
+    """Return where every measurement lacks some size, as opposed to being complete but inconclusive."""
     whole = xr.zeros_like(ds[y] * ds[x], bool)
     for name in DEFAULTS:
         if name in ds:
@@ -158,7 +189,7 @@ def _norm(variable: str, values: Any) -> Normalize:
 
 
 def _edges(values: Any) -> Any:
-    """The borders of cells that are centred on a grid."""
+    """Return the borders of cells that are centred on the values of a grid."""
     if style.is_geometric(values):
         return np.exp(_midpoints(np.log(values)))
     edges = _midpoints(values) if len(values) > 1 else values[0] + np.array([-0.5, 0.5])

@@ -26,7 +26,7 @@ def _regimes(ds: xr.Dataset, x: str | None = None, y: str | None = None, ax: Axe
 
 
 def _selection(ds: xr.Dataset, several: bool = False) -> dict[str, Any]:
-    """A point of `ds` whose matrices were stored or, with `several`, a few along the first swept parameter."""
+    """Choose a point whose matrices were stored or, with `several`, a few along the first swept parameter."""
     layout.require(ds, "eta", "covariance")
     stored = stores.open_all_matrices(ds.encoding["source"]).values()
     if not stored:
@@ -67,7 +67,7 @@ KINDS: dict[str, Callable[..., Axes]] = {
 
 
 def _typed(ds: xr.Dataset, key: str, value: Any) -> Any:
-    """A number for text. One with decimals stands for the only stored value that rounds to it."""
+    """Turn text from the command line into a number. With decimals, it means the stored value that rounds to it."""
     if not isinstance(value, str):
         return value
     try:
@@ -91,7 +91,35 @@ def save(
     hue: str | None = None,
     where: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Write one figure as PNG, PDF or SVG. `where` fixes dimensions, such as {"size": 32}."""
+    """Write one figure of a store to a file.
+
+    Parameters
+    ----------
+    store : str or pathlib.Path
+        The path or URL of a store.
+    out : str or pathlib.Path
+        The file to write, which ends in .png, .pdf or .svg.
+    kind : str
+        A key of `slsweep.plot.KINDS`.
+    variable, x, y, hue : str, optional
+        The arguments of the function that draws this kind of figure.
+    where : mapping, optional
+        Values at which to fix dimensions, such as {"size": 32}.
+
+    Returns
+    -------
+    pathlib.Path
+        The file that was written.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> beta = {"start": 0.8, "stop": 1.2, "num": 9}
+    >>> model = {"family": "ising", "graph": "complete", "size": [64, 256, 1024], "beta": beta}
+    >>> ds = slsweep.run({"model": model}, "curie_weiss.zarr", workers=0, report=False)
+    >>> slsweep.plot.save("curie_weiss.zarr", "binder.pdf", "binder").name
+    'binder.pdf'
+    """
     path = checked(out, (".png", ".pdf", ".svg"))
     if kind not in KINDS:
         raise InputError(f"unknown kind of figure '{kind}'; {suggestion(kind, KINDS)}")

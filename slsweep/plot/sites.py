@@ -18,7 +18,29 @@ _MOST_LABELS = 24
 
 
 def influence_map(matrices: xr.Dataset, variable: str = "influence", ax: Axes | None = None) -> Axes:
-    """One `influence` or `covariance` matrix, from `open_matrices`, as a heat map."""
+    """Draw one matrix as a heat map.
+
+    Parameters
+    ----------
+    matrices : xarray.Dataset
+        What `slsweep.open_matrices` gave.
+    variable : {"influence", "covariance"}
+        The matrix to draw.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    >>> ds = slsweep.run({"model": model, "covariance": {}}, "ring_covariance.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.influence_map(slsweep.open_matrices("ring_covariance.zarr", beta=0.4))
+    """
     check_variable(matrices, variable)
     if "site_j" not in matrices[variable].dims:
         raise InputError(f"a heat map shows 'influence' or 'covariance', not '{variable}'")
@@ -38,12 +60,12 @@ def influence_map(matrices: xr.Dataset, variable: str = "influence", ax: Axes | 
     ax.set_yticks(ticks, texts)
     ax.set(xlabel="site j", ylabel="site i")
     ax.spines[:].set_visible(True)
-    style.entitle(ax, matrices)
+    style.set_title(ax, matrices)
     return ax
 
 
 def _natural_order(labels: list[Any]) -> list[int]:
-    """Labels that were sorted as text go by their numbers: n2 before n10. Any other order is the user's, and stays."""
+    """Order labels that were sorted as text by their numbers, n2 before n10. Any other order is kept."""
     if not isinstance(labels[0], str) or labels != sorted(labels):
         return list(range(len(labels)))
     parts = [re.split(r"([0-9]+)", label) for label in labels]
@@ -52,7 +74,29 @@ def _natural_order(labels: list[Any]) -> list[int]:
 
 
 def influence_decay(decay: xr.Dataset, hue: str | None = None, ax: Axes | None = None) -> Axes:
-    """The result of `analysis.influence_decay`, for each value of `hue`."""
+    """Draw the mean size of the influence against graph distance.
+
+    Parameters
+    ----------
+    decay : xarray.Dataset
+        What `slsweep.analysis.influence_decay` gave.
+    hue : str, optional
+        The dimension with a curve for each of its values. By default it is the first swept parameter.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    >>> ds = slsweep.run({"model": model, "covariance": {}}, "ring_covariance.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.influence_decay(slsweep.analysis.influence_decay("ring_covariance.zarr"))
+    """
     ax = _along(decay, "influence_size", "distance", hue, ax)
     if any((np.asarray(line.get_ydata()) > 0).any() for line in ax.lines):
         ax.set_yscale("log")
@@ -63,7 +107,31 @@ def influence_decay(decay: xr.Dataset, hue: str | None = None, ax: Axes | None =
 def spectrum(
     spectra: xr.Dataset, variable: str = "influence_spectrum", hue: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The result of `analysis.spectra`, for each value of `hue`."""
+    """Draw the eigenvalues of a matrix against their rank.
+
+    Parameters
+    ----------
+    spectra : xarray.Dataset
+        What `slsweep.analysis.spectra` gave.
+    variable : {"influence_spectrum", "covariance_spectrum"}
+        The spectrum to draw.
+    hue : str, optional
+        The dimension with a curve for each of its values. By default it is the first swept parameter.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    >>> ds = slsweep.run({"model": model, "covariance": {}}, "ring_covariance.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.spectrum(slsweep.analysis.spectra("ring_covariance.zarr"))
+    """
     check_variable(spectra, variable)
     ax = _along(spectra.assign_coords(mode=spectra["mode"] + 1), variable, "mode", hue, ax)
     ax.set_xlabel("rank of the eigenvalue")
@@ -79,12 +147,12 @@ def _along(ds: xr.Dataset, variable: str, x: str, hue: str | None, ax: Axes | No
     hue = hue or next((dim for dim in layout.swept_dims(ds) if dim != x), None)
     ds, ax = fix(ds[[variable]].compute(), variable, (x, hue)), style.prepare(ax)
     check_results(ds, variable, hue=hue)
-    for part, look in series(ds, hue):
+    for part, appearance in series(ds, hue):
         if part[variable].isnull().all():
-            look["label"] = f"{look.get('label', '')} (missing)"
-        ax.plot(part[x], part[variable], lw=1.2, ms=3, **look)
+            appearance["label"] = f"{appearance.get('label', '')} (missing)"
+        ax.plot(part[x], part[variable], lw=1.2, ms=3, **appearance)
     ax.set_ylabel(style.label(ds, variable))
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    style.entitle(ax, ds)
+    style.set_title(ax, ds)
     style.legend(ax)
     return ax

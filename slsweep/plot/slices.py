@@ -37,14 +37,14 @@ def check_results(ds: xr.Dataset, variable: str, *others: str, hue: str | None =
 
 
 def check_hue(ds: xr.Dataset, variable: str, hue: str | None) -> None:
-    """A scalar coordinate will do, since it is a dimension with one value."""
+    """Refuse a `hue` that is no dimension of `variable`. A scalar coordinate counts as one with a single value."""
     dims = [str(dim) for dim in ds[variable].dims]
     if hue is not None and hue not in dims and not (hue in ds.coords and ds[hue].size == 1):
         raise InputError(f"'{variable}' has no dimension '{hue}' to draw a curve for; {suggestion(hue, dims)}")
 
 
 def chosen_variable(ds: xr.Dataset, variable: str | None) -> str:
-    """The variable asked for, or else the most telling one that was measured."""
+    """Return the variable asked for, or else the first of `DEFAULTS` that was measured."""
     layout.check_dataset(ds)
     variable = variable or next((name for name in DEFAULTS if name in ds), DEFAULTS[0])
     check_variable(ds, variable)
@@ -58,7 +58,7 @@ def check_axis(ds: xr.Dataset, name: str) -> None:
 
 
 def with_axis(ds: xr.Dataset, x: str | None) -> tuple[xr.Dataset, str]:
-    """The horizontal axis: the one asked for, a swept parameter, the size, or else the single point's parameter."""
+    """Choose the horizontal axis: the one asked for, a swept parameter, the size, or the only point's parameter."""
     if x is None:
         single = [name for name in layout.LEADING if name in ds.coords]
         choices = [*layout.swept_dims(ds), *(["size"] if ds.sizes.get("size", 1) > 1 else single)]
@@ -71,9 +71,9 @@ def with_axis(ds: xr.Dataset, x: str | None) -> tuple[xr.Dataset, str]:
 
 
 def fix(ds: xr.Dataset, variable: str, free: Collection[str | None]) -> xr.Dataset:
-    """Fix every other dimension of `variable` at a telling value among those that have results.
+    """Fix each dimension of `variable` that is not `free` at one of the values that have results.
 
-    That is the largest size, the smallest field, the middle β, temperature or fugacity, and otherwise the first.
+    It takes the largest size, the smallest field, the middle β, temperature or fugacity, and otherwise the first value.
     """
     dims = [str(dim) for dim in ds[variable].dims if dim not in free]
     present = ds[variable].notnull().compute() if dims else ds[variable]
@@ -87,9 +87,9 @@ def fix(ds: xr.Dataset, variable: str, free: Collection[str | None]) -> xr.Datas
 
 
 def averaged(ds: xr.Dataset, *variables: str, hue: str | None = None) -> xr.Dataset:
-    """Only these variables and their errors, in memory. Instances are averaged unless they are the `hue`.
+    """Load these variables and their errors, and average over the instances unless they are the `hue`.
 
-    A single instance keeps the errors of its sampling, which an average of one would lose.
+    A single instance keeps its sampling errors, which an average of one would turn into NaN.
     """
     stems = [variable.removesuffix("_err") for variable in variables]
     stems += [companion for stem in stems for companion in _COMPANIONS.get(stem, ())]

@@ -67,7 +67,7 @@ _PAGE: dict[str, Any] = {"figsize": (6.8, 4.2), "layout": "constrained"}
 
 
 def blank(**options: Any) -> Axes:
-    """Axes that pyplot does not know of, for figures that go straight to a file."""
+    """Return axes that pyplot does not know of, for figures that go straight to a file."""
     return Figure(**_PAGE | options).add_subplot()
 
 
@@ -82,11 +82,12 @@ def prepare(ax: Axes | None) -> Axes:
 
 
 def plain(text: Any) -> str:
-    """Users' text, which matplotlib must not read as mathematics."""
+    """Escape a user's text, so that matplotlib does not read it as mathematics."""
     return str(text).replace("$", r"\$")
 
 
 def words(name: Any) -> str:
+    """Return a stored name as it is written in prose."""
     return _PROPER.get(name) or plain(name).replace("_", " ")
 
 
@@ -112,14 +113,15 @@ def label(ds: xr.Dataset, name: str) -> str:
 
 
 def setting(ds: xr.Dataset, name: str, value: Any) -> str:
+    """Return a label such as "β = 0.4" for one value of a dimension."""
     if name == "instance" and "file" in ds.coords:
         file = str((ds["file"].sel(instance=value) if ds["file"].ndim else ds["file"]).item())
         return plain(file if len(file) <= _LONGEST_NAME else "…" + file[-_LONGEST_NAME:])
     return words(value) if isinstance(value, str) else f"{symbol(ds, name)} = {value:.10g}"
 
 
-def entitle(ax: Axes, ds: xr.Dataset, *also: str) -> None:
-    """The model, and the values that the figure holds fixed."""
+def set_title(ax: Axes, ds: xr.Dataset, *also: str) -> None:
+    """Title the axes with the model, and with the values that the figure holds fixed."""
     family, couplings = layout.word(ds, "family"), layout.word(ds, "couplings")
     one_file = "file" in ds.coords and ds["file"].ndim == 0
     parts = [words(family), setting(ds, "instance", None) if one_file else words(layout.word(ds, "graph"))]
@@ -153,7 +155,7 @@ def is_geometric(values: Any) -> bool:
 
 
 def make_logarithmic(ax: Axes, which: str, values: Any) -> None:
-    """With plain numbers at 1, 2 and 5 where the values span few decades."""
+    """Make an axis logarithmic. If it spans few decades, its ticks are plain numbers at 1, 2 and 5."""
     axis, (low, high) = getattr(ax, f"{which}axis"), np.log10([values.min(), values.max()])
     if huge := high > 100:  # matplotlib's own margins and ticks would overflow
         margin = 0.04 * (high - low) + 0.3
@@ -180,12 +182,12 @@ def scale_axis(ax: Axes, which: str, ds: xr.Dataset, name: str) -> None:
 
 
 def note(text: str) -> Line2D:
-    """An entry of a legend that has no key."""
+    """Return a line of text for a legend, with no symbol beside it."""
     return Line2D([], [], ls="", label=text)
 
 
 def legend(ax: Axes, extra: list[Any] | None = None, **place: Any) -> None:
-    """Beside the axes, where it hides nothing."""
+    """Put the legend beside the axes, where it hides nothing."""
     handles = [*ax.get_legend_handles_labels()[0], *(extra or [])]
     if handles:
         place = place or {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}

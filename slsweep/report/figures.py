@@ -19,7 +19,7 @@ _CURVES = ("energy", "specific_heat", "density", "susceptibility", "chi_sg")
 _MOST_PANELS = 3
 _DPI = 130
 
-Wish = tuple[str, str, xr.Dataset, dict[str, Any], str]
+PlannedFigure = tuple[str, str, xr.Dataset, dict[str, Any], str]
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ def gallery(ds: xr.Dataset) -> dict[str, list[Picture]]:
     """The pictures of each part of the page."""
     pictures: dict[str, list[Picture]] = {}
     ax = None
-    for part, kind, data, options, caption in _wishes(ds):
+    for part, kind, data, options, caption in _planned_figures(ds):
         ax = ax or style.blank(layout=None, dpi=_DPI)
         try:
             KINDS[kind](data, ax=ax, **options)
-        except InputError:  # this store has nothing for this figure, and the next can have its axes
+        except InputError:  # the store has nothing for this figure, so the next one reuses the empty axes
             continue
         pictures.setdefault(part, []).append(Picture(_png(ax), caption))
         ax = None
@@ -44,7 +44,7 @@ def gallery(ds: xr.Dataset) -> dict[str, list[Picture]]:
 
 
 def _png(ax: Axes) -> str:
-    """Margins are set by hand where they can be, since a layout engine costs twice as much as the drawing."""
+    """Return the figure as base64 text. Fixed margins are used where they can be, since a layout engine is slow."""
     figure: Any = ax.figure
     if ax.images or len(figure.axes) > 1:
         figure.tight_layout(pad=0.4)
@@ -57,7 +57,8 @@ def _png(ax: Axes) -> str:
     return base64.b64encode(image.getvalue()).decode()
 
 
-def _wishes(ds: xr.Dataset) -> Iterator[Wish]:
+def _planned_figures(ds: xr.Dataset) -> Iterator[PlannedFigure]:
+    """Yield the figures to try: each one's part of the page, kind, data, options and caption."""
     swept, sizes = layout.swept_dims(ds), ds.sizes.get("size", 1)
     if swept or sizes > 1:
         yield "phase", "phase", ds, {}, "Phase diagram, with the thresholds that apply and any measured transition."

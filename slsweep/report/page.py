@@ -14,7 +14,30 @@ _CURVES = {"time", "pinned"}
 
 
 def write_report(ds: xr.Dataset, file: File) -> Path:
-    """The phase diagram, transitions, regimes, curves, diagnostics and provenance of an opened store."""
+    """Write the results of a sweep as one HTML page, which needs no network.
+
+    The page holds the phase diagram, the transitions, the regimes, curves, diagnostics and the sweep file.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+    file : str or pathlib.Path
+        The file to write, which ends in .html.
+
+    Returns
+    -------
+    pathlib.Path
+        The file that was written.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    >>> ds = slsweep.run({"model": model, "equilibrium": {}}, "ring_equilibrium.zarr", workers=0, report=False)
+    >>> slsweep.report.write_report(ds, "ring.html").name
+    'ring.html'
+    """
     layout.check_dataset(ds)
     path = checked(file, (".html", ".htm"))
     ds = ds.assign(ds.drop_dims(_CURVES & set(ds.dims)).compute().data_vars)

@@ -114,7 +114,7 @@ def transitions(ds: xr.Dataset) -> Table:
 
 
 def regimes(ds: xr.Dataset) -> Table:
-    """Runs of one regime along the first swept parameter."""
+    """Return a row for each stretch of the first swept parameter over which the regime stays the same."""
     dims = sorted(layout.parameter_dims(ds), key=lambda dim: dim in layout.swept_dims(ds)[:1])
     found = analysis.regimes(layout.thinned(ds, dims[:-1], _MOST_ROWS // 2))[["regime", "evidence", "theorem"]]
     found = found if dims else found.expand_dims(point=[""])
@@ -151,5 +151,5 @@ def values(ds: xr.Dataset) -> Table:
 
 
 def _has_any(ds: xr.Dataset, name: str) -> bool:
-    """A bracket that is too wide for a value counts."""
+    """Return whether a variable has a value anywhere, or at least one end of a bracket."""
     return any(np.isfinite(values).any() for values in layout.with_uncertainties(ds, [name]).values())

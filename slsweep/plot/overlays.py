@@ -1,4 +1,4 @@
-"""The theorems' thresholds, drawn over a figure."""
+"""What is drawn over a figure: the theorems' thresholds, and the measured transition."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -11,21 +11,23 @@ from matplotlib.patheffects import withStroke
 
 from slsweep import thresholds
 from slsweep.analysis import layout, proved_thresholds
+from slsweep.analysis.summary import can_locate, some_transitions, with_error
 from slsweep.analysis.theory import THRESHOLDS, regular_degree, strength
 from slsweep.plot import style
 
 _DASHES = dict(zip((*THRESHOLDS, "almeida_thouless"), (":", "-.", "--", "-", "-"), strict=True))
 _HALO = [withStroke(linewidth=2.4, foreground="white", alpha=0.7)]
-_INK = "#333333"
-_UPRIGHT: dict[str, Any] = {"textcoords": "offset points", "rotation": 90, "ha": "right", "va": "top"}
-_UPRIGHT |= {"fontsize": 8, "color": _INK, "path_effects": _HALO}
-_SPREAD = np.linspace(0, 1, 40) ** 2
+_DARK_GREY = "#333333"
+_VERTICAL_TEXT: dict[str, Any] = {"textcoords": "offset points", "rotation": 90, "ha": "right", "va": "top"}
+_VERTICAL_TEXT |= {"fontsize": 8, "color": _DARK_GREY, "path_effects": _HALO}
+_DENSE_AT_START = np.linspace(0, 1, 40) ** 2  # a boundary in a field is steepest where it leaves zero field
+_MOST_ROWS = 16
 
 Line = tuple[str, dict[str, Any]]
 
 
 def _lines(ds: xr.Dataset, control: str, other: str | None) -> Iterator[Line]:
-    """Each threshold as a path: its values of `control` and, if that is swept, of the parameter `other`."""
+    """Yield each threshold as a path through the values of `control` and, in a map, of the parameter `other`."""
 
     def units(beta: Any) -> Any:
         return 1 / beta if control == "temperature" else beta
@@ -46,7 +48,7 @@ def _lines(ds: xr.Dataset, control: str, other: str | None) -> Iterator[Line]:
 
 
 def _merged(lines: Iterable[Line]) -> Iterator[tuple[list[str], str, dict[str, Any]]]:
-    """Each path once, with its names and dashes: two theorems can have the same threshold."""
+    """Yield each path once, with the names of all the theorems that have this threshold, and its dashes."""
     names: dict[bytes, list[Line]] = {}
     for name, path in lines:
         names.setdefault(np.round(list(path.values()), 9).tobytes(), []).append((name, path))
@@ -55,12 +57,13 @@ def _merged(lines: Iterable[Line]) -> Iterator[tuple[list[str], str, dict[str, A
 
 
 def _beyond(values: Any) -> Any:
+    """Return two values that lie well outside the range of `values`, so that a line between them spans the axes."""
     low, high = values.min(), values.max()
     return np.array([low / 8, high * 8] if style.is_geometric(values) else [2 * low - high, 2 * high - low])
 
 
 def _field_boundaries(ds: xr.Dataset) -> Iterator[tuple[str, Any, Any]]:
-    """Curves of β and field that start at zero field."""
+    """Yield the boundaries that depend on the field, each as its name, its values of β and its fields."""
     betas = strength(ds).values
     coldest = 1.3 * float(np.max(betas[np.isfinite(betas)], initial=0))
     if layout.word(ds, "family") == "sk" and coldest > 1:
@@ -68,7 +71,7 @@ def _field_boundaries(ds: xr.Dataset) -> Iterator[tuple[str, Any, Any]]:
     elif (degree := regular_degree(ds)) is not None and degree.ndim == 0:
         start, antiferro = thresholds.tree_beta(degree.item()), layout.word(ds, "couplings") == "antiferro"
         if coldest > start:
-            betas = start + (coldest - start) * _SPREAD
+            betas = start + (coldest - start) * _DENSE_AT_START
             yield (
                 "tree_uniqueness",
                 betas,
@@ -78,16 +81,17 @@ def _field_boundaries(ds: xr.Dataset) -> Iterator[tuple[str, Any, Any]]:
 
 @cache
 def _almeida_thouless(coldest: float) -> tuple[Any, Any]:
-    betas = 1 + (coldest - 1) * _SPREAD
+    betas = 1 + (coldest - 1) * _DENSE_AT_START
     return betas, np.array([thresholds.almeida_thouless_field(beta) for beta in betas])
 
 
 def _control(ds: xr.Dataset) -> str | None:
+    """Return the name of β, the temperature or the fugacity. The keys of a user's function may mean anything."""
     return next((name for name in layout.CONTROLS if name in ds.coords and not layout.from_function(ds)), None)
 
 
 def proved_limit(ds: xr.Dataset, x: str) -> Any:
-    """Where along `x` the last theorem ends, or NaN: one place, or one for each degree."""
+    """Return where along `x` the theorem that reaches furthest ends, or NaN. It may depend on the degree."""
     if x != _control(ds):
         return np.nan
     last = np.fmax.reduce(proved_thresholds(ds).transpose("threshold", ...).values)
@@ -95,12 +99,12 @@ def proved_limit(ds: xr.Dataset, x: str) -> Any:
 
 
 def _in_the_limit(ds: xr.Dataset, names: list[str]) -> bool:
-    """Whether a threshold moves with the size. Those that only the degree sets do not."""
+    """Return whether a threshold holds only as n → ∞. One that the degree alone sets holds at every size."""
     return layout.word(ds, "graph") == "complete" or not {"dobrushin", "tree_uniqueness"} & set(names)
 
 
 def mark_thresholds(ax: Axes, ds: xr.Dataset, x: str) -> None:
-    """Labelled vertical lines, for those that fall within the axis."""
+    """Draw a labelled vertical line for each threshold that falls within the axis."""
     control, (low, high) = _control(ds), ax.get_xlim()
     if control is None or x not in (control, "field"):
         return
@@ -108,8 +112,8 @@ def mark_thresholds(ax: Axes, ds: xr.Dataset, x: str) -> None:
     for names, dashes, path in _merged(lines):
         if low <= (place := float(path[x])) <= high:
             text = ", ".join(map(style.words, names)) + " (n → ∞)" * _in_the_limit(ds, names)
-            ax.axvline(place, color=_INK, lw=0.8, ls=dashes, zorder=1.5)
-            ax.annotate(text, (place, 0.985), (-1.5, 0), xycoords=ax.get_xaxis_transform(), **_UPRIGHT)
+            ax.axvline(place, color=_DARK_GREY, lw=0.8, ls=dashes, zorder=1.5)
+            ax.annotate(text, (place, 0.985), (-1.5, 0), xycoords=ax.get_xaxis_transform(), **_VERTICAL_TEXT)
 
 
 def _lines_in_field(ds: xr.Dataset) -> Iterator[Line]:
@@ -119,9 +123,9 @@ def _lines_in_field(ds: xr.Dataset) -> Iterator[Line]:
 
 
 def trace_thresholds(ax: Axes, ds: xr.Dataset, x: str, y: str, edges: dict[str, Any]) -> None:
-    """Curves over a map whose limits are set, on a light band that lifts them off dark cells.
+    """Draw the thresholds as curves over a map, each on a white band so that it shows on dark cells.
 
-    A degree is whole, so its threshold is a step that spans the cell between its `edges`.
+    Degrees are whole numbers, so the threshold of one is drawn as a step across its cell, between its `edges`.
     """
     control = _control(ds)
     if control not in (x, y):
@@ -138,3 +142,39 @@ def trace_thresholds(ax: Axes, ds: xr.Dataset, x: str, y: str, edges: dict[str, 
             ax.plot(xs, ys, color="white", alpha=0.75, lw=3)
             ax.plot(xs, ys, color="black", ls=dashes, lw=1.1, label=None if text in labelled else text)
             labelled.add(text)
+
+
+def measured_transitions(ds: xr.Dataset, along: str) -> xr.Dataset | None:
+    """Return the result of `transitions`, or None if it has no critical point to draw."""
+    if along not in layout.swept_dims(ds) or not can_locate(ds):
+        return None
+    found = some_transitions(ds, _MOST_ROWS, along)
+    return found if found["critical"].notnull().any() else None
+
+
+def mark_transition(ax: Axes, found: xr.Dataset | None) -> None:
+    """Draw one critical point as a vertical line, with a band for its error."""
+    if found is not None:
+        critical, error = found["critical"].item(), found["critical_err"].item()
+        name = style.symbol(found, found.attrs["along"])
+        ax.axvline(
+            critical, color="black", lw=1.4, zorder=1.6, label=f"measured {name}$_c$\n{with_error(critical, error)}"
+        )
+        limits = ax.get_xlim()
+        ax.axvspan(critical - error, critical + error, color="black", alpha=0.12, lw=0)
+        ax.set_xlim(limits)
+
+
+def trace_transition(ax: Axes, found: xr.Dataset | None, x: str, y: str) -> None:
+    """Draw the critical points on a map of two parameters, with their error bars."""
+    if found is not None:
+        along = found.attrs["along"]
+        other = found[y if x == along else x].values
+        critical, error = (np.broadcast_to(found[name].values, other.shape) for name in ("critical", "critical_err"))
+        where: dict[str, Any]
+        where = {"x": critical, "y": other, "xerr": error} if x == along else {"x": other, "y": critical, "yerr": error}
+        limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
+        ax.errorbar(
+            **where, fmt="o", ms=5.5, color="black", mfc="white", capsize=2, zorder=5, label="measured transition"
+        )
+        ax.set(**limits)
