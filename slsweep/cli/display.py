@@ -17,8 +17,11 @@ if TYPE_CHECKING:
 
 def introduce(sweep: "Sweep") -> None:
     grid = " × ".join(f"{len(values):,} {dim}" for dim, values in sweep.dims.items() if len(values) > 1)
+    points = int(sweep.requested().sum())
+    if points < sweep.n_points:
+        grid = f"part of {grid}"
     sections = " ".join(f"[{name}]" for name in sweep.sections)
-    print(f"{sweep.name}: {counted(sweep.n_points, 'point')}{f' ({grid})' * bool(grid)} of {sections}")
+    print(f"{sweep.name}: {counted(points, 'point')}{f' ({grid})' * bool(grid)} of {sections}")
     print(*(f"{note}\n" for note in sweep.notes), sep="", end="", flush=True)
 
 

@@ -43,7 +43,7 @@ def forecast(sweep: Sweep, place: Place) -> Forecast:
     totals = {name: SectionForecast() for name in sweep.sections}
     for number, variant in enumerate(writer.variants):
         total = totals[variant.settings.name]
-        total.runs += sweep.n_points
+        total.runs += int(sweep.requested().sum())
         for size in sizes.classes(writer.remaining(variant)):
             probe = Probe(number, np.random.default_rng(0).permutation(size.points)[:_PROBED_POINTS])
             seconds, memory = np.array(worker.run(probe).costs or [(math.nan, 0.0)]).T
@@ -60,7 +60,7 @@ def _footprint(writer: Writer, sizes: Sizes) -> tuple[int, int]:
     arrays = [tree[path] for path in tree.arrays() if "site_i" not in tree[path].dims]
     nbytes = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
     files = sum(1 + math.prod(math.ceil(n / c) for n, c in zip(a.shape, a.chunks, strict=True)) for a in arrays)
-    for size in sizes.classes(np.arange(sweep.n_points)):
+    for size in sizes.classes(np.flatnonzero(sweep.requested())):
         if kept := _points_with_matrices(sweep, size):
             a_chunk, _ = layout.chunk_shape([kept], [1], [size.sites**2], float)
             nbytes += kept * 4 * (2 * size.sites**2 + size.sites)

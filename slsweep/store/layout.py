@@ -15,7 +15,7 @@ INPUTS = "inputs"
 CHECKPOINTS = "checkpoints"
 SITE_SET = f"{DIAGNOSTICS}/site_set"
 
-MISSING = (Status.PENDING, Status.FAILED)
+MISSING = (Status.PENDING, Status.FAILED, Status.UNREQUESTED)
 SHORT = (Status.PARTIAL, Status.UNCONVERGED)
 """The statuses that a larger `max_sweeps` may improve."""
 

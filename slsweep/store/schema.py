@@ -94,7 +94,9 @@ class Schema:
         shared |= {name: ((), np.array(word, object)) for name, word in sweep.words.items()}
         shared["n_sites"] = self._over_sites("n_sites", sweep.n_sites, np.int64)
         for name in sweep.recipe.structure(next(grid_points(sweep.dims))):
-            shared[name] = self._over_sites(name, lambda point, name=name: sweep.recipe.structure(point)[name], float)
+            shared[name] = self._over_sites(
+                name, lambda point, name=name: sweep.recipe.structure(sweep.nearest_requested(point))[name], float
+            )
         if sweep.instance_files:
             stored = list(self.tree["file"].read()) if "file" in self.tree.nodes else []
             files = [*sweep.instance_files, *stored[len(sweep.instance_files) :]]

@@ -64,7 +64,7 @@ class Writer:
 
     def remaining(self, variant: Variant) -> NDArray[np.intp]:
         """The points that are pending, failed, or fell short on a smaller budget."""
-        return np.flatnonzero(~self._finished(variant).any(axis=0))
+        return np.flatnonzero(~self._finished(variant).any(axis=0) & self.sweep.requested())
 
     def unit_name(self, variant: Variant, point: int) -> str:
         """A name for one variant at one point, which no extension of the store changes."""
@@ -81,6 +81,13 @@ class Writer:
         contents = self.schema.declare()
         in_parallel(lambda path: self.tree[path].write(contents[path]), contents)
         self.tree.commit()
+        for variant, wanted in product(self.variants, (True, False)):
+            status = self.tree[layout.status_path(variant.settings.name)]
+            old, new = (Status.UNREQUESTED, Status.PENDING) if wanted else (Status.PENDING, Status.UNREQUESTED)
+            for cell in variant.cells:
+                index = self.grid.index(np.flatnonzero(self.sweep.requested() == wanted), cell)
+                codes = status.read_cells(index)
+                status.write_cells(index, np.where(codes == old, np.int8(new), codes))
         for variant in (variant for variant in self.variants if len(variant.cells) > 1):
             finished = self._finished(variant)
             incomplete = np.flatnonzero(finished.any(axis=0) & ~finished.all(axis=0))

@@ -53,7 +53,7 @@ class FunctionRecipe(Recipe):
         self.site_dims = tuple(table.dims)
         self._labels: dict[str, NDArray[Any]] = {}
         self._facts: dict[tuple, Facts] = {}
-        points = list(grid_points(table.dims))
+        points = [point for dims in table.rectangles() for point in grid_points(dims)]
         for point in (points[0], points[-1]):
             if self._facts_of(point).digest != _digest(self._call(point)):
                 raise self._not_reproducible(point)
@@ -106,9 +106,12 @@ class FunctionRecipe(Recipe):
         values = {key: kind(point[key]) for key, kind in self._types.items()}
         return arguments_at(values, self._words, self._draws, self._seed)
 
-    def record(self, dims: Mapping[str, tuple]) -> dict[str, Any]:
-        grid = {"dims": {key: list(values) for key, values in dims.items()}, "digest": self.digest(dims)}
-        return {"name": name_of(self._function), "words": self._words, "draws": self._draws, "grids": [grid]}
+    def record(self, rectangles: list[dict[str, tuple]]) -> dict[str, Any]:
+        grids = [
+            {"dims": {key: list(values) for key, values in dims.items()}, "digest": self.digest(dims)}
+            for dims in rectangles
+        ]
+        return {"name": name_of(self._function), "words": self._words, "draws": self._draws, "grids": grids}
 
     def digest(self, dims: Mapping[str, Any]) -> str:
         """A hash of the models on a grid, which need not be this sweep's."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import prod
 from typing import Any
 
+import numpy as np
 from numpy.random import SeedSequence
 from numpy.typing import NDArray
 
@@ -20,6 +21,7 @@ class Sweep:
 
     `dims` holds every numeric key, sorted, in an order in which neighbouring points share their couplings.
     `listed` are those written as a list or a range. `words` are the keys whose values are words.
+    Where each size has its own number of instances, `dims` spans the largest, and only some points are `requested`.
     A pickled sweep carries the graphs of its files, and the user's functions, but not its `attachments`.
     """
 
@@ -28,6 +30,8 @@ class Sweep:
         self.text = text
         self.seed = table.seed
         self.dims = table.dims
+        self._rectangles = table.rectangles()
+        self._counts = table.counts if "instance" in table.dims else {}
         self.listed = frozenset(table.listed)
         self.words = table.words
         self.notes = tuple(table.notes)
@@ -48,7 +52,26 @@ class Sweep:
 
     @property
     def n_points(self) -> int:
+        """The number of points in the whole grid, requested or not."""
         return prod(map(len, self.dims.values()))
+
+    def requested(self) -> NDArray[np.bool_]:
+        """For each point, in the order of `points`, whether the file asks for it."""
+        if not self._counts:
+            return np.ones(self.n_points, bool)
+        along = dict(zip(self.dims, np.ix_(*map(np.arange, map(len, self.dims.values()))), strict=True))
+        counts = np.array([self._counts[size] for size in self.dims["size"]])
+        asked = along["instance"] < counts[along["size"]]
+        return np.broadcast_to(asked, [len(values) for values in self.dims.values()]).ravel()
+
+    def nearest_requested(self, point: Point) -> Point:
+        """The point itself if it is requested, and otherwise the last requested instance of its size.
+
+        A user's function is never called at a point that is not requested, where it may have no model to give.
+        """
+        if self._counts and point.get("instance", 0) >= self._counts[point["size"]]:
+            return {**point, "instance": self._counts[point["size"]] - 1}
+        return point
 
     def points(self) -> Iterator[dict[str, Any]]:
         return grid_points(self.dims)
@@ -67,14 +90,14 @@ class Sweep:
         return keyed_seed(self.seed, f"{self._identity} {values} {variant.name} {axes}")
 
     def n_sites(self, point: Point) -> int:
-        return self.recipe.n_sites(point)
+        return self.recipe.n_sites(self.nearest_requested(point))
 
     def labels(self, point: Point) -> NDArray[Any]:
         return self.recipe.labels(point)
 
     def sites_key(self, point: Point) -> str:
         """A short name that two points share exactly where they have the same sites."""
-        return self.recipe.sites_key(point)
+        return self.recipe.sites_key(self.nearest_requested(point))
 
     def describe(self, key: str) -> tuple[str, str]:
         """The long name and the units of a coordinate."""
@@ -83,7 +106,7 @@ class Sweep:
     def site_points(self) -> list[dict[str, Any]]:
         """One point for each set of sites, from the fewest sites to the most, with the last of the other values."""
         corner = {key: values if key in self.site_dims else values[-1:] for key, values in self.dims.items()}
-        distinct = {self.sites_key(point): point for point in grid_points(corner)}
+        distinct = {self.sites_key(point): dict(self.nearest_requested(point)) for point in grid_points(corner)}
         return sorted(distinct.values(), key=self.n_sites)
 
     def attachments(self) -> dict[str, bytes]:
@@ -101,7 +124,7 @@ class Sweep:
             "sections": {name: s.model_dump(mode="json", exclude={"observables"}) for name, s in self.sections.items()},
         }
         if isinstance(self.recipe, FunctionRecipe):
-            record["function"] = self.recipe.record(self.dims)
+            record["function"] = self.recipe.record(self._rectangles)
         if self.observables:
             record["observables"] = self.try_observables()
         return record

@@ -49,10 +49,10 @@ def _within(place: str) -> Iterator[None]:
 def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path) -> Sweep:
     _check_layout(keys)
     seed = as_count("seed", keys.get("seed", 0), 0)
-    instances = as_count("instances", keys.get("instances", 1), 1)
+    instances, counts = _read_instances(keys.get("instances", 1))
     asked = [key for key in SECTIONS if key in keys] or [Equilibrium.name]
     sections = {key: parse(SECTIONS[key], keys.get(key, {}), f"[{key}]") for key in asked}
-    table = ModelTable(keys["model"], seed, instances, reader_in(folder))
+    table = ModelTable(keys["model"], seed, instances, reader_in(folder), counts=counts)
     with _within("[model]: "):
         recipe = read_recipe(table)
     if instances > len(table.dims.get("instance", (0,))):
@@ -61,6 +61,18 @@ def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path) -
     sweep = Sweep(name, text or as_toml(keys), table, recipe, sections)
     check_limits(sweep)
     return sweep
+
+
+def _read_instances(given: Any) -> tuple[int, dict[int, int]]:
+    """Return the largest number of instances and, where the key is a table, the number for each size."""
+    if not isinstance(given, Mapping):
+        return as_count("instances", given, 1), {}
+    if not given or not all(str(size).isdecimal() for size in given):
+        raise InputError(f"instances = {dict(given)}: give a count for each size, as in {{ 4 = 8192, 8 = 4096 }}")
+    counts = {int(size): as_count(f"instances of size {size}", count, 1) for size, count in given.items()}
+    if len(counts) < len(given):
+        raise InputError("instances: a size is listed twice")
+    return max(counts.values()), counts
 
 
 def _check_layout(keys: Mapping[str, Any]) -> None:

@@ -48,6 +48,23 @@ class ModelTable:
     notes: list[str] = field(default_factory=list)
     inputs: list[InputFile] = field(default_factory=list)
     """The file of each instance."""
+    counts: dict[int, int] = field(default_factory=dict)
+    """The number of instances of each size, where the file gives a table of them. `instances` is then the largest."""
+
+    def rectangles(self) -> list[dict[str, tuple]]:
+        """The requested points, as grids: the whole grid, or one for each size where sizes have their own counts."""
+        if not self.counts:
+            return [self.dims]
+        if "size" not in self.dims:
+            raise InputError("instances: a count for each size needs the key 'size'; give one number")
+        if set(self.counts) != set(self.dims["size"]):
+            sizes, counted = (", ".join(map(str, values)) for values in (self.dims["size"], sorted(self.counts)))
+            raise InputError(f"instances: it gives counts for the sizes {counted}, and the sizes are {sizes}")
+        if "instance" not in self.dims:
+            return [self.dims]
+        return [
+            self.dims | {"size": (size,), "instance": tuple(range(self.counts[size]))} for size in self.dims["size"]
+        ]
 
     def allow(self, keys: Collection[str], where: str) -> None:
         for key in self.given:

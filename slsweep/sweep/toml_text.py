@@ -56,7 +56,7 @@ def as_toml(keys: Mapping[str, Any]) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items() if item is not None}
+        return {str(key): _plain(item) for key, item in value.items() if item is not None}
     if hasattr(value, "ndim") or isinstance(value, tuple | range):
         items = items_of("a list", value)
         value = items if is_listed(value) else items[0]
