@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
-from slsweep.localization.requests import family_of, seeded
+from slsweep.localization.arguments import family_of, seeded
 from slsweep.models import Ising
 from slsweep.schema.parsing import parse
 from slsweep.schema.values import Count, Number
@@ -18,11 +18,13 @@ from slsweep.thresholds import mmse
 
 Single = NDArray[np.float32]
 
+# A posterior mean takes so many passes of message passing, and then so many steps of descent at this rate.
 PASSES, DESCENTS, DESCENT_RATE = 12, 10, 0.3
+# Samples go in blocks that stay in the processor's cache, but are large enough for a quick matrix product.
 _BLOCK_SPINS, _FEWEST_TOGETHER = 1 << 15, 128
 
 
-class _Request(BaseModel):
+class _SamplerKeys(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     samples: Count = Field(ge=1)
@@ -33,11 +35,36 @@ class _Request(BaseModel):
 def approximate_sk_samples(
     model: Ising, samples: int = 512, *, step: float = 0.025, time: float = 6.0, seed: int | None = None
 ) -> xr.DataArray:
-    """Independent states (sample, site) by algorithmic stochastic localization. They are NOT exact samples.
+    """Sample the SK model approximately, by El Alaoui, Montanari and Sellke's algorithmic stochastic localization.
 
-    Their law is close to the model's in Wasserstein distance only, for many sites, a small `step` and β < 1 without a
-    field. Never use them as ground truth. Each follows dy = m(y)·dt + dB up to `time`, with the posterior mean m from
+    These are NOT exact samples. Their law is close to the model's in Wasserstein distance only, for many sites and a
+    small `step`. Never use them as ground truth. Each follows dy = m(y)·dt + dB, with the posterior mean m from
     approximate message passing and descent on the TAP free energy, and is then rounded at random.
+
+    Parameters
+    ----------
+    model : SherringtonKirkpatrick
+        It must have β < 1 and no field.
+    samples : int, default 512
+        The number of independent states.
+    step : float, default 0.025
+        The time step.
+    time : float, default 6
+        The time at which the means are rounded to spins.
+    seed : int, optional
+        With a seed the result can be repeated.
+
+    Returns
+    -------
+    xarray.DataArray
+        States (sample, site), as int8.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> glass = slsweep.SherringtonKirkpatrick(50, beta=0.5, seed=1)
+    >>> slsweep.localization.approximate_sk_samples(glass, samples=4, step=0.2, seed=1).shape
+    (4, 50)
     """
     if family_of(model) != "sk":
         raise InputError(f"this sampler needs a slsweep.SherringtonKirkpatrick model, not the {model.family} family")
@@ -45,7 +72,7 @@ def approximate_sk_samples(
         raise InputError(f"beta = {model.beta:g}: this sampler holds only for beta below 1, outside the glass phase")
     if model.field.any():
         raise InputError("field: this sampler holds only without a field")
-    asked = parse(_Request, {"samples": samples, "step": step, "time": time}, "approximate_sk_samples")
+    asked = parse(_SamplerKeys, {"samples": samples, "step": step, "time": time}, "approximate_sk_samples")
     check_memory(asked.samples * model.n, f"samples = {asked.samples}")
     rng, steps = np.random.default_rng(seeded(seed)), math.ceil(asked.time / asked.step - 1e-9)
     couplings = (model.beta * model.network.dense).astype(np.float32)
@@ -63,7 +90,7 @@ def approximate_sk_samples(
 
 
 def _overlaps(beta: float, times: NDArray[np.float64]) -> NDArray[np.float64]:
-    """q = 1 - mmse(β²q + t), iterated from 0."""
+    """The overlap at each time t: the solution of q = 1 - mmse(β²q + t), iterated from 0."""
     overlaps = np.zeros_like(times)
     for _ in range(1000):
         overlaps, before = 1 - mmse(beta**2 * overlaps + times), overlaps

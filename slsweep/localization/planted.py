@@ -1,17 +1,20 @@
 """`slsweep.localization.paths`: each path's tilt, mean and covariance."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
 
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
-from slsweep.localization.requests import family_of, scheme_on, seeded
+from slsweep.localization.arguments import family_of, scheme_on, seeded
+from slsweep.localization.sequences import Schemes, SchemeSequence, is_sequence
 from slsweep.measurements.localization.planted import PlantedPaths, Stage
 from slsweep.measurements.localization.schema import Localization
 from slsweep.measurements.localization.summary import PosteriorValues
 from slsweep.measurements.protocol import settle
+from slsweep.models import Mixture, SpinModel
 from slsweep.models.checks import as_count
 from slsweep.schema.parsing import parse
 from slsweep.schema.variables import Status, status_of
@@ -21,20 +24,66 @@ from slsweep.schemes.base import Reals
 _PATH = ("path", "progress")
 
 
-def paths(model: Any, *, paths: int = 8, seed: int | None = None, **keys: Any) -> xr.Dataset:
-    """Planted paths of one scheme. `keys` are those of `[localization]`, such as `scheme` and `progress`.
+def paths(
+    model: SpinModel | Mixture,
+    *,
+    scheme: str | Schemes | None = None,
+    progress: float | Sequence[float] | None = None,
+    paths: int = 8,
+    seed: int | None = None,
+    **keys: Any,
+) -> xr.Dataset:
+    """Follow single paths of a localization scheme, and return each posterior's tilt, mean and covariance.
 
-    The posterior is the model, with the couplings that the scheme leaves, times exp(`tilt`·x). A pinned site has an
-    infinite tilt. `site_mean` and `covariance` are exact where `localization_status` says so, and otherwise estimates
-    from inner chains, which are NaN if those did not converge.
+    A path draws a state from the model and observes more and more of it (Chen and Eldan). The posterior is the model,
+    with the couplings that the scheme leaves, times exp(`tilt`·x).
+
+    Parameters
+    ----------
+    model : SpinModel or Mixture
+        The measure to localize.
+    scheme : str or list of pairs, optional
+        `gaussian`, `coordinate`, `field` or `isotropic`; by default as in `slsweep.measure.localization`. A list such
+        as ``[("field", 0.5), ("coordinate", [0.2, 0.8])]`` runs schemes in sequence, each with its own progress.
+    progress : float or list of float, default 0, 0.1, ..., 1
+        Where along the paths to look, for one scheme.
+    paths : int, default 8
+        The number of independent paths.
+    seed : int, optional
+        With a seed the result can be repeated.
+    **keys
+        `method`, `precision`, `sampler`, `confidence` and `max_sweeps`, as in `slsweep.measure.localization`.
+
+    Returns
+    -------
+    xarray.Dataset
+        `tilt`, `site_mean`, `covariance` and `cov_norm` along (path, progress), or (path, step) for a sequence. A
+        pinned site has an infinite tilt. The values are exact where `localization_status` says so. Otherwise they
+        are estimates from inner chains, and are NaN if those did not converge.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> glass = slsweep.SherringtonKirkpatrick(8, beta=0.2, seed=1)
+    >>> found = slsweep.localization.paths(glass, scheme=[("gaussian", 0.5), ("coordinate", [0.25, 0.5])], seed=1)
+    >>> found.scheme.values.tolist(), bool((found.cov_norm <= found.cov_bound).all())
+    (['gaussian', 'coordinate', 'coordinate'], True)
     """
-    family = family_of(model)
-    settings = parse(Localization, keys, "paths").for_family(family)
-    count = as_count("paths", paths, 1)
-    settings = settings.model_copy(update={"paths": count})
+    family, count = family_of(model), as_count("paths", paths, 1)
+    sequence = SchemeSequence(model, cast(Schemes, scheme), progress) if is_sequence(scheme) else None
+    if not sequence:
+        keys |= {key: value for key, value in {"scheme": scheme, "progress": progress}.items() if value is not None}
+    settings = parse(Localization, keys, "paths").for_family(family).model_copy(update={"paths": count})
+    if sequence:
+        settings = settings.model_copy(update={"progress": sequence.positions})
+        return sequence.labelled(_followed(sequence, settings, count, seed))
     if len(settings.scheme) > 1:
-        raise InputError("paths: scheme must be one word")
-    scheme = scheme_on(model, settings.scheme[0])
+        raise InputError('paths: scheme must be one word, or a list of pairs such as [("field", 0.5), ("gaussian", 1)]')
+    return _followed(scheme_on(model, settings.scheme[0]), settings, count, seed)
+
+
+def _followed(scheme: Scheme, settings: Localization, count: int, seed: int | None) -> xr.Dataset:
+    model = scheme.model
     check_memory(20 * count * len(settings.progress) * model.n**2, f"the covariance matrices of {count} paths")
     measurement, root = PlantedPaths(scheme, settings, keep=True), seeded(seed)
     stages = settle(measurement, measurement.start(root, 0)).stages
@@ -62,7 +111,7 @@ def paths(model: Any, *, paths: int = 8, seed: int | None = None, **keys: Any) -
 
 
 def _each_path(stage: Stage, values: list[Any], count: int, shape: tuple[int, ...]) -> Reals:
-    """At the start, where the paths have one posterior, a few runs on it serve them all."""
+    """An array with one of the `values` for each path. At progress 0 there are fewer, so they are repeated."""
     if stage.status == Status.UNCONVERGED:
         return np.full((count, *shape), np.nan)
     return np.resize(values, (count, *shape))

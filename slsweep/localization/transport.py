@@ -4,30 +4,64 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
+from slsweep.localization.arguments import seeded
 from slsweep.localization.process import PATHS, STEPS, as_target, normals
-from slsweep.localization.requests import seeded
-from slsweep.models import Mixture
+from slsweep.models import Mixture, SpinModel, Target
 from slsweep.models.checks import as_count
 from slsweep.models.continuous import Reals, choose
 
+# A target with a density is stood in for by at least so many of its draws.
 FEWEST_DRAWS = 2048
 # The total variation that Sinkhorn's iteration may leave in either marginal.
 TOLERANCE = 1e-6
 _ITERATIONS, _MOST_ROUNDS = 200, 200
 
 
-def bridge(source: Any, target: Any, *, paths: int = PATHS, steps: int = STEPS, seed: int | None = None) -> xr.Dataset:
-    """The process nearest to Brownian motion that has the law `source` at `tau` = 0 and `target` at 1.
+def bridge(
+    source: Mixture | SpinModel | ArrayLike,
+    target: Target | SpinModel,
+    *,
+    paths: int = PATHS,
+    steps: int = STEPS,
+    seed: int | None = None,
+) -> xr.Dataset:
+    """Sample the Schrödinger bridge: the process nearest to Brownian motion that leads from one law to another.
 
-    `source` is a Mixture of variance 0, or an array of equally likely points. The ends are coupled by entropic
-    optimal transport (cost ½|x - y|², ε = 1) and joined by Brownian bridges. A target with a density is coupled
-    through exact draws, one for each path, and a finite one as it is, with its `coupling` in the result.
+    The ends are coupled by entropic optimal transport (cost ½|x - y|², ε = 1), with Sinkhorn's iteration from the
+    package POT, and are joined by Brownian bridges. A target with a density is coupled through exact draws.
+
+    Parameters
+    ----------
+    source : Mixture, SpinModel or array_like
+        The law at `tau` = 0: a mixture of variance 0, a small spin model, or equally likely points as rows.
+    target : Target or SpinModel
+        The law at `tau` = 1.
+    paths : int, default 100
+        The number of paths.
+    steps : int, default 200
+        The number of equal steps in `tau`.
+    seed : int, optional
+        With a seed the result can be repeated.
+
+    Returns
+    -------
+    xarray.Dataset
+        `state` (path, tau, site), each path's `source_index` and, for a finite target, the `coupling`.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> modes = slsweep.Mixture.two_modes(dimension=1, separation=2.0)
+    >>> slsweep.localization.bridge([[-1.0], [1.0]], modes, paths=3, steps=10, seed=1).state.shape
+    (3, 11, 1)
     """
-    cloud, goal = as_target(source) if hasattr(source, "family") else Mixture(source, 0), as_target(target)
+    cloud = as_target(source) if isinstance(source, Target | SpinModel) else Mixture(source, 0)
+    goal = as_target(target)
     if not isinstance(cloud, Mixture) or cloud.variance:
         raise InputError("the source of a bridge must be a point cloud: a Mixture of variance 0, or an array of points")
     if cloud.n != goal.n:

@@ -7,6 +7,7 @@ from slsweep.models.log_concave import LogConcave
 from slsweep.models.mean_field import CurieWeiss, SherringtonKirkpatrick
 from slsweep.models.network import CompleteNetwork, Network
 from slsweep.models.order import Lattice, Order
+from slsweep.models.polytope import Polytope
 from slsweep.models.readers import GraphFile, read_graph
 from slsweep.models.spins import Hardcore, Ising, SpinModel
 
@@ -21,6 +22,7 @@ __all__ = [
     "Mixture",
     "Network",
     "Order",
+    "Polytope",
     "SherringtonKirkpatrick",
     "SpinModel",
     "Target",

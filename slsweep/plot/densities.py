@@ -49,7 +49,7 @@ def posterior_density(model: "Target", paths: xr.Dataset, time: float, path: int
     from slsweep.models.checks import as_count, as_parameter
 
     if not isinstance(model, Target) or model.n != 2:
-        raise InputError("a density is drawn for a Mixture or a LogConcave in two dimensions")
+        raise InputError("a density is drawn for a Mixture, a LogConcave or a Polytope in two dimensions")
     if "tilt" not in paths or "time" not in paths.dims or paths.sizes["site"] != 2 or "control" in paths:
         raise InputError("paths must come from planted_observation or tilt_sde on this model, without a control matrix")
     if as_count("path", path, 0) >= paths.sizes["path"]:
@@ -57,7 +57,8 @@ def posterior_density(model: "Target", paths: xr.Dataset, time: float, path: int
     own, draws = paths.isel(path=path), model.draw(4096, np.random.default_rng(0))
     now = own.sel(time=as_parameter("time", time), method="nearest")
     time, trail = now["time"].item(), own["site_mean"].sel(time=slice(now["time"])).values
-    x, y = np.linspace(draws.min(axis=0), draws.max(axis=0), _PIXELS).T
+    margin = 0.05 * np.ptp(draws, axis=0)  # the draws stop short of a polygon's corners
+    x, y = np.linspace(draws.min(axis=0) - margin, draws.max(axis=0) + margin, _PIXELS).T
     points = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     prior = model.log_density(points)
     posterior = prior + points @ now["tilt"].values - time / 2 * np.vecdot(points, points)

@@ -101,7 +101,7 @@ def each_edge(network: Network) -> Channel:
 
 def spectral(network: Network) -> Channel:
     """K = J - λ_min·I."""
-    if isinstance(network, CompleteNetwork) and network.weight > 0:
+    if isinstance(network, CompleteNetwork) and network.weight >= 0:
         return Sums(sparse.csr_array(np.ones((1, network.n))), np.array([float(network.weight)]))
     low, high = spectrum(network)
     if not network.is_dense and np.allclose(abs(network.csr).sum(axis=1), -low, rtol=LIFT, atol=0):

@@ -140,6 +140,36 @@ def test_a_control_matrix_gives_its_posterior_and_its_law():
     assert size(driven.tilt - planted.tilt) < 0.01
 
 
+def test_a_control_that_turns_with_time_gives_its_posterior_and_its_law():
+    def turning(t):
+        return [[np.cos(t)], [np.sin(t)]]
+
+    model, times = three_modes(), np.linspace(0, 2, 401)
+    planted = localization.planted_observation(model, paths=50, control=turning, times=times, seed=5)
+    integral = [[1 + np.sin(4) / 4, np.sin(2) ** 2 / 2], [np.sin(2) ** 2 / 2, 1 - np.sin(4) / 4]]
+    last = planted.isel(time=-1)
+    np.testing.assert_allclose(last.control_integral, integral, atol=1e-5)
+    np.testing.assert_allclose(last.site_mean, brute_mean(model, last.tilt.values, np.array(integral)), atol=1e-3)
+    driven = localization.tilt_sde(model, control=turning, innovation=planted.innovation)
+    assert size(driven.tilt - planted.tilt) < 0.01
+    ends = localization.tilt_sde(model, paths=8000, control=turning, times=times[::4], every=100, seed=5).end
+    assert fit(ends, model) > UNLIKELY
+
+
+def test_entropic_stability_is_bracketed_and_its_tilt_is_a_witness():
+    model = Mixture([[0.0, 0.0], [6.0, 0.0]], 0.5, [0.99, 0.01])
+    tilts = np.linspace(-1, 3, 4000)
+    weights = softmax(np.log(model.weights) + tilts[:, None] * [0, 6], axis=1)
+    divergences = stats.entropy(weights, model.weights, axis=1) + 0.25 * tilts**2
+    ratios = (6 * weights[:, 1] - 0.06 + 0.5 * tilts) ** 2 / 2 / divergences
+    found = localization.entropic_stability(model, seed=1)
+    assert found.entropic_stability_lower == pytest.approx(ratios.max(), rel=1e-5)
+    np.testing.assert_allclose(found.tilt, [tilts[ratios.argmax()], 0], atol=2e-3)
+    assert 3 * 0.8564 < found.entropic_stability_lower < found.entropic_stability_upper == 9.5  # ‖Cov‖ is 0.8564
+    gaussian = localization.entropic_stability(Mixture([[1.0, 2.0]], 3.0))
+    assert gaussian.entropic_stability_lower == gaussian.entropic_stability_upper == 3
+
+
 def test_the_views_take_a_spin_model():
     model = slsweep.SherringtonKirkpatrick(6, beta=0.9, field=0.2, seed=1)
     scheme = make_scheme("gaussian", model)
@@ -193,11 +223,11 @@ def test_large_results_skip_times_without_changing_the_paths():
     [
         ("tilt_sde", {"times": [1, 0.5]}, "ascend"),
         ("tilt_sde", {"times": [1], "steps": 5}, "only one"),
-        ("tilt_sde", {"path": 3}, "did you mean 'paths'"),
+        ("tilt_sde", {"control": lambda t: np.eye(2)}, "give the times"),
+        ("tilt_sde", {"control": lambda t: np.ones((2, 1 + (t > 1))), "times": [1, 2]}, "one shape"),
         ("tilt_sde", {"control": np.eye(3)}, "a row for each"),
         ("tilt_sde", {"innovation": np.zeros((3, 4, 2))}, "DataArray"),
         ("tilt_sde", {"paths": 10**12}, "memory"),
-        ("polchinski_flow", {"control": np.eye(2)}, "takes no 'control'"),
         ("measure_sde", {}, "finite support"),
     ],
 )

@@ -1,6 +1,8 @@
 import networkx as nx
 import numpy as np
 import pytest
+from scipy.special import expit
+from scipy.stats import entropy
 
 from slsweep import CurieWeiss, Hardcore, InputError, Ising, SherringtonKirkpatrick, exact
 from slsweep.localization import conservation, conserved
@@ -19,6 +21,8 @@ def test_every_bound_holds(model):
     ds = conservation(model, leaning, progress=[0, 0.3, 0.7, 1], seed=1)
     assert ds.entropy_of.values.tolist() == ["f²", "f"]
     assert ds.variance_bound.drop_sel(scheme="field").notnull().all()
+    least = ds.least_entropy_kept + 4 * ds.least_entropy_kept_err
+    assert (least + 1e-6 >= ds.entropy_bound.fillna(0)).all()
     assert ds.entropy_bound.sel(scheme=["coordinate", "field"]).isnull().all()
     for name in ("variance", "entropy"):
         kept, error = ds[f"{name}_kept"], ds[f"{name}_kept_err"]
@@ -50,7 +54,7 @@ def test_one_free_site_has_closed_forms():
 
 
 def test_planted_paths_agree_with_the_sum_over_observations(monkeypatch):
-    model, keys = SherringtonKirkpatrick(3, 0.8, 0.3, seed=1), {"progress": [0.3, 0.6], "seed": 1}
+    model, keys = SherringtonKirkpatrick(3, 0.8, 0.3, seed=1), {"progress": [0.3, 0.6], "search": False, "seed": 1}
     summed = conservation(model, leaning, **keys)
     monkeypatch.setattr(conserved, "_SUMMED_TERMS", 0)
     planted = conservation(model, leaning, **keys)
@@ -72,3 +76,26 @@ def test_planted_paths_agree_with_the_sum_over_observations(monkeypatch):
 def test_bad_requests_are_refused(model, function, message):
     with pytest.raises(InputError, match=message):
         conservation(model, function)
+
+
+def test_the_search_finds_the_least_entropy_that_one_site_keeps(monkeypatch):
+    model, keys = Hardcore(nx.empty_graph(1), 0.1), {"scheme": "field", "progress": 0.5, "seed": 1}
+    occupied = expit(np.linspace(-20, 20, 4000))  # the chance under the law that f tilts
+    laws, law = np.stack([1 - occupied, occupied], axis=1), np.array([10, 1]) / 11
+    channel = np.array([[1, 0], [0.5, 0.5]])
+    least = 1 - (entropy(laws @ channel, law @ channel, axis=1) / entropy(laws, law, axis=1)).max()
+    assert conservation(model, **keys).least_entropy_kept.item() == pytest.approx(least, rel=1e-3)
+    monkeypatch.setattr(conserved, "_all_posteriors", lambda *_: None)
+    sampled = conservation(model, **keys)
+    assert abs(sampled.least_entropy_kept - least) < 5 * sampled.least_entropy_kept_err < 0.1
+
+
+@pytest.mark.parametrize("model", [Hardcore(generate("path", 5), 2.0), Ising(generate("cycle", 6), 0.4, 1.0)])
+def test_the_least_entropy_is_its_functions_and_below_the_others(model):
+    keys = {"scheme": "coordinate", "progress": 0.6}
+    ds = conservation(model, leaning, **keys)
+    assert (ds.least_entropy_kept < ds.entropy_kept).all()
+    assert (ds.least_entropy_kept < ds.variance_kept + 1e-3).all()
+    table = dict(zip(map(bytes, ds.states.values), ds.least_entropy_function.values.ravel(), strict=True))
+    again = conservation(model, lambda states: np.array([table[bytes(x)] for x in states]), search=False, **keys)
+    assert again.entropy_kept.sel(function="given").item() == pytest.approx(ds.least_entropy_kept.item())

@@ -1,4 +1,4 @@
-"""The checks that the functions of this package share."""
+"""The checks of a user's arguments that the functions of this package share."""
 
 from typing import Any
 
