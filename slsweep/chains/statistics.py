@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains.packed import ALL, Bits, aligned, unpack, width
+from slsweep.kernels.simd.lanes import count_changes
 from slsweep.kernels.statistics.quadratic import BYTE_SIGNS, dense_bonds
 from slsweep.kernels.statistics.sums import count_terms, weigh_terms
 from slsweep.models import CompleteNetwork, Ising, SpinModel
 
 Numbers = NDArray[np.float64]
-_CONDITIONED_SITES = 1 << 22
-_ALL_PLUS, _BYTE_SIGNS = np.full((1, 1, 8), ALL), aligned(BYTE_SIGNS)
+_CONDITIONED_SITES = 1 << 22  # the most conditional probabilities that are held at once
+_ALL_PLUS = np.full((1, 1, 8), ALL)
+_BYTE_SIGNS = aligned(BYTE_SIGNS)
 
 
 class _SignedSum:
@@ -23,7 +25,10 @@ class _SignedSum:
         self.size = left.size
         self.terms = np.zeros((-(-left.size // 4) * 4, 4), np.int64)
         used = self.terms[: left.size]
-        used[:, 0], used[:, 1], used[:, 2], used[:, 3] = left, right, -1, np.where(np.asarray(signs) > 0, -1, 0)
+        used[:, 0] = left
+        used[:, 1] = right
+        used[:, 2] = -1  # all bits set: the row counts, unlike the rows of zeros that pad the table
+        used[:, 3] = np.where(np.asarray(signs) > 0, -1, 0)
 
     def __call__(self, bits: Bits, others: Bits = _ALL_PLUS, shift: int = 0) -> Numbers:
         """s' is the chain `shift` lanes further on in `others`; by default it is +1 at site 0."""
@@ -52,7 +57,23 @@ def local_variances(model: SpinModel, bits: Bits) -> Iterator[Numbers]:
         yield 4 * chance * (1 - chance)
 
 
+def site_counts(bits: Bits) -> NDArray[np.int64]:
+    """Count the chains in which each site has its upper value, over all batches and lanes."""
+    batches, n, limbs = bits.shape
+    counts = np.zeros(n, np.int64)
+    all_lower = np.zeros((max(batches, n), limbs), np.uint64)
+    count_changes(np.ascontiguousarray(bits), width(bits), all_lower, all_lower, counts)
+    return counts
+
+
+def order_threshold(n: int) -> float:
+    """Return a size of Σ s_i or Σ s_i s'_i that disordered states seldom reach: four standard deviations at β = 0."""
+    return min(4 * n**0.5, n / 2)
+
+
 class Statistics:
+    """Sums over the sites and edges of one model. Each takes packed states (batch, site, limb)."""
+
     def __init__(self, model: SpinModel) -> None:
         self.model = model
 
@@ -121,7 +142,12 @@ class Statistics:
         return field[0] * self.total(bits) if field[0] else np.zeros((len(bits), 64 * bits.shape[2]))
 
     def energy(self, bits: Bits) -> Numbers:
-        """What the log-weight loses for each unit of β or of log λ: H, or minus the number of occupied sites."""
-        if isinstance(self.model, Ising):
-            return -self.bonds(bits) - self.field_term(bits)
-        return -(self.total(bits) + self.model.n) / 2
+        """The Hamiltonian H without its constant, or minus the number of occupied sites."""
+        return _ENERGIES[self.model.level_name](self, bits)
+
+
+_ENERGIES = {
+    "beta": lambda statistics, bits: -statistics.bonds(bits) - statistics.field_term(bits),
+    "fugacity": lambda statistics, bits: -(statistics.total(bits) + statistics.model.n) / 2,
+}
+"""The energy that each kind of level multiplies."""

@@ -12,6 +12,7 @@ from slsweep.exact import curie_weiss
 from slsweep.exact.enumeration import Reals, probabilities, states, weights_of
 from slsweep.kernels.enumeration.cube import tally, walsh_power, weighted_moments
 from slsweep.models import Ising, Order, SpinModel
+from slsweep.schema.quantities import ThermalMeans
 
 Observable = Callable[[NDArray[np.int8]], Any]
 
@@ -48,39 +49,36 @@ def _from_states(model: SpinModel) -> dict[str, float]:
     total, level, variance = weighted_moments(relative, weights.levels, weights.levels[weights.mode])
     strides, sizes, magnetizations = _cells(model.order.kind, model.order.classes.tobytes())
     cells = tally(relative, strides, sizes.size)
-    values = {"log_partition": (weights.log_scale + math.log(total or math.nan)) / n}
-    if isinstance(model, Ising):
-        magnetization = 0.0 if model.flip_symmetric else float(cells @ magnetizations) / total
-        values |= _ising_values(model, level, variance, magnetization)
-    else:
-        values |= {"density": level / n, "compressibility": variance / n}
+    energy = level if model.spins_can_flip else -level  # a hardcore state's level is its number of occupied sites
+    means = {"energy": energy / n, "energy_variance": variance / n**2}
+    means["magnetization"] = 0.0 if model.flip_symmetric else float(cells @ magnetizations) / total
     if model.order.kind == "overlap":
         walsh_power(relative)
         cells = np.maximum(_krawtchouk(n) @ tally(relative, strides, n + 1), 0)
-    return values | _order_values(cells, sizes, n)
+    log_partition = weights.log_scale + math.log(total or math.nan)
+    return stored_values(model, means | _order_moments(cells, sizes), log_partition)
 
 
 def _from_magnetization(model: Ising) -> dict[str, float]:
     chain, n = curie_weiss.Magnetization(model), model.n
     _, energy, variance = weighted_moments(chain.law, chain.energy, chain.energy[chain.law.argmax()])
-    magnetization = 0.0 if model.flip_symmetric else float(chain.law @ chain.total) / n
-    values = _ising_values(model, energy, variance, magnetization) | {"log_partition": chain.log_partition / n}
-    return values | _order_values(chain.law, np.abs(chain.total) / n, n)
+    means = {"energy": energy / n, "energy_variance": variance / n**2}
+    means["magnetization"] = 0.0 if model.flip_symmetric else float(chain.law @ chain.total) / n
+    return stored_values(model, means | _order_moments(chain.law, np.abs(chain.total) / n), chain.log_partition)
 
 
-def _ising_values(model: Ising, energy: float, variance: float, magnetization: float) -> dict[str, float]:
-    heat = model.beta * (model.beta * variance) / model.n
-    return {"energy": energy / model.n, "specific_heat": heat, "magnetization": magnetization}
+def stored_values(model: SpinModel, means: Mapping[str, float], log_partition: float) -> dict[str, float]:
+    """Turn exact thermal means and log Z, both without the Hamiltonian's constant, into the stored variables."""
+    values = {name: float(value) for name, value in ThermalMeans.of(model, means).quantities().items()}
+    return values | {"log_partition": (log_partition - model.level * model.offset) / model.n}
 
 
-def _order_values(weights: Reals, sizes: Reals, n: int) -> dict[str, float]:
+def _order_moments(weights: Reals, sizes: Reals) -> dict[str, float]:
     """The moments of the order parameter, which has each of these `sizes` with the corresponding weight."""
     origin = sizes[weights.argmax()]
     _, order, variance = weighted_moments(weights, sizes, origin)
     _, second, spread = weighted_moments(weights, sizes * sizes, origin * origin)
-    fourth = spread + second * second
-    binder = 1 - fourth / second / (3 * second) if second > 0 else math.nan
-    return {"order": order, "order2": second, "order4": fourth, "susceptibility": n * variance, "binder": binder}
+    return {"order": order, "order2": second, "order4": spread + second * second, "order_variance": variance}
 
 
 @lru_cache(maxsize=64)

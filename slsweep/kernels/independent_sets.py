@@ -20,7 +20,7 @@ def greedy_set(starts: Any, neighbours: Any, order: Any) -> Any:
 
 
 @kernel
-def lonely(proposed: Any, starts: Any, neighbours: Any) -> Any:
+def isolated_sites(proposed: Any, starts: Any, neighbours: Any) -> Any:
     """Packed states without the sites that have a proposed neighbour."""
     kept = proposed.copy()
     for batch in range(proposed.shape[0]):

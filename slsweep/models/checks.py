@@ -46,6 +46,40 @@ def as_field(field: Any, labels: NDArray[Any]) -> NDArray[np.float64]:
     return np.full(labels.size, values)
 
 
+def as_states(
+    name: str, states: Any, labels: NDArray[Any], values: tuple[int, int], order_unseen: bool
+) -> NDArray[np.int8]:
+    """Return one state or several as an array (state, site). Sites that come with labels are matched by them.
+
+    Labels may be the `site` coordinate of a DataArray, the columns of a DataFrame, or the keys of a mapping.
+    `order_unseen` says that the caller has not yet seen the order of `labels`, as while a model is being built.
+    """
+    if hasattr(states, "coords") and "site" in states.coords:
+        states = states.transpose(..., "site").to_pandas()
+    if hasattr(states, "keys"):
+        states = np.transpose(_state_in_site_order(name, states, labels))
+    elif isinstance(states, list | tuple) and states and all(hasattr(state, "keys") for state in states):
+        states = [_state_in_site_order(name, state, labels) for state in states]
+    elif order_unseen and _are_shuffled_positions(labels):
+        raise InputError(
+            f"the graph's nodes are 0 to n-1 but not in that order, so an array of {name} is ambiguous; "
+            "give each state as a dict {node: value}"
+        )
+    array = real_array(states, name)
+    if array.ndim not in (1, 2) or array.shape[-1] != labels.size:
+        raise InputError(f"{name} must have the shape ({labels.size},) or (states, {labels.size}), not {array.shape}")
+    if not np.isin(array, values).all():
+        raise InputError(f"{name} must hold only the values {values[0]} and {values[1]}")
+    return np.atleast_2d(array).astype(np.int8)
+
+
+def _state_in_site_order(name: str, state: Any, labels: NDArray[Any]) -> list[Any]:
+    given = dict(state.items())
+    if given.keys() != set(labels.tolist()):
+        raise InputError(f"{name}: its site labels are not the model's")
+    return [given[label] for label in labels.tolist()]
+
+
 def _in_site_order(field: Any, labels: NDArray[Any]) -> list[Any]:
     given = dict(field)
     values = [given.pop(label, 0.0) for label in labels.tolist()]

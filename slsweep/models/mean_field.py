@@ -57,6 +57,8 @@ class SherringtonKirkpatrick(Ising):
         The law of a coupling: normal, or ±1/√n with equal chances.
     seed : int, optional
         It decides the couplings, which are then the same in every version. By default they are drawn afresh.
+    known_states : array_like, optional
+        States (state, site) that join the starts of every measurement, as for `Ising`.
 
     References
     ----------
@@ -79,8 +81,9 @@ class SherringtonKirkpatrick(Ising):
         *,
         couplings: str = "gaussian",
         seed: Seed = None,
+        known_states: Any = None,
     ) -> None:
-        super().__init__(sk_network(n, couplings, seed), beta, field)
+        super().__init__(sk_network(n, couplings, seed), beta, field, known_states=known_states)
 
     @classmethod
     def on(cls, network: Network, beta: float, field: float = 0.0) -> Self:

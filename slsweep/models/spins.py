@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from slsweep.models.checks import as_field, as_parameter
+from slsweep.errors import InputError
+from slsweep.models.checks import as_field, as_parameter, as_states
 from slsweep.models.given import as_network
 from slsweep.models.network import CompleteNetwork, Network
 from slsweep.models.order import Lattice, Order
@@ -26,7 +27,13 @@ class SpinModel(ABC):
     family: ClassVar[str]
     values: ClassVar[tuple[int, int]]
     level_name: ClassVar[str]
+    spins_can_flip: ClassVar[bool]
+    """Whether the opposite of a possible state is possible too, so that clusters and whole states can be flipped."""
     network: Network
+    offset = 0.0
+    """A constant in H, which a model in 0/1 variables brings. It shifts the energy and log Z, and nothing else."""
+    known_states: NDArray[np.int8]
+    """States (state, site), perhaps none, that join the starts of every measurement."""
 
     @property
     def n(self) -> int:
@@ -40,6 +47,19 @@ class SpinModel(ABC):
     def lattice(self) -> Lattice | None:
         """The translations that leave the measure unchanged."""
         return self.network.lattice
+
+    def feasible(self, states: NDArray[np.int8]) -> bool:
+        """Say whether all these states (state, site) have a weight above 0."""
+        return True
+
+    def checked_states(self, name: str, states: Any, order_unseen: bool = False) -> NDArray[np.int8]:
+        """Return a user's states as (state, site), or none for None. An error calls the argument `name`."""
+        if states is None:
+            return np.empty((0, self.n), np.int8)
+        states = as_states(name, states, self.labels, self.values, order_unseen)
+        if not self.feasible(states):
+            raise InputError(f"{name} occupies two neighbouring sites")
+        return states
 
     @property
     def level(self) -> float:
@@ -113,24 +133,32 @@ class Ising(SpinModel):
 
     `couplings` is a symmetric sparse or dense matrix, or a networkx graph whose `weight` (default 1) is J.
     `field` is a number, one a site in the order of `labels`, or a mapping from labels to numbers.
+    `known_states` (state, site) join the starts of every measurement. Give any state, such as a planted one, that
+    may lie in a phase that chains would not find by themselves.
     """
 
     family = "ising"
     values = (-1, 1)
     level_name = "beta"
-    offset = 0.0
-    """A constant in H, which a model in 0/1 variables brings. It shifts the energy and log Z, and nothing else."""
+    spins_can_flip = True
 
-    def __init__(self, couplings: Any, beta: float, field: ArrayLike | Mapping[Any, float] = 0.0) -> None:
+    def __init__(
+        self, couplings: Any, beta: float, field: ArrayLike | Mapping[Any, float] = 0.0, *, known_states: Any = None
+    ) -> None:
         self.network = as_network(couplings)
         self.beta = as_parameter("beta", beta)
         self.field: NDArray[np.float64] = as_field(field, self.labels)
+        self.known_states = self.checked_states("known_states", known_states, order_unseen=True)
 
     @staticmethod
-    def unchecked(network: Network, beta: float, field: NDArray[np.float64]) -> "Ising":
-        """A model derived from another, whose `field` is known to be in the order of the sites."""
+    def unchecked(
+        network: Network, beta: float, field: NDArray[np.float64], known_states: NDArray[np.int8] | None = None
+    ) -> "Ising":
+        """A model derived from another, whose `field` and `known_states` are known to be in the order of the sites."""
         model = Ising(network, beta)
         model.field = field
+        if known_states is not None:
+            model.known_states = known_states
         return model
 
     @property
@@ -184,19 +212,27 @@ class Ising(SpinModel):
     def pinned(self, pins: NDArray[np.bool_], state: NDArray[np.int8]) -> "tuple[Ising, NDArray[np.intp]]":
         free = np.flatnonzero(~pins)
         field = self.field + self.network.times(state * pins)
-        return Ising.unchecked(self.network.restricted(free), self.beta, field[free]), free
+        return Ising.unchecked(self.network.restricted(free), self.beta, field[free], self.known_states[:, free]), free
 
 
 class Hardcore(SpinModel):
-    """λ^(occupied sites) on the independent sets of `graph`, a matrix or a networkx graph, coded 0 and 1."""
+    """λ^(occupied sites) on the independent sets of `graph`, a matrix or a networkx graph, coded 0 and 1.
+
+    `known_states` (state, site) join the starts of every measurement, as for `Ising`.
+    """
 
     family = "hardcore"
     values = (0, 1)
     level_name = "fugacity"
+    spins_can_flip = False
 
-    def __init__(self, graph: Any, fugacity: float) -> None:
+    def __init__(self, graph: Any, fugacity: float, *, known_states: Any = None) -> None:
         self.network = as_network(graph, weighted=False)
         self.fugacity = as_parameter("fugacity", fugacity)
+        self.known_states = self.checked_states("known_states", known_states, order_unseen=True)
+
+    def feasible(self, states: NDArray[np.int8]) -> bool:
+        return not (self.network.times(states.T) * states.T).any()
 
     @property
     def monotone_signs(self) -> NDArray[np.int8] | None:
@@ -228,4 +264,6 @@ class Hardcore(SpinModel):
 
     def pinned(self, pins: NDArray[np.bool_], state: NDArray[np.int8]) -> "tuple[Hardcore, NDArray[np.intp]]":
         free = np.flatnonzero(~pins & (self.network.times(state * pins) == 0))
-        return Hardcore(self.network.restricted(free), self.fugacity), free
+        rest = Hardcore(self.network.restricted(free), self.fugacity)
+        rest.known_states = self.known_states[:, free]
+        return rest, free

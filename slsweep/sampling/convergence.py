@@ -1,26 +1,47 @@
-"""Whether many chains from opposed starts have converged, judged across the chains, and their burn-in."""
+"""The checks that many chains from opposed starts have converged, and the choice of their burn-in.
+
+All of them compare independent chains with each other, so none needs an estimate of an autocorrelation time.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
-from slsweep.sampling.samplers import START_GROUPS, start_group
+from slsweep.chains.packed import Bits, pack_lanes, rotated, width
+from slsweep.chains.statistics import Statistics, order_threshold
+from slsweep.kernels.simd.lanes import count_changes
+from slsweep.sampling.starts import START_GROUPS, start_group
+
+Numbers = NDArray[np.float64]
 
 CHAIN_ESS = 25
-"""Effective samples that each chain must hold: 50 autocorrelation times, or R-hat below 1.021."""
-_SIGMAS = 3.7
-_UNRENEWED = 0.1
-Numbers = NDArray[np.float64]
+"""The effective samples that each chain must hold. That is 50 autocorrelation times, or R-hat below 1.021."""
+REFUSAL_SIGMAS = 3.7
+"""A test of stationarity fails beyond so many standard errors, which chance alone gives once in 4,600 times.
+
+Six tests are made on each of about four observables, so about 1 in 200 stationary runs is refused, and runs on.
+"""
+NEVER_HEATED_LIMIT = 0.1
+"""The share of the coldest replicas that may never have been hot. A ladder that only shuffles its starts exceeds it."""
+SITE_AUTOCORRELATION_LIMIT = 0.3
+"""The largest mean autocorrelation of any site over the last half of a run.
+
+An exponential decay passes if that half lasts about three of its times. The limit lies well above the noise in the
+largest of many sites' estimates, and well below the value 1 of a site that is stuck.
+"""
+BURN_IN_SHARES = (1 / 16, 1 / 8, 1 / 4)
+"""The parts of a run that are dropped in turn, until the rest looks stationary. Twice that part is the burn-in."""
+_FEWEST_BLOCKS = 3  # after the burn-in; the tests split the blocks into two halves
 
 
 @dataclass
-class Block:
-    """`count` looks at some quantities over the moves from `start` to `end`.
+class BlockMeans:
+    """Means of the observables over `count` samples of each chain, taken between the moves `start` and `end`.
 
-    `means` is (quantity, lane). `squares` is each quantity's mean square over all lanes.
+    `means` is (observable, lane), and `squares` holds each observable's mean square over all lanes. `never_heated` is
+    the share of chains that tempering had not yet taken to its hottest rung.
     """
 
     start: int
@@ -28,35 +49,37 @@ class Block:
     count: int
     means: Numbers
     squares: Numbers
-    unrenewed: float = 0.0
+    never_heated: float = 0.0
 
     @classmethod
-    def of(cls, start: int, end: int, values: Numbers, unrenewed: float = 0.0) -> "Block":
-        """From values (quantity, time, lane)."""
-        count, rows = values.shape[1], values.reshape(len(values), -1)
-        return cls(start, end, count, values.sum(axis=1) / count, np.vecdot(rows, rows) / rows.shape[1], unrenewed)
+    def of(cls, start: int, end: int, values: Numbers, never_heated: float = 0.0) -> "BlockMeans":
+        """Average values (observable, time, lane) over time."""
+        count = values.shape[1]
+        rows = values.reshape(len(values), -1)
+        return cls(start, end, count, values.sum(axis=1) / count, np.vecdot(rows, rows) / rows.shape[1], never_heated)
 
     @classmethod
-    def joined(cls, blocks: Sequence["Block"]) -> "Block":
-        """Consecutive blocks as one, each weighted by its moves."""
+    def joined(cls, blocks: Sequence["BlockMeans"]) -> "BlockMeans":
+        """Join consecutive blocks into one, weighting each by its number of moves."""
         if len(blocks) == 1:
             return blocks[0]
         start, end = blocks[0].start, blocks[-1].end
         weights = [(block.end - block.start) / (end - start) for block in blocks]
         means = np.dot(weights, [block.means.ravel() for block in blocks]).reshape(blocks[0].means.shape)
-        unrenewed = sum(weight * block.unrenewed for weight, block in zip(weights, blocks, strict=True))
+        never_heated = sum(weight * block.never_heated for weight, block in zip(weights, blocks, strict=True))
         squares = np.dot(weights, [block.squares for block in blocks])
-        return cls(start, end, sum(block.count for block in blocks), means, squares, unrenewed)
+        return cls(start, end, sum(block.count for block in blocks), means, squares, never_heated)
 
     @property
     def rounding(self) -> Numbers:
-        """A variance that rounding alone can give."""
+        """For each observable, a variance that rounding alone can give."""
         return 1e-14 * self.squares + 1e-300
 
     def chain_ess(self) -> Numbers:
-        """Effective samples a chain: the variance of one look over that of a chain's mean."""
+        """Return the effective samples in a chain: the variance of one sample over that of a chain's mean."""
         mean, _, spread = _centred(self.means)
-        lanes, variance = self.means.shape[1], self.squares - mean**2
+        lanes = self.means.shape[1]
+        variance = self.squares - mean**2
         between = np.maximum(spread * (lanes / (lanes - 1)), np.maximum(variance / self.count, 1e-300))
         ess = (variance / between).clip(1, self.count)
         return np.where(variance > self.rounding, ess, self.count)
@@ -70,47 +93,85 @@ def _centred(values: Numbers) -> tuple[Numbers, Numbers, Numbers]:
 
 
 def pair_means(means: Numbers) -> Numbers:
-    """The independent units. The two chains of a pair share their overlap."""
+    """Average the two chains of each pair. They share their overlap, so the pairs are the independent units."""
     return (means[..., 0::2] + means[..., 1::2]) / 2
 
 
-def student_widening(units: int) -> float:
-    """The factor on an error from so few independent units with which two errors cover as much as two sigmas."""
-    return float(stdtrit(units - 1, 0.97725)) / 2
-
-
-def after(blocks: Sequence[Block], time: float) -> Sequence[Block]:
+def blocks_from(blocks: Sequence[BlockMeans], time: float) -> Sequence[BlockMeans]:
+    """Return the blocks that start at this number of moves or later."""
     return [block for block in blocks if block.start >= time]
 
 
-def stationary(blocks: Sequence[Block], watched: NDArray[np.bool_]) -> bool:
-    """No start stands out, the mean does not drift, and no chain stays on its own side of the mean."""
+def stationary(blocks: Sequence[BlockMeans], monitored: NDArray[np.bool_]) -> bool:
+    """Say whether the chains look stationary over these blocks, by three tests on each monitored observable.
+
+    No group of starts may differ from the rest. The mean may not differ between the two halves of the run. A chain's
+    two halves may be no more correlated than chains with `CHAIN_ESS` effective samples can be.
+    """
     start, end = blocks[0].start, blocks[-1].end
     split = min(range(1, len(blocks)), key=lambda k: abs(2 * blocks[k].start - start - end))
-    halves = Block.joined(blocks[:split]), Block.joined(blocks[split:])
-    whole = Block.joined(halves)
-    first, second, units = (pair_means(part.means[watched]) for part in (*halves, whole))
-    means, deviations, variances = _centred(np.array([first, second, units, second - first]))
-    variances += 1e-10 * whole.rounding[watched]
-    count = units.shape[1]
-    groups = start_group(2 * count)[::2, None] == np.arange(START_GROUPS)
+    halves = BlockMeans.joined(blocks[:split]), BlockMeans.joined(blocks[split:])
+    whole = BlockMeans.joined(halves)
+    first, second, both = (pair_means(part.means[monitored]) for part in (*halves, whole))
+    means, deviations, variances = _centred(np.array([first, second, both, second - first]))
+    first_deviations, second_deviations, pair_deviations, _ = deviations
+    first_variance, second_variance, pair_variance, change_variance = variances + 1e-10 * whole.rounding[monitored]
+    pairs = both.shape[1]
 
-    sizes = groups.sum(axis=0)
-    apart = (deviations[2] @ groups / sizes) ** 2 / (1 / sizes - 1 / count) / variances[2, :, None]
-    drift = count * means[3] ** 2 / variances[3]
-    persistence = np.vecdot(deviations[0], deviations[1]) / count / np.sqrt(variances[0]) / np.sqrt(variances[1])
-    scores = apart.max() ** 0.5, drift.max() ** 0.5, count**0.5 * (persistence.max() - 1 / CHAIN_ESS)
-    return all(score < _SIGMAS for score in scores) and whole.unrenewed < _UNRENEWED
+    in_group = start_group(2 * pairs)[::2, None] == np.arange(START_GROUPS)
+    sizes = in_group.sum(axis=0)
+    apart = np.abs(pair_deviations @ in_group / sizes) / np.sqrt((1 / sizes - 1 / pairs) * pair_variance[:, None])
+    drift = np.sqrt(pairs) * np.abs(means[-1]) / np.sqrt(change_variance)
+    covariance = np.vecdot(first_deviations, second_deviations) / pairs
+    correlation = covariance / np.sqrt(first_variance) / np.sqrt(second_variance)
+    persistence = np.sqrt(pairs) * (correlation - 1 / CHAIN_ESS)
+    passed = all(score.max() < REFUSAL_SIGMAS for score in (apart, drift, persistence))
+    return passed and whole.never_heated < NEVER_HEATED_LIMIT
 
 
-def settled_part(blocks: Sequence[Block], watched: NDArray[np.bool_]) -> Block | None:
-    """What is left after twice the shortest burn-in that makes the chains look stationary, if that is long enough."""
-    for share in (1 / 16, 1 / 8, 1 / 4):
-        tested = after(blocks, share * blocks[-1].end)
-        kept = after(tested, 2 * tested[0].start) if tested else []
-        if len(kept) < 3:
+def after_burn_in(blocks: Sequence[BlockMeans], monitored: NDArray[np.bool_]) -> BlockMeans | None:
+    """Return the means after the burn-in, or None if the chains are too short or do not look stationary."""
+    for share in BURN_IN_SHARES:
+        tested = blocks_from(blocks, share * blocks[-1].end)
+        kept = blocks_from(tested, 2 * tested[0].start) if tested else []
+        if len(kept) < _FEWEST_BLOCKS:
             return None
-        part = Block.joined(kept)
-        if part.chain_ess()[watched].min() >= CHAIN_ESS and stationary(tested, watched):
+        part = BlockMeans.joined(kept)
+        if part.chain_ess()[monitored].min() >= CHAIN_ESS and stationary(tested, monitored):
             return part
     return None
+
+
+@dataclass
+class SiteAutocorrelation:
+    """How much each site remembers an `earlier` state. It reveals frozen regions that the totals hide.
+
+    `differences` counts how often each site has differed from the earlier state of its own chain, and from that of
+    another chain. The two counts agree once the chains have forgotten. Its axes are (comparison, chain, site).
+    The first comparison takes the states as they are, and is left out where there is no field. The second takes
+    ordered Ising states up to their global sign, so that flipping a whole state does not count as forgetting it.
+    """
+
+    earlier: Bits
+    differences: NDArray[np.int64]
+
+    @classmethod
+    def since(cls, bits: Bits) -> "SiteAutocorrelation":
+        """Begin with the states (site, limb) that later ones will be compared with."""
+        return cls(bits.copy(), np.zeros((2, 2, len(bits)), np.int64))
+
+    def add(self, statistics: Statistics, later: Bits) -> None:
+        """Compare the states (time, site, limb) with the earlier ones."""
+        model = statistics.model
+        for chain, earlier in enumerate((self.earlier, rotated(self.earlier, 2))):
+            if not model.flip_symmetric:
+                count_changes(later, width(later), earlier, np.zeros_like(later[:, 0]), self.differences[0, chain])
+            if model.spins_can_flip:
+                opposite = pack_lanes(statistics.overlap(later, earlier) < -order_threshold(model.n))
+                count_changes(later, width(later), earlier, opposite, self.differences[1, chain])
+
+    @property
+    def largest(self) -> float:
+        """The mean autocorrelation of the site that remembers most: near 0 if none does, and 1 if one is stuck."""
+        own, other = self.differences[:, 0], self.differences[:, 1]
+        return float(((other - own) / np.maximum(other, 1)).max())

@@ -39,6 +39,10 @@ class Variable:
         flags = {"flag_values": list(range(len(self.flags))), "flag_meanings": " ".join(self.flags)}
         return {"long_name": self.long_name, "units": self.units, **(flags if self.flags else {})}
 
+    def serves(self, family: str) -> bool:
+        """Say whether this family of models has the variable."""
+        return not self.families or family in self.families
+
     def with_error(self) -> tuple["Variable", ...]:
         return self, replace(self, name=f"{self.name}_err", long_name=f"standard error of {self.long_name}")
 

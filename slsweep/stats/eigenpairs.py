@@ -12,7 +12,7 @@ DIRECT_SOLVER_SIZE = 96
 
 
 def top_eigenpair(
-    times: Callable[[Reals], Reals], scale: Reals, tolerance: float, base: float = 0.0
+    times: Callable[[Reals], NDArray[np.floating]], scale: Reals, tolerance: float, base: float = 0.0
 ) -> tuple[float, Reals]:
     """Return the top eigenvalue and eigenvector of the matrix with entries scale_i · A_ij · scale_j.
 

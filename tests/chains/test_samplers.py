@@ -8,9 +8,8 @@ from slsweep.chains import Statistics
 from slsweep.chains.packed import random_bits, unpack
 from slsweep.kernels.cluster.wolff import flood
 from slsweep.models import generate
-from slsweep.sampling.samplers import SAMPLERS, automatic_samplers
-from slsweep.sampling.samplers.symmetry import _sublattice_exchange
-from slsweep.sampling.site_memory import Memory
+from slsweep.sampling.convergence import SiteAutocorrelation
+from slsweep.sampling.samplers import SAMPLERS, automatic_samplers, sublattice_exchange
 from tests.oracle import FIVE_SIGMA, p_value, small_models
 
 CASES = [
@@ -21,10 +20,10 @@ CASES = [
 ]
 
 
-def draws(sampler, model, looks=60, stride=12):
+def draws(sampler, model, samples=60, stride=12):
     moves = SAMPLERS[sampler](Statistics(model))
-    walk = moves.start(512, np.random.default_rng(0))
-    return unpack(moves.record(walk, looks + 10, stride)[10:], model.values)
+    state = moves.start(512, np.random.default_rng(0))
+    return unpack(moves.record(state, samples + 10, stride)[10:], model.values)
 
 
 @pytest.mark.parametrize(("sampler", "name"), CASES)
@@ -45,13 +44,13 @@ def test_each_sampler_keeps_the_law_and_the_wrong_beta_fails(sampler, name):
     ],
 )
 def test_moves_cross_barriers_with_the_right_weights(sampler, model):
-    assert p_value(draws(sampler, model, looks=400, stride=4)[150::25], exact.probabilities(model)) > FIVE_SIGMA
+    assert p_value(draws(sampler, model, samples=400, stride=4)[150::25], exact.probabilities(model)) > FIVE_SIGMA
 
 
 @pytest.mark.parametrize("graph", ["cycle", "square", "triangular", "honeycomb", "cubic"])
 def test_the_sublattice_exchange_is_a_symmetry_that_changes_every_class(graph):
     model = Hardcore(generate(graph, 6), 1.0)
-    moved, adjacency = _sublattice_exchange(model), model.network.dense
+    moved, adjacency = sublattice_exchange(model), model.network.dense
     assert (adjacency[moved][:, moved] == adjacency).all()
     assert (model.order.classes[moved] != model.order.classes).all()
 
@@ -65,15 +64,15 @@ def test_auto_starts_with_clusters_only_for_cold_unfrustrated_models():
 
 
 @pytest.mark.parametrize("field", [0.0, 0.1])
-def test_memory_sees_one_stuck_site_among_many(field):
+def test_the_site_autocorrelation_sees_one_stuck_site_among_many(field):
     rng, statistics = np.random.default_rng(0), Statistics(Ising(generate("cycle", 400), 0.1, field))
     states = random_bits(rng, (40, 400, 2))
-    fresh, stuck = Memory.of(states[0]), Memory.of(states[0])
+    fresh, stuck = SiteAutocorrelation.since(states[0]), SiteAutocorrelation.since(states[0])
     fresh.add(statistics, states[1:])
     states[:, 7] = states[0, 7]
     stuck.add(statistics, states[1:])
-    assert fresh.strongest < 0.1
-    assert stuck.strongest > 0.9
+    assert fresh.largest < 0.1
+    assert stuck.largest > 0.9
 
 
 def test_the_flood_finds_the_connected_components_of_each_lane():

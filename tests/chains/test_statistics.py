@@ -4,9 +4,8 @@ import pytest
 from slsweep import Ising, SherringtonKirkpatrick
 from slsweep.chains import Statistics
 from slsweep.chains.packed import ALL, random_bits, unpack
-from slsweep.chains.statistics import project
+from slsweep.chains.statistics import project, site_counts
 from slsweep.models import generate
-from slsweep.sampling.site_memory import site_counts
 from tests.oracle import small_models
 
 MODELS = {**small_models(), "many terms": Ising(generate("triangular", 27, couplings="antiferro"), 1.0, 0.5)}

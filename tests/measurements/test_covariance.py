@@ -6,7 +6,7 @@ from slsweep import CurieWeiss, Hardcore, Ising, exact
 from slsweep.chains.packed import random_bits, unpack
 from slsweep.measure import covariance
 from slsweep.measurements.covariance import sampled
-from slsweep.measurements.covariance.moments import Pairs, Waves
+from slsweep.measurements.covariance.moments import PairCounts, StructureFactor
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.planning import plan
 from slsweep.measurements.protocol import complete
@@ -72,7 +72,7 @@ def test_sampled_matrices_equal_the_exact_ones(model):
 
 @pytest.mark.parametrize(("n", "looks"), [(7, 3), (133, 150)])
 def test_pair_counts_give_the_sample_covariance(n, looks):
-    states, pairs = random_bits(np.random.default_rng(0), (looks, n, 2)), Pairs(n)
+    states, pairs = random_bits(np.random.default_rng(0), (looks, n, 2)), PairCounts(n)
     spins, sums = unpack(states, (-1, 1)).reshape(-1, n), pairs.zeros()
     pairs.add(sums, states)
     found = pairs.covariance(sums, len(spins), spins.mean(axis=0))
@@ -82,7 +82,7 @@ def test_pair_counts_give_the_sample_covariance(n, looks):
 @pytest.mark.parametrize("paired_sites", [0, 24])
 def test_the_top_wave_is_the_top_eigenvector_of_the_averaged_matrix(paired_sites, monkeypatch):
     monkeypatch.setattr("slsweep.measurements.covariance.moments._PAIRED_SITES", paired_sites)
-    waves, states = Waves(Lattice((3, 4), 2)), random_bits(np.random.default_rng(0), (2, 24, 1))
+    waves, states = StructureFactor(Lattice((3, 4), 2)), random_bits(np.random.default_rng(0), (2, 24, 1))
     sums, mean, scale = waves.zeros(), np.zeros(24), np.tile([1.0, 1.1], 12)
     waves.add(sums, states)
     spins = unpack(states, (-1, 1)).reshape(-1, 3, 4, 2).astype(float)

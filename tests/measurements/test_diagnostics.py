@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from slsweep.sampling.convergence import Block, settled_part
-from slsweep.sampling.samplers import start_group
+from slsweep.sampling.convergence import BlockMeans, after_burn_in
+from slsweep.sampling.starts import start_group
 
-LANES, STEPS, WATCHED = 128, 4096, np.array([True])
+LANES, STEPS, MONITORED = 128, 4096, np.array([True])
 
 
 def autoregressive(rho, seed=0):
@@ -17,7 +17,7 @@ def autoregressive(rho, seed=0):
 
 
 def blocks(values):
-    return [Block.of(start, start + 128, values[None, start : start + 128]) for start in range(0, STEPS, 128)]
+    return [BlockMeans.of(start, start + 128, values[None, start : start + 128]) for start in range(0, STEPS, 128)]
 
 
 def test_effective_samples_agree_with_the_closed_form_and_with_arviz():
@@ -25,18 +25,18 @@ def test_effective_samples_agree_with_the_closed_form_and_with_arviz():
         warnings.simplefilter("ignore")
         import arviz
     series = [autoregressive(0.9, seed) for seed in range(8)]
-    ours = np.mean([Block.joined(blocks(values)).chain_ess()[0] for values in series])
+    ours = np.mean([BlockMeans.joined(blocks(values)).chain_ess()[0] for values in series])
     assert ours == pytest.approx(STEPS * 0.1 / 1.9, rel=0.15)
     assert ours == pytest.approx(arviz.ess(series[0].T, method="mean") / LANES, rel=0.15)
 
 
 def test_stationary_chains_pass_with_the_shortest_burn_in():
-    assert settled_part(blocks(autoregressive(0.9)), WATCHED).start == STEPS // 8
+    assert after_burn_in(blocks(autoregressive(0.9)), MONITORED).start == STEPS // 8
 
 
 def test_a_transient_lengthens_the_burn_in():
     transient = 30 * np.exp(-np.arange(STEPS) / 130)[:, None]
-    part = settled_part(blocks(autoregressive(0.9) + transient), WATCHED)
+    part = after_burn_in(blocks(autoregressive(0.9) + transient), MONITORED)
     assert part.start >= STEPS // 4
     assert abs(part.means.mean()) < 4 * part.means.std() / np.sqrt(LANES)
 
@@ -53,9 +53,9 @@ def test_a_transient_lengthens_the_burn_in():
 )
 def test_faults_too_small_for_rhat_are_refused(fault):
     values = blocks(autoregressive(0.9) + fault)
-    assert Block.joined(values).chain_ess()[0] > 25
-    assert settled_part(values, WATCHED) is None
+    assert BlockMeans.joined(values).chain_ess()[0] > 25
+    assert after_burn_in(values, MONITORED) is None
 
 
 def test_short_chains_are_refused():
-    assert settled_part(blocks(autoregressive(0.995)), WATCHED) is None
+    assert after_burn_in(blocks(autoregressive(0.995)), MONITORED) is None

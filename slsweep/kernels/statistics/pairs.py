@@ -7,8 +7,10 @@ import numpy as np
 from slsweep.kernels.jit import hot_kernel
 from slsweep.kernels.simd.vectors import popcount, scratch, total, view, zeros
 
-TILE, LIMBS = 4, 8
-_SUMS, _BAND = TILE * TILE, 128
+TILE = 4  # the sums of a TILE × TILE square of pairs stay in registers
+LIMBS = 8  # in one vector
+_SUMS = TILE * TILE
+_BAND = 128  # rows that stay in cache together
 
 
 @hot_kernel

@@ -11,23 +11,26 @@ _ROWS, _COLUMNS = 16, 32
 _PARTS = _COLUMNS // 8
 _TABLE = 4 * _ROWS * _PARTS
 BYTE_SIGNS = 2.0 * (np.arange(256)[:, None] >> np.arange(8) & 1) - 1
-"""The eight signs that each byte spells."""
+"""For each byte, its eight bits as signs."""
 u64 = np.uint64
 
 
 @inlined
-def _spell_chains(bits: Any, spelled: Any) -> None:
-    """Byte (word, k, lane) of the zeroed `spelled` holds that chain's sites 8k to 8k + 7."""
+def _transpose_to_bytes(bits: Any, site_bytes: Any) -> None:
+    """Byte (word, k, lane) of the zeroed `site_bytes` holds that chain's sites 8k to 8k + 7."""
     like, limbs = zeros(np.uint8, 64), bits.shape[2]
-    for word in range(spelled.shape[0]):
-        own = view(spelled[word], 0, like)
+    for word in range(site_bytes.shape[0]):
+        own = view(site_bytes[word], 0, like)
         for site in range(bits.shape[1]):
             own[site >> 3] |= where(bits[word // limbs, site, word % limbs], 1 << (site & 7), like)
 
 
 @inlined
 def _fill_tables(couplings: Any, top: int, left: int, block: Any, tables: Any) -> None:
-    """For each four rows of a block, their sums under all 16 signs. A block on the diagonal has each pair twice."""
+    """Tabulate the sum of each four rows of a block of J under all 16 choices of signs.
+
+    A block on the diagonal holds each pair twice, so its couplings are halved.
+    """
     n, weight = couplings.shape[0], 0.5 if top >= left else 1.0
     for row in range(block.shape[0]):
         for column in range(block.shape[1]):
@@ -45,25 +48,25 @@ def _fill_tables(couplings: Any, top: int, left: int, block: Any, tables: Any) -
 
 
 def dense_bonds(bits: Any, couplings: Any, byte_signs: Any) -> Any:
-    """From packed states (batch, site, limb) to (batch, lane)."""
+    """Return the sum (batch, lane) for packed states (batch, site, limb)."""
     batches, n, limbs = bits.shape
-    spelled = np.zeros((batches * limbs, -(-n // _COLUMNS) * _PARTS, 64), np.uint8)
+    site_bytes = np.zeros((batches * limbs, -(-n // _COLUMNS) * _PARTS, 64), np.uint8)
     partial = np.zeros((batches, 64 * limbs, 8))
-    _sum_blocks(bits, couplings, byte_signs, spelled, np.empty((_ROWS, _COLUMNS)), partial)
+    _sum_blocks(bits, couplings, byte_signs, site_bytes, np.empty((_ROWS, _COLUMNS)), partial)
     return partial @ np.ones(8)
 
 
 @hot_kernel
-def _sum_blocks(bits: Any, couplings: Any, byte_signs: Any, spelled: Any, block: Any, partial: Any) -> None:
-    n, words, eight = bits.shape[1], spelled.shape[0], zeros(np.float64, 8)
-    _spell_chains(bits, spelled)
+def _sum_blocks(bits: Any, couplings: Any, byte_signs: Any, site_bytes: Any, block: Any, partial: Any) -> None:
+    n, words, eight = bits.shape[1], site_bytes.shape[0], zeros(np.float64, 8)
+    _transpose_to_bytes(bits, site_bytes)
     tables = scratch(_TABLE, eight)
     signs, sums = view(byte_signs, 0, eight), view(partial, 0, eight)
     for left in range(0, n, _COLUMNS):
         for top in range(0, min(left + _COLUMNS, n), _ROWS):
             _fill_tables(couplings, top, left, block, tables)
             for word in range(words):
-                above, along = spelled[word, top // 8 :], spelled[word, left // 8 :]
+                above, along = site_bytes[word, top // 8 :], site_bytes[word, left // 8 :]
                 for lane in range(64):
                     low, high = above[0, lane], above[1, lane]
                     chosen = low & 15, 16 + (low >> 4), 32 + (high & 15), 48 + (high >> 4)

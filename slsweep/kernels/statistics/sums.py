@@ -9,7 +9,7 @@ from slsweep.kernels.jit import hot_kernel, inlined
 from slsweep.kernels.simd.random import batch_words
 from slsweep.kernels.simd.vectors import convert, length, scratch, view, where, zeros
 
-_BYTE_TERMS = 4 * 252
+_BYTE_TERMS = 4 * 252  # the terms are counted in fours, in bytes that must not overflow
 u64 = np.uint64
 
 

@@ -14,33 +14,41 @@ from scipy.special import expit, stdtrit
 
 from slsweep.chains import Statistics
 from slsweep.chains.packed import Bits
-from slsweep.measurements.covariance.moments import Numbers, Pairs, SecondMoments, Waves
-from slsweep.measurements.covariance.replicas import glass_sums
-from slsweep.measurements.covariance.scores import ETA, NORM, Probe, Score, gap_limit, quotient
+from slsweep.chains.statistics import site_counts
+from slsweep.measurements.covariance.moments import Numbers, PairCounts, SecondMoments, StructureFactor
+from slsweep.measurements.covariance.scores import ETA, NORM, Score, TrialVectors, gap_limit, quotient
 from slsweep.models import Ising, SpinModel
-from slsweep.sampling.convergence import student_widening
-from slsweep.sampling.site_memory import site_counts
+from slsweep.stats.estimators import student_widening
 
-_FEWEST_DEPARTURES, _NEARLY_FROZEN = 30, 0.02
+_FEWEST_DEPARTURES = 30
+"""A site enters η once it has been seen so often in each value, which gives its variance to about a fifth."""
+_NEARLY_FROZEN = 0.02
+"""A site that takes one value less often than this is nearly frozen: a short run sees few joint departures."""
+_SOLVER_SHARE = 1 / 40
+"""The share of `precision` that the eigenvalue solver's tolerance may use up."""
 
 
 @dataclass
 class Tally:
-    """Sums over `looks` states of each lane. `tops` are the sample's ‖Cov‖ and 1 + η when `probe` was chosen.
+    """Sums over `looks` states of each lane.
 
-    `frozen_top` is 1 + η among the nearly frozen sites alone. `dwell` is the most looks that an excitation may last.
+    `ups` counts each site's upper value, `moments` holds the sums of the `SecondMoments`, and `overlap_squares` those
+    of χ_SG. `flipped` is the expected number of these states that would be flipped as a whole, against the field.
+    `lifetime` is the most consecutive states that one excitation may last. There is one of the `scores` for each
+    choice of `trial` vectors, and `scoring` says whether the latest choice has its own yet. `tops` are the sample's
+    ‖Cov‖ and 1 + η at that choice, and `frozen_top` is 1 + η among the nearly frozen sites alone.
     """
 
     lanes: int
     ups: NDArray[np.int64]
     moments: NDArray[Any] | None
-    glass: Numbers
+    overlap_squares: Numbers
     looks: int = 0
     flipped: float = 0.0
-    dwell: float = 1.0
+    lifetime: float = 1.0
     scores: list[Score] = field(default_factory=list)
     scoring: bool = False
-    probe: Probe | None = None
+    trial: TrialVectors | None = None
     tops: tuple[float, ...] = ()
     frozen_top: float = 0.0
 
@@ -49,14 +57,18 @@ class Tally:
         return self.looks * self.lanes
 
     def absorb(self, other: "Tally") -> None:
-        self.ups, self.glass = self.ups + other.ups, self.glass + other.glass
-        self.looks, self.flipped = self.looks + other.looks, self.flipped + other.flipped
-        self.scores, self.dwell = self.scores + other.scores, max(self.dwell, other.dwell)
+        """Add the sums of another shard."""
+        self.ups = self.ups + other.ups
+        self.overlap_squares = self.overlap_squares + other.overlap_squares
+        self.looks += other.looks
+        self.flipped += other.flipped
+        self.scores = self.scores + other.scores
+        self.lifetime = max(self.lifetime, other.lifetime)
         if self.moments is not None:
             self.moments = self.moments + other.moments
 
 
-class Bracket(NamedTuple):
+class EigenvalueBracket(NamedTuple):
     """`below` and `above` are the two biased estimates, and `lower` and `upper` the confidence limits.
 
     `unseen` is the part of `upper` that allows for rare events.
@@ -84,17 +96,37 @@ def known_mode(model: SpinModel) -> Numbers | None:
     return None if signs is None else signs / math.sqrt(model.n)
 
 
+def _overlap_squares(statistics: Statistics, states: Bits, mean_is_zero: bool) -> Numbers:
+    """For each four lanes, sum over time an estimate of χ_SG = tr(Cov²)/n that has none of a sample matrix's bias.
+
+    The estimate is ((s₁ - s₂)·(s₃ - s₄))²/4n, or (s₁·s₂)²/n where the mean is 0, averaged over the pairings.
+    """
+    one, two, three = (statistics.overlap_along(states, lanes).reshape(len(states), -1, 4) for lanes in (1, 2, 3))
+    with_first = np.array([one[..., 0], two[..., 0], three[..., 0]])  # s₁·s₂, s₁·s₃ and s₁·s₄
+    other_two = np.array([one[..., 2], two[..., 1], one[..., 1]])  # s₃·s₄, s₂·s₄ and s₂·s₃
+    if mean_is_zero:
+        return (with_first**2 + other_two**2).sum(axis=(0, 1)) / (6 * statistics.model.n)
+    pairings = with_first + other_two
+    return ((pairings - pairings[[2, 0, 1]]) ** 2).sum(axis=(0, 1)) / (12 * statistics.model.n)
+
+
 class Estimator:
-    """Call `add` for a while, then `refresh`, and so on. Brackets exist once two such stretches are complete."""
+    """Fills a `Tally` from samples, and gives the brackets that it supports.
+
+    Call `add` for a while, then `refresh` to choose trial vectors, and so on. Brackets exist after the second
+    `refresh`, since the vectors must be scored on later samples than those that chose them.
+    """
 
     def __init__(self, statistics: Statistics, confidence: float, precision: float, matrices: bool = False) -> None:
-        self.statistics, self.confidence, self._tolerance = statistics, confidence, precision / 40
+        self.statistics = statistics
+        self.confidence = confidence
+        self._tolerance = precision * _SOLVER_SHARE
         self.model = model = statistics.model
         self.symmetric = model.flip_symmetric
         self.known_mode = known_mode(model)
         self.moments: SecondMoments | None = None
         if matrices or self.known_mode is None:
-            self.moments = Pairs(model.n) if model.lattice is None else Waves(model.lattice)
+            self.moments = PairCounts(model.n) if model.lattice is None else StructureFactor(model.lattice)
 
     def start(self, lanes: int) -> Tally:
         moments = self.moments.zeros() if self.moments else None
@@ -103,18 +135,18 @@ class Estimator:
     def add(self, tally: Tally, states: Bits) -> None:
         """`states` is (time, site, limb), from chains at equilibrium."""
         tally.looks += len(states)
-        tally.glass += glass_sums(self.statistics, states, self.symmetric)
+        tally.overlap_squares += _overlap_squares(self.statistics, states, self.symmetric)
         if not self.symmetric:
             tally.ups += site_counts(states)
-            if isinstance(self.model, Ising):
-                tally.flipped += expit(-2 * self.model.beta * np.abs(self.statistics.field_term(states))).sum()
+            if self.model.spins_can_flip:
+                tally.flipped += expit(-2 * self.model.level * np.abs(self.statistics.field_term(states))).sum()
         if self.moments and tally.moments is not None:
             self.moments.add(tally.moments, states)
-        if tally.probe:
+        if tally.trial:
             if not tally.scoring:
-                tally.scores.append(Score.opened(tally.probe, self.model, states[0]))
+                tally.scores.append(Score.begin(tally.trial, self.model, states[0]))
             tally.scoring = True
-            tally.scores[-1].add(tally.probe, states)
+            tally.scores[-1].add(tally.trial, states)
 
     def _pooled_ups(self, tally: Tally) -> tuple[Numbers, int]:
         """Each site's count among all the sites that a symmetry makes alike, and the number of draws behind it."""
@@ -127,7 +159,10 @@ class Estimator:
         return np.zeros(self.model.n) if self.symmetric else 2 * ups / draws - 1
 
     def _eta_scale(self, tally: Tally) -> Numbers:
-        """One over each resolved site's spread. Two rare sites that once depart together look perfectly bound."""
+        """Return one over each site's standard deviation, which turns the covariance into the matrix of 1 + η.
+
+        Unresolved sites get 0, since two of them that once departed together would look perfectly correlated.
+        """
         mean = self.mean(tally)
         return self.resolved(tally) / np.sqrt(np.maximum((1 - mean) * (1 + mean), 1e-300))
 
@@ -135,11 +170,11 @@ class Estimator:
         return np.abs(self.mean(tally)) > 1 - 2 * _NEARLY_FROZEN
 
     def refresh(self, tally: Tally) -> None:
-        """Choose the test vectors anew from all that has been seen."""
+        """Choose the trial vectors anew from all that has been seen."""
         mean = self.mean(tally)
         scales = [np.ones(self.model.n)] if self.symmetric else [np.ones(self.model.n), self._eta_scale(tally)]
         if self.known_mode is not None:
-            tally.probe = Probe(np.array(scales) * self.known_mode, mean, math.inf)
+            tally.trial = TrialVectors(np.array(scales) * self.known_mode, mean, math.inf)
         else:
             assert self.moments
             assert tally.moments is not None
@@ -148,21 +183,27 @@ class Estimator:
             modes = self.moments.top_modes(tally.moments, tally.samples, mean, asked, self._tolerance)
             tops, vectors = zip(*modes[: len(scales)], strict=True)
             tally.tops, tally.frozen_top = (tops[0], tops[-1]), modes[-1][0] * frozen.any()
-            tally.probe = Probe(np.array(scales) * vectors, mean, tally.samples)
+            tally.trial = TrialVectors(np.array(scales) * vectors, mean, tally.samples)
         tally.scoring = False
 
     def _sigmas(self, tally: Tally) -> float:
-        """A third of the error probability goes to each bracket, and a third to stopping on their widths."""
+        """Return the number of standard errors by which each end of a bracket is widened.
+
+        A third of the error probability goes to each of the two brackets, and a third to stopping on their widths.
+        """
         return float(stdtrit(tally.lanes - 1, 1 - (1 - self.confidence) / 6))
 
     @staticmethod
     def _best_scores(tally: Tally) -> list[Score]:
-        return [score for score in tally.scores if score.behind >= max(s.behind for s in tally.scores) / 4]
+        """Drop the early vectors, which were chosen from under a quarter of the samples behind the latest."""
+        return [score for score in tally.scores if score.chosen_from >= max(s.chosen_from for s in tally.scores) / 4]
 
-    def brackets(self, tally: Tally) -> tuple[Bracket, Bracket]:
-        """For ‖Cov‖, and for 1 + η."""
-        scores, sigmas, n = self._best_scores(tally), self._sigmas(tally), self.model.n
-        scored = sum(score.looks for score in scores) / tally.looks
+    def brackets(self, tally: Tally) -> tuple[EigenvalueBracket, EigenvalueBracket]:
+        """Return the brackets for ‖Cov‖ and for 1 + η."""
+        scores = self._best_scores(tally)
+        sigmas = self._sigmas(tally)
+        n = self.model.n
+        scored = sum(score.draws for score in scores) / tally.looks
         unseen = self._unseen(tally, sigmas)
         brackets = []
         for which, least in (NORM, 0.0), (ETA, 1.0):
@@ -171,9 +212,10 @@ class Estimator:
             if tally.tops:
                 above = tally.tops[which]
                 margin *= math.sqrt(scored) * max(1, above / below if below > 0 else 1)
+            # States as rare as sigmas²/2 in all those scored may have been missed, and may project to nothing.
             lower = min(max(below * (1 - sigmas**2 / 2 / (scored * tally.samples)) - sigmas * error, least), n)
             upper = max(above + margin + unseen[which], below, lower)
-            brackets.append(Bracket(lower, below, above, min(upper, n), unseen[which]))
+            brackets.append(EigenvalueBracket(lower, below, above, min(upper, n), unseen[which]))
         return brackets[NORM], brackets[ETA]
 
     def _unseen(self, tally: Tally, sigmas: float) -> tuple[float, float]:
@@ -188,7 +230,7 @@ class Estimator:
         mean, rare, weights = self.mean(tally), sigmas**2 / 2, self._eta_scale(tally) ** 2
         event = 4 * rare / self._pooled_ups(tally)[1]
         flipped = 4 * min(tally.flipped, rare) / tally.samples * mean**2
-        eta = event * tally.dwell * self._largest_neighbourhood(weights * self._frozen(tally))
+        eta = event * tally.lifetime * self._largest_neighbourhood(weights * self._frozen(tally))
         if tally.frozen_top > 1:
             eta += max(0, tally.frozen_top + math.sqrt(2 * eta * (tally.frozen_top - 1)) - tally.tops[ETA])
         eta += float(flipped @ weights)
@@ -200,9 +242,9 @@ class Estimator:
         if not values.any():
             return 0.0
         around = values.sum() - values if network.is_dense else network.unweighted.times(values)
-        if isinstance(model, Ising):
+        if model.spins_can_flip:
             bound = network.unit * around if network.unit is not None else abs(network.weights) @ values
-            around = np.minimum(around, 2 * model.beta * bound)
+            around = np.minimum(around, 2 * model.level * bound)
         return float((values + around).max())
 
     def resolved(self, tally: Tally) -> NDArray[np.bool_]:
@@ -214,7 +256,8 @@ class Estimator:
         return gap_limit(self._best_scores(tally), self._sigmas(tally))
 
     def chi_sg(self, tally: Tally) -> tuple[float, float]:
-        units = tally.glass / tally.looks
+        """Return χ_SG and its standard error, which allows for one unseen departure of a site."""
+        units = tally.overlap_squares / tally.looks
         one_departure = 0 if self.symmetric else 16 / (self.model.n * tally.samples)
         widening = student_widening(units.size)
         return float(units.mean()), widening * math.hypot(units.std(ddof=1) / math.sqrt(units.size), one_departure)

@@ -27,8 +27,8 @@ def _pinned_eta(model: Mixture, fraction: float, rng: np.random.Generator) -> fl
 
 def _pinned_bracket(model: Mixture, fraction: float, settings: Covariance, rng: np.random.Generator) -> Ends:
     etas, pinned = [(_pinned_eta(model, fraction, rng),) * 3 for _ in range(_PINNINGS)], round(fraction * model.n)
-    torn = min(IsotropicMixture(model).eta_bound(0), model.n - pinned - 1)
-    return mean_bracket(etas, torn, pinned / model.n, settings)
+    largest_eta = min(IsotropicMixture(model).eta_bound(0), model.n - pinned - 1)
+    return mean_bracket(etas, largest_eta, pinned / model.n, settings)
 
 
 def _measured(model: Mixture, settings: Covariance, seed: SeedSequence) -> Result:

@@ -10,18 +10,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
-from scipy.sparse.linalg import LinearOperator, eigsh
 
 from slsweep.chains.packed import Bits, aligned_zeros, unpack
 from slsweep.kernels.statistics.pairs import LIMBS, TILE, count_disagreements, fill_covariance
 from slsweep.models import Lattice
+from slsweep.stats.eigenpairs import DIRECT_SOLVER_SIZE, top_eigenpair
 
 Numbers = NDArray[np.float64]
 Mode = tuple[float, Numbers]
-_ROW_LIMBS, _DENSE_SOLVER_SITES, _TRANSFORMED_SITES, _PAIRED_SITES = 256, 96, 1 << 18, 2048
+_ROW_LIMBS = 256  # the 64-bit words of each site's samples that are counted at once
+_TRANSFORMED_SITES = 1 << 18  # the spins that are Fourier-transformed at once
+_PAIRED_SITES = 2048  # up to this size, counting every pair is quicker than transforming each sample
 
 
 class SecondMoments(ABC):
+    """A way to accumulate ⟨s_i s_j⟩ from samples. The caller keeps the sums, which `zeros` begins."""
+
     seconds: float
     """A rough forecast for one sample."""
     memory: float
@@ -31,7 +35,7 @@ class SecondMoments(ABC):
 
     @abstractmethod
     def add(self, sums: NDArray[Any], states: Bits) -> None:
-        """`states` is (time, site, limb)."""
+        """Add the states (time, site, limb) to the sums."""
 
     @abstractmethod
     def covariance(self, sums: NDArray[Any], samples: int, mean: Numbers) -> NDArray[np.float32]: ...
@@ -43,7 +47,7 @@ class SecondMoments(ABC):
         """For each scale a, the top eigenvalue of a_i Cov_ij a_j, at most `tolerance` too high, and a unit vector."""
 
 
-class Pairs(SecondMoments):
+class PairCounts(SecondMoments):
     """A count for each pair of sites."""
 
     def __init__(self, n: int) -> None:
@@ -73,25 +77,23 @@ class Pairs(SecondMoments):
 
 
 def top_mode(matrix: NDArray[np.float32], scale: Numbers, tolerance: float) -> Mode:
+    """Return the top eigenpair of scale_i · matrix_ij · scale_j. Large matrices are multiplied in single precision."""
     n = scale.size
-    if n <= _DENSE_SOLVER_SITES:
-        values, vectors = np.linalg.eigh(scale[:, None] * matrix * scale)
-        return float(values[-1]), vectors[:, -1]
-    if not (scale * matrix.diagonal()).any():
+    if n <= DIRECT_SOLVER_SIZE:
+        return top_eigenpair(matrix.dot, scale, tolerance)
+    if not (scale * matrix.diagonal()).any():  # Lanczos iteration cannot start on a matrix of zeros
         return 0.0, np.full(n, n**-0.5)
-    scaled = LinearOperator((n, n), lambda x: scale * (matrix @ (scale * x).astype(np.float32)), dtype=np.float64)
-    values, vectors = eigsh(scaled, 1, which="LA", tol=tolerance, rng=0)
-    return float(values[0]) * (1 + tolerance), vectors[:, 0]
+    return top_eigenpair(lambda vector: matrix @ vector.astype(np.float32), scale, tolerance)
 
 
-class Waves(SecondMoments):
+class StructureFactor(SecondMoments):
     """On a periodic lattice, the structure factor: a basis × basis matrix for each wave vector."""
 
     def __init__(self, lattice: Lattice) -> None:
         self.shape, self.basis, self.cells = lattice.shape, lattice.basis, int(np.prod(lattice.shape))
         self.n = self.cells * self.basis
         self._uniform: tuple[Any, ...] = (..., *[0] * len(self.shape))
-        self._pairs = Pairs(self.n) if self.n <= _PAIRED_SITES else None
+        self._pairs = PairCounts(self.n) if self.n <= _PAIRED_SITES else None
         self.seconds = self._pairs.seconds if self._pairs else 8e-9 * self.n
         self.memory = 2 * self._pairs.memory if self._pairs else 2000.0 * self.n
 
@@ -114,7 +116,7 @@ class Waves(SecondMoments):
         else:
             self._add_transformed(sums, states)
 
-    def _add_counted(self, sums: NDArray[np.complex128], states: Bits, pairs: Pairs) -> None:
+    def _add_counted(self, sums: NDArray[np.complex128], states: Bits, pairs: PairCounts) -> None:
         """On small lattices, counting every pair in the packed states beats a transform of each sample."""
         counts, axes = pairs.zeros(), range(2, sums.ndim)
         pairs.add(counts, states)
@@ -124,6 +126,7 @@ class Waves(SecondMoments):
         sums[self._uniform] += 64 * states[:, 0].size * self.cells**2
 
     def _add_transformed(self, sums: NDArray[np.complex128], states: Bits) -> None:
+        """Add the outer product of each sample's Fourier transform with itself."""
         limbs = states.transpose(0, 2, 1).reshape(-1, self.n, 1)
         for part in np.array_split(limbs, min(len(limbs), 1 + 64 * limbs.size // _TRANSFORMED_SITES)):
             spins = np.swapaxes(unpack(np.hstack(list(part)), (-1, 1)), 0, 1).reshape(*self.shape, self.basis, -1)
@@ -150,6 +153,7 @@ class Waves(SecondMoments):
         return [self._top_wave(blocks * np.outer(scale[: self.basis], scale[: self.basis])) for scale in scales]
 
     def _top_wave(self, blocks: NDArray[np.complex128]) -> Mode:
+        """Return the largest eigenvalue over all wave vectors, and its plane wave as a real unit vector."""
         values, vectors = np.linalg.eigh(blocks)
         best = np.unravel_index(values[..., -1].argmax(), blocks.shape[:-2])
         phase = np.tensordot(np.divide(best, self.shape), np.indices(self.shape), 1)

@@ -16,43 +16,47 @@ from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.measurements.covariance.brackets import known_mode
 from slsweep.measurements.covariance.sampled import SampledCovariance, Sampling
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.posterior_means import Average, too_wide, undecided
+from slsweep.measurements.posterior_means import Average, too_wide, without_field
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import SpinModel
 from slsweep.sampling.source import Run, Source
 from slsweep.schema.variables import Status
 
-PINNINGS = 64
-_MOST_DRAWN = 4096
-_EXACT_SITES = 20
+PINNINGS = 64  # one for each lane of the narrowest batch
+_MOST_DRAWN = 4096  # where each pinning is solved exactly, more are drawn until the bracket is narrow
+_EXACT_SITES = 20  # pinned models up to this size are enumerated
 
 Ends = tuple[float, float, float]
+"""A lower confidence limit, a value and an upper confidence limit."""
 _UNKNOWN = (math.nan,) * 3
 
 
 @dataclass
 class Pinnings:
-    """One fraction's work. `etas` holds (lower, value, upper) for each finished pinning.
+    """The work on one pinned fraction. `etas` holds the result for each finished pinning.
 
-    Before them comes `torn`, the η of the undecided model, which an unseen pinning may have. `fell_short` says that
-    the budget cut some measurement short, so that a larger one would change the result.
+    `zero_field_eta`, the η of the model without its field, is measured first: it limits what a pinning too rare to be
+    drawn could add. `pins` and `inner` belong to the pinning in hand. `fell_short` says that the budget cut some
+    measurement short, so that a larger one would change the result.
     """
 
     fraction: float
     run: Run
     seed: SeedSequence
-    torn: float | None = None
+    zero_field_eta: float | None = None
     etas: list[Ends] = field(default_factory=list)
     pins: NDArray[np.bool_] | None = None
     inner: Sampling | None = None
     fell_short: bool = False
 
 
-def mean_bracket(etas: Sequence[Ends], torn: float, share: float, settings: Covariance, one_mode: bool = False) -> Ends:
-    """For the mean over independent pinnings of a `share` of the sites. A very wide bracket has no value."""
+def mean_bracket(
+    etas: Sequence[Ends], zero_field_eta: float, share: float, settings: Covariance, one_mode: bool = False
+) -> Ends:
+    """Bracket the mean η over independent pinnings of a `share` of the sites. A very wide bracket gets no value."""
     lows, values, highs = np.transpose(etas)
     average = Average(len(etas), settings.confidence, share, one_mode=one_mode)
-    ceiling = average.ceiling(highs.max(), torn)
+    ceiling = average.ceiling(highs.max(), zero_field_eta)
     wide = too_wide(*average.limits(values, values, ceiling), settings.precision)
     lower, upper = average.limits(lows, highs, ceiling)
     return lower, math.nan if wide else values.mean(), upper
@@ -65,26 +69,30 @@ def reported(brackets: Sequence[Ends]) -> Result:
 
 
 def _share(model: SpinModel, fraction: float) -> float:
-    """Of the sites that are pinned. A lone free site has no η, and so counts as pinned."""
+    """Return the share of the sites that are pinned. A lone free site has no η, and so counts as pinned."""
     pinned = round(fraction * model.n)
     return pinned / model.n if pinned < model.n - 1 else 1.0
 
 
-def _spin_bracket(model: SpinModel, fraction: float, etas: Sequence[Ends], torn: float, settings: Covariance) -> Ends:
+def _spin_bracket(
+    model: SpinModel, fraction: float, etas: Sequence[Ends], zero_field_eta: float, settings: Covariance
+) -> Ends:
     share = _share(model, fraction)
-    return mean_bracket(etas, torn * (share < 1), share, settings, known_mode(model) is not None)
+    return mean_bracket(etas, zero_field_eta * (share < 1), share, settings, known_mode(model) is not None)
 
 
 def solved_pinnings(model: SpinModel, settings: Covariance, rng: np.random.Generator) -> Result:
-    """Where each η is exact. Small models sum over all pinnings, and others draw until `precision` is met."""
+    """Average exact values of η: over all pinnings of a small model, or over drawn ones until `precision` is met."""
     fractions = settings.coords()["pinned_fraction"]
     if model.n <= EXACT_PINNING_SITES:
         return Result(Status.EXACT, reported([(eta,) * 3 for eta in exact.eta_pinned(model, fractions)]).values)
-    torn = float(np.fmin(exact.moments(undecided(model)).eta, model.n - 1))
-    return reported([_drawn(model, fraction, torn, settings, rng) for fraction in fractions])
+    zero_field_eta = float(np.fmin(exact.moments(without_field(model)).eta, model.n - 1))
+    return reported([_drawn(model, fraction, zero_field_eta, settings, rng) for fraction in fractions])
 
 
-def _drawn(model: SpinModel, fraction: float, torn: float, settings: Covariance, rng: np.random.Generator) -> Ends:
+def _drawn(
+    model: SpinModel, fraction: float, zero_field_eta: float, settings: Covariance, rng: np.random.Generator
+) -> Ends:
     if (share := _share(model, fraction)) in (0, 1):
         return (0.0 if share else exact.moments(model).eta,) * 3
     etas: list[Ends] = []
@@ -92,7 +100,7 @@ def _drawn(model: SpinModel, fraction: float, torn: float, settings: Covariance,
         for state in exact.draws(model, rng, max(len(etas), PINNINGS)):
             rest, free = model.pinned(rng.permutation(model.n) < round(fraction * model.n), state)
             etas.append((exact.moments(rest).eta if free.size > 1 else 0.0,) * 3)
-        lower, _, upper = bracket = _spin_bracket(model, fraction, etas, torn, settings)
+        lower, _, upper = bracket = _spin_bracket(model, fraction, etas, zero_field_eta, settings)
         if not upper - lower > settings.precision * (1 + lower) or len(etas) >= _MOST_DRAWN:
             return bracket
 
@@ -122,24 +130,24 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
         (work,) = state
         if not work.run.converged:
             self.source.advance(work.run)
-        elif work.torn is not None:
+        elif work.zero_field_eta is not None:
             self._advance_pinning(work)
-        elif ends := self._eta(work, undecided(self.model), PINNINGS):
-            work.torn = ends[2]
+        elif ends := self._eta(work, without_field(self.model), PINNINGS):
+            work.zero_field_eta = ends[2]
         return state
 
     def _advance_pinning(self, work: Pinnings) -> None:
         model, number = self.model, len(work.etas)
         if work.pins is None:
-            work.pins = work.run.walk.rng.permutation(model.n) < round(work.fraction * model.n)
-        state = unpack(work.run.walk.bits, model.values)[number]
+            work.pins = work.run.state.rng.permutation(model.n) < round(work.fraction * model.n)
+        state = unpack(work.run.state.bits, model.values)[number]
         rest = model.pinned(work.pins, state)[0] if np.count_nonzero(~work.pins) > 1 else None
         if ends := self._eta(work, rest, number):
             work.etas.append(ends)
             work.pins = None
 
     def _eta(self, work: Pinnings, model: SpinModel | None, number: int) -> Ends | None:
-        """None while its chains still run."""
+        """Work for one round on the η of a pinned model, and return it, or None while its chains still run."""
         if model is None or model.n <= _EXACT_SITES:
             return (exact.moments(model).eta if model is not None and model.n > 1 else 0.0,) * 3
         inner = SampledCovariance(model, self._inner_settings, sharded=False)
@@ -159,11 +167,11 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
 
     def finish(self, state: list[Pinnings]) -> Result:
         result = reported([self._bracket(work) for work in state])
-        if any(work.fell_short or work.torn is None for work in state):
+        if any(work.fell_short or work.zero_field_eta is None for work in state):
             return Result(Status.PARTIAL, result.values)
         return replace(result, final=True)
 
     def _bracket(self, work: Pinnings) -> Ends:
-        if work.torn is None:
+        if work.zero_field_eta is None:
             return _UNKNOWN
-        return _spin_bracket(self.model, work.fraction, work.etas, work.torn, self.settings)
+        return _spin_bracket(self.model, work.fraction, work.etas, work.zero_field_eta, self.settings)

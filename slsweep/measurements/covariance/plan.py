@@ -16,6 +16,7 @@ from slsweep.measurements.together import Together
 from slsweep.models import Hardcore, SpinModel
 from slsweep.schema.variables import Status
 
+# Up to these sizes `auto` computes the exact gap, and solves every pinning exactly.
 _CHEAP_GAP_SITES, _CHEAP_PINNED_SITES = 16, 20
 
 

@@ -11,21 +11,28 @@ from numpy.random import SeedSequence
 from slsweep.chains import Glauber
 from slsweep.errors import InputError
 from slsweep.limits import COVARIANCE_SITES
-from slsweep.measurements.covariance.brackets import Bracket, Estimator, Tally
-from slsweep.measurements.covariance.moments import Pairs
+from slsweep.measurements.covariance.brackets import EigenvalueBracket, Estimator, Tally
+from slsweep.measurements.covariance.moments import PairCounts
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import SpinModel
 from slsweep.sampling.source import ROUND_SECONDS, Run, Source
 from slsweep.schema.variables import Status
 
-_SHARD_SECONDS, _MOST_SHARDS, _MERGE_BYTES = 20, 16, 1.5e9
-_FEWEST_SAMPLES, _MOST_SAMPLES = 4000, 2**32 - 1
+_SHARD_SECONDS = 20  # a shorter measurement is not split
+_MOST_SHARDS = 16
+_MERGE_BYTES = 1.5e9  # the shards' matrices must fit in this together
+_FEWEST_SAMPLES = 4000  # between two choices of the trial vectors, so that the lanes' means are nearly normal
+_MOST_SAMPLES = 2**32 - 1  # pairs are counted in 32 bits
 
 
 @dataclass
 class Sampling:
-    """The first of the `runs` draws; the others are merged shards. `left` looks remain in the current stretch."""
+    """The state of the measurement. Samples come from the first of the `runs`; the others are merged shards.
+
+    Each lane has given `looks` samples, and gives `left` more before the brackets are next computed. `width` is the
+    larger of their relative widths when that was last done.
+    """
 
     runs: list[Run]
     tally: Tally
@@ -36,6 +43,8 @@ class Sampling:
 
 
 class SampledCovariance(Measurement[Sampling]):
+    """Runs chains until they converge, and then samples from them in stretches that grow."""
+
     def __init__(self, model: SpinModel, settings: Covariance, sharded: bool = True) -> None:
         self.model, self.settings = model, settings
         self._glauber = Glauber(model)
@@ -43,7 +52,7 @@ class SampledCovariance(Measurement[Sampling]):
         self._matrices = settings.keeps_matrices(model.n)
         self.estimator = Estimator(self.source.statistics, settings.confidence, settings.precision, self._matrices)
         moments, noise = self.estimator.moments, 0
-        if isinstance(moments, Pairs):
+        if isinstance(moments, PairCounts):
             if model.n > COVARIANCE_SITES:
                 raise InputError(f"[covariance] off periodic lattices serves {COVARIANCE_SITES} sites, not {model.n}")
             noise = model.n * (self.estimator.known_mode is None)
@@ -63,16 +72,19 @@ class SampledCovariance(Measurement[Sampling]):
         return Sampling([self.source.start(stream(seed, shard))], self.estimator.start(self.source.lanes))
 
     def _stride(self, run: Run) -> int:
-        """Closer than independent where a sample is cheap to tally beside the moves that it takes."""
+        """Return the moves between samples: fewer than decorrelation takes, where tallying is cheaper than moving."""
         ratio = self._tally_seconds * run.lanes / self.source.move_seconds(run)
         return max(1, round(run.stride * min(1, (1.5 * ratio / run.stride) ** (1 / 3))))
 
     def _target(self, state: Sampling) -> float:
-        """Widths shrink at least as the root of the samples, so that shards add up to the precision."""
+        """Return the width to reach. A shard may stop at a wider one, since widths fall as 1/√samples or faster."""
         return self.settings.precision * math.sqrt(self.shards / len(state.runs))
 
     def _stretch(self, state: Sampling) -> int:
-        """The looks until the test vectors are next chosen, and the widths next judged."""
+        """Return the samples to draw from each lane before the brackets are next computed.
+
+        It is 5% more than the present width suggests, but between a tenth and a half of those drawn so far.
+        """
         run = state.runs[0]
         fewest = max(_FEWEST_SAMPLES / run.lanes, 8 * run.stride / self._stride(run))
         growth = np.clip(1.05 * (state.width / self._target(state)) ** 2 - 1, 0.1, 0.5)
@@ -87,7 +99,7 @@ class SampledCovariance(Measurement[Sampling]):
         tallied = math.ceil(ROUND_SECONDS / (self._tally_seconds * run.lanes))
         count = min(state.left, self.source.round_draws(run, stride), tallied)
         # The opposed starts hold the excitations, and were forgotten within half the burn-in.
-        state.tally.dwell = max(1, self.source.recent(run).start / 4 / stride)
+        state.tally.lifetime = max(1, self.source.recent(run).start / 4 / stride)
         self.estimator.add(state.tally, self.source.draw(run, count, stride))
         state.looks, state.left = state.looks + count, state.left - count
         if not state.left:
@@ -133,7 +145,7 @@ class SampledCovariance(Measurement[Sampling]):
         status = Status.PARTIAL if state.shard_fell_short or state.width > self.settings.precision else Status.CONVERGED
         return Result(status, values, self._sample_matrices(tally, scale) if self._matrices else {})
 
-    def _reported(self, bracket: Bracket) -> dict[str, float]:
+    def _reported(self, bracket: EigenvalueBracket) -> dict[str, float]:
         """The single value is given only where the bracket is as narrow as was asked."""
         value = bracket.middle if bracket.width <= self.settings.precision else math.nan
         return {"": value, "_lower": bracket.lower, "_upper": bracket.upper}

@@ -1,4 +1,4 @@
-"""Rayleigh quotients of test vectors, scored on samples that had no part in choosing them.
+"""Rayleigh quotients of trial vectors, scored on samples that had no part in choosing them.
 
 Whatever the vectors, such a score has a mean no higher than the top eigenvalue, and independent lanes give its error.
 """
@@ -15,11 +15,12 @@ from slsweep.models import SpinModel
 
 Numbers = NDArray[np.float64]
 NORM, ETA = 0, 1
+"""The places of ‖Cov‖ and of η wherever the two are listed together."""
 
 
 @dataclass
-class Probe:
-    """The test vectors for the norm and for η, chosen from `behind` samples whose mean was `mean`.
+class TrialVectors:
+    """The vectors for the norm and for η. They were chosen from so many samples, whose mean was `mean`.
 
     They are scaled so that the denominators of their quotients are near 1. One vector alone serves both where
     the mean is known to be 0.
@@ -27,48 +28,53 @@ class Probe:
 
     vectors: Numbers
     mean: Numbers
-    behind: float
+    chosen_from: float
 
 
 @dataclass
 class Score:
-    """Each lane's sums for one probe: of its projections y and y², and of the sites' own variances under η's vector.
+    """Each lane's sums over `draws` states, for one choice of trial vectors.
 
-    `local` is one look in 64 lanes at Σ u_i² Var(s_i | rest), that vector's Dirichlet form: at most `most_local`.
+    `first` and `second` (vector, lane) sum the projection of the centred state on each vector, and its square.
+    `site_variances` sums Σ u_i² (s_i - mean_i)² for η's vector u, which is the denominator of its quotient.
+    `dirichlet` is that vector's Dirichlet form Σ u_i² Var(s_i | the rest), from one state in each of 64 lanes. No state
+    can give more than `most_dirichlet`.
     """
 
-    behind: float
-    looks: int
+    chosen_from: float
+    draws: int
     first: Numbers
     second: Numbers
-    own: Numbers
-    local: Numbers
-    most_local: float
+    site_variances: Numbers
+    dirichlet: Numbers
+    most_dirichlet: float
 
     @classmethod
-    def opened(cls, probe: Probe, model: SpinModel, bits: Bits) -> "Score":
-        weights, lanes = probe.vectors[-1] ** 2, 64 * bits.shape[1]
-        local = np.concatenate([part @ weights for part in local_variances(model, bits)])
-        first, second = np.zeros((2, len(probe.vectors), lanes))
-        return cls(probe.behind, 0, first.copy(), second.copy(), np.zeros(lanes), local, float(weights.sum()))
+    def begin(cls, trial: TrialVectors, model: SpinModel, bits: Bits) -> "Score":
+        """Begin with empty sums, and take the Dirichlet form from the states `bits` (site, limb)."""
+        weights = trial.vectors[-1] ** 2
+        lanes = 64 * bits.shape[1]
+        dirichlet = np.concatenate([part @ weights for part in local_variances(model, bits)])
+        first, second = np.zeros((2, len(trial.vectors), lanes))
+        return cls(trial.chosen_from, 0, first.copy(), second.copy(), np.zeros(lanes), dirichlet, float(weights.sum()))
 
-    def add(self, probe: Probe, states: Bits) -> None:
-        self.looks += len(states)
-        for k, vector in enumerate(probe.vectors):
-            projected = project(states, vector) - vector @ probe.mean
+    def add(self, trial: TrialVectors, states: Bits) -> None:
+        self.draws += len(states)
+        for k, vector in enumerate(trial.vectors):
+            projected = project(states, vector) - vector @ trial.mean
             self.first[k] += projected.sum(axis=0)
             self.second[k] += (projected**2).sum(axis=0)
-        weights = probe.vectors[-1] ** 2
-        self.own += len(states) * (weights @ (1 + probe.mean**2))
-        if probe.mean.any():
-            self.own -= 2 * project(states, weights * probe.mean).sum(axis=0)
+        weights = trial.vectors[-1] ** 2
+        self.site_variances += len(states) * (weights @ (1 + trial.mean**2))
+        if trial.mean.any():
+            self.site_variances -= 2 * project(states, weights * trial.mean).sum(axis=0)
 
     def spread(self, which: int) -> Numbers:
         """Each lane's sum of squared distances from the mean of all."""
         if len(self.first) == 1:
             return self.second[0]
-        centre = self.first[which].mean() / self.looks
-        return self.second[which] - centre * (2 * self.first[which] - centre * self.looks)
+        centre = self.first[which].mean() / self.draws
+        return self.second[which] - centre * (2 * self.first[which] - centre * self.draws)
 
 
 def _error(units: Numbers) -> float:
@@ -76,6 +82,7 @@ def _error(units: Numbers) -> float:
 
 
 def _ratio(top: Numbers, bottom: Numbers) -> tuple[float, float]:
+    """Return the ratio of two means over the lanes, and its standard error to first order."""
     if bottom.mean() <= 0:
         return 0.0, 0.0
     ratio = top.mean() / bottom.mean()
@@ -86,15 +93,15 @@ def quotient(scores: Sequence[Score], which: int) -> tuple[float, float]:
     """The pooled estimate of ‖Cov‖ or of 1 + η from below, and its standard error."""
     spread = np.sum([score.spread(which) for score in scores], axis=0)
     if which == ETA:
-        return _ratio(spread, np.sum([score.own for score in scores], axis=0))
-    return _ratio(spread, np.full(spread.size, sum(score.looks for score in scores)))
+        return _ratio(spread, np.sum([score.site_variances for score in scores], axis=0))
+    return _ratio(spread, np.full(spread.size, sum(score.draws for score in scores)))
 
 
 def gap_limit(scores: Sequence[Score], sigmas: float) -> float:
     """An upper confidence limit on the gap a sweep, which allows for local states too rare to have been seen."""
     spread = np.sum([score.spread(ETA) for score in scores], axis=0)
-    local = np.sum([score.looks * score.local for score in scores], axis=0)
-    unseen = sigmas**2 / 2 * max(score.looks * score.most_local for score in scores) / local.size
-    most = local.mean() + sigmas * _error(local) + unseen
+    dirichlet = np.sum([score.draws * score.dirichlet for score in scores], axis=0)
+    unseen = sigmas**2 / 2 * max(score.draws * score.most_dirichlet for score in scores) / dirichlet.size
+    most = dirichlet.mean() + sigmas * _error(dirichlet) + unseen
     least = spread.mean() - sigmas * _error(spread)
     return float(most / least) if least > most else 1.0

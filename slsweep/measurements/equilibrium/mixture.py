@@ -1,6 +1,5 @@
 """`[equilibrium]` on R^d: the moments of the first coordinate's size in closed form, and the rest from exact draws."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,43 +11,48 @@ from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
 from slsweep.models import Mixture, Target
 from slsweep.models.continuous import Reals
-from slsweep.sampling.quantities import observed
+from slsweep.sampling.observables import observed
+from slsweep.schema.quantities import ThermalMeans
 from slsweep.schema.variables import Status
+from slsweep.stats.estimators import jackknife_error, leave_one_out
 
-_GROUPS, _NUMBERS = 128, 1 << 22
+_JACKKNIFE_BLOCKS = 128  # enough to know an error to 6%
+_NUMBERS = 1 << 22  # the most coordinates that are drawn at once
 
 
-def _derived(moments: Reals, n: int) -> dict[str, Any]:
-    order, order2, order4, variance = moments
-    with np.errstate(divide="ignore", invalid="ignore"):
-        binder = 1 - order4 / (3 * order2**2)
-    spread = n * np.maximum(variance, 0)
-    return {"order": order, "order2": order2, "order4": order4, "susceptibility": spread, "binder": binder}
+def _quantities(model: Target, moments: Reals) -> dict[str, Any]:
+    means = dict(zip(("order", "order2", "order4", "order_variance"), moments, strict=True))
+    return ThermalMeans(model.family, model.n, means).quantities()
 
 
 def _exact(model: Mixture) -> dict[str, Any]:
-    values = _derived(order_moments(model), model.n) | {"log_partition": 0.0}
+    values = _quantities(model, order_moments(model)) | {"log_partition": 0.0}
     return values | {f"{name}_err": 0 * abs(value) for name, value in values.items()}
 
 
 def _sampled(model: Target, settings: Equilibrium, seed: SeedSequence) -> dict[str, Any]:
-    rng, size = np.random.default_rng(seed), -(-settings.ess // _GROUPS)
-    count, rows, sums = size * _GROUPS, max(1, _NUMBERS // model.n), np.zeros((_GROUPS, 4 + len(settings.observables)))
-    typical = abs(model.draw(1, rng)[0, 0])
-    for first in range(0, count, rows):
-        states: Any = model.draw(min(rows, count - first), rng)
-        own = [observed(name, function, states.copy()) for name, function in settings.observables.items()]
+    rng = np.random.default_rng(seed)
+    block_size = -(-settings.ess // _JACKKNIFE_BLOCKS)
+    count = block_size * _JACKKNIFE_BLOCKS
+    at_once = max(1, _NUMBERS // model.n)
+    sums = np.zeros((_JACKKNIFE_BLOCKS, 4 + len(settings.observables)))
+    typical = abs(model.draw(1, rng)[0, 0])  # the variance is taken about this, so that no digits cancel
+    for first in range(0, count, at_once):
+        states: Any = model.draw(min(at_once, count - first), rng)
+        users = [observed(name, function, states.copy()) for name, function in settings.observables.items()]
         order = np.abs(states[:, 0])
-        table = np.column_stack([order, order**2, order**4, (order - typical) ** 2, *own])
-        np.add.at(sums, (first + np.arange(len(states))) // size, table)
-    total = sums.sum(axis=0)
-    means = np.vstack([total / count, (total - sums) / (count - size)]).T
+        table = np.column_stack([order, order**2, order**4, (order - typical) ** 2, *users])
+        np.add.at(sums, (first + np.arange(len(states))) // block_size, table)
+    blocks = sums.T / block_size
+    means = np.column_stack([blocks.mean(axis=1), leave_one_out(blocks)])
     means[3] -= (means[0] - typical) ** 2
+    estimates = _quantities(model, means[:4]) | dict(zip(settings.observables, means[4:], strict=True))
     values: dict[str, Any] = {"ess": count, "burn_in": 0, "equilibrium_sampler": "direct"}
-    for name, row in (_derived(means[:4], model.n) | dict(zip(settings.observables, means[4:], strict=True))).items():
-        error = row[1:].std() * math.sqrt(_GROUPS - 1) if np.ptp(row) else 0
+    for name, row in estimates.items():
+        values[name] = row[0]
         # A state too rare to have been drawn would leave an error of 0, so one draw's share stands in for it.
-        values[name], values[f"{name}_err"] = row[0], error or abs(row[0] or 1) / count
+        varies = not np.allclose(row, row[0], rtol=1e-14, atol=0)
+        values[f"{name}_err"] = jackknife_error(row[1:]) if varies else abs(row[0] or 1) / count
     return values
 
 

@@ -9,10 +9,10 @@ from slsweep.measurements.equilibrium.sampled import SampledAverages
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
 from slsweep.models import SpinModel
-from slsweep.sampling.quantities import observed
+from slsweep.sampling.observables import observed
 from slsweep.schema.variables import Status
 
-_OBSERVED_SITES = 20
+_OBSERVED_SITES = 20  # users' observables are called on every state, so `auto` enumerates fewer sites with them
 
 
 def _exact(model: SpinModel, settings: Equilibrium) -> Result:

@@ -10,10 +10,12 @@ from slsweep.chains import Glauber
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import Ising, SpinModel
-from slsweep.sampling.convergence import CHAIN_ESS, Numbers, pair_means, student_widening
-from slsweep.sampling.quantities import BUILT_IN
+from slsweep.sampling.convergence import CHAIN_ESS, Numbers, pair_means
+from slsweep.sampling.observables import BUILT_IN
 from slsweep.sampling.source import Run, Source
+from slsweep.schema.quantities import ThermalMeans
 from slsweep.schema.variables import Status
+from slsweep.stats.estimators import jackknife_error, leave_one_out, student_widening
 
 _SHARD_SECONDS, _MOST_SHARDS = 10, 64
 
@@ -67,16 +69,7 @@ class SampledAverages(Measurement[list[Run]]):
         """The stored values, from means (quantity, ...)."""
         model = self.model
         mean = dict(zip(BUILT_IN, means, strict=False))
-        spread = model.n * np.maximum(mean["energy2"] - mean["energy"] ** 2, 0)
-        values = {name: mean[name] for name in ("order", "order2", "order4")}
-        values["susceptibility"] = model.n * np.maximum(mean["order2"] - mean["order"] ** 2, 0)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            values["binder"] = 1 - mean["order4"] / (3 * mean["order2"] ** 2)
-        if isinstance(model, Ising):
-            values.update(energy=mean["energy"], specific_heat=model.beta**2 * spread)
-            values["magnetization"] = mean["magnetization"] * (not model.flip_symmetric) + 0.0
-        else:
-            values.update(density=-mean["energy"], compressibility=spread)
+        values = ThermalMeans.of(model, mean).quantities()
         return values | dict(zip(self.settings.observables, means[len(BUILT_IN) :], strict=True))
 
     def _excited(self, mean: Numbers) -> Numbers:
@@ -86,15 +79,26 @@ class SampledAverages(Measurement[list[Run]]):
         energy = now["energy"] + (4 * abs(now["energy"]) if isinstance(model, Ising) else 1) / model.n
         order = abs(now["order"] - step)
         own = mean[len(BUILT_IN) :] + np.maximum(np.abs(mean[len(BUILT_IN) :]), 1) * step
-        return np.array([energy, energy**2, now["magnetization"] + step, 0, order, order**2, order**4, *own])
+        return np.array(
+            [
+                energy,
+                energy**2,
+                now["magnetization"] + step * (not model.flip_symmetric),
+                0,
+                order,
+                order**2,
+                order**4,
+                *own,
+            ]
+        )
 
-    def _with_errors(self, units: Numbers, looks: int) -> dict[str, float]:
+    def _with_errors(self, units: Numbers, samples: int) -> dict[str, float]:
         """An excitation too rare to have been seen would leave an error of 0, so one is added in quadrature."""
         count, mean = units.shape[1], units.mean(axis=1, keepdims=True)
-        excited = mean + (self._excited(mean[:, 0])[:, None] - mean) / looks
-        derived = self._derived(np.hstack([mean, excited, (count * mean - units) / (count - 1)]))
+        excited = mean + (self._excited(mean[:, 0])[:, None] - mean) / samples
+        derived = self._derived(np.hstack([mean, excited, leave_one_out(units)]))
         table = np.array(list(derived.values()))
-        variances = (count - 1) * table[:, 2:].var(axis=1) + (table[:, 1] - table[:, 0]) ** 2
+        variances = jackknife_error(table[:, 2:]) ** 2 + (table[:, 1] - table[:, 0]) ** 2
         errors = student_widening(count) * np.sqrt(variances)
         values = dict(zip(derived, table[:, 0].tolist(), strict=True))
         return values | {f"{name}_err": error for name, error in zip(derived, errors.tolist(), strict=True)}

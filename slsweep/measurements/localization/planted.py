@@ -25,7 +25,7 @@ from slsweep.measurements.localization.summary import (
     path_spread,
     summary,
 )
-from slsweep.measurements.posterior_means import Average, undecided
+from slsweep.measurements.posterior_means import Average, without_field
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import SpinModel
 from slsweep.sampling.source import ROUND_SECONDS, Run, Source
@@ -179,7 +179,7 @@ class PlantedPaths(Measurement[Paths]):
             seen = earlier.observation.progress
             if seen and earlier.zero_field and scheme.remaining_at(seen) is model:
                 return earlier.zero_field
-        found = self._estimate_once(stage, undecided(model), state.seed)
+        found = self._estimate_once(stage, without_field(model), state.seed)
         if found is None:
             return None
         stage.effort = Effort()

@@ -144,7 +144,8 @@ def _side_by_side(models: list[Ising]) -> Ising:
     if len(models) == 1:
         return models[0]
     network = Network(sparse.block_diag([model.network.csr for model in models], format="csr"))
-    return Ising.unchecked(network, models[0].beta, np.concatenate([model.field for model in models]))
+    field = np.concatenate([model.field for model in models])
+    return Ising.unchecked(network, models[0].beta, field, np.hstack([model.known_states for model in models]))
 
 
 def _run_is_long(source: Source, run: Run, first_move: int) -> bool:

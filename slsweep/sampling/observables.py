@@ -1,0 +1,72 @@
+"""The observables that are recorded along equilibrium chains. `schema/quantities.py` turns their means into results."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slsweep.chains.packed import Bits, unpack
+from slsweep.chains.statistics import Statistics
+from slsweep.errors import InputError
+
+UserObservables = Mapping[str, Callable[[NDArray[np.int8]], Any]]
+BUILT_IN = ("energy", "energy2", "magnetization", "overlap", "order", "order2", "order4")
+MONITORED = ("energy", "magnetization", "overlap", "order")
+"""The built-in observables on which convergence is judged. The others are functions of these."""
+_UNPACKED_SITES = 1 << 24  # users' functions get at most about this many bytes of states at once
+
+
+class Observables:
+    """The built-in observables, per site, followed by the user's.
+
+    `names` lists them in order, and `monitored` marks those on which convergence is judged.
+    """
+
+    def __init__(self, statistics: Statistics, users: UserObservables) -> None:
+        self.statistics = statistics
+        self.users = users
+        self.names = (*BUILT_IN, *users)
+        self.monitored = np.array([name in MONITORED for name in BUILT_IN] + [True] * len(users))
+
+    def __call__(self, bits: Bits) -> NDArray[np.float64]:
+        """Evaluate them on states (time, site, limb), giving values (observable, time, lane)."""
+        values = self._built_in(bits)
+        return np.array([values[name] for name in BUILT_IN] + [self._users(name, bits) for name in self.users])
+
+    def _built_in(self, bits: Bits) -> dict[str, NDArray[np.float64]]:
+        statistics = self.statistics
+        model = statistics.model
+        sums = statistics.class_sums(bits)
+        energy = statistics.energy(bits) / model.n
+        magnetization = sums.sum(axis=-1) / model.n
+        # Lanes 2k and 2k + 1 are two replicas, and both record their overlap.
+        overlap = statistics.overlap_along(bits, 1)[:, ::2].repeat(2, axis=1) / model.n
+        order = np.abs(overlap) if model.order.kind == "overlap" else model.order.size(sums)
+        order2 = order * order
+        return {
+            "energy": energy,
+            "energy2": energy * energy,
+            # Where a state is as likely as its opposite, the mean over the two is recorded.
+            "magnetization": np.zeros_like(energy) if model.flip_symmetric else magnetization,
+            "overlap": np.abs(overlap) if model.flip_symmetric else overlap,
+            "order": order,
+            "order2": order2,
+            "order4": order2 * order2,
+        }
+
+    def _users(self, name: str, bits: Bits) -> NDArray[np.float64]:
+        model = self.statistics.model
+        values = []
+        for part in np.array_split(bits, min(len(bits), 1 + 64 * bits.size // _UNPACKED_SITES)):
+            states = np.ascontiguousarray(unpack(part, model.values)).reshape(-1, model.n)
+            values.append(observed(name, self.users[name], states))
+        return np.concatenate(values).reshape(len(bits), -1)
+
+
+def observed(name: str, function: Callable[[NDArray[np.int8]], Any], states: NDArray[np.int8]) -> NDArray[np.float64]:
+    """Call a user's observable on states (state, site), and check what it returns."""
+    values = np.asarray(function(states))
+    if values.shape != (len(states),) or values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+        raise InputError(f"the observable '{name}' must give one finite real number for each state (row)")
+    return values.astype(np.float64)
