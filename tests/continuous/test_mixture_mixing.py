@@ -21,6 +21,13 @@ def mixing(model, **keys):
     return measure.mixing(model, seed=1, **keys).squeeze()
 
 
+def assert_brackets(sampled, exact, tolerance=0):
+    both = sampled.tv_lower.notnull() & exact.tv_lower.notnull()
+    assert both.sum() > 100
+    assert (sampled.tv_lower[both] <= exact.tv_upper[both] + tolerance).all()
+    assert (sampled.tv_upper[both] >= exact.tv_lower[both] - tolerance).all()
+
+
 @pytest.mark.parametrize(("start", "chances"), [("plus", [[0, 0, 1]]), ("random", [WEIGHTS]), ("worst", np.eye(3))])
 def test_exact_curves_match_a_dense_grid_in_the_plane(start, chances):
     grid, step, variance = np.linspace(-6, 6, 601), 0.7, 0.3
@@ -77,8 +84,7 @@ def test_one_gaussian_mixes_in_the_logarithm_of_its_dimension():
 def test_sampled_brackets_hold_the_exact_curve(model, keys):
     exact, sampled = mixing(model, **keys), mixing(model, method="sampled", precision=0.02, **keys)
     assert (exact.mixing_status, sampled.mixing_status) == (Status.EXACT, Status.CONVERGED)
-    assert not (sampled.tv_lower > exact.tv_upper + 1e-5).any()
-    assert not (sampled.tv_upper < exact.tv_lower - 1e-5).any()
+    assert_brackets(sampled, exact, 1e-5)
     assert exact.t_mix_lower / 2 <= sampled.t_mix_lower <= exact.t_mix_lower <= sampled.t_mix_upper < 4 * exact.t_rel
     assert abs(sampled.t_rel - exact.t_rel) < 5 * sampled.t_rel_err <= 0.1 * sampled.t_rel
 
@@ -101,7 +107,7 @@ def test_the_theorems_alone_bracket_a_chain_that_is_stuck(start):
     assert sampled.mixing_status == Status.PARTIAL
     assert np.isnan(sampled.t_rel)
     assert exact.t_mix_lower / 100 < sampled.t_mix_lower <= exact.t_mix_lower <= sampled.t_mix_upper < np.inf
-    assert not (sampled.tv_lower > exact.tv_upper).any()
+    assert_brackets(sampled, exact)
 
 
 def test_a_slow_centre_that_equilibrium_never_visits_voids_the_relaxation_time():

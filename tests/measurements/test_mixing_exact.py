@@ -5,7 +5,7 @@ import pytest
 
 import slsweep
 from slsweep import InputError, exact
-from slsweep.measurements.mixing.clock import Clock
+from slsweep.measurements.mixing.curves import Clock
 from slsweep.measurements.mixing.exact import start_law
 from slsweep.measurements.mixing.schema import UPPER_SOURCES
 from slsweep.models import CurieWeiss, Hardcore, Ising, generate
@@ -62,7 +62,7 @@ def test_exact_starts_are_those_that_chains_take(start):
 def test_curie_weiss_against_all_its_states(beta, field, monkeypatch):
     model, times = CurieWeiss(8, beta, field), [0, 0.5, 1, 2, 5, 20, 400]
     truths = {start: mixing(model, start=start, times=times) for start in ("worst", "minus", "random")}
-    monkeypatch.setattr("slsweep.measurements.mixing.theory.EXACT_WORST_CURVE_SITES", 0)
+    monkeypatch.setattr("slsweep.measurements.mixing.plan.EXACT_WORST_CURVE_SITES", 0)
     for start in ("minus", "random"):
         lumped = mixing(model, start=start, times=times)
         assert lumped.tv_lower.values == pytest.approx(truths[start].tv_lower.values, abs=1e-9)
@@ -108,9 +108,9 @@ def test_the_exact_method_refuses_what_it_cannot_reach(n, start):
         mixing(Ising(generate("cycle", n), 0.3), method="exact", start=start)
 
 
-def test_fine_looks_resolve_two_percent_and_keep_to_the_lattice():
-    clock, looks = Clock(1000), [1000]
-    while looks[-1] < 4000:
-        looks.append(clock.next_look(looks[-1], fine=True))
-    assert (np.array(looks[1:]) / looks[:-1]).max() <= 1.02
-    assert set(clock.stored[(clock.stored >= 1000) & (clock.stored <= 4000)]) <= set(looks)
+def test_fine_observations_resolve_two_percent_and_keep_to_the_lattice():
+    clock, steps = Clock(1000), [1000]
+    while steps[-1] < 4000:
+        steps.append(clock.next_observation(steps[-1], fine=True))
+    assert (np.array(steps[1:]) / steps[:-1]).max() <= 1.02
+    assert set(clock.stored[(clock.stored >= 1000) & (clock.stored <= 4000)]) <= set(steps)

@@ -28,6 +28,7 @@ def mixing(model, seed=1, **keys):
 
 
 def holds(bracket, truth):
+    assert bracket.tv_lower[0].notnull() & bracket.tv_upper[0].notnull()
     outside = (bracket.tv_lower > truth.tv_lower + 1e-12) | (bracket.tv_upper < truth.tv_upper - 1e-12)
     return not outside.any() and bool(bracket.t_mix_lower <= truth.t_mix_lower <= bracket.t_mix_upper)
 
@@ -77,10 +78,10 @@ def test_other_distances(epsilon):
 
 def test_a_wide_margin_does_not_end_a_lower_curve():
     """After a few steps the lanes of a batch agree, so twelve batches leave a sure event with a limit below ½."""
-    descent = lower.Descent(None, None, None, [], 10**6, 0.01, [0, 18, 19], [(1, 0, 0.99), (1, 0, 0.37), (1, 0, 0.43)])
-    assert not descent.done
-    descent.gaps += [(0.09, 0.01, 0.04), (0.08, 0.01, 0.03)]
-    assert descent.done
+    curve = lower.LowerCurve(None, None, None, [], 10**6, 0.01, [0, 18, 19], [(1, 0, 0.99), (1, 0, 0.37), (1, 0, 0.43)])
+    assert not curve.done
+    curve.gaps += [(0.09, 0.01, 0.04), (0.08, 0.01, 0.03)]
+    assert curve.done
 
 
 def test_equal_laws_are_not_told_apart():
@@ -114,7 +115,7 @@ def test_relaxation_time_and_autocorrelation(model, t_rel):
 def test_one_strong_bond_sets_the_relaxation_time(covariance_sites, monkeypatch):
     """Its mode has a smaller variance than dozens of the path's, which relax in 4 sweeps."""
     monkeypatch.setattr("slsweep.measurements.mixing.directions.COVARIANCE_SITES", covariance_sites)
-    monkeypatch.setattr("slsweep.measurements.mixing.directions._by_couplings", lambda _: np.ones((1, 152)))
+    monkeypatch.setattr("slsweep.measurements.mixing.directions._from_couplings", lambda _: np.ones((1, 152)))
     graph = nx.path_graph(150)
     graph.add_edge(150, 151, weight=4)
     found = mixing(Ising(graph, 0.5), precision=0.04)
@@ -131,7 +132,7 @@ def hidden_community():
 
 def test_a_collective_mode_is_found_without_a_covariance_matrix(monkeypatch):
     monkeypatch.setattr("slsweep.measurements.mixing.directions.COVARIANCE_SITES", 0)
-    monkeypatch.setattr("slsweep.measurements.mixing.directions._by_couplings", lambda model: np.eye(model.n)[-8:])
+    monkeypatch.setattr("slsweep.measurements.mixing.directions._from_couplings", lambda model: np.eye(model.n)[-8:])
     model, t_rel = hidden_community()
     found = mixing(model, precision=0.04)
     assert found.mixing_status == Status.CONVERGED
@@ -184,14 +185,14 @@ def test_a_point_that_cannot_converge_is_bracketed_from_its_first_sweeps(field):
     model = CurieWeiss(12, 2.4, field)
     truth = mixing(model, start="minus")
     measurement = plan(model, Mixing(method="sampled"))
-    measurement.bench = replace(measurement.bench, budget=int(1.3 * truth.t_rel * model.n))  # but not the sampler's
+    measurement.setup = replace(measurement.setup, budget=int(1.3 * truth.t_rel * model.n))  # but not the sampler's
     state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
-    assert max(descent.run.now for descent in state.descents) < 0.1 * measurement.bench.budget
+    assert max(curve.ensemble.now for curve in state.lower_curves) < 0.1 * measurement.setup.budget
     found = measurement.finish(state)
     assert found.status == Status.PARTIAL
     assert 0.6 * truth.t_mix_lower < found.values["t_mix_lower"] <= truth.t_mix_lower
     lower, true = found.values["tv_lower"], truth.tv_lower.values
-    assert not (lower > true[: lower.size] + 1e-9).any()
+    assert (lower <= np.nan_to_num(true[: lower.size], nan=1e-3) + 1e-9).all()
     assert (lower[np.searchsorted(truth.time, 0.3 * truth.t_rel)] > 0.45) == (field > 0)
     assert truth.t_mix_lower <= found.values["t_mix_upper"] < 4 * truth.t_mix_lower
 
@@ -201,7 +202,7 @@ def test_an_exact_gap_spares_a_curve_that_outlasts_the_budget():
     measurement = plan(model, Mixing())
     state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
     found = measurement.finish(state)
-    assert (found.status, state.descents[0].run.now) == (Status.PARTIAL, 1024 * model.n)
+    assert (found.status, state.lower_curves[0].ensemble.now) == (Status.PARTIAL, 1024 * model.n)
     assert found.values["t_mix_lower"] == pytest.approx(math.log(2) / exact.gap(model), rel=1e-3)
 
 
@@ -255,7 +256,7 @@ def test_the_forecast_guesses_the_relaxation_time_roughly(model):
 
 
 def test_every_round_is_a_checkpoint(monkeypatch):
-    monkeypatch.setattr("slsweep.measurements.mixing.sampled.ROUND", 0.02)
+    monkeypatch.setattr("slsweep.measurements.mixing.sampled.ROUND_WORK", 0.02)
     model, settings = SherringtonKirkpatrick(32, 0.3, 0.2, seed=1), Mixing(start="random", precision=0.04)
     seed = np.random.SeedSequence(3)
     state, rounds = plan(model, settings).start(seed, 0), 0

@@ -1,27 +1,37 @@
-"""Where to look for slow modes: linear functions of the sites, chosen from the model and from equilibrium draws.
+"""Where to search for slow modes: linear functions of the sites, chosen from the model and from equilibrium draws.
 
-A linear mode is slow where its variance is large beside that of its sites given their neighbours, their freedom.
+By the variational principle, a linear function Σ v_i s_i relaxes slowly under Glauber dynamics where its variance is
+large beside Σ v_i² E Var(s_i | the other sites). That mean conditional variance is called a site's mobility here.
+
+The constants only choose candidates. The search then weighs each by how slowly it really decays.
 """
 
 import numpy as np
 from scipy.linalg import eigh, eigh_tridiagonal
 
 from slsweep.chains.packed import Bits, unpack_lanes
-from slsweep.chains.statistics import local_variances, project
+from slsweep.chains.statistics import local_variances, project, site_counts
+from slsweep.exact.enumeration import Reals
 from slsweep.exact.lanczos import Lanczos
 from slsweep.kernels.statistics.mixing import weigh_lanes
-from slsweep.measurements.mixing.clock import Reals
-from slsweep.models import CompleteNetwork, Hardcore, SpinModel
-from slsweep.sampling.site_memory import site_counts
+from slsweep.models import CompleteNetwork, SpinModel
 
-EVERY_SITE, COVARIANCE_SITES, DIRECTIONS = 24, 1024, 12
-# Sites count as unlike once one is this many times as free as another. No site counts as stiffer than the floor.
-UNLIKE, LEAST_FREEDOM = 1.5, 0.004
+DIRECTIONS = 12
+"""The most directions that one method proposes. The cost of the search grows as the square of their number."""
+ALL_DIRECTIONS_SITES = 2 * DIRECTIONS
+"""Up to this many sites, every linear function is searched."""
+COVARIANCE_SITES = 1024
+"""Up to this many sites, the covariance matrix is formed and diagonalised."""
+UNEQUAL_MOBILITY = 1.5
+"""Sites are weighted by their mobility once one has this many times the mobility of another."""
+LEAST_MOBILITY = 0.004
+"""A site that is hardly ever free in the draws is given this mobility, so that its weight stays finite."""
 LANCZOS_STEPS = 24
+_COUPLING_SIGN = {"ising": 1, "sk": 1, "hardcore": -1}  # an edge of the hardcore model repels
 
 
 def by_symmetry(model: SpinModel) -> Reals | None:
-    """The directions of a monotone model whose sites are all alike, which need no draws."""
+    """Return the directions of a monotone model whose sites are all alike, or None for any other model."""
     signs = model.monotone_signs
     if signs is None or not (model.lattice is not None or isinstance(model.network, CompleteNetwork)):
         return None
@@ -29,53 +39,73 @@ def by_symmetry(model: SpinModel) -> Reals | None:
 
 
 def slow_directions(model: SpinModel, draws: Bits | None) -> Reals:
-    """Rows that span the likely slow linear modes, the slowest first. A monotone model's first is its order."""
+    """Return rows that span the likely slow linear modes, the slowest first.
+
+    For a monotone model the first is the direction in which its states are ordered. `draws` are equilibrium states,
+    where there are any.
+    """
     if (known := by_symmetry(model)) is not None:
         return known
     if draws is None:
-        found = list(_by_couplings(model))
+        found = list(_from_couplings(model))
+    elif model.n <= COVARIANCE_SITES:
+        found = _from_covariance(model, draws)
     else:
-        found = _from_covariance(model, draws) if model.n <= COVARIANCE_SITES else _without_covariance(model, draws)
-    signs, classes = model.monotone_signs, np.eye(model.order.n_classes)[model.order.classes].T
-    return np.vstack([*([] if signs is None else [signs]), *found, *(classes if len(found) < model.n else [])])
+        found = _without_covariance(model, draws)
+    if len(found) < model.n:
+        sublattices = np.eye(model.order.n_classes)[model.order.classes].T
+        found.extend(sublattices)
+    if model.monotone_signs is not None:
+        found.insert(0, model.monotone_signs.astype(np.float64))
+    return np.vstack(found)
 
 
-def _freedom(model: SpinModel, draws: Bits) -> Reals:
+def _mobility(model: SpinModel, draws: Bits) -> Reals:
     total = sum(part.sum(axis=0) for bits in draws for part in local_variances(model, bits))
-    return np.maximum(total / (64 * len(draws)), LEAST_FREEDOM)
+    return np.maximum(total / (64 * len(draws)), LEAST_MOBILITY)
 
 
 def _from_covariance(model: SpinModel, draws: Bits) -> list[Reals]:
-    """Its top modes, and those beside the freedom: a few strongly bound sites add little variance, yet turn slowly."""
+    """Return the top modes of the covariance, and the top modes relative to the mobility.
+
+    The second kind is needed because a few strongly bound sites add little variance, yet turn slowly.
+    """
     n = model.n
     sample = unpack_lanes(draws.transpose(1, 0, 2).reshape(n, -1)).astype(np.float32)
     sample -= sample.mean(axis=1, keepdims=True)
-    covariance, first = (sample @ sample.T).astype(np.float64), 0 if n <= EVERY_SITE else n - DIRECTIONS
+    covariance = (sample @ sample.T).astype(np.float64)
+    first = 0 if n <= ALL_DIRECTIONS_SITES else n - DIRECTIONS
 
     def top_modes(scale: Reals) -> list[Reals]:
-        return list(eigh(covariance * np.outer(scale, scale), subset_by_index=(first, n - 1))[1].T[::-1] * scale)
+        vectors = eigh(covariance * np.outer(scale, scale), subset_by_index=(first, n - 1))[1]
+        return list(vectors.T[::-1] * scale)
 
-    freedom = _freedom(model, draws) if first else np.ones(n)
-    return top_modes(np.ones(n)) + (top_modes(freedom**-0.5) if freedom.max() > UNLIKE * freedom.min() else [])
+    modes = top_modes(np.ones(n))
+    if n > ALL_DIRECTIONS_SITES:
+        mobility = _mobility(model, draws)
+        if mobility.max() > UNEQUAL_MOBILITY * mobility.min():
+            modes += top_modes(mobility**-0.5)
+    return modes
 
 
 def _without_covariance(model: SpinModel, draws: Bits) -> list[Reals]:
-    """Collective modes, from the draws or from the couplings, and then the stiffest single sites.
+    """Return collective modes, from the draws or from the couplings, and then the slowest single sites.
 
     Among so many sites a mode can stand out by chance, so the modes are ranked on draws that did not suggest them.
     """
-    freedom, few = _freedom(model, draws[:4]), len(draws) // 8
-    modes = [*_by_lanczos(draws[few:], freedom**-0.5), *_by_couplings(model)]
-    modes.sort(key=lambda mode: -project(draws[:few], mode).var() / (freedom @ mode**2))
-    ups = site_counts(draws) / (64 * draws[:, 0].size)
-    stiffness = 4 * ups * (1 - ups) / freedom
-    sites = np.argsort(-stiffness, kind="stable")[:DIRECTIONS]
-    stiff = sites[stiffness[sites] > UNLIKE * np.median(stiffness)]
-    return [*modes[: 2 * DIRECTIONS // 3], *(1.0 * (np.arange(model.n) == site) for site in stiff)]
+    mobility = _mobility(model, draws[:4])
+    held_out = len(draws) // 8
+    modes = [*_by_lanczos(draws[held_out:], mobility**-0.5), *_from_couplings(model)]
+    modes.sort(key=lambda mode: -project(draws[:held_out], mode).var() / (mobility @ mode**2))
+    share_up = site_counts(draws) / (64 * draws[:, 0].size)
+    slowness = 4 * share_up * (1 - share_up) / mobility
+    sites = np.argsort(-slowness, kind="stable")[:DIRECTIONS]
+    slow_sites = sites[slowness[sites] > UNEQUAL_MOBILITY * np.median(slowness)]
+    return [*modes[: 2 * DIRECTIONS // 3], *(1.0 * (np.arange(model.n) == site) for site in slow_sites)]
 
 
 def _by_lanczos(draws: Bits, scale: Reals) -> Reals:
-    """The top modes of the covariance of the sites times `scale`, as functions of the sites themselves."""
+    """Return the top modes of the covariance of scale_i · s_i, as weights on the sites themselves."""
 
     def covariance_times(vector: Reals) -> Reals:
         values = project(draws, scale * vector)
@@ -91,9 +121,13 @@ def _by_lanczos(draws: Bits, scale: Reals) -> Reals:
     return modes[modes.any(axis=1)]
 
 
-def _by_couplings(model: SpinModel) -> Reals:
-    """The top of the couplings' spectrum, which is that of the covariance while correlations are weak."""
-    network, sign = model.network, -1 if isinstance(model, Hardcore) else 1
+def _from_couplings(model: SpinModel) -> Reals:
+    """Return the top eigenvectors of the couplings, which are those of the covariance while correlations are weak.
+
+    They come from 64 steps of subspace iteration. Adding the basis itself at each step shifts the spectrum, so that
+    the most negative eigenvalues do not win.
+    """
+    network, sign = model.network, _COUPLING_SIGN[model.family]
     basis = np.random.default_rng(0).standard_normal((network.n, min(network.n, DIRECTIONS // 2)))
     for _ in range(8):
         for _ in range(8):

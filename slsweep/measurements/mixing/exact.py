@@ -3,93 +3,139 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
 
 from slsweep import bounds, exact
+from slsweep.chains import Dynamics
 from slsweep.chains.packed import pack, unpack
 from slsweep.chains.starts import feasible_part, named_state
 from slsweep.exact.curie_weiss import Magnetization
 from slsweep.exact.curves import TOLERANCE, MagnetizationCurve, total_variation
-from slsweep.limits import EXACT_MAGNETIZATION_CURVE_SITES
-from slsweep.measurements.mixing import brackets
-from slsweep.measurements.mixing.clock import Clock, Reals
+from slsweep.exact.enumeration import Reals
+from slsweep.limits import EXACT_MAGNETIZATION_CURVE_SITES, EXACT_NAMED_CURVE_SITES
+from slsweep.measurements.mixing import curves
+from slsweep.measurements.mixing.curves import Clock
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.protocol import Result
-from slsweep.models import Ising, SpinModel
+from slsweep.models import SpinModel
 from slsweep.schema.variables import Status
 
-Curves = Callable[[int], tuple[float, ...]]
+Distances = Callable[[int], tuple[float, ...]]
+"""One or more curves that never rise, as a function of the steps. NaN means that the step is out of reach."""
 
-# A curve is followed until it is this fraction of ε.
 TAIL = 0.004
+"""A curve is stored until it has fallen to this fraction of ε, which is 0.001 by default."""
 LARGEST_STEPS = 2**1000
+"""No curve is followed further, since a double could soon not hold the time."""
 LARGE_MAGNETIZATION_WORK = 1.5e10
+"""The limit on the steps times the occupied magnetisations, for Curie–Weiss models that are too large to finish."""
+QUICK_GLAUBER_SITES, QUICK_SECONDS = 16, 10
+"""`auto` takes the exact method up to so many sites for Glauber dynamics, and up to this forecast for any other."""
+
+
+def has_transition(dynamics: Dynamics, quickly: bool) -> bool:
+    """Whether the one-step operator can be computed at all or, with `quickly`, soon enough for `auto`."""
+    if dynamics.is_glauber:
+        return dynamics.model.n <= (QUICK_GLAUBER_SITES if quickly else EXACT_NAMED_CURVE_SITES)
+    return dynamics.transition_seconds <= QUICK_SECONDS if quickly else math.isfinite(dynamics.transition_seconds)
+
+
+def transition_of(dynamics: Dynamics) -> exact.Transition:
+    return exact.GlauberTransition(dynamics.model) if dynamics.is_glauber else dynamics.transition()
+
+
+def affordable_log_gap(dynamics: Dynamics) -> float:
+    """Return the logarithm of the exact gap per sweep, or NaN where that would take too long."""
+    return math.log(exact.gap_of(transition_of(dynamics))) if has_transition(dynamics, quickly=True) else math.nan
 
 
 def start_law(model: SpinModel, start: str) -> Reals:
+    """Return the law of a named start over all 2ⁿ states, as sampled chains would draw it."""
     if start != "random":
         return exact.point_law(named_state(model, start))
-    proposed = pack(exact.states(model, np.arange(max(64, 1 << model.n)) % (1 << model.n)))
+    every_state = np.arange(max(64, 1 << model.n)) % (1 << model.n)  # packing needs a multiple of 64 states
+    proposed = pack(exact.states(model, every_state))
     kept = unpack(feasible_part(model, proposed[None])[0], model.values)
     return np.bincount(exact.state_numbers(kept), minlength=1 << model.n) / len(kept)
 
 
-def from_transition(model: SpinModel, transition: exact.Transition, settings: Mixing) -> Result:
+def from_transition(dynamics: Dynamics, transition: exact.Transition, settings: Mixing) -> Result:
+    """Compute the whole result from a chain's one-step operator."""
     if np.isnan(transition.stationary).any():
         return Result(Status.UNCONVERGED)
     clock = Clock(transition.steps_per_sweep, settings.times)
-    distance = exact.distances(transition, None if settings.start == "worst" else start_law(model, settings.start))
-    steps, (values,) = trace(lambda steps: (distance(steps),), clock, settings.epsilon)
-    gap = exact.gap_of(transition)
-    return _result(model, settings, clock, math.log(gap), steps, values, values)
+    law = None if settings.start == "worst" else start_law(dynamics.model, settings.start)
+    distance = exact.distances(transition, law)
+    steps, (values,) = evaluate_curves(lambda steps: (distance(steps),), clock, settings.epsilon)
+    return _result(dynamics, settings, clock, math.log(exact.gap_of(transition)), steps, values, values)
 
 
-def from_magnetization(model: Ising, settings: Mixing) -> Result:
-    """From the worst start, the two ends give the lower curve, and their mean number of disagreements the upper."""
-    chain, n, clock = Magnetization(model), model.n, Clock(model.n, settings.times)
+def from_magnetization(dynamics: Dynamics, settings: Mixing) -> Result:
+    """Compute the whole result for Glauber dynamics on the Curie–Weiss model, from the number of plus spins.
+
+    A named start has an exact curve. For the worst start, the worse of all-plus and all-minus gives the lower curve.
+    Their mean number of disagreements under the monotone coupling gives the upper one.
+    """
+    model: Any = dynamics.model
+    n = model.n
+    chain = Magnetization(model)
+    clock = Clock(n, settings.times)
     log_gap = chain.log_gap()
     if math.isnan(log_gap):
         return Result(Status.UNCONVERGED)
     work = math.inf if n <= EXACT_MAGNETIZATION_CURVE_SITES else LARGE_MAGNETIZATION_WORK
     binomial = np.exp(gammaln(n + 1) - gammaln(chain.plus + 1) - gammaln(n - chain.plus + 1) - n * math.log(2))
     laws = {"plus": 1.0 * (chain.plus == n), "minus": 1.0 * (chain.plus == 0), "random": binomial / binomial.sum()}
-    curves = {start: MagnetizationCurve(chain, law, log_gap, work) for start, law in laws.items()}
-
-    symmetric = model.flip_symmetric
-
-    def from_both_ends(steps: int) -> tuple[float, float]:
-        top = curves["plus"].excess(steps)
-        bottom = top[::-1] if symmetric else curves["minus"].excess(steps)
-        disagreements = float(chain.plus @ (top - bottom)) + 4 * TOLERANCE * n
-        return float(np.maximum(total_variation(top), total_variation(bottom))), min(disagreements, 1.0)
+    from_start = {start: MagnetizationCurve(chain, law, log_gap, work) for start, law in laws.items()}
 
     if settings.start != "worst":
-        steps, (lower,) = trace(lambda steps: (curves[settings.start](steps),), clock, settings.epsilon)
-        return _result(model, settings, clock, log_gap, steps, lower, lower)
-    steps, (lower, upper) = trace(from_both_ends, clock, settings.epsilon, floor=8 * TOLERANCE * n)
-    return _result(model, settings, clock, log_gap, steps, lower, upper)
+        steps, (values,) = evaluate_curves(lambda steps: (from_start[settings.start](steps),), clock, settings.epsilon)
+        return _result(dynamics, settings, clock, log_gap, steps, values, values)
+
+    symmetric = model.flip_symmetric
+    rounding = 4 * TOLERANCE * n  # each of the two laws is off by at most 2·TOLERANCE in the sum of its entries
+
+    def from_both_ends(steps: int) -> tuple[float, float]:
+        top = from_start["plus"].excess(steps)
+        bottom = top[::-1] if symmetric else from_start["minus"].excess(steps)
+        disagreements = float(chain.plus @ (top - bottom)) + rounding
+        return float(np.maximum(total_variation(top), total_variation(bottom))), min(disagreements, 1.0)
+
+    steps, (lower, upper) = evaluate_curves(from_both_ends, clock, settings.epsilon, floor=2 * rounding)
+    return _result(dynamics, settings, clock, log_gap, steps, lower, upper)
 
 
-def trace(curves: Curves, clock: Clock, epsilon: float, floor: float = 0) -> tuple[Reals, Reals]:
-    """Falling curves at the stored times that they need, and on both sides of the step where each reaches ε."""
-    look, before, last = cache(curves), 0, clock.stored[-1]
-    seen: set[int] = set()
+def evaluate_curves(distances: Distances, clock: Clock, epsilon: float, floor: float = 0) -> tuple[Reals, Reals]:
+    """Evaluate curves at the stored times that they need, and on both sides of the step where each reaches ε.
+
+    Return the steps, and the values as (curve, step). No curve is followed below `floor`.
+    """
+    at = cache(distances)
+    evaluated: set[int] = set()
+    previous = 0
     for steps in _stored_then_doubled(clock):
-        if math.isnan(sum(look(steps))):
+        if math.isnan(sum(at(steps))):
             break
-        seen.add(steps)
-        for curve, value in enumerate(look(steps)):
-            low, high = before, steps
-            while value <= epsilon < look(before)[curve] and high - low > max(1, high >> 40):
-                seen.add(middle := (low + high) // 2)
-                low, high = (low, middle) if look(middle)[curve] <= epsilon else (middle, high)
-        enough = max(epsilon, floor) if steps >= last else -1 if clock.times else max(TAIL * epsilon, floor)
-        if max(look(before := steps)) <= enough:
+        evaluated.add(steps)
+        for curve, value in enumerate(at(steps)):
+            # Bisect for the step where the curve reaches ε, to one step or to 12 digits.
+            low, high = previous, steps
+            while value <= epsilon < at(previous)[curve] and high - low > max(1, high >> 40):
+                middle = (low + high) // 2
+                evaluated.add(middle)
+                low, high = (low, middle) if at(middle)[curve] <= epsilon else (middle, high)
+        previous = steps
+        if steps >= clock.stored[-1]:
+            low_enough = max(epsilon, floor)
+        else:
+            low_enough = -math.inf if clock.times else max(TAIL * epsilon, floor)
+        if max(at(steps)) <= low_enough:
             break
-    known = sorted(steps for steps in seen if not math.isnan(sum(look(steps))))
-    return np.array(known, np.float64), np.array([look(steps) for steps in known]).T
+    known = sorted(steps for steps in evaluated if not math.isnan(sum(at(steps))))
+    return np.array(known, np.float64), np.array([at(steps) for steps in known]).T
 
 
 def _stored_then_doubled(clock: Clock) -> Iterator[int]:
@@ -102,33 +148,33 @@ def _stored_then_doubled(clock: Clock) -> Iterator[int]:
         yield steps
 
 
-def _ends_are_slowest(model: SpinModel, settings: Mixing) -> bool:
-    """Whether the slowest mode is as large as it gets at both all-plus and all-minus."""
-    return settings.dynamics[0] == "glauber" and exact.by_magnetization(model) and model.flip_symmetric
+def _ends_are_slowest(dynamics: Dynamics) -> bool:
+    """Whether the slowest mode has its largest size at both all-plus and all-minus."""
+    return dynamics.is_glauber and exact.by_magnetization(dynamics.model) and dynamics.model.flip_symmetric
 
 
 def _result(
-    model: SpinModel, settings: Mixing, clock: Clock, log_gap: float, steps: Reals, lower: Reals, upper: Reals
+    dynamics: Dynamics, settings: Mixing, clock: Clock, log_gap: float, steps: Reals, lower: Reals, upper: Reals
 ) -> Result:
-    """A curve that went out of reach, or that is only bracketed, is completed by what the gap proves."""
-    epsilon, bracketed = settings.epsilon, upper is not lower
-    reached = upper[-1] <= epsilon and (not clock.times or steps[-1] >= clock.stored[-1])
-    below = [brackets.lower_from_looks("exact", steps, lower, epsilon)]
-    above = [brackets.upper_from_looks("theorem" if bracketed else "exact", steps, upper, epsilon)]
-    if (bracketed or not reached) and not math.isnan(log_gap):
-        proved = [bounds.from_gap(model, math.exp(log_gap), clock.steps_per_sweep)]
-        proved += bounds.theorems(model).values() if settings.dynamics[0] == "glauber" else ()
-        above += brackets.from_theorems(proved, epsilon)
-        if settings.start == "worst" or (settings.start != "random" and _ends_are_slowest(model, settings)):
-            below.append(brackets.from_slow_mode(brackets.decay_rate(log_gap, clock), epsilon))
-    filled = clock.filled(max(steps[-1], *(limit.mixed for limit in below)))
-    filled = filled[filled <= steps[-1]] if reached and not bracketed else filled
-    values = brackets.bracket_values(below, above, clock, filled) | brackets.exact_relaxation(log_gap, clock, filled)
-    if not reached or math.isnan(log_gap):
+    """Store two curves, which are one array where d(t) is exact.
+
+    A curve that went out of reach, or that is only bracketed, is completed by what the gap proves.
+    """
+    epsilon = settings.epsilon
+    bracketed = upper is not lower
+    finished = upper[-1] <= epsilon and (not clock.times or steps[-1] >= clock.stored[-1])
+    below = [curves.lower_from_observations("exact", steps, lower)]
+    above = [curves.upper_from_observations("theorem" if bracketed else "exact", steps, upper)]
+    if (bracketed or not finished) and not math.isnan(log_gap):
+        from_gap = bounds.from_gap(dynamics.model, math.exp(log_gap), clock.steps_per_sweep)
+        above += map(curves.from_theorem, [from_gap, *dynamics.theorems()])
+        if settings.start == "worst" or (settings.start != "random" and _ends_are_slowest(dynamics)):
+            below.append(curves.from_slow_mode(curves.decay_rate(log_gap, clock)))
+    stored = clock.stored_until(max(steps[-1], *(bound.mixing_time(epsilon) for bound in below)))
+    if finished and not bracketed:
+        stored = stored[stored <= steps[-1]]
+    values = curves.bracket_values(below, above, clock, stored, epsilon)
+    values |= curves.exact_relaxation(log_gap, clock, stored)
+    if not finished or math.isnan(log_gap):
         return Result(Status.PARTIAL, values)
-    if bracketed:
-        return Result(Status.CONVERGED, values)
-    values |= {"tv_lower": values["tv_upper"], "t_mix_lower": values["t_mix_upper"]}
-    values |= {"t_mix_lower_source": "exact", "t_mix_upper_source": "exact"}
-    values["tv_upper_source"][:] = brackets.UPPER_SOURCES.index("exact")
-    return Result(Status.EXACT, values)
+    return Result(Status.CONVERGED, values) if bracketed else Result(Status.EXACT, curves.as_exact(values))

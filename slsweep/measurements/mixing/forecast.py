@@ -1,97 +1,140 @@
-"""What a sampled `[mixing]` point will cost, from a mean-field guess at its relaxation time. No result uses it."""
+"""What a sampled `[mixing]` point will cost, from a mean-field guess at its relaxation time.
+
+The numbers here are rough fits to timings. They serve the schedule and `slsweep plan`, and no result depends on them.
+"""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slsweep.chains import Glauber
+from slsweep.dynamics.swendsen_wang import SwendsenWang
 from slsweep.measurements.mixing.lower import FEWEST_BATCHES
-from slsweep.measurements.mixing.runs import ALLOWANCE, Bench, affordable
 from slsweep.measurements.mixing.schema import Mixing
-from slsweep.measurements.mixing.search import FEWEST_TIMES
+from slsweep.measurements.mixing.search import FEWEST_RELAXATION_TIMES
+from slsweep.measurements.mixing.simulation import CURVE_WORK, affordable_batches, widest_lanes
+from slsweep.measurements.mixing.spins import SpinSetup
 from slsweep.models import CompleteNetwork, Hardcore, Ising, SpinModel
 from slsweep.sampling.samplers import automatic_samplers
 
-LOOK_SECONDS = 3e-4
+OBSERVATION_SECONDS = 3e-4
+"""The time that Python takes over one observation, whatever the model."""
+_LARGEST_EXPONENT = 99
 
 
-class Guess(NamedTuple):
-    """The relaxation time of Glauber dynamics in sweeps, and the logarithm of the part that a barrier adds."""
+class RelaxationGuess(NamedTuple):
+    """The relaxation time of Glauber dynamics in sweeps, and the logarithm of the factor that a barrier adds to it."""
 
     time: float
     barrier: float
 
 
-class Seconds(NamedTuple):
-    """Until the slow mode is found, for the two curves, and for following the mode."""
+class StageSeconds(NamedTuple):
+    """The seconds until the slow mode is found, those for the two curves, and those for the relaxation time."""
 
     search: float
     curves: float
-    mode: float
+    relaxation: float
 
 
-def _influence(model: SpinModel, onward: float) -> tuple[float, float]:
-    """How much a site sways a neighbour on a tree with so many `onward` edges, and the sweeps for which it is held."""
-    if isinstance(model, Hardcore):
-        odds = math.log1p(model.fugacity)  # Newton's method for R(1 + R)^onward = λ, in log(1 + R)
-        for _ in range(32):
-            rest = model.fugacity * math.exp(-onward * odds)
-            odds -= (odds - math.log1p(rest)) / (1 + onward * rest / (1 + rest))
-        return -math.expm1(-odds), 1 + model.fugacity
-    assert isinstance(model, Ising)
-    network, edges = model.network, 2 * max(model.network.n_edges, 1)
+def _ising_on_a_tree(model: Ising, branching: float) -> tuple[float, float]:
+    network = model.network
+    ends = 2 * max(network.n_edges, 1)
     if isinstance(network, CompleteNetwork):
-        size = abs(network.weight)
+        coupling = abs(network.weight)
     else:
-        entries = network.entries
-        size = math.sqrt(entries @ entries / edges)
-    free = 1 - float(np.mean(np.tanh(model.beta * model.field) ** 2))
-    return free * math.tanh(model.beta * size), math.exp(min(free * model.beta * size * (edges / model.n) ** 0.5, 99))
+        coupling = math.sqrt(network.entries @ network.entries / ends)
+    free_variance = 1 - float(np.mean(np.tanh(model.beta * model.field) ** 2))
+    local_field = free_variance * model.beta * coupling * (ends / model.n) ** 0.5
+    return free_variance * math.tanh(model.beta * coupling), math.exp(min(local_field, _LARGEST_EXPONENT))
 
 
-def guess(model: SpinModel) -> Guess:
-    """Slowing down as correlations come to spread, rounded by the size, and beyond that Landau's barrier.
+def _hardcore_on_a_tree(model: Hardcore, branching: float) -> tuple[float, float]:
+    """The odds R of a site solve R(1 + R)^branching = λ. Newton's method finds log(1 + R)."""
+    log_odds = math.log1p(model.fugacity)
+    for _ in range(32):
+        odds = model.fugacity * math.exp(-branching * log_odds)
+        log_odds -= (log_odds - math.log1p(odds)) / (1 + branching * odds / (1 + odds))
+    return -math.expm1(-log_odds), 1 + model.fugacity
 
-    Loops put the transition of a lattice later than a tree's, and slow it more.
+
+_ON_A_TREE: dict[str, Callable[[Any, float], tuple[float, float]]] = {
+    "ising": _ising_on_a_tree,
+    "sk": _ising_on_a_tree,
+    "hardcore": _hardcore_on_a_tree,
+}
+"""On a tree with this branching number: a site's influence on a neighbour, and the sweeps between its flips."""
+
+
+def guess(model: SpinModel) -> RelaxationGuess:
+    """Guess the relaxation time from the model's distance to its transition on a tree.
+
+    Before the transition the time diverges as a power, which the finite size rounds off. Beyond it Landau's barrier
+    multiplies the time. The loops of a lattice put its transition later than a tree's, and slow it more.
     """
-    degrees, axes = model.network.degrees.astype(np.float64), len(model.lattice.shape) if model.lattice else 0
-    onward = max(float(degrees @ degrees / max(degrees.sum(), 1)) - 1, 0.0)
-    influence, held = _influence(model, onward)
-    loops = 1 / axes**2 if axes > 1 else 0
-    beyond = influence * (onward**0.5 if model.monotone_signs is None else onward) / (1 + loops) - 1
-    depth = max(beyond, 0) * model.n**0.5
-    barrier = min(0.8 * depth**2 + 16 * loops * depth, 99)
-    return Guess(held * (max(-beyond, 0) + 0.6 / model.n**0.5) ** -(1 + 4 * loops) * math.exp(barrier), barrier)
+    degrees = model.network.degrees.astype(np.float64)
+    branching = max(float(degrees @ degrees / max(degrees.sum(), 1)) - 1, 0.0)
+    influence, flip_time = _ON_A_TREE[model.family](model, branching)
+    dimension = len(model.lattice.shape) if model.lattice else 0
+    loops = 1 / dimension**2 if dimension > 1 else 0
+    frustrated = model.monotone_signs is None  # influences of random signs add in quadrature
+    past_transition = influence * (branching**0.5 if frustrated else branching) / (1 + loops) - 1
+    depth = max(past_transition, 0) * model.n**0.5
+    barrier = min(0.8 * depth**2 + 16 * loops * depth, _LARGEST_EXPONENT)
+    slowing = (max(-past_transition, 0) + 0.6 / model.n**0.5) ** -(1 + 4 * loops)
+    return RelaxationGuess(flip_time * slowing * math.exp(barrier), barrier)
 
 
-def forecast(bench: Bench, settings: Mixing, layout: tuple[int, int], starts: int, pairs_meet: bool) -> Seconds:
-    """`layout` is that of the stationary chains."""
-    dynamics, model, n, budget = bench.dynamics, bench.dynamics.model, bench.n, settings.max_sweeps
-    (time, barrier), narrow = guess(model), dynamics.widths[0]
-    if settings.dynamics[0] == "swendsen_wang":
-        time = min(time, 2 * math.log(n + 1))
-    sampling, sweep = Glauber(model).sweep_seconds(128), dynamics.sweep_seconds
-    stationary, look = layout[0] * sweep(layout[1]), layout[0] * Glauber(model).sweep_seconds(layout[1])
-    fewest = starts * FEWEST_BATCHES * sweep(bench.widest(FEWEST_BATCHES))
+def _sampler_seconds(setup: SpinSetup, guessed: RelaxationGuess, budget: int) -> float:
+    """Return the seconds that the equilibrium sampler takes to converge and to give its draws."""
+    model = setup.space.model
+    sweep = Glauber(model).sweep_seconds(128)
+    seconds = setup.space.source.typical_seconds + 2000 * sweep
+    if automatic_samplers(model)[0] == "cluster":
+        return seconds
+    # Behind a barrier, local moves give way to parallel tempering with about √n/2 temperatures.
+    tempering_sweeps = min(60 * (model.n + 400), budget) * (model.n**0.5 if guessed.barrier > 4 else 0)
+    local_sweeps = min(100 * guessed.time, 16384 if tempering_sweeps else budget, budget)
+    return seconds + sweep * (local_sweeps + tempering_sweeps)
 
-    source = bench.space.source.typical_seconds + 2000 * sampling
-    if automatic_samplers(model)[0] != "cluster":
-        # Behind a barrier, local moves give way to a ladder of about √n/2 rungs.
-        ladder = min(60 * (n + 400), budget) * (n**0.5 if barrier > 4 else 0)
-        source += sampling * (min(100 * time, 16384 if ladder else budget, budget) + ladder)
-    paired = 15 * 1.6 * sweep(narrow) * pairs_meet
-    if time * FEWEST_TIMES > budget:
-        lasted, coupled = (budget / 50, 0) if time > 10 * budget else (budget / 8, paired * budget / 8)
-        descended = fewest * (lasted / 4 if settings.start == "worst" else budget)
-        return Seconds(source + lasted * stationary, descended + coupled, 0)
 
-    def curve(sweeps: float, runs: float, least: float) -> float:
-        batches = affordable(dynamics, runs * sweeps * dynamics.steps_per_sweep, 1)
-        return max(runs * batches * sweep(narrow) * (sweeps + 60), least * min(sweeps, budget)) + 100 * LOOK_SECONDS
+def forecast(
+    setup: SpinSetup, settings: Mixing, stationary_shape: tuple[int, int], starts: int, pairs_meet: bool
+) -> StageSeconds:
+    """Forecast a point that has so many `starts`, and stationary chains in these batches and lanes."""
+    dynamics, model, budget = setup.dynamics, setup.space.model, settings.max_sweeps
+    time, barrier = guess(model)
+    if isinstance(dynamics, SwendsenWang):  # cluster moves hardly slow down
+        time = min(time, 2 * math.log(model.n + 1))
+    sampler = _sampler_seconds(setup, RelaxationGuess(time, barrier), budget)
 
-    mixed = time * (2.5 if barrier > 1 else 2 + math.log(n) / 2)
-    curves = curve(mixed, starts, fewest) + (curve(mixed, 3, paired) if pairs_meet else 0)
-    sample, needed = time / 8 * stationary + 2 * look + LOOK_SECONDS, (0.01 / settings.precision) ** 2
-    samples = max(20, needed * (32 if barrier > 1 else 100), min(1000 * needed, ALLOWANCE / sample))
-    return Seconds(source + time / 2 * stationary + 200 * look, curves, min(samples, 8 * budget / time) * sample)
+    # The seconds for one sweep of each kind of ensemble, and for one statistic of the stationary chains.
+    batches, lanes = stationary_shape
+    narrow_sweep = dynamics.sweep_seconds(dynamics.widths[0])
+    stationary_sweep = batches * dynamics.sweep_seconds(lanes)
+    lower_sweep = starts * FEWEST_BATCHES * dynamics.sweep_seconds(widest_lanes(dynamics, FEWEST_BATCHES))
+    coupled_sweep = 15 * 1.6 * narrow_sweep * pairs_meet
+    statistic = batches * Glauber(model).sweep_seconds(lanes)
+
+    if time * FEWEST_RELAXATION_TIMES > budget:  # the point will stop early
+        hopeless = time > 10 * budget
+        searched = budget / 50 if hopeless else budget / 8
+        lower = lower_sweep * (searched / 4 if settings.start == "worst" else budget)
+        upper = 0 if hopeless else coupled_sweep * budget / 8
+        return StageSeconds(sampler + searched * stationary_sweep, lower + upper, 0)
+
+    t_mix = time * (2.5 if barrier > 1 else 2 + math.log(model.n) / 2)
+
+    def curve_seconds(ensembles: float, cheapest_sweep: float) -> float:
+        affordable = affordable_batches(dynamics, ensembles * t_mix * dynamics.steps_per_sweep, 1)
+        advancing = max(ensembles * affordable * narrow_sweep * (t_mix + 60), cheapest_sweep * min(t_mix, budget))
+        return advancing + 100 * OBSERVATION_SECONDS
+
+    curves = curve_seconds(starts, lower_sweep) + (curve_seconds(3, coupled_sweep) if pairs_meet else 0)
+    sample = time / 8 * stationary_sweep + 2 * statistic + OBSERVATION_SECONDS
+    effort = (0.01 / settings.precision) ** 2
+    samples = max(20, effort * (32 if barrier > 1 else 100), min(1000 * effort, CURVE_WORK / sample))
+    search = sampler + time / 2 * stationary_sweep + 200 * statistic
+    return StageSeconds(search, curves, min(samples, 8 * budget / time) * sample)

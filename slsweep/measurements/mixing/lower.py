@@ -1,6 +1,7 @@
-"""Lower curves: the distance is at least the gap between an event's probability at time t and in equilibrium.
+"""Lower curves: d(t) is at least the gap between an event's probability at time t and in equilibrium.
 
-At each look the event, a threshold on one statistic, is chosen on some batches and tested on the others.
+The event is a threshold on one statistic. At each observation it is chosen on some batches and tested on the others,
+so that the choice cannot bias the gap upwards.
 """
 
 import math
@@ -11,135 +12,170 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.kernels.statistics.mixing import best_cut, tally_above
-from slsweep.measurements.mixing.clock import Reals
-from slsweep.measurements.mixing.runs import ALLOWANCE, Bench, Run, affordable, step_seconds
-from slsweep.measurements.mixing.spaces import Start, Statistic
+from slsweep.measurements.mixing import curves
+from slsweep.measurements.mixing.simulation import (
+    CURVE_WORK,
+    Ensemble,
+    States,
+    affordable_batches,
+    step_work,
+    widest_lanes,
+)
+from slsweep.measurements.mixing.spins import SpinSetup, Start, Statistic
 from slsweep.stats.proportions import design_effect, spent, upper_limit
 
-FEWEST_BATCHES, TYPICAL_LOOKS, THRESHOLDS = 12, 128, 48
+FEWEST_BATCHES = 12
+"""Two batches choose the event, which leaves ten to estimate the variance between batches."""
+TYPICAL_OBSERVATIONS = 128
+"""Half of a curve's risk is spent on so many observations, which cover eight doublings of the time."""
+THRESHOLDS = 48
+"""The quantiles of each sample that are tried as thresholds. The best misses the largest gap by at most 1/47."""
 SMALL_GAP = 0.2
+"""A curve may end only below this gap, because in the first sweeps the margin of error can swallow any gap."""
+RARE_SHARE = 0.02
+"""An event rarer than this, or as nearly sure, shows too little of how the lanes of a batch agree."""
+
+Singles = NDArray[np.float32]
 
 
-class Gap(NamedTuple):
+class EventGap(NamedTuple):
+    """The difference between an event's probabilities in two laws, its standard error and its lower limit."""
+
     estimate: float
     error: float
     limit: float
 
 
-def choosing(batches: int) -> int:
-    """How many of the first batches choose the event."""
+def choosing_batches(batches: int) -> int:
+    """Return how many of the first batches choose the event."""
     return max(2, batches // 8)
 
 
-def best_event(first: list[Reals], second: list[Reals]) -> tuple[int, float, float]:
-    """From sorted samples of each statistic: the statistic, threshold and side that favour `first` the most."""
+def best_event(first: list[Singles], second: list[Singles]) -> tuple[int, float, float]:
+    """Choose the event that favours the `first` sample the most, from sorted values of each statistic in each.
+
+    Return the index of the statistic, the threshold, and the side of it: +1 for above and -1 for below.
+    """
     cuts = [best_cut(a, b, THRESHOLDS) for a, b in zip(first, second, strict=True)]
     _, index, cut, gap = max((abs(gap), index, cut, gap) for index, (cut, gap) in enumerate(cuts))
     return index, cut, math.copysign(1, gap)
 
 
-def tested_gap(first: NDArray, second: NDArray, threshold: float, side: float, risk: float) -> Gap:
-    """The event's gap between two independent samples (batch, lane) of its statistic, with Newcombe's limit."""
+def tested_gap(first: NDArray, second: NDArray, threshold: float, side: float, risk: float) -> EventGap:
+    """Measure an event's gap between two independent samples (batch, lane) of its statistic.
+
+    The gap is 1 - P(first is outside the event) - P(second is inside it). Each of these gets an upper confidence
+    limit, and the two margins are added in quadrature (Newcombe).
+    """
     shares, margins, variance = [], [], 0.0
-    for values, missing in (first, True), (second, False):
-        (batches, lanes), (above, between, spread, between_means) = values.shape, tally_above(values, threshold)
-        share, effect = (
-            above if (side > 0) != missing else 1 - above,
-            design_effect(between, above * (1 - above), lanes),
-        )
-        # An event that is nearly sure, or nearly impossible, shows too little of how the lanes of a batch agree.
-        if min(share, 1 - share) < 0.02:
+    for values, counts_above in (first, side < 0), (second, side > 0):
+        batches, lanes = values.shape
+        above, between_shares, spread, between_means = tally_above(values, threshold)
+        share = above if counts_above else 1 - above
+        effect = design_effect(between_shares, above * (1 - above), lanes)
+        if min(share, 1 - share) < RARE_SHARE:
             effect = max(effect, design_effect(between_means, spread, lanes))
         shares.append(share)
         margins.append(upper_limit(share, batches, lanes, effect, risk) - share)
-        variance += between / batches
+        variance += between_shares / batches
     estimate = 1 - sum(shares)
-    return Gap(estimate, math.sqrt(variance), max(estimate - math.hypot(*margins), 0.0))
+    return EventGap(estimate, math.sqrt(variance), max(estimate - math.hypot(*margins), 0.0))
 
 
-@dataclass
-class Reference:
-    """Equilibrium values of each statistic: sorted ones to choose an event, and (chain, draw) to test it."""
-
-    choose: list[Reals]
-    test: list[NDArray[np.float32]]
-
-    @classmethod
-    def of(cls, values: NDArray[np.float32]) -> "Reference":
-        """From (statistic, draw, chain)."""
-        few = choosing(values.shape[2])
-        return cls([np.sort(v[:, :few], None) for v in values], [np.ascontiguousarray(v[:, few:].T) for v in values])
-
-
-def evaluated(statistic: Statistic, states: NDArray) -> NDArray[np.float32]:
-    """In single precision, so that equal states fall on one side of a threshold whatever the rounding."""
+def evaluated(statistic: Statistic, states: States) -> Singles:
+    """Evaluate in single precision, so that equal states fall on one side of a threshold whatever the rounding."""
     return statistic(states).astype(np.float32)
 
 
 @dataclass
-class Descent:
-    """The chains from one start. Without a `reference` they are compared with `rival` chains from another start,
-    and half their distance is a lower limit for the worse of the two.
+class EquilibriumValues:
+    """Each statistic in equilibrium: sorted values to `choose` an event, and values (chain, draw) to `test` it."""
+
+    choose: list[Singles]
+    test: list[Singles]
+
+    @classmethod
+    def split(cls, values: Singles) -> "EquilibriumValues":
+        """Split values (statistic, draw, chain) by chain, since the draws of one chain are not quite independent."""
+        few = choosing_batches(values.shape[2])
+        return cls([np.sort(v[:, :few], None) for v in values], [np.ascontiguousarray(v[:, few:].T) for v in values])
+
+
+@dataclass
+class LowerCurve:
+    """The chains from one start, and the gap that they have shown at each of the `steps`.
+
+    They are compared with `equilibrium` values. Where there are none, they are compared with the `opposed` chains from
+    another start. By the triangle inequality, half of that gap is a lower bound for the worse of the two starts.
+    `used` lists the indices of the measurement's statistics that are tried, and `last_step` ends the run.
     """
 
-    run: Run
-    reference: Reference | None
-    rival: Run | None
-    places: list[int]
-    """Which of the measurement's statistics it looks at."""
-    horizon: int
+    ensemble: Ensemble
+    equilibrium: EquilibriumValues | None
+    opposed: Ensemble | None
+    used: list[int]
+    last_step: int
     risk: float
     steps: list[int] = field(default_factory=list)
     gaps: list[tuple[float, float, float]] = field(default_factory=list)
-    """The estimate, its standard error and its lower limit, at each look."""
+    """Each `EventGap` as a plain tuple, which a checkpoint can hold."""
 
     @property
     def arrived(self) -> bool:
-        """Whether the gap has sunk into its margin of error. In the first sweeps a margin can swallow any gap."""
-        sunk = (estimate <= SMALL_GAP and limit <= max(estimate / 2, 1e-3) for estimate, _, limit in self.gaps[-2:])
-        return len(self.gaps) > 1 and all(sunk)
+        """Whether the margin of error has taken at least half of a small gap, at two observations in a row."""
+        lost = (estimate <= SMALL_GAP and limit <= max(estimate / 2, 1e-3) for estimate, _, limit in self.gaps[-2:])
+        return len(self.gaps) > 1 and all(lost)
 
-    def below(self, epsilon: float) -> bool:
-        """Whether the chains may have mixed."""
-        return self.arrived or self.gaps[-1][2] <= epsilon
+    def may_have_mixed(self, epsilon: float) -> bool:
+        return self.arrived or EventGap(*self.gaps[-1]).limit <= epsilon
 
     @property
     def done(self) -> bool:
-        return self.arrived or (bool(self.steps) and self.steps[-1] >= self.horizon)
+        return self.arrived or (bool(self.steps) and self.steps[-1] >= self.last_step)
 
-    def work(self, bench: Bench, statistics: list[Statistic]) -> float:
-        runs = [self.run, self.rival] if self.rival else [self.run]
-        seconds = sum(run.approach(bench.dynamics) for run in runs)
-        now = self.run.now
-        if now < self.run.due:
-            return seconds
-        gap = self._look([statistics[place] for place in self.places])
+    def bound(self) -> curves.CurveBound:
+        return curves.lower_from_observations("statistic", self.steps, [limit for _, _, limit in self.gaps])
+
+    def advance(self, setup: SpinSetup, statistics: list[Statistic]) -> float:
+        """Run for at most one round, observe the chains if that is due, and return the work done."""
+        ensembles = [self.ensemble, self.opposed] if self.opposed else [self.ensemble]
+        work = sum(ensemble.advance(setup.dynamics) for ensemble in ensembles)
+        now = self.ensemble.now
+        if now < self.ensemble.due:
+            return work
+        gap = self._observe([statistics[index] for index in self.used])
         self.steps.append(now)
         self.gaps.append((gap.estimate, gap.error, gap.limit))
-        pace = 4 if gap.estimate > (0.4999 if self.rival else 0.9999) else 1
-        due = bench.clock.next_look(now, pace, fine=bench.epsilon < gap.limit < 1.6 * bench.epsilon)
-        overspent = self.run.batches * now * step_seconds(bench.dynamics, self.run.lanes) > 2 * ALLOWANCE
-        for run in runs:
-            run.due = min(due, self.horizon)
-            if overspent and run.batches > FEWEST_BATCHES:
-                run.keep(slice(max(run.batches // 4, FEWEST_BATCHES)))
-        return seconds
 
-    def _look(self, statistics: list[Statistic]) -> Gap:
-        def split(run: Run) -> tuple[list[Reals], NDArray]:
-            few = choosing(run.batches)
-            return [np.sort(evaluated(statistic, run.states[:few]), None) for statistic in statistics], run.states[few:]
+        # Observe seldom while the curve is still at its top, and often just before it reaches ε.
+        at_top = gap.estimate > (0.4999 if self.opposed else 0.9999)
+        near_epsilon = setup.epsilon < gap.limit < 1.6 * setup.epsilon
+        due = setup.clock.next_observation(now, 4 if at_top else 1, near_epsilon)
+        # A curve that lasts much longer than expected goes on with a quarter of its chains.
+        too_costly = self.ensemble.batches * now * step_work(setup.dynamics, self.ensemble.lanes) > 2 * CURVE_WORK
+        for ensemble in ensembles:
+            ensemble.due = min(due, self.last_step)
+            if too_costly and ensemble.batches > FEWEST_BATCHES:
+                ensemble.keep(slice(max(ensemble.batches // 4, FEWEST_BATCHES)))
+        return work
 
-        risk, (choose, test) = spent(self.risk, len(self.steps), TYPICAL_LOOKS), split(self.run)
-        if self.reference:
-            index, threshold, side = best_event(choose, self.reference.choose)
-            return tested_gap(evaluated(statistics[index], test), self.reference.test[index], threshold, side, risk)
-        assert self.rival
-        other_choose, other_test = split(self.rival)
-        index, threshold, side = best_event(choose, other_choose)
-        first, second = evaluated(statistics[index], test), evaluated(statistics[index], other_test)
-        gap = tested_gap(first, second, threshold, side, risk)
-        return Gap(*(value / 2 for value in gap))
+    def _observe(self, statistics: list[Statistic]) -> EventGap:
+        def split(ensemble: Ensemble) -> tuple[list[Singles], States]:
+            few = choosing_batches(ensemble.batches)
+            choose = [np.sort(evaluated(statistic, ensemble.states[:few]), None) for statistic in statistics]
+            return choose, ensemble.states[few:]
+
+        risk = spent(self.risk, len(self.steps), TYPICAL_OBSERVATIONS)
+        choose, test = split(self.ensemble)
+        if self.equilibrium:
+            index, threshold, side = best_event(choose, self.equilibrium.choose)
+            return tested_gap(evaluated(statistics[index], test), self.equilibrium.test[index], threshold, side, risk)
+        assert self.opposed
+        opposed_choose, opposed_test = split(self.opposed)
+        index, threshold, side = best_event(choose, opposed_choose)
+        first = evaluated(statistics[index], test)
+        second = evaluated(statistics[index], opposed_test)
+        return EventGap(*(value / 2 for value in tested_gap(first, second, threshold, side, risk)))
 
     def tail_time(self) -> tuple[float, float]:
         """The steps in which the end of the curve falls by e, and their standard error; NaN if it is too short."""
@@ -153,9 +189,8 @@ class Descent:
         return time, time * math.hypot(*(error[ends] / estimate[ends])) / fall
 
 
-def launch(bench: Bench, start: Start, expected: float, rng: np.random.Generator) -> Run:
-    """Many narrow batches if the `expected` steps allow, and otherwise a few wide ones."""
-    batches, lanes = affordable(bench.dynamics, expected, FEWEST_BATCHES), bench.dynamics.widths[0]
-    if batches < 4 * FEWEST_BATCHES:
-        lanes = bench.widest(batches)
-    return Run.start(bench.space.launch(start, batches, lanes, rng), lanes, rng)
+def ensemble_from(setup: SpinSetup, start: Start, expected_steps: float, rng: np.random.Generator) -> Ensemble:
+    """Start many narrow batches if the expected steps allow it, and otherwise a few wide ones."""
+    batches = affordable_batches(setup.dynamics, expected_steps, FEWEST_BATCHES)
+    lanes = widest_lanes(setup.dynamics, batches) if batches < 4 * FEWEST_BATCHES else setup.dynamics.widths[0]
+    return Ensemble.start(setup.space.initial_states(start, batches, lanes, rng), lanes, rng)

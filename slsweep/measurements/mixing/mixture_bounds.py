@@ -1,4 +1,4 @@
-"""The starts of a mixture's `[mixing]`, and what is proved of its curves without running a chain."""
+"""What `[mixing]` of a mixture knows without sampling: its starts, proved bounds, and the chain on fewer axes."""
 
 import math
 from functools import cached_property
@@ -9,71 +9,146 @@ from scipy.cluster.hierarchy import linkage, to_tree
 from scipy.spatial import KDTree
 
 from slsweep.bounds import restricted
+from slsweep.chains import Chains
+from slsweep.chains.packed import random_bits
 from slsweep.limits import MIXING_CENTRES, check_count
-from slsweep.measurements.mixing import brackets
-from slsweep.measurements.mixing.brackets import Limit
-from slsweep.measurements.mixing.clock import Clock, Reals
+from slsweep.measurements.mixing import curves
+from slsweep.measurements.mixing.curves import Clock, CurveBound
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.models import Mixture
-from slsweep.models.continuous import as_variance
+from slsweep.models.continuous import Reals, as_variance, choose
 
-PROBES = 64
+MOST_STARTS = 64
+"""The most centres from which chains are run. With more centres, the worst start has no sampled upper curve."""
+_LINEAR_MODES = 8
 
 
-class Proofs:
-    """`named` is the chance of each centre as the start, or None for the worst. Making this computes nothing."""
+class MixtureBounds:
+    """Proved bounds for restricted Gaussian dynamics on one mixture. Making this computes nothing.
+
+    `named` is the probability of each centre as the start, or None for the worst centre.
+    """
 
     def __init__(self, model: Mixture, settings: Mixing) -> None:
         check_count(len(model.centres), MIXING_CENTRES, "centres", "[mixing]")
-        self.model, self.step, self.epsilon = model, as_variance("step", settings.step[0]), settings.epsilon
+        self.model = model
+        self.step = as_variance("step", settings.step[0])
+        self.epsilon = settings.epsilon
         self.clock = Clock(1, settings.times)
         self.named = None if settings.start == "worst" else model.starts(settings.start)
 
     @property
     def starts(self) -> Reals:
-        """The distance is the largest from these rows of chances."""
+        """Laws over the centres, as rows. d(t) is the largest distance from any of them."""
         return np.eye(len(self.model.centres)) if self.named is None else self.named[None]
 
     @cached_property
     def centres(self) -> Reals:
-        """Within their flat, which has at least one axis."""
+        """The centres' coordinates within the affine subspace that they span, on at least one axis."""
         return self.model.span if self.model.span.size else np.zeros((len(self.model.centres), 1))
 
     @cached_property
-    def _sides(self) -> list[list[int]]:
-        """The centres on either side of the widest gap."""
+    def _clusters(self) -> list[list[int]]:
+        """The centres on either side of the widest gap, by single-linkage clustering."""
         if len(self.centres) < 2:
             return []
         tree = to_tree(linkage(self.centres, "single"))
         return [tree.left.pre_order(), tree.right.pre_order()]
 
     @cached_property
-    def probes(self) -> np.ndarray:
-        """The centres that are likeliest to be slow starts: one on each side of the widest gap, then the loneliest."""
-        loneliness = KDTree(self.centres).query(self.centres, [2])[0][:, 0]
-        order = [*(side[0] for side in self._sides), *np.argsort(-loneliness, kind="stable").tolist()]
-        return np.array(list(dict.fromkeys(order))[:PROBES])
+    def slow_centres(self) -> np.ndarray:
+        """The centres that are likeliest to be slow starts: one from each cluster, and then the most isolated."""
+        to_nearest = KDTree(self.centres).query(self.centres, [2])[0][:, 0]
+        order = [*(cluster[0] for cluster in self._clusters), *np.argsort(-to_nearest, kind="stable").tolist()]
+        return np.array(list(dict.fromkeys(order))[:MOST_STARTS])
 
     @cached_property
-    def lower(self) -> list[Limit]:
-        """A chain that has drawn no label outside a set is as far from equilibrium as the rest has weight."""
-        if not self._sides:
+    def lower(self) -> list[CurveBound]:
+        """Lower bounds from how seldom a chain leaves each cluster, or each slow centre."""
+        if not self._clusters:
             return []
-        alone = self.probes if self.named is None else [self.named.argmax()]
-        return [self._confined(np.array(labels)) for labels in (*self._sides, *([k] for k in alone))]
+        single = self.slow_centres if self.named is None else [self.named.argmax()]
+        return [self._confined(np.array(labels)) for labels in (*self._clusters, *([k] for k in single))]
 
-    def _confined(self, labels: np.ndarray) -> Limit:
+    def _confined(self, labels: np.ndarray) -> CurveBound:
+        """d(t) is at least the start's excess weight on these components, less the chance of having left them."""
         inside = 1.0 if self.named is None else self.named[labels].sum()
         excess = inside - self.model.weights[labels].sum() - 1e-12
         rate = restricted.escape(self.model, self.step, labels)
-        last = (excess - self.epsilon) / rate
-        mixed = float(np.ceil(last)) if last > 1 else 0
-        return Limit("theorem", lambda steps: np.maximum(excess - rate * np.maximum(steps, 1), 0), mixed)
 
-    def values(self, lower: list[Limit], upper: list[Limit], steps: Reals) -> dict[str, Any]:
-        """The stored variables, from these limits and the proved ones."""
-        bound = restricted.from_centres(self.model, self.step, self.named)
-        proved = brackets.from_theorems([bound] if math.isfinite(bound.t_mix(self.epsilon)) else [], self.epsilon)
+        def mixing_time(epsilon: float) -> float:
+            last = (excess - epsilon) / rate
+            return float(np.ceil(last)) if last > 1 else 0
+
+        return CurveBound("theorem", lambda steps: np.maximum(excess - rate * np.maximum(steps, 1), 0), mixing_time)
+
+    def values(self, lower: CurveBound, upper: CurveBound, steps: Reals) -> dict[str, Any]:
+        """Return the stored variables, from these two bounds and the proved ones."""
+        theorem = restricted.from_centres(self.model, self.step, self.named)
+        proved = [curves.from_theorem(theorem)] if math.isfinite(theorem.t_mix(self.epsilon)) else []
         kl, log_sobolev = restricted.restricted_gaussian(self.model, self.step)
-        values = brackets.bracket_values([*lower, *self.lower], [*upper, *proved], self.clock, steps)
+        values = curves.bracket_values([lower, *self.lower], [upper, *proved], self.clock, steps, self.epsilon)
         return values | {"kl_contraction_bound": kl, "log_sobolev_bound": log_sobolev, "step_cost": self.model.n}
+
+
+class ProjectedChain:
+    """Restricted Gaussian dynamics within the subspace of the centres, as the chain of its noisy observations y.
+
+    Given y, a label k is drawn from the posterior. The next y is Gaussian about r·y + (1 - r)·centre_k, where r is
+    the `shrinkage`. Points are columns (axis, chain).
+
+    It is both the `Stepper` and the `StateSpace` of the search for slow modes. Its states (batch, row, lane) hold y,
+    and below that the posterior probability of each `watched` label, so that a linear function can follow a label.
+    """
+
+    steps_per_sweep = 1
+
+    def __init__(self, centres: Reals, model: Mixture, step: float, watched: np.ndarray) -> None:
+        self.model = Mixture(centres, model.variance, model.weights)
+        self.step = step
+        self.centres = np.ascontiguousarray(centres.T)
+        self.shrinkage = model.variance / (model.variance + step)
+        self.deviation = math.sqrt(step * (1 + self.shrinkage))
+        self._watched = watched
+
+    def sweep_seconds(self, lanes: int) -> float:
+        axes, count = self.centres.shape
+        return 1e-9 * lanes * (20 + 14 * axes + 6 * count + 0.1 * axes * count)
+
+    def _posterior(self, observed: Reals) -> Reals:
+        return self.model.posterior_weights(observed.T / self.step, 1 / self.step)
+
+    def next_means(self, observed: Reals, uniforms: Reals) -> tuple[Reals, np.ndarray]:
+        """Draw each chain's label with its uniform. Return the means of the next states, and the labels."""
+        labels = choose(self._posterior(observed), uniforms)
+        return self.shrinkage * observed + ((1 - self.shrinkage) * self.centres).take(labels, axis=1), labels
+
+    def stationary_states(self, batches: int, lanes: int, rng: np.random.Generator) -> Reals:
+        count = batches * lanes
+        observed = self.model.draw(count, rng).T + math.sqrt(self.step) * rng.standard_normal((self.model.n, count))
+        return self._states(observed, batches)
+
+    def _states(self, observed: Reals, batches: int) -> Reals:
+        rows = np.vstack([observed, self._posterior(observed)[self._watched]])
+        return rows.reshape(len(rows), batches, -1).swapaxes(0, 1)
+
+    def advance(self, chains: Chains, steps: int) -> None:
+        states: Any = chains.bits
+        rng = np.random.default_rng(chains.random)
+        observed = np.hstack(states[:, : self.model.n])
+        for _ in range(steps):
+            means, _ = self.next_means(observed, rng.random(len(observed.T)))
+            observed = means + rng.normal(0, self.deviation, observed.shape)
+        states[:] = self._states(observed, len(states))
+        chains.random[:] = random_bits(rng, chains.random.shape)
+
+    def directions(self) -> Reals:
+        """Return the directions to search: the leading axes, and the probability of each watched label."""
+        rows = np.eye(self.model.n + len(self._watched))
+        return np.vstack([rows[: min(self.model.n, _LINEAR_MODES)], rows[self.model.n :]])
+
+    def project(self, states: Reals, vector: Reals) -> Reals:
+        return vector @ states
+
+    def energy(self, states: Reals) -> Reals:
+        return (states[:, : self.model.n] ** 2).sum(axis=1)

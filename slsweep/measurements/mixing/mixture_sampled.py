@@ -1,7 +1,8 @@
 """Sampled `[mixing]` of a mixture. Chains from each centre are coupled with chains in equilibrium.
 
-The distance is at most the chance that a pair is apart. It is at least the excess of any set of cells, each a label
-and a shell about its centre, whose chances in equilibrium are known exactly.
+d(t) is at most the chance that a pair is still apart. It is at least the excess probability of any set of cells. A
+cell is a label and a spherical shell about that label's centre, and its probability in equilibrium is known exactly.
+The relaxation time comes from the same search and the same series as for spins.
 """
 
 import math
@@ -14,28 +15,37 @@ from numpy.random import SeedSequence
 from scipy.special import gammainccinv
 
 from slsweep.exact import collinear
-from slsweep.measurements.mixing import brackets
-from slsweep.measurements.mixing.mixture_bounds import PROBES, Proofs
-from slsweep.measurements.mixing.mixture_chain import Flat, coupled
-from slsweep.measurements.mixing.relaxation import Series, autocorrelation
-from slsweep.measurements.mixing.runs import ALLOWANCE, ROUND, Bench, Run
+from slsweep.measurements.mixing import curves
+from slsweep.measurements.mixing.mixture_bounds import MOST_STARTS, MixtureBounds, ProjectedChain
+from slsweep.measurements.mixing.relaxation import ModeSeries, autocorrelation
 from slsweep.measurements.mixing.schema import Mixing
-from slsweep.measurements.mixing.search import Search
+from slsweep.measurements.mixing.search import ModeSearch
+from slsweep.measurements.mixing.simulation import CURVE_WORK, ROUND_WORK, Ensemble, Setup
 from slsweep.measurements.protocol import Cost, Measurement, Result
 from slsweep.models.continuous import Reals
 from slsweep.schema.variables import Status
 from slsweep.stats.proportions import spent, upper_limit
 
-PAIRS, FEWEST_PAIRS, MOST_PAIRS = 1 << 15, 256, 1 << 14
-SHELLS, TYPICAL_LOOKS = 8, 64
+ALL_PAIRS = 1 << 15
+"""The pairs of chains, over all the starts."""
+FEWEST_PAIRS, MOST_PAIRS = 256, 1 << 14
+"""The pairs of one start. They give its probabilities a standard error of at most 0.03, and at best 0.004."""
+SHELLS = 8
+TYPICAL_OBSERVATIONS = 64
+"""Half of a curve's risk is spent on so many observations."""
 BATCHES, LANES = 32, 128
-# Chains in equilibrium see too little of a centre with less weight than this to measure how long it holds them.
-RARE = 0.005
+"""The stationary chains."""
+RARE_WEIGHT = 0.005
+"""A centre with less weight holds fewer than 20 stationary chains, too few to measure how long it holds them."""
 
 
 @dataclass
-class Progress:
-    """Each start's pairs, side by side: the means (axis, chain) of their present states, and the first one's label."""
+class MixtureState:
+    """The pairs of all the starts side by side, and what they have shown at each of the `steps`.
+
+    `means` and `partners` are the means (axis, chain) of the present states of the chains from the starts and of their
+    partners in equilibrium. `labels` are the components that the former drew last.
+    """
 
     rng: np.random.Generator
     means: Reals
@@ -47,139 +57,163 @@ class Progress:
     lower: list[float] = field(default_factory=list)
     upper: list[float] = field(default_factory=list)
     held: list[float] = field(default_factory=list)
-    """A lower limit on the share of its chains that some rare centre still holds."""
+    """A lower limit on the share of its own chains that some rare centre still holds, beyond its weight."""
     arrived: bool = False
-    search: Search | None = None
-    series: Series | None = None
+    search: ModeSearch | None = None
+    series: ModeSeries | None = None
 
 
-class SampledMixture(Measurement[Progress]):
-    """The probes run whatever the start, since a relaxation time is given only if every one of them has mixed."""
+class SampledMixture(Measurement[MixtureState]):
+    """Chains run from the slow centres whatever the start, since a relaxation time is given only if they all mix."""
 
-    def __init__(self, proofs: Proofs, settings: Mixing) -> None:
-        self.proofs, self.settings, self.model = proofs, settings, proofs.model
-        self._risk, self._count = (1 - settings.confidence) / 2, len(self.model.centres)
-        self._runs = min(self._count, PROBES) + (proofs.named is not None)
-        self._asked = range(self._runs) if proofs.named is None else [self._runs - 1]
-
-    @cached_property
-    def flat(self) -> Flat:
-        return Flat(self.proofs.centres, self.model, self.proofs.step, self.proofs.probes)
+    def __init__(self, known: MixtureBounds, settings: Mixing) -> None:
+        self.known, self.settings, self.model = known, settings, known.model
+        self._risk = (1 - settings.confidence) / 2
+        self._centres = len(self.model.centres)
+        self._starts = min(self._centres, MOST_STARTS) + (known.named is not None)  # a named start comes last
+        self._asked = range(self._starts) if known.named is None else [self._starts - 1]
 
     @cached_property
-    def _bench(self) -> Bench:
-        flat: Any = self.flat
-        return Bench(flat, flat, self.proofs.clock, self.settings.max_sweeps, self.settings.epsilon)
+    def chain(self) -> ProjectedChain:
+        return ProjectedChain(self.known.centres, self.model, self.known.step, self.known.slow_centres)
 
     @cached_property
-    def _stuck(self) -> bool:
-        return any(limit.mixed > self.settings.max_sweeps for limit in self.proofs.lower)
+    def _setup(self) -> Setup[ProjectedChain, ProjectedChain]:
+        return Setup(self.chain, self.chain, self.known.clock, self.settings.max_sweeps, self.settings.epsilon)
+
+    @cached_property
+    def _proved_too_slow(self) -> bool:
+        return any(bound.mixing_time(self.settings.epsilon) > self.settings.max_sweeps for bound in self.known.lower)
 
     @property
     def cost(self) -> Cost:
-        return Cost(2 + 100 * self.flat.sweep_seconds(PAIRS), 100 * PAIRS * sum(self.flat.centres.shape))
+        return Cost(2 + 100 * self.chain.sweep_seconds(ALL_PAIRS), 100 * ALL_PAIRS * sum(self.chain.centres.shape))
 
-    def start(self, seed: SeedSequence, shard: int) -> Progress:
-        rng, pairs = np.random.default_rng(seed), min(PAIRS // self._runs, MOST_PAIRS)
-        labels = np.repeat(self.proofs.probes, pairs)
-        if self.proofs.named is not None:
-            labels = np.append(labels, rng.choice(self._count, pairs, p=self.proofs.named))
-        return Progress(rng, self.flat.centres[:, labels], self.flat.model.draw(labels.size, rng).T, labels)
+    def start(self, seed: SeedSequence, shard: int) -> MixtureState:
+        rng = np.random.default_rng(seed)
+        pairs = min(ALL_PAIRS // self._starts, MOST_PAIRS)
+        labels = np.repeat(self.known.slow_centres, pairs)
+        if self.known.named is not None:
+            labels = np.append(labels, rng.choice(self._centres, pairs, p=self.known.named))
+        return MixtureState(rng, self.chain.centres[:, labels], self.chain.model.draw(labels.size, rng).T, labels)
 
-    def done(self, state: Progress) -> bool:
+    def done(self, state: MixtureState) -> bool:
         if not state.arrived:
-            return self._stuck or state.now >= self.settings.max_sweeps
+            return self._proved_too_slow or state.now >= self.settings.max_sweeps
         search, series = state.search, state.series
         return bool(search and search.done and (math.isnan(search.time) or (series and series.done)))
 
-    def advance(self, state: Progress) -> Progress:
-        seconds = 0.0
-        while seconds < ROUND and not self.done(state):
-            seconds += self._relax(state) if state.arrived else self._descend(state)
+    def advance(self, state: MixtureState) -> MixtureState:
+        work = 0.0
+        while work < ROUND_WORK and not self.done(state):
+            work += self._follow_mode(state) if state.arrived else self._step_pairs(state)
         return state
 
-    def _descend(self, state: Progress) -> float:
-        flat, rng, size = self.flat, state.rng, state.labels.size
-        seen, other = coupled(state.means, state.partners, flat.deviation if state.now else flat.step**0.5, rng)
-        uniforms = rng.random(size)
-        (state.means, state.labels), state.partners = flat.pulled(seen, uniforms), flat.pulled(other, uniforms)[0]
-        state.now, seconds = state.now + 1, 2.5 * flat.sweep_seconds(size) + 1e-4
+    def _step_pairs(self, state: MixtureState) -> float:
+        chain, size = self.chain, state.labels.size
+        deviation = chain.deviation if state.now else chain.step**0.5  # a start has no noise of its own
+        observed, partners_observed = reflection_coupled(state.means, state.partners, deviation, state.rng)
+        uniforms = state.rng.random(size)
+        state.means, state.labels = chain.next_means(observed, uniforms)
+        state.partners, _ = chain.next_means(partners_observed, uniforms)
+        state.now += 1
+        work = 2.5 * chain.sweep_seconds(size) + 1e-4
         if state.now == state.due:
-            self._look(state)
-            if state.now * seconds > ALLOWANCE and size >= 2 * FEWEST_PAIRS * self._runs:
-                kept = np.arange(size).reshape(self._runs, -1)[:, ::2].ravel()
-                state.means, state.partners, state.labels = (
-                    state.means[:, kept],
-                    state.partners[:, kept],
-                    state.labels[kept],
-                )
-        return seconds
+            self._observe(state)
+            # A run that has become costly goes on with half of its pairs.
+            if state.now * work > CURVE_WORK and size >= 2 * FEWEST_PAIRS * self._starts:
+                kept = np.arange(size).reshape(self._starts, -1)[:, ::2].ravel()
+                state.means = state.means[:, kept]
+                state.partners = state.partners[:, kept]
+                state.labels = state.labels[kept]
+        return work
 
-    def _look(self, state: Progress) -> None:
-        model, epsilon, labels = self.model, self.settings.epsilon, state.labels.reshape(self._runs, -1)
-        pairs, risk = labels.shape[1], spent(self._risk, len(state.steps), TYPICAL_LOOKS) / len(self._asked)
-        outside = collinear.across(model, self.proofs.step, state.now, model.n - self.flat.model.n)
+    def _observe(self, state: MixtureState) -> None:
+        model, known, epsilon = self.model, self.known, self.settings.epsilon
+        labels = state.labels.reshape(self._starts, -1)
+        pairs = labels.shape[1]
+        risk = spent(self._risk, len(state.steps), TYPICAL_OBSERVATIONS) / len(self._asked)
+        # Across the subspace of the centres the chain is Gaussian, and its distance is known exactly.
+        across = collinear.across(model, known.step, state.now, model.n - self.chain.model.n)
         apart = np.not_equal(state.means, state.partners).any(axis=0).reshape(labels.shape).mean(axis=1)
-        covered = self.proofs.named is not None or self._count <= PROBES
-        upper = 1 - (1 - _most(apart[self._asked].max(), pairs, risk)) * (1 - outside) if covered else 1.0
-        cells = ((labels, model.weights), (self._cells(state), np.repeat(model.weights / SHELLS, SHELLS)))
-        lower = max(outside, *(_excess(own[k], chances, risk / 2) for own, chances in cells for k in self._asked))
-        homes = [(labels[run] != k).mean() for run, k in enumerate(self.proofs.probes) if model.weights[k] < RARE]
+        every_start_ran = known.named is not None or self._centres <= MOST_STARTS
+        upper = 1 - (1 - _at_most(apart[self._asked].max(), pairs, risk)) * (1 - across) if every_start_ran else 1.0
+        partitions = (labels, model.weights), (self._cells(state), np.repeat(model.weights / SHELLS, SHELLS))
+        lower = max(across, *(_excess(cells[k], law, risk / 2) for cells, law in partitions for k in self._asked))
+        rare = [(start, k) for start, k in enumerate(known.slow_centres) if model.weights[k] < RARE_WEIGHT]
+        escaped = min(((labels[start] != k).mean() for start, k in rare), default=1.0)
         state.steps.append(state.now)
         state.lower.append(lower)
         state.upper.append(upper)
-        state.held.append(1 - _most(min(homes, default=1.0), pairs, risk) - RARE)
-        state.arrived = max(apart.max(), outside) <= epsilon / 16
-        fine = epsilon < lower < 1.3 * epsilon or epsilon < upper < 1.3 * epsilon
-        state.due = min(self.proofs.clock.next_look(state.now, 1, fine), self.settings.max_sweeps)
+        state.held.append(1 - _at_most(escaped, pairs, risk) - RARE_WEIGHT)
+        state.arrived = max(apart.max(), across) <= epsilon / 16
+        near_epsilon = epsilon < lower < 1.3 * epsilon or epsilon < upper < 1.3 * epsilon
+        state.due = min(known.clock.next_observation(state.now, 1, near_epsilon), self.settings.max_sweeps)
 
-    def _cells(self, state: Progress) -> np.ndarray:
-        """In equilibrium the squared distance from the label's centre, over the variance, is χ² with n degrees."""
-        flat, model, rng = self.flat, self.model, state.rng
-        states = rng.normal(state.means, math.sqrt(flat.r * flat.step))
-        squares = ((states - flat.centres[:, state.labels]) ** 2).sum(axis=0) / (model.variance or 1)
-        reached = 1 - collinear.lack_after(model, flat.step, state.now)
-        squares += reached * rng.gamma((model.n - flat.model.n) / 2, 2, squares.size)
+    def _cells(self, state: MixtureState) -> np.ndarray:
+        """Draw each chain's state in all n dimensions, and return its cell, as (start, chain).
+
+        In equilibrium the squared distance from the label's centre, over the variance, is χ² with n degrees of
+        freedom. The shells lie between its quantiles.
+        """
+        chain, model, rng = self.chain, self.model, state.rng
+        states = rng.normal(state.means, math.sqrt(chain.shrinkage * chain.step))
+        squares = ((states - chain.centres[:, state.labels]) ** 2).sum(axis=0) / (model.variance or 1)
+        variance_reached = 1 - collinear.lack_after(model, chain.step, state.now)
+        squares += variance_reached * rng.gamma((model.n - chain.model.n) / 2, 2, squares.size)
         shells = np.searchsorted(2 * gammainccinv(model.n / 2, 1 - np.arange(1, SHELLS) / SHELLS), squares)
         shells = shells if model.variance else rng.integers(SHELLS, size=squares.size)
-        return (SHELLS * state.labels + shells).reshape(self._runs, -1)
+        return (SHELLS * state.labels + shells).reshape(self._starts, -1)
 
-    def _relax(self, state: Progress) -> float:
+    def _follow_mode(self, state: MixtureState) -> float:
         if state.search is None:
-            run = Run.start(self.flat.launch(BATCHES, LANES, state.rng), LANES, state.rng)
-            state.search = Search.start(self._bench, run, self.flat.directions(), self._risk)
+            ensemble = Ensemble.start(self.chain.stationary_states(BATCHES, LANES, state.rng), LANES, state.rng)
+            state.search = ModeSearch.start(self._setup, ensemble, self.chain.directions(), self._risk)
         if not state.search.done:
-            return state.search.work(self._bench)
-        state.series = state.series or Series.start(state.search.run, state.search.time)
-        return state.series.work(self._bench, state.search, self.settings.precision)
+            return state.search.advance(self._setup)
+        state.series = state.series or ModeSeries.start(state.search.ensemble, state.search.time)
+        return state.series.advance(self._setup, state.search, self.settings.precision)
 
-    def finish(self, state: Progress) -> Result:
-        proofs, epsilon = self.proofs, self.settings.epsilon
-        first = 1.0 if self.model.variance else float(collinear.start_distances(self.model, proofs.starts).max())
-        lower = brackets.lower_from_looks("statistic", [0, *state.steps], [first, *state.lower], epsilon)
-        upper = brackets.upper_from_looks("coupling", [0, *state.steps], [first, *state.upper], epsilon)
-        horizon = max(state.now, state.series.longest_lag if state.series else 0)
-        steps = proofs.clock.filled(self.settings.max_sweeps if self._stuck else horizon)
-        values = proofs.values([lower], [upper], steps) | {"mixing_sampler": "direct"}
-        if np.any(values["tv_lower"] > values["tv_upper"]) or values["t_mix_lower"] > values["t_mix_upper"]:
+    def finish(self, state: MixtureState) -> Result:
+        known = self.known
+        at_start = 1.0 if self.model.variance else float(collinear.start_distances(self.model, known.starts).max())
+        lower = curves.lower_from_observations("statistic", [0, *state.steps], [at_start, *state.lower])
+        upper = curves.upper_from_observations("coupling", [0, *state.steps], [at_start, *state.upper])
+        last_step = max(state.now, state.series.longest_lag if state.series else 0)
+        steps = known.clock.stored_until(self.settings.max_sweeps if self._proved_too_slow else last_step)
+        values = known.values(lower, upper, steps) | {"mixing_sampler": "direct"}
+        if curves.ends_cross(values):
             return Result(Status.UNCONVERGED, last=values)
         if not (state.search and state.series and state.series.estimate):
             return Result(Status.PARTIAL, values)
         time, error = state.series.estimate
         found: dict[str, Any] = {"t_rel": time, "t_rel_err": error, "log_t_rel": math.log(time)}
-        slower = np.any(np.greater(state.held, np.exp((1 - np.array(state.steps)) / (time + 2 * error))))
-        if slower or not 0 < error < 0.2 * time:
+        rare_centre_is_slower = np.any(np.greater(state.held, np.exp((1 - np.array(state.steps)) / (time + 2 * error))))
+        if rare_centre_is_slower or not 0 < error < 0.2 * time:
             return Result(Status.PARTIAL, values, last=found)
-        found["autocorrelation"], found["autocorrelation_err"] = autocorrelation(state.search, state.series, steps)
+        found |= autocorrelation(state.search, state.series, steps)
         return Result(Status.CONVERGED if state.series.precise else Status.PARTIAL, values | found)
 
 
-def _most(share: float, count: int, risk: float) -> float:
+def reflection_coupled(first: Reals, second: Reals, deviation: float, rng: np.random.Generator) -> tuple[Reals, Reals]:
+    """Draw Gaussians about two means, so that they are equal as often as can be, and otherwise mirror images."""
+    noise = rng.standard_normal(first.shape)
+    apart = (first - second) / deviation
+    along = (noise * apart).sum(axis=0)
+    squares = (apart * apart).sum(axis=0)
+    met = rng.standard_exponential(along.size) >= along + squares / 2
+    mirrored = noise - apart * (2 * along / np.maximum(squares, 1e-300))
+    moved = first + deviation * noise
+    return moved, np.where(met, moved, second + deviation * mirrored)
+
+
+def _at_most(share: float, count: int, risk: float) -> float:
+    """Return the upper confidence limit of a share among so many independent chains."""
     return upper_limit(share, count, 1, 1, risk)
 
 
-def _excess(cells: np.ndarray, chances: Reals, risk: float) -> float:
-    """A lower limit on the total variation. A quarter of the chains choose the cells, and the rest test them."""
+def _excess(cells: np.ndarray, law: Reals, risk: float) -> float:
+    """Return a lower limit on the distance from `law`. A quarter of the chains choose the cells, and the rest test."""
     few = cells.size // 4
-    chosen = np.bincount(cells[:few], minlength=chances.size) > few * chances
-    return max(1 - _most(1 - chosen[cells[few:]].mean(), cells.size - few, risk) - chances[chosen].sum(), 0.0)
+    chosen = np.bincount(cells[:few], minlength=law.size) > few * law
+    return max(1 - _at_most(1 - chosen[cells[few:]].mean(), cells.size - few, risk) - law[chosen].sum(), 0.0)

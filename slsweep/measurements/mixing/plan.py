@@ -1,48 +1,56 @@
-"""`[mixing]`: the distance from equilibrium against time, the mixing time and the relaxation time."""
+"""The choice between the exact and the sampled methods of `[mixing]` for a spin model."""
 
 from collections.abc import Callable
-from typing import Any
 
+from slsweep import exact
 from slsweep.chains import Dynamics
 from slsweep.dynamics import make_dynamics
 from slsweep.errors import InputError
-from slsweep.limits import EXACT_NAMED_CURVE_SITES, EXACT_WORST_CURVE_SITES
-from slsweep.measurements.mixing.exact import from_transition
+from slsweep.limits import EXACT_MAGNETIZATION_CURVE_SITES, EXACT_NAMED_CURVE_SITES, EXACT_WORST_CURVE_SITES
+from slsweep.measurements.mixing.exact import from_magnetization, from_transition, has_transition, transition_of
 from slsweep.measurements.mixing.sampled import SampledMixing
 from slsweep.measurements.mixing.schema import Mixing
-from slsweep.measurements.mixing.spaces import Space
-from slsweep.measurements.mixing.theory import Theory, theory_of
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
+from slsweep.models import SpinModel
 from slsweep.schema.variables import Status
 
 
-def plan(model: Any, settings: Mixing) -> Measurement:
+def plan(model: SpinModel, settings: Mixing) -> Measurement:
+    """Return the measurement for one dynamics. Nothing is computed yet."""
     dynamics = make_dynamics(model, settings)
     if dynamics is None:
         return Immediate(lambda seed: Result(Status.NOT_APPLICABLE), Cost(0))
-    theory = theory_of(dynamics, settings)
-    if settings.method != "sampled" and (exactly := _exact_method(dynamics, theory, settings)):
-        return Immediate(lambda seed: _with_step_cost(exactly(), dynamics), Cost(theory.seconds, theory.memory))
+    if settings.method != "sampled" and (exactly := _exact_measurement(dynamics, settings)):
+        return exactly
     if settings.method == "exact":
         raise InputError(
             f"[mixing]: method = 'exact' cannot serve the {dynamics.name} dynamics on this model of {model.n} "
             f"sites with start = '{settings.start}'. Exact Glauber curves reach {EXACT_WORST_CURVE_SITES} sites from "
             f"the worst start and {EXACT_NAMED_CURVE_SITES} from a named one, and other dynamics reach no further"
         )
-    return SampledMixing(dynamics, Space(model, settings), theory, settings)
+    return SampledMixing(dynamics, settings)
 
 
-def _exact_method(dynamics: Dynamics, theory: Theory, settings: Mixing) -> Callable[[], Result] | None:
-    model, transition = dynamics.model, theory.transition
-    if theory.closed_form or transition is None:
-        return theory.closed_form
-    reachable = settings.start != "worst" or model.n <= EXACT_WORST_CURVE_SITES
-    if reachable and (theory.quick or settings.method == "exact"):
-        return lambda: from_transition(model, transition(), settings)
-    return None
+def _exact_measurement(dynamics: Dynamics, settings: Mixing) -> Measurement | None:
+    model, n = dynamics.model, dynamics.model.n
 
+    def immediate(compute: Callable[[], Result], cost: Cost) -> Measurement:
+        def with_step_cost(seed: object) -> Result:
+            result = compute()
+            if result.values:
+                result.values["step_cost"] = dynamics.step_cost
+            return result
 
-def _with_step_cost(result: Result, dynamics: Dynamics) -> Result:
-    if result.values:
-        result.values["step_cost"] = dynamics.step_cost
-    return result
+        return Immediate(with_step_cost, cost)
+
+    if dynamics.is_glauber and exact.by_magnetization(model) and n > EXACT_WORST_CURVE_SITES:
+        seconds = 0.02 + 3 * min(n / EXACT_MAGNETIZATION_CURVE_SITES, 1) ** 2
+        return immediate(lambda: from_magnetization(dynamics, settings), Cost(seconds, 400 * n))
+    if settings.start == "worst" and n > EXACT_WORST_CURVE_SITES:
+        return None
+    if not has_transition(dynamics, quickly=settings.method == "auto"):
+        return None
+    cost = Cost(dynamics.transition_seconds + 0.3, 5e8)
+    if dynamics.is_glauber:
+        cost = Cost(0.005 + (2e-6 * 4**n if n <= EXACT_WORST_CURVE_SITES else 2e-5 * 2**n), min(500 * 4**n, 1e9))
+    return immediate(lambda: from_transition(dynamics, transition_of(dynamics), settings), cost)

@@ -1,6 +1,7 @@
-"""The relaxation time: one mode is followed in equilibrium, and its rate read between two lags.
+"""The relaxation time from stationary chains.
 
-The lags are late enough for faster modes to be gone.
+The mode that the search found is followed, and its rate is read from the ratio of its autocorrelations at two lags.
+Faster modes that it still holds make the rate too high, and they matter less at later lags.
 """
 
 import math
@@ -9,125 +10,183 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import PchipInterpolator
+from scipy.special import stdtrit
 
+from slsweep.exact.enumeration import Reals
 from slsweep.kernels.statistics.mixing import GROUP, add_lagged
-from slsweep.measurements.mixing.clock import Reals
-from slsweep.measurements.mixing.runs import ALLOWANCE, Bench, Run
-from slsweep.measurements.mixing.search import Search
+from slsweep.measurements.mixing.search import ModeSearch
+from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble, Setup, States
+from slsweep.stats.estimators import jackknife_error
 
-SAMPLES_A_TIME = 8
+SAMPLES_A_RELAXATION_TIME = 8
 LAGS = np.array([0, 1, 2, 3, 4, 6, 8, 11, 16, 23, 32])
+"""The lags, in samples, at which the autocorrelation is kept. They reach four relaxation times."""
 WINDOWS = ((0, 1), (1, 2), (2, 4), (4, 8), (8, 16))
+"""The pairs of lags between which a rate may be read."""
+LATEST_WINDOW = 1.3
+"""A window starts within so many rough relaxation times. The noise of a later one grows exponentially."""
+FIRST_ESTIMATE_SAMPLES = 2 * SAMPLES_A_RELAXATION_TIME + 4
+"""So many samples give the latest window a few pairs from each chain."""
+MOST_SAMPLES = 4096
+"""The series ends after so many samples, or proportionally more where the precision asked for is finer than 1%."""
+SITE_LAG, SITE_RISK = 3, 1e-3
+"""The lag of `SingleSiteCheck` in rough relaxation times, and the chance that any site's limit is too high."""
 
 
 @dataclass
-class Series:
-    """One mode, sampled every `interval` steps.
+class ModeSeries:
+    """One mode of stationary chains, sampled every `interval` steps. `rough_time` is the search's relaxation time.
 
-    `recent` is a ring of the latest samples, as (time, group of lanes, lane). For pairs of samples one lag apart,
-    `sums` holds their mean, its square and the square of half their difference, as (sum, lag, group).
+    `recent` is a ring buffer of the latest samples, as (time, group of lanes, lane). For the pairs of samples at each
+    lag, `sums` holds the sums of their mean, of its square and of the square of half their difference, as
+    (sum, lag, group of lanes).
     """
 
-    run: Run
+    ensemble: Ensemble
     interval: int
-    time: float
+    rough_time: float
     recent: NDArray[np.float32]
     sums: Reals
     count: int = 0
-    judged_at: int = 2 * SAMPLES_A_TIME + 4
-    seconds: float = 0
+    next_estimate: int = FIRST_ESTIMATE_SAMPLES
+    work: float = 0
     estimate: tuple[float, float] | None = None
-    """The relaxation time in steps, 1/(1 - λ), and its standard error."""
+    """The relaxation time 1/(1 - λ) in steps, and its standard error."""
     precise: bool = False
     done: bool = False
 
     @classmethod
-    def start(cls, run: Run, time: float) -> "Series":
-        run.due, groups = run.now, run.batches * run.lanes // GROUP
-        recent, sums = np.zeros((LAGS[-1] + 1, groups, GROUP), np.float32), np.zeros((3, LAGS.size, groups))
-        return cls(run, max(1, round(time / SAMPLES_A_TIME)), time, recent, sums)
+    def start(cls, ensemble: Ensemble, rough_time: float) -> "ModeSeries":
+        ensemble.due = ensemble.now
+        groups = ensemble.batches * ensemble.lanes // GROUP
+        recent = np.zeros((LAGS[-1] + 1, groups, GROUP), np.float32)
+        interval = max(1, round(rough_time / SAMPLES_A_RELAXATION_TIME))
+        return cls(ensemble, interval, rough_time, recent, np.zeros((3, LAGS.size, groups)))
 
     @property
     def longest_lag(self) -> int:
+        """The longest lag that has been measured, in steps."""
         return self.interval * int(LAGS[max(self.count, 1) > LAGS][-1])
 
-    def work(self, bench: Bench, search: Search, precision: float) -> float:
-        run = self.run
-        seconds = run.approach(bench.dynamics)
-        self.seconds += seconds
-        if run.now < run.due:
-            return seconds
+    def advance(self, setup: Setup, search: ModeSearch, precision: float) -> float:
+        """Run for at most one round, sample the mode if that is due, and return the work done."""
+        ensemble = self.ensemble
+        work = ensemble.advance(setup.dynamics)
+        self.work += work
+        if ensemble.now < ensemble.due:
+            return work
         newest = self.count % len(self.recent)
-        search.mode(bench.space, run.states, self.recent[newest].ravel())
+        search.mode(setup.space, ensemble.states, self.recent[newest].ravel())
         add_lagged(self.recent, newest, LAGS if self.count >= LAGS[-1] else LAGS[self.count >= LAGS], self.sums)
-        self.count, run.due = self.count + 1, run.due + self.interval
-        last = run.due > bench.budget or self.count >= 4096 * max(1, (0.01 / precision) ** 2)
-        if self.count == self.judged_at or (last and self.count >= Series.judged_at):
-            self._judge(precision)
+        self.count += 1
+        ensemble.due += self.interval
+        last = ensemble.due > setup.budget or self.count >= MOST_SAMPLES * max(1, (0.01 / precision) ** 2)
+        if self.count == self.next_estimate or (last and self.count >= FIRST_ESTIMATE_SAMPLES):
+            self._estimate(precision)
         self.done = self.done or last
-        return seconds
+        return work
 
     def correlations(self) -> Reals:
-        """(lag, estimate): from all the chains, then without each batch in turn, then without each group."""
+        """Return the autocorrelations as (lag, replicate).
+
+        The first replicate is from all the chains. The next leave out each batch in turn, and the rest each group.
+        """
         seen = self.count > LAGS
-        sums, batches, groups = self.sums[:, seen], self.run.batches, self.sums.shape[2]
+        sums = self.sums[:, seen]
+        batches, groups = self.ensemble.batches, sums.shape[2]
         by_batch = sums.reshape(*sums.shape[:2], batches, -1).sum(axis=3)
         left_out = np.concatenate([np.zeros((*sums.shape[:2], 1)), by_batch, sums], 2)
-        kept = np.repeat([1, 1 - 1 / batches, 1 - 1 / groups], [1, batches, groups])
-        sizes = (self.count - LAGS[seen, None]) * groups * GROUP * kept
-        mean, common, change = (sums.sum(axis=2, keepdims=True) - left_out) / sizes
-        return 1 - 2 * change / np.maximum(common - mean**2 + change, 1e-30)
+        kept_share = np.repeat([1, 1 - 1 / batches, 1 - 1 / groups], [1, batches, groups])
+        pairs = (self.count - LAGS[seen, None]) * groups * GROUP * kept_share
+        mean, mean_square, change = (sums.sum(axis=2, keepdims=True) - left_out) / pairs
+        return 1 - 2 * change / np.maximum(mean_square - mean**2 + change, 1e-30)
 
-    def error(self, estimates: Reals) -> float:
-        """The jackknife error over batches. Few batches can agree by luck, so that over groups is a floor."""
-        split = 1 + self.run.batches
-        return max(jackknife_error(estimates[:split]), jackknife_error(np.append(estimates[0], estimates[split:])))
+    def error(self, replicates: Reals) -> float:
+        """Return the jackknife error over batches. Few batches can agree by luck, so that over groups is a floor."""
+        first_group = 1 + self.ensemble.batches
+        return float(max(jackknife_error(replicates[1:first_group]), jackknife_error(replicates[first_group:])))
 
-    def _judge(self, precision: float) -> None:
-        """Takes the latest window that is precise. An early one must do only when the run is already costly."""
+    def _estimate(self, precision: float) -> None:
+        """Take the latest window that has the precision asked for, unless a later one shows a slower rate.
+
+        A cheap run goes on until its last window is precise with some room to spare.
+        """
         correlations = dict(zip(LAGS, self.correlations(), strict=False))
-        windows = [(a, b) for a, b in WINDOWS if a * self.interval <= 1.3 * self.time]
-        windows = windows[1:] or windows
+        windows = [(a, b) for a, b in WINDOWS if a * self.interval <= LATEST_WINDOW * self.rough_time]
+        windows = windows[1:] or windows  # the one that starts at lag 0 serves only where there is no other
         times = [self._times(correlations[a], correlations[b], b - a) for a, b in windows]
         precise = [k for k, time in enumerate(times) if 0 < self.error(time) <= precision * time[0]]
-        chosen = precise[-1] if precise else len(times) - 1
-        drifting = any(
-            later[0] - times[chosen][0] > 2 * self.error(later - times[chosen]) for later in times[chosen + 1 :]
-        )
-        self.precise = bool(precise) and not drifting
-        chosen = chosen if self.precise else len(times) - 1
-        self.estimate = float(times[chosen][0]), self.error(times[chosen])
+        chosen = times[precise[-1]] if precise else times[-1]
+        later = times[precise[-1] + 1 :] if precise else []
+        still_rising = any(time[0] - chosen[0] > 2 * self.error(time - chosen) for time in later)
+        self.precise = bool(precise) and not still_rising
+        chosen = chosen if self.precise else times[-1]
+        self.estimate = float(chosen[0]), self.error(chosen)
+
         latest, error = times[-1][0], self.error(times[-1])
         shortfall = error / (0.7 * precision * latest)
-        self.done = self.precise and (shortfall <= 1 or self.seconds > ALLOWANCE)
-        # Errors fall as the square root of the count, so a cheap run need not be judged again until it may be ample.
-        growth = min(0.9 * shortfall**2, 2) if self.seconds < ALLOWANCE / 2 else 1
-        self.judged_at = max(self.count + max(2, self.count // 16), int(growth * self.count))
-        if latest - 3 * error > 2 * max(self.time, 1):
-            self._restart(float(latest))
+        self.done = self.precise and (shortfall <= 1 or self.work > CURVE_WORK)
+        # Errors fall as the square root of the count, which says when a cheap run may next be precise enough.
+        growth = min(0.9 * shortfall**2, 2) if self.work < CURVE_WORK / 2 else 1
+        self.next_estimate = max(self.count + max(2, self.count // 16), int(growth * self.count))
+        if latest - 3 * error > 2 * max(self.rough_time, 1):
+            # The mode is much slower than the search thought, so all the lags are too short. Begin again.
+            vars(self).update(vars(self.start(self.ensemble, float(latest))))
 
     def _times(self, earlier: Reals, later: Reals, lags: int) -> Reals:
-        ratio = np.clip(later / np.maximum(earlier, 1e-9), 0 if lags * self.interval > 1 else -1, 1 - 1e-9)
-        return 1 / (1 - ratio ** (1 / (lags * self.interval)))
-
-    def _restart(self, time: float) -> None:
-        """The mode is much slower than the search thought, so the lags are too short."""
-        vars(self).update(vars(self.start(self.run, time)))
+        """Return 1/(1 - λ) for each replicate, where λ is the decay in one step between two autocorrelations."""
+        steps = lags * self.interval
+        ratio = np.clip(later / np.maximum(earlier, 1e-9), 0 if steps > 1 else -1, 1 - 1e-9)
+        return 1 / (1 - ratio ** (1 / steps))
 
 
-def jackknife_error(values: Reals) -> float:
-    """From a value on all the batches, followed by its values without each."""
-    return float(values[1:].std() * math.sqrt(values.size - 2))
-
-
-def autocorrelation(search: Search, series: Series | None, steps: Reals) -> tuple[Reals, Reals]:
-    """The mode's autocorrelation and its error at `steps`, interpolated between lags; NaN beyond the last."""
-    lags, (values, errors) = np.array(search.steps, np.float64), search.early_correlations()
+def autocorrelation(search: ModeSearch, series: ModeSeries | None, steps: Reals) -> dict[str, Reals]:
+    """Return the mode's autocorrelation and its error at `steps`, interpolated between lags and NaN beyond the last."""
+    lags = np.array(search.steps, np.float64)
+    values, errors = search.early_correlations()
     if series and series.count > 1:
         early, later = lags < series.interval, series.correlations()[1:]
         lags = np.append(lags[early], series.interval * LAGS[1 : 1 + len(later)])
         values = np.append(values[early], later[:, 0])
         errors = np.append(errors[early], [series.error(row) for row in later])
     lags = np.append(0, lags)
-    curve = PchipInterpolator(lags, np.append(1, values), extrapolate=False)
-    return curve(steps), np.interp(steps, lags, np.append(0, errors), right=np.nan)
+    return {
+        "autocorrelation": PchipInterpolator(lags, np.append(1, values), extrapolate=False)(steps),
+        "autocorrelation_err": np.interp(steps, lags, np.append(0, errors), right=np.nan),
+    }
+
+
+@dataclass
+class SingleSiteCheck:
+    """A check that needs no mode: no single spin may stay correlated for longer than the relaxation time allows.
+
+    Stationary chains are compared once with the `earlier` states that they had at the step `since`. That happens at
+    the step `due`, or when the chains stop.
+    """
+
+    earlier: States | None
+    since: int
+    due: int
+    time: float = 0
+    """A lower confidence limit on the relaxation time in steps, from the site with the largest autocorrelation."""
+
+    @classmethod
+    def start(cls, ensemble: Ensemble, rough_time: float) -> "SingleSiteCheck":
+        return cls(ensemble.states.copy(), ensemble.now, ensemble.now + math.ceil(SITE_LAG * rough_time))
+
+    def observe(self, ensemble: Ensemble, last: bool) -> None:
+        if self.earlier is None or not (last or ensemble.now >= self.due):
+            return
+        up_before, up_now, changed = (
+            np.bitwise_count(bits).sum(axis=2, dtype=np.float32)
+            for bits in (self.earlier, ensemble.states, self.earlier ^ ensemble.states)
+        )
+        # So many lanes of each batch would differ at each site if the two states were independent.
+        if_independent = up_before + up_now - 2 * up_before * up_now / ensemble.lanes
+        unchanged = if_independent - changed
+        total = if_independent.sum(axis=0)
+        error = np.sqrt(np.maximum(ensemble.batches * unchanged.var(axis=0, ddof=1), total))
+        quantile = stdtrit(ensemble.batches - 1, SITE_RISK / total.size)  # negative
+        largest = float(((unchanged.sum(axis=0) + quantile * error) / np.maximum(total, 1)).max())
+        self.time = (ensemble.now - self.since) / -math.log(largest) if largest > 0 else 0
+        self.earlier = None

@@ -1,4 +1,4 @@
-"""`[mixing]` by sampling: the stages, in an order that lets each be sized by those before it."""
+"""`[mixing]` of spins by sampling. Its stages run in an order that lets each be sized by those before it."""
 
 import math
 from collections.abc import Sequence
@@ -8,298 +8,312 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from slsweep.chains import Dynamics
-from slsweep.measurements.mixing import lower
-from slsweep.measurements.mixing.brackets import decay_rate
-from slsweep.measurements.mixing.clock import Clock
+from slsweep.measurements.mixing.curves import Clock, decay_rate
 from slsweep.measurements.mixing.directions import COVARIANCE_SITES, by_symmetry, slow_directions
-from slsweep.measurements.mixing.forecast import Seconds, forecast
-from slsweep.measurements.mixing.lower import Descent, Reference, evaluated
-from slsweep.measurements.mixing.progress import Progress
-from slsweep.measurements.mixing.recall import Recall
-from slsweep.measurements.mixing.relaxation import Series
-from slsweep.measurements.mixing.runs import MOST_CHAINS, ROUND, Bench, Run
+from slsweep.measurements.mixing.exact import affordable_log_gap
+from slsweep.measurements.mixing.forecast import StageSeconds, forecast
+from slsweep.measurements.mixing.lower import EquilibriumValues, LowerCurve, ensemble_from, evaluated
+from slsweep.measurements.mixing.relaxation import ModeSeries, SingleSiteCheck
+from slsweep.measurements.mixing.result import MixingState, result_of
 from slsweep.measurements.mixing.schema import Mixing
-from slsweep.measurements.mixing.search import FEWEST_TIMES, Search
-from slsweep.measurements.mixing.spaces import SHARED_STATISTICS, SOURCE_LANES, Space, Start, States, Statistic
-from slsweep.measurements.mixing.theory import Theory
-from slsweep.measurements.mixing.upper import SCOUTS, Coupling, fewest_batches
-from slsweep.measurements.mixing.verdict import verdict
+from slsweep.measurements.mixing.search import FEWEST_RELAXATION_TIMES, GROUPS, ModeSearch
+from slsweep.measurements.mixing.simulation import MOST_CHAINS, ROUND_WORK, Ensemble, Setup, States, widest_lanes
+from slsweep.measurements.mixing.spins import SHARED_STATISTICS, SOURCE_LANES, OneState, SpinSpace, Start, Statistic
+from slsweep.measurements.mixing.upper import PILOT_BATCHES, Coupling, fewest_batches
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 
-# Where nothing says that pairs must meet, they get this many times as long as the lower curve lasted.
-PATIENCE = 16
-# The part of the lower curve's risk that goes to the limit from the slow mode.
-SLOW_MODE_RISK = 0.25
-# The sweeps for which a lower curve is followed where an exact gap shows that it outlasts the budget.
-BEGINNING = 1024
-SEARCH, CURVES, MODE = (
-    ("_equilibrate", "_survey", "_begin_search", "_search"),
-    ("_gather_reference", "_descend", "_couple"),
-    ("_follow_mode",),
-)
+PILOT_LENGTH = 16
+"""Where nothing says that pairs must meet, a pilot run gets this many times the steps that the lower curve took."""
+CROSSINGS_RISK = 0.25
+"""The part of the lower curve's risk that goes to the bound from the search's crossings."""
+OPENING_SWEEPS = 1024
+"""The sweeps for which a lower curve is followed where an exact gap shows that it outlasts the budget."""
+FEWEST_DRAWS = 32
+"""The fewest draws from each of the sampler's chains against which a lower curve is tested."""
+
+SEARCH_STAGES = ("_equilibrate", "_choose_directions", "_begin_search", "_search")
+CURVE_STAGES = ("_draw_equilibrium_values", "_follow_lower_curves", "_couple")
+RELAXATION_STAGES = ("_follow_mode",)
 
 
-class SampledMixing(Measurement[Progress]):
-    """A stage does a little work and returns its forecast seconds, or returns None once it has ended.
+class SampledMixing(Measurement[MixingState]):
+    """A stage is a method that does a little work and returns how much, or returns None once it has ended.
 
-    Where there are two shards, each makes the same search. One goes on to the curves and the other follows the mode,
-    which gives the same numbers as one shard would.
+    Where there are two shards, both make the same search. One then goes on to the curves and the other to the
+    relaxation time, which gives the same numbers as one shard would.
     """
 
-    def __init__(self, dynamics: Dynamics, space: Space, theory: Theory, settings: Mixing) -> None:
+    def __init__(self, dynamics: Dynamics, settings: Mixing) -> None:
+        self.dynamics, self.model, self.settings = dynamics, dynamics.model, settings
+        self.space = SpinSpace(self.model, settings)
         clock = Clock(dynamics.steps_per_sweep, settings.times)
-        self.bench = Bench(dynamics, space, clock, max(1, int(clock.steps(settings.max_sweeps))), settings.epsilon)
-        self.theory, self.settings, self.space = theory, settings, space
-        self._risk = (1 - settings.confidence) / 2
-        self._mirrored = space.symmetric and theory.flip_equivariant
-        search, curves, mode = self._seconds
-        # Models with instances come in numbers that keep every worker busy anyway.
-        self.shards = 2 if min(curves, mode) > 5 * max(search, ROUND) and by_symmetry(space.model) is not None else 1
+        self.setup = Setup(dynamics, self.space, clock, max(1, int(clock.steps(settings.max_sweeps))), settings.epsilon)
+        self._risk = (1 - settings.confidence) / 2  # for each end of the bracket
+        self._opposites_mix_alike = self.model.flip_symmetric and dynamics.flip_equivariant
+        search, curves, relaxation = self._seconds
+        worth_splitting = min(curves, relaxation) > 5 * max(search, ROUND_WORK)
+        # Models without symmetry come as many instances, which keep every worker busy anyway.
+        self.shards = 2 if worth_splitting and by_symmetry(self.model) is not None else 1
 
     @cached_property
-    def _seconds(self) -> Seconds:
-        starts = 1 if self._mirrored or self.settings.start != "worst" else 2
-        return forecast(self.bench, self.settings, self._layout, starts, self.theory.monotone)
+    def _seconds(self) -> StageSeconds:
+        starts = 1 if self._opposites_mix_alike or self.settings.start != "worst" else 2
+        return forecast(self.setup, self.settings, self._stationary_shape, starts, self.dynamics.monotone)
 
     @property
     def cost(self) -> Cost:
-        search, curves, mode = self._seconds
-        return Cost(self.shards * search + curves + mode, 5e7 + min(3e4 * self.bench.n, 1.5e9))
+        search, curves, relaxation = self._seconds
+        return Cost(self.shards * search + curves + relaxation, 5e7 + min(3e4 * self.model.n, 1.5e9))
 
-    def start(self, seed: SeedSequence, shard: int) -> Progress:
-        stages = [*SEARCH, *(CURVES + MODE if self.shards == 1 else (CURVES, MODE)[shard])]
-        return Progress(np.random.default_rng(stream(seed, 0)), self.space.source.start(stream(seed, 1)), stages)
+    def start(self, seed: SeedSequence, shard: int) -> MixingState:
+        later = CURVE_STAGES + RELAXATION_STAGES if self.shards == 1 else (CURVE_STAGES, RELAXATION_STAGES)[shard]
+        rng = np.random.default_rng(stream(seed, 0))
+        return MixingState(rng, self.space.source.start(stream(seed, 1)), [*SEARCH_STAGES, *later])
 
-    def advance(self, state: Progress) -> Progress:
-        seconds = 0.0
-        while seconds < ROUND and state.stages:
-            if (worked := getattr(self, state.stages[0])(state)) is None:
+    def advance(self, state: MixingState) -> MixingState:
+        total = 0.0
+        while total < ROUND_WORK and state.stages:
+            work = getattr(self, state.stages[0])(state)
+            if work is None:
                 del state.stages[0]
-            seconds += worked or 0
+            total += work or 0
         return state
 
-    def done(self, state: Progress) -> bool:
+    def done(self, state: MixingState) -> bool:
         return not state.stages
 
-    def merge(self, states: Sequence[Progress]) -> Progress:
-        curves, mode = states[0], states[-1]
-        if self._worst_arrived(curves):
-            curves.search, curves.series, curves.recall = mode.search, mode.series, mode.recall
-        return curves
+    def merge(self, states: Sequence[MixingState]) -> MixingState:
+        merged, relaxation = states[0], states[-1]
+        if self._worst_starts_arrived(merged):  # otherwise one shard would not have followed the mode
+            merged.search = relaxation.search
+            merged.series = relaxation.series
+            merged.sites = relaxation.sites
+        return merged
 
-    def finish(self, state: Progress) -> Result:
-        return verdict(state, self.bench, self.theory, self.settings)
+    def finish(self, state: MixingState) -> Result:
+        return result_of(state, self.setup, self.settings)
 
-    def _equilibrate(self, state: Progress) -> float | None:
+    # The search for the slowest mode
+
+    def _equilibrate(self, state: MixingState) -> float | None:
         if not self.space.source.done(state.source):
             self.space.source.advance(state.source)
-            return ROUND
-        if self.settings.method == "auto" and self.theory.quick:
-            state.log_gap = self.theory.log_gap()
+            return ROUND_WORK
+        if self.settings.method == "auto":
+            state.log_gap = affordable_log_gap(self.dynamics)
         return None
 
-    def _round_draws(self, state: Progress) -> int:
+    def _draws_a_round(self, state: MixingState) -> int:
         return self.space.source.round_draws(state.source, state.source.stride)
 
-    def _draw(self, state: Progress, missing: int) -> tuple[np.ndarray, float]:
-        count = min(missing, self._round_draws(state))
-        return self.space.source.draw(state.source, count), ROUND * count / self._round_draws(state)
+    def _draw(self, state: MixingState, missing: int) -> tuple[States, float]:
+        """Return as many of the `missing` equilibrium draws as one round allows, and the work that they took."""
+        count = min(missing, self._draws_a_round(state))
+        return self.space.source.draw(state.source, count), ROUND_WORK * count / self._draws_a_round(state)
 
     @cached_property
-    def _layout(self) -> tuple[int, int]:
-        """The batches and lanes of the stationary chains."""
-        small = self.bench.n < 64
-        lanes = self.bench.dynamics.widths[0] if small else self.bench.widest(16)
-        return max(16, (16384 if small else 4096) // lanes), lanes
+    def _stationary_shape(self) -> tuple[int, int]:
+        """The batches and the lanes of the stationary chains. A small model can afford more chains."""
+        small = self.model.n < 64
+        lanes = self.dynamics.widths[0] if small else widest_lanes(self.dynamics, GROUPS)
+        return max(GROUPS, (16384 if small else 4096) // lanes), lanes
 
-    def _draw_stationary(self, state: Progress) -> float | None:
-        missing = math.prod(self._layout) // SOURCE_LANES - sum(map(len, state.draws))
+    def _draw_stationary(self, state: MixingState) -> float | None:
+        """Draw states until there is one for each stationary chain."""
+        missing = math.prod(self._stationary_shape) // SOURCE_LANES - sum(map(len, state.draws))
         if not (state.source.converged and missing > 0):
             return None
-        draws, seconds = self._draw(state, missing)
+        draws, work = self._draw(state, missing)
         state.draws.append(draws)
-        return seconds
+        return work
 
-    def _stationary(self, state: Progress) -> States | None:
-        return _regrouped(np.concatenate(state.draws), self._layout[0]) if state.draws else None
+    def _stationary_states(self, state: MixingState) -> States | None:
+        """Regroup the draws, which are (draw, site, limb), into the batches of the stationary chains."""
+        if not state.draws:
+            return None
+        by_site = np.concatenate(state.draws).transpose(1, 0, 2)
+        return by_site.reshape(self.model.n, self._stationary_shape[0], -1).transpose(1, 0, 2)
 
-    def _survey(self, state: Progress) -> float | None:
-        """Finds where to look for slow modes and for bad starts.
-
-        A mode seems slower in the draws that it was fitted to, so the search gets others, unless they are dear and
-        far outnumber the sites.
-        """
-        if seconds := self._draw_stationary(state):
-            return seconds
-        model = self.space.model
-        state.directions = slow_directions(model, self._stationary(state))
+    def _choose_directions(self, state: MixingState) -> float | None:
+        """Choose where to search for slow modes, and the candidates for the worst start."""
+        if work := self._draw_stationary(state):
+            return work
+        state.directions = slow_directions(self.model, self._stationary_states(state))
         state.starts = self.space.extremes(state.directions[0])
-        if model.monotone_signs is not None and state.draws:
-            self._refer(state, np.concatenate(state.draws))  # its statistics owe nothing to the draws
-        dear = model.n <= COVARIANCE_SITES and len(state.draws) > 1
-        if by_symmetry(model) is None and not dear:
+        # The statistics of a monotone model owe nothing to these draws, so the lower curves may use them too.
+        if self.model.monotone_signs is not None and state.draws:
+            self._keep_equilibrium_values(state, np.concatenate(state.draws))
+        # A mode seems slower in the draws that it was fitted to. So the search gets new ones, unless they are costly
+        # and far outnumber the sites.
+        reusable = self.model.n <= COVARIANCE_SITES and len(state.draws) > 1
+        if by_symmetry(self.model) is None and not reusable:
             state.draws = []
         return None
 
-    def _begin_search(self, state: Progress) -> float | None:
-        wanted = math.isnan(state.log_gap)
-        if wanted and (seconds := self._draw_stationary(state)):
-            return seconds
-        if wanted and (stationary := self._stationary(state)) is not None:
-            run = Run.start(stationary, self._layout[1], state.rng)
-            state.search = Search.start(self.bench, run, state.directions, SLOW_MODE_RISK * self._risk)
-        state.draws, state.directions = [], state.directions[:1].copy()
+    def _begin_search(self, state: MixingState) -> float | None:
+        needed = math.isnan(state.log_gap)
+        if needed and (work := self._draw_stationary(state)):
+            return work
+        if needed and (stationary := self._stationary_states(state)) is not None:
+            ensemble = Ensemble.start(stationary, self._stationary_shape[1], state.rng)
+            state.search = ModeSearch.start(self.setup, ensemble, state.directions, CROSSINGS_RISK * self._risk)
+        state.draws = []
+        state.directions = state.directions[:1].copy()
         return None
 
-    def _search(self, state: Progress) -> float | None:
-        return state.search.work(self.bench) if state.search and not state.search.done else None
+    def _search(self, state: MixingState) -> float | None:
+        return state.search.advance(self.setup) if state.search and not state.search.done else None
 
-    def _fixed_starts(self, state: Progress) -> list[np.ndarray]:
+    # The lower curves
+
+    def _fixed_starts(self, state: MixingState) -> list[OneState]:
+        """Return the candidates for the worst start, followed by the named start if that is one state."""
         named = None if self.settings.start == "worst" else self.space.named(self.settings.start)
         return state.starts if named is None else [*state.starts, named]
 
-    def _statistics(self, state: Progress) -> list[Statistic]:
+    def _statistics(self, state: MixingState) -> list[Statistic]:
         return self.space.statistics(state.directions[0], self._fixed_starts(state))
 
-    def _places(self, state: Progress, start: Start, place: int) -> list[int]:
-        """The statistics for the chains from one start. Its overlap may be one that they share already."""
+    def _statistics_used(self, state: MixingState, start: Start, index: int) -> list[int]:
+        """Return the statistics for the start at this `index`. Its overlap is left out if it repeats the projection."""
         shared = list(range(SHARED_STATISTICS))
         if start is None or any((np.where(start > 0, side, -side) == state.directions[0]).all() for side in (1, -1)):
             return shared
-        return [*shared, SHARED_STATISTICS + place]
+        return [*shared, SHARED_STATISTICS + index]
 
-    def _refer(self, state: Progress, draws: States) -> None:
-        state.reference.append(np.array([evaluated(statistic, draws) for statistic in self._statistics(state)]))
+    def _keep_equilibrium_values(self, state: MixingState, draws: States) -> None:
+        state.equilibrium_values.append(np.array([evaluated(f, draws) for f in self._statistics(state)]))
 
-    def _gather_reference(self, state: Progress) -> float | None:
-        most = min(2 * MOST_CHAINS, max(256, self.bench.n) * 128) // SOURCE_LANES
-        wanted = 32 if state.search and state.search.too_slow else int(np.clip(self._round_draws(state), 32, most))
-        missing = wanted - sum(part.shape[1] for part in state.reference)
+    def _draw_equilibrium_values(self, state: MixingState) -> float | None:
+        """Draw for about one round, but not far more states than a lower curve has chains."""
+        most = min(2 * MOST_CHAINS // SOURCE_LANES, max(256, self.model.n))
+        too_slow = state.search and state.search.too_slow
+        wanted = FEWEST_DRAWS if too_slow else int(np.clip(self._draws_a_round(state), FEWEST_DRAWS, most))
+        missing = wanted - sum(part.shape[1] for part in state.equilibrium_values)
         if not (state.source.converged and missing > 0):
             return None
-        draws, seconds = self._draw(state, missing)
-        self._refer(state, draws)
-        return seconds
+        draws, work = self._draw(state, missing)
+        self._keep_equilibrium_values(state, draws)
+        return work
 
-    def _descend(self, state: Progress) -> float | None:
-        if not state.descents:
-            self._launch_descents(state)
-        statistics, seconds = self._statistics(state), 0.0
-        for descent in (*state.descents, *state.probes):
-            while not descent.done and seconds < ROUND:
-                seconds += descent.work(self.bench, statistics)
-        state.reference = []
-        return seconds or None
+    def _follow_lower_curves(self, state: MixingState) -> float | None:
+        if not state.lower_curves:
+            self._begin_lower_curves(state)
+        statistics, work = self._statistics(state), 0.0
+        for curve in (*state.lower_curves, *state.worst_curves):
+            while not curve.done and work < ROUND_WORK:
+                work += curve.advance(self.setup, statistics)
+        state.equilibrium_values = []
+        return work or None
 
-    def _horizon(self, state: Progress) -> int:
-        """Where a slow mode shows that the worst start cannot arrive, only the beginning of its curve is new."""
-        bench, search = self.bench, state.search
-        if self.settings.start != "worst":
-            return bench.budget
-        if search and search.too_slow:
-            return math.ceil(search.steps[-1] / 4)
-        if decay_rate(state.log_gap, bench.clock) * bench.budget < math.log(0.5 / min(bench.epsilon, 0.25)):
-            return min(bench.budget, int(bench.clock.steps(BEGINNING)))
-        return bench.budget
+    def _last_step_from_worst(self, state: MixingState) -> int:
+        """Where a slow mode shows that the worst start cannot arrive, only the beginning of its curve is needed."""
+        setup = self.setup
+        if state.search and state.search.too_slow:
+            return math.ceil(state.search.steps[-1] / 4)
+        if decay_rate(state.log_gap, setup.clock) * setup.budget < math.log(0.5 / min(setup.epsilon, 0.25)):
+            return min(setup.budget, int(setup.clock.steps(OPENING_SWEEPS)))
+        return setup.budget
 
-    def _launch_descents(self, state: Progress) -> None:
-        bench, start, search = self.bench, self.settings.start, state.search
-        time = search.time if search else math.exp(-state.log_gap) * bench.clock.steps_per_sweep
-        expected = time * (2 + math.log(bench.n) / 4) if time > 0 else bench.budget
-        worst = state.starts[:1] if self._mirrored else state.starts
+    def _begin_lower_curves(self, state: MixingState) -> None:
+        setup, asked, search, n = self.setup, self.settings.start, state.search, self.model.n
+        time = search.time if search else math.exp(-state.log_gap) * setup.clock.steps_per_sweep
+        expected_steps = time * (2 + math.log(n) / 4) if time > 0 else setup.budget  # the time may be NaN
+        worst: list[Start] = list(state.starts[:1] if self._opposites_mix_alike else state.starts)
 
-        def descents(starts: list[Start], first: int, horizon: int) -> list[Descent]:
-            values, risk = np.concatenate(state.reference, axis=1), (1 - SLOW_MODE_RISK) * self._risk / len(starts)
+        def begin(starts: list[Start], first_index: int, last_step: int) -> list[LowerCurve]:
+            values = np.concatenate(state.equilibrium_values, axis=1)
+            risk = (1 - CROSSINGS_RISK) * self._risk / len(starts)
             found = []
-            for place, own in enumerate(starts, first):
-                run, places = (
-                    lower.launch(bench, own, len(starts) * expected, state.rng),
-                    self._places(state, own, place),
-                )
-                found.append(Descent(run, Reference.of(values[places]), None, places, horizon, risk))
+            for index, start in enumerate(starts, first_index):
+                ensemble = ensemble_from(setup, start, len(starts) * expected_steps, state.rng)
+                used = self._statistics_used(state, start, index)
+                found.append(LowerCurve(ensemble, EquilibriumValues.split(values[used]), None, used, last_step, risk))
             return found
 
         if not state.source.converged:
-            state.descents = self._rivals(state)
-        elif start == "worst":
-            state.descents = descents(list(worst), 0, self._horizon(state))
+            state.lower_curves = self._from_opposed_starts(state)
+        elif asked == "worst":
+            state.lower_curves = begin(worst, 0, self._last_step_from_worst(state))
         else:
-            state.descents = descents([self.space.named(start)], len(state.starts), bench.budget)
-            if search and time > 0 and not (self._mirrored and self.theory.monotone):
-                state.probes = descents(
-                    list(worst), 0, min(bench.budget, math.ceil(time * (20 + 2 * math.log(bench.n))))
-                )
+            state.lower_curves = begin([self.space.named(asked)], len(state.starts), setup.budget)
+            if search and time > 0 and not (self._opposites_mix_alike and self.dynamics.monotone):
+                state.worst_curves = begin(worst, 0, min(setup.budget, math.ceil(time * (20 + 2 * math.log(n)))))
 
-    def _rivals(self, state: Progress) -> list[Descent]:
+    def _from_opposed_starts(self, state: MixingState) -> list[LowerCurve]:
         """Without equilibrium samples, two starts can still be told apart, if that bears on the start asked for."""
-        bench, start = self.bench, self.settings.start
-        if start == "worst":
-            pair, place = state.starts[:2], 0
-        elif self._mirrored and (named := self.space.named(start)) is not None:
-            pair, place = [named, -named], len(state.starts)
+        setup, asked = self.setup, self.settings.start
+        if asked == "worst":
+            pair, index = state.starts[:2], 0
+        elif self._opposites_mix_alike and (named := self.space.named(asked)) is not None:
+            pair, index = [named, -named], len(state.starts)
         else:
             return []
-        run, rival = (lower.launch(bench, own, 2 * bench.budget, state.rng) for own in pair)
-        return [Descent(run, None, rival, self._places(state, pair[0], place), bench.budget, self._risk)]
+        ensemble, opposed = (ensemble_from(setup, start, 2 * setup.budget, state.rng) for start in pair)
+        used = self._statistics_used(state, pair[0], index)
+        return [LowerCurve(ensemble, None, opposed, used, setup.budget, self._risk)]
+
+    # The upper curves
 
     @cached_property
     def _pair_rules(self) -> dict[str, Dynamics]:
-        dynamics = self.bench.dynamics
+        dynamics = self.dynamics
         rules = {
             "bounding": dynamics.bounding(),
             "lagged": None if self.settings.start == "worst" else dynamics.coupled(),
         }
         return {name: rule for name, rule in rules.items() if rule}
 
-    def _couple(self, state: Progress) -> float | None:
-        if not (state.descents and all(descent.below(self.bench.epsilon) for descent in state.descents)):
+    def _couple(self, state: MixingState) -> float | None:
+        if not (state.lower_curves and all(curve.may_have_mixed(self.setup.epsilon) for curve in state.lower_curves)):
             return self._couple_briefly(state)
         for name, rule in self._pair_rules.items():
-            coupling = state.couplings.get(name) or self._scout(state, name)
-            if coupling.met and coupling.is_scout:
-                coupling = coupling.in_earnest(self.bench, rule, state.rng)
+            coupling = state.couplings.get(name) or self._pilot(state, name)
+            if coupling.met and coupling.is_pilot:
+                coupling = coupling.full_run(self.setup, rule, state.rng)
             state.couplings[name] = coupling
             if not coupling.done:
-                return coupling.work(self.bench, rule, state.rng)
+                return coupling.advance(self.setup, rule, state.rng)
         return None
 
-    def _couple_briefly(self, state: Progress) -> float | None:
+    def _couple_briefly(self, state: MixingState) -> float | None:
         """Where the lower curve was cut short, the few bounding pairs that meet early still give an upper one."""
-        bench, search, rule = self.bench, state.search, self._pair_rules.get("bounding")
-        if not (rule and self.theory.monotone and search and search.too_slow) or search.outlasts(bench):
+        setup, search, rule = self.setup, state.search, self._pair_rules.get("bounding")
+        if not (rule and self.dynamics.monotone and search and search.too_slow) or search.exceeds_budget(setup):
             return None
         if not state.couplings:
-            batches, patience = fewest_batches(self._risk), 2 * search.steps[-1]
-            state.couplings["bounding"] = Coupling.launch(bench, None, 0, batches, patience, self._risk, state.rng)
+            batches, step_limit = fewest_batches(self._risk), 2 * search.steps[-1]
+            state.couplings["bounding"] = Coupling.begin(setup, None, 0, batches, step_limit, self._risk, state.rng)
         coupling = state.couplings["bounding"]
-        return None if coupling.done else coupling.work(bench, rule, state.rng)
+        return None if coupling.done else coupling.advance(setup, rule, state.rng)
 
-    def _scout(self, state: Progress, name: str) -> Coupling:
-        lasted = max(1, round(self.bench.clock.steps_per_sweep), *(descent.steps[-1] for descent in state.descents))
-        patience = PATIENCE * max(lasted, 4 * self.bench.clock.steps_per_sweep)
-        if self.theory.monotone and self.settings.start == "worst":
-            patience = math.inf
-        start, lag = (self.space.named(self.settings.start), lasted) if name == "lagged" else (None, 0)
-        return Coupling.launch(self.bench, start, lag, SCOUTS, patience, self._risk / len(self._pair_rules), state.rng)
+    def _pilot(self, state: MixingState, name: str) -> Coupling:
+        sweep = self.setup.clock.steps_per_sweep
+        lower_length = max(1, round(sweep), *(curve.steps[-1] for curve in state.lower_curves))
+        must_meet = self.dynamics.monotone and self.settings.start == "worst"
+        step_limit = math.inf if must_meet else PILOT_LENGTH * max(lower_length, 4 * sweep)
+        start = self.space.named(self.settings.start) if name == "lagged" else None
+        lag = lower_length if name == "lagged" else 0
+        risk = self._risk / len(self._pair_rules)
+        return Coupling.begin(self.setup, start, lag, PILOT_BATCHES, step_limit, risk, state.rng)
 
-    def _worst_arrived(self, state: Progress) -> bool:
-        return all(descent.arrived for descent in (state.descents if self.settings.start == "worst" else state.probes))
+    # The relaxation time
 
-    def _follow_mode(self, state: Progress) -> float | None:
+    def _worst_starts_arrived(self, state: MixingState) -> bool:
+        from_worst = state.lower_curves if self.settings.start == "worst" else state.worst_curves
+        return all(curve.arrived for curve in from_worst)
+
+    def _follow_mode(self, state: MixingState) -> float | None:
         search = state.search
-        if not search or math.isnan(search.time) or not self._worst_arrived(state):
+        if not search or math.isnan(search.time) or not self._worst_starts_arrived(state):
             return None
-        if not (state.series and state.recall):
-            if search.run.now + FEWEST_TIMES * search.time > self.bench.budget:
+        if not (state.series and state.sites):
+            if search.ensemble.now + FEWEST_RELAXATION_TIMES * search.time > self.setup.budget:
                 return None
-            state.series, state.recall = Series.start(search.run, search.time), Recall.start(search.run, search.time)
+            state.series = ModeSeries.start(search.ensemble, search.time)
+            state.sites = SingleSiteCheck.start(search.ensemble, search.time)
         if state.series.done:
             return None
-        seconds = state.series.work(self.bench, search, self.settings.precision)
-        state.recall.look(search.run, state.series.done)
-        return seconds
-
-
-def _regrouped(draws: np.ndarray, batches: int) -> np.ndarray:
-    """The same chains in so many batches."""
-    return draws.transpose(1, 0, 2).reshape(draws.shape[1], batches, -1).transpose(1, 0, 2)
+        work = state.series.advance(self.setup, search, self.settings.precision)
+        state.sites.observe(search.ensemble, state.series.done)
+        return work

@@ -1,7 +1,8 @@
 """Upper curves, from the times at which coupled chains meet.
 
-A bounding pair encloses every start, so the distance is at most the chance that it is still apart. For one start,
-the lagged coupling of Biswas, Jacob and Vanetti sums such chances over multiples of its lag.
+A bounding pair (Huber) encloses the chains from every start, so d(t) is at most the chance that the pair is still
+apart. For one start, the lagged coupling of Biswas, Jacob and Vanetti lets one chain run `lag` steps ahead of the
+other, and sums the chances of being apart at t, t + lag, t + 2·lag and so on.
 """
 
 import math
@@ -11,139 +12,174 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains import Dynamics
-from slsweep.measurements.mixing.brackets import Limit, upper_from_looks
-from slsweep.measurements.mixing.clock import Reals
-from slsweep.measurements.mixing.runs import Bench, Run, affordable
-from slsweep.measurements.mixing.spaces import Start
+from slsweep.exact.enumeration import Reals
+from slsweep.measurements.mixing.curves import CurveBound, upper_from_observations
+from slsweep.measurements.mixing.simulation import Ensemble, affordable_batches
+from slsweep.measurements.mixing.spins import SpinSetup, Start
 from slsweep.stats.proportions import share_effect, unseen, upper_limit
 
-# The shares only fall, so their limits hold together at this fraction of the risk each (as in Berk and Jones).
-LOCAL_RISK = 1 / 64
-# This part of the risk is for a kind of site sequence that no batch has shown.
+POINTWISE_RISK = 1 / 64
+"""The fraction of the risk at which each time gets its limit.
+
+The share of pairs that are apart is an empirical survival function. Limits at one small level then hold at all times
+together, however many there are, as in the band of Berk and Jones.
+"""
 UNSEEN_RISK = 0.7
-SCOUTS, SCOUTED_SHARE = 1, 0.3
+"""The part of the risk that is kept for a kind of site sequence that none of the batches has shown."""
+PILOT_BATCHES = 1
+PILOT_SHARE = 0.3
+"""A pilot run has shown that pairs meet once no more than this share of them is apart."""
 
 
 def fewest_batches(risk: float, epsilon: float = 1) -> int:
-    """Those whose limit can fall below `epsilon`, and below a quarter."""
-    return math.ceil(math.log(risk * UNSEEN_RISK) / math.log1p(-max(0.95 * min(epsilon, 0.25), 0.004)))
+    """Return how many batches are needed for a limit to be able to fall below `epsilon`, and below a quarter."""
+    target = max(0.95 * min(epsilon, 0.25), 0.004)  # a smaller target would take thousands of batches
+    return math.ceil(math.log(risk * UNSEEN_RISK) / math.log1p(-target))
 
 
 @dataclass
 class Coupling:
-    """Pairs run until they meet, or for `patience` steps. A `lag` of 0 means a bounding pair.
+    """Pairs of chains, which run until they have met or have taken `step_limit` steps.
 
-    A scout is a single batch, which shows whether pairs meet at all and how long they take.
+    A `lag` of 0 means a bounding pair. Otherwise the leading chains first run alone, until `paired` is set.
+    A pilot run has a single batch. It only shows whether pairs meet at all, and how long they take.
     """
 
     start: Start
     lag: int
     batches: int
-    patience: float
+    step_limit: float
     risk: float
-    run: Run
+    ensemble: Ensemble
     paired: bool
     running: NDArray[np.intp]
+    """The batches in which some pair is still apart. The others are no longer advanced."""
     steps: list[int] = field(default_factory=list)
     shares: list[float] = field(default_factory=list)
-    """The share of the pairs that are apart, at each look."""
+    """The share of the pairs that are apart, at each of the `steps`."""
     effect: float = 1.0
+    """The largest design effect so far: the factor by which the agreement within batches inflates the variance."""
     limits: list[float] = field(default_factory=list)
     met: bool = False
     out_of_budget: bool = False
 
     @classmethod
-    def launch(
-        cls, bench: Bench, start: Start, lag: int, batches: int, patience: float, risk: float, rng: np.random.Generator
+    def begin(
+        cls,
+        setup: SpinSetup,
+        start: Start,
+        lag: int,
+        batches: int,
+        step_limit: float,
+        risk: float,
+        rng: np.random.Generator,
     ) -> "Coupling":
-        lanes = bench.dynamics.widths[0]
-        states = bench.space.launch(start, batches, lanes, rng) if lag else bench.space.envelope(batches, lanes)
-        run = Run.start(states, lanes, rng)
-        run.due = lag
-        coupling = cls(start, lag, batches, patience, risk, run, not lag, np.arange(batches))
-        coupling.out_of_budget = lag >= bench.budget
+        space, lanes = setup.space, setup.dynamics.widths[0]
+        states = space.initial_states(start, batches, lanes, rng) if lag else space.bounding_start(batches, lanes)
+        ensemble = Ensemble.start(states, lanes, rng)
+        ensemble.due = lag
+        coupling = cls(start, lag, batches, step_limit, risk, ensemble, paired=not lag, running=np.arange(batches))
+        coupling.out_of_budget = lag >= setup.budget
         return coupling
 
     @property
-    def is_scout(self) -> bool:
-        return self.batches == SCOUTS
+    def is_pilot(self) -> bool:
+        return self.batches == PILOT_BATCHES
 
     @property
     def done(self) -> bool:
-        return self.met or self.out_of_budget or (bool(self.steps) and self.steps[-1] >= self.patience)
+        return self.met or self.out_of_budget or (bool(self.steps) and self.steps[-1] >= self.step_limit)
 
-    def in_earnest(self, bench: Bench, rule: Dynamics, rng: np.random.Generator) -> "Coupling":
-        """The run that a scout has found worth making."""
-        time, fewest = max(self.steps[-1], 1), fewest_batches(self.risk, bench.epsilon if self.lag else 1)
-        # Couplings overstate the time by a factor anyway, so they get half the allowance of a lower curve.
-        batches = affordable(rule, 2 * (8 if self.lag else 3) * time, fewest)
+    def full_run(self, setup: SpinSetup, rule: Dynamics, rng: np.random.Generator) -> "Coupling":
+        """Begin the run that this pilot has shown to be worth making, sized by the time that the pilot took."""
+        time = max(self.steps[-1], 1)
+        fewest = fewest_batches(self.risk, setup.epsilon if self.lag else 1)
+        expected_steps = (8 if self.lag else 3) * time
+        # Couplings overstate the mixing time by a factor anyway, so they get half the work of a lower curve.
+        batches = affordable_batches(rule, 2 * expected_steps, fewest)
         lag = max(self.lag, 2 * time) if self.lag else 0
-        return self.launch(bench, self.start, lag, batches, max(self.patience, 64 * time), self.risk, rng)
+        return self.begin(setup, self.start, lag, batches, max(self.step_limit, 64 * time), self.risk, rng)
 
-    def work(self, bench: Bench, rule: Dynamics, rng: np.random.Generator) -> float:
-        run = self.run
-        seconds = run.approach(rule if self.paired else bench.dynamics)
-        if run.now < run.due:
-            return seconds
+    def advance(self, setup: SpinSetup, rule: Dynamics, rng: np.random.Generator) -> float:
+        """Run for at most one round, with `rule` for the pairs. Observe them if that is due, and return the work."""
+        ensemble = self.ensemble
+        work = ensemble.advance(rule if self.paired else setup.dynamics)
+        if ensemble.now < ensemble.due:
+            return work
         if not self.paired:
-            lagging = bench.space.launch(self.start, run.batches, run.lanes, rng)
-            self.run, self.paired = Run.start(np.concatenate([run.states, lagging], axis=1), run.lanes, rng), True
-            return seconds
-        share = self._look(bench)
-        # A bounding pair stops when its batches can show no more, but a lagged run needs every pair to meet.
-        enough = share < SCOUTED_SHARE if self.is_scout else not self.lag and self.limits[-1] <= self._floor
+            lagging = setup.space.initial_states(self.start, ensemble.batches, ensemble.lanes, rng)
+            self.ensemble = Ensemble.start(np.concatenate([ensemble.states, lagging], axis=1), ensemble.lanes, rng)
+            self.paired = True
+            return work
+        share = self._observe(setup)
+        # A bounding pair stops when its limit can fall no further, but a lagged run needs every pair to meet.
+        enough = share < PILOT_SHARE if self.is_pilot else not self.lag and self.limits[-1] <= self._smallest_limit
         self.met = share == 0 or enough
-        self.out_of_budget = not self.met and self.lag + run.now >= bench.budget
-        fine = not self.is_scout and bench.epsilon / 4 < share < 1.3 * bench.epsilon
-        run.due = min(bench.clock.next_look(run.now, 2 if share == 1 else 1, fine), bench.budget - self.lag)
-        return seconds
+        self.out_of_budget = not self.met and self.lag + ensemble.now >= setup.budget
+        near_epsilon = not self.is_pilot and setup.epsilon / 4 < share < 1.3 * setup.epsilon
+        due = setup.clock.next_observation(ensemble.now, 2 if share == 1 else 1, near_epsilon)
+        ensemble.due = min(due, setup.budget - self.lag)
+        return work
 
-    def _look(self, bench: Bench) -> float:
-        shares, apart = np.zeros(self.batches), bench.space.apart(self.run.states)
-        shares[self.running] = apart / self.run.lanes
-        self.steps.append(self.run.now)
+    def _observe(self, setup: SpinSetup) -> float:
+        """Record the share of pairs that are apart, and return it."""
+        apart = setup.space.count_apart(self.ensemble.states)
+        shares = np.zeros(self.batches)
+        shares[self.running] = apart / self.ensemble.lanes
+        self.steps.append(self.ensemble.now)
         self.shares.append(float(shares.sum()) / self.batches)
         if 0 < np.count_nonzero(apart) < apart.size:
-            self.run.keep(apart > 0)
+            self.ensemble.keep(apart > 0)
             self.running = self.running[apart > 0]
-        if not self.is_scout:
-            self.effect = max(self.effect, share_effect(shares, self.run.lanes))
-            self.limits.append(self._limit(self.shares[-1]))
+        if not self.is_pilot:
+            self.effect = max(self.effect, share_effect(shares, self.ensemble.lanes))
+            self.limits.append(self._upper_limit(self.shares[-1]))
         return self.shares[-1]
 
     @property
-    def _floor(self) -> float:
+    def _smallest_limit(self) -> float:
         return unseen(self.batches, self.risk * UNSEEN_RISK)
 
-    def _limit(self, share: float) -> float:
-        risk = self.risk * (1 - UNSEEN_RISK) * LOCAL_RISK
-        return max(upper_limit(share, self.batches, self.run.lanes, self.effect, risk), self._floor)
+    def _upper_limit(self, share: float) -> float:
+        risk = self.risk * (1 - UNSEEN_RISK) * POINTWISE_RISK
+        return max(upper_limit(share, self.batches, self.ensemble.lanes, self.effect, risk), self._smallest_limit)
 
-    def limit(self, epsilon: float) -> Limit | None:
-        if self.is_scout or not self.steps:
+    def bound(self) -> CurveBound | None:
+        """Return the upper curve, or None for a pilot and for a lagged run in which some pair never met."""
+        if self.is_pilot or not self.steps:
             return None
         if not self.lag:
-            return _repeated(self.steps, self.limits, epsilon)
-        return upper_from_looks("lagged_coupling", self.steps, self._lagged_limits(), epsilon) if self.met else None
+            return _with_restarts(self.steps, self.limits)
+        return upper_from_observations("lagged_coupling", self.steps, self._lagged_limits()) if self.met else None
 
     def _lagged_limits(self) -> list[float]:
-        """E⌈(T - L - t)/L⌉₊ is the sum of the chances of being apart at t, t + L, t + 2L and so on."""
+        """With the meeting time T and the lag L, E⌈(T - L - t)/L⌉₊ sums the chances of being apart at t + kL."""
         steps, shares = np.array(self.steps), np.array(self.shares)
         later = steps[:, None] + self.lag * np.arange(steps[-1] // self.lag + 1)
-        places = np.searchsorted(steps, later, "right") - 1
-        return [self._limit(total) for total in shares[places].sum(axis=1)]
+        latest_observations = np.searchsorted(steps, later, "right") - 1
+        return [self._upper_limit(total) for total in shares[latest_observations].sum(axis=1)]
 
 
-def _repeated(looks: list[int], limits: list[float], epsilon: float) -> Limit:
-    """A bounding pair that is still apart can start afresh, so the chances of missing in each stretch multiply."""
-    once = upper_from_looks("bounding_chain", looks, limits, epsilon)
-    useful = (np.array(limits) < 1) & (np.array(looks) > 0)
-    lengths, chances = np.array(looks, np.float64)[useful], np.array(limits)[useful]
+def _with_restarts(steps: list[int], limits: list[float]) -> CurveBound:
+    """Extend a bounding pair's limits to later times.
+
+    A pair that is still apart can start afresh, so the chances of not meeting in successive stretches multiply.
+    """
+    once = upper_from_observations("bounding_chain", steps, limits)
+    useful = (np.array(limits) < 1) & (np.array(steps) > 0)
+    lengths = np.array(steps, np.float64)[useful]
+    chances = np.array(limits)[useful]
 
     def at(steps: Reals) -> Reals:
         stretches, rest = np.divmod(steps[:, None], lengths)
         return np.minimum(once.at(steps), (chances**stretches * once.at(rest)).min(axis=1, initial=1))
 
-    mixed = (lengths * np.ceil(math.log(epsilon) / np.log(chances))).min(initial=once.mixed)
-    sooner = np.ceil(mixed * np.linspace(0.5, 1, 64)[:-1]) if mixed < math.inf else np.zeros(0)
-    return Limit(once.source, at, float(sooner[at(sooner) <= epsilon].min(initial=mixed)))
+    def mixing_time(epsilon: float) -> float:
+        in_whole_stretches = lengths * np.ceil(math.log(epsilon) / np.log(chances))
+        time = in_whole_stretches.min(initial=once.mixing_time(epsilon))
+        if time == math.inf:
+            return math.inf
+        sooner = np.ceil(time * np.linspace(0.5, 1, 64)[:-1])  # the last stretch need not be whole
+        return float(sooner[at(sooner) <= epsilon].min(initial=time))
+
+    return CurveBound(once.source, at, mixing_time)

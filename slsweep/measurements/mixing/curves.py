@@ -1,0 +1,181 @@
+"""The times at which d(t) is observed and stored, bounds on it, and the best of several bounds as stored variables."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from slsweep.bounds import Bound
+from slsweep.exact.enumeration import Reals
+from slsweep.measurements.mixing.schema import TIME_LATTICE, UPPER_SOURCES
+
+_LATTICE = np.array(TIME_LATTICE)
+FINE_RATIO = 2 ** (1 / 48)
+"""The ratio of successive times near the mixing time. Three span one interval of the lattice, and resolve 1.5%."""
+_LARGEST_LOG = 709  # exp overflows beyond this
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Converts sweeps to steps: a chain at time t has had ⌊t · steps_per_sweep⌋ steps.
+
+    Curves are stored at the `times` that the user listed or, where that is None, on the geometric `TIME_LATTICE`.
+    """
+
+    steps_per_sweep: float
+    times: tuple[float, ...] | None = None
+
+    def steps(self, sweeps: ArrayLike) -> Reals:
+        """Round down to whole steps, without letting a rounding error of the product lose one."""
+        return np.floor(np.asarray(sweeps) * self.steps_per_sweep * (1 + 1e-14) + 1e-9)
+
+    @cached_property
+    def stored(self) -> Reals:
+        """The steps at each stored time."""
+        return self.steps(_LATTICE if self.times is None else sorted(self.times))
+
+    def stored_until(self, last: float) -> Reals:
+        """Return the steps to store: all listed times, or the lattice as far as its first time at or after `last`."""
+        stored = self.stored
+        return stored if self.times else stored[: np.searchsorted(stored, last) + 1]
+
+    @cached_property
+    def _lattice(self) -> list[float]:
+        return self.steps(_LATTICE).tolist()
+
+    def next_observation(self, now: int, skip: int = 1, fine: bool = False) -> int:
+        """Return the step at which to observe the chains next.
+
+        That is `skip` lattice times after `now`, unless a listed time comes sooner. With `fine` it is at most
+        `FINE_RATIO` times `now`.
+        """
+        place = bisect_right(self._lattice, now) + skip - 1
+        candidates = [self._lattice[place] if place < len(self._lattice) else 2 * now]
+        if fine and now * 1.02 < candidates[0]:  # a lattice time within 2% is fine enough
+            candidates.append(math.ceil(now * FINE_RATIO))
+        if self.times:
+            candidates.extend(self.stored[self.stored > now][:1])
+        return max(int(min(candidates)), now + 1)
+
+
+class CurveBound(NamedTuple):
+    """A lower or an upper bound on d(t), with the name of the method that gave it.
+
+    `at` maps steps to the bound there. `mixing_time` maps ε to the bound, on the same side, on the first step at which
+    d(t) ≤ ε.
+    """
+
+    source: str
+    at: Callable[[Reals], Reals]
+    mixing_time: Callable[[float], float]
+
+
+def lower_from_observations(source: str, steps: ArrayLike, limits: ArrayLike) -> CurveBound:
+    """Extend lower limits at some steps to all steps. d(t) never grows, so each holds at every earlier step."""
+    observed = np.array(steps, np.float64)
+    best = np.maximum.accumulate(np.append(limits, 0)[::-1])[::-1]
+
+    def mixing_time(epsilon: float) -> float:
+        above = observed[best[:-1] > epsilon]
+        return above[-1] + 1 if above.size else 0
+
+    return CurveBound(source, lambda steps: best[np.searchsorted(observed, steps)], mixing_time)
+
+
+def upper_from_observations(source: str, steps: ArrayLike, limits: ArrayLike) -> CurveBound:
+    """Extend upper limits at some steps to all steps. d(t) never grows, so each holds at every later step."""
+    observed = np.array(steps, np.float64)
+    best = np.minimum.accumulate(np.append(1, limits))
+
+    def mixing_time(epsilon: float) -> float:
+        below = observed[best[1:] <= epsilon]
+        return below[0] if below.size else math.inf
+
+    return CurveBound(source, lambda steps: best[np.searchsorted(observed, steps, "right")], mixing_time)
+
+
+def from_slow_mode(rate: float, since: float = 0, height: float = 0.5) -> CurveBound:
+    """Return the lower bound d(t) ≥ height · exp(-rate · max(t, since)) for the worst start.
+
+    An eigenvalue of modulus exp(-rate) gives it with a height of ½ (Levin and Peres, chapter 12). So does an event
+    whose stationary autocorrelation is at least exp(-rate · since) at the lag `since`, if the chain is reversible and
+    has no negative eigenvalue, since autocorrelations are then log-convex. The height is then the larger of the
+    probabilities of the event and of its complement.
+    """
+    rate = max(rate, 1e-300)
+
+    def mixing_time(epsilon: float) -> float:
+        last = math.log(height / epsilon) / rate
+        return float(np.ceil(last)) if last > since else 0
+
+    return CurveBound("slow_mode", lambda steps: height * np.exp(-rate * np.maximum(steps, since)), mixing_time)
+
+
+def from_theorem(bound: Bound) -> CurveBound:
+    """Restate a proved upper bound, whose times are in sweeps, in steps."""
+    per_sweep = bound.steps_per_sweep
+    return CurveBound(
+        "theorem",
+        lambda steps: bound.tv(steps / per_sweep),
+        lambda epsilon: float(np.round(bound.t_mix(epsilon) * per_sweep)),
+    )
+
+
+def bracket_values(
+    lower: Iterable[CurveBound], upper: Iterable[CurveBound], clock: Clock, steps: Reals, epsilon: float
+) -> dict[str, Any]:
+    """Return the stored curves at `steps` and the mixing time. Of equal bounds, the first is named as the source."""
+    lower = [CurveBound("none", np.zeros_like, lambda _: 0), *lower]
+    upper = [CurveBound("none", np.ones_like, lambda _: math.inf), *upper]
+    best_lower = max(lower, key=lambda bound: bound.mixing_time(epsilon))
+    best_upper = min(upper, key=lambda bound: bound.mixing_time(epsilon))
+    upper_curves = np.array([bound.at(steps) for bound in upper])
+    upper_sources = np.array([UPPER_SOURCES.index(bound.source) for bound in upper], np.int8)
+    return {
+        "tv_lower": np.max([bound.at(steps) for bound in lower], axis=0),
+        "tv_upper": upper_curves.min(axis=0),
+        "tv_upper_source": upper_sources[upper_curves.argmin(axis=0)],
+        "t_mix_lower": best_lower.mixing_time(epsilon) / clock.steps_per_sweep,
+        "t_mix_upper": best_upper.mixing_time(epsilon) / clock.steps_per_sweep,
+        "t_mix_lower_source": best_lower.source,
+        "t_mix_upper_source": best_upper.source,
+    }
+
+
+def as_exact(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the variables of a bracket whose upper end is known to be the exact curve."""
+    return values | {
+        "tv_lower": values["tv_upper"],
+        "tv_upper_source": np.full_like(values["tv_upper_source"], UPPER_SOURCES.index("exact")),
+        "t_mix_lower": values["t_mix_upper"],
+        "t_mix_lower_source": "exact",
+        "t_mix_upper_source": "exact",
+    }
+
+
+def ends_cross(values: dict[str, Any]) -> bool:
+    """Whether a lower end lies above its upper end, which shows that one of the two is wrong."""
+    return bool(np.any(values["tv_lower"] > values["tv_upper"]) or values["t_mix_lower"] > values["t_mix_upper"])
+
+
+def decay_rate(log_gap: float, clock: Clock) -> float:
+    """Return -log λ₂ for one step, from the logarithm of the gap per sweep."""
+    return -math.log1p(-min(math.exp(log_gap) / clock.steps_per_sweep, 1 - 1e-16))
+
+
+def exact_relaxation(log_gap: float, clock: Clock, steps: Reals) -> dict[str, Any]:
+    """Return the variables that follow from an exact gap, or none if `log_gap` is NaN."""
+    if math.isnan(log_gap):
+        return {}
+    return {
+        "t_rel": math.exp(-log_gap) if -log_gap < _LARGEST_LOG else math.inf,
+        "t_rel_err": 0.0,
+        "log_t_rel": -log_gap,
+        "autocorrelation": np.exp(-decay_rate(log_gap, clock) * steps),
+        "autocorrelation_err": np.zeros_like(steps),
+    }
