@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint install install-dev
+.PHONY: demo test test-kernels lint docs install install-dev
 
 demo: install
 	$(BIN)/slsweep run sweeps/quickstart.toml --out results/quickstart.zarr
@@ -11,6 +11,16 @@ demo: install
 
 test: install-dev
 	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadfile
+
+# The kernels' tests again: with every array index checked, and compiled for a processor that has only AVX2.
+# numba's cache does not record the first setting, so that run keeps its own.
+KERNEL_TESTS := $(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadfile tests/kernels tests/chains tests/schemes
+test-kernels: install-dev
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/build/bounds-checked $(KERNEL_TESTS)
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= $(KERNEL_TESTS)
+
+docs: install-dev
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
 
 lint: install-dev
 	$(BIN)/ruff check .
@@ -29,5 +39,5 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[test,lint]'
+	$(INSTALL) '.[test,lint,docs]'
 	touch $@ $(VENV)/installed

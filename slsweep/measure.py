@@ -114,7 +114,7 @@ def _help(section: type[Section]) -> str:
         lines += [f"{name} : {kind}, default {_default(key)!r}"]
         lines += textwrap.wrap(key.description or "", 100, initial_indent="    ", subsequent_indent="    ")
     summary, *rest = re.split(r"\n\n(?=.+\n-{3,}\n)", inspect.getdoc(section) or "", maxsplit=1)
-    return "\n".join([summary, "", _PARAMETERS.format(keys="\n".join(lines), name=section.name), *rest])
+    return "\n".join([summary, "", _PARAMETERS.format(keys="\n".join(lines), name=section.name), *rest, ""])
 
 
 def _stub() -> str:
@@ -125,7 +125,7 @@ def _stub() -> str:
         _, *keywords = _signature(section).parameters.values()
         lines += ["", f"def {name}(", "    model: SpinModel | Target,", "    *,"]
         lines += [f"    {key.name}: {key.annotation} = {key.default!r}," for key in keywords]
-        lines += [") -> xr.Dataset:", textwrap.indent(f'"""{_help(section)}\n"""', "    ")]
+        lines += [") -> xr.Dataset:", textwrap.indent(f'"""{_help(section)}"""', "    ")]
     return "\n".join([*lines, ""])
 
 

@@ -51,7 +51,7 @@ def equilibrium(
 
     References
     ----------
-    Vehtari, Gelman, Simpson, Carpenter and Bürkner, for R-hat and the effective sample size.
+    Gelman and Rubin, for the comparison of chains. Binder, for his cumulant.
 
     Examples
     --------

@@ -8,6 +8,18 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import ArrayLike, NDArray
 
+__all__ = [
+    "almeida_thouless_field",
+    "dobrushin_beta",
+    "dobrushin_fugacity",
+    "hardcore_spectral_fugacity",
+    "spectral_beta",
+    "tree_beta",
+    "tree_field",
+    "tree_fugacity",
+    "trickle_down_beta",
+]
+
 Reals = NDArray[np.float64]
 
 # No trickle-down bound reaches this width: it ends soonest for δ = 0, at 1, and latest for δ = 1, at 1.402.

@@ -139,6 +139,14 @@ def export(store: Store, file: Annotated[Path, typer.Argument(metavar="FILE", he
 
 
 @app.command()
+def cite(store: Annotated[str | None, typer.Argument(metavar="[STORE]", help="A path or URL.")] = None) -> None:
+    """Print BibTeX for slsweep, and for the methods that a store used."""
+    from slsweep.report.citations import bibtex
+
+    print(bibtex(None if store is None else slsweep.open(store)))
+
+
+@app.command()
 def example(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the example sweep files, or print one."""
     package = Path(slsweep.__file__).parent

@@ -56,7 +56,7 @@ seed : int, optional
 
 def _with_shared_parameters(view: View) -> View:
     """Fill in the descriptions that a view's docstring names in braces."""
-    view.__doc__ = (inspect.getdoc(view) or "").format(**_PARAMETERS)
+    view.__doc__ = (inspect.getdoc(view) or "").format(**_PARAMETERS) + "\n"
     return view
 
 
@@ -245,7 +245,7 @@ def reverse_diffusion(
     seed: int | None = None,
     innovation: xr.DataArray | None = None,
 ) -> xr.Dataset:
-    """Run the Ornstein–Uhlenbeck process backwards, dx = (x + 2·score)·|ds| + √2·dW, with Tweedie's score.
+    """Run the Ornstein–Uhlenbeck process backwards, dx = (x + 2·score)·ds + √2·dW, with Tweedie's score.
 
     This is a diffusion model with the exact score, which Montanari showed to be Eldan's process on another clock.
 
@@ -352,7 +352,7 @@ def renormalized_potential(
 ) -> xr.Dataset:
     """Evaluate the renormalised potential V of the Polchinski flow, and Föllmer's drift -∇V.
 
-    V(v) = -log E exp(-V₁(v + √(1 - τ)·g)), where V₁ = -log π - |x|²/2 and g is standard normal.
+    V(v) = -log E exp(-V₁(v + √(1 - τ)·g)), where V₁ = -log π - ‖x‖²/2 and g is standard normal.
 
     Parameters
     ----------

@@ -16,7 +16,7 @@ _CURVES = {"time", "pinned"}
 def write_report(ds: xr.Dataset, file: File) -> Path:
     """Write the results of a sweep as one HTML page, which needs no network.
 
-    The page holds the phase diagram, the transitions, the regimes, curves, diagnostics and the sweep file.
+    The page holds the phase diagram, the transitions, the regimes, curves, diagnostics, methods and the sweep file.
 
     Parameters
     ----------
@@ -38,6 +38,8 @@ def write_report(ds: xr.Dataset, file: File) -> Path:
     >>> slsweep.report.write_report(ds, "ring.html").name
     'ring.html'
     """
+    from slsweep.report import citations  # not at the top, since it also runs as a program
+
     layout.check_dataset(ds)
     path = checked(file, (".html", ".htm"))
     ds = ds.assign(ds.drop_dims(_CURVES & set(ds.dims)).compute().data_vars)
@@ -49,9 +51,12 @@ def write_report(ds: xr.Dataset, file: File) -> Path:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("slsweep.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
+    methods, papers = citations.methods(ds)
     page = environment.get_template("page.html").render(
         attrs=ds.attrs,
         figures=figures,
+        methods=methods,
+        papers=papers.values(),
         spins=layout.word(ds, "family") != "mixture",
         hashes=json.loads(ds.attrs.get("input_hashes", "{}")),
         model=tables.model(ds),

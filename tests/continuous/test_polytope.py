@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 from scipy.special import logsumexp, softmax
 
+import slsweep
 from slsweep import InputError, Polytope, localization
 
 CORNERS = [[0, 0], [3, 1], [4, 3], [1, 2.5]]
@@ -34,6 +35,11 @@ def test_the_process_ends_uniformly_on_the_body(control):
     ends = localization.tilt_sde(triangle, paths=300, steps=30, control=control, seed=1).end.values
     assert stats.kstest(ends[:, 0], stats.beta(1, 2).cdf).pvalue > 1e-3
     assert stats.kstest(ends[:, 0], stats.uniform.cdf).pvalue < 1e-3
+
+
+def test_a_body_has_equilibrium_averages():
+    found = slsweep.measure.equilibrium(Polytope([[2], [-1]], [6, -1]), seed=1)
+    assert abs(found.order - 2) < 5 * found.order_err < 0.1
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ VARIABLES = (
     sampler_of("equilibrium"),
 )
 
+_ON_REALS = ("mixture", "log_concave", "polytope")
+
 
 class Equilibrium(Section):
     """Measure the energy, the order parameter, their fluctuations and any observables, with standard errors.
@@ -29,7 +31,7 @@ class Equilibrium(Section):
 
     References
     ----------
-    Vehtari, Gelman, Simpson, Carpenter and Bürkner, for R-hat and the effective sample size.
+    Gelman and Rubin, for the comparison of chains. Binder, for his cumulant.
 
     Examples
     --------
@@ -51,7 +53,7 @@ class Equilibrium(Section):
     def planners(self) -> Planners:
         from slsweep.measurements.equilibrium import mixture, plan
 
-        return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": mixture.plan, "log_concave": mixture.plan}
+        return dict.fromkeys(SPIN_FAMILIES, plan.plan) | dict.fromkeys(_ON_REALS, mixture.plan)
 
     @field_validator("observables")
     @classmethod
