@@ -138,6 +138,10 @@ class Network:
         pattern = (self.weights != 0).astype(np.float64)
         return Network(pattern, self.labels, self.lattice, hardcore_order=self.hardcore_order, geometry=self.geometry)
 
+    def scaled(self, factor: float) -> "Network":
+        """The same graph with every weight times `factor`."""
+        return self if factor == 1 else Network(factor * self.weights, self.labels)
+
     def reweighted(self, weights: NDArray[np.float64]) -> "Network":
         """The same graph with these weights, one an edge in the order of `edge_list`."""
         tails, heads, _ = self.edge_list()

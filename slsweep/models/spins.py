@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from slsweep.errors import InputError
 from slsweep.models.checks import as_field, as_parameter, as_states
-from slsweep.models.given import as_network
+from slsweep.models.given import as_network, from_quadratic_model, network_and_fields
 from slsweep.models.network import CompleteNetwork, Network
 from slsweep.models.order import Lattice, Order
 
@@ -143,12 +143,64 @@ class Ising(SpinModel):
     spins_can_flip = True
 
     def __init__(
-        self, couplings: Any, beta: float, field: ArrayLike | Mapping[Any, float] = 0.0, *, known_states: Any = None
+        self,
+        couplings: Any,
+        beta: float,
+        field: ArrayLike | Mapping[Any, float] = 0.0,
+        *,
+        weight: str | bool | None = None,
+        site_field: str | bool | None = None,
+        known_states: Any = None,
     ) -> None:
-        self.network = as_network(couplings)
+        is_listed_field = hasattr(field, "__len__") and getattr(field, "ndim", 1) > 0
+        if site_field is None and hasattr(couplings, "is_multigraph") and is_listed_field:
+            site_field = False  # the caller has given each site its field, perhaps from those same attributes
+        self.network, own_field = network_and_fields(couplings, weight, site_field)
         self.beta = as_parameter("beta", beta)
         self.field: NDArray[np.float64] = as_field(field, self.labels)
+        if own_field is not None:
+            self.field += own_field
         self.known_states = self.checked_states("known_states", known_states, order_unseen=True)
+
+    @staticmethod
+    def from_dimod(model: Any, beta: float) -> "Ising":
+        """Return the Gibbs measure exp(-β·energy) of a binary quadratic model of dimod, with dimod's sign.
+
+        Parameters
+        ----------
+        model : dimod.BinaryQuadraticModel
+            With SPIN or BINARY variables. A binary variable is 1 where its spin is +1.
+        beta : float
+            The inverse temperature.
+
+        Returns
+        -------
+        Ising
+            A model whose `labels` are the variables, and whose energy equals dimod's in every state, offset included.
+
+        Examples
+        --------
+        >>> import slsweep, dimod
+        >>> qubo = dimod.BinaryQuadraticModel({"a": -1, "b": -1}, {("a", "b"): 2}, 0, "BINARY")
+        >>> slsweep.Ising.from_dimod(qubo, beta=1.0).offset
+        -0.5
+        """
+        network, linear = from_quadratic_model(model)
+        return Ising.from_terms(network.scaled(-1), beta, -linear, float(model.offset), model.vartype.name == "BINARY")
+
+    @staticmethod
+    def from_terms(network: Network, beta: float, field: NDArray[np.float64], offset: float, binary: bool) -> "Ising":
+        """Return the model with H = -Σ_edges J x x - Σ field x + offset, for x = ±1 or, if `binary`, x = 0 or 1."""
+        if binary:  # put x = (1 + s)/2
+            row_sums = network.times(np.ones(network.n))
+            offset -= row_sums.sum() / 8 + field.sum() / 2
+            field = field / 2 + row_sums / 4
+            network = network.scaled(1 / 4)
+        if not (np.isfinite(field).all() and np.isfinite(offset)):
+            raise InputError("the model's fields and its constant must be finite numbers")
+        model = Ising.unchecked(network, beta, field)
+        model.offset = float(offset)
+        return model
 
     @staticmethod
     def unchecked(

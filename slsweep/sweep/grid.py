@@ -13,7 +13,7 @@ from slsweep.schema.values import spelling
 from slsweep.sweep.functions import FunctionRecipe
 from slsweep.sweep.observables import fingerprints
 from slsweep.sweep.recipe import Recipe, keyed_seed
-from slsweep.sweep.table import ModelTable, Point, grid_points
+from slsweep.sweep.table import FILE_RULES, ModelTable, Point, grid_points
 
 
 class Sweep:
@@ -42,6 +42,11 @@ class Sweep:
         self.site_dims = recipe.site_dims
         self.hashes = {file.name: file.sha256 for file in table.inputs}
         self.instance_files = tuple(file.name for file in table.inputs)
+        self._inputs = [
+            {"name": file.name, "sha256": file.sha256}
+            | ({} if file.sha256 in table.released_files else {"rules": FILE_RULES})
+            for file in table.inputs
+        ]
         self._attachments = {file.sha256: file.data for file in table.inputs}
         defining = sorted(self.words.keys() - {"format", "order_parameter"})
         self._identity = " ".join(f"{key}={self.words[key]}" for key in defining)
@@ -120,7 +125,7 @@ class Sweep:
             "words": dict(self.words),
             "dims": {key: type(values[0]).__name__ for key, values in self.dims.items()},
             "listed": sorted(self.listed),
-            "inputs": [{"name": name, "sha256": self.hashes[name]} for name in self.instance_files],
+            "inputs": [dict(file) for file in self._inputs],
             "sections": {name: s.model_dump(mode="json", exclude={"observables"}) for name, s in self.sections.items()},
         }
         if isinstance(self.recipe, FunctionRecipe):

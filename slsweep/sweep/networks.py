@@ -13,11 +13,11 @@ from slsweep.limits import DENSE_SITES, check_count, dense_bytes, sparse_bytes
 from slsweep.models import Hardcore, Ising, Network, Order
 from slsweep.models.generated import BOUNDARIES, COUPLINGS, RANDOM_COUPLINGS, generate, ising_order, shape_of
 from slsweep.models.mean_field import sk_network
-from slsweep.models.readers import FORMATS, SIGNS, parse_graph
+from slsweep.models.readers import FILE_KEYS, SIGNS, GraphFile, parse_graph
 from slsweep.models.shapes import SHAPES, Complete, Shape
 from slsweep.schema.values import spelling
 from slsweep.sweep.recipe import keyed_seed, labels_key
-from slsweep.sweep.table import ModelTable, Point
+from slsweep.sweep.table import InputFile, ModelTable, Point
 
 _KEPT_NETWORKS, _KEPT_BYTES = 64, 100_000_000
 
@@ -60,6 +60,10 @@ class Networks(ABC):
         return sparse_bytes(*self.counts(point))
 
     def site_field(self, point: Point) -> float | NDArray[np.float64]:
+        return 0.0
+
+    def offset(self, point: Point) -> float:
+        """The constant in the Hamiltonian."""
         return 0.0
 
     def labels(self, point: Point) -> NDArray[Any]:
@@ -135,31 +139,34 @@ class Files(Networks):
     site_dims = ("instance",)
 
     def __init__(self, table: ModelTable, family_keys: tuple[str, ...], hardcore: bool) -> None:
-        table.allow(("graph", "file", "format", *(() if hardcore else ("sign",)), *family_keys), 'graph = "file"')
-        form = table.word("format", FORMATS) if "format" in table.given else None
+        table.allow(("graph", "file", *FILE_KEYS, *(() if hardcore else ("sign",)), *family_keys), 'graph = "file"')
+        keys = {key: check(key, table.given[key]) for key, check in FILE_KEYS.items() if key in table.given}
+        table.words |= {key: "false" if value is False else str(value) for key, value in keys.items()}
         sign = table.word("sign", SIGNS) if "sign" in table.given else None
         couplings = table.word("couplings", COUPLINGS) if "couplings" in table.given else None
         if sign and couplings:
             raise InputError("give 'sign' to use the file's weights, or 'couplings' to set them, but not both")
         self._drawn = couplings if couplings in RANDOM_COUPLINGS else None
-        self._networks: list[Network] = []
-        self._fields: list[Any] = []
-        for file in table.files(random=self._drawn is not None):
-            graph = parse_graph(file.data, file.name, form)
-            table.notes.append(
-                graph.summary + ("; hardcore ignores the weights" if hardcore and graph.weighted else "")
-            )
-            if hardcore:
-                network, field = graph.hardcore(1).network, np.zeros(1)
-            elif couplings:
-                network, field = graph.with_couplings(-1.0 if couplings == "antiferro" else 1.0), np.zeros(1)
-            else:
-                model = graph.ising(1, sign=sign)
-                network, field = model.network, model.field
-            self._networks.append(network)
-            self._fields.append(field if field.any() else 0.0)
+        graphs = [_read(file, keys, table, hardcore) for file in table.files(random=self._drawn is not None)]
+        if not (hardcore or sign or couplings) and any(graph.sign for graph in graphs):
+            if not all(graph.sign for graph in graphs):
+                raise InputError("give 'sign': the format fixes it for only some of these files")
+            sign = table.words["sign"] = str(graphs[0].sign)
         if not hardcore and not sign:
             table.words["couplings"] = couplings or "ferro"
+        self._networks: list[Network] = []
+        self._fields: list[Any] = [0.0] * len(graphs)
+        self._offsets = [0.0] * len(graphs)
+        for k, graph in enumerate(graphs):
+            if hardcore:
+                self._networks.append(graph.hardcore(1).network)
+            elif couplings:
+                self._networks.append(_bare_graph(graph).scaled(-1 if couplings == "antiferro" else 1))
+            else:
+                model = graph.ising(1, sign=sign)
+                self._networks.append(model.network)
+                self._fields[k] = model.field if model.field.any() else 0.0
+                self._offsets[k] = model.offset
         self._keys = [labels_key(network.labels) for network in self._networks]
         super().__init__(table, self._name_one_order(hardcore))
 
@@ -182,6 +189,9 @@ class Files(Networks):
     def site_field(self, point: Point) -> float | NDArray[np.float64]:
         return self._fields[self._position(point)]
 
+    def offset(self, point: Point) -> float:
+        return self._offsets[self._position(point)]
+
     def labels(self, point: Point) -> NDArray[Any]:
         return self._networks[self._position(point)].labels
 
@@ -194,6 +204,41 @@ class Files(Networks):
             return network
         rng = np.random.default_rng(self._seed_of("file", point))
         return network.reweighted(COUPLINGS[self._drawn](rng, network.n_edges))
+
+
+def _read(file: InputFile, keys: dict[str, Any], table: ModelTable, hardcore: bool) -> GraphFile:
+    graph = parse_graph(file.data, file.name, strict=file.sha256 not in table.released_files, **keys)
+    table.notes.append(graph.summary + ("; hardcore ignores the weights" if hardcore and graph.weighted else ""))
+    if file.sha256 in table.released_files and (change := _change_since_release(graph, file, keys, hardcore)):
+        table.notes.append(
+            f"WARNING: this store keeps the model that version 0.2 read from {file.name}, which may be wrong. {change}"
+        )
+    return graph
+
+
+def _change_since_release(graph: GraphFile, file: InputFile, keys: dict[str, Any], hardcore: bool) -> str | None:
+    """Say how a new store would treat a file that an old one holds as `graph`, unless it would read it alike."""
+    try:
+        now = parse_graph(file.data, file.name, **keys)
+        models = [read.hardcore(1) if hardcore else read.ising(1, sign="physics") for read in (graph, now)]
+    except InputError as error:
+        return f"A new store would refuse it: {error}"
+    before, after = (
+        [m.network.csr.indices, m.network.csr.data, m.labels, getattr(m, "field", 0), m.offset] for m in models
+    )
+    return None if all(map(np.array_equal, before, after)) else f"A new store would read {now.summary}"
+
+
+def _bare_graph(graph: GraphFile) -> Network:
+    """The graph of a file that has no couplings of its own."""
+    if graph.questions:
+        graph.ising(1)  # raises the error that asks them
+    if graph.fields.any() or graph.network.unweighted is not graph.network or graph.variables == "binary":
+        raise InputError(
+            f"{graph.name} has its own weights or variables, so give 'sign' in place of 'couplings', "
+            "or set weight = false to keep only its graph"
+        )
+    return graph.network
 
 
 def graph_networks(table: ModelTable, family_keys: tuple[str, ...], hardcore: bool) -> Networks:

@@ -6,11 +6,12 @@ from numpy.typing import NDArray
 
 from slsweep.errors import InputError
 from slsweep.models import Hardcore, Ising, SherringtonKirkpatrick
+from slsweep.models.readers import FILE_KEYS
 from slsweep.sweep.networks import Networks, SherringtonKirkpatrickEnsemble, graph_networks
 from slsweep.sweep.recipe import Recipe
 from slsweep.sweep.table import ModelTable, Point
 
-_GRAPH_KEYS = ("graph", "size", "degree", "boundary", "file", "format")
+_GRAPH_KEYS = ("graph", "size", "degree", "boundary", "file", *FILE_KEYS)
 _ISING_KEYS = ("family", "beta", "temperature", "field", "couplings")
 _HARDCORE_KEYS = ("family", "fugacity")
 
@@ -54,9 +55,10 @@ class IsingRecipe(SpinRecipe):
             self.hamiltonian += "; |J_ij| = 1/n"
 
     def model(self, point: Point) -> Ising:
-        return Ising(
-            self.networks.network(point), _beta(point), self.networks.site_field(point) + float(point["field"])
-        )
+        field = self.networks.site_field(point) + float(point["field"])
+        model = Ising(self.networks.network(point), _beta(point), field)
+        model.offset = self.networks.offset(point)
+        return model
 
 
 class SherringtonKirkpatrickRecipe(SpinRecipe):

@@ -17,6 +17,9 @@ from slsweep.schema.values import is_listed, read_values
 
 Point = Mapping[str, Any]
 
+FILE_RULES = 2
+"""The version of the rules by which files are read. A store notes it for each file, so that its models never change."""
+
 
 @dataclass(frozen=True)
 class InputFile:
@@ -48,6 +51,8 @@ class ModelTable:
     notes: list[str] = field(default_factory=list)
     inputs: list[InputFile] = field(default_factory=list)
     """The file of each instance."""
+    released_files: Collection[str] = ()
+    """The hashes of the files that a store of version 0.2 holds. They are read as that version read them."""
     counts: dict[int, int] = field(default_factory=dict)
     """The number of instances of each size, where the file gives a table of them. `instances` is then the largest."""
 
@@ -134,6 +139,11 @@ class ModelTable:
         self.listed |= {key} if listed else set()
         shape = " × ".join(f"{len(values):,} {name}" for name, values in self.dims.items() if len(values) > 1)
         check_count(prod(map(len, self.dims.values())), POINTS, "points", shape)
+
+
+def released_files(record: Mapping[str, Any] | None) -> set[str]:
+    """Return the hashes of those files in a store's record that were read by version 0.2, which noted no rules."""
+    return {file["sha256"] for file in (record or {}).get("inputs", ()) if "rules" not in file}
 
 
 def reader_in(folder: Path) -> Callable[[str], bytes]:

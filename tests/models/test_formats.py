@@ -91,7 +91,7 @@ def npy_claiming(shape):
         ("g.gset", "1000000000000 1\n1 2 1\n", "line 1: 1,000,000,000,000 sites, and the limit is"),
         ("g.col", "p edge 1000000000000 1\ne 1 2\n", "the limit is"),
         ("g.col", "p edge 3 1000000000000\ne 1 2\n", "the limit is"),
-        ("g.col", "p edge 3 1\nn 1 5\ne 1 2\n", "line 2 .*'e i j'"),
+        ("g.col", "p edge 3 1\nn 4 5\ne 1 2\n", "line 2 .*from 1 to 3"),
         ("g.col", "p edge 3 2\ne 1 2\ne 2 x\n", "line 3 .*'x' is not a site"),
         ("g.col", "p edge 3 3\ne 1 2\n", "cut short"),
         ("g.mtx", f"{BANNER} pattern general\n1000000000000 1000000000000 1\n1 2\n", "the limit is"),

@@ -7,8 +7,8 @@ import numpy as np
 
 from slsweep.errors import InputError
 from slsweep.models.continuous import Mixture
-from slsweep.models.readers.layout import separator_of
-from slsweep.models.readers.rows import Rows, decoded, is_number, split
+from slsweep.models.readers.matrices import load_array
+from slsweep.models.readers.text import Rows, decoded, is_number, refusing_faults, separator_of, split, unzipped
 
 _WEIGHT = re.compile(r"weights?|prob|probability|mass")
 _UNREAD = ("", "id", "index", "label", "name", "unnamed: 0")
@@ -16,29 +16,24 @@ _UNREAD = ("", "id", "index", "label", "name", "unnamed: 0")
 
 def parse_centres(data: bytes, name: str) -> Mixture:
     """The point cloud in a file. A header may name a column `weight`, and others that are no coordinates."""
-    centres, weights = (_array(data, name), None) if name.lower().endswith(".npy") else _table(data, name)
+    data = unzipped(data, name)
+    with refusing_faults(name, "an array of numbers"):
+        is_array = name.lower().endswith(".npy")
+        centres, weights = (load_array(io.BytesIO(data), len(data), name), None) if is_array else _table(data, name)
     try:
         return Mixture(centres, 0, weights)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 
 
-def _array(data: bytes, name: str) -> np.ndarray:
-    try:
-        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{name}: this is not a numpy array of numbers ({error})") from None
-
-
 def _table(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray | None]:
-    text = decoded(data, name)
-    rows = Rows.of(text, name)
+    rows = Rows.of(decoded(data, name), name)
     if not rows.lines:
         raise InputError(f"{name}: the file holds no centres")
     separator = separator_of(rows.lines[-1])
-    names, rows = _header(rows, text, separator)
+    names, rows = _header(rows, separator)
     table = rows.checked_table([object if word in _UNREAD else float for word in names], separator)
-    columns = {k: table[f"f{k}"] for k, word in enumerate(names) if word not in _UNREAD}
+    columns = {k: table[k] for k, word in enumerate(names) if word not in _UNREAD}
     for k, values in columns.items():
         if not np.isfinite(values).all():
             rows.refuse(int(np.argmin(np.isfinite(values))), f"column {k + 1} is not a finite number")
@@ -48,11 +43,11 @@ def _table(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray | None]:
     return np.stack(list(columns.values()), axis=1), weights[0] if weights else None
 
 
-def _header(rows: Rows, text: str, separator: str | None) -> tuple[list[str], Rows]:
+def _header(rows: Rows, separator: str | None) -> tuple[list[str], Rows]:
     """The columns' names, from the first row or from a comment just above it, and the rows of centres."""
     first = [word.lower() for word in split(rows.lines[0], separator)]
     counting = [str(k) for k in range(len(first))]
-    if not any(is_number(word.replace(",", ".")) for word in first) or first == ["", *counting[:-1]]:
+    if not any(is_number(word, comma=True) for word in first) or first == ["", *counting[:-1]]:
         if len(rows.lines) == 1:
             rows.refuse(0, "there are no centres below this header")
         return first, rows[1:]
@@ -60,8 +55,7 @@ def _header(rows: Rows, text: str, separator: str | None) -> tuple[list[str], Ro
         rows.refuse(0, "this could be a header or a centre; name the columns, or write the numbers with a point")
     if len(first) > 1 and all("." in word for word in first[1:]) and _counts_rows(rows, separator):
         rows.refuse(0, "the first column could number the rows or be a coordinate; name the columns in a header")
-    above = text.split("\n", rows.numbers[0])[rows.numbers[0] - 2] if rows.numbers[0] > 1 else ""
-    comment = re.findall(r"[^\s,;#%\"]+", above.lower())
+    comment = [word.lower() for word in rows.words_above(0)]
     named = len(comment) == len(first) and any(map(_WEIGHT.fullmatch, comment))
     return comment if named else ["x"] * len(first), rows
 

@@ -4,73 +4,77 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from slsweep.models.readers.rows import Rows, is_number, split
+from slsweep.models.given import IDENTIFIERS, Candidates, choose_attributes
+from slsweep.models.readers.graph_file import Reading
+from slsweep.models.readers.text import DECIMAL_COMMAS, Rows, is_number, separator_of, split
 
-_SAMPLED_ROWS = 40
-_NAMED_TAILS = re.compile(r"(source|src|from)(node|id|site|vertex)*")
-_NAMED_HEADS = re.compile(r"(target|dst|dest|destination|to)(node|id|site|vertex)*")
+SAMPLED_ROWS = 40
+_TAILS = re.compile(r"(source|src|from)(node|id|site|vertex)*")
+_HEADS = re.compile(r"(target|dst|dest|destination|to)(node|id|site|vertex)*")
 _PLAIN_HEADER = re.compile(r"i j|u v|(node|site|spin|vertex|id|index|qubit)([1ai]) \1[2bj]")
-_UNREAD = ("", "id", "index", "type", "label")
+_PAIRED_NAMES = re.compile(r"i j|u v|row col(umn)?|(\w{1,20})[1ai] \2[2bj]")
 _WEIGHTS = re.compile(r"weights?|w|j|jij|value|val|couplings?|strength")
+_UNNAMED_WEIGHTS = ("2", "v3", "x3", "var3")  # the third column, as pandas, R and MATLAB call it by default
+_FIELDS = re.compile(r"^h(?:[ijuv12]?$|[\W_])|[\W_]h$|field|bias|linear", re.IGNORECASE)
 
 
 @dataclass
 class Layout:
     separator: str | None
     start: int
-    """The first row that has the form of an edge. It may yet be a header."""
+    """The first row that has the form of an edge. It may yet prove to be a header."""
     width: int
-    columns: tuple[int, ...]
-    """Those of the two sites, and of the weight if there is one."""
+    ends: tuple[int, int] = (0, 1)
+    weight: int | None = None
+    field: int | None = None
     named: bool = False
-    """Whether a header says so."""
-    unread: tuple[str, ...] = ()
+    """Whether a header names the columns."""
 
     def kinds(self, site: type) -> list[type]:
-        kinds = dict(zip(self.columns, (site, site, float), strict=False))
+        kinds = {self.weight: float} | dict.fromkeys(self.ends, site)
         return [kinds.get(column, object) for column in range(self.width)]
 
 
-def find_layout(rows: Rows) -> Layout:
-    sample = rows.lines[:_SAMPLED_ROWS]
-    separator = _common_separator(sample[len(sample) // 3 :])
+def find_layout(rows: Rows, reading: Reading) -> Layout:
+    sample = rows.lines[:SAMPLED_ROWS]
+    separator = separator_of(*sample[len(sample) // 3 :])
     fields = [split(line, separator) for line in sample]
     width = Counter(len(row) for row in reversed(fields[len(sample) // 3 :])).most_common(1)[0][0]
     for row, names in enumerate(fields):
-        if columns := _named_columns(rows, row, names, fields[row + 1 :]):
-            unread = tuple(name for column, name in enumerate(names) if name and column not in columns)
-            return Layout(separator, row + 1, len(names), columns, True, unread)
+        below = fields[row + 1 :] or [names]
+        # R's write.table gives no name to its column of quoted row numbers.
+        numbered = all(re.match(r'"\d+"', line) for line in sample[row + 1 :]) and not any(map(is_number, names))
+        if (
+            reading.strict
+            and numbered
+            and len(names) + 1 == len(below[0]) > 2
+            and len({r[0] for r in below}) == len(below)
+        ):
+            names = ["", *names]
+        if ends := named_ends(names, len(below[0]), reading.strict):
+            if len(names) < len(below[0]):
+                commas = DECIMAL_COMMAS if separator == "," and "." not in "".join(sample[row + 1 :]) else ""
+                found = f"this header names {len(names)} columns and {rows.place(row + 1)} has {len(below[0])}"
+                rows.refuse(row, f"{found}; name every column, with 'id' for row names{commas}")
+            return _by_name(Layout(separator, row + 1, len(names), ends), names, below, reading)
         if names[0] and is_number(names[0]):
             break
-    if width not in (2, 3):
-        row = next(row for row, names in enumerate(fields) if len(names) == width)
-        rows.refuse(
-            row,
-            f"it has {width} fields, and an edge is 'i j' or 'i j weight'; "
-            "write decimals with a point, not a comma, and put labels that hold spaces in quotes",
-        )
     start = next((row for row, names in enumerate(fields) if not _is_heading(names, width)), len(fields))
-    return Layout(separator, start, width, tuple(range(width)))
-
-
-def _common_separator(lines: list[str]) -> str | None:
-    separators = Counter(map(separator_of, reversed(lines)))
-    if "\t" in separators and len({line.count("\t") for line in lines}) == 1:
-        return "\t"
-    return separators.most_common(1)[0][0]
-
-
-def separator_of(line: str) -> str | None:
-    """None stands for any run of spaces and tabs."""
-    line = re.sub(r'"[^"]*"', "q", line).strip(" ")
-    words = line.split()
-    if ";" in line:
-        return ";"
-    if len(words) > 1 and all(is_number(word.replace(",", ".")) and word == word.strip(",") for word in words):
-        return None
-    if "\t" in line.strip() and not re.search(r",\s*\t", line):
-        return None if "\t\t" in line else "\t"
-    return "," if "," in line and not re.fullmatch(r"[^\s,]+\s+[^\s,]+\s+[-+]?\d+,\d+", line) else None
+    if reading.strict and start < len(fields):
+        names = rows.words_above(start)
+        if len(names) == width and (ends := named_ends(names, width)):
+            return _by_name(Layout(separator, start, width, ends), names, fields[start:], reading)
+        if start and len(fields[start - 1]) == width == 3 and rows.numbers[start - 1] + 1 == rows.numbers[start]:
+            return _by_name(Layout(separator, start, width), fields[start - 1], fields[start:], reading)
+    if width not in (2, 3):
+        split_decimals = separator == "," and width == 4 and all(names[-1].isdigit() for names in fields[start:])
+        rows.refuse(
+            [len(names) for names in fields].index(width),
+            f"it has {width} fields, but an edge is 'i j' or 'i j weight' and a matrix is square. Name more columns in "
+            "a header with 'source' and 'target', and quote labels that hold spaces"
+            + (DECIMAL_COMMAS if split_decimals and "." not in "".join(sample[start:]) else ""),
+        )
+    return Layout(separator, start, width, weight=2 if width == 3 else None)
 
 
 def is_plain_header(names: list[str]) -> bool:
@@ -78,43 +82,53 @@ def is_plain_header(names: list[str]) -> bool:
     return _PLAIN_HEADER.fullmatch(" ".join(map(_bare, names[:2]))) is not None
 
 
+def named_ends(names: list[str], width: int, strict: bool = True) -> tuple[int, int] | None:
+    """Return the columns of an edge's two sites, if `names` is a header that tells them."""
+    words, numbers = list(map(_bare, names)), any(map(is_number, names))
+    tails = [column for column, word in enumerate(words) if _TAILS.fullmatch(word)]
+    heads = [column for column, word in enumerate(words) if _HEADS.fullmatch(word)]
+    if tails and heads and not numbers and (len(names) == width or heads[0] == tails[0] + 1):
+        return tails[0], heads[0]
+    pairs = [k for k in range(len(names) - 1) if _PAIRED_NAMES.fullmatch(f"{words[k]} {words[k + 1]}")]
+    if len(names) == 2 < width and (is_plain_header(names) or (strict and pairs)):
+        return 0, 1
+    if len(names) != width or width < 3:
+        return None
+    if strict and pairs and not any(is_number(name, comma=True) for name in names[2:]):
+        return pairs[0], pairs[0] + 1
+    after_index = not names[0] and all(names[1:]) and (names[1] == "0" or not is_number(names[1]))
+    return (1, 2) if after_index or (_WEIGHTS.fullmatch(words[0]) and is_plain_header(names[1:])) else None
+
+
 def _bare(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
 def _is_heading(names: list[str], width: int) -> bool:
-    if is_number(names[0]):
-        return False
-    return len(names) != width or (width == 3 and not is_number(names[2].replace(",", ".")))
+    return not is_number(names[0]) and (len(names) != width or (width == 3 and not is_number(names[2], comma=True)))
 
 
-def _named_columns(rows: Rows, row: int, names: list[str], below: list[list[str]]) -> tuple[int, ...] | None:
-    """The columns under a header that names them, as a table library writes it."""
-    width = len(below[0] if below else names)
-    if (ends := _named_ends(names, width)) is None:
-        return None
-    if len(names) < width:
-        rows.refuse(
-            row,
-            f"this header names {len(names)} columns and {rows.place(row + 1)} has {width}; "
-            "name every column, and write decimals with a point, not a comma",
-        )
-    others = [column for column, name in enumerate(names) if column not in ends and _bare(name) not in _UNREAD]
-    weights = [column for column in others if _WEIGHTS.fullmatch(_bare(names[column]))]
-    numeric = [c for c in others if any(is_number(cell.replace(",", ".")) for r in below for cell in r[c : c + 1])]
-    if not weights and len(numeric) > 1:
-        rows.refuse(row, "no column is named 'weight'; name one so, or remove the other columns")
-    return (*ends, *(weights or numeric)[:1])
-
-
-def _named_ends(names: list[str], width: int) -> tuple[int, int] | None:
-    tails = [column for column, name in enumerate(names) if _NAMED_TAILS.fullmatch(_bare(name))]
-    heads = [column for column, name in enumerate(names) if _NAMED_HEADS.fullmatch(_bare(name))]
-    if tails and heads and not any(map(is_number, names)) and (len(names) == width or heads[0] == tails[0] + 1):
-        return tails[0], heads[0]
-    if len(names) == 2 < width and is_plain_header(names):
-        return 0, 1
-    if len(names) != width or width < 3:
-        return None
-    after_index = not names[0] and all(names[1:]) and (names[1] == "0" or not is_number(names[1]))
-    return (1, 2) if after_index or (_WEIGHTS.fullmatch(_bare(names[0])) and is_plain_header(names[1:])) else None
+def _by_name(layout: Layout, names: list[str], below: list[list[str]], reading: Reading) -> Layout:
+    """Choose the columns of the couplings and of the fields by their names."""
+    others = {name: k for k, name in reversed(list(enumerate(names))) if k not in layout.ends and name}
+    others = dict(reversed(others.items()))
+    numeric = [name for name, k in others.items() if any(is_number(cell, True) for r in below for cell in r[k : k + 1])]
+    numeric = [name for name in numeric if _bare(name) not in IDENTIFIERS]
+    usual = [
+        name for name in others if _WEIGHTS.fullmatch(_bare(re.split(r"[(\[]", name)[0] if reading.strict else name))
+    ]
+    weight, field = None, None
+    if reading.strict:
+        usual += [
+            name for name in numeric if len(others) <= 2 and name.lower() in _UNNAMED_WEIGHTS and name == names[-1]
+        ]
+        fields = [name for name in numeric if _FIELDS.search(name) and name != reading.weight]
+        keys = reading.weight, reading.site_field
+        chosen = choose_attributes("column", Candidates(others, numeric, usual), Candidates(others, fields), *keys)
+        weight, field, reading.names_checked = chosen.weight, chosen.site_field, True
+        reading.graph.questions += chosen.questions
+    else:
+        weight = next(iter(usual + [name for name in numeric if _bare(name) not in ("type", "label")]), None)
+    layout.weight, layout.field, layout.named = others.get(weight or ""), others.get(field or ""), True
+    reading.graph.remarks += [f"the column {name!r} was not read" for name in others if name not in (weight, field)]
+    return layout

@@ -1,79 +1,117 @@
-"""Text formats whose header counts the sites, which are numbered from 1: Gset, DIMACS and Matrix Market."""
+"""Text formats whose header counts the sites: Gset, DIMACS and PACE, QUBO, METIS and Matrix Market."""
 
-import io
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from slsweep.errors import InputError
 from slsweep.limits import check_dense, check_sparse
-from slsweep.models.readers.containers import matrix_graph
-from slsweep.models.readers.graph_file import Entries, GraphFile
-from slsweep.models.readers.rows import Rows, decoded
+from slsweep.models.readers.edge_lists import read_edges
+from slsweep.models.readers.graph_file import Reading
+from slsweep.models.readers.matrices import take_matrix
+from slsweep.models.readers.text import Rows, decoded
+
+PROBLEMS = ("edge", "edges", "col", "clq", "sp", "tw", "td", "tdp", "tww", "cep", "ds", "vc", "cnf", "hs")
+"""The words after `p` that mark a file of DIMACS or PACE. The last two are no graphs."""
+_COUNT = r"[\s,;]+([0-9]{1,30})"
 
 
-def read_gset(data: bytes, name: str) -> GraphFile:
-    rows = Rows.of(decoded(data, name), name)
-    n, m = _header(rows, r"(\d{1,30})\s+(\d{1,30})", "the counts 'n m'")
-    body = rows[1:]
-    graph = _entries(body, n, _has_weights(body)).graph(name, [])
-    _check_total(rows, m, len(body.lines), len(body.lines) - graph.merged)
-    return graph
+def read_gset(reading: Reading) -> None:
+    rows = reading.rows()
+    n, m = _header(rows, _COUNT * 2, "the counts 'n m'")
+    _take(reading, rows[1:], n, fields_usual=True)
+    _check_total(rows, m, len(rows.lines) - 1, len(rows.lines) - 1 - reading.graph.merged)
 
 
-def read_dimacs(data: bytes, name: str) -> GraphFile:
-    rows = Rows.of(decoded(data, name), name)
-    rows = rows.where([line.lstrip()[0] not in "cC" for line in rows.lines])
-    n, m = _header(rows, r"p\s+\w+\s+(\d{1,30})\s+(\d{1,30})", "'p edge n m'")
-    body = rows[1:]
-    for row, line in enumerate(body.lines):
-        if line.lstrip()[0] not in "eE":
-            body.refuse(row, "an edge is 'e i j'")
-    body.lines = [line.lstrip()[1:] or "e" for line in body.lines]
-    graph = _entries(body, n, _has_weights(body)).graph(name, [], fields_allowed=False)
-    distinct = len(body.lines) - graph.merged
-    _check_total(rows, m, len(body.lines), distinct, 2 * distinct)
-    return graph
+def read_dimacs(reading: Reading) -> None:
+    rows = _without_c_lines(reading)
+    n, m = _header(rows, r" p\s+(?!w?cnf|hs\b|qubo)\w+" + _COUNT * 2, "'p edge n m'")
+    on_site = [line.lstrip()[0] in "nN" for line in rows.lines[1:]]
+    edges, sites = rows[1:].where([not x for x in on_site]), rows[1:].where(on_site)
+    _take(reading, replace(edges, lines=[line.lstrip().lstrip("eEa") or line for line in edges.lines]), n)
+    distinct = len(edges.lines) - reading.graph.merged
+    _check_total(rows, m, len(edges.lines), distinct, 2 * distinct)
+    if sites.lines:
+        _, numbers, weights = sites.checked_table([object, int, float], None)
+        _take_site_weights(reading, _positions(sites, numbers[:, None], n, 1)[:, 0], weights)
 
 
-def read_mtx(data: bytes, name: str) -> GraphFile:
-    text = decoded(data, name)
-    banner = re.match(r"\s*%+MatrixMarket\s+matrix\s+(\S+)\s+(\S+)\s+(\S+)", text, re.IGNORECASE)
-    if not banner:
-        raise InputError(f"{name}, line 1: a Matrix Market file begins with '%%MatrixMarket matrix' and three words")
+def read_qubo(reading: Reading) -> None:
+    """Read the format of qbsolv, which minimises its energy. Without its header, the file is an edge list."""
+    reading.graph.variables = reading.graph.variables or "binary"
+    reading.graph.sign = "energy"
+    rows = _without_c_lines(reading)
+    if not any(re.match(r"\s*p\s+qubo\b", line, re.IGNORECASE) for line in rows.lines):
+        return read_edges(reading)
+    n, diagonal, couplers = _header(rows, r" p\s+qubo\s+\S+" + _COUNT * 3, "'p qubo 0 sites diagonal couplers'")
+    _check_total(rows, diagonal + couplers, len(rows.lines) - 1)
+    return _take(reading, rows[1:], n, first=0, weighted=True, fields_usual=True)
+
+
+def read_metis(reading: Reading) -> None:
+    """Read lists of neighbours, a line for each site. The line of an isolated site is empty."""
+    rows = reading.rows()
+    optional = r"(?:\s+([01]{1,3})(?:\s+([0-9]{1,3}))?)?"
+    n, m, layout, constraints = _header(rows, _COUNT * 2 + optional, "the counts 'n m'")
+    skipped, weights_a_site, step = layout // 100, layout // 10 % 10 * (constraints or 1), 1 + layout % 10
+    comments = np.setdiff1d(list(rows.comments), rows.numbers)
+    sites = rows.numbers - np.searchsorted(comments, rows.numbers)
+    pairs, counts, site_weights = [], [], []
+    for row, (line, site) in enumerate(zip(rows.lines[1:], (sites[1:] - sites[0]).tolist(), strict=True), 1):
+        words = line.split()
+        neighbours = words[skipped + weights_a_site :]
+        if site > n or len(neighbours) % step or len(words) < skipped + weights_a_site:
+            rows.refuse(row, f"this would be the line of site {site:,} of {n:,}, and it does not fit the first line")
+        pairs += [f"{site} {' '.join(neighbours[k : k + step])}" for k in range(0, len(neighbours), step)]
+        counts.append(len(neighbours) // step)
+        site_weights += [f"{site} {word}" for word in words[skipped : skipped + weights_a_site]]
+    _check_total(rows, 2 * m, len(pairs))
+    entries = replace(rows, lines=pairs, numbers=np.repeat(rows.numbers[1:], np.array(counts, int)))
+    _take(reading, entries, n, weighted=step == 2, mirrored=True)
+    reading.graph.merged = max(reading.graph.merged - m, 0)
+    if site_weights:
+        lines = replace(rows, lines=site_weights, numbers=np.repeat(rows.numbers[1:], weights_a_site))
+        numbers, weights = lines.checked_table([int, float], None)
+        _take_site_weights(reading, numbers - 1, weights)
+
+
+def read_mtx(reading: Reading) -> None:
+    text = decoded(reading.data, reading.name)
+    if not (banner := re.match(r"\s*+%++MatrixMarket\s+matrix\s+(\S+)\s+(\S+)\s+(\S+)", text, re.IGNORECASE)):
+        raise InputError(f"{reading.name}, line 1: the file begins with '%%MatrixMarket matrix' and three words")
     layout, kind, symmetry = (word.lower() for word in banner.groups())
     if layout not in ("coordinate", "array") or kind == "complex" or symmetry not in ("general", "symmetric"):
-        raise InputError(f"{name}, line 1: the matrix is {layout} {kind} {symmetry}, and must be real and symmetric")
-    rows = Rows.of(text, name)
-    if layout == "array":
-        return _read_mtx_array(rows, symmetry)
-    n, m = _header(rows, r"(\d{1,30})\s+\1\s+(\d{1,30})", "the counts 'n n entries' of a square matrix")
-    body = rows[1:]
-    _check_total(rows, m, len(body.lines))
-    entries = _entries(body, n, kind != "pattern")
-    graph = entries.graph(name, [], fields_allowed=False)
-    if symmetry == "general":
-        _refuse_one_way(body, entries)
-    return graph
-
-
-def _read_mtx_array(rows: Rows, symmetry: str) -> GraphFile:
-    from scipy.io import mmread
-
-    (n,) = _header(rows, r"(\d{1,30})\s+\1", "the counts 'n n' of a square matrix")
+        raise InputError(f"{reading.name}, line 1: the matrix is {kind} {symmetry}, and must be real and symmetric")
+    rows = reading.rows(text)
+    if layout == "coordinate":
+        n, m = _header(rows, _COUNT + r"\s+\1" + _COUNT, "the counts 'n n entries' of a square matrix")
+        _check_total(rows, m, len(rows.lines) - 1)
+        _take(reading, rows[1:], n, weighted=kind != "pattern", mirrored=symmetry == "general")
+        if symmetry == "symmetric" and not reading.graph.merged and reading.adds_duplicates(found=True):
+            reading.graph.network = reading.graph.network.scaled(2)  # each entry stands for its mirror image too
+        return
+    (n,) = _header(rows, _COUNT + r"\s+\1", "the counts 'n n' of a square matrix")
     check_dense(n, f"{rows.name}, {rows.place(0)}")
-    values = rows[1:].checked_table([float], None)["f0"]
-    _check_total(rows, n * n if symmetry == "general" else n * (n + 1) // 2, values.size)
-    clean = "\n".join([f"%%MatrixMarket matrix array real {symmetry}", f"{n} {n}", *map(repr, values.tolist()), ""])
-    return matrix_graph(mmread(io.StringIO(clean)), rows.name, first=1)
+    listed = np.ones((n, n), bool) if symmetry == "general" else np.tri(n, dtype=bool).T
+    _check_total(rows, int(listed.sum()), len(rows.lines) - 1)
+    matrix = np.zeros((n, n))
+    matrix[listed] = rows[1:].checked_table([float], None)[0]
+    take_matrix(reading, np.where(listed.T, matrix.T, matrix), np.arange(1, n + 1))
+
+
+def _without_c_lines(reading: Reading) -> Rows:
+    rows = reading.rows()
+    reading.heed(line.lstrip()[1:].strip() for line in rows.lines if line.lstrip()[0] in "cC")
+    return rows.where([line.lstrip()[0] not in "cC" for line in rows.lines])
 
 
 def _header(rows: Rows, pattern: str, form: str) -> list[int]:
     if not rows.lines:
         raise InputError(f"{rows.name}: the file must begin with {form}")
-    if not (found := re.fullmatch(pattern, rows.lines[0].strip(), re.IGNORECASE)) or not int(found[1]):
+    if not (found := re.fullmatch(pattern, " " + rows.lines[0].strip(), re.IGNORECASE)) or not int(found[1]):
         rows.refuse(0, f"the file must begin with {form}")
-    counts = [int(count) for count in found.groups()]
+    counts = [int(count or 0) for count in found.groups()]
     check_sparse(counts[0], sum(counts[1:]), f"{rows.name}, {rows.place(0)}")
     return counts
 
@@ -83,23 +121,44 @@ def _check_total(rows: Rows, stated: int, *found: int) -> None:
         rows.refuse(0, f"this promises {stated:,} entries and the file holds {found[0]:,}; it may be cut short")
 
 
-def _has_weights(body: Rows) -> bool:
-    return any(len(line.split()) > 2 for line in body.lines[:1])
+def _positions(body: Rows, numbers: np.ndarray, n: int, first: int) -> np.ndarray:
+    if (outside := ((numbers < first) | (numbers >= first + n)).any(axis=1)).any():
+        body.refuse(int(outside.argmax()), f"the sites are numbered from {first} to {first + n - 1}")
+    return numbers - first
 
 
-def _entries(body: Rows, n: int, weighted: bool) -> Entries:
-    table = body.checked_table([int, int, float] if weighted else [int, int], None)
-    ends = np.stack([table["f0"], table["f1"]], axis=1) - 1
-    if (outside := ((ends < 0) | (ends >= n)).any(axis=1)).any():
-        body.refuse(int(outside.argmax()), f"the sites are numbered from 1 to {n}")
-    return Entries(np.arange(1, n + 1), ends, table["f2"].copy() if weighted else None, body.place)
+def _take(
+    reading: Reading,
+    body: Rows,
+    n: int,
+    first: int = 1,
+    weighted: bool | None = None,
+    mirrored: bool = False,
+    fields_usual: bool = False,
+) -> None:
+    """Read lines 'i j' or 'i j weight'. If `mirrored`, they hold one triangle of the matrix, or both alike."""
+    separator = "," if any("," in line and len(line.split()) == 1 for line in body.lines[:1]) else None
+    weighted = any(len(line.split(separator)) > 2 for line in body.lines[:1]) if weighted is None else weighted
+    tails, heads, *weights = body.checked_table([int, int, float] if weighted else [int, int], separator)
+    ends = _positions(body, np.stack([tails, heads], axis=1), n, first)
+    reading.take_entries(np.arange(first, first + n), ends, weights[0] if weighted else None, body.place, fields_usual)
+    stored = weights[0] != 0 if weighted else np.ones(tails.size, bool)
+    if mirrored and (stored & (tails < heads)).any() and (stored & (tails > heads)).any():
+        one_way = stored & ~np.isin(heads * (n + 1) + tails, tails * (n + 1) + heads)
+        if one_way.any() and "duplicates" not in reading.keys:
+            body.refuse(
+                int(one_way.argmax()), 'the matrix is not symmetric here; set duplicates = "merge" to accept that'
+            )
 
 
-def _refuse_one_way(body: Rows, entries: Entries) -> None:
-    """A general matrix holds one triangle, or both alike."""
-    n, (tails, heads) = entries.labels.size, entries.ends.T
-    stored = np.ones(tails.size, bool) if entries.weights is None else entries.weights != 0
-    if (stored & (tails < heads)).any() and (stored & (tails > heads)).any():
-        one_way = stored & ~np.isin(heads * n + tails, tails * n + heads)
-        if one_way.any():
-            body.refuse(int(one_way.argmax()), "the matrix is not symmetric, for this entry has no mirror image")
+def _take_site_weights(reading: Reading, sites: np.ndarray, weights: np.ndarray) -> None:
+    graph = reading.graph
+    if reading.site_field == "weight" and reading.weight in (None, False, "weight"):
+        if np.unique(sites).size < sites.size or not np.isfinite(weights).all():
+            raise InputError(f"{reading.name}: to be fields, the vertex weights must be one finite number a vertex")
+        graph.fields[sites] += weights
+        graph.weighted = reading.names_checked = True
+        return
+    graph.remarks.append("the vertex weights were skipped")
+    if reading.site_field is None:
+        graph.questions.append('the vertex weights could be fields; set site_field = "weight", or false to skip them')
