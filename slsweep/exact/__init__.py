@@ -5,15 +5,25 @@ from slsweep.exact.curie_weiss import applies as by_magnetization
 from slsweep.exact.curves import distances
 from slsweep.exact.enumeration import log_probabilities, point_law, probabilities, state_numbers, states
 from slsweep.exact.equilibrium import equilibrium_values
-from slsweep.exact.gaps import gap, gap_of, slowest_mode
+from slsweep.exact.gaps import absolute_gap_of, gap, gap_of, slowest_mode
 from slsweep.exact.pinnings import draws, eta_pinned, eta_worst
-from slsweep.exact.transitions import GlauberTransition, MatrixTransition, Transition, glauber_law
+from slsweep.exact.transitions import (
+    GlauberTransition,
+    MatrixTransition,
+    MetropolisTransition,
+    ScanTransition,
+    Transition,
+    glauber_law,
+)
 
 __all__ = [
     "GlauberTransition",
     "MatrixTransition",
+    "MetropolisTransition",
     "Moments",
+    "ScanTransition",
     "Transition",
+    "absolute_gap_of",
     "by_magnetization",
     "covariance_matrices",
     "covariance_values",

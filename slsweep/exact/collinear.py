@@ -12,7 +12,7 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy.special import gammaincc, softmax
 
-from slsweep.exact.transitions import MatrixTransition
+from slsweep.exact.transitions import ResamplingMatrix
 from slsweep.models import Mixture
 from slsweep.models.continuous import Reals
 
@@ -118,10 +118,10 @@ class Line:
         return _normalised_rows(reduce(np.add, moves)), _normalised_rows(_normal(fine, coarse, self._half_noise))
 
     @cached_property
-    def _chain(self) -> MatrixTransition:
+    def _chain(self) -> ResamplingMatrix:
         """The chain on the coarse nodes. Only its powers are used, so it is given no true stationary law."""
         down, up = self._halves
-        return MatrixTransition(np.zeros(len(up)), up @ down)
+        return ResamplingMatrix(np.zeros(len(up)), up @ down)
 
     @cached_property
     def _emission(self) -> tuple[Reals, Reals]:

@@ -12,15 +12,20 @@ Reals = NDArray[np.float64]
 
 
 class Lanczos:
-    """A·vₖ = betas[k-1]·vₖ₋₁ + alphas[k]·vₖ + betas[k]·vₖ₊₁ for a symmetric A, without reorthogonalisation."""
+    """Builds an orthonormal basis of a Krylov space, one `vector` at a time, without reorthogonalisation.
+
+    `apply` multiplies by a symmetric matrix A, and A·vₖ = betas[k-1]·vₖ₋₁ + alphas[k]·vₖ + betas[k]·vₖ₊₁.
+    """
 
     def __init__(self, apply: Callable[[Reals], Reals], start: Reals) -> None:
         self.alphas: list[float] = []
         self.betas: list[float] = []
         self.vector = start / np.linalg.norm(start)
-        self._apply, self._previous = apply, self.vector
+        self._apply = apply
+        self._previous = self.vector
 
     def extend(self) -> None:
+        """Replace `vector` by the next one, and append its coefficients."""
         following = self._apply(self.vector)
         if self.betas:
             following = daxpy(self._previous, following, a=-self.betas[-1])
@@ -31,7 +36,7 @@ class Lanczos:
         self._previous, self.vector = self.vector, following
 
     def ritz(self, index: int) -> tuple[float, Reals]:
-        """One eigenvalue of the tridiagonal matrix, counted as in a sorted list, with its eigenvector."""
+        """Return one eigenvalue of the tridiagonal matrix, counted as in a sorted list, with its eigenvector."""
         index %= len(self.alphas)
         values, vectors = eigh_tridiagonal(self.alphas, self.betas[:-1], select="i", select_range=(index, index))
         return float(values[0]), vectors[:, 0]

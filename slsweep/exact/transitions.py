@@ -1,46 +1,137 @@
-"""One step of a reversible chain on few states. Exact gaps and curves need no more of a dynamics than this."""
+"""One step of a Markov chain on few states, which is all that exact gaps and curves need of a dynamics."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expit
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from scipy.special import expit, logsumexp
 
+from slsweep.errors import InputError
 from slsweep.exact.enumeration import Reals, log_probabilities, require_sites
 from slsweep.kernels.enumeration.cube import along_edges
 from slsweep.limits import EXACT_GAP_SITES, EXACT_WORST_CURVE_SITES
 from slsweep.models import SpinModel
 
 DENSE_STATES = 1 << EXACT_WORST_CURVE_SITES
+"""The most states for which the matrix and its powers are formed."""
+CHECK_TOLERANCE = 1e-6
+"""The relative error that the checks of a user's chain allow. A matrix that was kept in single precision passes."""
+_ROUNDING = 1e-15  # the absolute error of a probability that was computed as 1 - p
+_NEGLIGIBLE = 1e-150  # the product of two larger numbers does not underflow
 
 
 class Transition(ABC):
-    """A chain that is reversible for exp(`log_stationary`). States at -inf are not part of it."""
+    """One step of a Markov chain, as an operator on laws. A subclass needs only `step`.
 
-    def __init__(self, log_stationary: Reals, steps_per_sweep: float = 1) -> None:
-        self.log_stationary, self.steps_per_sweep = log_stationary, steps_per_sweep
-        self.stationary: Reals = np.exp(log_stationary)
-        self.root: Reals = np.exp(log_stationary / 2)
-        self.support: NDArray[np.intp] = np.flatnonzero(log_stationary != -np.inf)
+    Before a subclass is used, it is checked to be stochastic and to keep the stationary law.
+
+    Parameters
+    ----------
+    log_stationary : array_like
+        The logarithm of each state's stationary probability, up to a constant. States at -inf are not part of the
+        chain.
+    steps_per_sweep : float, optional
+        The steps in one unit of time, by which gaps are multiplied.
+
+    Attributes
+    ----------
+    stationary : numpy.ndarray
+        The stationary law.
+    support : numpy.ndarray
+        The numbers of the states that are part of the chain.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> class Independent(slsweep.exact.Transition):
+    ...     def step(self, law):
+    ...         return law.sum() * self.stationary
+    >>> round(slsweep.exact.gap_of(Independent([0.0, 1.0])), 6)
+    1.0
+    """
+
+    known_valid = False
+    """Whether the chain is stochastic and keeps its law by construction, so that nothing needs to be checked."""
+    nonnegative_spectrum = False
+    """Whether the chain is known to be reversible and to have no negative eigenvalue."""
+
+    def __init__(self, log_stationary: ArrayLike, steps_per_sweep: float = 1) -> None:
+        logs = np.asarray(log_stationary, np.float64) if self.known_valid else _checked_logs(log_stationary)
+        if not 0 < steps_per_sweep < np.inf:
+            raise InputError(f"steps_per_sweep = {steps_per_sweep!r}: give a positive number")
+        self.log_stationary: Reals = logs
+        self.steps_per_sweep = steps_per_sweep
+        self.stationary: Reals = np.exp(logs)
+        self.root: Reals = np.exp(logs / 2)
+        self.support: NDArray[np.intp] = np.flatnonzero(logs != -np.inf)
         self._powers: list[Reals] = []
 
     @abstractmethod
     def step(self, law: Reals) -> Reals:
-        """The law, or any signed measure, one step later."""
+        """Return the law one step later.
+
+        Parameters
+        ----------
+        law : numpy.ndarray
+            A law, or any signed measure, over all the states.
+
+        Returns
+        -------
+        numpy.ndarray
+            The row vector `law` times the transition matrix.
+        """
 
     def symmetric_step(self, vector: Reals) -> Reals:
-        """The step in the basis where it is symmetric, law/√stationary. NaN where that basis underflows."""
+        """Apply one step in the basis law/√stationary, where a reversible chain is symmetric.
+
+        Parameters
+        ----------
+        vector : numpy.ndarray
+            A vector in that basis.
+
+        Returns
+        -------
+        numpy.ndarray
+            The vector one step later. It is NaN where the basis underflows.
+        """
         result = np.zeros_like(vector)
         root = self.root[self.support]
-        result[self.support] = self.step(vector * self.root)[self.support] / np.where(root > 1e-150, root, np.nan)
+        result[self.support] = self.step(vector * self.root)[self.support] / np.where(root > _NEGLIGIBLE, root, np.nan)
         return result
 
     @cached_property
     def matrix(self) -> Reals:
-        """The probabilities from each state of the support (rows) to each."""
-        size = self.stationary.size
-        return np.array([self.step(np.eye(1, size, state)[0])[self.support] for state in self.support])
+        """The transition probabilities from each state of the support (rows) to each (columns)."""
+        return np.array([self._from_state(state) for state in self.support])
+
+    def _from_state(self, state: int) -> Reals:
+        law = np.asarray(self.step(np.eye(1, self.stationary.size, state)[0]))
+        if law.shape != self.stationary.shape:
+            raise InputError(f"step must return a law of the shape {self.stationary.shape}, not {law.shape}")
+        return law[self.support]
+
+    @cached_property
+    def reversible(self) -> bool:
+        """Whether the chain is in detailed balance. Raises InputError if it is not stochastic or not stationary."""
+        if self.nonnegative_spectrum:
+            return True
+        law = self.stationary[self.support]
+        if self.support.size <= DENSE_STATES:
+            return _check_matrix(self.matrix, law, self.support)
+        # The matrix is too large to form, so some rows and two random vectors stand in for it.
+        rng = np.random.default_rng(0)
+        rows = rng.choice(self.support, 16)
+        _check_rows(np.array([self._from_state(state) for state in rows]), rows)
+        first, second = rng.standard_normal((2, self.root.size)) * (self.root > 0)
+        spread = self.stationary * (1 + np.tanh(first))
+        if abs(self.step(spread.copy()).sum() - spread.sum()) > CHECK_TOLERANCE:
+            raise InputError("the chain is not stochastic: a step changes the total probability")
+        _check_balance(self.step(self.stationary.copy())[self.support], law, _NEGLIGIBLE, self.support)
+        asymmetry = first @ self.symmetric_step(second) - second @ self.symmetric_step(first)
+        return not abs(asymmetry) > CHECK_TOLERANCE  # NaN leaves the gap NaN too
 
     @property
     def doublings(self) -> int:
@@ -49,20 +140,115 @@ class Transition(ABC):
         return min(400, (1 << 26) // size**2) if size <= DENSE_STATES else 0
 
     def power(self, k: int) -> Reals:
-        """The matrix of 2ᵏ steps. Squaring subtracts nothing, so the rarest moves keep their relative accuracy."""
+        """Return the matrix of 2ᵏ steps. Squaring subtracts nothing, so the rarest moves keep their relative accuracy.
+
+        Parameters
+        ----------
+        k : int
+            The number of squarings, below `doublings`.
+
+        Returns
+        -------
+        numpy.ndarray
+            The matrix over the support.
+        """
         while len(self._powers) <= k:
             power = self._powers[-1] @ self._powers[-1] if self._powers else self.matrix.copy()
-            power[power < 1e-150] = 0
+            power[power < _NEGLIGIBLE] = 0
             self._powers.append(power / power.sum(axis=1, keepdims=True))
         return self._powers[k]
 
 
-class MatrixTransition(Transition):
-    """A chain given by its dense matrix over all the states, one row for each present state."""
+def _as_reals(name: str, given: Any) -> Reals:
+    values = np.asarray(given.toarray() if sparse.issparse(given) else given)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not {values.dtype}")
+    return values.astype(np.float64)
 
-    def __init__(self, log_stationary: Reals, matrix: Reals, steps_per_sweep: float = 1) -> None:
+
+def _checked_logs(log_stationary: ArrayLike) -> Reals:
+    logs = _as_reals("log_stationary", log_stationary)
+    if logs.ndim != 1 or not (logs < np.inf).all() or not np.isfinite(logs).any():
+        raise InputError("log_stationary must list one logarithm for each state: a finite number, or -inf for none")
+    return logs - logsumexp(logs)
+
+
+def _check_rows(rows: Reals, states: NDArray[np.intp]) -> None:
+    """Refuse rows that are not laws. `states` are their numbers."""
+    wrong = ~(rows >= -_ROUNDING * rows.shape[1])
+    if wrong.any():
+        row, value = states[wrong.any(axis=1)][0], rows[wrong][0]
+        raise InputError(f"the chain is not stochastic: the row of state {row} holds the probability {value:g}")
+    sums = rows.sum(axis=1)
+    worst = np.abs(sums - 1).argmax()
+    if abs(sums[worst] - 1) > CHECK_TOLERANCE:
+        hint = "; its columns do sum to 1, so transpose it" if np.allclose(rows.sum(axis=0), 1) else ""
+        raise InputError(
+            f"the chain is not stochastic: from state {states[worst]}, the probabilities of the states that are part "
+            f"of the chain sum to {sums[worst]:.9g} and not to 1{hint}"
+        )
+
+
+def _check_balance(inflow: Reals, outflow: Reals, rounding: Any, states: NDArray[np.intp]) -> None:
+    excess = np.abs(inflow - outflow) - CHECK_TOLERANCE * (inflow + outflow) - rounding
+    if not (excess <= 0).all():
+        worst = excess.argmax()
+        raise InputError(
+            f"the chain does not keep exp(log_stationary): under that law, one step brings the probability "
+            f"{inflow[worst]:.9g} to state {states[worst]} and takes {outflow[worst]:.9g} from it"
+        )
+
+
+def _check_matrix(matrix: Reals, law: Reals, states: NDArray[np.intp]) -> bool:
+    """Refuse a matrix that is not stochastic or does not keep the law, and return whether it is reversible.
+
+    Only the flows between different states are compared, so that a chain that seldom moves is checked as closely.
+    """
+    _check_rows(matrix, states)
+    flows = law[:, None] * matrix
+    np.fill_diagonal(flows, 0)
+    possible = (matrix > 0) | (matrix.T > 0)
+    np.fill_diagonal(possible, False)
+    rounding = _ROUNDING * possible * (law[:, None] + law) + _NEGLIGIBLE
+    _check_balance(flows.sum(axis=0), flows.sum(axis=1), rounding.sum(axis=1), states)
+    return bool((np.abs(flows - flows.T) <= CHECK_TOLERANCE * (flows + flows.T) + rounding).all())
+
+
+class MatrixTransition(Transition):
+    """A chain that is given by its matrix. The matrix is checked to be stochastic and to keep the stationary law.
+
+    Parameters
+    ----------
+    log_stationary : array_like
+        The logarithm of each state's stationary probability, up to a constant. States at -inf are not part of the
+        chain.
+    matrix : array_like or scipy.sparse array
+        The probability of going from the state of each row to the state of each column. It covers all the states, or
+        just those that are part of the chain.
+    steps_per_sweep : float, optional
+        The steps in one unit of time, by which gaps are multiplied.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> coin = slsweep.exact.MatrixTransition([0.0, 0.0], [[0.9, 0.1], [0.1, 0.9]])
+    >>> coin.reversible, round(slsweep.exact.gap_of(coin), 6)
+    (True, 0.2)
+    """
+
+    def __init__(self, log_stationary: ArrayLike, matrix: Any, steps_per_sweep: float = 1) -> None:
         super().__init__(log_stationary, steps_per_sweep)
-        self.matrix = matrix[np.ix_(self.support, self.support)]
+        matrix = _as_reals("matrix", matrix)
+        if matrix.shape == (self.stationary.size,) * 2:
+            matrix = matrix[np.ix_(self.support, self.support)]
+        if matrix.shape != (self.support.size,) * 2:
+            raise InputError(
+                f"matrix must have a row and a column for each of the {self.stationary.size} states of "
+                f"log_stationary, and it has the shape {matrix.shape}"
+            )
+        if not self.known_valid:
+            self.reversible = _check_matrix(matrix, self.stationary[self.support], self.support)
+        self.matrix = matrix.clip(0) / matrix.sum(axis=1, keepdims=True)
 
     def step(self, law: Reals) -> Reals:
         result = np.zeros_like(law)
@@ -70,29 +256,55 @@ class MatrixTransition(Transition):
         return result
 
 
-class GlauberTransition(Transition):
-    """Resample one uniform site."""
+class ResamplingMatrix(MatrixTransition):
+    """The matrix of a built-in chain that observes its state and resamples it. Nothing is checked."""
 
-    def __init__(self, model: SpinModel) -> None:
+    known_valid = True
+    nonnegative_spectrum = True
+
+
+class _SpinTransition(Transition):
+    """A built-in chain on all 2ⁿ states of a model. Bit i of a state's number is set where site i is up."""
+
+    known_valid = True
+
+    def __init__(self, model: SpinModel, steps_per_sweep: int) -> None:
         require_sites(model, EXACT_GAP_SITES, "gaps and curves")
-        super().__init__(log_probabilities(model), model.n)
+        super().__init__(log_probabilities(model), steps_per_sweep)
         self._n = model.n
 
-    def _across(self, values: Reals, site: int) -> Reals:
+    def _flipped(self, values: Reals, site: int) -> Reals:
+        """Return for each state the value at the state that differs from it at `site`."""
         return values.reshape(-1, 2, 1 << site)[:, ::-1].ravel()
 
     def _log_odds(self, site: int) -> Reals:
-        """Of each state against the one across `site`. Two impossible states count as even."""
+        """Return the log-odds of each state against the one that differs at `site`. Two impossible ones are even."""
         logs = np.maximum(self.log_stationary, -1e300)
-        return logs - self._across(logs, site)
+        return logs - self._flipped(logs, site)
+
+
+class _RandomSiteTransition(_SpinTransition):
+    """Pick a uniform site, and flip it with a probability that satisfies detailed balance."""
+
+    reversible = True
+
+    def __init__(self, model: SpinModel) -> None:
+        super().__init__(model, model.n)
+
+    @abstractmethod
+    def _chances(self, log_odds: Reals) -> tuple[Reals, Reals]:
+        """Return the chance that a state with these log-odds is kept, and that the flipped state moves to it."""
 
     @cached_property
     def _inflow(self) -> tuple[Reals, Reals]:
-        """The chance of staying at each state, and of coming to it across each site."""
+        """The probability of staying at each state, and that of reaching it by a flip of each site."""
+        stay = np.zeros(self.stationary.size)
         rates = np.empty((self._n, self.stationary.size))
         for site in range(self._n):
-            rates[site] = expit(self._log_odds(site)) / self._n
-        return rates.sum(axis=0), rates
+            kept, reached = self._chances(self._log_odds(site))
+            stay += kept / self._n
+            rates[site] = reached / self._n
+        return stay, rates
 
     @cached_property
     def _symmetric(self) -> tuple[Reals, Reals]:
@@ -100,7 +312,7 @@ class GlauberTransition(Transition):
         possible = self.log_stationary != -np.inf
         rates = np.empty_like(inflow)
         for site, rate in enumerate(inflow):
-            rates[site] = np.sqrt(rate * self._across(rate, site)) * possible
+            rates[site] = np.sqrt(rate * self._flipped(rate, site)) * possible
         return stay * possible, rates
 
     def step(self, law: Reals) -> Reals:
@@ -121,9 +333,128 @@ class GlauberTransition(Transition):
         return matrix
 
 
-def glauber_law(model: SpinModel, law: Reals, steps: int) -> Reals:
-    """The law after so many single-site updates."""
-    transition, law = GlauberTransition(model), np.array(law, np.float64)
+class GlauberTransition(_RandomSiteTransition):
+    """One step of Glauber dynamics: resample one uniform site.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of at most 20 sites.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Ising(slsweep.generate("cycle", 4), beta=0.3)
+    >>> slsweep.exact.GlauberTransition(ring).matrix.shape
+    (16, 16)
+    """
+
+    nonnegative_spectrum = True
+
+    def _chances(self, log_odds: Reals) -> tuple[Reals, Reals]:
+        chance = expit(log_odds)
+        return chance, chance
+
+
+class MetropolisTransition(_RandomSiteTransition):
+    """One step of the Metropolis chain: flip one uniform site with probability min(1, the ratio of the weights).
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of at most 20 sites.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> free = slsweep.Ising(slsweep.generate("cycle", 4), beta=0)
+    >>> round(slsweep.exact.gap_of(slsweep.exact.MetropolisTransition(free)), 6)
+    2.0
+    """
+
+    def _chances(self, log_odds: Reals) -> tuple[Reals, Reals]:
+        return -np.expm1(np.minimum(-log_odds, 0)), np.exp(np.minimum(log_odds, 0))
+
+
+class ScanTransition(_SpinTransition):
+    """One step of the systematic scan: resample the sites 0, 1, ..., n - 1 in turn. It is not reversible.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of at most 20 sites.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Ising(slsweep.generate("cycle", 4), beta=0.3)
+    >>> round(slsweep.exact.absolute_gap_of(slsweep.exact.ScanTransition(ring)), 2) > 0.6
+    True
+    """
+
+    reversible = False
+
+    def __init__(self, model: SpinModel) -> None:
+        super().__init__(model, 1)
+
+    @cached_property
+    def _chances(self) -> list[Reals]:
+        """For each site, the conditional probability of the value that each state has there."""
+        return [expit(self._log_odds(site)) for site in range(self._n)]
+
+    def step(self, law: Reals) -> Reals:
+        for site, chance in enumerate(self._chances):
+            law = (law + self._flipped(law, site)) * chance
+        return law
+
+    @cached_property
+    def matrix(self) -> Reals:
+        size = self.support.size
+        place = np.full(self.stationary.size, size)  # impossible states share a last column, which stays 0
+        place[self.support] = np.arange(size)
+        matrix = np.eye(size, size + 1)
+        for site, chance in enumerate(self._chances):
+            matrix[:, :size] = (matrix[:, :size] + matrix[:, place[self.support ^ (1 << site)]]) * chance[self.support]
+        return matrix[:, :size].copy()
+
+
+def glauber_law(model: SpinModel, law: ArrayLike, steps: int) -> Reals:
+    """Return the exact law of Glauber dynamics after some single-site updates.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        A model of at most 20 sites.
+    law : array_like
+        The probability of each of the 2ⁿ states at the start, in the order of `states`.
+    steps : int
+        The number of updates.
+
+    Returns
+    -------
+    numpy.ndarray
+        The probability of each state afterwards.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> pair = slsweep.Ising([[0, 1], [1, 0]], beta=0)
+    >>> slsweep.exact.glauber_law(pair, [1, 0, 0, 0], 1)
+    array([0.5 , 0.25, 0.25, 0.  ])
+    """
+    transition = GlauberTransition(model)
+    current = checked_law(transition, law)
     for _ in range(steps):
-        law = transition.step(law)
-    return law
+        current = transition.step(current)
+    return current
+
+
+def checked_law(transition: Transition, law: ArrayLike) -> Reals:
+    """Return a copy of a user's initial law, or raise InputError if it is no law on the states of the chain."""
+    values = _as_reals("law", law)
+    if values.shape != transition.stationary.shape:
+        raise InputError(f"law must have the shape {transition.stationary.shape}, not {values.shape}")
+    total = values[transition.support].sum()
+    if not ((values >= -_ROUNDING).all() and max(abs(total - 1), abs(values.sum() - 1)) <= CHECK_TOLERANCE):
+        raise InputError(f"law must hold probabilities that sum to 1 over the possible states, and has {total:g} there")
+    return values

@@ -8,21 +8,13 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from slsweep import exact
-from slsweep.exact.transitions import DENSE_STATES
+from slsweep.exact.transitions import DENSE_STATES, ResamplingMatrix
 from slsweep.models import Hardcore, SpinModel
 from slsweep.schemes.base import Reals
 from slsweep.schemes.spins import SpinScheme
 
 MOST_SITES = 20
 MOST_SECONDS = 60
-
-
-class SupportTransition(exact.MatrixTransition):
-    """A chain given by its matrix over the possible states only."""
-
-    def __init__(self, log_stationary: Reals, matrix: Reals, steps_per_sweep: float) -> None:
-        exact.Transition.__init__(self, log_stationary, steps_per_sweep)
-        self.matrix = matrix / matrix.sum(axis=1, keepdims=True)
 
 
 def count_states(model: SpinModel) -> float:
@@ -73,7 +65,7 @@ def kernel(scheme: SpinScheme, time: float, inner_steps: int | None, steps_per_s
             matrix[np.ix_(places[0], places[0])] += chances.T @ np.exp(logs)
         else:
             matrix[places[:, :, None], places[:, None]] += chances[:, :, None] * np.exp(logs)[:, None]
-    return SupportTransition(prior, matrix[:-1, :-1], steps_per_sweep)
+    return ResamplingMatrix(prior, matrix[:-1, :-1], steps_per_sweep)
 
 
 def _glauber_moves(states: NDArray[np.int64], chances: Reals, logs: Reals, n: int, steps: int) -> Reals:

@@ -3,6 +3,7 @@ import math
 import mpmath
 import numpy as np
 import pytest
+from scipy import sparse
 
 from slsweep import InputError, bounds, exact
 from slsweep.exact.curie_weiss import Magnetization
@@ -147,3 +148,91 @@ def test_late_curves_in_the_subspace_of_the_slow_modes():
         truth = np.abs(np.linalg.matrix_power(matrix, steps) - law).sum(axis=1).max() / 2
         assert worst(steps) == pytest.approx(truth, abs=1e-10)
     assert worst._basis is not None
+
+
+def lifted_walk(n):
+    """The walk of Diaconis, Holmes and Neal keeps the uniform law, and is not reversible."""
+    return (1 - 2 / n) * np.roll(np.eye(n), 1, axis=1) + 2 / n * np.eye(n)[-np.arange(n)]
+
+
+def second_modulus(matrix):
+    return np.sort(np.abs(np.linalg.eigvals(matrix)))[-2]
+
+
+class ByStep(exact.Transition):
+    def __init__(self, logs, matrix):
+        super().__init__(logs)
+        self.given = matrix
+
+    def step(self, law):
+        return law @ self.given
+
+
+@pytest.mark.parametrize("kind", [exact.MatrixTransition, ByStep])
+@pytest.mark.parametrize("dense_states", [1024, 0])
+def test_a_users_chain_is_checked(kind, dense_states, monkeypatch):
+    monkeypatch.setattr("slsweep.exact.transitions.DENSE_STATES", dense_states)
+    walk, uniform = lifted_walk(16), np.zeros(16)
+    for needs_balance in exact.gap_of, exact.slowest_mode:
+        with pytest.raises(InputError, match="needs a reversible chain"):
+            needs_balance(kind(uniform, walk))
+    assert exact.absolute_gap_of(kind(uniform, walk)) == pytest.approx(1 - second_modulus(walk))
+    truth = np.abs(np.linalg.matrix_power(walk, 70)[0] - 1 / 16).sum() / 2
+    assert exact.distances(kind(uniform, walk), np.eye(16)[0])(70) == pytest.approx(truth)
+    faults = [
+        (uniform, 0.99 * walk, "sum to 0.99"),
+        (uniform, walk - np.eye(16), "not stochastic"),
+        (uniform, 2 * walk - np.eye(16), "holds the probability -"),
+        (np.arange(16) / 100, walk, "does not keep"),
+        (np.full(16, np.nan), walk, "log_stationary must"),
+    ]
+    for logs, matrix, message in faults:
+        for use in exact.gap_of, exact.absolute_gap_of, lambda chain: exact.distances(chain, np.eye(16)[0]):
+            with pytest.raises(InputError, match=message):
+                use(kind(logs, matrix))
+
+
+def test_matrices_as_users_give_them():
+    model = random_model(2, n=6)
+    glauber, logs = exact.GlauberTransition(model), exact.log_probabilities(model)
+    for matrix in glauber.matrix, plain_matrix(model).astype(np.float32), sparse.csr_array(plain_matrix(model)):
+        assert exact.gap_of(exact.MatrixTransition(logs + 3, matrix, 6)) == pytest.approx(exact.gap(model), rel=1e-5)
+    with pytest.raises(InputError, match="transpose it"):
+        exact.MatrixTransition(logs, glauber.matrix.T)
+    with pytest.raises(InputError, match=r"shape \(3, 3\)"):
+        exact.MatrixTransition(logs, np.eye(3))
+    with pytest.raises(InputError, match="does not keep"):  # however seldom it moves
+        exact.MatrixTransition([0, 1], [[1 - 1e-12, 1e-12], [1e-12, 1 - 1e-12]])
+    with pytest.raises(InputError, match="sum to 1"):
+        exact.distances(glauber, np.ones(64))
+
+
+def test_a_nearly_periodic_chain_has_two_different_gaps():
+    slow, flip = np.array([[1 - 1e-8, 1e-8], [1e-8, 1 - 1e-8]]), np.array([[1e-11, 1 - 1e-11], [1 - 1e-11, 1e-11]])
+    chain = exact.MatrixTransition(np.zeros(4), np.kron(slow, flip))
+    assert exact.gap_of(chain) == pytest.approx(2e-8, rel=1e-6)
+    assert exact.absolute_gap_of(chain) == pytest.approx(2e-11, rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_metropolis_and_scan_follow_their_definitions(seed, monkeypatch):
+    model = random_model(seed, n=7, strength=(0.1, 3)[seed % 2])
+    law, numbers, upper = plain_law(model)[1], np.arange(128), model.conditional(exact.states(model))
+    metropolis, scan = np.zeros((128, 128)), np.eye(128)
+    for site in range(7):
+        flip = np.minimum(law[numbers ^ 1 << site] / np.maximum(law, 1e-300), 1)
+        metropolis[numbers, numbers ^ 1 << site] = flip / 7
+        metropolis[numbers, numbers] += (1 - flip) / 7
+        resample = np.zeros((128, 128))
+        resample[numbers, numbers | 1 << site] += upper[:, site]
+        resample[numbers, numbers & ~(1 << site)] += 1 - upper[:, site]
+        scan = scan @ resample
+    for dense_states in 1024, 0:
+        monkeypatch.setattr("slsweep.exact.transitions.DENSE_STATES", dense_states)
+        for chain, matrix in (exact.MetropolisTransition(model), metropolis), (exact.ScanTransition(model), scan):
+            inside = matrix[np.ix_(law > 0, law > 0)]
+            assert chain.matrix == pytest.approx(inside, abs=1e-13)
+            assert exact.absolute_gap_of(chain) == pytest.approx(chain.steps_per_sweep * (1 - second_modulus(inside)))
+            for steps in 3, 201, 1000:
+                truth = np.abs(np.linalg.matrix_power(matrix, steps)[0] - law).sum() / 2
+                assert exact.distances(chain, np.eye(128)[0])(steps) == pytest.approx(truth, abs=1e-8)
