@@ -60,6 +60,17 @@ class Lattice:
         """Return the coordinates of each site's cell, as (site, axis)."""
         return np.stack(np.unravel_index(self.site_positions() // self.basis, self.shape), axis=1)
 
+    def coordinates(self, dim: str) -> dict[str, tuple[str, NDArray[np.intp]]]:
+        """Return xarray coordinates along the sites' dimension `dim`: the cell's x, y, z, x4 and so on.
+
+        Where a cell has several sites, `in_cell` numbers them.
+        """
+        names = ["x", "y", "z", *(f"x{axis + 1}" for axis in range(3, len(self.shape)))]
+        columns = dict(zip(names, self.cells().T, strict=False))
+        if self.basis > 1:
+            columns["in_cell"] = self.site_positions() % self.basis
+        return {name: (dim, column) for name, column in columns.items()}
+
     def restricted(self, kept: NDArray[np.intp]) -> "Lattice":
         """Return the same lattice with only the sites `kept`."""
         return Lattice(self.shape, self.basis, self.periodic, self.site_positions()[kept])

@@ -29,6 +29,8 @@ class SpinModel(ABC):
     level_name: ClassVar[str]
     spins_can_flip: ClassVar[bool]
     """Whether the opposite of a possible state is possible too, so that clusters and whole states can be flipped."""
+    excludes_neighbours: ClassVar[bool]
+    """Whether two neighbours may never both have their upper value."""
     network: Network
     offset = 0.0
     """A constant in H, which a model in 0/1 variables brings. It shifts the energy and log Z, and nothing else."""
@@ -141,6 +143,7 @@ class Ising(SpinModel):
     values = (-1, 1)
     level_name = "beta"
     spins_can_flip = True
+    excludes_neighbours = False
 
     def __init__(
         self,
@@ -277,6 +280,7 @@ class Hardcore(SpinModel):
     values = (0, 1)
     level_name = "fugacity"
     spins_can_flip = False
+    excludes_neighbours = True
 
     def __init__(self, graph: Any, fugacity: float, *, known_states: Any = None) -> None:
         self.network = as_network(graph, weighted=False)
