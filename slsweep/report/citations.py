@@ -170,7 +170,8 @@ METHODS: list[tuple[Used, str, tuple[str, ...]]] = [
 
 def methods(ds: xr.Dataset) -> tuple[list[str], dict[str, Paper]]:
     """A sentence for each method that the results used, and the papers that those sentences cite."""
-    sentences, papers = [], {}
+    sentences = []
+    papers: dict[str, Paper] = {}
     for used, sentence, keys in METHODS:
         if used(ds):
             cited = "; ".join(PAPERS[key].short for key in keys)
