@@ -1,9 +1,12 @@
 """Million site updates a second through `slsweep.sample`, beside other packages, in CPU time on one core.
 
-python benchmarks/glauber.py [--cliffs]      (the peers need: pip install ".[peers]")
+python benchmarks/glauber.py [--quick]   independent chains and shared sites, beside the peers: pip install ".[peers]"
+python benchmarks/glauber.py --rules     `metropolis` and `scan` beside `glauber`
+python benchmarks/glauber.py --cliffs    other graphs, sizes and numbers of chains, with shared sites
 
 Our times are of whole warm calls. A peer's set-up is subtracted, and it gets the best of its settings here. Each
-rate is the best of three passes over the whole table, as shared machines slow down for seconds at a time.
+rate is the best of three passes over the whole table, as shared machines slow down for seconds at a time. With
+`--quick` there is one pass over four models.
 """
 
 import os
@@ -21,6 +24,8 @@ from scipy import sparse
 import slsweep
 from slsweep import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
 
+QUICK = "--quick" in sys.argv
+
 
 def seconds(call, repeats=3):
     times = []
@@ -33,16 +38,16 @@ def seconds(call, repeats=3):
 
 def best_of_passes(rates):
     """`rates` maps names to calls."""
-    passes = [{name: rate() for name, rate in rates.items()} for _ in range(3)]
+    passes = [{name: rate() for name, rate in rates.items()} for _ in range(1 if QUICK else 3)]
     return {name: max(found[name] for found in passes) for name in rates}
 
 
-def ours(model, chains=512, least_sweeps=20):
-    """Of a call that lasts about half a second."""
-    run = partial(slsweep.sample, model, chains=chains, seed=1)
+def ours(model, chains=512, share_sites=True, dynamics="glauber", least_seconds=0.3):
+    """The rate of a call that lasts at least so long."""
+    run = partial(slsweep.sample, model, chains=chains, dynamics=dynamics, seed=1, share_sites=share_sites)
     run(sweeps=1)
-    sweeps = least_sweeps
-    while (took := seconds(partial(run, sweeps=sweeps), 1)) < 0.3:
+    sweeps = 20
+    while (took := seconds(partial(run, sweeps=sweeps), 1)) < least_seconds:
         sweeps *= 2
     return chains * sweeps * model.n / min(took, seconds(partial(run, sweeps=sweeps))) / 1e6
 
@@ -102,16 +107,44 @@ def against_peers():
         ("SK, n=512, β=0.8", SherringtonKirkpatrick(512, beta=0.8, seed=1), 64, {}),
         ("one chain, torus", Ising(torus, 0.44), 1, {"mcising": mcising}),
     ]
-    print(f"{'workload':28}{'slsweep':>9}{'dwave':>8}{'ratio':>8}{'fastest':>9}{'ratio':>8}  which is")
+    if QUICK:
+        workloads = [workloads[k] for k in (0, 1, 4, 8)]
+    print(
+        f"{'workload':28}{'dwave':>8}{'fastest':>9}{'independent':>13}{'/fastest':>9}{'shared':>9}{'/dwave':>8}  peer"
+    )
     rates = {}
     for name, model, chains, more in workloads:
-        rates[name, "ours"] = partial(ours, model, chains)
+        rates[name, "independent"] = partial(ours, model, min(chains, 64), share_sites=False)
+        rates[name, "shared"] = partial(ours, model, chains)
         rates |= {(name, peer): partial(rule, model) for peer, rule in ({"dwave": dwave} | any_rule | more).items()}
     found = best_of_passes(rates)
     for name, *_ in workloads:
-        rate, same = found.pop((name, "ours")), found[name, "dwave"]
+        apart, shared, same = found.pop((name, "independent")), found.pop((name, "shared")), found[name, "dwave"]
         best, peer = max((value, peer) for (row, peer), value in found.items() if row == name)
-        print(f"{name:28}{rate:9.0f}{same:8.1f}{rate / same:8.1f}{best:9.1f}{rate / best:8.1f}  {peer}", flush=True)
+        print(
+            f"{name:28}{same:8.1f}{best:9.1f}{apart:13.0f}{apart / best:9.1f}{shared:9.0f}{shared / same:8.1f}  {peer}"
+        )
+
+
+def rules():
+    torus, cubic = generate("square", 64), generate("random_regular", 4096, degree=3, seed=1)
+    workloads = {
+        "64×64 torus, β=0.44": (Ising(torus, 0.44), 512),
+        "torus in a field": (Ising(torus, 0.44, 0.1), 512),
+        "hardcore, 3-regular, λ=3": (Hardcore(cubic, 3.0), 512),
+        "Gaussian couplings, torus": (Ising(generate("square", 64, couplings="gaussian", seed=1), 0.44), 512),
+        "Curie–Weiss, n=4096": (CurieWeiss(4096, beta=1.0), 64),
+        "SK, n=512, β=0.8": (SherringtonKirkpatrick(512, beta=0.8, seed=1), 64),
+    }
+    print(
+        f"{'workload':28}{'share_sites':>12}{'glauber':>9}{'metropolis':>12}{'scan':>8}   (the last two over glauber)"
+    )
+    for name, (model, chains) in workloads.items():
+        for share in (True, False):
+            rate = partial(ours, model, chains if share else 64, share, least_seconds=0.05)
+            found = best_of_passes({rule: partial(rate, rule) for rule in ("glauber", "metropolis", "scan")})
+            glauber, metropolis, scan = found.values()
+            print(f"{name:28}{share!s:>12}{glauber:9.0f}{metropolis / glauber:12.2f}{scan / glauber:8.2f}", flush=True)
 
 
 def cliffs():
@@ -139,4 +172,9 @@ def cliffs():
 
 
 if __name__ == "__main__":
-    cliffs() if "--cliffs" in sys.argv else against_peers()
+    if "--cliffs" in sys.argv:
+        cliffs()
+    elif "--rules" in sys.argv:
+        rules()
+    else:
+        against_peers()

@@ -21,7 +21,7 @@ CRITICAL = CRITICAL_BETA["square"]
 
 
 def sites_a_second(model, dynamics, sweeps, chains=512):
-    run = partial(slsweep.sample, model, chains, dynamics=dynamics, start="plus", seed=1)
+    run = partial(slsweep.sample, model, chains, dynamics=dynamics, start="plus", seed=1, share_sites=True)
     run(1)
     return chains * sweeps * model.n / seconds(partial(run, sweeps)) / 1e6
 

@@ -24,6 +24,10 @@ from slsweep import Hardcore, Ising, SherringtonKirkpatrick, generate, measure, 
 SK = SherringtonKirkpatrick
 
 
+def shared(model, **keys):
+    return sample(model, share_sites=True, **keys)
+
+
 def lattice(shape, size, beta, field=0.0, **keys):
     return Ising(generate(shape, size, seed=1, **keys), beta, field)
 
@@ -51,12 +55,13 @@ def sparse_hardcore(n, fugacity, seed=1):
 
 CASES = {
     "sample: one chain, 37² torus": lambda: on(sample, lattice("square", 37, 0.4), chains=1),
-    "sample: 100 chains, scale-free 5000": lambda: on(sample, scale_free(5000, 0.1), chains=100),
-    "sample: 10⁴ chains, 45², site fields": lambda: on(sample, random_fields(45, 0.9), chains=10_000, sweeps=100),
-    "sample: degree 50, 2000 sites": lambda: on(sample, lattice("random_regular", 2000, 0.02, degree=50)),
-    "sample: 10⁶ sites, 10 sweeps": lambda: on(sample, lattice("square", 1000, 0.44), sweeps=10),
-    "sample: SK 4096, 10 sweeps": lambda: on(sample, SK(4096, 0.8, seed=1), chains=64, sweeps=10),
-    "sample: 200 × 30 sites": lambda: each(sample, lambda seed: sparse_hardcore(30, 2.0, seed), 200),
+    "sample: 64 independent chains, 37² torus": lambda: on(sample, lattice("square", 37, 0.4), chains=64),
+    "sample: 100 chains, scale-free 5000": lambda: on(shared, scale_free(5000, 0.1), chains=100),
+    "sample: 10⁴ chains, 45², site fields": lambda: on(shared, random_fields(45, 0.9), chains=10_000, sweeps=100),
+    "sample: degree 50, 2000 sites": lambda: on(shared, lattice("random_regular", 2000, 0.02, degree=50)),
+    "sample: 10⁶ sites, 10 sweeps": lambda: on(shared, lattice("square", 1000, 0.44), sweeps=10),
+    "sample: SK 4096, 10 sweeps": lambda: on(shared, SK(4096, 0.8, seed=1), chains=64, sweeps=10),
+    "sample: 200 × 30 sites": lambda: each(shared, lambda seed: sparse_hardcore(30, 2.0, seed), 200),
     "equilibrium: scale-free 5000": lambda: on(measure.equilibrium, scale_free(5000, 0.05)),
     "equilibrium: 33² antiferromagnet, field": lambda: on(
         measure.equilibrium, lattice("square", 33, 0.3, 0.5, couplings="antiferro")

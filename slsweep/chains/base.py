@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.chains.packed import WIDTHS, Bits, aligned, random_bits, unpack
+from slsweep.chains.packed import WIDTHS, Bits, aligned, aligned_zeros, random_bits, unpack
 from slsweep.limits import check_memory
 from slsweep.models import SpinModel
 
@@ -68,6 +68,10 @@ class MarkovChain(ABC):
     name = ""
     """The name under which the chain was asked for. It is for messages, and nothing may be decided by it."""
 
+    def for_sample(self, chains: int, share_sites: bool) -> "MarkovChain":
+        """Return this chain in the form that runs so many fastest. Without `share_sites`, they must be independent."""
+        return self
+
     @abstractmethod
     def run(self, start: Any, chains: int, sweeps: float, rng: np.random.Generator) -> tuple[Any, NDArray[np.int64]]:
         """Run chains from a named start or from given states.
@@ -86,6 +90,8 @@ class Dynamics(MarkovChain):
     model: SpinModel
     widths: tuple[int, ...] = WIDTHS
     """The numbers of chains in a batch that are worth using, from the quickest sweep to the most updates a second."""
+    shares_sites = True
+    """Whether the chains of a batch share any random choice, such as their sites, and so are not independent."""
     known_stationary = True
     """Whether the chain keeps the model's measure by construction. If not, a measurement must test that it does."""
     reversible = True
@@ -141,9 +147,8 @@ class Dynamics(MarkovChain):
         """Return the proved bounds on the mixing of this very chain."""
         return []
 
-    def theorem(self) -> "Bound | None":
-        """Return the first of the `theorems`."""
-        return next(iter(self.theorems()), None)
+    def for_sample(self, chains: int, share_sites: bool) -> "Dynamics":
+        return _OneChainABatch(self) if self.shares_sites and not share_sites else self
 
     def run(self, start: Any, chains: int, sweeps: float, rng: np.random.Generator) -> tuple[Any, NDArray[np.int64]]:
         from slsweep.chains.starts import checked_states, padded, start_bits
@@ -163,7 +168,7 @@ class Dynamics(MarkovChain):
             limbs = running.bits.transpose(1, 0, 2).reshape(model.n, -1)[:, : ends.shape[1] - done]
             ends[:, done : done + limbs.shape[1]] = limbs
             done += limbs.shape[1]
-        return unpack(ends, model.values, chains), np.arange(chains) // self.widths[-1]
+        return unpack(ends, model.values, chains), np.arange(chains) // (self.widths[-1] if self.shares_sites else 1)
 
 
 def _batches(chains: int, widths: tuple[int, ...]) -> Iterator[tuple[int, int, int]]:
@@ -176,6 +181,32 @@ def _batches(chains: int, widths: tuple[int, ...]) -> Iterator[tuple[int, int, i
         yield full, widths[-1], widths[-1]
     if rest:
         yield 1, min(lanes for lanes in widths if lanes >= rest), rest
+
+
+class _OneChainABatch(Dynamics):
+    """Makes the chains of any dynamics independent, by running each in a batch of its own."""
+
+    widths = (64,)
+    shares_sites = False
+
+    def __init__(self, shared: Dynamics) -> None:
+        self.model = shared.model
+        self._shared = shared
+
+    @property
+    def steps_per_sweep(self) -> float:
+        return self._shared.steps_per_sweep
+
+    def sweep_seconds(self, lanes: int) -> float:
+        return lanes * self._shared.sweep_seconds(self._shared.widths[0])
+
+    def advance(self, chains: Chains, steps: int) -> None:
+        lanes = np.arange(chains.live, dtype=np.uint64)[:, None]
+        for bits in chains.bits:
+            apart = aligned_zeros((chains.live, self.model.n, self._shared.widths[0] // 64))
+            apart[:, :, 0] = bits[:, 0] >> lanes & 1
+            self._shared.advance(Chains(apart, chains.random, live=1), steps)
+            bits[:, 0] = np.bitwise_or.reduce((apart[:, :, 0] & 1) << lanes)
 
 
 class CommonRandomNumbers(Dynamics):

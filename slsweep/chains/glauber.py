@@ -1,64 +1,68 @@
-"""Glauber dynamics: pick a uniform site, with replacement, and resample it."""
+"""The chains that update one site at a time: Glauber dynamics, the Metropolis chain and the systematic scan.
 
+All the chains of a batch update the same site at once, each with random numbers of its own. Each of them alone is
+exactly the named chain. For chains that do not share their sites, see `slsweep.chains.independent`.
+"""
+
+import math
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from slsweep import bounds, exact
 from slsweep.chains.base import Chains, Dynamics
+from slsweep.chains.independent import OneChainAtATime
 from slsweep.chains.rules import NOTHING, Given, Kind, Levels, Pairing, Rule, rule_for
 from slsweep.kernels.simd.random import draw_sites
-from slsweep.models import Hardcore, Ising, SpinModel
+from slsweep.limits import EXACT_NAMED_CURVE_SITES, EXACT_WORST_CURVE_SITES
+from slsweep.models import SpinModel
 
-if TYPE_CHECKING:
-    from slsweep.bounds import Bound
-
+# A kernel call makes about so many steps, so that their sites stay in the cache and Ctrl-C is heard.
 _SLICE_STEPS = 1 << 16
+# Up to so many chains are quicker one at a time than in a batch that is mostly empty.
+_FEW_CHAINS = 4
+_FEW_DENSE_CHAINS = 16
 
 
-def level_of(model: SpinModel) -> float:
-    """The parameter that tempering varies: β or the fugacity."""
-    assert isinstance(model, Ising | Hardcore)
-    return model.beta if isinstance(model, Ising) else model.fugacity
-
-
-class Glauber(Dynamics):
-    """With `levels`, batch k runs at the k-th β or fugacity. `chains` is the number of live chains to expect.
+class _SingleSite(Dynamics):
+    """Updates of uniformly random sites. With `levels`, batch k runs at the k-th β or fugacity.
 
     `given` names the part of a `Given` that the updates will be handed.
     """
 
-    is_glauber = True
+    metropolis = False
+    in_order = False
 
     def __init__(
-        self,
-        model: SpinModel,
-        pairing: Pairing = None,
-        levels: Levels | None = None,
-        chains: int = 64,
-        given: Kind = None,
+        self, model: SpinModel, pairing: Pairing = None, levels: Levels | None = None, given: Kind = None
     ) -> None:
-        self.model, self._pairing = model, pairing
-        self._levels = np.array([level_of(model)] if levels is None else levels, np.float64)
-        self._kind = rule_for(model, pairing, chains, given)
-        self.widths = self._kind.widths
+        self.model = model
+        self._pairing = pairing
+        self._given = given
+        self._levels = np.array([model.level] if levels is None else levels, np.float64)
+        self._rule_class = rule_for(model, pairing, given)
+        self.widths = self._rule_class.widths
 
     @cached_property
     def rule(self) -> Rule:
-        return self._kind(self.model, self._levels, self._pairing)
+        """The model, prepared for its kernel."""
+        return self._rule_class(self.model, self._levels, self._pairing, self.metropolis)
 
     @property
     def steps_per_sweep(self) -> int:
-        return self.model.n
+        return 1 if self.in_order else self.model.n
 
     def sweep_seconds(self, lanes: int) -> float:
-        return self.model.n * self._kind.step_seconds(self.model, lanes) * (1.6 if self._pairing else 1)
+        return self.model.n * self._rule_class.step_seconds(self.model, lanes) * (1.6 if self._pairing else 1)
 
     def advance(self, chains: Chains, steps: int, given: Given = NOTHING) -> None:
-        """Works in slices, so that the sites stay in cache and an interrupt is heard."""
+        if self.in_order:
+            self.scan(chains, steps, given)
+            return
         if steps <= 0:
             return
-        count, length = len(chains.bits), min(steps, max(_SLICE_STEPS, self.model.n))
+        count = len(chains.bits)
+        length = min(steps, max(_SLICE_STEPS, self.model.n))
         together = count if self._levels.size > 1 else min(count, max(1, _SLICE_STEPS // length))
         drawn = np.empty(together * length + 7, np.uint32)
         for first in range(0, count, together):
@@ -70,48 +74,73 @@ class Glauber(Dynamics):
                 self.rule.update(chains, part, drawn[:size].reshape(batches, -1), given.of(part))
 
     @cached_property
-    def _in_order(self) -> np.ndarray:
-        """As many whole scans as fit a slice."""
+    def _scanned_sites(self) -> np.ndarray:
+        """The sites of as many whole scans as fit in one kernel call."""
         n = self.model.n
         return np.tile(np.arange(n, dtype=np.uint32), max(1, _SLICE_STEPS // n // self._levels.size))[None]
 
     def scan(self, chains: Chains, sweeps: int, given: Given = NOTHING) -> None:
-        """Resample the sites in order: the same equilibrium, reached about twice as fast, but another chain."""
-        steps, length = sweeps * self.model.n, self._in_order.shape[1]
-        for done in range(0, steps, length):
-            self.rule.update(chains, slice(None), self._in_order[:, : steps - done], given)
+        """Update the sites in order. That is another chain, which reaches the same equilibrium about twice as fast."""
+        steps = sweeps * self.model.n
+        for done in range(0, steps, self._scanned_sites.shape[1]):
+            self.rule.update(chains, slice(None), self._scanned_sites[:, : steps - done], given)
 
-    def coupled(self) -> "Glauber":
-        return Glauber(self.model, "coupled")
+    def for_sample(self, chains: int, share_sites: bool) -> Dynamics:
+        few = _FEW_DENSE_CHAINS if self.model.network.is_dense else _FEW_CHAINS
+        if chains > few and (share_sites or not self.shares_sites):
+            return self
+        return OneChainAtATime(self.model, self.metropolis, self.in_order, self._given)
 
-    def bounding(self) -> "Glauber":
+    def coupled(self) -> Dynamics:
+        return type(self)(self.model, "coupled")
+
+    @property
+    def transition_seconds(self) -> float:
+        n = self.model.n
+        if n > EXACT_NAMED_CURVE_SITES:
+            return math.inf
+        return 1.0 if n <= EXACT_WORST_CURVE_SITES else 1e-4 * 2**n
+
+
+class Glauber(_SingleSite):
+    """Glauber dynamics: pick a uniform site, with replacement, and resample it from its law given the others."""
+
+    is_glauber = True
+
+    def transition(self) -> exact.Transition:
+        return exact.GlauberTransition(self.model)
+
+    def bounding(self) -> Dynamics:
         return Glauber(self.model, "bounding")
 
-    def theorems(self) -> "list[Bound]":
-        from slsweep import bounds
-
+    def theorems(self) -> list[bounds.Bound]:
         return list(bounds.theorems(self.model).values())
 
 
-class Scan(Dynamics):
+class Metropolis(_SingleSite):
+    """Pick a uniform site, with replacement, and flip it with the chance min(1, new weight / old weight).
+
+    Where every flip is accepted, as at β = 0, the chain is periodic. It is not monotone, and has no bounding chain.
+    """
+
+    metropolis = True
+    nonnegative_spectrum = False
+    monotone = False
+
+    def transition(self) -> exact.Transition:
+        return exact.MetropolisTransition(self.model)
+
+
+class Scan(_SingleSite):
     """The systematic scan: resample the sites 0, 1, ..., n - 1 in turn. One step is one whole sweep."""
 
+    in_order = True
+    shares_sites = False
     reversible = False
     nonnegative_spectrum = False
 
-    def __init__(self, model: SpinModel, pairing: Pairing = None) -> None:
-        self.model = model
-        self._glauber = Glauber(model, pairing)
-        self.widths = self._glauber.widths
+    def transition(self) -> exact.Transition:
+        return exact.ScanTransition(self.model)
 
-    def sweep_seconds(self, lanes: int) -> float:
-        return self._glauber.sweep_seconds(lanes)
-
-    def advance(self, chains: Chains, steps: int) -> None:
-        self._glauber.scan(chains, steps)
-
-    def coupled(self) -> "Scan":
-        return Scan(self.model, "coupled")
-
-    def bounding(self) -> "Scan":
+    def bounding(self) -> Dynamics:
         return Scan(self.model, "bounding")

@@ -153,6 +153,10 @@ class OwnDynamics(Dynamics):
         for first, seed in zip(firsts, source.random_raw((len(firsts), 3)), strict=True):
             self._advance_batches(bits[first : first + together], chains.live, steps, seed)
 
+    def for_sample(self, chains: int, share_sites: bool) -> Dynamics:
+        self.shares_sites = not self.draws_for_each_chain
+        return super().for_sample(chains, share_sites)
+
     def coupled(self) -> Dynamics:
         return _CoupledOwnDynamics(self)
 

@@ -90,7 +90,7 @@ class _OnMixture(_OnTarget):
         return points
 
 
-_ON_REALS = {"mixture": _OnMixture, "log_concave": _OnTarget}
+_ON_REALS = {"mixture": _OnMixture, "log_concave": _OnTarget, "polytope": _OnTarget}
 
 
 def _make(model: Any, step: float, inner_sweeps: int | str) -> MarkovChain:

@@ -21,6 +21,7 @@ class _SampleArguments(DynamicsSettings):
     chains: int = Field(ge=1)
     sweeps: float = Field(ge=0)
     seed: int | None = Field(ge=0)
+    share_sites: bool
 
     @model_validator(mode="after")
     def _define_one_chain(self) -> "_SampleArguments":
@@ -39,9 +40,11 @@ def sample(
     dynamics: str | Chain | Callable[..., Any] | None = None,
     start: Literal["random", "plus", "minus"] | ArrayLike = "random",
     seed: int | None = None,
+    *,
+    share_sites: bool = False,
     **settings: float | str,
 ) -> "xr.DataArray":
-    """Run Markov chains for a fixed time, and return their last states.
+    """Run independent Markov chains for a fixed time, and return their last states.
 
     Nothing checks that the chains have mixed. The functions of `slsweep.measure` do that.
 
@@ -54,13 +57,17 @@ def sample(
     sweeps : float, default 1000
         The time to run for, which is rounded to whole steps. A sweep of Glauber dynamics is n site updates.
     dynamics : str | Chain | callable, optional
-        One of "glauber", "scan", "gaussian", "field", "block", "swendsen_wang" and
+        One of "glauber", "metropolis", "scan", "gaussian", "field", "block", "swendsen_wang" and
         "restricted_gaussian", or your own `slsweep.Chain` or function `step(model, states, rng)`. The default is
         "glauber" on spins, and "restricted_gaussian" on R^d.
     start : {"random", "plus", "minus"} or array_like, default "random"
         A named start, one state for all chains, or a state for each chain.
     seed : int, optional
         With a seed the result can be repeated. Give a continued run a new seed.
+    share_sites : bool, default False
+        Let the chains of a batch update the same sequence of sites, which is up to forty times faster. Each chain
+        alone is still exact. But until they have mixed, and between two times, the chains of a batch are correlated,
+        and an error bar must take the batch as its unit.
     **settings : float | str
         The settings of the dynamics: `tau` (1) for "gaussian", `theta` (0.5) for "field", `block_size` (4) for
         "block" and `step` (1) for "restricted_gaussian". All of these but "block" also take `inner_sweeps` (4).
@@ -69,7 +76,7 @@ def sample(
     -------
     xarray.DataArray
         The states (`chain`, `site`), as int8 on spins and float64 on R^d. Chains with different values of the
-        coordinate `batch` are independent.
+        coordinate `batch` are independent, and without `share_sites` every chain has its own.
 
     Raises
     ------
@@ -96,7 +103,7 @@ def sample(
     if dynamics is None:
         dynamics = default_dynamics(model.family)
     keys = {**settings, "chains": chains, "sweeps": sweeps, "dynamics": dynamics, "seed": seed}
-    asked = parse(_SampleArguments, keys, "sample")
+    asked = parse(_SampleArguments, keys | {"share_sites": share_sites}, "sample")
     if isinstance(start, str):
         if start.lower() not in STARTS:
             raise InputError(f"start = {start!r}: choose from {', '.join(STARTS)}, or give states")
@@ -104,6 +111,7 @@ def sample(
     chain = make_dynamics(model, asked)
     if chain is None:
         raise InputError(f"the {asked.definition.name} dynamics does not apply to the {model.family} family")
-    states, batch = chain.run(start, asked.chains, asked.sweeps, np.random.default_rng(asked.seed))
+    runner = chain.for_sample(asked.chains, asked.share_sites)
+    states, batch = runner.run(start, asked.chains, asked.sweeps, np.random.default_rng(asked.seed))
     coords = {"site": model.labels, "batch": ("chain", batch)}
     return xr.DataArray(states, coords, ("chain", "site"), "state", {"dynamics": chain.name, "sweeps": asked.sweeps})

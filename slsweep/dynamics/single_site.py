@@ -12,6 +12,12 @@ def _glauber(model: SpinModel) -> Dynamics:
     return Glauber(model)
 
 
+def _metropolis(model: SpinModel) -> Dynamics:
+    from slsweep.chains.glauber import Metropolis
+
+    return Metropolis(model)
+
+
 def _scan(model: SpinModel) -> Dynamics:
     from slsweep.chains.glauber import Scan
 
@@ -19,4 +25,5 @@ def _scan(model: SpinModel) -> Dynamics:
 
 
 GLAUBER = Definition("glauber", _glauber, SPIN_FAMILIES)
+METROPOLIS = Definition("metropolis", _metropolis, SPIN_FAMILIES)
 SCAN = Definition("scan", _scan, SPIN_FAMILIES)

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 # Up to this many chains are quicker one at a time than 16 at once.
 _FEW_CHAINS = 6
-# A kernel call lasts about this long, so that Ctrl-C is heard.
-_SLICE_SECONDS = 0.05
+# A kernel call updates about so many spins, so that Ctrl-C is heard.
+_CALL_SPINS = 1 << 23
 
 
 class SwendsenWang(Dynamics):
@@ -28,6 +28,7 @@ class SwendsenWang(Dynamics):
 
     model: Ising
     widths = (64,)
+    shares_sites = False
 
     def __init__(self, model: Ising) -> None:
         self.model = model
@@ -63,7 +64,7 @@ class SwendsenWang(Dynamics):
         return 1e-5 + 1e-9 * lanes * (3 * model.n + edges)
 
     def advance(self, chains: Chains, steps: int) -> None:
-        most = math.ceil(_SLICE_SECONDS / self.sweep_seconds(chains.live))
+        most = math.ceil(_CALL_SPINS / (self.model.n * chains.live))
         for bits in chains.bits:
             for done in range(0, steps, most):
                 self._steps(bits, chains, min(most, steps - done))
@@ -95,11 +96,12 @@ class SwendsenWang(Dynamics):
 
     def transition(self) -> "Transition":
         from slsweep import exact
+        from slsweep.exact.transitions import ResamplingMatrix
         from slsweep.kernels.cluster.transition import cluster_matrix
 
         model = self.model
         matrix = cluster_matrix(np.ascontiguousarray(model.beta * model.network.dense), model.beta * model.field)
-        return exact.MatrixTransition(exact.log_probabilities(model), matrix)
+        return ResamplingMatrix(exact.log_probabilities(model), matrix)
 
 
 SWENDSEN_WANG = Definition("swendsen_wang", SwendsenWang, ISING_FAMILIES)

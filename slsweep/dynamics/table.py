@@ -13,6 +13,7 @@ from slsweep.schema.values import Many, Word, items_of
 
 _TABLE = (
     single_site.GLAUBER,
+    single_site.METROPOLIS,
     single_site.SCAN,
     localization.GAUSSIAN,
     localization.FIELD,

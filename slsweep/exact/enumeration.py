@@ -14,13 +14,12 @@ from slsweep.errors import InputError
 from slsweep.kernels.enumeration.cube import ising_energies, occupied_counts, relative_log_weights
 from slsweep.limits import EXACT_MOMENT_SITES
 from slsweep.models import Hardcore, Ising, SpinModel
+from slsweep.models.spins import LOG_OF_ZERO
 
 Reals = NDArray[np.float64]
 
 # Beyond this size, the rounding of a log weight would show in the seventh digit of the weight.
 LARGEST_LOG_WEIGHT = 1e8
-# Fugacity 0 is taken as a limit: occupied states have probability 0, and a chain can still start from them.
-LOG_OF_ZERO = -2000.0
 
 
 def require_sites(model: SpinModel, limit: int, what: str) -> None:

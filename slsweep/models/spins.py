@@ -1,6 +1,7 @@
 """The Ising and hardcore measures."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -15,6 +16,11 @@ from slsweep.models.checks import as_field, as_parameter, as_states
 from slsweep.models.given import as_network, from_quadratic_model, network_and_fields
 from slsweep.models.network import CompleteNetwork, Network
 from slsweep.models.order import Lattice, Order
+
+LOG_OF_ZERO = -2000.0
+"""Fugacity 0 is taken as a limit: occupied states have probability 0, and a chain can still start from them."""
+FORBIDDEN = -1e9
+"""The log-weight of two occupied neighbours. No fugacity or tilt outweighs it."""
 
 
 class SpinModel(ABC):
@@ -120,6 +126,20 @@ class SpinModel(ABC):
         if signs is None:
             return Order.plain("overlap", self.n)
         return Order("two_sublattice" if (signs < 0).any() else "magnetization", (signs < 0).astype(np.int8))
+
+    @property
+    @abstractmethod
+    def site_log_odds(self) -> NDArray[np.float64]:
+        """The log-odds of each site's upper value when all the other sites have their lower value.
+
+        With z = 1 for the upper value and 0 for the lower, a state's log-weight is, up to a constant,
+        Σ site_log_odds_i·z_i + `pair_log_odds`·Σ_edges weight_ij·z_i·z_j.
+        """
+
+    @property
+    @abstractmethod
+    def pair_log_odds(self) -> float:
+        """What an upper neighbour along an edge of weight 1 adds to a site's log-odds."""
 
     @abstractmethod
     def conditional(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
@@ -261,6 +281,14 @@ class Ising(SpinModel):
     def energy(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
         return -np.einsum("si,is->s", states, self.network.times(states.T)) / 2 - states @ self.field + self.offset
 
+    @property
+    def site_log_odds(self) -> NDArray[np.float64]:
+        return 2 * self.beta * (self.field - self.network.times(np.ones(self.n)))
+
+    @property
+    def pair_log_odds(self) -> float:
+        return 4 * self.beta
+
     def conditional(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
         return expit(2 * self.beta * (self.network.times(states.T).T + self.field))
 
@@ -314,6 +342,14 @@ class Hardcore(SpinModel):
 
     def energy(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
         return -states.sum(axis=-1, dtype=np.float64)
+
+    @property
+    def site_log_odds(self) -> NDArray[np.float64]:
+        return np.full(self.n, math.log(self.fugacity) if self.fugacity else LOG_OF_ZERO)
+
+    @property
+    def pair_log_odds(self) -> float:
+        return FORBIDDEN
 
     def conditional(self, states: NDArray[np.int8]) -> NDArray[np.float64]:
         return (self.network.times(states.T).T == 0) * (self.fugacity / (1 + self.fugacity))

@@ -1,5 +1,6 @@
 """The Markov chain of a scheme: observe the state, then draw a new one from the posterior."""
 
+import copy
 import math
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,6 @@ from slsweep.kernels.localization.pinnings import draw_blocks, resample_blocks
 from slsweep.limits import BLOCK_SITES
 from slsweep.models import CompleteNetwork, SpinModel
 from slsweep.schemes import enumerated
-from slsweep.schemes.binary import pair_odds, single_odds
 from slsweep.schemes.pinning import Coordinate
 from slsweep.schemes.spins import SpinScheme, StepScheme
 
@@ -39,13 +39,13 @@ class _BlockSampler:
     def _arrays(self) -> tuple[Any, ...]:
         """The model as `resample_blocks` takes it, and room for the weights of a block's states."""
         model, network = self._model, self._model.network
-        pair = pair_odds(model)
+        pair = model.pair_log_odds
         if isinstance(network, CompleteNetwork):
             edges, everywhere = sparse.csr_array((model.n, model.n)), pair * network.weight
         else:
             edges, everywhere = network.csr, 0.0
         graph = edges.indptr.astype(np.int64), edges.indices.astype(np.uint32), pair * edges.data
-        return *graph, single_odds(model), everywhere, aligned_zeros((64 << self.size,), np.float64)
+        return *graph, model.site_log_odds, everywhere, aligned_zeros((64 << self.size,), np.float64)
 
     @cached_property
     def seconds(self) -> float:
@@ -117,7 +117,7 @@ class SchemeDynamics(_ObserveAndResample):
         inner_steps = None if product or inner_sweeps == "exact" else int(inner_sweeps) * n
         super().__init__(scheme, time, inner_steps)
         self._inner_sweeps = inner_sweeps
-        self._inner = Glauber(remaining, pairing, given=scheme.gives)
+        self._inner: Any = Glauber(remaining, pairing, given=scheme.gives)
         self._blocks = None if product or inner_steps else _BlockSampler(remaining, n)
         if self._blocks and n > BLOCK_SITES:
             raise InputError(
@@ -125,6 +125,17 @@ class SchemeDynamics(_ObserveAndResample):
                 f"has {n}; give a number of sweeps"
             )
         self.widths = (64,) if self._blocks else self._inner.widths
+        self.shares_sites = inner_steps is not None
+
+    def for_sample(self, chains: int, share_sites: bool) -> Dynamics:
+        """Each chain is observed with noise of its own, so only the inner Glauber steps can share anything."""
+        if not self.inner_steps:
+            return self
+        chosen = copy.copy(self)
+        chosen._inner = self._inner.for_sample(chains, share_sites)
+        chosen.widths = chosen._inner.widths
+        chosen.shares_sites = chosen._inner.shares_sites
+        return chosen
 
     @property
     def step_cost(self) -> float:

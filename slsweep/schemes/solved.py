@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, softmax
 
-from slsweep.models import CompleteNetwork, Ising, SpinModel
+from slsweep.models import CompleteNetwork, SpinModel
 from slsweep.schemes import binary
 from slsweep.schemes.base import Observation, Posteriors, Reals
 
@@ -15,13 +15,13 @@ _CACHED_NUMBERS = 1 << 15
 
 def _odds(model: SpinModel, observation: Observation) -> tuple[Reals, NDArray[np.bool_]]:
     """Each posterior's single log-odds (path, site), and its free sites. `model` is what the scheme leaves."""
-    singles = np.tile(binary.single_odds(model), (len(observation.states), 1))
+    singles = np.tile(model.site_log_odds, (len(observation.states), 1))
     if observation.tilt is not None:
         singles += 2 * observation.tilt
     if observation.pins is None:
         return singles, np.ones(singles.shape, bool)
     pulls = model.network.times((observation.pins & (observation.states > 0)).T.astype(np.float64)).T
-    return singles + binary.pair_odds(model) * pulls, ~observation.pins & (isinstance(model, Ising) | (pulls == 0))
+    return singles + model.pair_log_odds * pulls, ~observation.pins & ((not model.excludes_neighbours) | (pulls == 0))
 
 
 def enumerated(model: SpinModel, observation: Observation) -> Posteriors:
@@ -43,7 +43,7 @@ def counted(model: SpinModel, observation: Observation) -> Reals:
     assert isinstance(model.network, CompleteNetwork)
     n, counts, rows = model.n, np.arange(model.n + 1), []
     factorials = np.append(gammaln(counts + 1), np.inf)
-    shared = binary.pair_odds(model) * model.network.weight * counts * (counts - 1) / 2 - factorials[:-1]
+    shared = model.pair_log_odds * model.network.weight * counts * (counts - 1) / 2 - factorials[:-1]
     together = max(1, _CACHED_NUMBERS // n)
     for first in range(0, len(observation.states), together):
         singles, free = _odds(model, observation.of(slice(first, first + together)))

@@ -1,12 +1,14 @@
 import networkx as nx
 import numpy as np
 import pytest
+from scipy import stats
 
 import slsweep
 import slsweep.sweep
 from slsweep import Hardcore, InputError, Ising, exact
 from slsweep.dynamics import DYNAMICS
 from slsweep.models import generate
+from tests.dynamics.own_chains import metropolis, shared_sites
 from tests.oracle import FIVE_SIGMA, p_value, small_models
 
 TORUS = generate("square", 9)
@@ -20,9 +22,10 @@ LARGE = {
 
 @pytest.mark.parametrize("chains", [1, 2, 3, 65, 200, 1100])
 @pytest.mark.parametrize("name", LARGE)
-def test_any_number_of_chains_all_move_and_differ(name, chains):
+@pytest.mark.parametrize("share_sites", [False, True])
+def test_any_number_of_chains_all_move_and_differ(name, chains, share_sites):
     model = LARGE[name]
-    states = slsweep.sample(model, chains=chains, sweeps=20, start="minus", seed=1)
+    states = slsweep.sample(model, chains=chains, sweeps=20, start="minus", seed=1, share_sites=share_sites)
     assert (states.dims, states.shape, states.dtype) == (("chain", "site"), (chains, 81), np.int8)
     assert set(np.unique(states)) == set(model.values)
     assert len(np.unique(states.values, axis=0)) == chains
@@ -37,9 +40,37 @@ def test_samples_follow_the_model():
 
 def test_the_batch_coordinate_names_the_chains_that_shared_their_sites():
     free = Ising(np.zeros((50, 50)), 1000.0, 1.0)
-    states = slsweep.sample(free, chains=1100, sweeps=0.5, start="minus", seed=1)
+    states = slsweep.sample(free, chains=1100, sweeps=0.5, start="minus", seed=1, share_sites=True)
     _, visited = np.unique(states.values, axis=0, return_inverse=True)
     assert len(set(zip(visited, states.batch.values, strict=True))) == len(set(visited)) == 3
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "settings"),
+    [
+        *((name, {}) for name in DYNAMICS if name != "restricted_gaussian"),
+        ("restricted_gaussian", {"step": 100}),
+        ("gaussian", {"tau": 0.5}),
+        (metropolis, {}),
+        (shared_sites, {}),
+    ],
+    ids=lambda given: getattr(given, "__name__", str(given)),
+)
+def test_error_bars_over_the_chains_hold_before_equilibrium(dynamics, settings):
+    """The means of whole calls must scatter as their error bars say. With shared sites they scatter much more."""
+    model = Ising(generate("cycle", 10), 0.3)
+    if "inner_sweeps" in getattr(DYNAMICS.get(dynamics), "keys", ()):
+        settings = settings | {"inner_sweeps": 1}
+
+    def same_means(share_sites):
+        keys = {"start": "plus", "share_sites": share_sites, **settings}
+        runs = [slsweep.sample(model, 60, 1, dynamics, seed=seed, **keys) for seed in range(20)]
+        shared = len(set(runs[0].batch.values)) < 60
+        return shared, stats.f_oneway(*(run.values[:, :3].sum(axis=1) for run in runs)).pvalue > 1e-4
+
+    assert same_means(False) == (False, True)
+    shared, same = same_means(True)
+    assert same != shared
 
 
 def test_the_seed_decides_and_the_callers_stream_is_untouched():
@@ -73,7 +104,9 @@ def test_extreme_fugacities(fugacity, density):
         ({"chains": 0}, "chains"),
         ({"sweeps": -1}, "sweeps"),
         ({"seed": -1}, "seed"),
-        ({"dynamics": "metropolis"}, "dynamics"),
+        ({"share_sites": 3}, "share_sites"),
+        ({"dynamics": ["glauber", "scan"]}, "one value"),
+        ({"dynamics": "kawasaki"}, "dynamics"),
         ({"theta": 0.5}, "theta is no setting"),
         ({"thta": 0.5}, "did you mean 'theta'"),
         ({"start": "hot"}, "start"),

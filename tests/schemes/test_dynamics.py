@@ -95,6 +95,24 @@ def test_the_chain_follows_its_exact_kernel(name, dynamics, settings):
     assert p_value(states, law) > FIVE_SIGMA
 
 
+@pytest.mark.parametrize(
+    ("name", "dense", "dynamics", "settings"),
+    [
+        *(("triangle", dense, *CHAINS[k]) for dense in (False, True) for k in (1, 3, 4)),
+        *((name, False, *CHAINS[k]) for name in ("curie-weiss", "hardcore irregular") for k in (4, 6)),
+        ("curie-weiss", False, *CHAINS[1]),
+    ],
+    ids=str,
+)
+def test_independent_chains_follow_the_exact_kernel(name, dynamics, settings, dense):
+    rule = make(dynamics, MODELS[name], **settings)
+    law = rule.transition().step(exact.point_law(named_state(rule.model, "plus")))
+    model = models()[name]
+    model.network.is_dense = dense
+    sweeps = 1 / rule.steps_per_sweep
+    assert p_value(slsweep.sample(model, 6000, sweeps, dynamics, "plus", 1, **settings).values, law) > FIVE_SIGMA
+
+
 @pytest.mark.parametrize("name", ["triangle", "real couplings", "hidden ferromagnet"])
 def test_a_few_cluster_chains_follow_the_exact_kernel(name):
     model, rule = MODELS[name], make("swendsen_wang", MODELS[name])

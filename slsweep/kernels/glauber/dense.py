@@ -1,8 +1,12 @@
-"""Heat-bath updates for dense couplings: each chain keeps its local fields, and adds a row only on a flip.
+"""Single-site updates for dense couplings. Each chain keeps its local fields, and adds a row of couplings on a flip.
 
-`rounded` holds the couplings as whole numbers of a unit, so coarse that every sum of them is exact in single
-precision and nothing drifts; its rows are padded to whole tiles. Lanes near their threshold use the true `couplings`.
-`local` (batch, lane, site) sums each row over the sites at +1 in the states `seen`, which `catch_up` makes `bits`.
+`rounded` holds the couplings as whole multiples of a unit. The unit is so coarse that every sum of them is exact in
+single precision, so the local fields never drift. Its rows are padded to whole tiles of TILE numbers. A lane whose
+choice the rounding could change is decided with the true `couplings`.
+
+`local` (batch, lane, site) is the sum of each row over the sites at +1. It belongs to the states `seen`, and
+`catch_up` brings both up to date. Flips are noted for a block of BLOCK steps and then applied together, so that a row
+is read once for all the lanes.
 """
 
 from typing import Any
@@ -14,8 +18,8 @@ from slsweep.kernels.glauber.heat_bath import (
     draw_cells,
     held_lanes,
     lane_tilt,
-    screen_tilted,
-    settle,
+    screen_lanes,
+    settle_lane,
     site_tilts,
 )
 from slsweep.kernels.jit import hot_kernel, inlined, reordered_kernel
@@ -30,7 +34,10 @@ ONE = u64(1)
 
 @reordered_kernel
 def round_to_grid(couplings: Any, fields: Any, rounded: Any) -> Any:
-    """Fill `rounded`. Twice its unit; and each site's field where all are -1, and a bound on any field's error."""
+    """Fill `rounded`, and return twice its unit and `site_terms`.
+
+    Row i of `site_terms` holds the local field of site i when all spins are -1, and a bound on that field's error.
+    """
     n, widest = couplings.shape[0], 0.0
     for site in range(n):
         size = whole = 0.0
@@ -51,7 +58,11 @@ def round_to_grid(couplings: Any, fields: Any, rounded: Any) -> Any:
 
 
 def workspace() -> tuple[Any, ...]:
-    """For a block: each lane's mask of its flips; the sites and their changes (place, lane); the sites' fields."""
+    """Return the `room` in which the steps of a block are noted.
+
+    It holds a mask of the steps that flipped in each lane, the offset of each step's row in `rounded`, the change
+    (step, lane) of each step's spin, and the local sums (step, lane) of each step's site when the block began.
+    """
     return np.zeros(64, np.uint32), np.empty(BLOCK, np.int64), *np.zeros((2, BLOCK, 64), np.float32)
 
 
@@ -106,6 +117,7 @@ def _exact_field(couplings: Any, spins: Any, site: Any, limb: int, lane: Any) ->
 
 @hot_kernel
 def catch_up(bits: Any, seen: Any, local: Any, rounded: Any, chains: int, room: Any) -> None:
+    """Apply to `local` every flip by which the first `chains` lanes of `bits` differ from `seen`, and update `seen`."""
     for batch in range(bits.shape[0]):
         for limb in range(bits.shape[2]):
             lanes = min(64, chains - 64 * limb)
@@ -135,6 +147,7 @@ def dense_steps(
     site_terms: Any,
     couplings: Any,
     fields: Any,
+    metropolis: Any,
     tilts: Any,
     held: Any,
 ) -> None:
@@ -160,45 +173,17 @@ def dense_steps(
                     key += u64(64)
                     tilt = site_tilts(tilts, batch, limb, site)
                     field = current * twice_unit + site_terms[site, 0]
-                    plus, unsure = screen_tilted(field, beta, site_terms[site, 1], cells, tilt)
+                    own = spins[site, limb]
+                    plus, unsure = screen_lanes(field, beta, site_terms[site, 1], cells, tilt, own, metropolis)
                     unsure &= live
                     while unsure:
                         lane = lowest_bit(unsure)
-                        exact = fields[site] + _exact_field(couplings, spins, site, limb, lane)
-                        plus |= settle(beta * exact + lane_tilt(tilt, lane), cells[lane], key + lane) << lane
+                        exact = beta * (fields[site] + _exact_field(couplings, spins, site, limb, lane))
+                        plus |= settle_lane(exact + lane_tilt(tilt, lane), cells, key, lane, own, metropolis)
                         unsure &= unsure - ONE
                     plus |= held_lanes(held, batch, limb, site)
-                    flipped = (plus ^ spins[site, limb]) & live
+                    flipped = (plus ^ own) & live
                     spins[site, limb] ^= flipped
                     _note_flips(room, k, site * rounded.shape[1], flipped, plus)
                 _add_rows(room, block.size, own_local, rounded, lanes)
     close_generator(generator, state)
-
-
-@hot_kernel
-def dense_chain_steps(
-    spins: Any,
-    lane: Any,
-    sites: Any,
-    thresholds: Any,
-    local: Any,
-    rounded: Any,
-    beta: float,
-    twice_unit: float,
-    site_terms: Any,
-    couplings: Any,
-    fields: Any,
-) -> None:
-    """One lane of a batch's first limb: a site rises if its log-odds pass the step's threshold."""
-    like = zeros(np.float32, TILE)
-    sums = view(local, 0, like)
-    for step in range(sites.size):
-        site = u64(sites[step])
-        margin = 2 * beta * (local[site] * twice_unit + site_terms[site, 0]) - thresholds[step]
-        if abs(margin) <= 2 * beta * site_terms[site, 1]:
-            margin = 2 * beta * (fields[site] + _exact_field(couplings, spins, site, 0, lane)) - thresholds[step]
-        if u64(margin > 0) != spins[site, 0] >> lane & ONE:
-            spins[site, 0] ^= ONE << lane
-            row, change = view(rounded, sites[step] * rounded.shape[1], like), 1 if margin > 0 else -1
-            for tile in range(local.size // TILE):
-                sums[tile] += row[tile] * change

@@ -39,6 +39,7 @@ def in_fours(starts: Any, neighbours: Any, signs: Any) -> Any:
 
 @inlined
 def further_rows(more: Any, site: Any) -> Any:
+    """Return the range of the rows that hold a site's neighbours after its first four."""
     if more is None:
         return u64(0), u64(0)
     return u64(more[site]), u64(more[site + u64(1)])
@@ -68,7 +69,7 @@ def fetch_ahead(spins: Any, quads: Any, more: Any, rows: Any, sites: Any, step: 
 
 @inlined
 def open_codes(codes: Any, none: Any) -> None:
-    """What each code keeps of a word, and what it then flips, in CODES words."""
+    """Fill CODES words: for each code, the mask that a neighbour's word is ANDed with, and then XORed with."""
     codes[AS_IS], codes[NEGATED], codes[ABSENT] = ~none, ~none, none
     codes[4 + AS_IS], codes[4 + NEGATED], codes[4 + ABSENT] = none, ~none, none
 
@@ -111,7 +112,10 @@ def add_four(ones: Any, twos: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 @inlined
 def count(spins: Any, codes: Any, quads: Any, more: Any, plain: bool, site: Any, fours: Any) -> Any:
-    """The two low bits of each lane's count of favourable neighbours, and how many more it has, which go in `fours`."""
+    """Count each lane's favourable neighbours in binary, with a word for each bit of the count.
+
+    Return the two lowest words, and the number of higher ones, which are put in `fours`.
+    """
     a, b, c, d = _favourable(spins, codes, quads, plain, site)
     ones, twos, fours[0] = add_four(a ^ a, a ^ a, a, b, c, d)
     first, last = further_rows(more, site)

@@ -1,4 +1,4 @@
-"""Heat-bath updates for real couplings, 64 lanes at a time, on the same packed states as the bit-sliced ones.
+"""Single-site updates for real couplings, 64 lanes at a time, on the same packed states as the bit-sliced ones.
 
 With two `copies`, site i + n is updated with site i, from the same uniforms.
 """
@@ -12,8 +12,8 @@ from slsweep.kernels.glauber.heat_bath import (
     draw_cells,
     held_lanes,
     lane_tilt,
-    screen_tilted,
-    settle,
+    screen_lanes,
+    settle_lane,
     site_tilts,
 )
 from slsweep.kernels.jit import hot_kernel
@@ -37,12 +37,14 @@ def sparse_steps(
     site_terms: Any,
     couplings: Any,
     fields: Any,
+    metropolis: Any,
     tilts: Any,
     held: Any,
 ) -> None:
     """`edges` holds each `neighbour` and `twice` its coupling, in the rows of a CSR matrix that `starts` marks.
 
-    `site_terms` holds the field among neighbours that are all -1, and a bound on the rounding of the sum.
+    Row i of `site_terms` holds the local field of site i when its neighbours are all -1, and a bound on the rounding
+    error of that field in any state. `couplings` and `fields` are the exact values, for the lanes that are unsure.
     """
     none = zeros(np.float32, 64)
     generator = scratch(4, zeros(np.uint64, GENERATOR_LIMBS))
@@ -68,12 +70,13 @@ def sparse_steps(
                     for edge in range(first, last):
                         local = where(spins[edges[edge].neighbour, limb], local + edges[edge].twice, local)
                     tilt = site_tilts(tilts, batch, limb, site)
-                    plus, unsure = screen_tilted(local, beta, site_terms[site, 1], cells, tilt)
+                    own = spins[site, limb]
+                    plus, unsure = screen_lanes(local, beta, site_terms[site, 1], cells, tilt, own, metropolis)
                     while unsure:
                         lane, exact = lowest_bit(unsure), fields[site]
                         for edge in range(first, last):
                             exact += couplings[edge] * (2.0 * (spins[edges[edge].neighbour, limb] >> lane & ONE) - 1)
-                        plus |= settle(beta * exact + lane_tilt(tilt, lane), cells[lane], key + lane) << lane
+                        plus |= settle_lane(beta * exact + lane_tilt(tilt, lane), cells, key, lane, own, metropolis)
                         unsure &= unsure - ONE
                     spins[site, limb] = plus | held_lanes(held, batch, limb, site)
     close_generator(generator, state)
@@ -81,7 +84,16 @@ def sparse_steps(
 
 @hot_kernel
 def complete_steps(
-    bits: Any, sites: Any, state: Any, copies: int, betas: Any, coupling: float, fields: Any, tilts: Any, held: Any
+    bits: Any,
+    sites: Any,
+    state: Any,
+    copies: int,
+    betas: Any,
+    coupling: float,
+    fields: Any,
+    metropolis: Any,
+    tilts: Any,
+    held: Any,
 ) -> None:
     """One `coupling` between all pairs: a step needs only each lane's magnetisation, a whole number below 2²⁴."""
     none = zeros(np.float32, 64)
@@ -101,14 +113,15 @@ def complete_steps(
                 key += u64(64)
                 for copy in range(copies):
                     site = u64(own_sites[step] + copy * n)
-                    others = where(spins[site, limb], magnetizations[copy] - 2, magnetizations[copy])
+                    own = spins[site, limb]
+                    others = where(own, magnetizations[copy] - 2, magnetizations[copy])
                     error = 2.0**-21 * (n * abs(coupling) + abs(field))
                     tilt = site_tilts(tilts, batch, limb, site)
-                    plus, unsure = screen_tilted(others * coupling + field, beta, error, cells, tilt)
+                    plus, unsure = screen_lanes(others * coupling + field, beta, error, cells, tilt, own, metropolis)
                     while unsure:
                         lane = lowest_bit(unsure)
                         exact = beta * (coupling * others[lane] + field) + lane_tilt(tilt, lane)
-                        plus |= settle(exact, cells[lane], key + lane) << lane
+                        plus |= settle_lane(exact, cells, key, lane, own, metropolis)
                         unsure &= unsure - ONE
                     plus |= held_lanes(held, batch, limb, site)
                     spins[site, limb], magnetizations[copy] = plus, where(plus, others + 2, others)

@@ -1,4 +1,7 @@
-"""Single passes over packed states (batch, site, limb). `lanes` is (batch, limb)."""
+"""Single passes over packed states (batch, site, limb).
+
+`lanes` (batch, limb) has a bit set for each chain that a pass applies to, and `width` comes from `chains.packed.width`.
+"""
 
 from typing import Any
 
@@ -11,6 +14,7 @@ from slsweep.kernels.simd.vectors import blend, popcount, total, view, zeros
 
 @hot_kernel
 def flip_lanes(bits: Any, width: Any, lanes: Any) -> None:
+    """Flip every spin of these chains."""
     none = zeros(np.uint64, width)
     for batch in range(bits.shape[0]):
         words, flipped = batch_words(bits, batch, none), view(lanes, 0, none)[batch]
@@ -20,6 +24,7 @@ def flip_lanes(bits: Any, width: Any, lanes: Any) -> None:
 
 @hot_kernel
 def replace_lanes(bits: Any, width: Any, others: Any, lanes: Any) -> None:
+    """Give these chains the states that they have in `others`."""
     none = zeros(np.uint64, width)
     for batch in range(bits.shape[0]):
         words, given = batch_words(bits, batch, none), batch_words(others, batch, none)
@@ -29,7 +34,7 @@ def replace_lanes(bits: Any, width: Any, others: Any, lanes: Any) -> None:
 
 @hot_kernel
 def swap_lanes(bits: Any, width: Any, lanes: Any) -> None:
-    """Between batches 2k and 2k + 1, for each row k of `lanes`."""
+    """Exchange the states of these chains between batches 2k and 2k + 1, for each row k of `lanes`."""
     none = zeros(np.uint64, width)
     for pair in range(lanes.shape[0]):
         first, second = batch_words(bits, 2 * pair, none), batch_words(bits, 2 * pair + 1, none)

@@ -1,7 +1,12 @@
 """Random words, sites, and an exact toss for each lane from the binary digits of its probability.
 
 The generator is Blackman and Vigna's xoshiro256++, with a stream in each limb. Its state lives in an array of
-STATE_SIZE random uint64, which a kernel opens into scratch room and closes again.
+STATE_SIZE random uint64. A kernel copies that into registers with `open_generator`, and back with `close_generator`.
+
+A random word gives every lane a fair *coin*. A lane's first head is its k-th coin with chance 2⁻ᵏ, so if the lane then
+takes the k-th binary digit of p, it gets a 1 with chance exactly p. That is a *toss*. Coins are handed out in *passes*
+of PASS coins, and the rare lanes without a head go on to the next pass. After PASSES passes, which is 70 digits, a lane
+gives up and gets a 0. The first FRESH coins of a pass are always new, and the others come from a *pool*.
 """
 
 from typing import Any
@@ -15,6 +20,8 @@ STATE_SIZE = 64
 FRESH, PASSES = 7, 5
 PASS = 2 * FRESH
 DIGITS = PASS * PASSES
+# The words of `coins`: the generator's four, the lanes that have read the pool, the lanes with no head in the pool,
+# and then the coins of one pass.
 _SPENT, _NO_HEAD, _COINS = 4, 5, 6
 COIN_ROOM = _COINS + PASS
 
@@ -48,12 +55,11 @@ def draw_sites(state: Any, n: int, sites: Any) -> None:
     like = zeros(np.uint64, 8)
     generator = scratch(4, like)
     open_generator(generator, state)
-    factor = np.uint32(n)
-    for first in range(0, sites.size, 8):
+    factor, groups = np.uint32(n), view(sites, 0, zeros(np.uint32, 8))
+    for group in range(sites.size // 8):
         word = random_word(generator)
         drawn = ((word >> 32) * factor + (((word & 0xFFFFFFFF) * factor) >> 32)) >> 32
-        for k in range(8):
-            sites[np.uint64(first + k)] = drawn[k]
+        groups[group] = convert(drawn, np.uint32)
     close_generator(generator, state)
 
 
@@ -97,10 +103,7 @@ def claim_pool(coins: Any, reading: Any) -> None:
 
 @inlined
 def deal(coins: Any, lanes: Any) -> Any:
-    """Give `lanes` PASS new coins each, and return those that have no head among them.
-
-    A lane's first head is its k-th coin with chance 2⁻ᵏ, so the k-th binary digit of p is then 1 with chance p.
-    """
+    """Give `lanes` PASS new coins each, and return those that have no head among them."""
     draw_fresh(coins)
     for k in range(FRESH):
         lanes &= ~coins[_COINS + k]
@@ -110,7 +113,10 @@ def deal(coins: Any, lanes: Any) -> Any:
 
 @inlined
 def at_head(coins: Any, k: int, digit: Any, later: Any) -> Any:
-    """Folded from the last coin of a pass to the first, this gives each lane the digit at its first head."""
+    """Return `digit` in the lanes whose k-th coin is a head, and `later` in the others.
+
+    Applied from the last coin of a pass to the first, this gives each lane the digit at its first head.
+    """
     return blend(coins[_COINS + k], digit, later)
 
 
@@ -130,9 +136,11 @@ def toss(coins: Any, masks: Any, row: int, lanes: Any) -> Any:
 
 @inlined
 def compared(coins: Any, k: int, digit: Any, below: Any, tied: Any) -> Any:
-    """Folded like `at_head`, this gives the lanes whose coins, read as a number, are below the digits, and those tied.
+    """Compare one more coin with its digit, and return the new `below` and `tied`.
 
-    It costs more than `at_head`, but of two probabilities the larger wins whenever the smaller does.
+    Applied from the last coin to the first, this finds the lanes whose coins, read as a binary number, are below the
+    digits or equal to them. It costs more than `at_head`, but it is monotone: with the same coins, a larger
+    probability wins whenever a smaller one does.
     """
     same = coins[_COINS + k] ^ digit
     return blend(same, below, digit), tied & same
@@ -140,7 +148,7 @@ def compared(coins: Any, k: int, digit: Any, below: Any, tied: Any) -> Any:
 
 @inlined
 def spell(log_odds: float, digits: Any) -> None:
-    """The binary digits of 1/(1+exp(-log_odds)), as accurate near 1 as near 0."""
+    """Fill in the binary digits of 1/(1+exp(-log_odds)), as accurate near 1 as near 0."""
     smaller = 1 / (1 + np.exp(abs(log_odds)))
     for k in range(DIGITS):
         smaller *= 2

@@ -1,7 +1,10 @@
 """Fixed-length vectors as numba values. They are portable LLVM vectors, lowered to AVX-512, AVX2 or NEON.
 
-A *word* is a vector of uint64 limbs that holds one bit for each chain of a batch. Operators work element by
-element, and take a scalar on the right. Comparing 64 elements gives a uint64 mask.
+A *word* is a vector of uint64 *limbs* that holds one bit, a *lane*, for each chain of a batch. Operators work element
+by element, and take a scalar on the right. Comparing 64 elements gives a uint64 mask.
+
+Each function here is a numba intrinsic: it runs while a kernel is compiled, gets the types of its arguments, and
+returns a signature and a function that emits LLVM instructions. Kernels call it without its first argument.
 """
 
 import operator
@@ -17,6 +20,8 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):
+    """The numba type of `count` numbers that are held in vector registers."""
+
     def __init__(self, element: types.Number, count: int) -> None:
         self.element, self.count = element, count
         self.is_float = isinstance(element, types.Float)
@@ -49,6 +54,7 @@ class _VectorsModel(models.PrimitiveModel):
 
 
 def _spread(context: Any, builder: Any, value: Any, given: types.Type, wanted: Vector) -> Any:
+    """Broadcast a scalar to a vector. A vector is returned as it is."""
     if given == wanted:
         return value
     empty = ir.Constant(wanted.llvm, ir.Undefined)
@@ -70,6 +76,7 @@ def zeros(_: Any, element: Any, count: Any) -> Any:
 
 @intrinsic
 def length(_: Any, vector: Any) -> Any:
+    """The number of elements."""
     return types.intp(vector), lambda *_: _I64(vector.count)
 
 
@@ -149,6 +156,8 @@ def _store(context: Any, builder: Any, signature: Any, args: Any) -> None:
 
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask the processor to load an element into its cache. An offset beyond the array does no harm."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = args[0] if isinstance(array, Vectors) else context.make_array(array)(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
@@ -159,6 +168,8 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def any_set(_: Any, word: Any) -> Any:
+    """Whether any bit is set."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         whole = ir.IntType(word.count * word.element.bitwidth)
         return builder.icmp_unsigned("!=", builder.bitcast(args[0], whole), whole(0))
@@ -197,9 +208,10 @@ def reinterpret(_: Any, vector: Any, element: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, element: Any) -> Any:
-    """Unsigned integers as floats or wider integers, or floats as signed integers."""
+    """Unsigned integers as floats or as integers of another width, or floats as signed integers."""
     result = Vector(element.instance_type, vector.count)
-    instruction = "fptosi" if vector.is_float else "uitofp" if result.is_float else "zext"
+    resize = "zext" if result.element.bitwidth > vector.element.bitwidth else "trunc"
+    instruction = "fptosi" if vector.is_float else "uitofp" if result.is_float else resize
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return getattr(builder, instruction)(args[0], result.llvm)
@@ -274,6 +286,8 @@ def lowest_bit(_: Any, limb: Any) -> Any:
 
 
 def _define(operators: tuple[Any, ...], instruction: Callable[..., Any], gives_mask: bool = False) -> None:
+    """Teach numba these operators for a vector on the left, and a vector or a scalar on the right."""
+
     def typer(left: Any, right: Any) -> Any:
         if isinstance(left, Vector) and (right == left or isinstance(right, types.Number)):
             return types.uint64 if gives_mask else left

@@ -109,7 +109,7 @@ def by_pieces(model: SpinModel, largest: int, matrices: bool) -> PosteriorEstima
         return None
     order = np.argsort(piece, kind="stable")
     edges = network.csr.tocoo()
-    singles = binary.single_odds(model)
+    singles = model.site_log_odds
     mean = np.empty(n)
     covariance = np.zeros((n, n)) if matrices else None
     place = np.empty(n, np.intp)

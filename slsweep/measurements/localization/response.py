@@ -36,7 +36,6 @@ from slsweep.measurements.localization.summary import PosteriorEstimate, Posteri
 from slsweep.models import Ising, Network, SpinModel
 from slsweep.schema.variables import Status
 from slsweep.schemes.base import Reals
-from slsweep.schemes.binary import pair_odds, single_odds
 from slsweep.stats.eigenpairs import top_eigenpair
 
 Single = NDArray[np.float32]
@@ -88,7 +87,7 @@ class Response:
         self.model, network = model, model.network
         matrix = network.csr
         starts, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
-        self._terms = starts, columns, pair_odds(model) * matrix.data, single_odds(model)
+        self._terms = starts, columns, model.pair_log_odds * matrix.data, model.site_log_odds
         rests, noises, (self._mean, spreads, self._variances, self._roots) = remainders(_words(states), self._terms)
         self._count = rests.shape[1]
         self._frozen = self._variances * self._count < _FEWEST_FLIPS
@@ -109,7 +108,9 @@ class Response:
     def _explicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
         """`_solve` and `_times` as dense matrices."""
         roots = self._roots.astype(np.float32)
-        unit = np.multiply(self.model.network.dense, -pair_odds(self.model), dtype=np.float32) * roots[:, None] * roots
+        unit = (
+            np.multiply(self.model.network.dense, -self.model.pair_log_odds, dtype=np.float32) * roots[:, None] * roots
+        )
         np.fill_diagonal(unit, 1)
         factor, failed = lapack.spotrf(unit.T, lower=1, overwrite_a=1)
         if failed:

@@ -1,0 +1,198 @@
+"""Single-site chains that run one after another, each on its own random sites, so that they are independent.
+
+A state is a row of bytes z = 0 or 1. The log-odds of z_i = 1 given the other sites is the model's `site_log_odds[i]`
+plus its `pair_log_odds` times Σ_j weight_ij·z_j.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from slsweep.chains.base import Chains, Dynamics
+from slsweep.chains.packed import aligned_zeros
+from slsweep.chains.rules import NOTHING, Given, Kind, Sites, neighbour_lists, rounded_couplings, site_kinds
+from slsweep.kernels.glauber import single
+from slsweep.kernels.simd.lanes import read_lanes, write_lanes
+from slsweep.kernels.simd.random import draw_sites, draw_uniforms
+from slsweep.models import CompleteNetwork, SpinModel
+
+States = NDArray[np.int8]
+Reals = NDArray[np.float64]
+Random = NDArray[np.uint64]
+
+# A kernel call makes about so many steps. With thresholds it is fewer, so that they stay in the cache.
+_CALL_STEPS = 1 << 22
+_THRESHOLD_STEPS = 1 << 15
+# About so many spins are unpacked at once, unless a single batch has more.
+_UNPACKED_SPINS = 1 << 18
+
+
+def _slices(states: States, steps: int, most: int) -> Iterator[tuple[slice, int]]:
+    """Cut the work into calls of about `most` steps. Yield the chains of each call, and the steps that each makes.
+
+    A long run is cut after whole sweeps, so that a scan always begins at site 0. Short runs are joined.
+    """
+    count, n = states.shape
+    length = min(steps, n * max(1, most // n))
+    together = max(1, most // length)
+    for first in range(0, count, together):
+        for done in range(0, steps, length):
+            yield slice(first, min(first + together, count)), min(length, steps - done)
+
+
+class _Rule(ABC):
+    """A model, prepared for one of the kernels of `kernels.glauber.single`."""
+
+    def __init__(self, model: Any, metropolis: bool, in_order: bool) -> None:
+        self.model = model
+        self.metropolis = metropolis or None  # None is known when a kernel is compiled, and False is not
+        self.in_order = in_order
+
+    @abstractmethod
+    def update(self, states: States, steps: int, random: Random, shifts: Reals | None) -> None:
+        """Make so many single-site updates of each chain. `shifts` (chain, site) are added to the log-odds."""
+
+    def _draws(self, states: States, steps: int, random: Random) -> Iterator[tuple[slice, Sites, Reals]]:
+        """Yield the chains of each kernel call, and their sites and thresholds (chain, step)."""
+        n, room = self.model.n, min(len(states) * steps, max(self.model.n, _THRESHOLD_STEPS)) + 7
+        sites = np.arange(room, dtype=np.uint32) % np.uint32(n) if self.in_order else np.empty(room, np.uint32)
+        uniforms, complements = aligned_zeros((2, room), np.float64)
+        for part, length in _slices(states, steps, _THRESHOLD_STEPS):
+            size = (part.stop - part.start) * length
+            padded = (size + 7) // 8 * 8
+            if not self.in_order:
+                draw_sites(random, n, sites[:padded])
+            draw_uniforms(random, uniforms[:padded])
+            thresholds = uniforms[:size]
+            if not self.metropolis:
+                thresholds /= np.subtract(1, thresholds, out=complements[:size])
+            np.log(thresholds, out=thresholds)
+            yield part, sites[:size].reshape(-1, length), thresholds.reshape(-1, length)
+
+
+class _Counted(_Rule):
+    """Couplings of one size, for which a table gives a site's chance from a count of its neighbours."""
+
+    @cached_property
+    def _arrays(self) -> tuple[Any, ...]:
+        model, network = self.model, self.model.network
+        gap = abs(model.pair_log_odds) * network.unit
+        # With every neighbour in the state that favours it, a site has these log-odds. Each other one takes `gap` off.
+        attracting = network.csr.maximum(0).sum(axis=1) if model.pair_log_odds > 0 else 0
+        degrees, highest, kind = site_kinds(network, model.site_log_odds + model.pair_log_odds * attracting)
+        firsts = np.cumsum(degrees + 1) - (degrees + 1)
+        owner = np.repeat(np.arange(degrees.size), degrees + 1)
+        against = degrees[owner] - (np.arange(owner.size) - firsts[owner])
+        log_odds = highest[owner] - gap * against
+        if self.metropolis:
+            chances = np.concatenate([np.exp(np.minimum(log_odds, 0)), -np.expm1(-np.maximum(log_odds, 0))])
+        else:
+            chances = expit(log_odds)
+        quads, more = neighbour_lists(model)
+        own_firsts = firsts.astype(np.uint32)[kind] if firsts.size > 1 else None
+        return single.byte_indices(quads, model.n), more, own_firsts, chances
+
+    def update(self, states: States, steps: int, random: Random, shifts: Reals | None) -> None:
+        assert shifts is None
+        for part, length in _slices(states, steps, _CALL_STEPS):
+            single.counted_steps(states[part], length, self.in_order, random, *self._arrays, self.metropolis)
+
+
+class _Summed(_Rule):
+    """Any couplings, summed over lists of neighbours. For one coupling between all pairs, a count does instead."""
+
+    @cached_property
+    def _prepared(self) -> tuple[Any, Reals, tuple[Any, ...]]:
+        network, pair = self.model.network, self.model.pair_log_odds
+        alone = self.model.site_log_odds[None]
+        if isinstance(network, CompleteNetwork):
+            return single.complete_steps, alone, (pair * network.weight,)
+        matrix = network.csr
+        arrays = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), pair * matrix.data
+        return single.sparse_steps, alone, arrays
+
+    def update(self, states: States, steps: int, random: Random, shifts: Reals | None) -> None:
+        kernel, alone, arrays = self._prepared
+        for part, sites, thresholds in self._draws(states, steps, random):
+            shifted = alone if shifts is None else alone + shifts[part]
+            kernel(states[part], sites, thresholds, shifted, *arrays, self.metropolis)
+
+
+class _Dense(_Rule):
+    """Dense Ising couplings. Each chain keeps its local fields, and changes them when a site flips."""
+
+    @cached_property
+    def _prepared(self) -> tuple[Any, tuple[Any, ...]]:
+        return rounded_couplings(self.model)
+
+    def update(self, states: States, steps: int, random: Random, shifts: Reals | None) -> None:
+        rounded, arrays = self._prepared
+        local = aligned_zeros((len(states), rounded.shape[1]), np.float32)
+        np.matmul(states.astype(np.float32), rounded, out=local)
+        arguments = rounded, self.model.beta, *arrays, self.metropolis
+        for part, sites, thresholds in self._draws(states, steps, random):
+            if shifts is not None:  # only the heat bath gets them
+                thresholds -= np.take_along_axis(shifts[part], sites, axis=1)
+            single.dense_steps(states[part], sites, thresholds, local[part], *arguments)
+
+
+def _rule_class(model: SpinModel, given: Kind) -> type[_Rule]:
+    network = model.network
+    if isinstance(network, CompleteNetwork):
+        return _Summed
+    if network.is_dense and not model.excludes_neighbours:
+        return _Dense
+    return _Summed if given or network.unit is None else _Counted
+
+
+class OneChainAtATime(Dynamics):
+    """Glauber dynamics, or with `metropolis` the Metropolis chain, or `in_order` the systematic scan.
+
+    `given` names the part of a `Given` that the updates will be handed.
+    """
+
+    widths = (64,)
+    shares_sites = False
+
+    def __init__(self, model: SpinModel, metropolis: bool = False, in_order: bool = False, given: Kind = None) -> None:
+        self.model = model
+        self._rule = _rule_class(model, given)(model, metropolis, in_order)
+
+    @property
+    def steps_per_sweep(self) -> int:
+        return 1 if self._rule.in_order else self.model.n
+
+    def sweep_seconds(self, lanes: int) -> float:
+        return 5e-9 * self.model.n * lanes
+
+    def advance(self, chains: Chains, steps: int, given: Given = NOTHING) -> None:
+        if steps <= 0:
+            return
+        n = self.model.n
+        updates = steps * n // self.steps_per_sweep
+        together = max(1, _UNPACKED_SPINS // (n * chains.live))
+        for first in range(0, len(chains.bits), together):
+            batches = slice(first, first + together)
+            bits = chains.bits[batches]
+            states = np.empty((len(bits) * chains.live, n), np.int8)
+            read_lanes(bits, 0, 1, states)
+            self._rule.update(states, updates, chains.random, _shifts(given.of(batches), states))
+            write_lanes(states, 0, 1, bits)
+
+
+def _shifts(given: Given, states: States) -> Reals | None:
+    """Return what a `Given` adds to the log-odds of each (chain, site). A held site gains infinity."""
+    if given.tilts is not None:
+        batches, _, n, _ = given.tilts.shape
+        by_lane = given.tilts.swapaxes(2, 3).reshape(batches, -1, n)
+        return np.multiply(by_lane[:, : len(states) // batches], 2, dtype=np.float64, order="C").reshape(states.shape)
+    if given.held is not None:
+        held = np.empty_like(states)
+        read_lanes(given.held, 0, 1, held)
+        return np.array([0, np.inf]).take(held)
+    return None
