@@ -209,7 +209,12 @@ def match_labels(rows: list[Any], columns: list[Any], name: str) -> tuple[list[A
     Labels are also compared as text, because pandas reads those of the rows as numbers and those of the columns not.
     R makes a column's name from a label by putting X before a digit, and a dot in place of each other sign.
     """
-    spellings = (lambda x: x, str, lambda x: re.sub(r"\W", ".", re.sub(r"^(?=\d)", "X", str(x))))
+    spellings = (
+        lambda x: x,
+        str,
+        lambda x: str(x).casefold(),
+        lambda x: re.sub(r"\W", ".", re.sub(r"^(?=\d)", "X", str(x))),
+    )
     for spelled in spellings:
         position = {spelled(label): k for k, label in enumerate(columns)}
         if len(position) == len(rows) and position.keys() == set(map(spelled, rows)):

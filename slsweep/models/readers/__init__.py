@@ -113,7 +113,7 @@ def _reader_for(reading: Reading) -> Callable[[Reading], None]:
     extension = Path(reading.name.lower().removesuffix(".gz")).suffix.lstrip(".")
     form = reading.keys.get("format") or _EXTENSIONS.get(extension, extension)
     if form in (None, "edges") and reading.strict:
-        start = decoded(reading.data, reading.name)[:100_000]
+        start = reading.text[:100_000]
         for stated, banner in _BANNERS.items():
             found = re.search(rf"\A(?:[c#].*\n|[ \t]*\n)*+[ \t]*{banner}", start, re.IGNORECASE | re.MULTILINE)
             if found and (stated != "dimacs" or found[0].split()[-3].lower() in numbered.PROBLEMS):

@@ -13,9 +13,10 @@ from slsweep.limits import check_sparse
 from slsweep.models.given import IDENTIFIERS, Candidates, choose_attributes
 from slsweep.models.readers.graph_file import Reading, number_labels, word_labels
 from slsweep.models.readers.layout import SAMPLED_ROWS, Layout, find_layout, is_plain_header
-from slsweep.models.readers.text import Rows, decoded, is_number, separator_of, split, to_number
+from slsweep.models.readers.text import Rows, is_number, separator_of, split, to_number
 
 _ATTRIBUTE = re.compile(r"""[{,] ?['"]?([^'":,{}]++)['"]?: (?:np\.\w++\(|')?([^\s,{}')]*+)""")
+_WEIGHT_ALONE = re.compile(r"\{(?:'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?)?\}$", re.MULTILINE)  # all that 0.2 read
 _TUPLE = re.compile(r"""(?<![^\s,;])\((?=[-\d(']|np\.)(?:[^()"\n]|\((?:[^()"\n]|\([^()"\n]*+\))*+\))*+\)(?![^\s,;])""")
 _LEADING_ZERO = re.compile(r'0\d(?<![^\s,;"]..)')  # in this order, the search can skip to each 0
 _ONLY_NUMBERS = re.compile(r"[-+\d.eE\s,;]+")
@@ -27,8 +28,9 @@ _STATED_SITES = re.compile(  # as in "Nodes: 6", "n = 6" and "6 vertices"
 
 
 def read_edges(reading: Reading) -> None:
-    text = unicodedata.normalize("NFC", decoded(reading.data, reading.name))
-    text = _without_dicts(text, reading) if "{" in text else text
+    text = unicodedata.normalize("NFC", reading.text)
+    if "{" in text:
+        text = _without_dicts(text, reading) if reading.strict else _WEIGHT_ALONE.sub(r"\1", text)
     if "(" in text and reading.strict:
         text = _TUPLE.sub(lambda found: f'"{found[0]}"' if "," in found[0] else found[0], text)
     rows = reading.rows(text)
@@ -67,7 +69,7 @@ def _without_dicts(text: str, reading: Reading) -> str:
     """Replace the dict of attributes that networkx writes after an edge by its weight, or by nothing."""
     lines = text.split("\n")
     found = {k: dict(_ATTRIBUTE.findall(x)) for k, x in enumerate(lines) if x.endswith("}") and x[0] not in "#%"}
-    found = {k: values for k, values in found.items() if values or lines[k].endswith("{}")}
+    found = {k: values for k, values in found.items() if (values and "{" in lines[k]) or lines[k].endswith("{}")}
     names = sorted({name for values in found.values() for name in values})
     numeric = sorted({name for values in found.values() for name in values if is_number(values[name])} - IDENTIFIERS)
     usual = [name for name in names if name.lower() == "weight"]
@@ -150,7 +152,7 @@ def _refuse_slips(
             and len(above) == 2
             and not any(map(is_number, above))
             and layout.width == 3
-            and not (weights % 1).any()
+            and (weights == weights.round()).all()
         ):
             rows.refuse(
                 layout.start - 1,

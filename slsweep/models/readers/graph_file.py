@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,7 +22,10 @@ from slsweep.schema.parsing import choice
 SIGNS = {"physics": 1.0, "energy": -1.0}
 _WHOLE = re.compile(r"[+-]?[0-9]{1,18}(\.0*)?|[+-]?[0-9]\.[0-9]+[eE]\+?[01]?[0-9]")
 _NO_LABEL = re.compile(r"|[-+\d.]++([\s;]++[-+\d.]++)+")
-_OFFSET = re.compile(r"\b(?:offset|^constant)\s*+[=:]?\s*+([-+]?\d++\.?\d*+(?:e[-+]?\d\d?)?)(?![\w,])", re.I | re.M)
+_OFFSET = re.compile(  # as in "offset = 2.5", but not "index offset = 1"
+    r"(?:^|[,;]|energy|binary|spin|qubo) ?(?:offset|constant) *+[=:]? *+([-+]?\d++\.?\d*+(?:e[-+]?\d\d?)?)(?!\w|,\d)",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 @dataclass(repr=False)
@@ -100,8 +104,12 @@ class Reading:
         self.hint: str | None = None
         """A word in a comment that suggests 0/1 variables."""
 
+    @cached_property
+    def text(self) -> str:
+        return decoded(self.data, self.name)
+
     def rows(self, text: str | None = None) -> Rows:
-        rows = Rows.of(decoded(self.data, self.name) if text is None else text, self.name)
+        rows = Rows.of(self.text if text is None else text, self.name)
         self.heed(rows.comments.values())
         return rows
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from slsweep.errors import InputError
 from slsweep.models.given import IDENTIFIERS, Candidates, choose_attributes
 from slsweep.models.readers.graph_file import Reading
 from slsweep.models.readers.text import DECIMAL_COMMAS, Rows, is_number, separator_of, split
@@ -64,8 +65,12 @@ def find_layout(rows: Rows, reading: Reading) -> Layout:
         names = rows.words_above(start)
         if len(names) == width and (ends := named_ends(names, width)):
             return _by_name(Layout(separator, start, width, ends), names, fields[start:], reading)
-        if start and len(fields[start - 1]) == width == 3 and rows.numbers[start - 1] + 1 == rows.numbers[start]:
-            return _by_name(Layout(separator, start, width), fields[start - 1], fields[start:], reading)
+        names = fields[start - 1] if start and rows.numbers[start - 1] + 1 == rows.numbers[start] else []
+        if len(names) == width == 3 and not any(map(is_number, names)):
+            layout = _by_name(Layout(separator, start, width), names, fields[start:], reading)
+            if reading.graph.questions and separator is None:
+                reading.graph.questions[-1] += f"; if {rows.place(start - 1)} is a title, start it with #"
+            return layout
     if width not in (2, 3):
         split_decimals = separator == "," and width == 4 and all(names[-1].isdigit() for names in fields[start:])
         rows.refuse(
@@ -94,6 +99,10 @@ def named_ends(names: list[str], width: int, strict: bool = True) -> tuple[int, 
         return 0, 1
     if len(names) != width or width < 3:
         return None
+    if strict and width > 3 + (not names[0]) and not any(map(_WEIGHTS.fullmatch, words)):
+        stems = {word.rstrip("0123456789") for word in words[1:]}
+        if len(stems) == 1 or not pairs:  # the header of a matrix, or of a table that does not say where the sites are
+            return None
     if strict and pairs and not any(is_number(name, comma=True) for name in names[2:]):
         return pairs[0], pairs[0] + 1
     after_index = not names[0] and all(names[1:]) and (names[1] == "0" or not is_number(names[1]))
@@ -125,6 +134,8 @@ def _by_name(layout: Layout, names: list[str], below: list[list[str]], reading: 
         fields = [name for name in numeric if _FIELDS.search(name) and name != reading.weight]
         keys = reading.weight, reading.site_field
         chosen = choose_attributes("column", Candidates(others, numeric, usual), Candidates(others, fields), *keys)
+        if chosen.weight and chosen.weight == chosen.site_field:
+            raise InputError(f"{reading.name}: the column {chosen.weight!r} cannot hold both couplings and fields")
         weight, field, reading.names_checked = chosen.weight, chosen.site_field, True
         reading.graph.questions += chosen.questions
     else:

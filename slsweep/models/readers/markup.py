@@ -9,7 +9,7 @@ import numpy as np
 from slsweep.errors import InputError
 from slsweep.models.given import choose_graph_attributes
 from slsweep.models.readers.graph_file import Reading, word_labels
-from slsweep.models.readers.text import decoded, refusing_faults, to_number
+from slsweep.models.readers.text import refusing_faults, to_number
 
 
 def read_graphml(reading: Reading) -> None:
@@ -26,9 +26,7 @@ def read_gml(reading: Reading) -> None:
     import networkx
 
     # networkx refuses a repeated edge, which many files hold, unless the graph is declared a multigraph.
-    text = re.sub(
-        r"^\s?[ \t]*+graph\s*+\[", "graph [ multigraph 1 ", decoded(reading.data, reading.name), count=1, flags=re.M
-    )
+    text = re.sub(r"^\s?[ \t]*+graph\s*+\[", "graph [ multigraph 1 ", reading.text, count=1, flags=re.M)
     with refusing_faults(reading.name, "GML"):
         graph = networkx.parse_gml(text.encode("ascii", "xmlcharrefreplace").decode(), label=None)
     names = [str(label) for _, label in graph.nodes(data="label", default="")]

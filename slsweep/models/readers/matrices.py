@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import unicodedata
 import zipfile
 from typing import IO, Any, NamedTuple
@@ -18,7 +19,7 @@ from slsweep.models.network import Network
 from slsweep.models.readers.edge_lists import read_edges
 from slsweep.models.readers.graph_file import Reading, word_labels
 from slsweep.models.readers.layout import SAMPLED_ROWS, named_ends
-from slsweep.models.readers.text import Rows, decoded, is_number, refusing_faults, separator_of, split
+from slsweep.models.readers.text import Rows, is_number, refusing_faults, separator_of, split
 
 
 class MatrixText(NamedTuple):
@@ -43,7 +44,8 @@ class MatrixText(NamedTuple):
         n = len(rows.lines) - start
         header = top[start - 1][-n:] if start and len(top[start - 1]) in (n, width) else None
         if n == width:
-            return cls(rows[start:], separator, None, header)
+            named_by_r = start and len(top[start - 1]) == width - 1 and rows.lines[-1].startswith('"')
+            return None if named_by_r else cls(rows[start:], separator, None, header)
         names = [split(line[:1000], separator)[0] for line in rows.lines[start:]] if n == width - 1 else []
         if names and (header or is_numbering(names) or not any(is_number(name, comma=True) for name in names)):
             return cls(rows[start:], separator, names, header)
@@ -68,13 +70,14 @@ def read_matrix(reading: Reading) -> None:
 
 def read_matrix_or_edges(reading: Reading) -> None:
     """Read plain text as a matrix if it can only be one, and otherwise as an edge list."""
-    text = decoded(reading.data, reading.name)
-    rows = Rows.of(text, reading.name) if text.count("\n") < 200 or len(text) > text.count("\n") ** 2 / 8 else None
+    lines = reading.text.count("\n")
+    could_be_square = lines < 200 or lines**2 < 8 * len(reading.text)  # this saves splitting a long edge list twice
+    rows = Rows.of(reading.text, reading.name) if could_be_square else None
     table = MatrixText.find(rows) if rows else None
     if rows is None or table is None or (n := len(table.body.lines)) < 2:
         return read_edges(reading)
     header, names = table.column_names or [], table.row_names or []
-    matched = bool(names) and sorted(names) == sorted(header)
+    matched = bool(names) and sorted(map(str.casefold, names)) == sorted(map(str.casefold, header))
     named_alike = matched and not all(map(is_number, names))
     of_edges = named_ends(header, n) is not None and not named_alike
     kinds = [object] * bool(names) + [float] * n
@@ -85,7 +88,7 @@ def read_matrix_or_edges(reading: Reading) -> None:
         plausible = (n > 3 and not of_edges) or np.allclose(values, values.T) or _is_triangular(values)
         if not plausible or (n == 2 and names and not matched):
             return read_edges(reading)
-        if n < 4 and not (values[:, :2] % 1).any():  # the first two columns could number sites
+        if n < 4 and (values[:, :2] == values[:, :2].round()).all():  # the first two columns could number sites
             pair = n == 2 and values.min() >= 0 and (values.diagonal().any() or values.max() == 1)
             if pair or (of_edges and not is_numbering(header)):
                 return read_edges(reading)
@@ -107,6 +110,8 @@ def _take_table(reading: Reading, rows: Rows, table: MatrixText, values: NDArray
             rows.refuse(row, f"this is neither a row of the matrix below nor its size, {len(values)}")
     labels = np.arange(len(values))
     if names := table.row_names or table.column_names:
+        if table.column_names and any(is_number(x) and not re.fullmatch(r"\d+(\.0*)?", x) for x in table.column_names):
+            rows.refuse(len(titles), "as a header this holds couplings, and as a row of the matrix it lacks a number")
         sides = [[unicodedata.normalize("NFC", x) for x in side] for side in (names, table.column_names or names)]
         names, columns = match_labels(sides[0], sides[1], reading.name)
         labels, positions = word_labels(np.array(names, object)[:, None], table.body.refuse)

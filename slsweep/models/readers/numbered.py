@@ -10,7 +10,7 @@ from slsweep.limits import check_dense, check_sparse
 from slsweep.models.readers.edge_lists import read_edges
 from slsweep.models.readers.graph_file import Reading
 from slsweep.models.readers.matrices import take_matrix
-from slsweep.models.readers.text import Rows, decoded
+from slsweep.models.readers.text import Rows
 
 PROBLEMS = ("edge", "edges", "col", "clq", "sp", "tw", "td", "tdp", "tww", "cep", "ds", "vc", "cnf", "hs")
 """The words after `p` that mark a file of DIMACS or PACE. The last two are no graphs."""
@@ -77,7 +77,7 @@ def read_metis(reading: Reading) -> None:
 
 
 def read_mtx(reading: Reading) -> None:
-    text = decoded(reading.data, reading.name)
+    text = reading.text
     if not (banner := re.match(r"\s*+%++MatrixMarket\s+matrix\s+(\S+)\s+(\S+)\s+(\S+)", text, re.IGNORECASE)):
         raise InputError(f"{reading.name}, line 1: the file begins with '%%MatrixMarket matrix' and three words")
     layout, kind, symmetry = (word.lower() for word in banner.groups())
@@ -144,6 +144,9 @@ def _take(
     reading.take_entries(np.arange(first, first + n), ends, weights[0] if weighted else None, body.place, fields_usual)
     stored = weights[0] != 0 if weighted else np.ones(tails.size, bool)
     if mirrored and (stored & (tails < heads)).any() and (stored & (tails > heads)).any():
+        pairs = np.minimum(tails, heads) * (n + 1) + np.maximum(tails, heads)
+        if np.array_equal(np.sort(pairs[stored & (tails < heads)]), np.sort(pairs[stored & (tails > heads)])):
+            return
         one_way = stored & ~np.isin(heads * (n + 1) + tails, tails * (n + 1) + heads)
         if one_way.any() and "duplicates" not in reading.keys:
             body.refuse(
