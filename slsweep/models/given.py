@@ -54,7 +54,8 @@ def network_and_fields(
     if weight not in (None, False, "weight") or site_field not in (None, False, "diagonal"):
         raise InputError('only a graph has attributes to name; for a matrix, site_field can be "diagonal" or False')
     if isinstance(source, Network):
-        network, fields = source, None
+        fields = None if site_field is False else source.own_fields
+        network = source if source.own_fields is None else source.without_fields
     else:
         source, labels = _from_table(source, name) if hasattr(source, "columns") else (source, None)
         matrix, diagonal, where = split_diagonal(square_matrix(source, name), labels)

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from slsweep.limits import check_dense
 from slsweep.models.checks import as_count
-from slsweep.models.generated import COUPLINGS, RANDOM_COUPLINGS, Seed, generate, generator
+from slsweep.models.disorder import COUPLINGS, RANDOM_COUPLINGS, Seed, as_seed
+from slsweep.models.generated import generate
 from slsweep.models.network import Network
 from slsweep.models.order import Order
 from slsweep.models.spins import Ising
@@ -97,7 +98,7 @@ def sk_network(n: int, couplings: str, seed: Seed) -> Network:
     n = as_count("n", n, 2)
     draw = COUPLINGS[choice("couplings", couplings, RANDOM_COUPLINGS)]
     check_dense(n, f"size = {n}")
-    drawn = draw(generator(seed), n * (n - 1) // 2)
+    drawn = draw(np.random.default_rng(as_seed(seed)), n * (n - 1) // 2)
     matrix = np.zeros((n, n))
     drawn /= np.sqrt(n)
     matrix[np.tri(n, k=-1, dtype=bool)] = drawn

@@ -1,16 +1,24 @@
 """Sites and their couplings: the part of a model that is the same at every temperature."""
 
+import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from slsweep.errors import InputError
 from slsweep.limits import check_dense
-from slsweep.models.order import Lattice, Order
+from slsweep.models.order import ORDER_KINDS, Lattice, Order, OrderKind
+from slsweep.schema.parsing import choice
 
 _ENTRIES_AT_ONCE = 2**16
+_NEEDED_FOR = {
+    "two_sublattice": "a bipartite graph or lattice, or couplings that flipping some spins makes ferromagnetic",
+    "three_sublattice": "a triangular or kagome lattice; a model of your own declares its `lattice`",
+    "stripe": "a square lattice; a model of your own declares its `lattice`",
+}
 
 
 class Network:
@@ -23,6 +31,11 @@ class Network:
     `geometry` says where the sites lie, whatever the couplings. `lattice` is set only where the couplings are also
     the same after a shift by any number of cells.
     """
+
+    sublattices: Order | None = None
+    """The sublattices of a generated graph's nearest-neighbour bonds, whatever the couplings on them."""
+    own_fields: NDArray[np.float64] | None = None
+    """Fields that came with the couplings, such as random ones. A model takes them over: its network has none."""
 
     def __init__(
         self,
@@ -136,7 +149,9 @@ class Network:
         if self.entries.min(initial=0) >= 0 and self.unit == 1:
             return self
         pattern = (self.weights != 0).astype(np.float64)
-        return Network(pattern, self.labels, self.lattice, hardcore_order=self.hardcore_order, geometry=self.geometry)
+        network = Network(pattern, self.labels, self.lattice, None, self.hardcore_order, self.geometry)
+        network.sublattices = self.sublattices
+        return network
 
     def scaled(self, factor: float) -> "Network":
         """The same graph with every weight times `factor`."""
@@ -147,6 +162,67 @@ class Network:
         tails, heads, _ = self.edge_list()
         matrix = symmetric_matrix(self.n, tails, heads, weights)
         return Network(matrix, self.labels, order=self.order, geometry=self.geometry)
+
+    def changed(self, **attributes: Any) -> Self:
+        """A copy with other values of some attributes. It shares the couplings."""
+        network = copy.copy(self)
+        for cached in ("unweighted", "without_fields"):
+            vars(network).pop(cached, None)
+        vars(network).update(attributes)
+        return network
+
+    def with_fields(self, fields: NDArray[np.float64]) -> Self:
+        """The same network, with these added to its `own_fields`."""
+        return self.changed(own_fields=fields if self.own_fields is None else self.own_fields + fields)
+
+    @cached_property
+    def without_fields(self) -> Self:
+        return self.changed(own_fields=None)
+
+    def diluted(self, kept: NDArray[np.intp]) -> "Network":
+        """The network on some of the sites, which keep their places, their sublattices and their fields."""
+        network = self.restricted(kept)
+        for name in ("geometry", "order", "hardcore_order", "sublattices"):
+            setattr(network, name, (whole := getattr(self, name)) and whole.restricted(kept))
+        network.own_fields = None if self.own_fields is None else self.own_fields[kept]
+        return network
+
+    def ordered_by(self, kind: str) -> Self:
+        """The same network, on which every model has this kind of order parameter."""
+        order = self.order_of_kind(kind)
+        return self.changed(order=order, hardcore_order=order)
+
+    def order_of_kind(self, kind: str) -> Order:
+        """Return this kind of order parameter on these sites, or refuse it if they have no such sublattices."""
+        kind = cast(OrderKind, choice("order_parameter", kind, ORDER_KINDS))
+        known = [order for order in (self.order, self.sublattices) if order and order.kind == kind]
+        if known:
+            return known[0]
+        if kind in ("magnetization", "overlap"):
+            return Order.plain(kind, self.n)
+        if (classes := self._sublattices_for(kind)) is None:
+            raise InputError(f'order_parameter = "{kind}" needs {_NEEDED_FOR[kind]}')
+        return Order(kind, classes.astype(np.int8))
+
+    def _sublattices_for(self, kind: OrderKind) -> NDArray[Any] | None:
+        """Each site's sublattice in this kind of order: from the geometry if there is one, or else from the graph."""
+        geometry, count = self.geometry, 3 if kind == "three_sublattice" else 2
+        if geometry is None:
+            signs = self.gauge if self.gauge is not None and (self.gauge < 0).any() else self.sides
+            return signs < 0 if kind == "two_sublattice" and signs is not None else None
+        if geometry.basis > 1:
+            return geometry.site_positions() % count if geometry.basis == count and kind != "stripe" else None
+        cells, planar = geometry.cells(), len(geometry.shape) == 2
+        if self.sublattices and self.sublattices.n_classes != count:  # as for stripes on the triangular lattice
+            return None
+        if kind == "two_sublattice":
+            return cells.sum(axis=1) % 2
+        if kind == "stripe":
+            return cells % 2 @ (2, 1) if planar else None
+        # A triangular lattice has one of a square's two diagonals, and that decides which colouring is proper.
+        tails, heads, _ = self.edge_list()
+        colourings = [cells @ (1, sign) % 3 for sign in (1, -1) if planar]
+        return min(colourings, key=lambda colours: (colours[tails] == colours[heads]).sum(), default=None)
 
     def restricted(self, kept: NDArray[np.intp]) -> "Network":
         """The network on some of the sites."""
@@ -196,6 +272,7 @@ class CompleteNetwork(Network):
     @cached_property
     def unweighted(self) -> "Network":
         network = CompleteNetwork(self.n, 1.0)
+        network.hardcore_order = self.hardcore_order
         network.labels = self.labels
         return network
 

@@ -7,6 +7,9 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.errors import InputError
+from slsweep.models.checks import as_count
+
 OrderKind = Literal["magnetization", "overlap", "two_sublattice", "three_sublattice", "stripe"]
 ORDER_KINDS: tuple[OrderKind, ...] = get_args(OrderKind)
 
@@ -76,6 +79,38 @@ class Lattice:
         return Lattice(self.shape, self.basis, self.periodic, self.site_positions()[kept])
 
 
+def as_lattice(given: Any, labels: NDArray[Any]) -> Lattice:
+    """Check the lattice that a user declares for sites with these labels: a `Lattice`, or just its shape.
+
+    Sites that are labelled by tuples, as in networkx's grids, lie at those coordinates. Others fill it in order.
+    """
+    lattice = given if isinstance(given, Lattice) else Lattice(given)
+    if not isinstance(lattice.shape, tuple | list) or not lattice.shape:
+        raise InputError(f"lattice = {given!r}: give the number of cells along each axis, as in (8, 8), or a Lattice")
+    shape = tuple(as_count("a side of the lattice", side, 1) for side in lattice.shape)
+    basis = as_count("basis", lattice.basis, 1)
+    box, positions = shape if basis == 1 else (*shape, basis), lattice.positions
+    if positions is None and all(isinstance(label, tuple) for label in labels):
+        try:
+            positions = np.ravel_multi_index(tuple(np.array(labels.tolist()).T), box)
+        except (TypeError, ValueError):
+            raise InputError(f"the sites' labels are tuples, but not coordinates within the lattice {box}") from None
+    if positions is None:
+        if math.prod(box) != labels.size:
+            raise InputError(f"the lattice {box} has {math.prod(box):,} sites, and the model has {labels.size:,}")
+        if labels.dtype.kind == "i" and np.array_equal(np.sort(labels), np.arange(labels.size)):
+            positions = labels  # a graph may list its nodes 0 to n-1 in any order
+    if positions is not None:
+        positions = np.array(positions)
+        distinct = positions.dtype.kind in "iu" and positions.shape == np.unique(positions).shape == labels.shape
+        if not distinct or positions.min() < 0 or positions.max() >= math.prod(box):
+            raise InputError(
+                f"positions must give each of the {labels.size:,} sites its own place in the lattice {box}"
+            )
+        positions = None if np.array_equal(positions, np.arange(math.prod(box))) else positions.astype(np.intp)
+    return Lattice(shape, basis, bool(lattice.periodic), positions)
+
+
 @dataclass(frozen=True, eq=False)
 class Order:
     """An order parameter, on spins s = ±1 (an occupied site is +1). `classes` gives each site's sublattice.
@@ -100,6 +135,9 @@ class Order:
     def patterns(self) -> NDArray[np.float64]:
         """The weight of each site in each component of the order parameter, as (component, site)."""
         return _COMPONENTS[self.kind][:, self.classes]
+
+    def restricted(self, kept: NDArray[np.intp]) -> "Order":
+        return Order(self.kind, self.classes[kept])
 
     def up_sites(self, state: int) -> NDArray[np.bool_]:
         """Return the sites that point up in one of the `n_classes` perfectly ordered states."""

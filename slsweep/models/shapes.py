@@ -1,33 +1,45 @@
 """The kinds of generated graph: which sizes each allows, how large it is, and its edges."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from itertools import combinations
 from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from slsweep.errors import InputError
+from slsweep.limits import SITES, check_count
 from slsweep.models import random_graphs
 from slsweep.models.checks import as_count, as_parameter
 from slsweep.models.order import Lattice, Order, OrderKind
 from slsweep.models.random_graphs import Ends
 
+Bonds = tuple[tuple[int, int, tuple[int, ...]], ...]
+"""A bond (a, b, step) joins site a of each cell to site b of the cell that is `step` away."""
+
+_MOST_AXES = 26  # with more, even a side of 2 is past the limit on sites
+
 
 @dataclass
 class Shape(ABC):
-    """One graph before it is built. Making one checks its parameters and allocates nothing."""
+    """One graph before it is built. The constructor checks its parameters and allocates nothing."""
 
     size: int
     degree: float = 0
     periodic: bool = False
+    dimension: int = 0
+    aspect: float = 1
+    next_coupling: float = 0
 
     keys: ClassVar[tuple[str, ...]] = ()
+    """The keys beside `size` that this kind of graph takes."""
     size_means: ClassVar[str] = "sites"
     degree_type: ClassVar[type] = int
     random: ClassVar[bool] = False
-    repelled: ClassVar[OrderKind] = "overlap"
-    """How the sites order when neighbours avoid each other."""
+    antiferro_kind: ClassVar[OrderKind] = "overlap"
+    """How an antiferromagnet or the hardcore model orders on this graph."""
 
     def __post_init__(self) -> None:
         self.size = as_count("size", self.size, 2)
@@ -48,67 +60,87 @@ class Shape(ABC):
     def geometry(self) -> Lattice | None:
         return None
 
-    @property
-    def sublattices_fit(self) -> bool:
-        return True
+    def has_seam(self, kind: str) -> bool:
+        """Whether the sublattices of this kind of order fail to fit round a periodic side."""
+        return False
 
-    def repelled_order(self) -> Order:
-        return Order.plain(self.repelled, self.sites)
+    def antiferro_order(self) -> Order:
+        return Order.plain(self.antiferro_kind, self.sites)
 
 
 class LatticeShape(Shape):
-    """Cells of `basis` sites. A bond (a, b, step) joins site a of each cell to site b of the cell `step` away."""
+    """A box of cells of `basis` sites. `bonds` join nearest neighbours, and `next_bonds` next-nearest ones."""
 
-    keys: ClassVar[tuple[str, ...]] = ("boundary",)
+    keys: ClassVar[tuple[str, ...]] = ("boundary", "aspect", "next_coupling")
     size_means = "cells along a side"
-    repelled: ClassVar[OrderKind] = "two_sublattice"
+    antiferro_kind: ClassVar[OrderKind] = "two_sublattice"
     basis: ClassVar[int] = 1
     colours: ClassVar[int] = 2
-    bonds: ClassVar[tuple[tuple[int, int, tuple[int, ...]], ...]]
+    """The number of sublattices of `antiferro_kind`."""
+    bonds: Bonds
+    next_bonds: Bonds
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.periodic and self.size < 3:
-            raise InputError(f"size = {self.size}: a periodic side must be 3 or more, or two sites are joined twice")
+        check_count(self.size, SITES, "sites or more", f"size = {self.size}")
+        last = min(as_parameter("aspect", self.aspect), SITES) * self.size
+        sides = f"size = {self.size}" + (f" with aspect = {self.aspect:g}" if self.aspect != 1 else "")
+        if last < 1 - 1e-9 or not math.isclose(last, round(last), rel_tol=1e-9):
+            raise InputError(f"{sides}: the last side would be {last:g}, and it must be a whole number, 1 or more")
+        self.cells = (self.size,) * (len(self.bonds[0][2]) - 1) + (round(last),)
+        if self.periodic and min(self.cells) < 3:
+            raise InputError(f"{sides}: a periodic side must be 3 or more, or two sites are joined twice")
+        if self.periodic and self.next_coupling and self._has_double_bonds():
+            raise InputError(
+                f"{sides}: with next_coupling, this periodic side is so short that two sites are joined twice"
+            )
 
-    @property
-    def cells(self) -> tuple[int, ...]:
-        return (self.size,) * len(self.bonds[0][2])
+    def _has_double_bonds(self) -> bool:
+        bonds = self.bonds + self.next_bonds
+        directed = [*bonds, *((b, a, tuple(-along for along in step)) for a, b, step in bonds)]
+        return len({(a, b, *np.mod(step, self.cells)) for a, b, step in directed}) < len(directed)
 
     @property
     def sites(self) -> int:
-        return self.basis * self.size ** len(self.cells)
+        return self.basis * math.prod(self.cells)
 
     @property
     def edges(self) -> int:
-        return self.sites // self.basis * len(self.bonds)
+        return math.prod(self.cells) * (len(self.bonds) + len(self.next_bonds) * bool(self.next_coupling))
 
     def ends(self, rng: Generator) -> Ends:
+        return self.ends_of(self.bonds)
+
+    def ends_of(self, bonds: Bonds) -> Ends:
         site = np.arange(self.sites).reshape(*self.cells, self.basis)
         ends = []
-        for a, b, step in self.bonds:
+        for a, b, step in bonds:
             heads = np.roll(site[..., b], np.negative(step), axis=tuple(range(len(step))))
-            inside = tuple(slice(None if self.periodic else self.size - along) for along in step)
+            inside = tuple(
+                slice(None) if self.periodic else slice(max(-along, 0), max(side - along, 0))
+                for side, along in zip(self.cells, step, strict=True)
+            )
             ends.append(np.stack([site[..., a][inside].ravel(), heads[inside].ravel()]))
         return np.concatenate(ends, axis=1)
 
     @property
-    def geometry(self) -> Lattice | None:
+    def geometry(self) -> Lattice:
         return Lattice(self.cells, self.basis, self.periodic)
 
-    @property
-    def sublattices_fit(self) -> bool:
-        return not self.periodic or self.basis > 1 or self.size % self.colours == 0
+    def has_seam(self, kind: str) -> bool:
+        period = {"two_sublattice": 2, "stripe": 2, "three_sublattice": 3}.get(kind, 1)
+        return self.periodic and self.basis == 1 and any(side % period for side in self.cells)
 
-    def repelled_order(self) -> Order:
+    def antiferro_order(self) -> Order:
         rank = np.arange(self.sites) if self.basis > 1 else sum(np.indices(self.cells, sparse=True))
-        return Order(self.repelled, (np.ravel(rank) % self.colours).astype(np.int8))
+        return Order(self.antiferro_kind, (np.ravel(rank) % self.colours).astype(np.int8))
 
 
 class OpenChain(LatticeShape):
-    keys = ()
+    keys = ("next_coupling",)
     size_means = "sites"
     bonds = ((0, 0, (1,)),)
+    next_bonds = ((0, 0, (2,)),)
 
 
 class Cycle(OpenChain):
@@ -117,23 +149,65 @@ class Cycle(OpenChain):
         super().__post_init__()
 
 
-class SquareLattice(LatticeShape):
-    bonds = ((0, 0, (1, 0)), (0, 0, (0, 1)))
+class HypercubicLattice(LatticeShape):
+    """The next-nearest neighbours lie across the diagonals of the square faces."""
+
+    keys: ClassVar[tuple[str, ...]] = ("dimension", *LatticeShape.keys)
+
+    def __post_init__(self) -> None:
+        self.dimension = as_count("dimension", self.dimension, 1)
+        check_count(self.dimension, _MOST_AXES, "axes", "dimension")
+        axes = np.eye(self.dimension, dtype=int)
+        diagonals = [one + sign * other for one, other in combinations(axes, 2) for sign in (1, -1)]
+        self.bonds = tuple((0, 0, tuple(step.tolist())) for step in axes)
+        self.next_bonds = tuple((0, 0, tuple(step.tolist())) for step in diagonals or 2 * axes)
+        super().__post_init__()
+
+
+class SquareLattice(HypercubicLattice):
+    keys = LatticeShape.keys
+
+    def __post_init__(self) -> None:
+        self.dimension = 2
+        super().__post_init__()
+
+
+class CubicLattice(HypercubicLattice):
+    keys = LatticeShape.keys
+
+    def __post_init__(self) -> None:
+        self.dimension = 3
+        super().__post_init__()
 
 
 class TriangularLattice(LatticeShape):
-    repelled = "three_sublattice"
+    """The axes meet at 120°."""
+
+    antiferro_kind = "three_sublattice"
     colours = 3
     bonds = ((0, 0, (1, 0)), (0, 0, (0, 1)), (0, 0, (1, 1)))
+    next_bonds = ((0, 0, (1, -1)), (0, 0, (2, 1)), (0, 0, (1, 2)))
 
 
 class HoneycombLattice(LatticeShape):
+    """The axes meet at 60°, and a cell's second site lies a third of the way along their sum."""
+
     basis = 2
     bonds = ((0, 1, (0, 0)), (1, 0, (1, 0)), (1, 0, (0, 1)))
+    next_bonds = tuple((a, a, step) for a in (0, 1) for step in ((1, 0), (0, 1), (1, -1)))
 
 
-class CubicLattice(LatticeShape):
-    bonds = ((0, 0, (1, 0, 0)), (0, 0, (0, 1, 0)), (0, 0, (0, 0, 1)))
+class KagomeLattice(LatticeShape):
+    """The axes meet at 60°. A cell has a site at its corner, and one halfway along each axis.
+
+    Its antiferromagnet is frustrated and picks no sublattice.
+    """
+
+    antiferro_kind = "overlap"
+    basis = 3
+    colours = 1
+    bonds = ((0, 1, (0, 0)), (0, 2, (0, 0)), (1, 2, (0, 0)), (1, 0, (1, 0)), (2, 0, (0, 1)), (1, 2, (1, -1)))
+    next_bonds = ((0, 2, (1, -1)), (0, 2, (-1, 0)), (0, 1, (-1, 1)), (0, 1, (0, -1)), (1, 2, (1, 0)), (1, 2, (0, -1)))
 
 
 class Complete(Shape):
@@ -152,7 +226,7 @@ class RegularTree(Shape):
 
     keys = ("degree",)
     size_means = "depth"
-    repelled = "two_sublattice"
+    antiferro_kind = "two_sublattice"
 
     def __post_init__(self) -> None:
         self.size, self.degree = as_count("size", self.size, 1), as_count("degree", self.degree, 2)
@@ -173,10 +247,10 @@ class RegularTree(Shape):
         child = np.arange(1, self.sites)
         return np.stack([np.maximum(child - 2, 0) // (int(self.degree) - 1), child])
 
-    def repelled_order(self) -> Order:
+    def antiferro_order(self) -> Order:
         levels = np.arange(self.size + 1)
         widths = np.r_[1, int(self.degree) * (int(self.degree) - 1) ** levels[:-1]]
-        return Order(self.repelled, np.repeat(levels % 2, widths).astype(np.int8))
+        return Order(self.antiferro_kind, np.repeat(levels % 2, widths).astype(np.int8))
 
 
 class RandomShape(Shape):
@@ -217,7 +291,7 @@ class RandomRegular(RandomShape):
 
 
 class RandomBipartite(RandomShape):
-    repelled = "two_sublattice"
+    antiferro_kind = "two_sublattice"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -229,8 +303,8 @@ class RandomBipartite(RandomShape):
     def ends(self, rng: Generator) -> Ends:
         return random_graphs.regular(self.size, int(self.degree), rng, bipartite=True)
 
-    def repelled_order(self) -> Order:
-        return Order(self.repelled, np.repeat(np.array([0, 1], np.int8), self.size // 2))
+    def antiferro_order(self) -> Order:
+        return Order(self.antiferro_kind, np.repeat(np.array([0, 1], np.int8), self.size // 2))
 
 
 SHAPES: dict[str, type[Shape]] = {
@@ -240,7 +314,9 @@ SHAPES: dict[str, type[Shape]] = {
     "square": SquareLattice,
     "triangular": TriangularLattice,
     "honeycomb": HoneycombLattice,
+    "kagome": KagomeLattice,
     "cubic": CubicLattice,
+    "hypercubic": HypercubicLattice,
     "random_regular": RandomRegular,
     "random_bipartite": RandomBipartite,
     "erdos_renyi": ErdosRenyi,

@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from slsweep.errors import InputError
 from slsweep.measurements.names import check_names
-from slsweep.models import CompleteNetwork, Ising, Order, SpinModel
+from slsweep.models import CompleteNetwork, Ising, SpinModel
+from slsweep.models.checks import as_count
+from slsweep.models.order import ORDER_KINDS
 from slsweep.models.structure import Structure, structure_of
 from slsweep.portable import Portable, name_of
 from slsweep.schema.parsing import suggestion
@@ -22,6 +24,8 @@ from slsweep.sweep.spin_families import HardcoreRecipe, IsingRecipe
 from slsweep.sweep.table import ModelTable, Point, grid_points
 
 _REAL_KEYS = ("beta", "temperature", "field", "fugacity")
+_DECLARATIONS = ("order_parameter", "lattice_dimension")
+"""Keys that describe the function's models, and are not passed to it."""
 
 
 class Facts(NamedTuple):
@@ -31,6 +35,8 @@ class Facts(NamedTuple):
     sites: int
     sites_key: str
     order: str
+    sides: tuple[int, ...]
+    """Of the model's lattice, and empty if it has none."""
     mean_field: bool
     structure: Structure
     digest: bytes
@@ -48,7 +54,9 @@ class FunctionRecipe(Recipe):
         function = table.given["function"]
         if not callable(function):
             raise InputError(f"function = {function!r}: give a Python function, in a dict passed to slsweep.run")
-        self._function, self._seed = Portable(function), table.seed
+        self._function = Portable(function)
+        self._seed = table.seed
+        self._order = table.word("order_parameter", ORDER_KINDS) if "order_parameter" in table.given else None
         self._read_parameters(table, function)
         self.site_dims = tuple(table.dims)
         self._labels: dict[str, NDArray[Any]] = {}
@@ -63,8 +71,10 @@ class FunctionRecipe(Recipe):
                 f"function: its models must be of one family, and they are {' and '.join(sorted(families))}"
             )
         self.family = table.words["family"] = facts[0].family
-        self._overlap = len({fact.order for fact in facts}) > 1
-        table.words["order_parameter"] = "overlap" if self._overlap else facts[0].order
+        if len({fact.order for fact in facts}) > 1:
+            self._order = "overlap"
+        table.words["order_parameter"] = self._order or facts[0].order
+        self._dimension = _lattice_dimension(table, {fact.sides for fact in facts})
         self.exact_at_any_size = all(fact.mean_field for fact in facts)
         self.hamiltonian = (HardcoreRecipe if self.family == "hardcore" else IsingRecipe).hamiltonian
 
@@ -74,7 +84,7 @@ class FunctionRecipe(Recipe):
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         self._draws: list[str] = [key for key in ("seed", "instance") if key in named]
         self._words: dict[str, Any] = {}
-        given = {key: value for key, value in table.given.items() if key != "function"}
+        given = {key: value for key, value in table.given.items() if key not in ("function", *_DECLARATIONS)}
         check_names(given)
         for key, value in given.items():
             if key not in named and not takes_any:
@@ -127,13 +137,11 @@ class FunctionRecipe(Recipe):
         same_sites = labels_key(stored_labels(model.labels)) == facts.sites_key
         if not (same_sites and math.isclose(_checksum(model), facts.checksum, rel_tol=1e-9)):
             raise self._not_reproducible(point)
-        if self._overlap:
-            model = copy.copy(model)
-            model.order = Order.plain("overlap", model.n)
         return model
 
     def structure(self, point: Point) -> dict[str, float]:
-        return self._facts_of(point).structure._asdict()
+        dimension = {"lattice_dimension": self._dimension} if self._dimension else {}
+        return {**self._facts_of(point).structure._asdict(), **dimension}
 
     def n_sites(self, point: Point) -> int:
         return self._facts_of(point).sites
@@ -151,6 +159,9 @@ class FunctionRecipe(Recipe):
             raise InputError(f"{self._shown(point)} raised {type(error).__name__}: {error}") from error
         if not isinstance(model, SpinModel):
             raise InputError(f"{self._shown(point)} must return an Ising or a Hardcore, not {type(model).__name__}")
+        if self._order and model.order.kind != self._order:
+            model = copy.copy(model)
+            model.order = model.network.order_of_kind(self._order)
         return model
 
     def _not_reproducible(self, point: Point) -> InputError:
@@ -168,12 +179,26 @@ class FunctionRecipe(Recipe):
             model = self._call(point)
             labels = stored_labels(model.labels)
             self._labels.setdefault(name := labels_key(labels), labels)
-            mean_field = isinstance(model, Ising) and model.is_curie_weiss
+            mean_field = isinstance(model, Ising) and model.is_curie_weiss and self._order in (None, "magnetization")
+            sides = model.network.geometry.shape if model.network.geometry else ()
             prints = _digest(model), _checksum(model)
             self._facts[key] = Facts(
-                model.family, model.n, name, model.order.kind, mean_field, structure_of(model), *prints
+                model.family, model.n, name, model.order.kind, sides, mean_field, structure_of(model), *prints
             )
         return self._facts[key]
+
+
+def _lattice_dimension(table: ModelTable, shapes: set[tuple[int, ...]]) -> int | None:
+    """The dimension that finite-size scaling uses: as declared, or else the number of sides that grow in the sweep.
+
+    A strip of fixed width so has one. Where the sweep has a single size, every side counts.
+    """
+    if "lattice_dimension" in table.given:
+        return as_count("lattice_dimension", table.given["lattice_dimension"], 1)
+    if len({len(shape) for shape in shapes}) > 1:
+        return None
+    sides = [set(lengths) for lengths in zip(*shapes, strict=True)]
+    return sum(len(lengths) > 1 for lengths in sides) or len(sides)
 
 
 def arguments_at(point: Point, words: Mapping[str, Any], draws: list[str], seed: int) -> dict[str, Any]:
@@ -191,6 +216,7 @@ def call_text(name: str, arguments: Mapping[str, Any]) -> str:
 def _numbers(model: SpinModel) -> list[Any]:
     network = model.network
     own = [[model.beta], model.field] if isinstance(model, Ising) else [[vars(model)["fugacity"]]]
+    own += [[model.offset]] if model.offset else []
     if isinstance(network, CompleteNetwork):
         return [*own, [network.weight]]
     return [*own, network.dense if network.is_dense else network.csr.data]

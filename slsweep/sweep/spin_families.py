@@ -11,19 +11,22 @@ from slsweep.sweep.networks import Networks, SherringtonKirkpatrickEnsemble, gra
 from slsweep.sweep.recipe import Recipe
 from slsweep.sweep.table import ModelTable, Point
 
-_GRAPH_KEYS = ("graph", "size", "degree", "boundary", "file", *FILE_KEYS)
-_ISING_KEYS = ("family", "beta", "temperature", "field", "couplings")
-_HARDCORE_KEYS = ("family", "fugacity")
+_GRAPH_KEYS = ("graph", "size", "degree", "dimension", "boundary", "aspect", "file", *FILE_KEYS)
+_ISING_KEYS = ("family", "beta", "temperature", "field", "couplings", "random_field", "order_parameter")
+_GRAPH_DISORDER = ("negative_fraction", "dilution")
+_HARDCORE_KEYS = ("family", "fugacity", "dilution", "order_parameter")
 
 
 class SpinRecipe(Recipe):
     networks: Networks
 
     def _use(self, networks: Networks) -> None:
-        self.networks, self.site_dims, self.exact_at_any_size = networks, networks.site_dims, networks.mean_field
+        self.networks = networks
+        self.site_dims = networks.site_dims
+        self.exact_at_any_size = networks.mean_field
 
     def n_sites(self, point: Point) -> int:
-        return self.networks.counts(point)[0]
+        return self.networks.n_sites(point)
 
     def memory(self, point: Point) -> int:
         return self.networks.memory(point)
@@ -42,21 +45,20 @@ class SpinRecipe(Recipe):
 
 
 class IsingRecipe(SpinRecipe):
-    keys: ClassVar[tuple[str, ...]] = (*_ISING_KEYS, *_GRAPH_KEYS, "sign")
+    keys: ClassVar[tuple[str, ...]] = (*_ISING_KEYS, *_GRAPH_KEYS, *_GRAPH_DISORDER, "next_coupling", "sign")
     family = "ising"
     hamiltonian = "exp(-βH) on x_i = ±1, with H = -Σ_edges J_ij x_i x_j - Σ field_i x_i"
 
     def __init__(self, table: ModelTable) -> None:
-        self._use(graph_networks(table, _ISING_KEYS, hardcore=False))
-        _read_heat_and_field(table)
+        self._use(graph_networks(table, (*_ISING_KEYS, *_GRAPH_DISORDER), hardcore=False))
+        _read_temperature_and_field(table)
         if table.words.get("sign") == "energy":
             self.hamiltonian += "; J and the sites' own fields are minus the numbers in the file"
         if self.exact_at_any_size:
             self.hamiltonian += "; |J_ij| = 1/n"
 
     def model(self, point: Point) -> Ising:
-        field = self.networks.site_field(point) + float(point["field"])
-        model = Ising(self.networks.network(point), _beta(point), field)
+        model = Ising(self.networks.network(point), _beta(point), float(point["field"]))
         model.offset = self.networks.offset(point)
         return model
 
@@ -68,7 +70,7 @@ class SherringtonKirkpatrickRecipe(SpinRecipe):
 
     def __init__(self, table: ModelTable) -> None:
         self._use(SherringtonKirkpatrickEnsemble(table))
-        _read_heat_and_field(table)
+        _read_temperature_and_field(table)
 
     def model(self, point: Point) -> Ising:
         return SherringtonKirkpatrick.on(self.networks.network(point), _beta(point), float(point["field"]))
@@ -87,7 +89,7 @@ class HardcoreRecipe(SpinRecipe):
         return Hardcore(self.networks.network(point), point["fugacity"])
 
 
-def _read_heat_and_field(table: ModelTable) -> None:
+def _read_temperature_and_field(table: ModelTable) -> None:
     if ("beta" in table.given) == ("temperature" in table.given):
         raise InputError("give one of the keys 'beta' and 'temperature'" + (", not both" * ("beta" in table.given)))
     table.numbers("field", default=0.0)

@@ -174,7 +174,7 @@ def test_switches_carry_one_graph_to_the_uniform_law():
     split = []
     for _ in range(1500):
         for _ in range(16):
-            random_graphs._stir(ends, 6, rng, False)
+            random_graphs._switch_at_random(ends, 6, rng, False)
         split.append(not nx.is_connected(nx.Graph(ends.T.tolist())))
     batches = np.reshape(split, (30, -1)).mean(axis=1)
     assert abs(batches.mean() - 1 / 7) < 4 * stats.sem(batches) < 0.06
