@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
+from slsweep.devices import Device
 from slsweep.dynamics.own import Chain
 from slsweep.dynamics.table import SETTINGS, DynamicsSettings, default_dynamics, make_dynamics
 from slsweep.errors import InputError
 from slsweep.models import SpinModel, Target
 from slsweep.schema.parsing import parse
+from slsweep.schema.values import Word
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,6 +24,7 @@ class _SampleArguments(DynamicsSettings):
     sweeps: float = Field(ge=0)
     seed: int | None = Field(ge=0)
     share_sites: bool
+    device: Word[Device]
 
     @model_validator(mode="after")
     def _define_one_chain(self) -> "_SampleArguments":
@@ -42,6 +45,7 @@ def sample(
     seed: int | None = None,
     *,
     share_sites: bool = False,
+    device: Device = "cpu",
     **settings: float | str,
 ) -> "xr.DataArray":
     """Run independent Markov chains for a fixed time, and return their last states.
@@ -68,6 +72,9 @@ def sample(
         Let the chains of a batch update the same sequence of sites, which is up to forty times faster. Each chain
         alone is still exact. But until they have mixed, and between two times, the chains of a batch are correlated,
         and an error bar must take the batch as its unit.
+    device : {"cpu", "gpu"}, default "cpu"
+        Where the chains run. A GPU needs the extra `gpu`, and serves "glauber" and "scan" on hardcore models and on
+        Ising models whose couplings have one size. A seed gives other states there than on the CPU.
     **settings : float | str
         The settings of the dynamics: `tau` (1) for "gaussian", `theta` (0.5) for "field", `block_size` (4) for
         "block" and `step` (1) for "restricted_gaussian". All of these but "block" also take `inner_sweeps` (4).
@@ -103,7 +110,7 @@ def sample(
     if dynamics is None:
         dynamics = default_dynamics(model.family)
     keys = {**settings, "chains": chains, "sweeps": sweeps, "dynamics": dynamics, "seed": seed}
-    asked = parse(_SampleArguments, keys | {"share_sites": share_sites}, "sample")
+    asked = parse(_SampleArguments, keys | {"share_sites": share_sites, "device": device}, "sample")
     if isinstance(start, str):
         if start.lower() not in STARTS:
             raise InputError(f"start = {start!r}: choose from {', '.join(STARTS)}, or give states")
@@ -111,7 +118,12 @@ def sample(
     chain = make_dynamics(model, asked)
     if chain is None:
         raise InputError(f"the {asked.definition.name} dynamics does not apply to the {model.family} family")
-    runner = chain.for_sample(asked.chains, asked.share_sites)
-    states, batch = runner.run(start, asked.chains, asked.sweeps, np.random.default_rng(asked.seed))
+    arguments = start, asked.chains, asked.sweeps, np.random.default_rng(asked.seed)
+    if asked.device == "gpu":
+        from slsweep.chains.gpu import run_on_gpu
+
+        states, batch = run_on_gpu(chain, *arguments, asked.share_sites)
+    else:
+        states, batch = chain.for_sample(asked.chains, asked.share_sites).run(*arguments)
     coords = {"site": model.labels, "batch": ("chain", batch)}
     return xr.DataArray(states, coords, ("chain", "site"), "state", {"dynamics": chain.name, "sweeps": asked.sweeps})

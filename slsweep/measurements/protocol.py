@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from numpy.random import SeedSequence
 
@@ -35,8 +35,8 @@ class Cost:
     memory: float = 0
 
 
-class Measurement(ABC, Generic[State]):
-    """One section on one model. Making one is cheap, and it keeps nothing that changes.
+class Computation(ABC, Generic[State]):
+    """Work that advances in rounds. Making one is cheap, and it keeps nothing that changes.
 
     Each of `shards` states is started and advanced until it is done. They are merged in their own order, the
     merged state is advanced until it is done too (usually at once), and that is finished.
@@ -67,7 +67,28 @@ class Measurement(ABC, Generic[State]):
         return state
 
     @abstractmethod
+    def results(self, state: State) -> list[Result]:
+        """Finish the merged state, and return a result for each point."""
+
+
+class Measurement(Computation[State]):
+    """One section on one model."""
+
+    @abstractmethod
     def finish(self, state: State) -> Result: ...
+
+    def results(self, state: State) -> list[Result]:
+        return [self.finish(state)]
+
+
+class Line(NamedTuple):
+    """One instance at several values of β or the fugacity, and the seed of the run that they share.
+
+    The computation of a group is made from its lines, and gives a result for each of their models in turn.
+    """
+
+    models: Sequence[Any]
+    seed: SeedSequence
 
 
 class Immediate(Measurement[SeedSequence]):

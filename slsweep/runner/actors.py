@@ -11,11 +11,12 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
+from slsweep.devices import no_gpu
 from slsweep.errors import InputError
 from slsweep.runner.actor import Actor
 from slsweep.runner.pool import Pool
 from slsweep.runner.schedule import Schedule
-from slsweep.runner.tasks import Failure, Outcome, Task
+from slsweep.runner.tasks import Failure, Outcome, Reservation, Task
 from slsweep.store.checkpoints import code_digest
 
 _RESIZE_SECONDS, _SURVEY_SECONDS, _IDLE_SECONDS = 0.2, 2.0, 30.0
@@ -26,7 +27,7 @@ _FAILED_STARTS = 10
 @dataclass(eq=False)
 class _Slot:
     handle: Any
-    reserved: int
+    reserved: Reservation
     task: Task | None = None
     idle_since: float = 0.0
 
@@ -43,11 +44,12 @@ class ActorPool(Pool):
         self._setup = {"job": ray.put(job), "code": code_digest(), **local}
         self._class = ray.remote(Actor)
         self._starting: dict[_Slot, None] = {}
-        self._idle: dict[int, list[_Slot]] = defaultdict(list)
+        self._idle: dict[Reservation, list[_Slot]] = defaultdict(list)
         self._working: set[_Slot] = set()
         self._events: SimpleQueue[tuple[_Slot, Future[Any]]] = SimpleQueue()
         self._resized = self._surveyed = -float("inf")
         self._cores, self._largest_node, self._failed_starts = 0, 0.0, 0
+        self._gpus = 0
 
     @property
     def busy(self) -> int:
@@ -72,16 +74,20 @@ class ActorPool(Pool):
         """A callback costs the same for any number of actors, which `ray.wait` does not."""
         answer.future().add_done_callback(lambda future: self._events.put((slot, future)))
 
-    def _resize(self, demand: dict[int, int]) -> None:
+    def _resize(self, demand: dict[Reservation, int]) -> None:
         self._survey()
         for idle in self._idle.values():  # they have nothing to do, and hold cores that others may want
             for slot in [slot for slot in idle if demand or monotonic() > slot.idle_since + _IDLE_SECONDS]:
                 idle.remove(slot)
                 ray.kill(slot.handle)
         room = (self._limit or 2 * self._cores + _SPARE_ACTORS) - self.workers
-        wanted: Counter[int] = Counter()
-        for reserved, tasks in demand.items():
-            wanted[reserved] = min(tasks, room - wanted.total())
+        wanted: Counter[Reservation] = Counter()
+        cards = self._cards_to_ask_for()
+        for reserved, tasks in sorted(demand.items(), key=lambda item: -item[0].gpus):  # a card should never wait
+            if reserved.gpus and not self._gpus:
+                raise no_gpu("no node of the Ray cluster has a GPU")
+            wanted[reserved] = min(tasks, room - wanted.total(), cards if reserved.gpus else tasks)
+            cards -= wanted[reserved] * reserved.gpus
         for slot in list(self._starting):
             wanted[slot.reserved] -= 1
             if wanted[slot.reserved] < 0 and (demand or monotonic() > slot.idle_since + _IDLE_SECONDS):
@@ -90,18 +96,24 @@ class ActorPool(Pool):
         for reserved in wanted.elements():
             self._greet(_Slot(self._launch(reserved), reserved))
 
+    def _cards_to_ask_for(self) -> int:
+        """The free cards, and on a cluster one more, which an autoscaler may supply. More would crowd out the rest."""
+        held = sum(slot.reserved.gpus for slots in (self._working, *self._idle.values()) for slot in slots)
+        return max(self._gpus + (not self._private and self._limit is None) - held, 0)
+
     def _survey(self) -> None:
         if monotonic() > self._surveyed + _SURVEY_SECONDS:
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
             self._cores = int(sum(node["CPU"] for node in nodes))
+            self._gpus = int(sum(node.get("GPU", 0) for node in nodes))
             self._largest_node = max((node.get("memory", 0) for node in nodes), default=0)
             self._surveyed = monotonic()
 
-    def _launch(self, reserved: int) -> Any:
+    def _launch(self, reserved: Reservation) -> Any:
         """Reservations are rounded up, so one that a node nearly holds takes that whole node."""
-        nearly_fits = self._private or self._largest_node > reserved / 2**0.5
-        memory = int(min(reserved, self._largest_node)) if nearly_fits else reserved
-        return self._class.options(num_cpus=1, memory=memory, max_concurrency=2).remote()
+        nearly_fits = self._private or self._largest_node > reserved.memory / 2**0.5
+        memory = int(min(reserved.memory, self._largest_node)) if nearly_fits else reserved.memory
+        return self._class.options(num_cpus=1, num_gpus=reserved.gpus, memory=memory, max_concurrency=2).remote()
 
     def _greet(self, slot: _Slot) -> None:
         slot.idle_since = monotonic()

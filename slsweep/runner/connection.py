@@ -69,7 +69,7 @@ def privacy() -> Iterator[Path]:
 
 
 @contextmanager
-def private_ray(cores: int) -> Iterator[None]:
+def private_ray(cores: int, gpus: int = 0) -> Iterator[None]:
     """A head asks the clouds' metadata addresses where it runs, unless it finds a cluster's file in its home."""
     memory, others = limits.machine_memory(), set(psutil.Process().children())
     started: set[psutil.Process] = set()
@@ -79,7 +79,7 @@ def private_ray(cores: int) -> Iterator[None]:
                 _init(
                     address="local",
                     num_cpus=cores,
-                    num_gpus=0,
+                    num_gpus=gpus,
                     resources={"TPU": 0},  # or a host with TPUs would ask a metadata address about them
                     include_dashboard=False,
                     object_store_memory=min(2**31, memory // 8),

@@ -8,11 +8,14 @@ from numbers import Integral
 from time import monotonic
 
 import cloudpickle
+import numpy as np
 
 from slsweep import limits
+from slsweep.devices import count_gpus
 from slsweep.errors import InputError
 from slsweep.measurements import planning
 from slsweep.runner import connection
+from slsweep.runner.groups import Group, form_groups, units_by_gpus
 from slsweep.runner.pool import InProcess, Pool
 from slsweep.runner.recorder import Recorder
 from slsweep.runner.schedule import Schedule
@@ -32,7 +35,7 @@ _TICK_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Progress:
-    """Counts are of this run's units: one variant of a section at one point. `done` includes `failed`."""
+    """Counts are of this run's results: one for each variant of a section at each point. `done` includes `failed`."""
 
     total: int
     done: int = 0
@@ -61,20 +64,26 @@ def drive(
     with place.lock():
         writer = Writer(Tree(place), sweep)
         remaining = [writer.remaining(variant) for variant in writer.variants]
+        groups: list[dict[int, Group]] = [{} for _ in remaining]
+        gpus = 0
         if plan is planning.plan and any(points.size for points in remaining):
+            gpus = count_gpus() if local and sweep.device == "gpu" else 0
             check_feasible(sweep, local)
+            groups = [form_groups(sweep, v.settings, left) for v, left in zip(writer.variants, remaining, strict=True)]
         writer.prepare()
-        with stop, closing(Recorder(writer)) as recorder:
-            schedule, sizes = Schedule(recorder, _spare_memory(workers) if local else 0), Sizes(sweep)
+        with stop, closing(Recorder(writer, groups)) as recorder:
+            schedule, sizes = Schedule(recorder, groups, _spare_memory(workers) if local else 0), Sizes(sweep)
             for variant, points in enumerate(remaining):
-                begun = recorder.resume(variant, points)
-                for size in sizes.classes(points):
-                    schedule.add(variant, size.points, size.memory, begun)
+                units = units_by_gpus(points, groups[variant])
+                begun = recorder.resume(variant, np.concatenate(list(units.values())))
+                for cards, chosen in units.items():
+                    for size in sizes.classes(chosen):
+                        schedule.add(variant, size.points, size.memory, begun, cards)
             if schedule.total and not stop.reason:
                 watch(_progress(schedule, int(workers == 0)))
-                job = Job(sweep, [variant.settings for variant in writer.variants], plan)
+                job = Job(sweep, [variant.settings for variant in writer.variants], plan, groups)
                 with _excused(stop), ExitStack() as stack:
-                    _feed(_open_pool(stack, job, workers, address), schedule, recorder, stop, watch)
+                    _feed(_open_pool(stack, job, workers, address, gpus), schedule, recorder, stop, watch)
                     recorder.flush()
             return _progress(schedule, 0, stop.reason if schedule.done < schedule.total else None)
 
@@ -103,7 +112,7 @@ def _excused(stop: Stop) -> Iterator[None]:
             raise
 
 
-def _open_pool(stack: ExitStack, job: Job, workers: int | None, address: str | None) -> Pool:
+def _open_pool(stack: ExitStack, job: Job, workers: int | None, address: str | None, gpus: int) -> Pool:
     if workers == 0:
         return stack.enter_context(closing(InProcess(job)))
     stack.enter_context(connection.own_random_stream())
@@ -117,7 +126,7 @@ def _open_pool(stack: ExitStack, job: Job, workers: int | None, address: str | N
         stack.enter_context(connection.cluster(address))
         return ActorPool(sent, workers)
     cores, home = int(workers or connection.usable_cores()), os.path.expanduser("~")
-    stack.enter_context(connection.private_ray(cores))
+    stack.enter_context(connection.private_ray(cores, gpus))
     return ActorPool(sent, cores, home)
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from slsweep.measurements import planning
 from slsweep.measurements.covariance.schema import Covariance
+from slsweep.runner.groups import form_groups, units_by_gpus
 from slsweep.runner.sizes import SizeClass, Sizes
-from slsweep.runner.tasks import Probe
+from slsweep.runner.tasks import Forecasting
 from slsweep.runner.worker import Job, Worker
 from slsweep.store import layout
 from slsweep.store.place import Place
@@ -39,15 +40,18 @@ class Forecast:
 def forecast(sweep: Sweep, place: Place) -> Forecast:
     writer, sizes = Writer(Tree(place), sweep), Sizes(sweep)
     check_feasible(sweep, local=False)
-    worker = Worker(Job(sweep, [variant.settings for variant in writer.variants], planning.plan))
+    remaining = [writer.remaining(variant) for variant in writer.variants]
+    groups = [form_groups(sweep, v.settings, left) for v, left in zip(writer.variants, remaining, strict=True)]
+    worker = Worker(Job(sweep, [variant.settings for variant in writer.variants], planning.plan, groups))
     totals = {name: SectionForecast() for name in sweep.sections}
     for number, variant in enumerate(writer.variants):
         total = totals[variant.settings.name]
         total.runs += int(sweep.requested().sum())
-        for size in sizes.classes(writer.remaining(variant)):
-            probe = Probe(number, np.random.default_rng(0).permutation(size.points)[:_PROBED_POINTS])
+        total.left += remaining[number].size
+        units = units_by_gpus(remaining[number], groups[number])
+        for size in (size for chosen in units.values() for size in sizes.classes(chosen)):
+            probe = Forecasting(number, np.random.default_rng(0).permutation(size.points)[:_PROBED_POINTS])
             seconds, memory = np.array(worker.run(probe).costs or [(math.nan, 0.0)]).T
-            total.left += size.points.size
             total.core_seconds += size.points.size * seconds.mean()
             total.memory = max(total.memory, size.memory, memory.max())
     return Forecast(totals, *_footprint(writer, sizes))

@@ -1,5 +1,6 @@
 """Buffers results and checkpoints, and writes them from a thread, so that the driver keeps its workers fed."""
 
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from time import monotonic
@@ -7,6 +8,7 @@ from time import monotonic
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.runner.groups import Group
 from slsweep.store.checkpoints import Checkpoints, Saved
 from slsweep.store.columns import Block, Rows
 from slsweep.store.writer import Variant, Writer
@@ -14,6 +16,7 @@ from slsweep.store.writer import Variant, Writer
 FLUSH_SECONDS = (2.0, 15.0)
 """The least and most time between writes. Within these, writing takes a fiftieth of the time."""
 _FLUSH_BYTES = 2**26
+_BEFORE_GROUP = "--"
 
 
 @dataclass
@@ -25,7 +28,8 @@ class _Buffer:
 
 
 class Recorder:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, groups: Sequence[Mapping[int, Group]]) -> None:
+        self._groups = groups
         self._writer, self._checkpoints = writer, Checkpoints(writer.tree.place)
         self._checkpoints.discard_foreign()
         self._buffer = _Buffer()
@@ -35,16 +39,23 @@ class Recorder:
         self._due = monotonic() + FLUSH_SECONDS[0]
 
     def resume(self, variant: int, remaining: NDArray[np.intp]) -> dict[int, dict[int, Saved]]:
-        """The usable checkpoints of a variant's remaining points."""
+        """The usable checkpoints of a variant's remaining units."""
         begun, chosen = {}, self._writer.variants[variant]
         for name in self._checkpoints.units():
-            if (point := self._writer.point_of(chosen, name)) is None:
+            if (point := self._writer.point_of(chosen, name.partition(_BEFORE_GROUP)[0])) is None:
                 continue
-            if point not in remaining:
+            if point not in remaining or name != self._name(variant, point):
                 self._checkpoints.discard([name])
             elif states := self._checkpoints.load(name, chosen.settings.max_sweeps):
                 begun[point], self._begun[variant, point] = states, name
         return begun
+
+    def _name(self, variant: int, unit: int) -> str:
+        chosen = self._writer.variants[variant]
+        name = self._writer.unit_name(chosen, unit)
+        if group := self._groups[variant].get(unit):
+            return f"{name}{_BEFORE_GROUP}{group.identity(self._writer.sweep, chosen.settings)}"
+        return name
 
     def results(self, variant: int, block: Block) -> None:
         self._keep(variant, block)
@@ -66,7 +77,7 @@ class Recorder:
 
     def checkpoint(self, variant: int, point: int, states: dict[int, Saved]) -> None:
         chosen = self._writer.variants[variant]
-        name = self._begun[variant, point] = self._writer.unit_name(chosen, point)
+        name = self._begun[variant, point] = self._begun.get((variant, point)) or self._name(variant, point)
         for shard, saved in states.items():
             self._buffer.states.setdefault(name, {})[shard, chosen.settings.max_sweeps] = saved
             self._buffer.nbytes += saved.file.size

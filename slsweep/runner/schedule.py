@@ -6,6 +6,7 @@ Cheap units travel in batches, and long ones in pieces.
 import heapq
 import math
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Protocol
@@ -13,7 +14,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.runner.tasks import Batch, Failure, Outcome, Paused, Piece, Probe, Task, reservation
+from slsweep.runner.groups import Group
+from slsweep.runner.tasks import Batch, Failure, Forecasting, Outcome, Paused, Piece, Reservation, Task, reserved_bytes
 from slsweep.store.checkpoints import MERGED, Saved
 from slsweep.store.columns import Block
 
@@ -47,13 +49,14 @@ class Pace:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class Backlog:
     """Units of one variant that are alike in cost and not yet begun. It is probed while its forecast is infinite."""
 
     variant: int
     points: NDArray[np.intp]
     pace: Pace
     memory: float
+    gpus: int = 0
     tries: int = 0
     most: int = _BATCH_POINTS
 
@@ -62,7 +65,7 @@ class Group:
 class Unit:
     """A unit that was paused, and whose shards now run apart."""
 
-    group: Group
+    backlog: Backlog
     point: int
     shards: int
     states: dict[int, Saved]
@@ -72,85 +75,94 @@ class Unit:
     failed: bool = False
 
 
-Queue = list[tuple[tuple[float, float], int, Group | tuple[Unit, int]]]
+Queue = list[tuple[tuple[float, float], int, Backlog | tuple[Unit, int]]]
 
 
 class Schedule:
     """Work waits by the memory that it reserves. All that needs less than `least_reserved` shares its workers."""
 
-    def __init__(self, sink: Sink, least_reserved: int = 0) -> None:
+    def __init__(self, sink: Sink, groups: Sequence[Mapping[int, Group]], least_reserved: int = 0) -> None:
+        self._groups = groups
         self._sink, self._least_reserved = sink, least_reserved
-        self._queues: dict[int, Queue] = defaultdict(list)
-        self._running: dict[Task, Group | Unit] = {}
+        self._queues: dict[Reservation, Queue] = defaultdict(list)
+        self._running: dict[Task, Backlog | Unit] = {}
         self._order = count()
         self._paces: list[Pace] = []
         self.total = self.done = self.failed = 0
         self.busy_seconds = 0.0
 
-    def add(self, variant: int, points: NDArray[np.intp], memory: float, begun: dict[int, dict[int, Saved]]) -> None:
-        """Units on models of one size, which take `memory` to build. `begun` holds checkpoints by point."""
-        self.total += points.size
+    def add(
+        self, variant: int, points: NDArray[np.intp], memory: float, begun: dict[int, dict[int, Saved]], gpus: int = 0
+    ) -> None:
+        """Units on models of one size, which take `memory` to build. `begun` holds checkpoints by unit."""
+        self.total += len(self._members(variant, points.tolist()))
         resumed = np.isin(points, list(begun))
         if resumed.any():
-            group = Group(variant, points[resumed], self._pace(int(resumed.sum()), CHECKPOINT_SECONDS), memory)
-            for point in group.points.tolist():
-                self._split(group, Paused(point, next(iter(begun[point].values())).shards, begun[point]))
-        self._push(Group(variant, points[~resumed], self._pace(int((~resumed).sum()), math.inf), memory))
+            backlog = Backlog(
+                variant, points[resumed], self._pace(int(resumed.sum()), CHECKPOINT_SECONDS), memory, gpus
+            )
+            for point in backlog.points.tolist():
+                self._split(backlog, Paused(point, next(iter(begun[point].values())).shards, begun[point]))
+        self._push(Backlog(variant, points[~resumed], self._pace(int((~resumed).sum()), math.inf), memory, gpus))
 
     def _pace(self, units: int, forecast: float) -> Pace:
         self._paces.append(Pace(units, forecast))
         return self._paces[-1]
 
-    def _queue(self, memory: float) -> Queue:
-        return self._queues[max(reservation(memory), self._least_reserved)]
+    def _queue(self, memory: float, gpus: int) -> Queue:
+        return self._queues[Reservation(max(reserved_bytes(memory), self._least_reserved), gpus)]
 
-    def _push(self, group: Group, order: int | None = None) -> None:
-        if group.points.size:
+    def _members(self, variant: int, units: list[int]) -> list[int]:
+        groups = self._groups[variant]
+        return [point for unit in units for point in (groups[unit].points if unit in groups else [unit])]
+
+    def _push(self, backlog: Backlog, order: int | None = None) -> None:
+        if backlog.points.size:
             order = next(self._order) if order is None else order
-            forecast = group.pace.forecast
-            early = forecast == math.inf or forecast * group.points.size < _MOMENT_SECONDS
-            heapq.heappush(self._queue(group.memory), ((1 if early else 2, -forecast), order, group))
+            forecast = backlog.pace.forecast
+            early = forecast == math.inf or forecast * backlog.points.size < _MOMENT_SECONDS
+            heapq.heappush(self._queue(backlog.memory, backlog.gpus), ((1 if early else 2, -forecast), order, backlog))
 
     def _push_piece(self, unit: Unit, shard: int) -> None:
-        heapq.heappush(self._queue(unit.memory), ((0, unit.rank), next(self._order), (unit, shard)))
+        heapq.heappush(self._queue(unit.memory, unit.backlog.gpus), ((0, unit.rank), next(self._order), (unit, shard)))
 
-    def reservations(self) -> list[int]:
+    def reservations(self) -> list[Reservation]:
         """Those for which tasks wait, the most urgent first."""
         return sorted((key for key, queue in self._queues.items() if queue), key=lambda key: self._queues[key][0][:2])
 
-    def demand(self) -> dict[int, int]:
+    def demand(self) -> dict[Reservation, int]:
         """About how many tasks wait for each."""
         return {key: sum(_tasks_in(item) for *_, item in self._queues[key]) for key in self.reservations()}
 
-    def take(self, reserved: int, workers: int) -> Task | None:
+    def take(self, reserved: Reservation, workers: int) -> Task | None:
         queue = self._queues[reserved]
         while queue:
             _, order, item = heapq.heappop(queue)
-            if isinstance(item, Group):
+            if isinstance(item, Backlog):
                 return self._cut(item, order, reserved, workers)
             unit, shard = item
             if not unit.failed:
                 states = {k: saved for k, saved in unit.states.items() if shard in (k, MERGED)}
                 size = max((saved.file.size for saved in unit.states.values()), default=0)
                 seconds = max(CHECKPOINT_SECONDS, workers * size * _DRIVER_SECONDS_A_BYTE)
-                piece = Piece(unit.group.variant, unit.point, shard, states, seconds, reserved)
+                piece = Piece(unit.backlog.variant, unit.point, shard, states, seconds, reserved)
                 self._running[piece] = unit
                 return piece
         return None
 
-    def _cut(self, group: Group, order: int, reserved: int, workers: int) -> Task:
-        points, pace = group.points, group.pace
+    def _cut(self, backlog: Backlog, order: int, reserved: Reservation, workers: int) -> Task:
+        points, pace = backlog.points, backlog.pace
         task: Task
         if pace.forecast == math.inf:
-            task = Probe(group.variant, points[:: math.ceil(points.size / _PROBE_POINTS)])
+            task = Forecasting(backlog.variant, points[:: math.ceil(points.size / _PROBE_POINTS)])
         else:
             target = max(BATCH_SECONDS, workers * _DRIVER_SECONDS_A_TASK)
             fitting = int(target / max(pace.latest or pace.forecast, 1e-9))
-            size = max(1, min(fitting, group.most, math.ceil(pace.left / workers)))
-            task = Batch(group.variant, points[:size], PAUSE_SECONDS * target / BATCH_SECONDS, reserved)
-            self._push(replace(group, points=points[size:]), order)
-            group = replace(group, points=points[:size])
-        self._running[task] = group
+            size = max(1, min(fitting, backlog.most, math.ceil(pace.left / workers)))
+            task = Batch(backlog.variant, points[:size], PAUSE_SECONDS * target / BATCH_SECONDS, reserved)
+            self._push(replace(backlog, points=points[size:]), order)
+            backlog = replace(backlog, points=points[:size])
+        self._running[task] = backlog
         return task
 
     def record(self, task: Task, outcome: Outcome | Failure) -> None:
@@ -161,7 +173,7 @@ class Schedule:
         if isinstance(source, Unit):
             assert isinstance(task, Piece)
             self._record_piece(source, task.shard, outcome)
-        elif isinstance(task, Probe):
+        elif isinstance(task, Forecasting):
             self._record_probe(source, outcome.costs if isinstance(outcome, Outcome) else [])
         elif isinstance(outcome, Outcome):
             self._record_batch(source, outcome)
@@ -170,33 +182,35 @@ class Schedule:
         else:
             self._retry(source, {int(source.points[0]): outcome})
 
-    def _record_probe(self, group: Group, costs: list[tuple[float, float]]) -> None:
+    def _record_probe(self, backlog: Backlog, costs: list[tuple[float, float]]) -> None:
         seconds, memory = np.array(costs or [(BATCH_SECONDS, 0.0)]).T
-        group.pace.left = 0
-        if seconds.size < group.points.size:
-            seconds = np.full(group.points.size, seconds.mean())
+        backlog.pace.left = 0
+        if seconds.size < backlog.points.size:
+            seconds = np.full(backlog.points.size, seconds.mean())
         classes = np.ceil(np.log2(np.maximum(seconds, BATCH_SECONDS)))
         for chosen in (classes == level for level in np.unique(classes)):
             pace = self._pace(int(chosen.sum()), float(seconds[chosen].mean()))
-            self._push(Group(group.variant, group.points[chosen], pace, max(group.memory, memory.min())))
+            self._push(
+                replace(backlog, points=backlog.points[chosen], pace=pace, memory=max(backlog.memory, memory.min()))
+            )
 
-    def _record_batch(self, group: Group, outcome: Outcome) -> None:
-        group.pace.spent += outcome.seconds
+    def _record_batch(self, backlog: Backlog, outcome: Outcome) -> None:
+        backlog.pace.spent += outcome.seconds
         if outcome.taken:
-            group.pace.latest = max(outcome.seconds, PAUSE_SECONDS if outcome.paused else 0) / outcome.taken
-        self._deliver(group, outcome.block)
-        self._retry(group, outcome.failures)
+            backlog.pace.latest = max(outcome.seconds, PAUSE_SECONDS if outcome.paused else 0) / outcome.taken
+        self._deliver(backlog, outcome)
+        self._retry(backlog, outcome.failures)
         if outcome.paused:
-            self._sink.checkpoint(group.variant, outcome.paused.point, outcome.paused.states)
-            self._split(group, outcome.paused)
-        rest = group.points[outcome.taken :]
+            self._sink.checkpoint(backlog.variant, outcome.paused.point, outcome.paused.states)
+            self._split(backlog, outcome.paused)
+        rest = backlog.points[outcome.taken :]
         if outcome.memory:
-            self._push(replace(group, points=rest[:1], memory=outcome.memory))
-        self._push(replace(group, points=rest[1:] if outcome.memory else rest))
+            self._push(replace(backlog, points=rest[:1], memory=outcome.memory))
+        self._push(replace(backlog, points=rest[1:] if outcome.memory else rest))
 
-    def _split(self, group: Group, paused: Paused) -> None:
+    def _split(self, backlog: Backlog, paused: Paused) -> None:
         states = {MERGED: paused.states[MERGED]} if MERGED in paused.states else paused.states
-        unit = Unit(group, paused.point, paused.shards, dict(states), next(self._order), group.memory)
+        unit = Unit(backlog, paused.point, paused.shards, dict(states), next(self._order), backlog.memory)
         for shard in _unfinished(unit) or [MERGED]:
             self._push_piece(unit, shard)
 
@@ -208,49 +222,50 @@ class Schedule:
             unit.tries[shard] += 1
             if failure.final or unit.tries[shard] == TRIES:
                 unit.failed = True
-                self._fail(unit.group, [unit.point], failure.text)
+                self._fail(unit.backlog, [unit.point], failure.text)
             else:
                 self._push_piece(unit, shard)
             return
-        unit.group.pace.spent += outcome.seconds
+        unit.backlog.pace.spent += outcome.seconds
         if outcome.memory:
             unit.memory = outcome.memory
             self._push_piece(unit, shard)
         elif outcome.paused is None:
-            self._deliver(unit.group, outcome.block)
+            self._deliver(unit.backlog, outcome)
         else:
             unit.tries[shard] = 0
             shard = MERGED if MERGED in outcome.paused.states else shard
             unit.states = outcome.paused.states if shard == MERGED else unit.states | outcome.paused.states
-            self._sink.checkpoint(unit.group.variant, unit.point, outcome.paused.states)
+            self._sink.checkpoint(unit.backlog.variant, unit.point, outcome.paused.states)
             if not unit.states[shard].done:
                 self._push_piece(unit, shard)
             elif not _unfinished(unit):
                 self._push_piece(unit, MERGED)
 
-    def _deliver(self, group: Group, block: Block | None) -> None:
-        if block is not None and block.points.size:
-            self._sink.results(group.variant, block)
-            self._count(group, block.points.size)
+    def _deliver(self, backlog: Backlog, outcome: Outcome) -> None:
+        if outcome.block is not None and outcome.finished:
+            self._sink.results(backlog.variant, outcome.block)
+            self._count(backlog, outcome.finished, outcome.block.points.size)
 
-    def _retry(self, group: Group, failures: dict[int, Failure]) -> None:
+    def _retry(self, backlog: Backlog, failures: dict[int, Failure]) -> None:
         again: list[int] = []
         by_text: dict[str, list[int]] = defaultdict(list)
         for point, failure in failures.items():
-            (by_text[failure.text] if failure.final or group.tries + 1 == TRIES else again).append(point)
-        self._push(replace(group, points=np.array(again, np.intp), tries=group.tries + 1))
+            (by_text[failure.text] if failure.final or backlog.tries + 1 == TRIES else again).append(point)
+        self._push(replace(backlog, points=np.array(again, np.intp), tries=backlog.tries + 1))
         for text, points in by_text.items():
-            self._fail(group, points, text)
+            self._fail(backlog, points, text)
 
-    def _fail(self, group: Group, points: list[int], error: str) -> None:
-        self._sink.failure(group.variant, points, error)
+    def _fail(self, backlog: Backlog, units: list[int], error: str) -> None:
+        points = self._members(backlog.variant, units)
+        self._sink.failure(backlog.variant, points, error)
         self.failed += len(points)
-        self._count(group, len(points))
+        self._count(backlog, len(units), len(points))
 
-    def _count(self, group: Group, units: int) -> None:
-        self.done += units
-        group.pace.done += units
-        group.pace.left -= units
+    def _count(self, backlog: Backlog, units: int, points: int) -> None:
+        self.done += points
+        backlog.pace.done += units
+        backlog.pace.left -= units
 
     def core_seconds_left(self) -> float | None:
         """From the pace of finished units, and for the others from their forecast, scaled by how forecasts did."""
@@ -270,8 +285,8 @@ def _unfinished(unit: Unit) -> list[int]:
     return [shard for shard in range(unit.shards) if not (shard in unit.states and unit.states[shard].done)]
 
 
-def _tasks_in(item: Group | tuple[Unit, int]) -> int:
-    if not isinstance(item, Group):
+def _tasks_in(item: Backlog | tuple[Unit, int]) -> int:
+    if not isinstance(item, Backlog):
         return 1
     seconds = min(item.pace.latest or item.pace.forecast, BATCH_SECONDS)
     return math.ceil(item.points.size * max(seconds / BATCH_SECONDS, 1 / item.most))

@@ -1,7 +1,11 @@
-"""What the driver asks of a worker, and what comes back. A unit is one variant of a section at one point."""
+"""What the driver asks of a worker, and what comes back.
+
+A unit is one variant of a section at one point, or at a group of points. It is known by its first point's number.
+"""
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +16,20 @@ from slsweep.store.columns import Block
 _PROCESS_BYTES = 2**28
 
 
-def reservation(memory: float) -> int:
+class Reservation(NamedTuple):
+    """What a worker holds besides its core."""
+
+    memory: int
+    gpus: int = 0
+
+
+def reserved_bytes(memory: float) -> int:
     """The bytes that a worker reserves for work that needs `memory`: few distinct sizes, so that workers are reused."""
     return round(2 ** max(29, math.ceil(2 * math.log2(memory + _PROCESS_BYTES)) / 2))
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class Forecasting:
     """Forecast the cost of these units, or of the first ones if that takes long. Nothing is computed."""
 
     variant: int
@@ -32,7 +43,7 @@ class Batch:
     variant: int
     points: NDArray[np.intp]
     seconds: float
-    reserved: int
+    reserved: Reservation
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +55,10 @@ class Piece:
     shard: int
     states: dict[int, Saved]
     seconds: float
-    reserved: int
+    reserved: Reservation
 
 
-Task = Probe | Batch | Piece
+Task = Forecasting | Batch | Piece
 
 
 @dataclass
@@ -68,14 +79,16 @@ class Failure:
 @dataclass
 class Outcome:
     """Of a batch's points, the first `taken` are in `block`, `failures` or `paused`; the rest were not started.
+    `finished` units are in `block`.
 
-    `memory` is what the next one needs, where that is more than was reserved. `costs` answers a probe.
+    `memory` is what the next one needs, where that is more than was reserved. `costs` answers `Forecasting`.
     `seconds` sets the pace of later work, and so leaves out the compiling of kernels.
     """
 
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     taken: int = 0
+    finished: int = 0
     block: Block | None = None
     failures: dict[int, Failure] = field(default_factory=dict)
     paused: Paused | None = None

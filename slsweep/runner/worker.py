@@ -3,7 +3,7 @@
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from time import perf_counter, thread_time
@@ -14,8 +14,9 @@ from threadpoolctl import threadpool_limits
 from slsweep import limits
 from slsweep.errors import InputError
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.protocol import Measurement, Result
-from slsweep.runner.tasks import Batch, Failure, Outcome, Paused, Piece, Probe, Task, reservation
+from slsweep.measurements.protocol import Computation, Line, Measurement, Result
+from slsweep.runner.groups import Group
+from slsweep.runner.tasks import Batch, Failure, Forecasting, Outcome, Paused, Piece, Task, reserved_bytes
 from slsweep.schema.section import Section
 from slsweep.store.checkpoints import MERGED, Saved
 from slsweep.store.columns import Rows
@@ -34,6 +35,8 @@ class Job:
     sweep: Sweep
     variants: Sequence[Section]
     plan: Plan
+    groups: Sequence[Mapping[int, Group]]
+    """For each variant, the units that hold several points."""
 
 
 class _TooBigError(Exception):
@@ -56,25 +59,26 @@ class Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._until = 0.0
+        self._latest: dict[tuple[int, int], Computation] = {}
         self.interrupted = threading.Event()
 
     def run(self, task: Task) -> Outcome:
         started, cpu_started = perf_counter(), thread_time()
         compiling: list[float] = []
-        self._until = started + (_PROBE_SECONDS if isinstance(task, Probe) else task.seconds)
+        self._until = started + (_PROBE_SECONDS if isinstance(task, Forecasting) else task.seconds)
         with _timing_compilation(compiling):
-            outcome = self._probe(task) if isinstance(task, Probe) else self._compute(task)
+            outcome = self._probe(task) if isinstance(task, Forecasting) else self._compute(task)
         outcome.seconds, outcome.cpu_seconds = perf_counter() - started - sum(compiling), thread_time() - cpu_started
         return outcome
 
     def _due(self) -> bool:
         return perf_counter() > self._until or self.interrupted.is_set()
 
-    def _probe(self, task: Probe) -> Outcome:
+    def _probe(self, task: Forecasting) -> Outcome:
         outcome, job = Outcome(), self._job
-        for point in points_at(job.sweep.dims, task.points):
+        for number, point in zip(task.points.tolist(), points_at(job.sweep.dims, task.points), strict=True):
             try:
-                cost = job.plan(job.sweep.model(point), job.variants[task.variant]).cost
+                cost = self._planned(task.variant, number, point).cost
             except Exception:  # the unit will fail again when it runs, and be recorded then
                 break
             outcome.costs.append((cost.seconds, cost.memory))
@@ -82,17 +86,34 @@ class Worker:
                 break
         return outcome
 
+    def _planned(self, variant: int, number: int, point: Point) -> Computation:
+        """The latest group is kept, since a long one comes back many times and its tables take a while to make."""
+        sweep, settings = self._job.sweep, self._job.variants[variant]
+        if (group := self._job.groups[variant].get(number)) is None:
+            return self._job.plan(sweep.model(point), settings)
+        if (variant, number) not in self._latest:
+            self._latest.clear()
+            members = [line.members(sweep) for line in group.lines]
+            lines = [Line([sweep.model(own) for own in line], sweep.seed_of(line[0], settings)) for line in members]
+            self._latest[variant, number] = settings.plan_group(lines, group.study)
+        return self._latest[variant, number]
+
     def _compute(self, task: Batch | Piece) -> Outcome:
         sweep, settings, outcome = self._job.sweep, self._job.variants[task.variant], Outcome()
         numbers = task.points.tolist() if isinstance(task, Batch) else [task.point]
-        rows = Rows(settings, sweep.family, len(numbers))
+        groups = self._job.groups[task.variant]
+        rows = Rows(settings, sweep.family, sum(len(groups[k].points) if k in groups else 1 for k in numbers))
         for number, point in zip(numbers, points_at(sweep.dims, numbers), strict=True):
             try:
-                result = self._unit(task, number, point)
-                if isinstance(result, Paused):
-                    outcome.paused = result
+                results = self._unit(task, number, point)
+                if isinstance(results, Paused):
+                    outcome.paused = results
                 else:
-                    rows.add(number, self._trimmed(settings, point, result))
+                    places = groups[number].places if number in groups else [number]
+                    for place, result in zip(places, results, strict=True):
+                        if place >= 0:
+                            rows.add(place, self._trimmed(settings, point, result))
+                    outcome.finished += 1
             except _TooBigError as error:
                 (outcome.memory,) = error.args
                 break
@@ -113,11 +134,11 @@ class Worker:
             result.matrices = result.matrices if kept else {}
         return result
 
-    def _unit(self, task: Batch | Piece, number: int, point: Point) -> Result | Paused:
+    def _unit(self, task: Batch | Piece, number: int, point: Point) -> list[Result] | Paused:
         sweep, settings = self._job.sweep, self._job.variants[task.variant]
-        measurement = self._job.plan(sweep.model(point), settings)
+        measurement = self._planned(task.variant, number, point)
         cost, shards = measurement.cost, measurement.shards
-        if reservation(cost.memory) > task.reserved:
+        if reserved_bytes(cost.memory) > task.reserved.memory:
             raise _TooBigError(cost.memory)
         limits.check_memory(cost.memory, f"[{settings.name}]")
         seed = sweep.seed_of(point, settings)
@@ -136,10 +157,10 @@ class Worker:
         merged = states[MERGED] if MERGED in states else measurement.merge([states[k] for k in range(shards)])
         merged, done = self._advance(measurement, merged)
         if done:
-            return measurement.finish(merged)
+            return measurement.results(merged)
         return Paused(number, shards, {MERGED: Saved.of(shards, False, merged)})
 
-    def _advance(self, measurement: Measurement, state: Any) -> tuple[Any, bool]:
+    def _advance(self, measurement: Computation, state: Any) -> tuple[Any, bool]:
         """At least one round, so that every task gets somewhere."""
         while not measurement.done(state):
             state = measurement.advance(state)

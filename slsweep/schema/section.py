@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -14,6 +14,26 @@ SPIN_FAMILIES = (*ISING_FAMILIES, "hardcore")
 
 Planners = Mapping[str, Callable[[Any, Any], Any]]
 """For each family of models, a function of a model and the settings that returns a `Measurement`."""
+
+
+class Study(NamedTuple):
+    """What a point is part of: so many instances, each at so many values of β or the fugacity, on a device."""
+
+    instances: int
+    levels: int
+    device: str
+
+
+class Grouping(NamedTuple):
+    """How points run together.
+
+    With `share_levels`, the points of one instance form a line; otherwise each point is a line by itself. A group
+    holds at most `most_lines` lines, and its worker reserves `gpus` cards.
+    """
+
+    share_levels: bool
+    most_lines: int
+    gpus: int = 0
 
 
 class Section(BaseModel):
@@ -48,6 +68,18 @@ class Section(BaseModel):
 
         Import those functions inside this method. They need numba, which reading a sweep file or a store must not.
         """
+
+    def may_group(self, study: Study) -> bool:
+        """Whether any points of such a study could share a run. If so, the next two methods must be defined."""
+        return False
+
+    def grouping(self, model: Any, study: Study) -> Grouping | None:
+        """How the points of this model's size run together, or None if each runs alone. It is their coldest model."""
+        raise NotImplementedError
+
+    def plan_group(self, lines: Any, study: Study) -> Any:
+        """Return the `Computation` of a group, given as a list of `Line`."""
+        raise NotImplementedError
 
     def for_family(self, family: str) -> Self:
         """These settings with the defaults that depend on the family of models."""

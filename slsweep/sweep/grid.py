@@ -25,7 +25,10 @@ class Sweep:
     A pickled sweep carries the graphs of its files, and the user's functions, but not its `attachments`.
     """
 
-    def __init__(self, name: str, text: str, table: ModelTable, recipe: Recipe, sections: dict[str, Section]) -> None:
+    def __init__(
+        self, name: str, text: str, table: ModelTable, recipe: Recipe, sections: dict[str, Section], device: str
+    ) -> None:
+        self.device = device
         self.name = name
         self.text = text
         self.seed = table.seed

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from slsweep.devices import DEVICES
 from slsweep.errors import InputError
 from slsweep.measurements import SECTIONS
 from slsweep.measurements.equilibrium.schema import Equilibrium
@@ -13,15 +14,15 @@ from slsweep.measurements.names import OF_THE_STORE, check_names
 from slsweep.models.checks import as_count
 from slsweep.models.readers import decoded, file_bytes
 from slsweep.portable import Portable
-from slsweep.schema.parsing import parse, suggestion
-from slsweep.schema.section import Section
+from slsweep.schema.parsing import choice, parse, suggestion
+from slsweep.schema.section import Section, Study
 from slsweep.sweep.families import MODEL_KEYS, read_recipe
 from slsweep.sweep.feasibility import check_limits
 from slsweep.sweep.grid import Sweep
 from slsweep.sweep.table import ModelTable, reader_in
 from slsweep.sweep.toml_text import as_toml, parse_toml
 
-_TOP_KEYS = ("seed", "instances")
+_TOP_KEYS = ("seed", "instances", "device")
 _TABLES = ("model", *SECTIONS)
 
 
@@ -50,6 +51,7 @@ def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path) -
     _check_layout(keys)
     seed = as_count("seed", keys.get("seed", 0), 0)
     instances, counts = _read_instances(keys.get("instances", 1))
+    device = choice("device", keys.get("device", "cpu"), DEVICES)
     asked = [key for key in SECTIONS if key in keys] or [Equilibrium.name]
     sections = {key: parse(SECTIONS[key], keys.get(key, {}), f"[{key}]") for key in asked}
     table = ModelTable(keys["model"], seed, instances, reader_in(folder), counts=counts)
@@ -57,8 +59,12 @@ def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path) -
         recipe = read_recipe(table)
     if instances > len(table.dims.get("instance", (0,))):
         table.notes.append(f"instances = {instances} has no effect, because nothing in this model is random")
+    if device == "gpu" and (
+        others := [f"[{key}]" for key, s in sections.items() if not s.may_group(Study(1, 1, device))]
+    ):
+        table.notes.append(f"the GPU does not serve {' and '.join(others)}, which will run on the CPU")
     sections = {key: _carrying_observables(s.for_family(recipe.family), table) for key, s in sections.items()}
-    sweep = Sweep(name, text or as_toml(keys), table, recipe, sections)
+    sweep = Sweep(name, text or as_toml(keys), table, recipe, sections, device)
     check_limits(sweep)
     return sweep
 

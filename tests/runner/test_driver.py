@@ -12,7 +12,7 @@ from slsweep import InputError
 from slsweep.measurements.protocol import Cost, Immediate, Result, complete
 from slsweep.runner import schedule
 from slsweep.runner.stopping import TIME_LIMIT, Stop, seconds_of
-from slsweep.runner.tasks import Batch
+from slsweep.runner.tasks import Batch, Reservation
 from slsweep.runner.worker import Job, Worker
 from slsweep.schema.variables import Status
 from slsweep.store import checkpoints
@@ -175,15 +175,15 @@ def test_compiling_does_not_count_in_the_pace_of_the_work():
         return Result(Status.EXACT)
 
     sweep = load(sweep_of(4, 0.2))
-    worker = Worker(Job(sweep, [sweep.sections["equilibrium"]], lambda *_: Immediate(compute, Cost(0))))
+    worker = Worker(Job(sweep, [sweep.sections["equilibrium"]], lambda *_: Immediate(compute, Cost(0)), [{}]))
     started = time.perf_counter()
-    outcome = worker.run(Batch(0, np.arange(1), 10, 2**30))
+    outcome = worker.run(Batch(0, np.arange(1), 10, Reservation(2**30)))
     assert outcome.taken == 1
     assert outcome.seconds <= time.perf_counter() - started - 0.05
 
 
 @pytest.mark.parametrize(("workers", "longer"), [(100, False), (100_000, True)])
 def test_large_states_come_back_less_often_where_the_driver_could_not_keep_up(workers, longer):
-    waiting = schedule.Schedule(None)
+    waiting = schedule.Schedule(None, [{}])
     waiting.add(0, np.arange(1), 0, {0: {0: checkpoints.Saved.of(1, False, bytes(10**6))}})
     assert (waiting.take(*waiting.reservations(), workers).seconds > schedule.CHECKPOINT_SECONDS) == longer

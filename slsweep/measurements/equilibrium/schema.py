@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from slsweep.measurements.names import check_names
 from slsweep.schema.quantities import QUANTITIES
-from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
+from slsweep.schema.section import SPIN_FAMILIES, Grouping, Planners, Section, Study
 from slsweep.schema.values import Count
 from slsweep.schema.variables import Variable, sampler_of
 
@@ -21,6 +21,10 @@ VARIABLES = (
 )
 
 _ON_REALS = ("mixture", "log_concave", "polytope")
+
+MANY_INSTANCES = 16
+"""From this many instances on, temperatures share a ladder. Their errors are then correlated, which a fit can allow
+for only by resampling whole instances, and that needs about so many."""
 
 
 class Equilibrium(Section):
@@ -60,6 +64,19 @@ class Equilibrium(Section):
     def _names_are_free(cls, observables: dict[str, Any]) -> dict[str, Any]:
         check_names(observables=observables)
         return observables
+
+    def may_group(self, study: Study) -> bool:
+        return study.device == "gpu" or study.instances >= MANY_INSTANCES
+
+    def grouping(self, model: Any, study: Study) -> Grouping | None:
+        from slsweep.measurements.equilibrium.ladder import grouping
+
+        return grouping(model, self, study) if model.family in SPIN_FAMILIES else None
+
+    def plan_group(self, lines: Any, study: Study) -> Any:
+        from slsweep.measurements.equilibrium.ladder import LadderAverages
+
+        return LadderAverages(lines, self, study)
 
     def variables(self, family: str) -> tuple[Variable, ...]:
         own = (v for name in self.observables for v in Variable(name, f"mean of the observable {name}").with_error())

@@ -1,0 +1,210 @@
+"""`[equilibrium]` for a group of points: each instance runs all its temperatures on one tempering ladder."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from slsweep.chains.gpu import gpu_layout
+from slsweep.chains.layout import Reals, WeightedLayout, layout_for
+from slsweep.chains.packed import random_bits
+from slsweep.devices import no_gpu
+from slsweep.kernels.ladder.rules import MOMENTS, REPLICAS, RUNGS_IN_PART, SWEEPS_PER_SWAP
+from slsweep.measurements.equilibrium.plan import plan
+from slsweep.measurements.equilibrium.sampled import SampledAverages
+from slsweep.measurements.equilibrium.schema import MANY_INSTANCES, Equilibrium
+from slsweep.measurements.protocol import Computation, Cost, Line, Result, stream
+from slsweep.models import Ising, SpinModel
+from slsweep.sampling.ladder.engines import CpuEngine, Engine, GpuEngine
+from slsweep.sampling.ladder.run import Goal, LadderRun, close_window
+from slsweep.sampling.ladder.rungs import choose_rungs
+from slsweep.sampling.samplers import automatic_samplers
+from slsweep.sampling.starts import opposed_starts
+from slsweep.schema.quantities import ThermalMeans
+from slsweep.schema.section import Grouping, Study
+from slsweep.schema.variables import Status
+from slsweep.stats.estimators import jackknife_error, leave_one_out, student_widening
+
+_LEAST_ESS = 100
+"""Unless `ess` is given, the instances share the samples of MANY_INSTANCES, but each gets at least this many."""
+
+_CHAINS_OF_A_POINT = 128
+"""Unless `max_sweeps` is given, a ladder's few replicas may do the work that so many chains of a lone point may."""
+
+_MOST_COPIES = 32
+"""On a GPU, each of a few instances runs on up to this many independent ladders, since a card has room for hundreds."""
+
+_GPU_SITES, _GPU_LADDERS = 1 << 22, 4096
+"""A group on the GPU holds at most so many sites and ladders, which keeps its worker under 2 GB."""
+
+_EMPTY = -60.0
+"""A log fugacity at which no site is ever occupied, since chances have 70 binary digits. It stands for log 0."""
+
+_LADDERS_BEGUN_AT_ONCE = 128
+_EXACT_PREFERENCE = 4
+"""Exact values are chosen while they are forecast to cost at most this many times the ladder."""
+
+
+def grouping(model: SpinModel, settings: Equilibrium, study: Study) -> Grouping | None:
+    """How the points like this one, which is the coldest of its instance, run together; or None if each runs alone."""
+    on_gpu, many = study.device == "gpu", study.instances >= MANY_INSTANCES
+    alone = plan(model, settings)
+    if not isinstance(alone, SampledAverages):
+        affordable = _EXACT_PREFERENCE * _ladder_cost(model, study.levels, _LEAST_ESS).seconds / study.levels
+        if settings.method == "exact" or model.n <= 24 or alone.cost.seconds <= affordable:
+            return None
+    if not on_gpu:
+        samplers = automatic_samplers(model) if settings.sampler == "auto" else (settings.sampler,)
+        suits = samplers in (("glauber", "tempering"), ("tempering",))
+        return Grouping(share_levels=True, most_lines=1) if suits and not settings.observables else None
+    if settings.observables:
+        raise no_gpu("`observables` are Python functions, which cannot run on the card")
+    if settings.sampler not in ("auto", "tempering"):
+        raise no_gpu(f'the card samples by tempering, and not with sampler = "{settings.sampler}"')
+    gpu_layout(model)
+    ladders = min(_GPU_LADDERS, _GPU_SITES // model.n)
+    return Grouping(share_levels=many, most_lines=max(1, ladders // _copies(study)), gpus=1)
+
+
+def _copies(study: Study) -> int:
+    few = study.device == "gpu" and study.instances < MANY_INSTANCES
+    return _MOST_COPIES // study.instances if few else 1
+
+
+def _ladder_cost(model: SpinModel, levels: int, ess: float) -> Cost:
+    """A forecast for one ladder on one core. The cubic ±J glass needs about 600·√n sweeps."""
+    degree = model.network.mean_degree
+    word_seconds = 1e-9 * (14 + 1.2 * degree if layout_for(model) is WeightedLayout else 3 + 0.6 * degree)
+    words = model.n * math.ceil((levels + math.sqrt(model.n) / 6) / RUNGS_IN_PART)
+    sweeps = max(600 * math.sqrt(model.n), 30 * ess)
+    return Cost(2e-3 + sweeps * words * word_seconds, 64 * words + 48 * model.n * degree)
+
+
+def _of_one_hamiltonian(line: Line) -> list[Line]:
+    """Split a line wherever more than the level changes, as it may in a user's function."""
+    parts = [[line.models[0]]]
+    for model in line.models[1:]:
+        if _differ_only_in_level(parts[-1][0], model):
+            parts[-1].append(model)
+        else:
+            parts.append([model])
+    return [Line(models, stream(line.seed, k)) for k, models in enumerate(parts)]
+
+
+def _differ_only_in_level(first: SpinModel, second: SpinModel) -> bool:
+    def parts(model: SpinModel) -> list[Any]:
+        log_odds = model.site_log_odds
+        fields = model.field if isinstance(model, Ising) else np.round(log_odds - log_odds.max(), 12)
+        own = [fields, model.offset, model.known_states]
+        if first.network is second.network and first.order.kind == second.order.kind:
+            return own
+        matrix = model.network.csr
+        return [*own, matrix.indptr, matrix.indices, matrix.data, model.order.kind, model.order.classes]
+
+    return all(map(np.array_equal, parts(first), parts(second)))
+
+
+class LadderAverages(Computation[list[LadderRun]]):
+    """A ladder for each line, seeded by that line alone, so that its values do not depend on the rest of the group."""
+
+    def __init__(self, lines: Sequence[Line], settings: Equilibrium, study: Study) -> None:
+        self._lines = [part for line in lines for part in _of_one_hamiltonian(line)]
+        self._study = study
+        self._copies = _copies(study)
+        given = settings.model_fields_set
+        shared_ess = max(_LEAST_ESS, settings.ess * MANY_INSTANCES / max(study.instances, MANY_INSTANCES))
+        self._ess = settings.ess if "ess" in given else shared_ess
+        longer = 1 if "max_sweeps" in given else max(1, _CHAINS_OF_A_POINT // (REPLICAS * self._copies))
+        self._max_sweeps = settings.max_sweeps * longer
+        self._models = [max(line.models, key=lambda model: model.level) for line in self._lines]
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return (GpuEngine if self._study.device == "gpu" else CpuEngine)(self._models)
+
+    @property
+    def cost(self) -> Cost:
+        one = _ladder_cost(self._models[0], len(self._lines[0].models), self._ess / self._copies)
+        ladders = len(self._lines) * self._copies
+        return Cost(
+            one.seconds * (max(1, ladders / 100) if self._study.device == "gpu" else ladders), one.memory * ladders
+        )
+
+    def start(self, seed: SeedSequence, shard: int) -> list[LadderRun]:
+        return []
+
+    def advance(self, state: list[LadderRun]) -> list[LadderRun]:
+        if len(state) < len(self._lines):
+            return state + [self._begin(k) for k in range(len(state), len(self._lines))[:_LADDERS_BEGUN_AT_ONCE]]
+        self._engine.advance(state)
+        for run, model in zip(state, self._models, strict=True):
+            if not run.finished and run.window.done == run.window.rounds:
+                goal = Goal(self._ess, self._max_sweeps, model.flip_symmetric, model.order.kind == "overlap")
+                close_window(run, goal)
+        return state
+
+    def done(self, state: list[LadderRun]) -> bool:
+        return len(state) == len(self._lines) and all(run.finished for run in state)
+
+    def _inverse_temperatures(self, index: int) -> Reals:
+        levels = np.array([model.level for model in self._lines[index].models])
+        return np.maximum(self._models[index].inverse_temperature(levels), _EMPTY)
+
+    def _begin(self, index: int) -> LadderRun:
+        model, layout = self._models[index], self._engine.layout(index)
+        rng = np.random.default_rng(self._lines[index].seed)
+        wanted = np.unique(self._inverse_temperatures(index))
+        starts = opposed_starts(model, 1, 64, rng)[0, :, 0]
+        rungs, hot_rungs = choose_rungs(layout, wanted, starts, rng)
+        words = np.tile(layout.words_of(starts[None]), (self._copies, rungs.size // RUNGS_IN_PART, 1))
+        generators = random_bits(rng, (self._copies, *self._engine.generator_shape))
+        return LadderRun.begin(rungs, hot_rungs, np.searchsorted(rungs, wanted), words, generators)
+
+    def results(self, state: list[LadderRun]) -> list[Result]:
+        return [result for index, run in enumerate(state) for result in self._results(index, run)]
+
+    def _results(self, index: int, run: LadderRun) -> list[Result]:
+        window = run.window
+        values = _with_errors(self._models[index], run)
+        columns = {name: column.tolist() for name, column in values.items()}
+        replica_ess = run.ess / window.sums.shape[2]
+        results = []
+        for rung in np.searchsorted(run.rungs[run.wanted], self._inverse_temperatures(index)).tolist():
+            own = {name: column[rung] for name, column in columns.items()}
+            checks = {
+                "equilibrium_sampler": "tempering",
+                "ess": run.ess[rung],
+                "rhat": math.sqrt(1 + 1 / replica_ess[rung]),
+                "burn_in": SWEEPS_PER_SWAP * window.start,
+            }
+            if run.converged[rung]:
+                results.append(Result(Status.CONVERGED if run.ess[rung] >= self._ess else Status.PARTIAL, own | checks))
+            else:
+                results.append(Result(Status.UNCONVERGED, checks, last=own))
+        return results
+
+
+def _with_errors(model: SpinModel, run: LadderRun) -> dict[str, Reals]:
+    """Every quantity and its error at each wanted rung, from the run's last window.
+
+    An instance has few samples, and the bias of a variance or a ratio would not average out over the instances.
+    The jackknife removes it.
+    """
+    means = run.window.means
+    units = ((means[:, :, 0::2] + means[:, :, 1::2]) / 2).reshape(*means.shape[:2], -1)
+    if model.flip_symmetric:
+        units[MOMENTS.index("magnetization")] = 0
+    count = units.shape[-1]
+    samples = np.concatenate([units.mean(axis=-1, keepdims=True), leave_one_out(units)], axis=-1)
+    moments = dict(zip(MOMENTS, samples, strict=True))
+    quantities = ThermalMeans(model.family, model.n, moments, run.rungs[run.wanted, None], model.offset).quantities()
+    table = np.array(list(quantities.values()))
+    whole, left_out = table[..., 0], table[..., 1:]
+    values = whole + (count - 1) * (whole - left_out.mean(axis=-1))
+    errors = student_widening(count) * jackknife_error(left_out)
+    return dict(zip(quantities, values, strict=True)) | {
+        f"{name}_err": error for name, error in zip(quantities, errors, strict=True)
+    }

@@ -1,0 +1,179 @@
+"""What carries tempering runs forward: one core, or a GPU. Both follow the same rules and fill the same sums."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slsweep.chains.gpu import flat_rule, gpu_layout, launch, to_card
+from slsweep.chains.layout import Layout, Reals, layout_for
+from slsweep.kernels.ladder.rules import MOMENTS, REPLICAS, SWEEPS_PER_SWAP
+from slsweep.kernels.ladder.tempering import temper
+from slsweep.kernels.simd.random import STATE_SIZE
+from slsweep.models import SpinModel
+from slsweep.sampling.ladder.run import BLOCKS, LadderRun
+
+
+def observed(layout: Layout) -> tuple[Reals, int, bool, bool]:
+    """The weights (row, site) of the kernels' projections, the order parameter's components, whether it is an overlap,
+    and whether the model is symmetric under flipping every spin.
+    """
+    model = layout.model
+    patterns = model.order.patterns
+    weights = np.vstack([np.ones((2, model.n)), patterns, wave_weights(model)])[:, layout.sites] / model.n
+    return np.ascontiguousarray(weights), len(patterns), model.order.kind == "overlap", model.flip_symmetric
+
+
+def wave_weights(model: SpinModel) -> Reals:
+    g = model.network.geometry
+    if g is None:
+        return np.zeros((0, model.n))
+    ph = (2 * np.pi * g.cells() / g.shape).T
+    return (np.vstack([np.cos(ph), np.sin(ph)])[:, None] * model.order.patterns).reshape(-1, model.n) / len(ph) ** 0.5
+
+
+class Engine(ABC):
+    """It serves run k with `models[k]`, and keeps the tables that it makes for them."""
+
+    generator_shape: tuple[int, ...]
+    """The random state of one copy of a ladder."""
+
+    def __init__(self, models: Sequence[SpinModel]) -> None:
+        self._models = models
+
+    @abstractmethod
+    def layout(self, index: int) -> Layout: ...
+
+    @abstractmethod
+    def advance(self, runs: Sequence[LadderRun]) -> None:
+        """Carry every unfinished run on for about a second in all, and none beyond the end of its window."""
+
+
+class CpuEngine(Engine):
+    generator_shape = (STATE_SIZE,)
+    _BONDS_A_CALL = 3e8
+
+    def __init__(self, models: Sequence[SpinModel]) -> None:
+        super().__init__(models)
+        self._layouts: dict[int, Layout] = {}
+        self._tables: dict[int, tuple[Any, ...]] = {}
+
+    def layout(self, index: int) -> Layout:
+        if index not in self._layouts:
+            model = self._models[index]
+            self._layouts[index] = layout_for(model)(model)
+        return self._layouts[index]
+
+    def advance(self, runs: Sequence[LadderRun]) -> None:
+        for index, run in enumerate(runs):
+            if run.finished:
+                continue
+            layout = self.layout(index)
+            if index not in self._tables:
+                ladder = run.rungs, run.hot_lanes
+                self._tables[index] = *layout.rules(run.rungs), *ladder, layout.hamiltonian, observed(layout)
+            copies, parts, _ = run.words.shape
+            work = SWEEPS_PER_SWAP * copies * parts * (layout.neighbours.size + 4 * layout.model.n)
+            schedule = run.schedule(max(1, int(self._BONDS_A_CALL / work)))
+            sums = np.zeros((copies, BLOCKS, len(MOMENTS), 64 * parts))
+            for copy in range(copies):
+                temper(run.words[copy], run.generators[copy], schedule, *self._tables[index], sums[copy])
+            run.add(sums, schedule[1])
+
+
+@dataclass
+class _Launch:
+    """The runs that one compiled kernel can serve together, with the arguments on the card that never change."""
+
+    runs: list[int]
+    arguments: tuple[Any, ...]
+    rows: int
+
+
+class GpuEngine(Engine):
+    """Every copy of every ladder is a block of threads. Only the states and the sums cross to the host, once a call."""
+
+    _WORDS_A_CALL, _BUSY_BLOCKS = 6e10, 128
+
+    def __init__(self, models: Sequence[SpinModel]) -> None:
+        from slsweep.kernels.gpu.updates import THREADS
+
+        super().__init__(models)
+        self.generator_shape = (THREADS, 4)
+        self._launches: list[_Launch] | None = None
+
+    def layout(self, index: int) -> Layout:
+        model = self._models[index]
+        return gpu_layout(model)(model)
+
+    def advance(self, runs: Sequence[LadderRun]) -> None:
+        if self._launches is None:
+            self._launches = self._prepare(runs)
+        for prepared in self._launches:
+            active = {row: runs[index] for row, index in enumerate(prepared.runs) if not runs[index].finished}
+            if active:
+                self._temper(prepared, active)
+
+    def _prepare(self, runs: Sequence[LadderRun]) -> list[_Launch]:
+        members: dict[tuple, list[tuple[int, list[NDArray[Any]]]]] = defaultdict(list)
+        weight_sets: dict[tuple, dict[bytes, int]] = defaultdict(dict)
+        for index, run in enumerate(runs):
+            if run.finished:
+                continue
+            layout = self.layout(index)
+            (starts, neighbours, width, metropolis, kinds), digits = flat_rule(layout, run.rungs)
+            bonds, costs, site_energies, constant = layout.hamiltonian
+            weights, *flags = observed(layout)
+            key = width, metropolis, len(weights), *flags
+            weight_set = weight_sets[key].setdefault(weights.tobytes(), len(weight_sets[key]))
+            sizes = np.array([layout.model.n, len(digits), len(bonds), site_energies.size, weight_set])
+            tables = [sizes, layout.stage_starts, starts.astype(np.uint32), neighbours, kinds, digits, run.rungs]
+            tables += [run.hot_lanes, bonds, np.array([costs[0], constant]), site_energies]
+            members[key].append((index, tables))
+
+        launches = []
+        for key, chosen in members.items():
+            width, metropolis, rows, *flags = key
+            tables = [_stacked([own[k] for _, own in chosen]) for k in range(len(chosen[0][1]))]
+            tables[1] = np.maximum.accumulate(tables[1], axis=1)  # the stages that an instance lacks are empty
+            weights = _stacked([np.frombuffer(data).reshape(rows, -1) for data in weight_sets[key]])
+            arguments = to_card((tuple(tables), width, (metropolis, weights, *flags)))
+            launches.append(_Launch([index for index, _ in chosen], arguments, rows))
+        return launches
+
+    def _temper(self, prepared: _Launch, active: dict[int, LadderRun]) -> None:
+        from numba import cuda
+
+        from slsweep.kernels.gpu.tempering import temper
+
+        words = _stacked([copy for run in active.values() for copy in run.words])
+        ladders, parts, _ = words.shape
+        work = SWEEPS_PER_SWAP * words[0].size / 2 * max(ladders, self._BUSY_BLOCKS)
+        schedules = {row: run.schedule(max(1, int(self._WORDS_A_CALL / work))) for row, run in active.items()}
+        rows = np.array([(row, *schedules[row]) for row, run in active.items() for _ in run.words])
+        generators = np.concatenate([run.generators for run in active.values()])
+        changing = to_card((words, generators, np.zeros((ladders, BLOCKS, len(MOMENTS), 64 * parts))))
+        room = cuda.device_array((ladders, 64 * (parts + prepared.rows)))
+        launch(temper, ladders, to_card(rows), *changing[:2], *prepared.arguments, room, changing[2])
+
+        words, generators, sums = (array.copy_to_host() for array in changing)
+        first = 0
+        for row, run in active.items():
+            own = slice(first, first + len(run.words))
+            run.words[...] = words[own, : run.words.shape[1], : run.words.shape[2]]
+            run.generators[...] = generators[own]
+            run.add(sums[own, :, :, : REPLICAS * run.rungs.size], schedules[row][1])
+            first = own.stop
+
+
+def _stacked(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    """The arrays along a new first axis, padded with zeros to one shape in which no axis is empty."""
+    shape = np.maximum(np.max([array.shape for array in arrays], axis=0), 1)
+    stack = np.zeros((len(arrays), *shape), arrays[0].dtype)
+    for row, array in zip(stack, arrays, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return stack

@@ -1,0 +1,187 @@
+"""The course of one instance's tempering run: windows of doubling length, until one may be reported.
+
+Every window is tested for convergence. Values come from the window *after* one that passed, so the decision to stop
+is taken on other samples than those that are reported, and cannot bias them.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slsweep.chains.layout import Integers, Reals
+from slsweep.chains.packed import Bits, unpack_lanes
+from slsweep.kernels.ladder.rules import MOMENTS, RENEWED, REPLICAS, SWEEPS_PER_SWAP
+
+BLOCKS = 8
+"""The equal parts of a window. Each pair of replicas in each block is one unit of the jackknife."""
+
+REPLICA_ESS = 25
+"""The effective samples that each replica must hold in a tested window. The next window is twice as long, so its
+blocks last at least 12 autocorrelation times, and their errors are then at most 5% too small."""
+
+AGREEING_ESS = 6
+"""The replicas' means must also agree as well as means of so many samples would. Blocks hardly notice a small lasting
+offset between the starts. Replicas that just hold REPLICA_ESS fail this by chance once in 170 times."""
+
+UNRENEWED = 0.1
+"""The largest share of a rung's chains that may have gone through a whole window without visiting a hot rung."""
+
+_FIRST_BLOCK_ROUNDS, _LEAST_STRIDE = 8, 2
+_LEAST_MEASUREMENTS = 64
+"""Long blocks are measured at least so many times, which is ten times the samples that they must hold."""
+
+_MARGIN = 1.3
+"""A window is made this much longer than the forecast for `ess`, since that forecast is good to about a quarter."""
+
+_WATCHED = {"energy": "energy2", "magnetization": "magnetization2", "overlap": "overlap2", "order": "order2"}
+_MEANS = [MOMENTS.index(name) for name in _WATCHED]
+_SQUARES = [MOMENTS.index(name) for name in _WATCHED.values()]
+
+
+@dataclass
+class Window:
+    """The sums over the rounds from `start` on, as (moment, wanted rung, replica, block). `done` rounds are in them."""
+
+    start: int
+    block_rounds: int
+    stride: int
+    sums: Reals
+    done: int = 0
+
+    @property
+    def rounds(self) -> int:
+        return BLOCKS * self.block_rounds
+
+    @property
+    def measurements(self) -> int:
+        """The number of times that each block is measured."""
+        return self.block_rounds // self.stride
+
+    @property
+    def means(self) -> Reals:
+        return self.sums / self.measurements
+
+
+@dataclass
+class LadderRun:
+    """One instance on its ladder. Arrays over rungs have an entry for each of the `wanted` ones.
+
+    `words` is (copy, part, word): each copy is an independent ladder with REPLICAS replicas. `passed` marks the rungs
+    that passed the test of the window before the present one. When the run has `finished`, `converged` marks those
+    whose values in `window` can be reported. `history` has the end of each window in sweeps, and its means.
+    """
+
+    rungs: Reals
+    hot_rungs: int
+    wanted: Integers
+    words: Bits
+    generators: Bits
+    window: Window
+    passed: NDArray[np.bool_]
+    converged: NDArray[np.bool_]
+    ess: Reals
+    finished: bool = False
+    history: list[tuple[int, Reals]] = field(default_factory=list)
+
+    @classmethod
+    def begin(cls, rungs: Reals, hot_rungs: int, wanted: Integers, words: Bits, generators: Bits) -> "LadderRun":
+        sums = np.zeros((len(MOMENTS), wanted.size, REPLICAS * len(words), BLOCKS))
+        window = Window(0, _FIRST_BLOCK_ROUNDS, _LEAST_STRIDE, sums)
+        none = np.zeros(wanted.size, np.bool_)
+        return cls(rungs, hot_rungs, wanted, words, generators, window, none, none, np.zeros(wanted.size))
+
+    @property
+    def hot_lanes(self) -> Bits:
+        return np.packbits(np.arange(REPLICAS * self.rungs.size) < REPLICAS * self.hot_rungs, bitorder="little").view(
+            np.uint64
+        )
+
+    def schedule(self, most_rounds: int) -> tuple[int, int, int, int]:
+        """The kernels' next rounds of this window: the first, the last, their stride and the length of a block."""
+        window = self.window
+        return window.done, min(window.done + most_rounds, window.rounds), window.stride, window.block_rounds
+
+    def add(self, sums: Reals, last: int) -> None:
+        """Take the kernels' sums (copy, block, moment, lane) over the rounds up to `last`."""
+        by_rung = sums.reshape(*sums.shape[:3], -1, REPLICAS)[:, :, :, self.wanted]
+        self.window.sums += by_rung.transpose(2, 3, 0, 4, 1).reshape(self.window.sums.shape)
+        self.window.done = last
+
+
+@dataclass(frozen=True)
+class Goal:
+    """When a run may end. With `symmetric`, the magnetisation's sign means nothing and is not watched."""
+
+    ess: float
+    max_sweeps: int
+    symmetric: bool
+    order_is_overlap: bool
+
+
+def close_window(run: LadderRun, goal: Goal) -> None:
+    """Test a complete window. Then end the run, lengthen that window, or begin the next."""
+    window = run.window
+    end = window.start + window.rounds
+    means = window.means
+    run.history.append((SWEEPS_PER_SWAP * end, means.mean(axis=(2, 3))))
+    replica_ess, agreeing_ess, run.ess = _effective_samples(means, window.measurements, goal)
+
+    # A slow mode that shows only now takes back the earlier pass. The bar is a quarter of what the window should hold.
+    run.converged = run.passed & np.logical_and.accumulate(replica_ess >= REPLICA_ESS / 2)
+    if run.converged.all():
+        following = None if run.ess.min() >= goal.ess else _doubled(window)
+    else:
+        passes = (replica_ess >= REPLICA_ESS) & (agreeing_ess >= AGREEING_ESS) & (_unrenewed(run) <= UNRENEWED)
+        run.passed = np.logical_and.accumulate(passes) & (window.start > 0)
+        needed = _MARGIN * window.rounds * goal.ess / run.ess.min() if run.passed.all() else 0
+        following = _next_window(window, needed, goal)
+        run.words[:, :, RENEWED] = 0
+
+    if following is None or SWEEPS_PER_SWAP * (following.start + following.rounds) > goal.max_sweeps:
+        run.finished = True
+        run.words, run.generators = run.words[:, :, :0].copy(), run.generators[:, :0].copy()
+    else:
+        run.window = following
+
+
+def _effective_samples(means: Reals, measurements: int, goal: Goal) -> tuple[Reals, Reals, Reals]:
+    """For the slowest watched quantity of each rung: a replica's samples as the blocks count them, the same as the
+    spread between replicas counts them, and the samples of all replicas. Two replicas give one overlap.
+    """
+    values, squares = means[_MEANS], means[_SQUARES].mean(axis=(2, 3))
+    variance = squares - values.mean(axis=(2, 3)) ** 2
+    varies = variance > 1e-13 * squares
+    varies[list(_WATCHED).index("magnetization")] &= not goal.symmetric
+
+    def samples(spread: Reals, most: int) -> Reals:
+        return np.where(varies, np.minimum(variance / np.maximum(spread, 1e-300), most), most)
+
+    replica_ess = BLOCKS * samples(values.var(axis=(2, 3), ddof=1), measurements)
+    agreeing_ess = samples(values.mean(axis=3).var(axis=2, ddof=1), BLOCKS * measurements)
+    paired = np.array([name == "overlap" or (name == "order" and goal.order_is_overlap) for name in _WATCHED])
+    whole = replica_ess * (values.shape[2] / (1 + paired))[:, None]
+    return replica_ess.min(axis=0), agreeing_ess.min(axis=0), whole.min(axis=0)
+
+
+def _unrenewed(run: LadderRun) -> Reals:
+    """The share of chains that visited no hot rung in this window, among those at each wanted rung or a hotter one."""
+    renewed = unpack_lanes(run.words[:, :, RENEWED]).reshape(len(run.words), -1, REPLICAS).mean(axis=(0, 2))
+    return 1 - (np.cumsum(renewed) / np.arange(1, renewed.size + 1))[run.wanted]
+
+
+def _next_window(window: Window, needed: float, goal: Goal) -> Window:
+    """A window as long as the whole run so far, or of the `needed` rounds if that is more."""
+    start = window.start + window.rounds
+    block_rounds = max(start, needed) / BLOCKS
+    measurements = max(_LEAST_MEASUREMENTS, goal.ess / (BLOCKS * window.sums.shape[2] / 8))
+    stride = max(_LEAST_STRIDE, int(block_rounds / measurements))
+    return Window(start, stride * math.ceil(block_rounds / stride), stride, np.zeros_like(window.sums))
+
+
+def _doubled(window: Window) -> Window:
+    """A window of twice the length, whose first half is this one."""
+    sums = np.zeros_like(window.sums)
+    sums[..., : BLOCKS // 2] = window.sums[..., 0::2] + window.sums[..., 1::2]
+    return Window(window.start, 2 * window.block_rounds, window.stride, sums, window.rounds)

@@ -1,0 +1,112 @@
+"""Many instances, each with all its temperatures on one ladder."""
+
+import networkx as nx
+import numpy as np
+import pytest
+import xarray as xr
+
+import slsweep
+from slsweep import Hardcore, Ising, exact, generate
+from slsweep.chains.layout import layout_for
+from slsweep.chains.packed import unpack
+from slsweep.kernels.ladder.rules import FIRST_SITE
+from slsweep.runner import schedule
+from slsweep.sampling.ladder.engines import CpuEngine
+from slsweep.sampling.ladder.run import LadderRun
+from slsweep.schema.variables import Status
+from tests.oracle import FIVE_SIGMA, p_value, small_models
+
+MODELS = small_models() | {
+    "irregular signs": Ising(generate("erdos_renyi", 8, degree=3.0, couplings="bimodal", seed=2), 0.7),
+    "ring": Ising(generate("cycle", 8), 0.6),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_rung_keeps_its_exact_law_and_the_next_rung_fails(name):
+    """The rungs 15 and 16 lie in different words."""
+    model, rng = MODELS[name], np.random.default_rng(0)
+    levels = model.level * np.repeat([0.3, 1.0, 1.3, 1.7], [15, 1, 1, 15])
+    engine = CpuEngine([model])
+    layout = layout_for(model)(model)
+    words = np.tile(layout.words_of(np.zeros((1, model.n), np.uint64)), (1500, 2, 1))
+    generators = rng.bit_generator.random_raw((len(words), *engine.generator_shape))
+    run = LadderRun.begin(model.inverse_temperature(levels), 1, np.array([0]), words, generators)
+    run.window.block_rounds = 40
+    while run.window.done < run.window.rounds:
+        engine.advance([run])
+    bits = run.words[:, :, FIRST_SITE::2][:, :, np.argsort(layout.sites), None]
+    states = unpack(bits, model.values).reshape(len(words), 32, 4, model.n)
+    for rung in 0, 15, 16, 31:
+        assert p_value(states[:, rung], exact.probabilities(model.at_level(levels[rung]))) > FIVE_SIGMA
+    assert p_value(states[:, 16], exact.probabilities(model.at_level(levels[15]))) < FIVE_SIGMA
+
+
+def run(tmp_path, model, instances=16, name="a", workers=0, **keys):
+    sweep = {"instances": instances, "model": model, "equilibrium": keys}
+    return slsweep.run(sweep, out=tmp_path / f"{name}.zarr", workers=workers, report=False).load()
+
+
+def field_that_changes_with_beta(beta, seed):
+    return Ising(generate("cycle", 10, couplings="gaussian", seed=seed).dense, beta, field=0.2 * (beta > 0.7))
+
+
+def fugacity_under_another_name(beta, seed):
+    return Hardcore(nx.random_regular_graph(3, 10, seed), beta)
+
+
+GLASS = {"family": "ising", "graph": "square", "couplings": "bimodal", "size": 4, "beta": [0.0, 0.4, 0.9]}
+ENSEMBLES = {
+    "sk": {"family": "sk", "size": 10, "field": 0.2, "temperature": [0.5, 1, 2]},
+    "glass": GLASS,
+    "hardcore": {"family": "hardcore", "graph": "random_bipartite", "degree": 3, "size": 12, "fugacity": [0, 1, 8]},
+    "changing": {"function": field_that_changes_with_beta, "beta": [0.3, 0.6, 0.9]},
+    "renamed": {"function": fugacity_under_another_name, "beta": [0.5, 3.0]},
+}
+
+
+@pytest.mark.parametrize("name", ENSEMBLES)
+def test_errors_cover_the_exact_values(name, tmp_path):
+    found = run(tmp_path, ENSEMBLES[name], 100, "sampled", method="sampled", ess=200)
+    truth = run(tmp_path, ENSEMBLES[name], 100, "exact", method="exact")
+    assert (found.equilibrium_status == Status.CONVERGED).all()
+    assert (found.ess >= 200).all()
+    for quantity in "order", "order2", "susceptibility", "energy" if "energy" in found else "density":
+        distances = (abs(found[quantity] - truth[quantity]) / (found[f"{quantity}_err"] + 1e-12)).values
+        assert (distances < 6).all()
+        assert np.mean(distances < 2) > 0.88
+        assert np.mean(distances > 1) > 0.05
+
+
+def test_the_variance_of_few_samples_is_not_biased(tmp_path):
+    model = {"family": "sk", "size": 8, "beta": [1.0, 2.5]}
+    found = run(tmp_path, model, 700, "sampled", method="sampled")
+    off = found.specific_heat - run(tmp_path, model, 700, "exact").specific_heat
+    assert (abs(off.mean("instance")) < 4 * off.std("instance") / 700**0.5).all()
+
+
+LARGER = GLASS | {"graph": "cubic", "beta": [0.5, 0.8]}
+
+
+def test_more_instances_and_temperatures_leave_old_values_as_they_are(tmp_path):
+    first = run(tmp_path, LARGER, ess=100)
+    grown = run(tmp_path, LARGER | {"beta": [0.5, 0.6, 0.8]}, 20, ess=100)
+    assert grown.order2.notnull().all()
+    xr.testing.assert_equal(grown.order2.sel(beta=first.beta, instance=first.instance), first.order2)
+
+
+def test_two_workers_and_a_run_cut_at_every_round_give_the_same_bits(tmp_path, monkeypatch):
+    whole = run(tmp_path, LARGER, ess=300)
+    xr.testing.assert_equal(run(tmp_path, LARGER, name="ray", workers=2, ess=300), whole)
+    monkeypatch.setattr(schedule, "PAUSE_SECONDS", 1e-9)
+    monkeypatch.setattr(schedule, "CHECKPOINT_SECONDS", 1e-9)
+    xr.testing.assert_equal(run(tmp_path, LARGER, name="cut", ess=300), whole)
+
+
+def test_a_budget_withholds_the_cold_rungs_and_a_larger_one_fills_them(tmp_path):
+    model = LARGER | {"size": 6, "beta": [0.2, 1.5]}
+    short = run(tmp_path, model, ess=50, max_sweeps=1024)
+    assert short.order2.sel(beta=0.2).notnull().any()
+    assert (short.equilibrium_status.sel(beta=1.5) == Status.UNCONVERGED).all()
+    assert short.order2.sel(beta=1.5).isnull().all()
+    assert run(tmp_path, model, ess=50, max_sweeps=10**6).order2.notnull().all()
