@@ -38,6 +38,7 @@ def small_models(scale=1.0):
         "complete antiferromagnet": Ising(CompleteNetwork(6, -1 / 6), 2.0 * scale, rng.normal(size=6) / 4),
         "hardcore torus": Hardcore(torus, 2.0 * scale),
         "hardcore irregular": Hardcore(irregular(8), 0.7 * scale),
+        "hardcore, site fugacities": Hardcore(irregular(8), scale * np.array([3, 0.2, 1, 1, 0.5, 2, 0.1, 0.7])),
     }
 
 

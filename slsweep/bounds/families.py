@@ -11,7 +11,6 @@ import numpy as np
 from slsweep import thresholds
 from slsweep.bounds.spectra import enclosing_interval, spectral_width, spectrum
 from slsweep.errors import InputError
-from slsweep.exact.enumeration import LOG_OF_ZERO
 from slsweep.models import CompleteNetwork, Hardcore, Ising, Network, SpinModel
 
 
@@ -32,8 +31,7 @@ def _(model: Ising) -> float:
 
 @log_rarest.register
 def _(model: Hardcore) -> float:
-    rare = -math.log(model.fugacity) if model.fugacity else -LOG_OF_ZERO
-    return model.n * (math.log1p(model.fugacity) + max(rare, 0))
+    return float((np.log1p(model.fugacities) + np.maximum(-model.site_log_odds, 0)).sum())
 
 
 @singledispatch
@@ -49,7 +47,7 @@ def _(model: Ising) -> float:
 
 @largest_site_variance.register
 def _(model: Hardcore) -> float:
-    return model.fugacity / (1 + model.fugacity) / (1 + model.fugacity)
+    return float(np.max(model.fugacity / (1 + model.fugacity) / (1 + model.fugacity)))
 
 
 @singledispatch
@@ -71,7 +69,7 @@ def _(model: Ising) -> float:
 
 @dobrushin_norm.register
 def _(model: Hardcore) -> float:
-    return _adjacency_norm(model.network) * (model.fugacity / (1 + model.fugacity))
+    return _adjacency_norm(model.network) * (model.level / (1 + model.level))
 
 
 def _adjacency_norm(network: Network) -> float:
@@ -91,9 +89,9 @@ def uniqueness_ratio(model: SpinModel) -> float:
     Returns
     -------
     float
-        λ/λ_c for hardcore, and (Δ - 1)·tanh(β·max|J|) for Ising. It is below 1 inside the uniqueness region. On a
-        regular graph with one coupling and one field, β is first divided by the factor by which that field raises
-        the threshold.
+        λ/λ_c for hardcore, with the largest λ, and (Δ - 1)·tanh(β·max|J|) for Ising. It is below 1 inside the
+        uniqueness region. On a regular graph with one coupling and one field, β is first divided by the factor by
+        which that field raises the threshold.
 
     Examples
     --------
@@ -107,7 +105,7 @@ def uniqueness_ratio(model: SpinModel) -> float:
 
 @uniqueness_ratio.register
 def _(model: Hardcore) -> float:
-    return model.fugacity / thresholds.tree_fugacity(model.network.max_degree)
+    return model.level / thresholds.tree_fugacity(model.network.max_degree)
 
 
 @uniqueness_ratio.register

@@ -131,8 +131,17 @@ class SlicedHardcore(Rule):
 
     def __init__(self, model: Hardcore, levels: Levels, pairing: Pairing, metropolis: bool) -> None:
         copies = (0, 0) if pairing else (0,)  # a tuple's length is known when the kernel is compiled
-        masks = sliced.hardcore_table(model.inverse_temperature(levels), metropolis)
-        self._arguments = copies, *neighbour_lists(model, pairing), masks, metropolis or None
+        if model.has_one_fugacity:
+            kinds = None
+            masks = sliced.hardcore_table(model.inverse_temperature(levels), metropolis)[:, None]
+        else:
+            ratios, kinds = np.unique(model.site_fields, return_inverse=True)
+            # A byte holds a mask, and is widened when it is read. There may be a row for every site.
+            logs = model.inverse_temperature(np.outer(levels, ratios)).ravel()
+            parts = np.array_split(logs, 1 + logs.size // 4096)
+            masks = np.concatenate([sliced.hardcore_table(part, metropolis).astype(np.int8) for part in parts])
+            masks = masks.reshape(levels.size, ratios.size, -1)
+        self._arguments = copies, *neighbour_lists(model, pairing), masks, kinds, metropolis or None
 
     @staticmethod
     def step_seconds(model: SpinModel, chains: int) -> float:

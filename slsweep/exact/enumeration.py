@@ -3,7 +3,6 @@
 A law is a vector over the whole cube. Bit i of a state's number is set where site i has its upper value.
 """
 
-import math
 from functools import singledispatch
 from typing import NamedTuple
 
@@ -11,10 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from slsweep.errors import InputError
-from slsweep.kernels.enumeration.cube import ising_energies, occupied_counts, relative_log_weights
+from slsweep.kernels.enumeration.cube import ising_energies, occupied_sums, relative_log_weights
 from slsweep.limits import EXACT_MOMENT_SITES
 from slsweep.models import Hardcore, Ising, SpinModel
-from slsweep.models.spins import LOG_OF_ZERO
 
 Reals = NDArray[np.float64]
 
@@ -106,21 +104,16 @@ def point_law(state: ArrayLike) -> Reals:
 
 
 class Weights(NamedTuple):
-    """The weight of each state is exp(slope·level), where its level is its energy or its number of occupied sites.
+    """The weights of all states. `levels` holds the energy of each or, for hardcore, its number of occupied sites.
 
-    `logs` are the log weights less that of the likeliest state, whose number is `mode`. They are NaN where they are
-    so large that rounding would decide them.
+    `logs` are the log weights less `log_scale`, which is that of the likeliest state, whose number is `mode`. They
+    are NaN where they are so large that rounding would decide them.
     """
 
     levels: Reals
-    slope: float
     logs: Reals
     mode: int
-
-    @property
-    def log_scale(self) -> float:
-        """The log weight of the mode."""
-        return self.slope * float(self.levels[self.mode])
+    log_scale: float
 
 
 def weights_of(model: SpinModel) -> Weights:
@@ -135,18 +128,26 @@ def _weights(model: SpinModel) -> Weights:
 
 @_weights.register
 def _(model: Hardcore) -> Weights:
-    levels = occupied_counts(np.ascontiguousarray(model.network.dense))
-    slope = math.log(model.fugacity) if model.fugacity else LOG_OF_ZERO
-    return Weights(levels, slope, *relative_log_weights(levels, slope))
+    adjacency = np.ascontiguousarray(model.network.dense)
+    counts = occupied_sums(adjacency, np.ones(model.n))
+    if model.has_one_fugacity:
+        return _scaled(counts, counts, float(model.site_log_odds[0]))
+    return _scaled(counts, occupied_sums(adjacency, model.site_log_odds), 1.0)
 
 
 @_weights.register
 def _(model: Ising) -> Weights:
-    levels = ising_energies(np.ascontiguousarray(model.network.dense), model.field)
-    weights = Weights(levels, -model.beta, *relative_log_weights(levels, -model.beta))
+    energies = ising_energies(np.ascontiguousarray(model.network.dense), model.field)
+    weights = _scaled(energies, energies, -model.beta)
     if weights.log_scale > LARGEST_LOG_WEIGHT:
         weights.logs[:] = np.nan
     return weights
+
+
+def _scaled(levels: Reals, sums: Reals, slope: float) -> Weights:
+    """For the log weights slope·sums."""
+    logs, mode = relative_log_weights(sums, slope)
+    return Weights(levels, logs, mode, slope * float(sums[mode]))
 
 
 def log_probabilities(model: SpinModel) -> Reals:

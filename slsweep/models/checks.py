@@ -28,22 +28,39 @@ def as_count(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def as_field(field: Any, labels: NDArray[Any]) -> NDArray[np.float64]:
+def as_field(field: Any, labels: NDArray[Any], name: str = "field") -> NDArray[np.float64]:
     """Return the field on each site, from one number, a list in the order of `labels`, or a mapping by label."""
     if isinstance(field, float) and math.isfinite(field):
         return np.full(labels.size, field)
     by_label = hasattr(field, "keys")
-    values = real_array(_in_site_order(field, labels) if by_label else field, "field").astype(np.float64)
+    values = real_array(_in_site_order(field, labels, name) if by_label else field, name).astype(np.float64)
     if values.shape not in ((), labels.shape):
-        raise InputError(f"field has shape {values.shape}; give one number, or one for each of the {labels.size} sites")
+        raise InputError(
+            f"{name} has shape {values.shape}; give one number, or one for each of the {labels.size} sites"
+        )
     if not np.isfinite(values).all():
-        raise InputError("field holds NaN or an infinite value")
+        raise InputError(f"{name} holds NaN or an infinite value")
     if not by_label and values.ndim and _are_shuffled_positions(labels) and np.ptp(values):
         raise InputError(
-            "the graph's nodes are 0 to n-1 but not in that order, so a list of fields is ambiguous; "
-            "give field as a dict {node: value}"
+            "the graph's nodes are 0 to n-1 but not in that order, so a list with a value for each is ambiguous; "
+            f"give {name} as a dict {{node: value}}"
         )
     return np.full(labels.size, values)
+
+
+def as_fugacity(fugacity: Any, labels: NDArray[Any]) -> float | NDArray[np.float64]:
+    """Return one number, or one for each site if they are given like a field. A mapping must name every site."""
+    if isinstance(fugacity, str) or not hasattr(fugacity, "__len__") or getattr(fugacity, "shape", None) == ():
+        return as_parameter("fugacity", fugacity)
+    values = as_field(fugacity, labels, "fugacity")
+    if hasattr(fugacity, "keys") and len(fugacity) < labels.size:
+        missing = next(label for label in labels.tolist() if label not in fugacity)
+        raise InputError(f"fugacity has no value for the site {missing!r}; give one for every site")
+    if values.min() < 0:
+        raise InputError(
+            f"fugacity must be 0 or more, not {values.min():g} at the site {labels.tolist()[values.argmin()]!r}"
+        )
+    return values
 
 
 def as_states(
@@ -80,11 +97,11 @@ def _state_in_site_order(name: str, state: Any, labels: NDArray[Any]) -> list[An
     return [given[label] for label in labels.tolist()]
 
 
-def _in_site_order(field: Any, labels: NDArray[Any]) -> list[Any]:
+def _in_site_order(field: Any, labels: NDArray[Any], name: str) -> list[Any]:
     given = dict(field)
     values = [given.pop(label, 0.0) for label in labels.tolist()]
     if given:
-        raise InputError(f"field names {next(iter(given))!r}, which is not a site")
+        raise InputError(f"{name} names {next(iter(given))!r}, which is not a site")
     return values
 
 

@@ -1,7 +1,6 @@
 """The Ising and hardcore measures."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
 from slsweep.errors import InputError
-from slsweep.models.checks import as_field, as_parameter, as_states
+from slsweep.models.checks import as_field, as_fugacity, as_parameter, as_states
 from slsweep.models.given import as_network, from_quadratic_model, network_and_fields
 from slsweep.models.network import CompleteNetwork, Network
 from slsweep.models.order import Lattice, Order
@@ -28,6 +27,8 @@ class SpinModel(ABC):
 
     A state's log-weight is -`inverse_temperature(level)` · `energy(state)`. The `level` is the parameter that parallel
     tempering varies, and `level_name` is its attribute: β for the Ising model, and the fugacity for the hardcore model.
+    Where the sites' fugacities differ, the level is the largest, and the log-weight has a further term that tempering
+    leaves alone.
     """
 
     family: ClassVar[str]
@@ -299,9 +300,28 @@ class Ising(SpinModel):
 
 
 class Hardcore(SpinModel):
-    """λ^(occupied sites) on the independent sets of `graph`, a matrix or a networkx graph, coded 0 and 1.
+    """The hardcore model: an independent set of a graph, weighted by the product of its sites' fugacities.
 
-    `known_states` (state, site) join the starts of every measurement, as for `Ising`.
+    Parameters
+    ----------
+    graph : matrix, networkx graph or Network
+        The graph. A site is 1 where it is occupied and 0 where it is empty.
+    fugacity : float, array_like or mapping
+        One number λ, one for each site in the order of `labels`, or a mapping from every label to a number.
+    known_states : array_like, optional
+        States (state, site) that join the starts of every measurement, as for `Ising`.
+
+    Attributes
+    ----------
+    fugacity : float or ndarray
+        One number if all the sites share it, and otherwise one for each site.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> edge = slsweep.Hardcore([[0, 1], [1, 0]], fugacity=[1, 2])
+    >>> slsweep.exact.probabilities(edge).tolist()
+    [0.25, 0.25, 0.5, 0.0]
     """
 
     family = "hardcore"
@@ -310,10 +330,53 @@ class Hardcore(SpinModel):
     spins_can_flip = False
     excludes_neighbours = True
 
-    def __init__(self, graph: Any, fugacity: float, *, known_states: Any = None) -> None:
+    def __init__(self, graph: Any, fugacity: ArrayLike | Mapping[Any, float], *, known_states: Any = None) -> None:
         self.network = as_network(graph, weighted=False)
-        self.fugacity = as_parameter("fugacity", fugacity)
+        self._set_fugacity(as_fugacity(fugacity, self.labels))
         self.known_states = self.checked_states("known_states", known_states, order_unseen=True)
+
+    def _set_fugacity(self, fugacity: float | NDArray[np.float64]) -> None:
+        largest = float(np.max(fugacity, initial=0))
+        is_shared = bool(np.all(fugacity == largest))
+        self.fugacity: Any = largest if is_shared else fugacity
+        self._ratios = None if is_shared else fugacity / largest
+
+    @property
+    def has_one_fugacity(self) -> bool:
+        """Whether all the sites share one fugacity, at this `level` and at every other."""
+        return self._ratios is None
+
+    @property
+    def fugacities(self) -> NDArray[np.float64]:
+        """The fugacity of each site."""
+        return np.full(self.n, self.fugacity)
+
+    @property
+    def level(self) -> float:
+        """The largest fugacity. Tempering multiplies all the fugacities by one factor."""
+        return float(np.max(self.fugacity))
+
+    def at_level(self, level: float) -> Self:
+        """Return the same model with its fugacities scaled so that the largest is `level`."""
+        model = copy.copy(self)
+        level = as_parameter("fugacity", level)
+        model.fugacity = level if self._ratios is None else level * self._ratios
+        return model
+
+    def tilted(self, log_odds: NDArray[np.float64]) -> Self:
+        """Return the model with each site's fugacity multiplied by exp(log_odds), given in the order of the sites."""
+        model = copy.copy(self)
+        model._set_fugacity(self.fugacities * np.exp(log_odds))
+        return model
+
+    @property
+    def site_fields(self) -> NDArray[np.float64]:
+        """Each site's fugacity over the largest."""
+        return np.full(self.n, 1.0 if self._ratios is None else self._ratios)
+
+    @property
+    def lattice(self) -> Lattice | None:
+        return self.network.lattice if self.has_one_fugacity else None
 
     def feasible(self, states: NDArray[np.int8]) -> bool:
         return not (self.network.times(states.T) * states.T).any()
@@ -345,7 +408,7 @@ class Hardcore(SpinModel):
 
     @property
     def site_log_odds(self) -> NDArray[np.float64]:
-        return np.full(self.n, math.log(self.fugacity) if self.fugacity else LOG_OF_ZERO)
+        return np.maximum(self.inverse_temperature(self.fugacities), LOG_OF_ZERO)
 
     @property
     def pair_log_odds(self) -> float:
@@ -356,6 +419,8 @@ class Hardcore(SpinModel):
 
     def pinned(self, pins: NDArray[np.bool_], state: NDArray[np.int8]) -> "tuple[Hardcore, NDArray[np.intp]]":
         free = np.flatnonzero(~pins & (self.network.times(state * pins) == 0))
-        rest = Hardcore(self.network.restricted(free), self.fugacity)
+        rest = Hardcore(self.network.restricted(free), self.level)
+        if not self.has_one_fugacity:
+            rest._set_fugacity(self.fugacity[free])
         rest.known_states = self.known_states[:, free]
         return rest, free

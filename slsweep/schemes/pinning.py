@@ -40,7 +40,7 @@ class NegativeFields(_Pinning, StepScheme):
 
     def remaining(self, time: float) -> SpinModel:
         if isinstance(self.model, Hardcore):
-            return Hardcore(self.model.network, self.model.fugacity * math.exp(-time))
+            return self.model.at_level(self.model.level * math.exp(-time))
         assert isinstance(self.model, Ising)
         return reweighted(self.model, 1.0, -time / 2) if time else self.model
 

@@ -215,7 +215,9 @@ def call_text(name: str, arguments: Mapping[str, Any]) -> str:
 
 def _numbers(model: SpinModel) -> list[Any]:
     network = model.network
-    own = [[model.beta], model.field] if isinstance(model, Ising) else [[vars(model)["fugacity"]]]
+    own: list[Any] = (
+        [[model.beta], model.field] if isinstance(model, Ising) else [np.atleast_1d(vars(model)["fugacity"])]
+    )
     own += [[model.offset]] if model.offset else []
     if isinstance(network, CompleteNetwork):
         return [*own, [network.weight]]

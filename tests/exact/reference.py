@@ -13,7 +13,8 @@ def random_model(seed, kind=None, n=None, strength=1.0):
     n = n or int(rng.integers(3, 8))
     edges = np.triu(rng.random((n, n)) < rng.uniform(0.3, 0.9), 1)
     if kind == "hardcore":
-        return Hardcore(1.0 * (edges + edges.T), strength * np.exp(rng.uniform(-3, 1.5)))
+        fugacity = strength * np.exp(rng.uniform(-3, 1.5))
+        return Hardcore(1.0 * (edges + edges.T), fugacity * np.exp(rng.standard_normal(n) * (seed % 8 > 3)))
     weights = edges * rng.standard_normal((n, n))
     weights = weights if kind == "mixed" else np.abs(weights)
     signs = rng.choice([-1, 1], n) if kind == "gauged" else np.ones(n)
@@ -25,7 +26,7 @@ def plain_law(model):
     x = exact.states(model).astype(float)
     pairs = np.einsum("si,ij,sj->s", x, model.network.dense, x) / 2
     if model.family == "hardcore":
-        logs = np.where(pairs > 0, -np.inf, x.sum(axis=1) * np.log(model.fugacity))
+        logs = np.where(pairs > 0, -np.inf, x @ np.log(model.fugacities))
     else:
         logs = model.beta * (pairs + x @ model.field)
     return x, np.exp(logs - logsumexp(logs)), logsumexp(logs)

@@ -105,7 +105,7 @@ def test_bad_couplings_are_refused(couplings, cause):
         Ising(couplings, 1)
 
 
-@pytest.mark.parametrize("value", [-0.1, np.nan, np.inf, "1", None, True, [1, 2], np.array([1.0, 2.0])])
+@pytest.mark.parametrize("value", [-0.1, np.nan, np.inf, "1", None, True, [1, 2, 3], np.array([1.0, -2.0])])
 def test_bad_parameters_are_refused(value):
     with pytest.raises(InputError, match="beta"):
         Ising(PAIR, value)

@@ -29,19 +29,19 @@ def ising_energies(couplings: Reals, field: Reals) -> Reals:
 
 
 @kernel
-def occupied_counts(adjacency: Reals) -> Reals:
-    """The size of every independent set, and NaN for the other states."""
+def occupied_sums(adjacency: Reals, terms: Reals) -> Reals:
+    """The sum of the sites' `terms` over every independent set, and NaN for the other states."""
     n = adjacency.shape[0]
-    count = np.empty(1 << n)
-    count[0] = 0.0
+    sums = np.empty(1 << n)
+    sums[0] = 0.0
     for i in range(n):
         neighbours = 0
         for j in range(i):
             if adjacency[i, j] != 0:
                 neighbours |= 1 << j
         for s in range(1 << i):
-            count[s + (1 << i)] = np.nan if s & neighbours else count[s] + 1
-    return count
+            sums[s + (1 << i)] = np.nan if s & neighbours else sums[s] + terms[i]
+    return sums
 
 
 @kernel

@@ -300,11 +300,13 @@ def hardcore_steps(
     quads: Any,
     more: Any,
     masks: Any,
+    kinds: Any,
     metropolis: Any,
     held: Any,
 ) -> None:
-    """Update `sites` in order. `masks` comes from `hardcore_table`, and `copies` has two items for a pair.
+    """Update `sites` in order. `copies` has two items for a pair.
 
+    `masks` is (rung, kind of site, digit), from `hardcore_table`. `kinds` is None if all sites have one fugacity.
     The site is vacated first, so that ABSENT entries, which name the site itself, block nothing.
     """
     none = zeros(np.uint64, width)
@@ -313,7 +315,7 @@ def hardcore_steps(
     n, far = u64(bits.shape[1] // len(copies)), bits.shape[1] * length(none) > CACHED_LIMBS
     for batch in range(bits.shape[0]):
         occupied, own_sites = batch_words(bits, batch, none), sites[batch % sites.shape[0]]
-        rung = batch % masks.shape[0]
+        table = masks[batch % masks.shape[0]]
         for step in range(own_sites.size):
             if far:
                 fetch_ahead(occupied, quads, more, None, own_sites, step)
@@ -326,12 +328,15 @@ def hardcore_steps(
                 for row in range(first, last):
                     blocked |= _any_of_quad(occupied, quads, row)
                 free[copy] = ~blocked
-            won = toss(coins, masks, rung, free[0] | free[len(copies) - 1])
+            kind = 0 if kinds is None else kinds[own_sites[step]]
+            # A pair tosses for every lane. Its random numbers then do not depend on its states, which coupling from
+            # the past requires.
+            won = toss(coins, table, kind, free[0] if len(copies) == 1 else ~none)
             for copy in range(len(copies)):
                 site = u64(own_sites[step]) + n * u64(copy)
                 chosen = won
                 if metropolis is not None:
-                    likelier = none | masks[rung, DIGITS]
+                    likelier = none | table[kind, DIGITS]
                     chosen = blend(own[copy] ^ likelier, likelier, won)
                 occupied[site] = _with_held(chosen & free[copy], held, batch, site)
     close_generator(coins, state)
