@@ -22,6 +22,7 @@ from .models import Polytope as Polytope
 from .models import SherringtonKirkpatrick as SherringtonKirkpatrick
 from .models import generate as generate
 from .models import read_graph as read_graph
+from .sampling.states import equilibrium_samples as equilibrium_samples
 from .store import open as open
 from .store import open_diagnostics as open_diagnostics
 from .store import open_matrices as open_matrices

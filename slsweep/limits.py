@@ -17,6 +17,9 @@ MIXING_CENTRES = 4096
 VARYING_COORDINATES = 4096  # those in which the centres of a mixture differ, for its η
 
 EXACT_MOMENT_SITES = 24
+# Variable elimination: log₂ of the feasible states in one table, and the rows of all tables, at about 12 bytes each.
+ELIMINATION_WIDTH = 24
+ELIMINATION_WORK = 300_000_000
 EXACT_GAP_SITES = 20
 EXACT_PINNING_SITES = 12
 BLOCK_SITES = 16

@@ -15,9 +15,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from slsweep.measurements import SECTIONS
+from slsweep.measurements.comparison import compare
 from slsweep.schema.section import Section
 
-__all__ = [*SECTIONS]
+__all__ = [*SECTIONS, "compare"]
 
 _STUB = Path(__file__).with_suffix(".pyi")
 

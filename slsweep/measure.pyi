@@ -7,6 +7,7 @@ import xarray as xr
 
 from slsweep.models import SpinModel, Target
 
+from slsweep.measurements.comparison import compare as compare
 
 def equilibrium(
     model: SpinModel | Target,
@@ -131,7 +132,7 @@ def mixing(
     theta: float | Iterable[float] = 0.5,
     block_size: int | Iterable[int] = 4,
     step: float | Iterable[float] = 1.0,
-    dynamics: Literal['glauber', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any] | Iterable[Literal['glauber', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any]] = 'glauber',
+    dynamics: Literal['glauber', 'metropolis', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any] | Iterable[Literal['glauber', 'metropolis', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any]] = 'glauber',
     method: Literal['auto', 'exact', 'sampled'] = 'auto',
     sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
     confidence: float = 0.95,
@@ -166,7 +167,7 @@ def mixing(
         The sites in a block of the block dynamics.
     step : float | list, default 1.0
         The step size of the restricted Gaussian dynamics.
-    dynamics : Literal['glauber', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any] | list, default 'glauber'
+    dynamics : Literal['glauber', 'metropolis', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any] | list, default 'glauber'
         The chains to run: names, functions `step(model, states, rng)`, or `slsweep.Chain`s. The default
         for mixtures is `restricted_gaussian`.
     method : Literal['auto', 'exact', 'sampled'], default 'auto'

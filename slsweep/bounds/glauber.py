@@ -82,14 +82,21 @@ class Bound(NamedTuple):
         return float(np.ceil(sweeps * self.steps_per_sweep)) / self.steps_per_sweep
 
 
-Theorem = Callable[[Any, Reals | None], Bound | None]
-_BY_NAME: dict[str, tuple[type[SpinModel], Theorem]] = {}
+class Inputs(NamedTuple):
+    """What a theorem may use beside the model. These are the arguments of `theorems`."""
+
+    eta_worst: Reals | None
+    most_work: float
 
 
-def theorem(family: type[SpinModel]) -> Callable[[Theorem], Theorem]:
+Theorem = Callable[[Any, Any], Bound | None]
+_BY_NAME: dict[str, tuple[type, Theorem]] = {}
+
+
+def theorem(family: type) -> Callable[[Theorem], Theorem]:
     """Register a theorem about the models of one class, under the name of its function.
 
-    The function takes the model and the `eta_worst` of `theorems`, and returns None where its condition fails.
+    The function takes the model and the `Inputs`, and returns None where its condition fails.
     """
 
     def register(function: Theorem) -> Theorem:
@@ -99,7 +106,7 @@ def theorem(family: type[SpinModel]) -> Callable[[Theorem], Theorem]:
     return register
 
 
-def theorems(model: SpinModel, eta_worst: Reals | None = None) -> dict[str, Bound]:
+def theorems(model: SpinModel, eta_worst: Reals | None = None, most_work: float = tilts.QUICK_WORK) -> dict[str, Bound]:
     """Evaluate every theorem about Glauber dynamics that applies to a model.
 
     Parameters
@@ -109,6 +116,9 @@ def theorems(model: SpinModel, eta_worst: Reals | None = None) -> dict[str, Boun
     eta_worst : ndarray, optional
         The exact largest η at each number of pinned sites, from `slsweep.exact.eta_worst`. The theorem
         `spectral_independence` needs it.
+    most_work : float, optional
+        How many table rows of variable elimination the theorem `susceptibility` may spend. The default takes well
+        under a second.
 
     Returns
     -------
@@ -125,12 +135,14 @@ def theorems(model: SpinModel, eta_worst: Reals | None = None) -> dict[str, Boun
     found = {}
     for name in THEOREMS:
         family, function = _BY_NAME[name]
-        if isinstance(model, family) and (bound := function(model, eta_worst)):
+        if isinstance(model, family) and (bound := function(model, Inputs(eta_worst, most_work))):
             found[name] = bound
     return found
 
 
-def theorem_values(model: SpinModel, eta_worst: Reals | None = None) -> dict[str, Any]:
+def theorem_values(
+    model: SpinModel, eta_worst: Reals | None = None, most_work: float = tilts.QUICK_WORK
+) -> dict[str, Any]:
     """Evaluate the theorems in the form in which `[covariance]` stores them.
 
     Parameters
@@ -138,6 +150,8 @@ def theorem_values(model: SpinModel, eta_worst: Reals | None = None) -> dict[str
     model : Ising or Hardcore
         The model.
     eta_worst : ndarray, optional
+        As for `theorems`.
+    most_work : float, optional
         As for `theorems`.
 
     Returns
@@ -153,7 +167,7 @@ def theorem_values(model: SpinModel, eta_worst: Reals | None = None) -> dict[str
     >>> round(float(values["gap_lower"][0]), 6)
     0.2
     """
-    found = theorems(model, eta_worst)
+    found = theorems(model, eta_worst, most_work)
     rows = [(b.gap, b.cov, b.t_mix()) if (b := found.get(name)) else (math.nan,) * 3 for name in THEOREMS]
     gaps, norms, times = np.array(rows).T
     return {"gap_lower": gaps, "cov_bound": norms, "t_mix_bound": times, "uniqueness_ratio": uniqueness_ratio(model)}
@@ -203,37 +217,37 @@ def _from_tilted_covariance(model: Ising, tilt: tilts.TiltBound | None) -> Bound
 
 
 @theorem(Ising)
-def spectral(model: Ising, eta_worst: Reals | None) -> Bound | None:
+def spectral(model: Ising, inputs: Inputs) -> Bound | None:
     return _from_tilted_covariance(model, tilts.spectral(model))
 
 
 @theorem(Ising)
-def trickle_down(model: Ising, eta_worst: Reals | None) -> Bound | None:
+def trickle_down(model: Ising, inputs: Inputs) -> Bound | None:
     return _from_tilted_covariance(model, tilts.trickle_down(model))
 
 
 @theorem(Ising)
-def susceptibility(model: Ising, eta_worst: Reals | None) -> Bound | None:
-    return _from_tilted_covariance(model, tilts.susceptibility(model))
+def susceptibility(model: Ising, inputs: Inputs) -> Bound | None:
+    return _from_tilted_covariance(model, tilts.susceptibility(model, inputs.most_work))
 
 
 @theorem(SpinModel)
-def dobrushin(model: SpinModel, eta_worst: Reals | None) -> Bound | None:
+def dobrushin(model: SpinModel, inputs: Inputs) -> Bound | None:
     """Hayes: where the influence matrix has the norm ρ < 1, the gap is at least 1 - ρ and d(t) ≤ n·exp(-(1 - ρ)t)."""
     bound = _from_glauber_gap(model, 1 - dobrushin_norm(model) * (1 + ROUNDING))
     return bound._replace(log_start=math.log(model.n)) if bound else None
 
 
 @theorem(Hardcore)
-def hardcore_spectral(model: Hardcore, eta_worst: Reals | None) -> Bound | None:
-    """The gap is at least 1 - |λ_min(A)|·λ/(1 + λ), where A is the adjacency matrix."""
-    return _from_glauber_gap(model, 1 + spectrum(model.network)[0] * (model.fugacity / (1 + model.fugacity)))
+def hardcore_spectral(model: Hardcore, inputs: Inputs) -> Bound | None:
+    """The gap is at least 1 - |λ_min(A)|·λ/(1 + λ), where A is the adjacency matrix and λ the largest fugacity."""
+    return _from_glauber_gap(model, 1 + spectrum(model.network)[0] * (model.level / (1 + model.level)))
 
 
 @theorem(SpinModel)
-def spectral_independence(model: SpinModel, eta_worst: Reals | None) -> Bound | None:
+def spectral_independence(model: SpinModel, inputs: Inputs) -> Bound | None:
     """Anari, Liu and Oveis Gharan: the gap is at least the product over k of 1 - η_k/(n - k - 1)."""
-    if eta_worst is None:
+    if inputs.eta_worst is None:
         return None
-    factors = 1 - (eta_worst[: model.n - 1] + 10 * MARGIN) / np.arange(model.n - 1, 0, -1)
+    factors = 1 - (inputs.eta_worst[: model.n - 1] + 10 * MARGIN) / np.arange(model.n - 1, 0, -1)
     return _from_glauber_gap(model, float(factors.prod())) if (factors > 0).all() else None

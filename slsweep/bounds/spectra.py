@@ -31,8 +31,10 @@ def spectrum(network: Network) -> tuple[float, float]:
 
     Returns
     -------
-    low, high : float
-        A number that is at most the lowest eigenvalue, and one that is at least the highest.
+    low : float
+        A number that is at most the lowest eigenvalue.
+    high : float
+        A number that is at least the highest.
 
     Examples
     --------

@@ -10,12 +10,22 @@ from slsweep import thresholds
 from slsweep.bounds.spectra import spectral_width, spectrum
 from slsweep.exact import by_magnetization, moments
 from slsweep.exact.covariance import joint_departures
+from slsweep.exact.elimination import Elimination
 from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, Reals, weights_of
+from slsweep.exact.orders import elimination_tree
+from slsweep.exact.sparse_moments import LANCZOS_TOLERANCE, EliminatedMoments, ForestMoments, lanczos_steps
 from slsweep.limits import EXACT_MOMENT_SITES
 from slsweep.models import CompleteNetwork, Ising, Network
 
 # Each α is raised by this fraction, to cover the numerical error of the ODE's solution or of an exact covariance.
 SLACK = 1e-9
+# Unless a caller allows more, `susceptibility` spends about as much on elimination as a small sampled point costs.
+QUICK_WORK = 4e6
+# It solves the model at so many values of β. Each costs at least so many passes over the tables, and up to so many
+# sites the whole covariance is quicker than the Lanczos iteration.
+_PIECES = 16
+_PASSES = 10
+_MATRIX_SITES = 128
 
 
 class TiltBound(NamedTuple):
@@ -65,15 +75,16 @@ def trickle_down(model: Ising) -> TiltBound | None:
     )
 
 
-def susceptibility(model: Ising) -> TiltBound | None:
+def susceptibility(model: Ising, most_work: float = QUICK_WORK) -> TiltBound | None:
     """Without frustration no field increases ‖Cov‖, so α is its value in zero field, where that is known exactly.
 
-    The inequality is due to Ding, Song and Sun, and its use here to Bauerschmidt and Dagallier.
+    The inequality is due to Ding, Song and Sun, and its use here to Bauerschmidt and Dagallier. `most_work` limits
+    the rows of variable elimination that may be spent on a model too large to enumerate.
     """
-    norms = _zero_field_norms(model) if model.network.gauge is not None else None
+    norms = _zero_field_norms(model, most_work) if model.network.gauge is not None else None
     if norms is None:
         return None
-    pieces = 64 if model.n <= 12 else 16 if model.n <= 20 or model.n > EXACT_MOMENT_SITES else 8
+    pieces = 64 if model.n <= 12 else _PIECES if model.n <= 20 or model.n > EXACT_MOMENT_SITES else 8
     taus = np.linspace(0, 1, pieces + 1)
     # α falls with τ, so each piece is bounded by its left end.
     alphas = norms(model.beta * (1 - taus[:-1])) * (1 + SLACK)
@@ -110,7 +121,7 @@ def tilted_cov_bounds(model: Ising) -> dict[str, TiltBound]:
     return {name: bound for name, theorem in TILT_THEOREMS.items() if (bound := theorem(model))}
 
 
-def _zero_field_norms(model: Ising) -> Callable[[Reals], Reals] | None:
+def _zero_field_norms(model: Ising, most_work: float) -> Callable[[Reals], Reals] | None:
     """The top eigenvalue of ⟨xxᵀ⟩ without a field as a function of β, where it can be had exactly."""
     network, n = model.network, model.n
     if model.beta * n * spectrum(network)[1] > LARGEST_LOG_WEIGHT:
@@ -120,13 +131,31 @@ def _zero_field_norms(model: Ising) -> Callable[[Reals], Reals] | None:
     if n > 12 and (network.degrees == 2).all() and (unit := network.unit) and _is_connected(network):
         return lambda betas: _cycle_norms(np.tanh(betas * unit), n)
     if n > EXACT_MOMENT_SITES:
-        return None
+        return _eliminated_norms(network, most_work)
     # Without a field it is enough to enumerate the states in which the last site is minus.
     energies = weights_of(Ising(network, 1.0)).levels[: 1 << (n - 1)]
     excess = energies - energies.min()
     return lambda betas: np.concatenate(
         [_enumerated_norms(excess, part, n) for part in np.array_split(betas, betas.size if n > 12 else 1)]
     )
+
+
+def _eliminated_norms(network: Network, most_work: float) -> Callable[[Reals], Reals] | None:
+    """None if variable elimination at all the values of β would take more than `most_work`."""
+    tree = elimination_tree(Ising(network, 1.0), most_work / _PIECES / _PASSES)
+    if tree is None:
+        return None
+    passes = _PASSES if tree.is_forest else max(_PASSES, lanczos_steps(tree) / 3)
+    if _PIECES * passes * tree.work > most_work:
+        return None
+
+    def norm(beta: float) -> float:
+        solved = Elimination(Ising(network, beta), tree)
+        found = ForestMoments(solved) if tree.is_forest else EliminatedMoments(solved, network.n <= _MATRIX_SITES)
+        # The Lanczos value may fall short by its tolerance. Where it is NaN, the number of sites is still a bound.
+        return float(np.fmin(found.cov_norm * (1 + LANCZOS_TOLERANCE), network.n))
+
+    return lambda betas: np.array([norm(beta) for beta in betas])
 
 
 def _is_connected(network: Network) -> bool:

@@ -1,8 +1,9 @@
-"""Exact answers: small systems by enumeration, and Curie–Weiss at any size."""
+"""Exact answers: small systems by enumeration, narrow graphs by variable elimination, and Curie–Weiss at any size."""
 
 from slsweep.exact.covariance import Moments, covariance_matrices, covariance_values, moments
 from slsweep.exact.curie_weiss import applies as by_magnetization
 from slsweep.exact.curves import distances
+from slsweep.exact.elimination import Elimination
 from slsweep.exact.enumeration import log_probabilities, point_law, probabilities, state_numbers, states
 from slsweep.exact.equilibrium import equilibrium_values
 from slsweep.exact.gaps import absolute_gap_of, gap, gap_of, slowest_mode
@@ -17,6 +18,7 @@ from slsweep.exact.transitions import (
 )
 
 __all__ = [
+    "Elimination",
     "GlauberTransition",
     "MatrixTransition",
     "MetropolisTransition",

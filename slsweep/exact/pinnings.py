@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.exact import curie_weiss
+from slsweep.exact.elimination import Elimination
 from slsweep.exact.enumeration import Reals, bits, log_probabilities, probabilities, require_sites, states
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.models import SpinModel
 
 Places = NDArray[np.int64]
+_ENUMERATED_DRAW_SITES = 20
 
 
 def eta_worst(model: SpinModel) -> Reals:
@@ -127,12 +129,12 @@ def _mean_eta(table: Reals, n: int, pinned: int) -> float:
 
 
 def draws(model: SpinModel, rng: np.random.Generator, count: int) -> NDArray[np.int8]:
-    """Draw independent states from the enumerated law.
+    """Draw independent perfect samples.
 
     Parameters
     ----------
     model : Ising or Hardcore
-        A model of up to 24 sites, or a Curie–Weiss ferromagnet of any size.
+        A model of up to 24 sites, one that `Elimination` solves, or a Curie–Weiss ferromagnet.
     rng : numpy.random.Generator
         The source of randomness.
     count : int
@@ -153,6 +155,8 @@ def draws(model: SpinModel, rng: np.random.Generator, count: int) -> NDArray[np.
     (10, 6)
     """
     if not curie_weiss.applies(model):
+        if model.n > _ENUMERATED_DRAW_SITES:
+            return Elimination(model).samples(count, rng)
         return states(model, rng.choice(1 << model.n, count, p=probabilities(model)))
     plus = rng.choice(model.n + 1, count, p=curie_weiss.Magnetization(model).law)
     return np.where(np.arange(model.n) < plus[:, None], np.int8(1), np.int8(-1))

@@ -1,6 +1,7 @@
 import math
 from collections import Counter
 
+import networkx as nx
 import numpy as np
 import pytest
 
@@ -122,3 +123,13 @@ def test_extreme_parameters_give_valid_bounds_or_none(value):
             assert (values["gap_lower"][applied] <= np.nan_to_num(exact.gap(model)) + 1e-13).all()
             assert (values["cov_bound"][applied] >= exact.moments(model).cov_norm).all()
         assert values["uniqueness_ratio"] >= 0
+
+
+def test_the_susceptibility_theorem_reaches_as_far_as_elimination():
+    for network in generate("square", 8, boundary="open"), generate("tree", 7, degree=3):
+        truth = exact.moments(Ising(network, 0.3)).cov_norm
+        bound = bounds.theorems(Ising(network, 0.3, 0.2))["susceptibility"]
+        assert truth <= bound.cov == pytest.approx(truth)
+    strip = Ising(nx.grid_2d_graph(3, 50), 0.4)
+    assert bounds.theorems(strip)["susceptibility"].cov == pytest.approx(exact.moments(strip).cov_norm)
+    assert "susceptibility" not in bounds.theorems(strip, most_work=1000)

@@ -145,7 +145,7 @@ def test_one_site():
     assert (exact.moments(model).eta, exact.gap(model), exact.eta_worst(model).size) == pytest.approx((0, 1, 0))
 
 
-@pytest.mark.parametrize(("function", "limit"), [(exact.moments, 24), (exact.gap, 20), (exact.eta_worst, 12)])
+@pytest.mark.parametrize(("function", "limit"), [(exact.probabilities, 24), (exact.gap, 20), (exact.eta_worst, 12)])
 def test_too_many_sites_are_refused(function, limit):
     with pytest.raises(InputError, match=f"up to {limit} sites"):
         function(Ising(generate("cycle", limit + 1), 0.3))

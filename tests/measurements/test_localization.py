@@ -7,6 +7,7 @@ from scipy.stats import binom
 
 from slsweep import CurieWeiss, Hardcore, InputError, Ising, SherringtonKirkpatrick, exact
 from slsweep.measure import localization
+from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.localization import planted
 from slsweep.measurements.localization.posteriors import by_pieces
 from slsweep.measurements.localization.schema import Localization
@@ -82,11 +83,28 @@ FOREST = generate("erdos_renyi", 14, degree=1, seed=1)
 
 @pytest.mark.parametrize("model", [Ising(FOREST, 0.8, 0.2), Ising(FOREST, 200, 1.0), GAS, Hardcore(FOREST, 1e12)])
 def test_small_pieces_are_solved_exactly(model):
-    found, true = by_pieces(model, 13, matrices=True), exact.moments(model)
+    found, true = by_pieces(model, Covariance(matrices=True)), exact.moments(model)
     np.testing.assert_allclose(found.covariance, true.covariance, atol=1e-12)
     np.testing.assert_allclose(found.mean, true.mean, atol=1e-12)
     assert found.values == pytest.approx(PosteriorValues.exactly(true.covariance.trace(), true.cov_norm, true.eta))
-    assert by_pieces(model, 1, matrices=False) is None
+    assert by_pieces(model, Covariance(method="sampled")) is None
+
+
+@pytest.mark.parametrize("family", [Ising, Hardcore])
+def test_large_pieces_are_solved_by_elimination(family):
+    graph = nx.disjoint_union_all([nx.path_graph(3), nx.grid_2d_graph(5, 6), nx.star_graph(40)])
+    model = family(graph, 0.7, *[0.1] * (family is Ising))
+    found, true = by_pieces(model, Covariance(matrices=True)), exact.moments(model)
+    np.testing.assert_allclose(found.covariance, true.covariance, atol=1e-12)
+    assert found.values == pytest.approx(PosteriorValues.exactly(true.covariance.trace(), true.cov_norm, true.eta))
+
+
+@pytest.mark.parametrize("method", ["auto", "exact"])
+def test_paths_of_a_cold_narrow_glass_need_no_chains(method):
+    model = Ising(generate("square", 6, boundary="open", couplings="gaussian", seed=1), 5.0)
+    ds = localization(model, method=method, progress=[0, 0.2], paths=8, max_sweeps=1, seed=1).squeeze()
+    assert ds.path_cov_norm[0] == pytest.approx(exact.moments(model).cov_norm)
+    assert ds.path_variance[1] < ds.path_variance[0]
 
 
 def test_stuck_chains_give_no_numbers():
@@ -99,7 +117,13 @@ def test_stuck_chains_give_no_numbers():
 
 def test_a_short_budget_leaves_a_wide_bracket():
     ds = localization(
-        Ising(generate("cycle", 300), 0.1), progress=0.5, paths=2, precision=0.003, max_sweeps=400, seed=1
+        Ising(generate("cycle", 300), 0.1),
+        method="sampled",
+        progress=0.5,
+        paths=2,
+        precision=0.003,
+        max_sweeps=400,
+        seed=1,
     )
     assert ds.localization_status == Status.PARTIAL
     assert ds.path_cov_norm_lower < ds.path_cov_norm_upper
@@ -175,7 +199,7 @@ def test_a_hot_model_has_all_its_values(scheme):
 @pytest.mark.parametrize(
     ("model", "keys", "message"),
     [
-        (SherringtonKirkpatrick(30, 0.5, seed=1), {"method": "exact"}, "up to 24 sites"),
+        (SherringtonKirkpatrick(30, 0.5, seed=1), {"method": "exact"}, "has width 29"),
         (Ising(generate("square", 300), 0.3), {}, "covariance matrix"),
         (GLASS, {"paths": 1}, "paths"),
     ],

@@ -12,7 +12,7 @@ from numpy.random import SeedSequence
 from slsweep import exact
 from slsweep.chains import Glauber
 from slsweep.chains.packed import unpack
-from slsweep.exact.enumeration import require_sites
+from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree, required_tree
 from slsweep.limits import COVARIANCE_SITES, EXACT_MOMENT_SITES, check_count, check_memory
 from slsweep.measurements.covariance.brackets import known_mode
 from slsweep.measurements.covariance.schema import Covariance
@@ -102,10 +102,12 @@ class PlantedPaths(Measurement[Paths]):
         self.scheme, self.model, self.settings, self._keep = scheme, scheme.model, settings, keep
         self.progress = settings.coords()["progress"]
         self._source: Source | None = None
+        self._perfect = True
         n, terms = self.model.n, scheme.terms
         if isinstance(scheme, SpinScheme) and not _solves(scheme, settings):
             check_count(n, COVARIANCE_SITES, "sites", "[localization] holds each posterior's covariance matrix")
             self._source = Source(self.model, settings, max(128, Glauber(self.model).widths[-1]))
+            self._perfect = _plants_exactly(self.model, settings)
             terms = _SAMPLED_TERMS_A_SITE * n
         affordable = 0 if self._source else 2 ** round(math.log2(_TERMS_A_PROGRESS / terms))
         self.paths: int = settings.paths or min(max(affordable, _FEWEST_PATHS), _MOST_PATHS)
@@ -130,7 +132,7 @@ class PlantedPaths(Measurement[Paths]):
         return Cost(seconds, memory + self._source.typical_memory + 32 * n * n)
 
     def start(self, seed: SeedSequence, shard: int) -> Paths:
-        run = self._source.start(stream(seed, _PLANTING)) if self._source else None
+        run = self._source.start(stream(seed, _PLANTING)) if self._source and not self._perfect else None
         return Paths(seed, list(range(shard, len(self.progress), self.shards)), run)
 
     def done(self, state: Paths) -> bool:
@@ -221,6 +223,8 @@ class PlantedPaths(Measurement[Paths]):
         if first := next(models, None):
             settings, own = self._covariance(self._inner_precision(stage)), stream(seed, _INNER, stage.number, path)
             estimates = advance_posteriors(stage.effort, chain([first], models), settings, own)
+        if not stage.observation.progress and [each.status for each in estimates] == [Status.EXACT]:
+            estimates *= stage.wanted - path  # every path starts at the model itself
         for found, (_, free) in zip(estimates, again, strict=False):
             stage.status = max(stage.status, Status.UNCONVERGED if np.isnan(found.values).any() else found.status)
             stage.sampler = max(stage.sampler, found.sampler, key=SAMPLERS.index)
@@ -295,7 +299,14 @@ class PlantedPaths(Measurement[Paths]):
 
 
 def _solves(scheme: SpinScheme, settings: Localization) -> bool:
-    """Whether the posteriors are to be exact."""
-    if settings.method == "exact" and not scheme.solvable:
-        require_sites(scheme.model, EXACT_MOMENT_SITES, "localization paths")
-    return settings.method == "exact" or (settings.method == "auto" and scheme.solvable)
+    """Whether the scheme solves all the posteriors together. If not, they are taken one by one."""
+    if settings.method == "exact":
+        return scheme.solvable or scheme.model.n <= EXACT_MOMENT_SITES
+    return settings.method == "auto" and scheme.solvable
+
+
+def _plants_exactly(model: SpinModel, settings: Localization) -> bool:
+    """Whether the states of the paths are perfect samples, by variable elimination."""
+    if settings.method == "exact":
+        return bool(required_tree(model))
+    return settings.method == settings.sampler == "auto" and bool(cheaper_tree(model, BURN_IN_SAMPLES))

@@ -1,7 +1,8 @@
 """The covariance of a large model's posteriors, each by the cheapest of three methods that serves it.
 
-A posterior that has fallen into small connected pieces is solved exactly. A weakly coupled one needs few samples,
-since its linear response is known (see `response`). Any other gets the sample matrix of its own chains.
+A posterior that is narrow enough for variable elimination, or has fallen into such pieces, is solved exactly. A
+weakly coupled one needs few samples, since its linear response is known (see `response`). Any other gets the sample
+matrix of its own chains.
 """
 
 import math
@@ -18,6 +19,8 @@ from scipy.sparse.csgraph import connected_components
 
 from slsweep import exact
 from slsweep.chains import Glauber
+from slsweep.exact.orders import EliminationTree, required_tree
+from slsweep.exact.sparse_moments import covariance_work, eliminated_moments, tree_for_moments
 from slsweep.measurements.covariance.brackets import known_mode
 from slsweep.measurements.covariance.sampled import SampledCovariance, Sampling
 from slsweep.measurements.covariance.schema import Covariance
@@ -48,6 +51,11 @@ _CHOOSING_SHARE = 0.75
 _SINGLE_POSTERIOR_SLACK = 1.5
 # The plan changes by a factor within these limits from one posterior to the next, so that no outlier swings it.
 _ADJUSTMENT_LIMITS = (0.8, 1.3)
+# The costs of sampling one posterior, in rows of variable elimination. Its own chains need about this share of the work
+# of `[covariance]`, since only their bias matters. The linear response has a fixed cost, and one for each site.
+_SAMPLING_SHARE = 0.25
+_RESPONSE_ROWS = 200_000
+_RESPONSE_ROWS_A_SITE = 2000
 
 
 @dataclass
@@ -74,8 +82,7 @@ def advance_posteriors(
     """
     models = iter(models)
     model = next(models)
-    largest = 1 if settings.method == "sampled" else QUICK_SITES
-    if not (effort.run or effort.inner) and (estimate := by_pieces(model, largest, bool(settings.matrices))):
+    if not (effort.run or effort.inner) and (estimate := by_pieces(model, settings)):
         return [estimate]
     effort.samples = max(effort.samples, min(effort.fewest, _MOST_NUMBERS / model.n))
     if effort.samples <= min(_MOST_SAMPLES, _MOST_NUMBERS / model.n) and _suits_response(model):
@@ -98,15 +105,37 @@ def _adjusted(effort: float, excess: float) -> float:
     return effort * min(max(excess, least), most)
 
 
-def by_pieces(model: SpinModel, largest: int, matrices: bool) -> PosteriorEstimate | None:
-    """Solve each connected piece of the model exactly. Returns None if one has more than `largest` sites."""
+def cheap_tree(model: SpinModel, settings: Covariance) -> EliminationTree | None:
+    """An order with which variable elimination solves a posterior for less than sampling it would cost, or None."""
+    if settings.method == "exact":
+        return required_tree(model)
+    if not settings.method == settings.sampler == "auto":
+        return None
+    most_work = _SAMPLING_SHARE * covariance_work(model, settings.precision)
+    if weakly_coupled(model):
+        most_work = min(most_work, _RESPONSE_ROWS + _RESPONSE_ROWS_A_SITE * model.n)
+    return tree_for_moments(model, most_work, bool(settings.matrices))
+
+
+def by_pieces(model: SpinModel, settings: Covariance) -> PosteriorEstimate | None:
+    """Solve each connected piece exactly: small ones by enumeration, and large ones by variable elimination.
+
+    Returns None if some piece is better sampled.
+    """
     network, n = model.network, model.n
-    if network.max_degree >= largest or network.n_edges > n * (largest - 1) / 2:
+    largest = 1 if settings.method == "sampled" else QUICK_SITES
+    if settings.method != "exact" and network.n_edges > n * (largest - 1) / 2:
         return None
+    matrices = bool(settings.matrices)
     piece = connected_components(network.csr, directed=False)[1]
-    sizes = np.bincount(piece)[piece]
-    if sizes.max() > largest:
-        return None
+    counts = np.bincount(piece)
+    sizes = counts[piece]
+    eliminations = []
+    for k in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > largest)]:
+        part, members = model.pinned(piece != k, np.zeros(n, np.int8)) if counts.size > 1 else (model, np.arange(n))
+        if (tree := cheap_tree(part, settings)) is None:
+            return None
+        eliminations.append((members, exact.Elimination(part, tree)))
     order = np.argsort(piece, kind="stable")
     edges = network.csr.tocoo()
     singles = model.site_log_odds
@@ -114,7 +143,19 @@ def by_pieces(model: SpinModel, largest: int, matrices: bool) -> PosteriorEstima
     covariance = np.zeros((n, n)) if matrices else None
     place = np.empty(n, np.intp)
     variance = norm = eta = 0.0
-    for size in np.unique(sizes):  # all the pieces of one size are solved together, a piece to a row of `sites`
+    while eliminations:
+        members, elimination = eliminations.pop()
+        moments: exact.Moments = eliminated_moments(elimination, matrices)
+        if math.isnan(moments.eta):
+            return NO_ESTIMATE
+        variance += (model.values[1] - model.values[0]) ** 2 * float(moments.departs @ (1 - moments.departs))
+        norm = max(norm, moments.cov_norm)
+        eta = max(eta, moments.eta)
+        mean[members] = moments.mean
+        if covariance is not None:
+            covariance[np.ix_(members, members)] = moments.covariance
+    # All the small pieces of one size are solved together, a piece to a row of `sites`.
+    for size in np.unique(counts[counts <= largest]):
         sites = order[sizes[order] == size].reshape(-1, size)
         place[sites] = np.arange(sites.size).reshape(sites.shape)
         own = sizes[edges.row] == size

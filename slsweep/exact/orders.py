@@ -1,0 +1,242 @@
+"""Finding a good elimination order for a graph, or finding quickly that there is none.
+
+The cost of an order is its work: the rows of all its tables, each counted once for every message that it takes in.
+Work is a count, so whether elimination is used never depends on the speed of a machine.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from slsweep import thresholds
+from slsweep.errors import InputError
+from slsweep.kernels.elimination import orders
+from slsweep.kernels.elimination.tables import Buckets, child_maps
+from slsweep.limits import ELIMINATION_WIDTH, ELIMINATION_WORK
+from slsweep.models import Network, SpinModel
+
+Indices = NDArray[np.int64]
+
+# The minimum-fill heuristic costs about as much for each site as so many rows of a table. It is run again with other
+# tie-breaks only while that takes less time than the elimination that it might shorten.
+_ROWS_PER_GREEDY_STEP = 2000
+_MOST_RESTARTS = 24
+# It is tried only if a cheaper heuristic comes within this factor of the work allowed, which is six more in width.
+_HOPEFUL_FACTOR = 64
+# A graph is at least as wide as any part of it, so a large one is first tried on a ball of so many sites.
+_BALL_SITES = 4096
+# The constants of `sampling_work`.
+_ROWS_PER_SAMPLE = 1000
+_SLOW_CHAINS = 24
+# However few states are wanted, the checks of convergence cost about as much as this many.
+BURN_IN_SAMPLES = 4000
+# The maps of a tree are remembered with it if they have at most so many entries.
+_REMEMBERED_ENTRIES = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class EliminationTree:
+    """An elimination order and the shape of its tables. It depends on the graph alone, and not on the weights.
+
+    `order` lists the sites as they are eliminated. For each member of each separator, `entries` gives the place in
+    the CSR matrix of its edge to the eliminated site, or -1 if there is no such edge.
+    """
+
+    order: Indices
+    buckets: Buckets
+    entries: Indices
+    work: float
+
+    @property
+    def width(self) -> float:
+        """log₂ of the rows of the largest table. For an Ising model that is the size of the largest separator."""
+        return math.log2(self.buckets.sizes.max())
+
+    @property
+    def rows(self) -> int:
+        return int(self.buckets.rows[-1])
+
+    @property
+    def memory(self) -> float:
+        """The bytes of the conditionals, the maps and the messages."""
+        return 8 * self.rows + 4 * self.work + 16 * self.buckets.slots[-1] + 40 * self.buckets.sizes.max()
+
+    @cached_property
+    def parents(self) -> Indices:
+        """The step that takes in each step's message, or -1."""
+        starts = self.buckets.starts
+        return np.where(np.diff(starts) > 0, np.append(self.buckets.members, -1)[starts[:-1]], -1)
+
+    @cached_property
+    def is_forest(self) -> bool:
+        return bool(np.diff(self.buckets.starts).max() <= 1)
+
+    def maps(self) -> NDArray[np.int32]:
+        return self._remembered_maps if self.work <= _REMEMBERED_ENTRIES else child_maps(self.buckets)
+
+    @cached_property
+    def _remembered_maps(self) -> NDArray[np.int32]:
+        return child_maps(self.buckets)
+
+
+def elimination_tree(model: SpinModel, most_work: float = ELIMINATION_WORK) -> EliminationTree | None:
+    """The best order that was found for a model's graph, or None if all need more than about `most_work`.
+
+    The answer is remembered for the graph, so models that differ only in their weights share one search.
+    """
+    network = model.network
+    # Allowances are rounded to powers of two, so that similar ones share a search too.
+    most_work = float(min(2.0 ** round(math.log2(min(max(most_work, 1), 1e99))), ELIMINATION_WORK))
+    exclusive = model.excludes_neighbours
+    widest = _most_members(most_work, exclusive)
+    # A graph of width w has a site of degree at most w, and at most w edges for each site.
+    if most_work < network.n or network.degrees.min() > widest or network.n_edges > widest * network.n:
+        return None
+    matrix = network.csr
+    cells = network.geometry.cells().astype(np.int32).tobytes() if network.geometry else b""
+    indptr, indices = (np.asarray(array, np.int32).tobytes() for array in (matrix.indptr, matrix.indices))
+    return _search(indptr, indices, cells, exclusive, most_work)
+
+
+def cheaper_tree(model: SpinModel, samples: float) -> EliminationTree | None:
+    """An order that costs less than Markov chains that give so many effective samples, or None."""
+    return elimination_tree(model, sampling_work(model, samples))
+
+
+def sampling_work(model: SpinModel, samples: float) -> float:
+    """About how many rows of elimination cost as much as Markov chains that give so many effective samples.
+
+    benchmarks/elimination.py prints both costs for some models. The chains have a fixed cost, chiefly their burn-in,
+    and a cost for each site of a sample. They are far slower outside the uniqueness region, unless cluster moves help.
+    """
+    if model.network.degrees.min() > _most_members(ELIMINATION_WORK, model.excludes_neighbours):
+        return 0.0  # the graph is too dense for any order, so the question does not arise
+    work = samples * (min(4 * model.n, _ROWS_PER_SAMPLE) + model.n / 2)
+    return work * _SLOW_CHAINS if _may_mix_slowly(model) else work
+
+
+def _may_mix_slowly(model: SpinModel) -> bool:
+    """Judged by the tree whose degree is the graph's mean degree, and whose coupling is its mean coupling."""
+    branching = model.network.mean_degree - 1
+    if model.excludes_neighbours:
+        return model.level > thresholds.tree_fugacity(branching + 1)
+    if branching <= 0 or (model.flip_symmetric and model.monotone_signs is not None):
+        return False
+    coupling = model.level * (model.network.unit or np.abs(model.network.entries).sum() / (2 * model.network.n_edges))
+    # Random signs delay order: a spin glass on that tree freezes where branching·tanh² reaches 1.
+    return max(branching, 2) * math.tanh(coupling) ** (1 if model.monotone_signs is not None else 2) > 1
+
+
+def required_tree(model: SpinModel) -> EliminationTree:
+    """The same within the stated limits. Beyond them it raises an InputError that gives the width found."""
+    tree = elimination_tree(model)
+    if tree is None:
+        raise InputError(
+            f"the exact method cannot solve this model of {model.n:,} sites: the best elimination order found has "
+            f"width {_least_width(model.network)}, and the limit is width {ELIMINATION_WIDTH}, that is, "
+            f"2^{ELIMINATION_WIDTH} feasible states in one table, with {ELIMINATION_WORK:,} in all of them. "
+            'Use method = "auto" or "sampled"'
+        )
+    return tree
+
+
+def _most_members(work: float, exclusive: bool) -> int:
+    """The largest separator worth considering. A path of k sites has about 2^(0.69k) independent sets."""
+    bits = min(math.log2(max(work, 2)), ELIMINATION_WIDTH)
+    return min(int(bits / 0.69) + 4 if exclusive else int(bits), orders.MOST_MEMBERS)
+
+
+@lru_cache(maxsize=32)
+def _search(indptr: bytes, indices: bytes, cells: bytes, exclusive: bool, most_work: float) -> EliminationTree | None:
+    """The arrays come as bytes, by which the answer is remembered."""
+    starts, columns = (np.frombuffer(array, np.int32).copy() for array in (indptr, indices))
+    n = starts.size - 1
+    graph = sparse.csr_array((np.ones(columns.size, np.int8), columns, starts), (n, n))
+    if n > 4 * _BALL_SITES and _best_tree(_ball(graph), np.empty((_BALL_SITES, 0)), exclusive, most_work) is None:
+        return None
+    return _best_tree(graph, np.frombuffer(cells, np.int32).reshape(n, -1), exclusive, most_work)
+
+
+def _ball(graph: sparse.csr_array) -> sparse.csr_array:
+    from scipy.sparse.csgraph import breadth_first_order
+
+    sites = np.sort(breadth_first_order(graph, graph.shape[0] // 2, return_predecessors=False)[:_BALL_SITES])
+    return graph[sites][:, sites]
+
+
+def _sweeps(graph: sparse.csr_array, cells: NDArray) -> Iterator[Indices]:
+    """Orders that move one front across the graph: as numbered, breadth first, and along each axis of a lattice."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    yield np.arange(graph.shape[0])
+    yield reverse_cuthill_mckee(graph, symmetric_mode=True).astype(np.int64)
+    for coordinate in cells.T[1:]:
+        yield np.argsort(coordinate, kind="stable")
+
+
+def _best_tree(graph: sparse.csr_array, cells: NDArray, exclusive: bool, most_work: float) -> EliminationTree | None:
+    n = graph.shape[0]
+    arrays = np.asarray(graph.indptr, np.int32), np.asarray(graph.indices, np.int32)
+    best: tuple | None = None
+    least = _HOPEFUL_FACTOR * most_work
+    widest = min(_most_members(least, exclusive) + 2, orders.MOST_MEMBERS)
+
+    def consider(order: Indices, most_states: float) -> None:
+        nonlocal best, least
+        if order.size == n:
+            work, sizes, *rest = orders.separators(*arrays, order, exclusive, most_states, float(least))
+            if work < least:
+                least = work
+                best = (order, sizes, *rest) if sizes.max() <= 2**ELIMINATION_WIDTH else best
+
+    hopeful_states = 4.0 * 2**ELIMINATION_WIDTH
+    consider(orders.greedy_order(*arrays, np.arange(n), False, widest), hopeful_states)
+    if least > 8 * n:  # otherwise the graph is nearly a forest, and no order could do much better
+        for order in _sweeps(graph, cells):
+            consider(order, hopeful_states)
+    rng = np.random.default_rng(0)
+    for restart in range(1, _MOST_RESTARTS + 1):
+        if least >= _HOPEFUL_FACTOR * most_work or restart * n * _ROWS_PER_GREEDY_STEP > min(least, most_work):
+            break
+        consider(orders.greedy_order(*arrays, rng.permutation(n), True, widest), hopeful_states)
+    tree = _tree_of(*best) if best else None
+    return tree if tree and tree.work <= most_work else None
+
+
+def _tree_of(order: Indices, *arrays: Indices) -> EliminationTree:
+    """From what `orders.separators` returns."""
+    sizes, starts, members, entries, conflicts, first_child, sibling = arrays
+    has_parent = np.diff(starts) > 0
+    map_sizes = np.zeros_like(sizes)
+    map_sizes[has_parent] = sizes[members[starts[:-1][has_parent]]]
+    rows = np.cumulative_sum(sizes, include_initial=True)
+    map_starts = np.cumulative_sum(map_sizes, include_initial=True)
+    slots = orders.message_slots(sizes, first_child, sibling)
+    buckets = Buckets(sizes, rows, starts, members, conflicts, first_child, sibling, map_starts, slots)
+    return EliminationTree(order, buckets, entries, float(map_starts[-1] + sizes[first_child < 0].sum()))
+
+
+def _least_width(network: Network) -> int:
+    """The size of the largest separator in the best of a few orders, for a graph that is too wide to solve."""
+    if network.degrees.min() == network.n - 1:
+        return network.n - 1
+    graph = network.csr
+    n = network.n
+    widths = []
+    for order in _sweeps(graph, network.geometry.cells() if network.geometry else np.empty((n, 0))):
+        # A site is in the front from the step that eliminates its first neighbour until its own step.
+        steps = np.argsort(order)
+        entering = steps.copy()
+        np.minimum.at(entering, graph.indices, np.repeat(steps, network.degrees))
+        widths.append(int(np.cumsum(np.bincount(entering, minlength=n) - 1).max()))
+    if n <= _BALL_SITES:
+        arrays = np.asarray(graph.indptr, np.int32), np.asarray(graph.indices, np.int32)
+        order = orders.greedy_order(*arrays, np.arange(n), True, orders.MOST_MEMBERS)
+        if order.size == n:
+            widths.append(int(np.diff(orders.separators(*arrays, order, False, math.inf, math.inf)[2]).max()))
+    return min(widths)
