@@ -1,28 +1,39 @@
 """The time to read graph files, how it grows with their length, and how fast a gzip bomb is refused.
 
-Run: python benchmarks/reading.py. Times are CPU seconds, the best of two.
+python benchmarks/reading.py [--quick]
+
+Times are CPU seconds, the best of three. Each read is made in a new process, so that a short file does not gain from
+memory that an earlier read left behind.
 """
 
 import gzip
-import io
+import multiprocessing
+import sys
+import tempfile
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 
-from slsweep import InputError
-from slsweep.models.readers import parse_graph
+from slsweep import InputError, read_graph
 
-LINES = 100_000
+LINES = 10_000 if "--quick" in sys.argv else 100_000
 
 
-def seconds(data, name, repeats=2):
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        parse_graph(data, name)
-        times.append(time.process_time() - start)
-    return min(times)
+def in_new_process(function, *arguments):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def one_read(path):
+    start = time.process_time()
+    read_graph(path)
+    return time.process_time() - start
+
+
+def seconds(path):
+    return min(in_new_process(one_read, path) for _ in range(3))
 
 
 def ring_files(n):
@@ -43,27 +54,35 @@ def ring_files(n):
     }
 
 
-def main():
-    short, long = ring_files(LINES), ring_files(10 * LINES)
-    for name in short:
-        times = seconds(short[name].encode(), name), seconds(long[name].encode(), name)
-        print(
-            f"{name:18} {LINES:,} lines {times[0]:.3f} s, ten times more {times[1]:.2f} s: {times[1] / times[0]:.1f}×"
-        )
+def write_rings(folder, n):
+    files = ring_files(n)
+    for name, text in files.items():
+        Path(folder, f"{n} {name}").write_text(text)
+    return list(files)
 
-    upper, stream = np.triu(np.random.default_rng(1).normal(size=(2000, 2000)), 1), io.BytesIO()
-    np.savetxt(stream, upper + upper.T, delimiter=",")
-    print(f"2,000 × 2,000 matrix of {stream.tell() / 1e6:.0f} MB: {seconds(stream.getvalue(), 'matrix.csv'):.2f} s")
 
-    bomb = gzip.compress(b"1 2\n" * 2**22) * 1000
+def main(folder):
+    for n in (10, LINES, 10 * LINES):
+        names = in_new_process(write_rings, folder, n)
+    for name in names:
+        read_graph(folder / f"10 {name}")  # loads the libraries
+        short, long = (seconds(folder / f"{n} {name}") for n in (LINES, 10 * LINES))
+        print(f"{name:18} {LINES:,} lines {short:.3f} s, ten times as many {long:.2f} s: {long / short:.1f} times")
+
+    upper = np.triu(np.random.default_rng(1).normal(size=(2000, 2000)), 1)
+    np.savetxt(folder / "matrix.csv", upper + upper.T, delimiter=",")
+    print(f"2,000 × 2,000 matrix with 19 digits: {seconds(folder / 'matrix.csv'):.2f} s")
+
+    (folder / "bomb.txt.gz").write_bytes(gzip.compress(b"1 2\n" * 2**22) * 1000)
     tracemalloc.start()
     start = time.process_time()
     try:
-        parse_graph(bomb, "bomb.txt.gz")
-    except InputError as error:
+        read_graph(folder / "bomb.txt.gz")
+    except InputError:
         peak = tracemalloc.get_traced_memory()[1] / 1e6
-        print(f"17 GB of gzip: refused in {time.process_time() - start:.2f} s with {peak:.0f} MB of memory ({error})")
+        print(f"a gzip of 17 GB: refused in {time.process_time() - start:.2f} s, with {peak:.0f} MB of memory")
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

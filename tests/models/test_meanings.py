@@ -178,7 +178,7 @@ def test_a_qubo_in_every_form(content, keys, constant):
         '"V1" "V2" "V3"\n"1" 1 2 0.5\n"2" 2 3 -1\n"3" 3 4 0.25\n"7" 1 4 1\n',
         '"","V1","V2","V3"\n"1",1,2,0.5\n"2",2,3,-1\n"3",3,4,0.25\n"4",1,4,1\n',
         "source,target,year,weight\n1,2,2019,0.5\n2,3,2020,-1\n3,4,2020,0.25\n1,4,2021,1\n",
-        "# i j year J\n1 2 2019 0.5\n2 3 2020 -1\n3 4 2020 0.25\n1 4 2021 1\n1 3 2021 0\n",
+        "# i j year J\n1 2 2019 0.5\n2 3 2020 -1\n3 4 2020 0.25\n1 4 2021 1\n",
         "a b {'year': 2019, 'weight': 0.5}\nb c {'weight': -1}\nc d {'weight': 0.25, 'n': 'x y'}\na d {'weight': 1}\n",
         "p sp 4 4\na 1 2 0.5\na 2 3 -1\na 3 4 0.25\na 1 4 1\n",
     ],

@@ -11,14 +11,17 @@ from numpy.typing import NDArray
 from slsweep.errors import InputError
 from slsweep.limits import check_sparse
 from slsweep.models.given import IDENTIFIERS, Candidates, choose_attributes
+from slsweep.models.readers import ambiguities
 from slsweep.models.readers.graph_file import Reading, number_labels, word_labels
 from slsweep.models.readers.layout import SAMPLED_ROWS, Layout, find_layout, is_plain_header
-from slsweep.models.readers.text import Rows, is_number, separator_of, split, to_number
+from slsweep.models.readers.text import Rows, is_number, separator_of, split
 
+# What networkx writes: a line that ends in a dict of attributes, one entry of that dict, and a tuple as a label.
+_LINE_WITH_DICT = re.compile(r"^([^#%{\n][^{\n]*+)(\{(?:[^:\n]*+: .*)?\})$", re.MULTILINE)
 _ATTRIBUTE = re.compile(r"""[{,] ?['"]?([^'":,{}]++)['"]?: (?:np\.\w++\(|')?([^\s,{}')]*+)""")
-_WEIGHT_ALONE = re.compile(r"\{(?:'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?)?\}$", re.MULTILINE)  # all that 0.2 read
 _TUPLE = re.compile(r"""(?<![^\s,;])\((?=[-\d(']|np\.)(?:[^()"\n]|\((?:[^()"\n]|\([^()"\n]*+\))*+\))*+\)(?![^\s,;])""")
-_LEADING_ZERO = re.compile(r'0\d(?<![^\s,;"]..)')  # in this order, the search can skip to each 0
+_WEIGHT_ALONE = re.compile(r"\{(?:'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?)?\}$", re.MULTILINE)  # all that 0.2 read
+_LEADING_ZERO = re.compile(r'0\d(?<![^\s,;"]..)')  # as in the label 007; in this order, the search can skip to each 0
 _ONLY_NUMBERS = re.compile(r"[-+\d.eE\s,;]+")
 _SITES = r"(?:nodes|vertices|sites|spins|variables)"
 _COUNT = r"(\d{1,18})"
@@ -28,89 +31,69 @@ _STATED_SITES = re.compile(  # as in "Nodes: 6", "n = 6" and "6 vertices"
 
 
 def read_edges(reading: Reading) -> None:
-    text = unicodedata.normalize("NFC", reading.text)
-    if "{" in text:
-        text = _without_dicts(text, reading) if reading.strict else _WEIGHT_ALONE.sub(r"\1", text)
-    if "(" in text and reading.strict:
-        text = _TUPLE.sub(lambda found: f'"{found[0]}"' if "," in found[0] else found[0], text)
-    rows = reading.rows(text)
-    sample = [line for line in rows.lines[:40] + rows.lines[40:][-40:] if _ONLY_NUMBERS.fullmatch(line)]
-    if len(set(map(separator_of, sample))) > 1:  # lines of bare numbers may each have their own separator
-        rows.lines = [" ".join(split(x, separator_of(x))) if _ONLY_NUMBERS.fullmatch(x) else x for x in rows.lines]
-    rows, count = _without_count(rows, reading) if reading.strict else (rows, None)
+    text = _plain_text(reading)
+    rows = _with_one_separator(reading.rows(text))
+    rows, count = _without_count(rows, reading) if reading.strict and rows.lines else (rows, None)
     layout = find_layout(rows, reading) if rows.lines else Layout(None, 0, 2)
-    if layout.start == len(rows.lines) > 1 and layout.width == 3:
-        rows[-1:].checked_table(layout.kinds(object), layout.separator)
     if layout.start == len(rows.lines):
+        if layout.start > 1 and layout.width == 3:  # every row looked like a heading, so say what is wrong with one
+            rows[-1:].checked_table(layout.kinds(object), layout.separator)
         raise InputError(f"{rows.name}: the file holds no edges, which are lines 'i j' or 'i j weight'")
-    if (separator := layout.separator) and layout.named and layout.kinds(int)[-1] is object:
+    if (separator := layout.separator) and layout.kinds(int)[-1] is object:  # the last columns may be left empty
         rows.lines = [line + separator * (layout.width - len(split(line, separator))) for line in rows.lines]
     labels, ends, columns = _entries(rows, layout, numbered=_LEADING_ZERO.search(text) is None)
-    body, headings = rows[layout.start :], rows.lines[: layout.start]
     weights = None if layout.weight is None else columns[layout.weight].copy()
+    body, headings = rows[layout.start :], rows.lines[: layout.start]
     if reading.strict:
-        _refuse_slips(rows, layout, labels, ends, weights, guessed="format" not in reading.keys)
+        if labels.dtype.kind == "U":
+            ambiguities.refuse_stray_labels(body, labels, ends, reading.guessed)
+            ambiguities.refuse_skipped_edges(rows, layout, labels)
+            if reading.guessed:
+                ambiguities.refuse_lookalikes(body, labels, ends)
+        elif reading.guessed and weights is not None and headings:
+            ambiguities.refuse_row_numbers(rows, layout, labels[ends[:, 0]], weights)
         reading.heed(headings)
         labels, ends = _with_isolated_sites(reading, labels, ends, count, [*rows.comments.values(), *headings])
     reading.graph.remarks[:0] = [f"{rows.place(row)} was read as a heading" for row in range(layout.start)]
     reading.take_entries(labels, ends, weights, body.place, fields_usual=True)
-    if layout.field is not None:  # a row's field belongs to its first site
-        given = columns[layout.field] != ""
-        sites, filled = ends[given, 0], replace(body, lines=columns[layout.field].tolist()).where(given.tolist())
-        (values,) = filled.checked_table([float], ";")
-        fields = np.zeros(labels.size)
-        fields[sites] = values
-        for row in np.flatnonzero(fields[sites] != values)[:1]:
-            filled.refuse(row, f"this is the field of the site {labels[sites[row]]}, which has another further down")
-        reading.graph.fields += fields
+    if layout.field is not None:
+        reading.graph.fields += _fields(replace(body, lines=columns[layout.field].tolist()), ends[:, 0], labels.size)
 
 
-def _without_dicts(text: str, reading: Reading) -> str:
-    """Replace the dict of attributes that networkx writes after an edge by its weight, or by nothing."""
-    lines = text.split("\n")
-    found = {k: dict(_ATTRIBUTE.findall(x)) for k, x in enumerate(lines) if x.endswith("}") and x[0] not in "#%"}
-    found = {k: values for k, values in found.items() if (values and "{" in lines[k]) or lines[k].endswith("{}")}
-    names = sorted({name for values in found.values() for name in values})
-    numeric = sorted({name for values in found.values() for name in values if is_number(values[name])} - IDENTIFIERS)
-    usual = [name for name in names if name.lower() == "weight"]
-    chosen = choose_attributes(
-        "attribute", Candidates(names, numeric, usual), Candidates(), reading.weight if found else None, None
-    )
-    reading.names_checked = bool(found) and reading.site_field in (None, False)
-    reading.graph.questions += chosen.questions
-    reading.graph.remarks += [f"the attribute {name!r} was not read" for name in names if name != chosen.weight]
-    for k, values in found.items():
-        lines[k] = lines[k][: lines[k].rindex("{") if not values else lines[k].index("{")] + values.get(
-            chosen.weight, ""
-        )
-    return "\n".join(lines)
+def _plain_text(reading: Reading) -> str:
+    """Return the text with networkx's tuples in quotes, and each of its dicts replaced by the weight or by nothing."""
+    text = unicodedata.normalize("NFC", reading.text)
+    if not reading.strict:
+        return _WEIGHT_ALONE.sub(r"\1", text)
+    if "{" in text and _LINE_WITH_DICT.search(text):
+        holds_numbers: dict[str, bool] = {}
+        for line in _LINE_WITH_DICT.finditer(text):
+            for name, value in _ATTRIBUTE.findall(line[2]):
+                holds_numbers[name] = holds_numbers.get(name) or is_number(value)
+        possible = [name for name in holds_numbers if holds_numbers[name] and name not in IDENTIFIERS]
+        candidates = Candidates(holds_numbers, possible, [name for name in holds_numbers if name.lower() == "weight"])
+        chosen = choose_attributes("attribute", candidates, Candidates(), reading.weight, reading.site_field)
+        reading.accept(chosen, "attribute")
+        text = _LINE_WITH_DICT.sub(lambda x: x[1] + dict(_ATTRIBUTE.findall(x[2])).get(chosen.weight, ""), text)
+    return _TUPLE.sub(lambda found: f'"{found[0]}"' if "," in found[0] else found[0], text) if "(" in text else text
+
+
+def _with_one_separator(rows: Rows) -> Rows:
+    """Lines of bare numbers may each have their own separator, as in a file that was pasted together."""
+    sample = rows.lines[:SAMPLED_ROWS] + rows.lines[-SAMPLED_ROWS:]
+    if len({separator_of(line) for line in sample if _ONLY_NUMBERS.fullmatch(line)}) > 1:
+        rows.lines = [" ".join(split(x, separator_of(x))) if _ONLY_NUMBERS.fullmatch(x) else x for x in rows.lines]
+    return rows
 
 
 def _without_count(rows: Rows, reading: Reading) -> tuple[Rows, int | None]:
-    """Take off a first line that counts the sites. Refuse one that could be either counts or an edge."""
-    first = next((k for k, line in enumerate(rows.lines[:SAMPLED_ROWS]) if line.lstrip()[0].isdecimal()), 0)
-    counts, below = re.split(r"[\s,;]+", "".join(rows.lines[first : first + 1]).strip()), rows.lines[first + 1 :]
-    if not below or not all(re.fullmatch("[0-9]{1,18}", count) for count in counts):
-        return rows, None
-    if len(counts) == 1 and (not first or below[0].lstrip()[0].isdecimal()):
-        return rows.where([k != first for k in range(len(rows.lines))]), int(counts[0])
-    sample = [re.split(r"[\s,;]+", line.strip()) for line in below[:SAMPLED_ROWS]]
-    guessed = "format" not in reading.keys
-    counted = guessed and int(counts[-1]) == len(below)
-    cure = f'set format = "gset", or start it with # and set sites = {counts[0]}'
-    within = all(re.fullmatch("[0-9]{1,18}", x) and int(x) <= int(counts[0]) for fields in sample for x in fields[:2])
-    if len(counts) == 2 and within and all(len(fields) == 3 for fields in sample):
-        rows.refuse(first, f"if this line counts the sites and edges, {cure}; otherwise give it a weight")
-    if len(counts) == 2 and within and counted:
-        rows.refuse(first, f'if this line counts the sites and edges, {cure}; if it is an edge, set format = "edges"')
-    if len(counts) == 3 and counted and counts[0] == counts[1] and len(below) > 1:
-        rows.refuse(
-            first, 'if this line counts the rows, columns and entries, start it with #; else set format = "edges"'
-        )
-    if guessed and rows.lines[0] == "0,1,2" and all("." in fields[-1] for fields in sample):
-        rows.refuse(
-            0, 'if pandas numbered the columns here, start the line with #; if it is an edge, set format = "edges"'
-        )
+    """Take off a line above the edges that holds only the number of sites, and return that number too."""
+    numeric = [line.lstrip()[0].isdecimal() for line in rows.lines[:SAMPLED_ROWS]]
+    first = numeric.index(True) if any(numeric) else 0
+    above_edges = len(rows.lines) > 1 and (first == 0 or any(numeric[first + 1 : first + 2]))
+    if above_edges and ambiguities.is_count(rows.lines[first].strip()):
+        return rows.where([k != first for k in range(len(rows.lines))]), int(rows.lines[first])
+    ambiguities.refuse_counts(rows[first:] if first else rows, reading.guessed)
     return rows, None
 
 
@@ -122,80 +105,37 @@ def _entries(rows: Rows, layout: Layout, numbered: bool) -> tuple[NDArray[Any], 
     columns = body.checked_table(layout.kinds(object), layout.separator)
     names = np.stack([columns[k] for k in layout.ends], axis=1)
     labels, ends = word_labels(names, body.refuse)
-    if layout.weight is not None or labels.dtype.kind != "U":
-        return labels, ends, columns
-    # A heading of two words looks like an edge between two sites that appear nowhere else.
+    if layout.weight is None and labels.dtype.kind == "U" and (headings := _headings(body, labels, ends, layout.named)):
+        layout.start += headings
+        return *word_labels(names[headings:], body[headings:].refuse), [column[headings:] for column in columns]
+    return labels, ends, columns
+
+
+def _headings(body: Rows, labels: NDArray[Any], ends: NDArray[np.int64], has_header: bool) -> int:
+    """Count the headings of two words at the top. Each looks like an edge between sites that appear nowhere else."""
     number = np.fromiter(map(is_number, labels.tolist()), bool)
     lone = ((np.bincount(ends.ravel()) == 1) & ~number)[ends].all(axis=1)
-    headings = int(np.argmin(lone))
-    if not (headings and number[ends[headings:]].all()):
-        headings = int(lone[0] and len(ends) > 1 and is_plain_header(labels[ends[0]].tolist()))
-        if lone[0] and len(ends) > 1 and not headings and not layout.named and "(" not in labels[ends[0, 0]]:
-            body.refuse(
-                0, "this could be a header or an edge; start a header with #, or put 'source target' above an edge"
-            )
-    layout.start += headings
-    return *word_labels(names[headings:], body[headings:].refuse), [column[headings:] for column in columns]
+    if (count := int(np.argmin(lone))) and number[ends[count:]].all():
+        return count
+    if not lone[0] or len(ends) == 1:
+        return 0
+    if is_plain_header(labels[ends[0]].tolist()):
+        return 1
+    if not has_header and not labels[ends[0, 0]].startswith("("):
+        body.refuse(0, "this could be a header or an edge; start a header with #, or put 'source target' above an edge")
+    return 0
 
 
-def _refuse_slips(
-    rows: Rows, layout: Layout, labels: NDArray[Any], ends: NDArray[np.int64], weights: Any, guessed: bool
-) -> None:
-    """Refuse a list that parses, but probably not as its author meant. Some checks apply only to a `guessed` format."""
-    body = rows[layout.start :]
-    if labels.dtype.kind == "i":
-        above = split(rows.lines[layout.start - 1], layout.separator) if layout.start and not layout.named else []
-        counting = len(ends) > 1 and np.array_equal(labels[ends[:, 0]], np.arange(1, len(ends) + 1))
-        if (
-            guessed
-            and counting
-            and len(above) == 2
-            and not any(map(is_number, above))
-            and layout.width == 3
-            and (weights == weights.round()).all()
-        ):
-            rows.refuse(
-                layout.start - 1,
-                "if the first column numbers the rows, write 'id source target'; else start this line with #",
-            )
-        return
-    word = ~np.fromiter(map(is_number, labels.tolist()), bool)
-    worded = np.flatnonzero(word[ends].any(axis=1))
-    rare = word & (np.bincount(ends.ravel()) == 1)
-    stray = worded[rare[ends[worded]].any(axis=1) | word[ends[worded]].all(axis=1)]
-    if len(ends) > 2 and stray.size and worded.size <= max(1, len(ends) // 10):
-        body.refuse(stray[0], "the other sites are numbers; mend this line, or start it with # if it is no edge")
-    pair = word & np.char.isdigit(np.char.replace(np.char.lstrip(labels, "-"), ",", ""))
-    if pair.any() and not word.all():
-        body.refuse(int(pair[ends].any(axis=1).argmax()), "use one separator, and write decimals with a point")
-    fraction = np.array(
-        [
-            not w and not to_number(x).is_integer() and x.lower() != "nan"
-            for x, w in zip(labels.tolist(), word, strict=True)
-        ]
-    )
-    if guessed and fraction.any() and 2 * word.sum() <= word.size:
-        body.refuse(
-            int(fraction[ends].any(axis=1).argmax()),
-            'a weight stands where a site should be; set format = "matrix" for a matrix, or "edges" if it is a label',
-        )
-    sites = set(labels.tolist())
-    for row in range(layout.start):  # a heading that begins with the names of sites may be an edge with a fault
-        names = split(rows.lines[row], layout.separator)
-        known = [name in sites for name in names[:2] if not is_number(name)]
-        header = len(names) == 3 and is_plain_header(names) and not is_number(names[2])
-        spaced = len(names) > layout.width == 3 and is_number(names[-1]) and not sites.isdisjoint(names[:-1])
-        if spaced or (not header and any(known) and (all(known) or len(names) <= layout.width)):
-            rows[row : row + 1].checked_table([object, object, float][: max(layout.width, 2)], layout.separator)
-            rows.refuse(row, "this could be a header or an edge; start it with # if it is a header, else move it down")
-    first: dict[str, int] = {}
-    for k, label in enumerate(labels.tolist() if guessed else ()):
-        other = first.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), k)
-        if other != k and sum(map(str.isalpha, label)) >= 3:
-            a, b = (f"{str(labels[i])!r} at {body.place(int((ends == i).any(axis=1).argmax()))}" for i in (other, k))
-            raise InputError(
-                f'{rows.name}: {a} and {b} could be one site or two; spell them alike, or set format = "edges"'
-            )
+def _fields(cells: Rows, sites: NDArray[np.int64], n: int) -> NDArray[np.float64]:
+    """Read a column of fields. Each cell that is not empty belongs to its row's first site."""
+    filled = [bool(cell.strip()) for cell in cells.lines]
+    cells, sites = cells.where(filled), sites[filled]
+    (values,) = cells.checked_table([float], ";")
+    fields = np.zeros(n)
+    fields[sites] = values
+    for row in np.flatnonzero(fields[sites] != values)[:1]:
+        cells.refuse(row, "a site's field must be one finite number, the same in every row that the site begins")
+    return fields
 
 
 def _with_isolated_sites(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from slsweep.errors import InputError
 from slsweep.limits import check_memory, check_sparse
 from slsweep.models.checks import as_field
-from slsweep.models.given import diagonal_as_fields
+from slsweep.models.given import Attributes, diagonal_as_fields
 from slsweep.models.network import Network, symmetric_matrix
 from slsweep.models.readers.text import Rows, decoded
 from slsweep.models.spins import Hardcore, Ising
@@ -96,8 +96,13 @@ class Reading:
     """
 
     def __init__(self, data: bytes, name: str, keys: dict[str, Any], strict: bool) -> None:
-        self.data, self.name, self.keys, self.strict = data, name, keys, strict
-        self.weight, self.site_field = keys.get("weight"), keys.get("site_field")
+        self.data = data
+        self.name = name
+        self.keys = keys
+        self.strict = strict
+        self.weight = keys.get("weight")
+        self.site_field = keys.get("site_field")
+        self.guessed = "format" not in keys
         self.graph = GraphFile(name, variables=keys.get("variables"))
         self.names_checked = False
         """Whether the reader has looked for the names that `weight` and `site_field` give."""
@@ -122,6 +127,12 @@ class Reading:
             self.hint = hint[0]
         if offset := _OFFSET.search(text):
             self.graph.offset = float(offset[1])
+
+    def accept(self, chosen: Attributes, what: str) -> None:
+        """Take note of the choice among named columns or attributes: of its open questions, and of what it skips."""
+        self.names_checked = True
+        self.graph.questions += chosen.questions if self.strict else []
+        self.graph.remarks += [f"the {what} {name!r} was not read" for name in chosen.skipped]
 
     def adds_duplicates(self, found: bool) -> bool:
         """Whether a pair that is given twice counts twice. A QUBO xᵀQx means that, and a list of couplings does not."""

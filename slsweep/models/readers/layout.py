@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slsweep.errors import InputError
-from slsweep.models.given import IDENTIFIERS, Candidates, choose_attributes
+from slsweep.models.given import IDENTIFIERS, Attributes, Candidates, choose_attributes
 from slsweep.models.readers.graph_file import Reading
 from slsweep.models.readers.text import DECIMAL_COMMAS, Rows, is_number, separator_of, split
 
@@ -118,28 +118,26 @@ def _is_heading(names: list[str], width: int) -> bool:
 
 
 def _by_name(layout: Layout, names: list[str], below: list[list[str]], reading: Reading) -> Layout:
-    """Choose the columns of the couplings and of the fields by their names."""
-    others = {name: k for k, name in reversed(list(enumerate(names))) if k not in layout.ends and name}
-    others = dict(reversed(others.items()))
-    numeric = [name for name, k in others.items() if any(is_number(cell, True) for r in below for cell in r[k : k + 1])]
+    """Choose the columns of the couplings and of the fields by their names. `below` are the first rows of edges."""
+    others: dict[str, int] = {}
+    for k, name in enumerate(names):
+        if name and k not in layout.ends:
+            others.setdefault(name, k)
+    numeric = [name for name, k in others.items() if any(is_number(x, comma=True) for r in below for x in r[k : k + 1])]
     numeric = [name for name in numeric if _bare(name) not in IDENTIFIERS]
-    usual = [
-        name for name in others if _WEIGHTS.fullmatch(_bare(re.split(r"[(\[]", name)[0] if reading.strict else name))
-    ]
-    weight, field = None, None
     if reading.strict:
-        usual += [
-            name for name in numeric if len(others) <= 2 and name.lower() in _UNNAMED_WEIGHTS and name == names[-1]
-        ]
+        usual = [name for name in others if _WEIGHTS.fullmatch(_bare(re.split(r"[(\[]", name)[0]))]  # without its unit
+        usual += names[-1:] if names[-1].lower() in _UNNAMED_WEIGHTS and names[-1] in numeric else []
         fields = [name for name in numeric if _FIELDS.search(name) and name != reading.weight]
-        keys = reading.weight, reading.site_field
-        chosen = choose_attributes("column", Candidates(others, numeric, usual), Candidates(others, fields), *keys)
+        candidates = Candidates(others, numeric, usual), Candidates(others, fields)
+        chosen = choose_attributes("column", *candidates, reading.weight, reading.site_field)
         if chosen.weight and chosen.weight == chosen.site_field:
             raise InputError(f"{reading.name}: the column {chosen.weight!r} cannot hold both couplings and fields")
-        weight, field, reading.names_checked = chosen.weight, chosen.site_field, True
-        reading.graph.questions += chosen.questions
-    else:
-        weight = next(iter(usual + [name for name in numeric if _bare(name) not in ("type", "label")]), None)
-    layout.weight, layout.field, layout.named = others.get(weight or ""), others.get(field or ""), True
-    reading.graph.remarks += [f"the column {name!r} was not read" for name in others if name not in (weight, field)]
-    return layout
+    else:  # version 0.2 took any numeric column where none had a usual name
+        usual = [name for name in others if _WEIGHTS.fullmatch(_bare(name))]
+        usual += [name for name in numeric if _bare(name) not in ("type", "label")]
+        chosen = Attributes(usual[0] if usual else None, None, [], [])
+    reading.accept(chosen._replace(skipped=[name for name in others if name not in chosen[:2]]), "column")
+    return replace(
+        layout, weight=others.get(chosen.weight or ""), field=others.get(chosen.site_field or ""), named=True
+    )

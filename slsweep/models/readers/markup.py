@@ -55,9 +55,7 @@ def _take_graph(reading: Reading, graph: Any, names: list[str]) -> None:
     reading.take_entries(labels, ends, weights, place)
     np.add.at(reading.graph.fields, positions.ravel(), fields)
     reading.graph.weighted |= any(fields)
-    reading.graph.questions += chosen.questions if reading.strict else []
-    reading.graph.remarks += [f"the attribute {name!r} was not read" for name in chosen.skipped]
-    reading.names_checked = True
+    reading.accept(chosen, "attribute")
 
 
 def _number(value: Any) -> float:

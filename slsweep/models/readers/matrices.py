@@ -32,24 +32,54 @@ class MatrixText(NamedTuple):
 
     @classmethod
     def find(cls, rows: Rows) -> "MatrixText | None":
-        separator = separator_of(*rows.lines[-3:]) if rows.lines else None
-        width = len(split(rows.lines[-1], separator)) if rows.lines else 0
+        """Find the table below any titles, or return None if it is not square."""
+        if not rows.lines:
+            return None
+        separator = separator_of(*rows.lines[-3:])
+        width = len(split(rows.lines[-1], separator))
         top = [split(line, separator) for line in rows.lines[: min(SAMPLED_ROWS, len(rows.lines) - width + 3)]]
         numeric = [len(r) == width and r[0] != "" and any(is_number(x, comma=True) for x in r[1:]) for r in top]
         if True not in numeric:
             return None
         start = numeric.index(True)
-        extra = len(rows.lines) - start - width
-        start += (extra == 1 and is_numbering(top[start])) or (extra == 0 and not is_number(top[start][0], comma=True))
+        # Columns that are named by numbers look like a row: 0, 1, 2 as one row too many, or after a word in the corner.
+        spare = len(rows.lines) - start - width
+        if (spare == 1 and is_numbering(top[start])) or (spare == 0 and not is_number(top[start][0], comma=True)):
+            start += 1
         n = len(rows.lines) - start
-        header = top[start - 1][-n:] if start and len(top[start - 1]) in (n, width) else None
+        above = top[start - 1] if start else []
+        header = above[-n:] if len(above) in (n, width) else None
         if n == width:
-            named_by_r = start and len(top[start - 1]) == width - 1 and rows.lines[-1].startswith('"')
-            return None if named_by_r else cls(rows[start:], separator, None, header)
+            has_row_names = len(above) == width - 1 and rows.lines[-1].startswith('"')  # as R writes a table of edges
+            return None if has_row_names else cls(rows[start:], separator, None, header)
         names = [split(line[:1000], separator)[0] for line in rows.lines[start:]] if n == width - 1 else []
         if names and (header or is_numbering(names) or not any(is_number(name, comma=True) for name in names)):
             return cls(rows[start:], separator, names, header)
         return None
+
+    def is_matrix(self) -> bool:
+        """Whether the table is a matrix rather than a list of edges. It is refused if it could well be either."""
+        n, names = len(self.body.lines), self.row_names or []
+        header = self.column_names or self.body.words_above(0)
+        alike = bool(names) and sorted(map(str.casefold, names)) == sorted(map(str.casefold, header))
+        if n < 2 or (n == 2 and names and not alike):
+            return False
+        names_two_sites = named_ends(header, n) is not None
+        if (alike and not all(map(is_number, names))) or (n > 3 and not names_two_sites):
+            return True
+        # What is left has the width or the header of an edge list, so its numbers must decide.
+        try:
+            values = self.values()
+        except InputError:
+            return False
+        if not (np.allclose(values, values.T) or _is_triangular(values)):
+            return False
+        if n > 3 or (values[:, :2] != values[:, :2].round()).any():  # fractions cannot number sites
+            return True
+        two_plain_edges = n == 2 and values.min() >= 0 and (values.diagonal().any() or values.max() == 1)
+        if two_plain_edges or (names_two_sites and not is_numbering(header)):
+            return False
+        return self.body.refuse(0, 'this could be a matrix or a list of edges; set format = "matrix" or "edges"')
 
     def values(self) -> NDArray[np.float64]:
         n = len(self.body.lines)
@@ -65,7 +95,7 @@ def read_matrix(reading: Reading) -> None:
         raise InputError(
             f"{reading.name}: {len(rows.lines):,} rows, the last with {width:,} fields, are no square matrix"
         )
-    _take_table(reading, rows, table, table.values())
+    _take_table(reading, rows, table)
 
 
 def read_matrix_or_edges(reading: Reading) -> None:
@@ -73,42 +103,26 @@ def read_matrix_or_edges(reading: Reading) -> None:
     lines = reading.text.count("\n")
     could_be_square = lines < 200 or lines**2 < 8 * len(reading.text)  # this saves splitting a long edge list twice
     rows = Rows.of(reading.text, reading.name) if could_be_square else None
-    table = MatrixText.find(rows) if rows else None
-    if rows is None or table is None or (n := len(table.body.lines)) < 2:
+    if rows is None or (table := MatrixText.find(rows)) is None or not table.is_matrix():
         return read_edges(reading)
-    header, names = table.column_names or [], table.row_names or []
-    matched = bool(names) and sorted(map(str.casefold, names)) == sorted(map(str.casefold, header))
-    named_alike = matched and not all(map(is_number, names))
-    of_edges = named_ends(header, n) is not None and not named_alike
-    kinds = [object] * bool(names) + [float] * n
-    if not named_alike and (n < 4 or of_edges) and not table.body.table(kinds, table.separator):
-        return read_edges(reading)
-    values = table.values()
-    if not named_alike:
-        plausible = (n > 3 and not of_edges) or np.allclose(values, values.T) or _is_triangular(values)
-        if not plausible or (n == 2 and names and not matched):
-            return read_edges(reading)
-        if n < 4 and (values[:, :2] == values[:, :2].round()).all():  # the first two columns could number sites
-            pair = n == 2 and values.min() >= 0 and (values.diagonal().any() or values.max() == 1)
-            if pair or (of_edges and not is_numbering(header)):
-                return read_edges(reading)
-            table.body.refuse(0, 'this could be a matrix or a list of edges; set format = "matrix" or "edges"')
-        if n > 3 and np.array_equal(values[0, 1:], np.arange(n - 1) + (values[0, 1] != 0)):
-            table.body.refuse(0, 'if this row numbers the sites, empty its first cell; otherwise set format = "matrix"')
     reading.heed(rows.comments.values())
-    return _take_table(reading, rows, table, values)
+    return _take_table(reading, rows, table)
 
 
-def _take_table(reading: Reading, rows: Rows, table: MatrixText, values: NDArray[np.float64]) -> None:
-    titles = range(len(rows.lines) - len(values) - bool(table.column_names))
+def _take_table(reading: Reading, rows: Rows, table: MatrixText) -> None:
+    values = table.values()
+    n = len(values)
+    counts_sites = n > 3 and is_numbering([f"{value:g}" for value in values[0, 1:]])
+    if reading.guessed and counts_sites and not (table.row_names or table.column_names):
+        table.body.refuse(0, 'if this row numbers the sites, empty its first cell; otherwise set format = "matrix"')
+    titles = range(len(rows.lines) - n - bool(table.column_names))
     reading.heed(rows.lines[row] for row in titles)
-    reading.graph.remarks += [f"{rows.place(row)} was read as a heading" for row in titles]
     for row in titles:
-        if rows.lines[row].split() not in ([str(len(values))], [str(len(values))] * 2) and all(
-            map(is_number, split(rows.lines[row], table.separator))
-        ):
-            rows.refuse(row, f"this is neither a row of the matrix below nor its size, {len(values)}")
-    labels = np.arange(len(values))
+        words = split(rows.lines[row], table.separator)
+        if all(map(is_number, words)) and words not in ([str(n)], [str(n), str(n)]):
+            rows.refuse(row, f"this is neither a row of the matrix below nor its size, {n}")
+        reading.graph.remarks.append(f"{rows.place(row)} was read as a heading")
+    labels = np.arange(n)
     if names := table.row_names or table.column_names:
         if table.column_names and any(is_number(x) and not re.fullmatch(r"\d+(\.0*)?", x) for x in table.column_names):
             rows.refuse(len(titles), "as a header this holds couplings, and as a row of the matrix it lacks a number")
