@@ -13,6 +13,7 @@ from slsweep.measurements.covariance.schema import MATRICES
 from slsweep.measurements.planning import plan
 from slsweep.measurements.protocol import Result, complete, stream
 from slsweep.schema.dynamics import coordinate
+from slsweep.schema.guarantees import with_guarantee
 from slsweep.schema.parsing import parse
 from slsweep.schema.section import Section
 from slsweep.schema.variables import Variable, status_of
@@ -49,7 +50,10 @@ def measured(kind: type[Section], model: Any, seed: int | None, keys: Mapping[st
     axes, own = settings.axes(), settings.coords()
     variants = [settings.variant(**dict(zip(axes, chosen, strict=True))) for chosen in product(*axes.values())]
     results = _results(model, variants, np.random.SeedSequence(seed))
-    values = [result.values | {status_of(kind.name).name: result.status} for result in results]
+    values = [
+        with_guarantee(kind.name, result.status, result.values) | {status_of(kind.name).name: result.status}
+        for result in results
+    ]
 
     lengths, data = {dim: len(coord) for dim, coord in (axes | own).items()}, {}
     for variable in (*settings.variables(model.family), status_of(settings.name)):

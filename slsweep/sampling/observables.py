@@ -11,9 +11,12 @@ from slsweep.chains.statistics import Statistics
 from slsweep.errors import InputError
 
 UserObservables = Mapping[str, Callable[[NDArray[np.int8]], Any]]
-BUILT_IN = ("energy", "energy2", "magnetization", "overlap", "order", "order2", "order4")
-MONITORED = ("energy", "magnetization", "overlap", "order")
-"""The built-in observables on which convergence is judged. The others are functions of these."""
+BUILT_IN = ("energy", "energy2", "field_term", "magnetization", "overlap", "overlap2", "order", "order2", "order4")
+MONITORED = ("energy", "field_term", "magnetization", "overlap", "order")
+"""The built-in observables on which convergence is judged. The others are functions of these.
+
+The field's term Σ h_i s_i/n tells a phase from its opposite, however the spins are named.
+"""
 _UNPACKED_SITES = 1 << 24  # users' functions get at most about this many bytes of states at once
 
 
@@ -34,6 +37,11 @@ class Observables:
         values = self._built_in(bits)
         return np.array([values[name] for name in BUILT_IN] + [self._users(name, bits) for name in self.users])
 
+    def over_ladder(self, bits: Bits) -> NDArray[np.float64]:
+        """Average the monitored observables over the rungs of states (rung, site, limb), giving (observable, lane)."""
+        values = self._built_in(bits)
+        return np.array([values[name].mean(axis=0) for name in MONITORED])
+
     def _built_in(self, bits: Bits) -> dict[str, NDArray[np.float64]]:
         statistics = self.statistics
         model = statistics.model
@@ -47,9 +55,11 @@ class Observables:
         return {
             "energy": energy,
             "energy2": energy * energy,
+            "field_term": statistics.field_term(bits) / model.n if model.spins_can_flip else np.zeros_like(energy),
             # Where a state is as likely as its opposite, the mean over the two is recorded.
             "magnetization": np.zeros_like(energy) if model.flip_symmetric else magnetization,
             "overlap": np.abs(overlap) if model.flip_symmetric else overlap,
+            "overlap2": overlap * overlap,
             "order": order,
             "order2": order2,
             "order4": order2 * order2,

@@ -1,5 +1,6 @@
 """Samplers of the equilibrium law: heat-bath scans with symmetry moves, Wolff's cluster move, and tempering."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -104,8 +105,10 @@ class Sampler:
         """Return the cost of one move, in sweeps of one batch."""
         return self.sweeps_per_move * len(state.chains.bits)
 
-    def start(self, lanes: int, rng: np.random.Generator) -> SamplerState:
-        return SamplerState(Chains.start(opposed_starts(self.model, 1, lanes, rng), rng), rng)
+    def start(self, lanes: int, rng: np.random.Generator, bits: Bits | None = None) -> SamplerState:
+        """Start from the states `bits`, if they are known to be in equilibrium, and otherwise from opposed states."""
+        bits = opposed_starts(self.model, 1, lanes, rng) if bits is None else bits
+        return SamplerState(Chains.start(bits, rng), rng)
 
     def move(self, state: SamplerState, moves: int) -> None:
         self.glauber.scan(state.chains, moves)
@@ -114,13 +117,17 @@ class Sampler:
         """Return the share of chains that tempering has not yet taken to its highest temperature."""
         return 0.0
 
-    def record(self, state: SamplerState, count: int, stride: int) -> Bits:
-        """Return the next `count` states (time, site, limb), `stride` moves apart."""
+    def record(
+        self, state: SamplerState, count: int, stride: int, observe: Callable[[Bits], object] | None = None
+    ) -> Bits:
+        """Return the next `count` states (time, site, limb), `stride` moves apart. `observe` sees all the batches."""
         records = np.empty((count, *state.bits.shape), np.uint64)
         for record in records:
             self.move(state, stride)
             self.symmetries.apply(state.chains.bits[-1:], state.rng)
             record[...] = state.bits
+            if observe:
+                observe(state.chains.bits)
         return records
 
 
@@ -230,7 +237,8 @@ class Tempering(Sampler):
             rungs.append(min(target, rungs[-1] + step))
         return np.array(rungs)
 
-    def start(self, lanes: int, rng: np.random.Generator) -> TemperingState:
+    def start(self, lanes: int, rng: np.random.Generator, bits: Bits | None = None) -> TemperingState:
+        """Every rung begins with opposed starts, since states in equilibrium would serve only the coldest."""
         rungs = self._find_rungs(rng)
         chains = Chains.start(opposed_starts(self.model, rungs.size, lanes, rng), rng)
         return TemperingState(chains, rng, rungs, np.zeros((rungs.size, lanes // 64), np.uint64))

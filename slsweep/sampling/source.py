@@ -1,7 +1,7 @@
 """Where every measurement gets its equilibrium samples: a sampler, run from opposed starts until it has converged."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,22 +17,34 @@ from slsweep.sampling.convergence import (
     CHAIN_ESS,
     SITE_AUTOCORRELATION_LIMIT,
     BlockMeans,
+    Numbers,
     SiteAutocorrelation,
     after_burn_in,
     blocks_from,
 )
+from slsweep.sampling.excitations import excitation_size
 from slsweep.sampling.observables import Observables, UserObservables
 from slsweep.sampling.samplers import SAMPLERS, Sampler, SamplerState, automatic_samplers
+from slsweep.sampling.starts import MixingProof, prove_mixing
 from slsweep.schema.section import Section
 
 ROUND_SECONDS = 1.0
 """About how long one round of a measurement should take."""
+ROUND_WORK = 1 << 28
+"""The work of one round. Work counts the sites and couplings that a batch reads, which took 4 ns each when it was set.
+
+Sample sizes depend on work and never on a forecast of seconds, so that a faster kernel changes no result.
+"""
+_DRAW_WORK = 5000  # what recording one state costs in Python
 _ROUND_LIMBS = 1 << 21  # the most 64-bit words of states that a round holds
 # Each block of the record has at least this many moves, and four blocks double the length of a run.
 _FIRST_BLOCK, _BLOCKS_TO_DOUBLE = 16, 4
 # `auto` gives its first sampler at least the first of these numbers of sweeps, and at most the second. Tempering
 # multiplies the cost of a sweep by its 10 to 100 rungs and needs a thousand sweeps or more, so it pays no sooner.
 _FEWEST_SWEEPS_TO_SWITCH, _MOST_SWEEPS_TO_SWITCH = 1 << 14, 1 << 17
+# Some of the starts hold excitations, and the checks saw the last of about 50 such chains lose its own within half the
+# burn-in. The longest of 50 exponential lifetimes is four times their mean.
+_LIFETIMES_IN_BURN_IN = 8
 
 
 @dataclass
@@ -41,24 +53,33 @@ class Run:
 
     The record is a list of complete `blocks`, whose lengths grow geometrically, and the `pieces` of the next one.
     `kept` holds the means after the burn-in, while the chains pass every check. `chain_ess` is the number of effective
-    samples in each chain, and `stride` is the number of moves between nearly independent states.
+    samples in each chain, and `stride` is the number of moves between nearly independent states. `undecided` is
+    the share of sites that the start was not proved to be without influence on: 0 if the chains provably mixed.
+    `first_burn_in` is the burn-in with which the checks first passed; later ones are longer only because the run is.
     """
 
     sampler: str
     state: SamplerState
     autocorrelation: SiteAutocorrelation
+    undecided: float
     moves: int = 0
     blocks: list[BlockMeans] = field(default_factory=list)
     pieces: list[BlockMeans] = field(default_factory=list)
     sites_decorrelate: bool = False
     kept: BlockMeans | None = None
-    ever_converged: bool = False
+    first_burn_in: int | None = None
+    least_moves: int = 0
     chain_ess: float = 0.0
     stride: int = 1
 
     @property
     def converged(self) -> bool:
         return self.kept is not None
+
+    @property
+    def guarantee(self) -> str:
+        """Whether the chains are `proved` to have mixed, or only `checked` by the diagnostics."""
+        return "checked" if self.undecided else "proved"
 
     @property
     def lanes(self) -> int:
@@ -118,12 +139,21 @@ class Source:
         """Return the latest sampler, in the order in which they are tried, that any of the runs needed."""
         return max((run.sampler for run in runs), key=self._order_of_samplers.index)
 
-    def _begin(self, name: str, rng: np.random.Generator) -> Run:
-        state = self._sampler(name).start(self.lanes, rng)
-        return Run(name, state, SiteAutocorrelation.since(state.bits))
+    @staticmethod
+    def guarantee_of(runs: Iterable[Run]) -> str:
+        """Return `proved` if all the runs provably mixed, and otherwise `checked`."""
+        return max(runs, key=lambda run: run.undecided).guarantee
+
+    def _begin(self, name: str, proof: MixingProof, rng: np.random.Generator) -> Run:
+        state = self._sampler(name).start(self.lanes, rng, proof.bits)
+        return Run(name, state, SiteAutocorrelation.since(state.bits), proof.undecided)
 
     def start(self, seed: SeedSequence) -> Run:
-        return self._begin(self._order_of_samplers[0], np.random.default_rng(seed))
+        """Start a run. The proofs are about one temperature, and say nothing of a ladder."""
+        rng = np.random.default_rng(seed)
+        name = self._order_of_samplers[0]
+        proof = MixingProof(None, 1.0) if name == "tempering" else prove_mixing(self.model, self.lanes, rng)
+        return self._begin(name, proof, rng)
 
     def sweeps(self, run: Run, moves: int) -> int:
         return moves * self._sampler(run.sampler).sweeps_per_move
@@ -133,26 +163,44 @@ class Source:
         sampler = self._sampler(run.sampler)
         return sampler.sweep_equivalents(run.state) * sampler.glauber.sweep_seconds(run.lanes)
 
+    @cached_property
+    def sweep_work(self) -> int:
+        """The work of one sweep of one batch. Dense rows are read in vectors, and equal couplings not at all."""
+        network = self.model.network
+        if isinstance(network, CompleteNetwork) and self.model.spins_can_flip:
+            return 5 * network.n
+        return network.n + 2 * network.n_edges // (5 if network.is_dense else 1)
+
+    def move_work(self, run: Run) -> float:
+        return self._sampler(run.sampler).sweep_equivalents(run.state) * self.sweep_work
+
+    @property
+    def typical_work(self) -> float:
+        """The work of a run whose chains decorrelate in some tens of sweeps."""
+        return 30 * max(CHAIN_ESS, self.ess / self.lanes) * self.sweep_work
+
     def affords(self, run: Run, moves: int) -> bool:
         """Whether so many more moves stay within `max_sweeps`."""
         return self.sweeps(run, run.moves + moves) <= self.settings.max_sweeps
 
     def reached(self, run: Run) -> bool:
-        """Whether the run has converged and holds `ess` effective samples."""
-        return run.converged and run.chain_ess * self.lanes >= self.ess
+        """Whether the run has converged, and holds `ess` effective samples and its `least_moves`."""
+        return run.converged and run.chain_ess * self.lanes >= self.ess and run.moves >= run.least_moves
 
     def done(self, run: Run) -> bool:
         return self.reached(run) or not self.affords(run, run.recorded + math.prod(self._next_block(run)) - run.moves)
 
     def round_draws(self, run: Run, stride: int) -> int:
         """The most draws, `stride` moves apart, that one round should take."""
-        seconds = 2e-5 + stride * self.move_seconds(run)
-        return max(1, min(int(ROUND_SECONDS / seconds), _ROUND_LIMBS // max(run.state.bits.size, 64 * self.lanes // 8)))
+        work = _DRAW_WORK + stride * self.move_work(run)
+        return max(1, min(int(ROUND_WORK / work), _ROUND_LIMBS // max(run.state.bits.size, 64 * self.lanes // 8)))
 
-    def draw(self, run: Run, count: int, stride: int | None = None) -> Bits:
+    def draw(
+        self, run: Run, count: int, stride: int | None = None, observe: Callable[[Bits], object] | None = None
+    ) -> Bits:
         """The next `count` states (time, site, limb), by default nearly independent. Lanes are fully independent."""
         stride = stride or run.stride
-        states = self._sampler(run.sampler).record(run.state, count, stride)
+        states = self._sampler(run.sampler).record(run.state, count, stride, observe)
         run.moves += count * stride
         if self.model.flip_symmetric:
             flip_lanes(states, width(states), random_bits(run.state.rng, (count, states.shape[2])))
@@ -161,8 +209,7 @@ class Source:
     def _next_block(self, run: Run) -> tuple[int, int]:
         """Return the number of samples in the next block, and the moves between them."""
         moves = max(_FIRST_BLOCK, int((2 ** (1 / _BLOCKS_TO_DOUBLE) - 1) * run.recorded))
-        seconds = moves * self.move_seconds(run)
-        samples = max(2 * _FIRST_BLOCK, self.ess / self.lanes / 2, seconds / ROUND_SECONDS)
+        samples = max(2 * _FIRST_BLOCK, self.ess / self.lanes / 2, moves * self.move_work(run) / ROUND_WORK)
         stride = max(1, int(moves / samples))
         return moves // stride, stride
 
@@ -171,14 +218,51 @@ class Source:
         samples, stride = self._next_block(run)
         left = samples - sum(piece.count for piece in run.pieces)
         start = run.moves
-        states = self.draw(run, min(left, self.round_draws(run, stride)), stride)
+        states, values = self._draw_observed(run, min(left, self.round_draws(run, stride)), stride)
         never_heated = self._sampler(run.sampler).share_never_heated(run.state)
-        run.pieces.append(BlockMeans.of(start, run.moves, self.observables(states), never_heated))
+        run.pieces.append(BlockMeans.of(start, run.moves, values, never_heated))
         run.autocorrelation.add(self.statistics, states)
         if len(states) == left:
             run.blocks.append(BlockMeans.joined(run.pieces))
             run.pieces = []
             self._check(run)
+
+    def _draw_observed(self, run: Run, count: int, stride: int) -> tuple[Bits, Numbers]:
+        """Draw states, and return them with their observables (observable, time, lane).
+
+        Tempering adds the monitored observables averaged over its ladder. The replicas that started in a wrong phase
+        leave the coldest rung at once, but linger on the others and keep returning. At the coldest rung that bias is
+        too faint for the checks, although it can exceed the error. Over the ladder it is plain.
+        """
+        if len(run.state.chains.bits) == 1:
+            states = self.draw(run, count, stride)
+            return states, self.observables(states)
+        ladder: list[Numbers] = []
+        states = self.draw(run, count, stride, lambda bits: ladder.append(self.observables.over_ladder(bits)))
+        return states, np.concatenate([self.observables(states), np.stack(ladder, axis=1)])
+
+    def means(self, runs: Sequence[Run]) -> dict[str, Numbers]:
+        """Return each observable's mean in every chain of the runs, over their `recent` parts."""
+        parts = [self.recent(run).means[: len(self.observables.names)] for run in runs]
+        return dict(zip(self.observables.names, np.concatenate(parts, axis=1), strict=True))
+
+    def lifetime(self, run: Run) -> float:
+        """Return the moves that an excitation lasts, if it is too rare for the run to have measured that."""
+        return max(1, (run.first_burn_in or self.recent(run).start) / _LIFETIMES_IN_BURN_IN)
+
+    def independent_states(self, runs: Sequence[Run]) -> float:
+        """Return the number of independent chances that a rare excitation had of being seen after the burn-in."""
+        total = 0.0
+        for run in runs:
+            part = self.recent(run)
+            total += run.lanes * min(part.count, (part.end - part.start) / self.lifetime(run))
+        return total
+
+    def excitation_size(self, runs: Sequence[Run], independent: float) -> float:
+        """Return the most that an excitation, unseen in so many independent states, may change the order by."""
+        means = {name: float(values.mean()) for name, values in self.means(runs).items()}
+        times = [self.lifetime(run) / 2 if run.sampler == "glauber" else math.inf for run in runs]
+        return excitation_size(self.model, means, independent, max(run.undecided for run in runs), max(times))
 
     def recent(self, run: Run) -> BlockMeans:
         """The part after burn-in or, if there is none, about the last half."""
@@ -188,14 +272,16 @@ class Source:
         if len(run.blocks) % _BLOCKS_TO_DOUBLE == 0:
             run.sites_decorrelate = run.autocorrelation.largest < SITE_AUTOCORRELATION_LIMIT
             run.autocorrelation = SiteAutocorrelation.since(run.state.bits)
-        run.kept = after_burn_in(run.blocks, self.observables.monitored) if run.sites_decorrelate else None
-        run.ever_converged |= run.converged
+        monitored = self.observables.monitored
+        run.kept = after_burn_in(run.blocks, monitored) if run.sites_decorrelate else None
+        if run.kept and run.first_burn_in is None:
+            run.first_burn_in = run.kept.start
         recent = self.recent(run)
-        run.chain_ess = float(recent.chain_ess()[self.observables.monitored].min())
+        run.chain_ess = float(recent.chain_ess()[np.flatnonzero(monitored)].min())
         run.stride = max(1, round((recent.end - recent.start) / run.chain_ess))
         if run.sampler != self._order_of_samplers[-1] and self._should_switch(run):
             successor = self._order_of_samplers[self._order_of_samplers.index(run.sampler) + 1]
-            vars(run).update(vars(self._begin(successor, run.state.rng)))
+            vars(run).update(vars(self._begin(successor, MixingProof(None, run.undecided or 1.0), run.state.rng)))
 
     def _should_switch(self, run: Run) -> bool:
         """Say whether `auto` should give up on this sampler and start the next one.
@@ -204,7 +290,7 @@ class Source:
         them and a check still fails, since the chains are then stuck in something that the observables do not show.
         """
         sweeps = self.sweeps(run, run.moves)
-        if run.ever_converged or sweeps < _FEWEST_SWEEPS_TO_SWITCH:
+        if run.first_burn_in is not None or sweeps < _FEWEST_SWEEPS_TO_SWITCH:
             return False
         too_slow = run.chain_ess <= CHAIN_ESS * sweeps / _MOST_SWEEPS_TO_SWITCH
         stuck = run.chain_ess >= 3 * CHAIN_ESS

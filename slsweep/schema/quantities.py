@@ -79,6 +79,11 @@ class Quantity(NamedTuple):
     formula: Callable[[ThermalMeans], Any]
 
 
+def _ratio(top: Any, bottom: Any) -> Any:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.divide(top, bottom)
+
+
 QUANTITIES = (
     Quantity(
         Variable("energy", "energy per site", "coupling", families=_ISING),
@@ -108,4 +113,8 @@ QUANTITIES = (
         lambda mean: mean.n * mean.variance("order"),
     ),
     Quantity(Variable("binder", "Binder cumulant"), lambda mean: binder_cumulant(mean["order2"], mean["order4"])),
+    Quantity(
+        Variable("order_ratio", "fourth over second moment of the order parameter"),
+        lambda mean: _ratio(mean["order4"], mean["order2"]),
+    ),
 )

@@ -54,7 +54,7 @@ def leave_one_out(units: NDArray[np.float64]) -> NDArray[np.float64]:
     array([2.5, 2. , 1.5])
     """
     count = units.shape[-1]
-    return (count * units.mean(axis=-1, keepdims=True) - units) / (count - 1)
+    return (units.sum(axis=-1, keepdims=True) - units) / (count - 1)
 
 
 def jackknife_error(estimates: NDArray[np.float64]) -> Any:

@@ -35,6 +35,7 @@ def test_values_follow_their_definitions(seed):
     first, second, fourth = (weights @ size**power for power in (1, 2, 4))
     expected = {"order": first, "order2": second, "order4": fourth, "log_partition": log_z / n}
     expected |= {"susceptibility": n * (second - first**2), "binder": 1 - fourth / (3 * second**2)}
+    expected["order_ratio"] = fourth / second
     expected["own"] = law @ (x[:, 0] * x[:, 1])
     level = x.sum(axis=1) if model.family == "hardcore" else model.energy(x)
     mean, variance = law @ level / n, law @ (level - law @ level) ** 2 / n

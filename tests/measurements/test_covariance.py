@@ -132,7 +132,7 @@ def test_stuck_chains_give_the_theorems_and_nothing_else():
 
 
 def test_shards_merge_into_a_bracket_of_the_full_precision(monkeypatch):
-    monkeypatch.setattr(sampled, "_SHARD_SECONDS", 0)
+    monkeypatch.setattr(sampled, "_SHARD_WORK", 0)
     model = Ising(nx.cycle_graph(128), 0.5)
     assert plan(model, Covariance(precision=0.01)).shards > 1
     result = covariance(model, precision=0.01, seed=1)

@@ -34,7 +34,8 @@ class Tally:
 
     `ups` counts each site's upper value, `moments` holds the sums of the `SecondMoments`, and `overlap_squares` those
     of χ_SG. `flipped` is the expected number of these states that would be flipped as a whole, against the field.
-    `lifetime` is the most consecutive states that one excitation may last. There is one of the `scores` for each
+    `lifetime` is the most consecutive states that one excitation may last, and `excitation` the most that one
+    may change the order parameter by. There is one of the `scores` for each
     choice of `trial` vectors, and `scoring` says whether the latest choice has its own yet. `tops` are the sample's
     ‖Cov‖ and 1 + η at that choice, and `frozen_top` is 1 + η among the nearly frozen sites alone.
     """
@@ -46,6 +47,7 @@ class Tally:
     looks: int = 0
     flipped: float = 0.0
     lifetime: float = 1.0
+    excitation: float = 0.0
     scores: list[Score] = field(default_factory=list)
     scoring: bool = False
     trial: TrialVectors | None = None
@@ -64,6 +66,7 @@ class Tally:
         self.flipped += other.flipped
         self.scores = self.scores + other.scores
         self.lifetime = max(self.lifetime, other.lifetime)
+        self.excitation = max(self.excitation, other.excitation)
         if self.moments is not None:
             self.moments = self.moments + other.moments
 
@@ -219,22 +222,30 @@ class Estimator:
         return brackets[NORM], brackets[ETA]
 
     def _unseen(self, tally: Tally, sigmas: float) -> tuple[float, float]:
-        """What events too rare to have been seen could add.
+        """Return what events too rare to have been seen could add to ‖Cov‖ and to η.
 
-        Those are one site's departure, that of nearly frozen neighbours together, and the whole state flipped.
-        η weighs every site alike, however frozen, so each site that is not resolved may add 1. A mode of
-        frozen sites rests on few such events, so it may be larger than a steadier mode that was seen above it.
+        Four kinds are allowed for: one site departing, nearly frozen neighbours departing together, a domain flipping,
+        and the whole state flipping. A kind that was not seen is expected at most sigmas²/2 times. Without a field the
+        mean is known to be 0, and nothing can hide in it.
+
+        η weighs every site alike, however frozen, so each site that is not resolved may add 1. A mode of frozen sites
+        rests on few events, so it gets a Poisson error of its own, even where a steadier mode was seen above it.
         """
         if self.symmetric:
             return 0.0, 0.0
-        mean, rare, weights = self.mean(tally), sigmas**2 / 2, self._eta_scale(tally) ** 2
-        event = 4 * rare / self._pooled_ups(tally)[1]
-        flipped = 4 * min(tally.flipped, rare) / tally.samples * mean**2
-        eta = event * tally.lifetime * self._largest_neighbourhood(weights * self._frozen(tally))
+        mean = self.mean(tally)
+        rare = sigmas**2 / 2
+        weights = self._eta_scale(tally) ** 2
+        one_site = 4 * rare / self._pooled_ups(tally)[1]
+        whole = 4 * min(tally.flipped, rare) / tally.samples * mean**2
+        eta = one_site * tally.lifetime * self._largest_neighbourhood(weights * self._frozen(tally))
         if tally.frozen_top > 1:
             eta += max(0, tally.frozen_top + math.sqrt(2 * eta * (tally.frozen_top - 1)) - tally.tops[ETA])
-        eta += float(flipped @ weights)
-        return float(event + flipped.sum()), float(eta + np.count_nonzero(~self.resolved(tally)))
+        eta += float(whole @ weights) + np.count_nonzero(~self.resolved(tally))
+        # A domain of k sites flips their means: it adds a matrix of rank one, whose norm is a sum over those sites.
+        share = max(tally.excitation**2 - 1 / self.model.n, 0)  # the least excitation is a single site's
+        domain = 4 * rare * tally.lifetime / tally.samples * share * mean**2
+        return float(one_site + whole.sum() + domain.sum()), float(eta + domain @ weights)
 
     def _largest_neighbourhood(self, values: Numbers) -> float:
         """The largest sum over one site and its neighbours, of which weakly coupled ones count for less."""

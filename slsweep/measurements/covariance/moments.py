@@ -26,8 +26,8 @@ _PAIRED_SITES = 2048  # up to this size, counting every pair is quicker than tra
 class SecondMoments(ABC):
     """A way to accumulate ⟨s_i s_j⟩ from samples. The caller keeps the sums, which `zeros` begins."""
 
-    seconds: float
-    """A rough forecast for one sample."""
+    work: float
+    """The work of adding one sample, in the units of `sampling.source.ROUND_WORK`."""
     memory: float
 
     @abstractmethod
@@ -52,7 +52,8 @@ class PairCounts(SecondMoments):
 
     def __init__(self, n: int) -> None:
         self.n, self._rows = n, -(-n // TILE) * TILE
-        self.seconds, self.memory = 1e-12 * n * n + 2e-11 * n, 12.0 * n * n
+        self.work = n * n / 4000 + n / 200
+        self.memory = 12.0 * n * n
 
     def zeros(self) -> NDArray[np.uint32]:
         return np.zeros((self._rows, self._rows), np.uint32)
@@ -94,7 +95,7 @@ class StructureFactor(SecondMoments):
         self.n = self.cells * self.basis
         self._uniform: tuple[Any, ...] = (..., *[0] * len(self.shape))
         self._pairs = PairCounts(self.n) if self.n <= _PAIRED_SITES else None
-        self.seconds = self._pairs.seconds if self._pairs else 8e-9 * self.n
+        self.work = self._pairs.work if self._pairs else 2 * self.n
         self.memory = 2 * self._pairs.memory if self._pairs else 2000.0 * self.n
 
     @cached_property

@@ -70,7 +70,7 @@ def plan(model: SpinModel, settings: Covariance) -> Measurement:
     cheap = model.n <= most or exact.by_magnetization(model)
     if settings.method == "exact" or (settings.method == "auto" and cheap):
         return Immediate(lambda seed: _exact(model, settings, seed), _exact_cost(model, settings))
-    if isinstance(model, Hardcore) and model.fugacity == 0:
+    if isinstance(model, Hardcore) and model.level == 0:
         memory = 8 * model.n**2 * settings.keeps_matrices(model.n)
         return Immediate(lambda _: _empty(model, settings), Cost(1e-3 + 1e-5 * model.n, memory))
     parts: list[Measurement] = [SampledCovariance(model, settings)]

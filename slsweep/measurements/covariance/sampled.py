@@ -16,10 +16,10 @@ from slsweep.measurements.covariance.moments import PairCounts
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import SpinModel
-from slsweep.sampling.source import ROUND_SECONDS, Run, Source
+from slsweep.sampling.source import ROUND_SECONDS, ROUND_WORK, Run, Source
 from slsweep.schema.variables import Status
 
-_SHARD_SECONDS = 20  # a shorter measurement is not split
+_SHARD_WORK = 20 * ROUND_WORK  # a shorter measurement is not split
 _MOST_SHARDS = 16
 _MERGE_BYTES = 1.5e9  # the shards' matrices must fit in this together
 _FEWEST_SAMPLES = 4000  # between two choices of the trial vectors, so that the lanes' means are nearly normal
@@ -56,24 +56,25 @@ class SampledCovariance(Measurement[Sampling]):
             if model.n > COVARIANCE_SITES:
                 raise InputError(f"[covariance] off periodic lattices serves {COVARIANCE_SITES} sites, not {model.n}")
             noise = model.n * (self.estimator.known_mode is None)
-        self._tally_seconds = 3e-10 * model.n + (moments.seconds if moments else 0)
+        self._tally_work = model.n / 13 + (moments.work if moments else 0)
         self._memory = moments.memory if moments else 0
-        sample_seconds = self._tally_seconds + 4 * self._glauber.sweep_seconds(self.source.lanes) / self.source.lanes
-        self._seconds = (50 + 2 * noise) / settings.precision**2 * sample_seconds
-        useful = sharded * self._seconds / max(_SHARD_SECONDS, 4 * self.source.typical_seconds)
+        # For the forecast and the number of shards, samples are taken to be four sweeps apart.
+        sample_work = self._tally_work + 4 * self.source.sweep_work / self.source.lanes
+        self._work = (50 + 2 * noise) / settings.precision**2 * sample_work
+        useful = sharded * self._work / max(_SHARD_WORK, 4 * self.source.typical_work)
         self.shards = max(1, int(min(useful, _MOST_SHARDS, _MERGE_BYTES / (self._memory / 3 + 1) - 2)))
 
     @property
     def cost(self) -> Cost:
         memory = self.source.typical_memory + self._memory * (2 + self.shards) / 3
-        return Cost(self._seconds + self.shards * self.source.typical_seconds, memory)
+        return Cost(self._work / ROUND_WORK * ROUND_SECONDS + self.shards * self.source.typical_seconds, memory)
 
     def start(self, seed: SeedSequence, shard: int) -> Sampling:
         return Sampling([self.source.start(stream(seed, shard))], self.estimator.start(self.source.lanes))
 
     def _stride(self, run: Run) -> int:
         """Return the moves between samples: fewer than decorrelation takes, where tallying is cheaper than moving."""
-        ratio = self._tally_seconds * run.lanes / self.source.move_seconds(run)
+        ratio = self._tally_work * run.lanes / self.source.move_work(run)
         return max(1, round(run.stride * min(1, (1.5 * ratio / run.stride) ** (1 / 3))))
 
     def _target(self, state: Sampling) -> float:
@@ -96,13 +97,16 @@ class SampledCovariance(Measurement[Sampling]):
             self.source.advance(run)
             return state
         stride, state.left = self._stride(run), state.left or self._stretch(state)
-        tallied = math.ceil(ROUND_SECONDS / (self._tally_seconds * run.lanes))
+        tallied = math.ceil(ROUND_WORK / (self._tally_work * run.lanes))
         count = min(state.left, self.source.round_draws(run, stride), tallied)
         # The opposed starts hold the excitations, and were forgotten within half the burn-in.
         state.tally.lifetime = max(1, self.source.recent(run).start / 4 / stride)
         self.estimator.add(state.tally, self.source.draw(run, count, stride))
         state.looks, state.left = state.looks + count, state.left - count
         if not state.left:
+            if not self.model.flip_symmetric:
+                independent = state.tally.samples / state.tally.lifetime
+                state.tally.excitation = self.source.excitation_size(state.runs, independent)
             self._judge(state)
         return state
 
@@ -136,6 +140,7 @@ class SampledCovariance(Measurement[Sampling]):
         tally, estimator = state.tally, self.estimator
         if not (tally.scores and all(run.converged for run in state.runs)):
             return Result(Status.UNCONVERGED, values)
+        values["covariance_guarantee"] = self.source.guarantee_of(state.runs)
         scale = (self.model.values[1] - self.model.values[0]) ** 2 / 4
         norm, eta = estimator.brackets(tally)
         values |= {f"cov_norm{end}": scale * value for end, value in self._reported(norm).items()}

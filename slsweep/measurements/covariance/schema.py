@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from slsweep.limits import EXACT_PINNING_SITES
+from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Many, Number
 from slsweep.schema.variables import THEOREMS, Variable, sampler_of
@@ -22,6 +23,7 @@ VARIABLES = (
     Variable("t_mix_bound", "proved upper bound on the mixing time to distance 1/4", "sweeps", ("theorem",)),
     Variable("uniqueness_ratio", "below 1 inside the tree-uniqueness region"),
     sampler_of("covariance"),
+    guarantee_of("covariance"),
 )
 
 MATRICES = (

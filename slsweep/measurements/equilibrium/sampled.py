@@ -3,33 +3,37 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 from numpy.random import SeedSequence
 
 from slsweep.chains import Glauber
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
-from slsweep.models import Ising, SpinModel
-from slsweep.sampling.convergence import CHAIN_ESS, Numbers, pair_means
-from slsweep.sampling.observables import BUILT_IN
-from slsweep.sampling.source import Run, Source
+from slsweep.models import SpinModel
+from slsweep.sampling.convergence import CHAIN_ESS, pair_means
+from slsweep.sampling.errors import RARE_EVENTS, with_errors
+from slsweep.sampling.source import ROUND_WORK, Run, Source
 from slsweep.schema.quantities import ThermalMeans
 from slsweep.schema.variables import Status
-from slsweep.stats.estimators import jackknife_error, leave_one_out, student_widening
 
-_SHARD_SECONDS, _MOST_SHARDS = 10, 64
+_SHARD_WORK = 10 * ROUND_WORK  # a shorter measurement is not split
+_MOST_SHARDS = 64
+# A run goes on to so many times its length if the allowance for unseen excitations is over three times the error
+# √(2/ess)·χ that `ess` stands for. Since the burn-in is not repeated, that cuts the allowance by four to seven.
+_EXTENSION = 4
+_WIDE_BATCH_USE = 0.6  # the widest batch is taken if `ess` uses this share of the samples that it must give anyway
 
 
 class SampledAverages(Measurement[list[Run]]):
     """Each shard is a run with its share of `ess`, and passes the checks of convergence by itself."""
 
     def __init__(self, model: SpinModel, settings: Equilibrium) -> None:
-        self.model, self.settings = model, settings
+        self.model = model
+        self.settings = settings
         widths = Glauber(model).widths
-        lanes = widths[-1] if settings.ess >= 0.6 * CHAIN_ESS * widths[-1] else widths[0]
-        seconds = Source(model, settings, lanes, settings.ess).typical_seconds
-        worth_a_burn_in = settings.ess // (4 * CHAIN_ESS * lanes)
-        self.shards = max(1, min(math.ceil(seconds / _SHARD_SECONDS), worth_a_burn_in, _MOST_SHARDS))
+        lanes = widths[-1] if settings.ess >= _WIDE_BATCH_USE * CHAIN_ESS * widths[-1] else widths[0]
+        work = Source(model, settings, lanes, settings.ess).typical_work
+        worth_a_burn_in = settings.ess // (4 * CHAIN_ESS * lanes)  # each shard gives four times the fewest samples
+        self.shards = max(1, min(math.ceil(work / _SHARD_WORK), worth_a_burn_in, _MOST_SHARDS))
         self.source = Source(model, settings, lanes, settings.ess / self.shards, settings.observables)
 
     @property
@@ -40,8 +44,22 @@ class SampledAverages(Measurement[list[Run]]):
         return [self.source.start(stream(seed, shard))]
 
     def advance(self, state: list[Run]) -> list[Run]:
-        self.source.advance(state[0])
+        (run,) = state
+        self.source.advance(run)
+        if self.source.reached(run) and not run.least_moves and self._worth_extending(run):
+            run.least_moves = _EXTENSION * run.moves
         return state
+
+    def _worth_extending(self, run: Run) -> bool:
+        """Say whether the allowance for unseen excitations spoils a susceptibility that a longer run would resolve."""
+        means = self.source.means([run])
+        variance = means["order2"].mean() - means["order"].mean() ** 2
+        independent = self.source.independent_states([run])
+        now, later = (
+            RARE_EVENTS * self.source.excitation_size([run], states) ** 2 / states
+            for states in (independent, _EXTENSION * independent)
+        )
+        return 3 * math.sqrt(2 / self.source.ess) * variance < now < variance and later < now / 2
 
     def done(self, state: list[Run]) -> bool:
         return all(self.source.done(run) for run in state)
@@ -59,46 +77,19 @@ class SampledAverages(Measurement[list[Run]]):
         checks["ess"] = sum(run.chain_ess * run.lanes for run in state)
         checks["rhat"] = math.sqrt(slowest / (slowest - 1)) if slowest > 1 else math.inf
         checks["burn_in"] = max(source.sweeps(run, part.start) for run, part in zip(state, parts, strict=True))
-        units = pair_means(np.concatenate([part.means for part in parts], axis=1))
-        values = self._with_errors(units, sum(part.count for part in parts) * source.lanes)
+        values = self._estimates(state)
         if not all(run.converged for run in state):
             return Result(Status.UNCONVERGED, checks, last=values)
+        checks["equilibrium_guarantee"] = source.guarantee_of(state)
         return Result(Status.CONVERGED if all(map(source.reached, state)) else Status.PARTIAL, values | checks)
 
-    def _derived(self, means: Numbers) -> dict[str, Numbers]:
-        """The stored values, from means (quantity, ...)."""
-        model = self.model
-        mean = dict(zip(BUILT_IN, means, strict=False))
-        values = ThermalMeans.of(model, mean).quantities()
-        return values | dict(zip(self.settings.observables, means[len(BUILT_IN) :], strict=True))
-
-    def _excited(self, mean: Numbers) -> Numbers:
-        """The quantities of a typical state after √n sites flip, at the energy of one. A user's counts as a mean."""
-        model, step = self.model, 2 / math.sqrt(self.model.n)
-        now = dict(zip(BUILT_IN, mean, strict=False))
-        energy = now["energy"] + (4 * abs(now["energy"]) if isinstance(model, Ising) else 1) / model.n
-        order = abs(now["order"] - step)
-        own = mean[len(BUILT_IN) :] + np.maximum(np.abs(mean[len(BUILT_IN) :]), 1) * step
-        return np.array(
-            [
-                energy,
-                energy**2,
-                now["magnetization"] + step * (not model.flip_symmetric),
-                0,
-                order,
-                order**2,
-                order**4,
-                *own,
-            ]
-        )
-
-    def _with_errors(self, units: Numbers, samples: int) -> dict[str, float]:
-        """An excitation too rare to have been seen would leave an error of 0, so one is added in quadrature."""
-        count, mean = units.shape[1], units.mean(axis=1, keepdims=True)
-        excited = mean + (self._excited(mean[:, 0])[:, None] - mean) / samples
-        derived = self._derived(np.hstack([mean, excited, leave_one_out(units)]))
-        table = np.array(list(derived.values()))
-        variances = jackknife_error(table[:, 2:]) ** 2 + (table[:, 1] - table[:, 0]) ** 2
-        errors = student_widening(count) * np.sqrt(variances)
-        values = dict(zip(derived, table[:, 0].tolist(), strict=True))
-        return values | {f"{name}_err": error for name, error in zip(derived, errors.tolist(), strict=True)}
+    def _estimates(self, runs: list[Run]) -> dict[str, float]:
+        model, source = self.model, self.source
+        units = {name: pair_means(means) for name, means in source.means(runs).items()}
+        independent = source.independent_states(runs)
+        excitation = source.excitation_size(runs, independent)
+        # Flipping a whole state reverses the field's term and nothing else.
+        flip_chance = math.exp(-2 * model.level * model.n * abs(units["field_term"].mean()))
+        own = tuple(self.settings.observables)
+        found = with_errors(ThermalMeans.of(model, units), independent, excitation, flip_chance, own)
+        return {name: float(value) for name, value in found.items()}

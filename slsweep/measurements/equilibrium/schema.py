@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from pydantic import Field, field_validator
 
 from slsweep.measurements.names import check_names
+from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.quantities import QUANTITIES
 from slsweep.schema.section import SPIN_FAMILIES, Grouping, Planners, Section, Study
 from slsweep.schema.values import Count
@@ -18,6 +19,7 @@ VARIABLES = (
     Variable("rhat", "largest R-hat of the monitored quantities"),
     Variable("burn_in", "discarded part of each chain", "sweeps"),
     sampler_of("equilibrium"),
+    guarantee_of("equilibrium"),
 )
 
 _ON_REALS = ("mixture", "log_concave", "polytope")

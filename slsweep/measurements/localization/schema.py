@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
+from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Count, Many, Number, Word
 from slsweep.schema.variables import Variable, sampler_of
@@ -18,6 +19,7 @@ VARIABLES = (
     Variable("path_cov_bound", "proved upper bound on the norm of the posterior covariance", dims=_ALONG),
     Variable("path_count", "number of independent paths"),
     sampler_of("localization"),
+    guarantee_of("localization"),
 )
 
 

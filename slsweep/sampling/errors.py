@@ -1,0 +1,123 @@
+"""Standard errors of the equilibrium quantities, which also hold where a few rare events carry the variance.
+
+Everything here works on arrays with any leading axes, and needs no model.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from slsweep.schema.quantities import ThermalMeans
+from slsweep.stats.estimators import jackknife_error, leave_one_out, student_widening
+
+RARE_EVENTS = 2
+"""The effect of so many rare events is added to each error, in quadrature.
+
+Two errors then reach an event that was expected four times and never seen, which happens once in 55 runs. For a Poisson
+count k the error becomes √(k + 4).
+"""
+
+
+def frozen_share(means: Mapping[str, Any], n: Any) -> Any:
+    """Return the most that one excitation can change the order parameter by, judging from the overlap alone.
+
+    Only frozen sites can flip together rarely, and the root mean square overlap of two replicas measures their share.
+    Where nothing is frozen, it is one standard deviation of the order at β = 0.
+    """
+    return np.maximum(np.sqrt(means["overlap2"]), 1 / np.sqrt(n))
+
+
+def with_errors(
+    units: ThermalMeans, independent: Any, excitation: Any = None, flip_chance: Any = 1.0, own: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    """Return each quantity, and its standard error under its name with `_err`.
+
+    The error is the jackknife's, widened by Student's factor and by `RARE_EVENTS` events. An event is the typical one
+    among those seen or, if that is larger, an excitation too rare to have been seen.
+
+    Parameters
+    ----------
+    units : ThermalMeans
+        Its means have a last axis of independent units, such as pairs of chains, and include `overlap2`. Its
+        parameters, and the arguments below, must broadcast against them: give arrays a last axis of length 1.
+    independent : float or numpy.ndarray
+        The number of independent chances that a rare excitation had of being seen, over all the units.
+    excitation : float or numpy.ndarray, optional
+        The most that an unseen excitation may change the order parameter by. The default is `frozen_share`.
+    flip_chance : float or numpy.ndarray, optional
+        The chance of the whole state flipped against the field.
+    own : tuple of str, optional
+        The names of further means, such as users' observables, that are returned as they are.
+
+    Returns
+    -------
+    dict of str to numpy.ndarray
+        Values and errors, without the axis of the units.
+    """
+    mean = {name: values.sum(axis=-1, keepdims=True) / values.shape[-1] for name, values in units.means.items()}
+    chance = 1 / np.asarray(independent, np.float64)
+    excitation = frozen_share(mean, units.n) if excitation is None else excitation
+    unseen = [(chance, _excited(units, mean, own, chance, sign * excitation)) for sign in (-1, 1)]
+    if "magnetization" in mean:
+        unseen.append((np.minimum(chance, flip_chance), {"magnetization": -mean["magnetization"]}))
+
+    # The last axis now holds the mean, the mean with each unseen event, and the mean without each unit.
+    first_unit = 1 + len(unseen)
+    columns = {}
+    for name, values in units.means.items():
+        column = np.empty((*values.shape[:-1], first_unit + values.shape[-1]))
+        column[..., :first_unit] = mean[name]
+        for k, (weight, state) in enumerate(unseen, 1):
+            if name in state:
+                column[..., k : k + 1] += weight * (state[name] - mean[name])
+        column[..., first_unit:] = leave_one_out(values)
+        columns[name] = column
+    tables = replace(units, means=columns).quantities() | {name: columns[name] for name in own}
+
+    rows = np.concatenate([table.reshape(-1, table.shape[-1]) for table in tables.values()])
+    jackknife = rows[:, first_unit:]
+    event = np.maximum(np.abs(rows[:, 1:first_unit] - rows[:, :1]).max(axis=-1), _typical_event(jackknife))
+    errors = np.hypot(student_widening(jackknife.shape[-1]) * jackknife_error(jackknife), RARE_EVENTS * event)
+    results = {}
+    for name, table in tables.items():
+        results[name] = value = table[..., 0]
+        results[f"{name}_err"] = errors[: value.size].reshape(value.shape)
+        errors = errors[value.size :]
+    return results
+
+
+def _typical_event(jackknife: Any) -> Any:
+    """Return the effect of one seen event: the third moment of the units' pulls on the estimate, over their second.
+
+    For events of one size that is their size. For normal units it is a few per cent of the standard error.
+    """
+    pulls = jackknife - jackknife.mean(axis=-1, keepdims=True)
+    squares = pulls * pulls
+    return np.abs(np.vecdot(squares, pulls)) / np.maximum(squares.sum(axis=-1), 1e-300)
+
+
+def _excited(
+    units: ThermalMeans, mean: Mapping[str, Any], own: tuple[str, ...], chance: Any, change: Any
+) -> dict[str, Any]:
+    """Return the observables of a typical state after an excitation that changes the order by `change`."""
+    # An excitation of this chance, at any of n² places, has an energy of log(n²/chance)/β. Where little is frozen it
+    # melts into the ordinary fluctuations, and at high temperature the energy cannot rise much beyond 0.
+    spread = np.sqrt(np.maximum(mean["energy2"] - mean["energy"] ** 2, 0))
+    energy_range = np.abs(mean["energy"]) + spread
+    with np.errstate(divide="ignore", invalid="ignore"):
+        cost = np.sqrt(mean["overlap2"]) * np.log(np.square(units.n) / chance) / np.abs(units.beta) / units.n
+    cost = np.fmin(np.where(cost > 0, cost, np.inf), np.where(energy_range > 0, energy_range, 1 / units.n))
+    order = np.clip(mean["order"] + change, 0, 1)
+    state = {"order": order, "order2": order**2, "order4": order**4}
+    state |= {"energy": mean["energy"] + cost, "energy2": (mean["energy"] + cost) ** 2}
+    if "magnetization" in mean:
+        # A magnetisation that is exactly 0 in every unit is so by symmetry.
+        recorded = units["magnetization"].any(axis=-1, keepdims=True)
+        state["magnetization"] = np.clip(mean["magnetization"] + change, -1, 1) * recorded
+    for name in own:
+        # Nothing is known of this observable. If it never varied, one flip may change it wholly.
+        varied = np.ptp(units[name], axis=-1, keepdims=True) > 0
+        state[name] = mean[name] + np.maximum(np.abs(mean[name]), 1) * np.where(varied, change, np.sign(change))
+    return state

@@ -1,5 +1,0 @@
-"""Moved to `observables`."""
-
-from slsweep.sampling.observables import observed
-
-__all__ = ["observed"]
