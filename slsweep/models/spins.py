@@ -14,7 +14,7 @@ from slsweep.errors import InputError
 from slsweep.models.checks import as_field, as_fugacity, as_parameter, as_states
 from slsweep.models.given import as_network, from_quadratic_model, network_and_fields
 from slsweep.models.network import CompleteNetwork, Network
-from slsweep.models.order import Lattice, Order
+from slsweep.models.order import Lattice, Order, as_lattice
 
 LOG_OF_ZERO = -2000.0
 """Fugacity 0 is taken as a limit: occupied states have probability 0, and a chain can still start from them."""
@@ -56,6 +56,13 @@ class SpinModel(ABC):
     def lattice(self) -> Lattice | None:
         """The translations that leave the measure unchanged."""
         return self.network.lattice
+
+    def _declare(self, lattice: Any, order_parameter: str | None) -> None:
+        """Put the lattice and the order parameter that the user names, if any, on this model's network."""
+        if lattice is not None:
+            self.network = self.network.changed(geometry=as_lattice(lattice, self.labels))
+        if order_parameter is not None:
+            self.network = self.network.ordered_by(order_parameter)
 
     def feasible(self, states: NDArray[np.int8]) -> bool:
         """Say whether all these states (state, site) have a weight above 0."""
@@ -106,6 +113,11 @@ class SpinModel(ABC):
         return np.ones(self.n)
 
     @property
+    @abstractmethod
+    def parameters(self) -> list[Any]:
+        """The arrays of numbers that define the model beside its network. Stores hold hashes of them, in this order."""
+
+    @property
     def flip_symmetric(self) -> bool:
         """Whether every state is as likely as its opposite."""
         return False
@@ -152,12 +164,47 @@ class SpinModel(ABC):
 
 
 class Ising(SpinModel):
-    """exp(-βH) on {±1}ⁿ, with H = -Σ_edges J_ij x_i x_j - Σ field_i x_i.
+    """The Ising model: exp(-βH) on spins x = ±1, with H = -Σ_edges J_ij x_i x_j - Σ field_i x_i.
 
-    `couplings` is a symmetric sparse or dense matrix, or a networkx graph whose `weight` (default 1) is J.
-    `field` is a number, one a site in the order of `labels`, or a mapping from labels to numbers.
-    `known_states` (state, site) join the starts of every measurement. Give any state, such as a planted one, that
-    may lie in a phase that chains would not find by themselves.
+    Parameters
+    ----------
+    couplings : Network, networkx.Graph, matrix or pandas.DataFrame
+        J, which is copied. A matrix, dense or sparse, is symmetric, and a DataFrame is matched by its labels.
+        A positive coupling aligns its spins.
+    beta : float
+        The inverse temperature.
+    field : float, array_like or mapping, default 0
+        One number, one for each site in the order of `labels`, or a mapping by label in which missing sites get 0.
+    weight : str or False, optional
+        The attribute of a graph's edges that holds J; by default "weight". With False, every edge has J = 1.
+    site_field : str or False, optional
+        The attribute of a graph's nodes that holds fields, which add to `field`. The default is "field", unless `field`
+        has a value for each site. For a matrix it can be "diagonal". With False there are none.
+    known_states : array_like, optional
+        States (state, site) that join the starts of every measurement. Give any state, such as a planted one, that
+        may lie in a phase that chains would not find by themselves.
+    lattice : tuple of int or Lattice, optional
+        The number of cells along each axis of the periodic lattice on which the sites lie, for correlation lengths,
+        sublattices and finite-size scaling. Sites labelled by tuples lie at those coordinates, and others fill the
+        lattice in C order. A `Lattice` can also have open sides, or several sites in a cell.
+    order_parameter : {"magnetization", "overlap", "two_sublattice", "three_sublattice", "stripe"}, optional
+        By default, the one in which the model's couplings order, or the overlap if they are frustrated.
+
+    Attributes
+    ----------
+    n : int
+        The number of sites.
+    labels : ndarray
+        The name of each site.
+    network : Network
+        The sites and their couplings.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> pair = slsweep.Ising([[0, -1], [-1, 0]], beta=0.4, field=[0.1, 0.0])
+    >>> pair.n, pair.order.kind
+    (2, 'two_sublattice')
     """
 
     family = "ising"
@@ -175,6 +222,8 @@ class Ising(SpinModel):
         weight: str | bool | None = None,
         site_field: str | bool | None = None,
         known_states: Any = None,
+        lattice: tuple[int, ...] | Lattice | None = None,
+        order_parameter: str | None = None,
     ) -> None:
         is_listed_field = hasattr(field, "__len__") and getattr(field, "ndim", 1) > 0
         if site_field is None and hasattr(couplings, "is_multigraph") and is_listed_field:
@@ -185,6 +234,7 @@ class Ising(SpinModel):
         if own_field is not None:
             self.field += own_field
         self.known_states = self.checked_states("known_states", known_states, order_unseen=True)
+        self._declare(lattice, order_parameter)
 
     @staticmethod
     def from_dimod(model: Any, beta: float) -> "Ising":
@@ -236,6 +286,10 @@ class Ising(SpinModel):
         if known_states is not None:
             model.known_states = known_states
         return model
+
+    @property
+    def parameters(self) -> list[Any]:
+        return [[self.beta], self.field, *([[self.offset]] if self.offset else [])]
 
     @property
     def couplings(self) -> Any:
@@ -310,6 +364,12 @@ class Hardcore(SpinModel):
         One number λ, one for each site in the order of `labels`, or a mapping from every label to a number.
     known_states : array_like, optional
         States (state, site) that join the starts of every measurement, as for `Ising`.
+    lattice : tuple of int or Lattice, optional
+        The number of cells along each axis of the periodic lattice on which the sites lie, for correlation lengths,
+        sublattices and finite-size scaling. Sites labelled by tuples lie at those coordinates, and others fill the
+        lattice in C order. A `Lattice` can also have open sides, or several sites in a cell.
+    order_parameter : {"magnetization", "overlap", "two_sublattice", "three_sublattice", "stripe"}, optional
+        By default, the one in which the model's couplings order, or the overlap if they are frustrated.
 
     Attributes
     ----------
@@ -330,10 +390,19 @@ class Hardcore(SpinModel):
     spins_can_flip = False
     excludes_neighbours = True
 
-    def __init__(self, graph: Any, fugacity: ArrayLike | Mapping[Any, float], *, known_states: Any = None) -> None:
+    def __init__(
+        self,
+        graph: Any,
+        fugacity: ArrayLike | Mapping[Any, float],
+        *,
+        known_states: Any = None,
+        lattice: tuple[int, ...] | Lattice | None = None,
+        order_parameter: str | None = None,
+    ) -> None:
         self.network = as_network(graph, weighted=False)
         self._set_fugacity(as_fugacity(fugacity, self.labels))
         self.known_states = self.checked_states("known_states", known_states, order_unseen=True)
+        self._declare(lattice, order_parameter)
 
     def _set_fugacity(self, fugacity: float | NDArray[np.float64]) -> None:
         largest = float(np.max(fugacity, initial=0))
@@ -345,6 +414,10 @@ class Hardcore(SpinModel):
     def has_one_fugacity(self) -> bool:
         """Whether all the sites share one fugacity, at this `level` and at every other."""
         return self._ratios is None
+
+    @property
+    def parameters(self) -> list[Any]:
+        return [np.atleast_1d(self.fugacity)]
 
     @property
     def fugacities(self) -> NDArray[np.float64]:

@@ -215,10 +215,7 @@ def call_text(name: str, arguments: Mapping[str, Any]) -> str:
 
 def _numbers(model: SpinModel) -> list[Any]:
     network = model.network
-    own: list[Any] = (
-        [[model.beta], model.field] if isinstance(model, Ising) else [np.atleast_1d(vars(model)["fugacity"])]
-    )
-    own += [[model.offset]] if model.offset else []
+    own = model.parameters
     if isinstance(network, CompleteNetwork):
         return [*own, [network.weight]]
     return [*own, network.dense if network.is_dense else network.csr.data]

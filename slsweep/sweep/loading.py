@@ -1,7 +1,7 @@
 """From a sweep file, or a dict like one, to a checked Sweep."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,23 +19,30 @@ from slsweep.schema.section import Section, Study
 from slsweep.sweep.families import MODEL_KEYS, read_recipe
 from slsweep.sweep.feasibility import check_limits
 from slsweep.sweep.grid import Sweep
-from slsweep.sweep.table import ModelTable, reader_in
+from slsweep.sweep.table import ModelTable, reader_in, released_files
 from slsweep.sweep.toml_text import as_toml, parse_toml
 
 _TOP_KEYS = ("seed", "instances", "device")
 _TABLES = ("model", *SECTIONS)
 
 
-def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Sweep:
-    """Read and check a sweep and its input files. Bad input raises an InputError that names the key."""
+RecordFinder = Callable[[str], Mapping[str, Any] | None]
+"""Given a sweep's name, it returns the record in the store that the sweep will run on, or None if there is none yet."""
+
+
+def load(source: str | os.PathLike[str] | Mapping[str, Any], stored: RecordFinder = lambda name: None) -> Sweep:
+    """Read and check a sweep and its input files. Bad input raises an InputError that names the key.
+
+    A file that the `stored` record holds is read by the rules that read it then, so that the store keeps its models.
+    """
     if isinstance(source, Mapping):
-        return _build(source, "sweep", None, Path())
+        return _build(source, "sweep", None, Path(), stored)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a sweep is the path of a TOML file, or a dict, not {type(source).__name__}")
     path = Path(os.path.expanduser(source))
     text = decoded(file_bytes(path), str(path))
     with _within(f"{path}: "):
-        return _build(parse_toml(text), path.stem, text, path.parent)
+        return _build(parse_toml(text), path.stem, text, path.parent, stored)
 
 
 @contextmanager
@@ -47,7 +54,7 @@ def _within(place: str) -> Iterator[None]:
         raise InputError(f"{place}{error}") from error.__cause__
 
 
-def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path) -> Sweep:
+def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path, stored: RecordFinder) -> Sweep:
     _check_layout(keys)
     seed = as_count("seed", keys.get("seed", 0), 0)
     instances, counts = _read_instances(keys.get("instances", 1))
@@ -55,6 +62,8 @@ def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path) -
     asked = [key for key in SECTIONS if key in keys] or [Equilibrium.name]
     sections = {key: parse(SECTIONS[key], keys.get(key, {}), f"[{key}]") for key in asked}
     table = ModelTable(keys["model"], seed, instances, reader_in(folder), counts=counts)
+    if "file" in table.given:
+        table.released_files = released_files(stored(name))
     with _within("[model]: "):
         recipe = read_recipe(table)
     if instances > len(table.dims.get("instance", (0,))):
