@@ -198,6 +198,85 @@ def mixing(
     True
     """
 
+def quench(
+    model: SpinModel | Target,
+    *,
+    seed: int | None = None,
+    start: Literal['random', 'plus', 'minus'] = 'random',
+    times: float | Iterable[float] = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1024.0),
+    waiting_times: float | Iterable[float] = (0.0, 4.0, 16.0, 64.0),
+    chains: int = 4096,
+    tau: float | Iterable[float] = 1.0,
+    inner_sweeps: int | Literal['exact'] | Iterable[int | Literal['exact']] = 4,
+    theta: float | Iterable[float] = 0.5,
+    block_size: int | Iterable[int] = 4,
+    step: float | Iterable[float] = 1.0,
+    dynamics: Literal['glauber', 'metropolis', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any] | Iterable[Literal['glauber', 'metropolis', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any]] = 'glauber',
+    method: Literal['auto', 'exact', 'sampled'] = 'auto',
+    sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
+    confidence: float = 0.95,
+    max_sweeps: int = 200000,
+) -> xr.Dataset:
+    """Follow the energy, the magnetisation and the order in time from a named start, and the two-time memory.
+
+    The memory is C(t_w + t, t_w), the mean of s_i(t_w + t)·s_i(t_w) over the sites, for each waiting time t_w and each
+    time t. Every value is a mean over many chains, with a standard error from independent batches of them.
+
+    Parameters
+    ----------
+    model : SpinModel | Target
+        The measure to study, such as `slsweep.Ising`, `slsweep.Hardcore` or `slsweep.Mixture`.
+    seed : int | None, default None
+        With a seed the result can be repeated. Without one, each call draws new samples.
+    start : Literal['random', 'plus', 'minus'], default 'random'
+        Where every chain starts.
+    times : float | list, default (0.0, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1024.0)
+        The times at which the means are taken, in sweeps.
+    waiting_times : float | list, default (0.0, 4.0, 16.0, 64.0)
+        The waiting times of the memory, in sweeps.
+    chains : int, default 4096
+        The number of chains, which is rounded up to fill equal batches.
+    tau : float | list, default 1.0
+        The localization time of one step of the Gaussian dynamics.
+    inner_sweeps : int | Literal['exact'] | list, default 4
+        The Glauber sweeps that stand in for a draw from the posterior ("exact" is stored as inf).
+    theta : float | list, default 0.5
+        The tilt of the field dynamics.
+    block_size : int | list, default 4
+        The sites in a block of the block dynamics.
+    step : float | list, default 1.0
+        The step size of the restricted Gaussian dynamics.
+    dynamics : Literal['glauber', 'metropolis', 'scan', 'gaussian', 'field', 'block', 'swendsen_wang', 'restricted_gaussian'] | Callable[..., Any] | list, default 'glauber'
+        The chains to run: names, functions `step(model, states, rng)`, or `slsweep.Chain`s. The default
+        for mixtures is `restricted_gaussian`.
+    method : Literal['auto', 'exact', 'sampled'], default 'auto'
+        How the values are found. `auto` is exact where that is cheap.
+    sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
+        The source of equilibrium samples. `cluster` does not serve hardcore models.
+    confidence : float, default 0.95
+        The confidence level of sampled brackets: at least 0.5 and below 1.
+    max_sweeps : int, default 200000
+        The budget of one chain, in sweeps. If it runs out, the status is `unconverged` or `partial`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The variables that a sweep stores for ``[quench]``.
+        A value that cannot be trusted is NaN, and `quench_status` says why.
+
+    References
+    ----------
+    Glauber, for the closed form on the ring.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> ring = slsweep.Ising(slsweep.generate("cycle", 256), beta=0.3)
+    >>> found = slsweep.measure.quench(ring, start="plus", times=[0, 1, 2], seed=1)
+    >>> found.quench_magnetization.sel(dynamics="glauber").round(1).values.tolist()
+    [1.0, 0.6, 0.4]
+    """
+
 def localization(
     model: SpinModel | Target,
     *,

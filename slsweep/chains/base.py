@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from slsweep.chains.packed import WIDTHS, Bits, aligned, aligned_zeros, random_bits, unpack
 from slsweep.limits import check_memory
@@ -16,6 +16,11 @@ from slsweep.models import SpinModel
 if TYPE_CHECKING:
     from slsweep.bounds import Bound
     from slsweep.exact import Transition
+
+
+def whole_steps(sweeps: ArrayLike, steps_per_sweep: float) -> NDArray[np.float64]:
+    """Return the steps that a chain has made by these times. A rounding error of the product does not lose one."""
+    return np.floor(np.asarray(sweeps) * steps_per_sweep * (1 + 1e-14) + 1e-9)
 
 
 @dataclass

@@ -7,9 +7,10 @@ from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.localization.schema import Localization
 from slsweep.measurements.mixing.schema import Mixing
+from slsweep.measurements.quench.schema import Quench
 from slsweep.schema.section import Section
 
-SECTIONS: dict[str, type[Section]] = {s.name: s for s in (Equilibrium, Covariance, Mixing, Localization)}
+SECTIONS: dict[str, type[Section]] = {s.name: s for s in (Equilibrium, Covariance, Mixing, Quench, Localization)}
 
 REGISTRY = {name: section.stored for name, section in SECTIONS.items()}
 """The variables that each section stores."""

@@ -5,6 +5,7 @@ from slsweep.plot.densities import posterior_density
 from slsweep.plot.finite_size import binder_crossings, collapse
 from slsweep.plot.lines import curves
 from slsweep.plot.phases import phase_diagram
+from slsweep.plot.quench import quench_curves, quench_memory
 from slsweep.plot.saving import KINDS, save
 from slsweep.plot.sites import influence_decay, influence_map, spectrum
 
@@ -21,6 +22,8 @@ __all__ = [
     "mixing_times",
     "phase_diagram",
     "posterior_density",
+    "quench_curves",
+    "quench_memory",
     "save",
     "spectrum",
 ]

@@ -15,7 +15,7 @@ from slsweep import store as stores
 from slsweep.analysis import layout
 from slsweep.errors import InputError
 from slsweep.output import File, checked, replacing
-from slsweep.plot import brackets, finite_size, lines, phases, sites, style
+from slsweep.plot import brackets, finite_size, lines, phases, quench, sites, style
 from slsweep.plot.slices import check_results, fix
 from slsweep.schema.parsing import suggestion
 from slsweep.store.reading import select
@@ -59,6 +59,8 @@ KINDS: dict[str, Callable[..., Axes]] = {
     "bounds": brackets.covariance_bounds,
     "mixing": brackets.mixing_brackets,
     "relaxation": brackets.mixing_times,
+    "quench": quench.quench_curves,
+    "memory": quench.quench_memory,
     "localization": brackets.localization_paths,
     "influence": _influence,
     "decay": _decay,

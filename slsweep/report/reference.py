@@ -51,7 +51,7 @@ def reference() -> str:
     lines += [*(f"| {status.value} | `{status.name.lower()}` | {_STATUSES[status]} |" for status in Status), ""]
     for section, variables in REGISTRY.items():
         lines += [f"## `[{section}]`", ""]
-        if axes := tuple(SECTIONS[section]().axes()):
+        if axes := SECTIONS[section]().axis_keys():
             lines += [f"Dimensions of the section: {_listed(axes)}.", ""]
         lines += [*_table((status_of(section), *variables)), ""]
     lines += ["## Matrices", "", "They come from `[covariance]`, and `slsweep.open_matrices` opens them.", ""]

@@ -1,0 +1,1 @@
+"""`[quench]`: means against time from a named start, and the two-time memory."""

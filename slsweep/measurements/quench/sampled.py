@@ -1,0 +1,181 @@
+"""Run batches of chains from the start, and average them at each time.
+
+Chains that share their sites are correlated out of equilibrium. So the unit of the standard error is the mean of a
+batch, unless the dynamics shares nothing, and then it is one chain.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.random import SeedSequence
+from numpy.typing import ArrayLike, NDArray
+
+from slsweep.chains import Chains, Dynamics, Statistics
+from slsweep.chains.base import whole_steps
+from slsweep.chains.packed import Bits
+from slsweep.chains.starts import start_bits
+from slsweep.dynamics import make_dynamics
+from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result, stream
+from slsweep.measurements.quench.schema import Quench
+from slsweep.models import SpinModel
+from slsweep.schema.variables import Status
+from slsweep.stats.estimators import student_widening
+
+Reals = NDArray[np.float64]
+
+# With so many independent units, an error bar is itself known to 1/√(2·31), which is 13%.
+LEAST_BATCHES = 32
+# An event that no chain showed may still have the mean count 3, at 95% confidence. Two errors must reach that far.
+_UNSEEN_EVENTS = 1.5
+# Up to so many chains in a batch gain too little from sharing their sites.
+_FEW_CHAINS = 4
+# A shard holds about so many spins, which fit in the cache, and a round makes about so many updates on a sparse graph.
+_SHARD_SPINS = 1 << 22
+_ROUND_UPDATES = 1 << 28
+
+
+@dataclass
+class QuenchState:
+    """One shard's chains, and what has been recorded of them.
+
+    `moments` has, for each quantity, an array (3, ...) of the number of units, their mean and their sum of squared
+    deviations. `remembered` has the packed states at each waiting time so far. `chains` is None once all is recorded.
+    """
+
+    chains: Chains | None
+    moments: dict[str, Reals]
+    remembered: list[Bits] = field(default_factory=list)
+    steps: int = 0
+    stops_done: int = 0
+
+
+def plan(model: SpinModel, settings: Quench) -> Measurement:
+    """Return the measurement for one variant of `[quench]`."""
+    dynamics = make_dynamics(model, settings)
+    if dynamics is None:
+        return Immediate(lambda seed: Result(Status.NOT_APPLICABLE), Cost(0))
+    return SampledQuench(dynamics, settings)
+
+
+class SampledQuench(Measurement[QuenchState]):
+    """Each shard runs some of the batches to the end. They come in pairs, since an overlap needs two replicas."""
+
+    def __init__(self, dynamics: Dynamics, settings: Quench) -> None:
+        self.model, self.settings = dynamics.model, settings
+        self._statistics = Statistics(self.model)
+        in_batch = math.ceil(settings.chains / LEAST_BATCHES)
+        self.dynamics = dynamics.for_sample(settings.chains, share_sites=in_batch > _FEW_CHAINS)
+        if not self.dynamics.shares_sites:
+            in_batch = math.ceil(settings.chains / 2)
+        widths = self.dynamics.widths
+        self._pairs = math.ceil(settings.chains / (2 * min(in_batch, widths[-1])))
+        self._live = math.ceil(settings.chains / (2 * self._pairs))
+        self._lanes = min(lanes for lanes in widths if lanes >= self._live)
+        self._shard_pairs = min(self._pairs, max(1, _SHARD_SPINS // (2 * self._lanes * self.model.n)))
+        self.shards = math.ceil(self._pairs / self._shard_pairs)
+
+        coords = settings.coords()
+        self._time_steps = whole_steps(coords["time"], dynamics.steps_per_sweep).astype(np.int64)
+        self._waiting_steps = whole_steps(coords["waiting_time"], dynamics.steps_per_sweep).astype(np.int64)
+        self._memory_steps = self._waiting_steps[:, None] + self._time_steps
+        self._stops = np.unique([*self._time_steps, *self._waiting_steps, *self._memory_steps.ravel()]).tolist()
+
+    @property
+    def cost(self) -> Cost:
+        sweeps = self._stops[-1] / self.dynamics.steps_per_sweep
+        seconds = 2 * self._pairs * (sweeps + len(self._stops) / 2) * self.dynamics.sweep_seconds(self._lanes)
+        spins = 2 * self._shard_pairs * self._lanes * self.model.n
+        return Cost(0.01 + seconds, spins * (4 + (2 + len(self._waiting_steps)) / 8))
+
+    def start(self, seed: SeedSequence, shard: int) -> QuenchState:
+        rng = np.random.default_rng(stream(seed, shard))
+        pairs = min(self._shard_pairs, self._pairs - shard * self._shard_pairs)
+        bits = start_bits(self.model, self.settings.start, 2 * pairs, self._lanes, rng)
+        moments = {name: np.zeros((3, len(self._time_steps))) for name in ("energy", "magnetization", "order")}
+        moments["memory"] = np.zeros((3, *self._memory_steps.shape))
+        return QuenchState(Chains.start(bits, rng, self._live), moments)
+
+    def advance(self, state: QuenchState) -> QuenchState:
+        chains, dynamics = state.chains, self.dynamics
+        assert chains is not None
+        sweep_updates = dynamics.step_cost * len(chains.bits) * self._live * (1 + self.model.network.mean_degree / 32)
+        end = state.steps + math.ceil(max(1, _ROUND_UPDATES / sweep_updates) * dynamics.steps_per_sweep)
+        for stop in self._stops[state.stops_done :]:
+            reached = min(stop, end)
+            dynamics.advance(chains, reached - state.steps)
+            state.steps = reached
+            if reached < stop:
+                return state
+            self._record(state, chains.bits)
+            state.stops_done += 1
+        return QuenchState(None, state.moments)
+
+    def done(self, state: QuenchState) -> bool:
+        return state.chains is None
+
+    def _record(self, state: QuenchState, bits: Bits) -> None:
+        """Record whatever is due after `state.steps` steps. Two times may fall on the same step."""
+        statistics, n = self._statistics, self.model.n
+        if (due := self._time_steps == state.steps).any():
+            state.moments["energy"][:, due] = self._moments(statistics.energy(bits) / n)
+            state.moments["magnetization"][:, due] = self._moments(statistics.total(bits) / n)
+            state.moments["order"][:, due] = self._moments(self._order(bits))
+        state.remembered += [bits.copy() for waiting in self._waiting_steps if waiting == state.steps]
+        for row, earlier in enumerate(state.remembered):
+            if (due := self._memory_steps[row] == state.steps).any():
+                state.moments["memory"][:, row, due] = self._moments(statistics.overlap(bits, earlier) / n)
+
+    def _order(self, bits: Bits) -> Reals:
+        """Return the order parameter's size as (batch, lane). The replicas of an overlap come from two batches."""
+        if self.model.order.kind == "overlap":
+            return np.abs(self._statistics.overlap(bits[0::2], bits[1::2])) / self.model.n
+        return self.model.order.size(self._statistics.class_sums(bits))
+
+    def _moments(self, values: Reals) -> Reals:
+        """Return, as a column, the number of independent units in `values` (batch, lane), their mean and spread."""
+        units = values[:, : self._live]
+        if self.dynamics.shares_sites:
+            units = units.mean(axis=1)
+        mean = units.mean()
+        return np.array([[units.size], [mean], [np.square(units - mean).sum()]])
+
+    def merge(self, states: Sequence[QuenchState]) -> QuenchState:
+        merged = {}
+        for name in states[0].moments:
+            counts, means, spreads = np.stack([state.moments[name] for state in states], axis=1)
+            mean = np.average(means, axis=0, weights=counts)
+            merged[name] = np.array([counts.sum(axis=0), mean, (spreads + counts * (means - mean) ** 2).sum(axis=0)])
+        return QuenchState(None, merged)
+
+    def finish(self, state: QuenchState) -> Result:
+        model, moments = self.model, state.moments
+        moved = self._time_steps > 0
+        random = moved | (self.settings.start == "random")
+        # A flip changes a sum of spins by 2. In a frozen state it changes the energy by about 4 times that of a site.
+        energy_change = 1 if model.excludes_neighbours else 4 * np.abs(moments["energy"][1])
+        energy, energy_error = self._estimate(moments["energy"], energy_change, random)
+        found = {
+            "quench_energy": (energy + model.offset / model.n, energy_error),
+            "quench_density": (0.0 - energy, energy_error),
+            "quench_magnetization": self._estimate(moments["magnetization"], 2, random),
+            "quench_order": self._estimate(moments["order"], 2, random),
+            "quench_memory": self._estimate(moments["memory"], 2, moved),
+        }
+        values = {}
+        for variable in self.settings.variables(model.family):
+            if variable.name in found:
+                values[variable.name], values[f"{variable.name}_err"] = found[variable.name]
+        return Result(Status.CONVERGED, values, final=True)
+
+    def _estimate(self, moments: Reals, flip_change: ArrayLike, random: NDArray[np.bool_]) -> tuple[Reals, Reals]:
+        """Return the mean and its standard error, which is 0 where the value is not `random`.
+
+        In a cold system few flips or none may be seen, and the scatter of the units then understates the error. So
+        the error also allows for unseen flips, each of which would change one chain's sum by `flip_change`.
+        """
+        count, mean, spread = moments
+        scatter = np.sqrt(spread / (count * (count - 1))) * student_widening(count)
+        unseen = _UNSEEN_EVENTS * np.asarray(flip_change) / (self.model.n * 2 * self._pairs * self._live)
+        return mean, np.where(random, np.hypot(scatter, unseen), 0.0)
