@@ -130,7 +130,7 @@ def theorems(model: SpinModel, eta_worst: Reals | None = None, most_work: float 
     --------
     >>> import slsweep
     >>> list(slsweep.bounds.theorems(slsweep.Ising(slsweep.generate("square", 100), beta=0.14)))
-    ['trickle_down', 'dobrushin']
+    ['trickle_down', 'susceptibility', 'dobrushin']
     """
     found = {}
     for name in THEOREMS:
@@ -208,12 +208,16 @@ def _from_glauber_gap(model: SpinModel, gap: float) -> Bound | None:
     return from_gap(model, gap, model.n)._replace(cov=largest_site_variance(model) / gap)
 
 
+def from_entropy_rate(model: SpinModel, rate: float) -> Bound:
+    """If Glauber dynamics contracts relative entropy at this rate a sweep, Pinsker's inequality bounds d(t)."""
+    return Bound(rate, math.nan, math.log(log_rarest(model) / 2) / 2, rate / 2, model.n)
+
+
 def _from_tilted_covariance(model: Ising, tilt: tilts.TiltBound | None) -> Bound | None:
-    """Chen and Eldan: relative entropy contracts at the rate exp(-w∫α). Pinsker's inequality then bounds d(t)."""
+    """Chen and Eldan: relative entropy contracts at the rate exp(-w∫α)."""
     if tilt is None:
         return None
-    rate = tilt.decay(1) * (1 - MARGIN)
-    return Bound(rate, tilt.at(0) * (1 + MARGIN), math.log(log_rarest(model) / 2) / 2, rate / 2, model.n)
+    return from_entropy_rate(model, tilt.decay(1) * (1 - MARGIN))._replace(cov=tilt.at(0) * (1 + MARGIN))
 
 
 @theorem(Ising)

@@ -76,12 +76,48 @@ def trickle_down(model: Ising) -> TiltBound | None:
 
 
 def susceptibility(model: Ising, most_work: float = QUICK_WORK) -> TiltBound | None:
-    """Without frustration no field increases ‖Cov‖, so α is its value in zero field, where that is known exactly.
+    """Without frustration no field increases ‖Cov‖, so α is its value in zero field, or a bound on that.
 
     The inequality is due to Ding, Song and Sun, and its use here to Bauerschmidt and Dagallier. `most_work` limits
     the rows of variable elimination that may be spent on a model too large to enumerate.
     """
-    norms = _zero_field_norms(model, most_work) if model.network.gauge is not None else None
+    if model.network.gauge is None:
+        return None
+    found = [bound for bound in (_by_exact_norms(model, most_work), _by_self_avoiding_walks(model)) if bound]
+    if not found:
+        return None
+    return TiltBound(lambda tau: min(b.at(tau) for b in found), lambda tau: max(b.decay(tau) for b in found))
+
+
+def _by_self_avoiding_walks(model: Ising) -> TiltBound | None:
+    """Fisher: in zero field a correlation is at most the sum of θ^length over self-avoiding walks between its sites.
+
+    Here θ = tanh b, where b is the largest |βJ_ij|. With d one less than the largest degree, a row of the covariance
+    therefore sums to at most (1 + θ)/(1 - dθ), up to tree uniqueness. The integral of that over b has a closed form.
+    """
+    network = model.network
+    coupling = model.beta * (
+        network.unit if network.unit is not None else float(np.abs(network.entries).max(initial=0))
+    )
+    d = network.max_degree - 1
+    # Close to the threshold, rounding would decide the bound.
+    if not (coupling and d * math.tanh(coupling) < 1 - 1e-6 and coupling < 10):
+        return None
+
+    def at(tau: float) -> float:
+        theta = math.tanh((1 - tau) * coupling)
+        return (1 + theta) / (1 - d * theta) * (1 + SLACK)
+
+    def integral(b: float) -> float:
+        half = math.expm1(2 * b) / 2
+        return half if d == 1 else -math.log1p(-(d - 1) * half) / (d - 1)
+
+    scale = spectral_width(model) / coupling * (1 + SLACK)
+    return TiltBound(at, lambda tau: math.exp(-scale * (integral(coupling) - integral((1 - tau) * coupling))))
+
+
+def _by_exact_norms(model: Ising, most_work: float) -> TiltBound | None:
+    norms = _zero_field_norms(model, most_work)
     if norms is None:
         return None
     pieces = 64 if model.n <= 12 else _PIECES if model.n <= 20 or model.n > EXACT_MOMENT_SITES else 8

@@ -5,6 +5,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
+import slsweep
 from slsweep import bounds, exact, thresholds
 from slsweep.bounds.spectra import enclosing_interval
 from slsweep.models import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
@@ -66,7 +67,7 @@ def test_values_of_the_formulas():
     assert values["cov_bound"][spectral] == pytest.approx(5)
     steps = np.ceil([64 / 0.2 * math.log(8 * rarest), 64 / (1 - rho) * math.log(256)])
     assert values["t_mix_bound"][[spectral, dobrushin]] == pytest.approx(steps / 64)
-    assert np.isnan(values["gap_lower"][[2, 4, 5]]).all()
+    assert np.isnan(values["gap_lower"][[4, 5]]).all()
 
 
 @pytest.mark.parametrize("model", [CurieWeiss(14, 0.9, 0.3), Ising(generate("cycle", 14, couplings="antiferro"), 0.7)])
@@ -133,3 +134,32 @@ def test_the_susceptibility_theorem_reaches_as_far_as_elimination():
     strip = Ising(nx.grid_2d_graph(3, 50), 0.4)
     assert bounds.theorems(strip)["susceptibility"].cov == pytest.approx(exact.moments(strip).cov_norm)
     assert "susceptibility" not in bounds.theorems(strip, most_work=1000)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_bound_by_self_avoiding_walks_holds_against_exact_gaps_covariances_and_curves(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    degree, signs = (1, 2, 3, 4, 5, 7)[seed % 6], rng.choice([-1, 1], 8)
+    sizes = np.triu(rng.uniform(0.5 if seed < 6 else 1, 1, (8, 8)), 1)
+    couplings = (
+        generate("random_regular", 8, degree=degree, seed=seed).dense * (sizes + sizes.T) * np.outer(signs, signs)
+    )
+    model = Ising(couplings, np.arctanh(rng.uniform(0.3, 0.98) / max(degree - 1, 1)), rng.normal(0, seed % 3, 8))
+    exactly = bounds.theorems(model)["susceptibility"]
+    monkeypatch.setattr(bounds.tilts, "_by_exact_norms", lambda *_: None)
+    bound = bounds.theorems(model)["susceptibility"]
+    assert 0 < bound.gap <= exact.gap(model)
+    assert exact.moments(model).cov_norm <= exactly.cov <= bound.cov
+    curve = slsweep.measure.mixing(model, times=[0, 2, 8, 32, 128]).squeeze()
+    assert (curve.tv_lower <= bound.tv(curve.time)).all()
+    assert curve.t_mix_upper <= bound.t_mix()
+    tilted, taus = bounds.tilted_cov_bounds(model)["susceptibility"], np.linspace(0, 0.7, 2001)
+    integral = np.trapezoid([tilted.at(tau) for tau in taus], taus) * model.beta * np.ptp(np.linalg.eigvalsh(couplings))
+    assert -np.log(tilted.decay(0.7)) == pytest.approx(integral, rel=1e-3)
+
+
+def test_a_large_ferromagnet_has_a_mixing_time_up_to_tree_uniqueness_and_no_further():
+    lattice = generate("square", 100)
+    assert 0 < bounds.theorems(Ising(lattice, 0.34, 0.1))["susceptibility"].t_mix() < 1e9
+    assert not bounds.theorems(Ising(lattice, 0.347))
+    assert not bounds.theorems(Ising(generate("square", 100, couplings="bimodal", seed=1), 0.34))
