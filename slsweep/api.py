@@ -31,12 +31,45 @@ def run(
     time_limit: float | str | None = None,
     report: bool = True,
 ) -> "xr.Dataset":
-    """Run, resume or extend a sweep, given as a file's path or a dict, and return `slsweep.open(out)`.
+    """Run, resume or extend a sweep, and return its results.
 
-    `out` is a path or URL, by default results/NAME.zarr. The work goes to this process's Ray if it has one, to the
-    cluster at `address`, or else to a private local Ray. `workers` limits the cores used; 0 computes in this process.
-    A terminal or a notebook shows the progress. Failed points and a `time_limit` that was reached are logged, and
-    show in the status variables. SIGINT and SIGTERM save the work, and then raise KeyboardInterrupt and SystemExit.
+    A terminal or a notebook shows the progress. Failed points, and a `time_limit` that was reached, are logged and
+    show in the status variables.
+
+    Parameters
+    ----------
+    sweep : path or mapping
+        The path of a sweep file, or a dict with the same keys.
+    out : path or str, optional
+        The path or URL of the store. The default is results/NAME.zarr.
+    workers : int, optional
+        The most cores to use. With 0, the work is done in this process and Ray is not started.
+    address : str, optional
+        The address of a Ray cluster. Without it, the work goes to this process's Ray if it has one, and otherwise to
+        a private Ray on this machine.
+    time_limit : float or str, optional
+        The time after which the work is saved and the run ends: seconds, or a duration such as "30m" or "12:00:00".
+    report : bool, default True
+        Whether to write the HTML report beside the store.
+
+    Returns
+    -------
+    xarray.Dataset
+        What `slsweep.open(out)` returns.
+
+    Raises
+    ------
+    InputError
+        If the sweep is not valid, or does not fit the store. Nothing has been written then.
+    KeyboardInterrupt, SystemExit
+        After SIGINT and SIGTERM, once the work has been saved.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> sweep = {"model": {"family": "ising", "graph": "cycle", "size": 12, "beta": [0.1, 0.3]}}
+    >>> slsweep.run(sweep, out="ring.zarr", workers=0, report=False).energy.values.round(4)
+    array([-0.0997, -0.2913])
     """
     stop = Stop(time_limit)
     loaded = load(sweep)

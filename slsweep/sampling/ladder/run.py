@@ -29,8 +29,8 @@ UNRENEWED = 0.1
 """The largest share of a rung's chains that may have gone through a whole window without visiting a hot rung."""
 
 _FIRST_BLOCK_ROUNDS, _LEAST_STRIDE = 8, 2
-_LEAST_MEASUREMENTS = 64
-"""Long blocks are measured at least so many times, which is ten times the samples that they must hold."""
+_LEAST_MEASUREMENTS = 32
+"""Long blocks are measured at least so many times, which is five times the samples that they must hold."""
 
 _MARGIN = 1.3
 """A window is made this much longer than the forecast for `ess`, since that forecast is good to about a quarter."""
