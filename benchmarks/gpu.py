@@ -8,9 +8,11 @@ Usage: gpu.py chains
        gpu.py study [SIDE [INSTANCES [CPU_INSTANCES]]]
 """
 
+import multiprocessing
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -68,11 +70,16 @@ def glass_study(side, instances, device, **equilibrium):
     return ds, took / instances
 
 
+def compiled_study(side, instances, device, equilibrium):
+    glass_study(4, 16, device, ess=100)  # compiles the kernels
+    return glass_study(side, instances, device, **equilibrium)
+
+
 def study(side=12, instances=2048, cpu_instances=64):
-    for device in ("gpu", "cpu"):
-        glass_study(4, 16, device, ess=100)  # compiles the kernels
-    gpu, gpu_seconds = glass_study(side, instances, "gpu")
-    cpu, cpu_seconds = glass_study(side, cpu_instances, "cpu", ess=100)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other_core:
+        on_core = other_core.submit(compiled_study, side, cpu_instances, "cpu", {"ess": 100})
+        gpu, gpu_seconds = compiled_study(side, instances, "gpu", {})
+        cpu, cpu_seconds = on_core.result()
     print(f"the GPU is {cpu_seconds / gpu_seconds:.0f} times faster an instance")
     both = gpu.sel(instance=cpu.instance)
     for name in ("energy", "specific_heat", "order2", "binder"):

@@ -4,6 +4,7 @@ import sys
 import types
 
 import numpy as np
+from numba import cuda
 
 import slsweep
 from slsweep import Hardcore, Ising, generate
@@ -30,6 +31,8 @@ def is_piece(value):
 def prepare():
     gpu.count_gpus = lambda: 1
     updates.THREADS = 64
+    simulated_jit = cuda.jit
+    cuda.jit = lambda *function, max_registers=None, **options: simulated_jit(*function, **options)
     from slsweep.kernels.gpu import tempering
 
     for module in updates, tempering:

@@ -21,6 +21,9 @@ from slsweep.kernels.simd.random import random_word
 
 u64 = np.uint64
 _LOW_BIT_OF_BYTES = u64(0x0101010101010101)
+_REGISTERS = 80
+"""Left alone, the compiler takes all 255 registers, and a multiprocessor then holds only one block."""
+
 _GROUPS = THREADS // 64
 """Sums for each lane are found by this many groups of 64 threads, a thread for each lane."""
 
@@ -86,7 +89,7 @@ def _swap(words: Any, part: int, parts: int, accepted: Any) -> None:
         own[k] = word
 
 
-@cuda.jit
+@cuda.jit(max_registers=_REGISTERS)
 def temper(runs: Any, words: Any, generators: Any, tables: Any, width: Any, shared: Any, room: Any, sums: Any) -> None:
     """The counterpart of `kernels.ladder.tempering.temper`, for the ladder in each row of `words`.
 
