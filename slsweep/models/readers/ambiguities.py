@@ -87,10 +87,17 @@ def refuse_skipped_edges(rows: Rows, layout: Layout, labels: NDArray[Any]) -> No
 
 def refuse_lookalikes(body: Rows, labels: NDArray[Any], ends: NDArray[np.int64]) -> None:
     """Names such as Paris, PARIS and 'Paris.' are more often one site, typed unevenly, than several."""
+
+    def folded(label: str) -> str:
+        return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+
+    # Sorting hashes finds the few suspects. A dict of a million labels would miss the cache at each one.
+    hashes = np.fromiter((hash(folded(label)) for label in labels.tolist()), np.int64)
+    ordered = np.sort(hashes)
     first: dict[str, int] = {}
-    for k, label in enumerate(labels.tolist()):
-        other = first.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), k)
-        if other != k and sum(map(str.isalpha, label)) >= 3:
+    for k in np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])):
+        other = first.setdefault(folded(labels[k]), k)
+        if other != k and sum(map(str.isalpha, labels[k])) >= 3:
             a, b = (f"{str(labels[i])!r} at {body.place(int((ends == i).any(axis=1).argmax()))}" for i in (other, k))
             cure = 'spell them alike, or set format = "edges" to keep both'
             raise InputError(f"{body.name}: {a} and {b} could be one site or two; {cure}")

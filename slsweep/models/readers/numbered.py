@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -54,26 +55,33 @@ def read_metis(reading: Reading) -> None:
     rows = reading.rows()
     optional = r"(?:\s+([01]{1,3})(?:\s+([0-9]{1,3}))?)?"
     n, m, layout, constraints = _header(rows, _COUNT * 2 + optional, "the counts 'n m'")
-    skipped, weights_a_site, step = layout // 100, layout // 10 % 10 * (constraints or 1), 1 + layout % 10
+    # The three digits of the layout say whether a line has the site's size, its weights, and a weight for each edge.
+    skipped = layout // 100
+    weights_a_site = layout // 10 % 10 * (constraints or 1)
+    step = 1 + layout % 10
     comments = np.setdiff1d(list(rows.comments), rows.numbers)
     sites = rows.numbers - np.searchsorted(comments, rows.numbers)
-    pairs, counts, site_weights = [], [], []
-    for row, (line, site) in enumerate(zip(rows.lines[1:], (sites[1:] - sites[0]).tolist(), strict=True), 1):
-        words = line.split()
-        neighbours = words[skipped + weights_a_site :]
-        if site > n or len(neighbours) % step or len(words) < skipped + weights_a_site:
-            rows.refuse(row, f"this would be the line of site {site:,} of {n:,}, and it does not fit the first line")
-        pairs += [f"{site} {' '.join(neighbours[k : k + step])}" for k in range(0, len(neighbours), step)]
-        counts.append(len(neighbours) // step)
-        site_weights += [f"{site} {word}" for word in words[skipped : skipped + weights_a_site]]
-    _check_total(rows, 2 * m, len(pairs))
-    entries = replace(rows, lines=pairs, numbers=np.repeat(rows.numbers[1:], np.array(counts, int)))
-    _take(reading, entries, n, weighted=step == 2, mirrored=True)
+    sites = sites[1:] - sites[0]  # a site's number counts the lines below the header, empty ones too but no comments
+    body, start = rows[1:], skipped + weights_a_site
+    lengths = np.fromiter((len(line.split()) for line in body.lines), np.int64) - start
+    for row in np.flatnonzero((sites > n) | (lengths < 0) | (lengths % step > 0))[:1]:
+        body.refuse(row, f"this would be the line of site {sites[row]:,} of {n:,}, and it does not fit the first line")
+    _check_total(rows, 2 * m, int(lengths.sum()) // step)
+
+    def fields(part: slice, stride: int, counts: Any) -> Rows:
+        """Put a part of each line's fields on lines of their own, which keep the line's number for errors."""
+        words = [word for line in body.lines for word in line.split()[part][::stride]]
+        return replace(body, lines=words, numbers=np.repeat(body.numbers, counts))
+
+    degrees = lengths // step
+    entries = fields(slice(start, None), step, degrees)
+    ends = np.stack([np.repeat(sites, degrees), entries.checked_table([int], None)[0]], axis=1)
+    weights = fields(slice(start + 1, None), 2, degrees).checked_table([float], None)[0] if step == 2 else None
+    _take_numbers(reading, entries, ends, weights, n, mirrored=True)
     reading.graph.merged = max(reading.graph.merged - m, 0)
-    if site_weights:
-        lines = replace(rows, lines=site_weights, numbers=np.repeat(rows.numbers[1:], weights_a_site))
-        numbers, weights = lines.checked_table([int, float], None)
-        _take_site_weights(reading, numbers - 1, weights)
+    if weights_a_site:
+        (weights,) = fields(slice(skipped, start), 1, weights_a_site).checked_table([float], None)
+        _take_site_weights(reading, np.repeat(sites, weights_a_site) - 1, weights)
 
 
 def read_mtx(reading: Reading) -> None:
@@ -127,31 +135,36 @@ def _positions(body: Rows, numbers: np.ndarray, n: int, first: int) -> np.ndarra
     return numbers - first
 
 
-def _take(
+def _take(reading: Reading, body: Rows, n: int, weighted: bool | None = None, **options: Any) -> None:
+    """Read lines 'i j' or 'i j weight'. The first line shows which, unless `weighted` says so."""
+    separator = "," if any("," in line and len(line.split()) == 1 for line in body.lines[:1]) else None
+    weighted = any(len(line.split(separator)) > 2 for line in body.lines[:1]) if weighted is None else weighted
+    columns = body.checked_table([int, int, float] if weighted else [int, int], separator)
+    _take_numbers(reading, body, np.stack(columns[:2], axis=1), columns[2] if weighted else None, n, **options)
+
+
+def _take_numbers(
     reading: Reading,
     body: Rows,
+    ends: np.ndarray,
+    weights: Any,
     n: int,
     first: int = 1,
-    weighted: bool | None = None,
     mirrored: bool = False,
     fields_usual: bool = False,
 ) -> None:
-    """Read lines 'i j' or 'i j weight'. If `mirrored`, they hold one triangle of the matrix, or both alike."""
-    separator = "," if any("," in line and len(line.split()) == 1 for line in body.lines[:1]) else None
-    weighted = any(len(line.split(separator)) > 2 for line in body.lines[:1]) if weighted is None else weighted
-    tails, heads, *weights = body.checked_table([int, int, float] if weighted else [int, int], separator)
-    ends = _positions(body, np.stack([tails, heads], axis=1), n, first)
-    reading.take_entries(np.arange(first, first + n), ends, weights[0] if weighted else None, body.place, fields_usual)
-    stored = weights[0] != 0 if weighted else np.ones(tails.size, bool)
-    if mirrored and (stored & (tails < heads)).any() and (stored & (tails > heads)).any():
-        pairs = np.minimum(tails, heads) * (n + 1) + np.maximum(tails, heads)
-        if np.array_equal(np.sort(pairs[stored & (tails < heads)]), np.sort(pairs[stored & (tails > heads)])):
-            return
-        one_way = stored & ~np.isin(heads * (n + 1) + tails, tails * (n + 1) + heads)
-        if one_way.any() and "duplicates" not in reading.keys:
-            body.refuse(
-                int(one_way.argmax()), 'the matrix is not symmetric here; set duplicates = "merge" to accept that'
-            )
+    """Take entries on sites that are numbered from `first`. If `mirrored`, they fill one triangle, or both alike."""
+    ends = _positions(body, ends, n, first)
+    reading.take_entries(np.arange(first, first + n), ends, weights, body.place, fields_usual)
+    if not mirrored or "duplicates" in reading.keys:
+        return
+    tails, heads = ends.T
+    stored = np.ones(tails.size, bool) if weights is None else weights != 0
+    pairs = np.minimum(tails, heads) * n + np.maximum(tails, heads)
+    upper, lower = np.sort(pairs[stored & (tails < heads)]), np.sort(pairs[stored & (tails > heads)])
+    if upper.size and lower.size and not np.array_equal(upper, lower):
+        for row in np.flatnonzero(stored & ~np.isin(heads * n + tails, tails * n + heads))[:1]:
+            body.refuse(row, 'the matrix is not symmetric here; set duplicates = "merge" to accept that')
 
 
 def _take_site_weights(reading: Reading, sites: np.ndarray, weights: np.ndarray) -> None:
