@@ -14,7 +14,7 @@ Links = tuple[NDArray[np.int64], NDArray[np.uint32]]
 
 
 class Bonds:
-    """`edges[:, :2]` are the two sites of each edge."""
+    """Draws Fortuin–Kasteleyn bonds. `edges` is as `draw_bonds` takes it, with each edge's two sites first."""
 
     def __init__(self, model: Ising) -> None:
         tails, heads, weights = model.network.edge_list()
@@ -34,16 +34,19 @@ class Bonds:
 
     @cached_property
     def links(self) -> Links:
-        """Where each site's rows start, and a row (neighbour, edge) for each of its edges."""
+        """The neighbour lists: where each site's rows start, and a row (neighbour, edge) for each of its edges."""
         return self._by_site(self.edges[:, [1, 0]].T.ravel(), self.edges[:, :2].T.ravel())
 
     @cached_property
     def earlier_links(self) -> Links:
-        """The same for its earlier neighbours alone."""
+        """The same lists with only the neighbours that have a smaller number than the site."""
         return self._by_site(self.edges[:, 1], self.edges[:, 0])
 
     def draw(self, bits: Bits, random: NDArray[np.uint64]) -> Bits:
-        """For one batch (site, limb), each satisfied edge with probability 1 - exp(-2β|J|), until the next draw."""
+        """Give each satisfied edge a bond with probability 1 - exp(-2β|J|), in one batch (site, limb).
+
+        Return the bonds as (edge, limb). The next draw overwrites that array.
+        """
         limbs = bits.shape[1]
         if limbs not in self._room:
             self._room[limbs] = aligned_zeros((len(self.edges), limbs))

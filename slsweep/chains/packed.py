@@ -1,4 +1,8 @@
-"""Packed states: uint64 arrays (batch, site, limb), where bit k of a site's limbs is chain k's upper value."""
+"""Packed states, which hold one bit for each spin (multispin coding).
+
+They are uint64 arrays (batch, site, limb). The *limbs* of a site are 1, 2 or 8 numbers of 64 bits, and their k-th bit
+is set if chain k of the batch has its upper value there. A chain's place in its batch is called its *lane*.
+"""
 
 import math
 from typing import Any
@@ -28,7 +32,7 @@ def aligned(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def width(bits: Bits) -> tuple[int, ...]:
-    """The tag that selects the kernels for these words."""
+    """Return a tuple with an item for each limb. numba compiles a kernel for each length of a tuple that it gets."""
     return (0,) * bits.shape[-1]
 
 

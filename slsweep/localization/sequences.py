@@ -76,8 +76,8 @@ class SchemeSequence(SpinScheme):
         return [*((part.scheme, part.progress[-1]) for part in self._parts[:k]), (self._parts[k].scheme, share)]
 
     @property
-    def lumps(self) -> bool:
-        return all(part.scheme.lumps for part in self._parts)
+    def keeps_curie_weiss(self) -> bool:
+        return all(part.scheme.keeps_curie_weiss for part in self._parts)
 
     def time(self, progress: float) -> float:
         scheme, share = self._so_far(progress)[-1]

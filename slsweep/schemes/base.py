@@ -14,7 +14,7 @@ Reals = NDArray[np.float64]
 
 @dataclass
 class Observation:
-    """What each path has seen of its planted state. Arrays are (path, site).
+    """What each path has seen, by some `progress`, of the state that was planted in it. Arrays are (path, site).
 
     The posterior gains the weight exp(tilt·x), and agrees with `states` on the `pins`.
     """
@@ -25,12 +25,13 @@ class Observation:
     pins: NDArray[np.bool_] | None = None
 
     def of(self, paths: slice) -> "Observation":
+        """Return the observations of some of the paths."""
         arrays: list[Any] = [self.states, self.tilt, self.pins]
         return Observation(self.progress, *(None if array is None else array[paths] for array in arrays))
 
 
 class Posteriors(NamedTuple):
-    """Each path's posterior, along the first axis."""
+    """The mean, the covariance and η of each path's posterior, with the paths along the first axis."""
 
     mean: Reals
     covariance: Reals
@@ -45,7 +46,7 @@ class Posteriors(NamedTuple):
 
 
 class Scheme(ABC):
-    """One scheme on one model. Making one computes nothing."""
+    """A localization scheme on one model. Nothing is computed until a method needs it."""
 
     model: Any
     solvable: bool
@@ -57,33 +58,33 @@ class Scheme(ABC):
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Any:
-        """Exact independent states (path, site) of the model."""
+        """Draw exact independent states (path, site) from the model."""
 
     @abstractmethod
     def observe(self, states: Any, progress: Sequence[float], rng: np.random.Generator) -> Iterator[Observation]:
-        """One path from each state, at ascending `progress`. Each observation extends the one before."""
+        """Follow one path from each state through the ascending `progress`. Each observation extends the one before."""
 
     @abstractmethod
     def posteriors(self, observation: Observation) -> Posteriors:
-        """Exactly."""
+        """Compute each path's posterior exactly."""
 
     def summaries(self, observation: Observation) -> Reals:
-        """Those of the `posteriors`, which need not be formed."""
+        """Compute the `summaries` of the posteriors. A subclass may do so without forming their covariances."""
         return self.posteriors(observation).summaries
 
     def common_tilt(self, progress: float) -> float:
-        """The tilt that every site of every posterior has beside the observation's."""
+        """Return the tilt that every site of every posterior has, in addition to the observation's own."""
         return 0.0
 
     def cov_bound(self, progress: float) -> float:
-        """A proved bound on ‖Cov‖ of every posterior, or NaN."""
+        """Return a proved bound on ‖Cov‖ that holds for every posterior, or NaN if there is none."""
         return math.nan
 
     def eta_bound(self, progress: float) -> float:
-        """The same for η."""
+        """Return such a bound on η."""
         return math.nan
 
 
 def isotropic_time(progress: float) -> float:
-    """T in the observation Tx + √T·g."""
+    """Return the time T at which the isotropic scheme has this progress. It has then seen Tx + √T·g."""
     return progress / (1 - progress) if progress < 1 else math.inf

@@ -21,6 +21,8 @@ LIFT = 1e-12
 
 
 class Channel(ABC):
+    """A Gaussian channel, which observes the packed states of many chains at once."""
+
     def __init__(self) -> None:
         self._room, self._tilts = aligned_zeros((64,), np.float32), np.zeros(0, np.float32)
 
@@ -33,7 +35,7 @@ class Channel(ABC):
     def _fill(self, tilts: Tilts, bits: Bits, random: NDArray[np.uint64], time: float) -> None: ...
 
     def observe(self, bits: Bits, random: NDArray[np.uint64], time: float) -> Tilts:
-        """y as (batch, limb, site, lane), until the next call."""
+        """Return y as (batch, limb, site, lane). The next call overwrites the array."""
         batches, n, limbs = bits.shape
         if self._tilts.size < 64 * bits.size:
             self._tilts = aligned_zeros((64 * bits.size,), np.float32)
@@ -42,8 +44,8 @@ class Channel(ABC):
         return tilts
 
 
-class Sums(Channel):
-    """Each column of F is a row of `signs`, times the root of its weight."""
+class _SparseChannel(Channel):
+    """Observes a few signed sums of spins. Each column of F is a row of `signs`, times the root of its weight."""
 
     def __init__(self, signs: sparse.csr_array, weights: Reals) -> None:
         super().__init__()
@@ -58,7 +60,7 @@ class Sums(Channel):
         observe_sums(bits, random, time, *self._columns, self._weights, tilts, self._room)
 
 
-class Triangular(Channel):
+class _CholeskyChannel(Channel):
     """F is the Cholesky factor, so an observation is two triangular matrix products."""
 
     def __init__(self, matrix: Reals) -> None:
@@ -87,26 +89,26 @@ class Triangular(Channel):
 
 
 def each_site(n: int) -> Channel:
-    """K = I."""
-    return Sums(sparse.eye_array(n, format="csr"), np.ones(n))
+    """Return the channel with K = I, which observes each spin."""
+    return _SparseChannel(sparse.eye_array(n, format="csr"), np.ones(n))
 
 
 def each_edge(network: Network) -> Channel:
-    """K = J + diag(Σ_j |J_ij|)."""
+    """Return the channel with K = J + diag(Σ_j |J_ij|), which observes x_i ± x_j along each edge."""
     tails, heads, weights = network.edge_list()
     signs = np.stack([np.ones(weights.size), np.sign(weights)], axis=1).ravel()
     ends, starts = np.stack([tails, heads], axis=1).ravel().astype(np.int32), np.arange(0, signs.size + 1, 2)
-    return Sums(sparse.csr_array((signs, ends, starts), shape=(weights.size, network.n)), np.abs(weights))
+    return _SparseChannel(sparse.csr_array((signs, ends, starts), shape=(weights.size, network.n)), np.abs(weights))
 
 
 def spectral(network: Network) -> Channel:
-    """K = J - λ_min·I."""
+    """Return the channel with K = J - λ_min·I, which is the one that the theorems are about."""
     if isinstance(network, CompleteNetwork) and network.weight >= 0:
-        return Sums(sparse.csr_array(np.ones((1, network.n))), np.array([float(network.weight)]))
+        return _SparseChannel(sparse.csr_array(np.ones((1, network.n))), np.array([float(network.weight)]))
     low, high = spectrum(network)
     if not network.is_dense and np.allclose(abs(network.csr).sum(axis=1), -low, rtol=LIFT, atol=0):
         return each_edge(network)
     check_dense(network.n, "the gaussian scheme")
     matrix = network.dense.copy()
     np.fill_diagonal(matrix, LIFT * (high - low) - low)
-    return Triangular(matrix)
+    return _CholeskyChannel(matrix)

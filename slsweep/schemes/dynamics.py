@@ -24,8 +24,8 @@ from slsweep.schemes.spins import SpinScheme, StepScheme
 
 # The observations of so many sites, summed over batches, fit in the cache.
 _CACHED_SITES = 1 << 11
-# A kernel call lasts about this long, so that Ctrl-C is heard.
-_SLICE_SECONDS = 0.05
+# A kernel call enumerates at most about so many states of blocks for each chain, so that Ctrl-C is heard.
+_CALL_STATES = 1 << 21
 
 
 class _BlockSampler:
@@ -193,7 +193,7 @@ class BlockDynamics(_ObserveAndResample):
         return self.steps_per_sweep * self._blocks.seconds * lanes / 64
 
     def advance(self, chains: Chains, steps: int) -> None:
-        most = max(1, int(_SLICE_SECONDS / self._blocks.seconds))
+        most = _CALL_STATES >> self._size
         together = max(1, most // max(steps, 1))
         for first in range(0, len(chains.bits), together):
             group = chains.part(chains.bits[first : first + together], first)

@@ -1,4 +1,4 @@
-"""A scheme's exact kernel on a small model: the sum over its observations of a draw from each posterior."""
+"""The exact transition matrix of a scheme's dynamics on a small model, summed over every possible observation."""
 
 import math
 from collections.abc import Iterator
@@ -9,24 +9,25 @@ from scipy.special import expit
 
 from slsweep import exact
 from slsweep.exact.transitions import DENSE_STATES, ResamplingMatrix
-from slsweep.models import Hardcore, SpinModel
+from slsweep.models import SpinModel
 from slsweep.schemes.base import Reals
 from slsweep.schemes.spins import SpinScheme
 
+# No matrix is attempted beyond so many sites, or where it is forecast to take so long.
 MOST_SITES = 20
 MOST_SECONDS = 60
 
 
 def count_states(model: SpinModel) -> float:
-    """The number of possible states, or inf beyond what a dense matrix may have."""
+    """Return the number of possible states, or inf if they are too many for a dense matrix."""
     count = 2.0**model.n if model.n <= MOST_SITES else math.inf
-    if isinstance(model, Hardcore) and model.n <= MOST_SITES:
+    if model.excludes_neighbours and model.n <= MOST_SITES:
         count = float(np.isfinite(exact.log_probabilities(model)).sum())
     return count if count <= DENSE_STATES else math.inf
 
 
 def kernel_seconds(scheme: SpinScheme, time: float, inner_steps: int | None) -> float:
-    """A rough forecast for `kernel`, or inf where it is out of reach."""
+    """Forecast roughly how long `kernel` takes, or return inf where it is out of reach."""
     size = count_states(scheme.model)
     if size == math.inf:
         return math.inf
@@ -42,7 +43,11 @@ def kernel_seconds(scheme: SpinScheme, time: float, inner_steps: int | None) -> 
 
 
 def posteriors(scheme: SpinScheme, time: float, prior: Reals) -> Iterator[tuple[NDArray[np.int64], Reals, Reals]]:
-    """By Bayes' rule from the log `prior`: rows of states, their chance of giving the row, and their log posterior."""
+    """Apply Bayes' rule to every observation. `prior` holds the log-probability of each state.
+
+    Yield three arrays with a row for each observation: the states that can give it, the chance that each does, and
+    their log-probabilities under the posterior.
+    """
     for states, logs in scheme.outcomes(time):
         joint = prior[states] + logs
         joint -= joint.max(axis=1, keepdims=True)
@@ -50,7 +55,7 @@ def posteriors(scheme: SpinScheme, time: float, prior: Reals) -> Iterator[tuple[
 
 
 def kernel(scheme: SpinScheme, time: float, inner_steps: int | None, steps_per_sweep: float) -> exact.Transition:
-    """Observe for a `time`, then draw from the posterior, or run so many Glauber steps for it."""
+    """Return the matrix of observing for a `time`, and then drawing from the posterior or making `inner_steps`."""
     prior = exact.log_probabilities(scheme.model)
     possible = np.flatnonzero(prior != -np.inf)
     place = np.full(prior.size, possible.size)
@@ -69,7 +74,10 @@ def kernel(scheme: SpinScheme, time: float, inner_steps: int | None, steps_per_s
 
 
 def _glauber_moves(states: NDArray[np.int64], chances: Reals, logs: Reals, n: int, steps: int) -> Reals:
-    """Σ over rows of the chance of the row times the matrix of Glauber's `steps` for its posterior on `states`."""
+    """Return the transition matrix on `states`, summed over these observations.
+
+    Each observation adds its chance times the matrix of so many Glauber `steps` for its posterior.
+    """
     tails, heads = np.nonzero(np.bitwise_count(states[:, None] ^ states) == 1)
     size, total = states.size, np.zeros((states.size, states.size))
     for rows in np.array_split(np.arange(len(logs)), min(len(logs), 1 + (logs.size * size >> 20))):

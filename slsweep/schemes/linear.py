@@ -21,10 +21,15 @@ from slsweep.schemes.spins import Outcomes, StepScheme, reweighted
 REACH = 7.5
 # Over the strongest signal, this spacing makes the rule's error about exp(-π²/SPACING).
 SPACING = 0.5
+# The nodes of the quadrature grow exponentially with the rank of K, so there is none beyond this rank.
 LARGEST_RANK = 4
+# A proved constant is multiplied by this, so that its rounding error cannot make a bound false.
+_ROUNDED_DOWN = 1 - 1e-9
 
 
 class _Linear(StepScheme):
+    """A scheme that observes y = tKx + √t·Fg, where K = FFᵀ and g is standard normal."""
+
     model: Ising
     gives = "tilts"
     strength = 1.0
@@ -36,12 +41,12 @@ class _Linear(StepScheme):
 
     @property
     def factor(self) -> Reals:
-        """F."""
+        """The matrix F, which is dense."""
         return self.channel.factor * math.sqrt(self.strength)
 
     @property
     def matrix(self) -> Reals:
-        """K."""
+        """The matrix K, which is dense."""
         return self.factor @ self.factor.T
 
     def reveal(self, bits: Bits, random: NDArray[np.uint64], time: float) -> Given:
@@ -54,9 +59,11 @@ class _Linear(StepScheme):
         return 1e-5 + 1e-9 * lanes * (0.5 * network.n + (0.03 if network.is_dense else 0.4) * terms)
 
     def _grid(self, time: float) -> tuple[Reals, Reals, Reals]:
-        """Each state's signal along the directions that K has, and the spacing and extent of nodes along each.
+        """Lay out the trapezoidal rule over the observations, along the eigenvectors of K that are not in its kernel.
 
-        A posterior has poles π/2 over the signal away from the real axis, which sets the trapezoidal rule's error.
+        Return each state's signal along each direction, the spacing of the nodes, and their number on each side of 0.
+        As a function of the observation, a posterior has poles at the distance π/(2·signal) from the real axis, and
+        that distance sets the rule's error.
         """
         values, vectors = np.linalg.eigh(time * self.matrix)
         kept = values > 1e-9 * values[-1]
@@ -111,11 +118,14 @@ class Gaussian(_Linear):
         return list(bounds.tilted_cov_bounds(self.model).values())
 
     def kept_variance(self, time: float) -> float:
-        """Chen and Eldan: exp(-‖K‖∫α). The theorems give it for ‖K‖ = w, and observing by edge makes ‖K‖ larger."""
+        """Return Chen and Eldan's exp(-‖K‖∫α), where α bounds ‖Cov‖ along the path.
+
+        The theorems give this for ‖K‖ = λ_max - λ_min. Observing by edge makes ‖K‖ larger, which raises it to a power.
+        """
         low, high = bounds.spectrum(self.model.network)
         diagonal = abs(self.model.network.csr).sum(axis=1).max() if self.by_edge else -low
         power = max((high + diagonal) / (high - low), 1) if high > low else 1
-        return max((theorem.decay(time) ** power * (1 - 1e-9) for theorem in self._theorems), default=math.nan)
+        return max((theorem.decay(time) ** power * _ROUNDED_DOWN for theorem in self._theorems), default=math.nan)
 
     kept_entropy = kept_variance
 
@@ -123,7 +133,7 @@ class Gaussian(_Linear):
 class Isotropic(_Linear):
     """Observing Tx + √T·g leaves the couplings as they are, since |x|² is the same in every state."""
 
-    lumps = False
+    keeps_curie_weiss = False
 
     @cached_property
     def channel(self) -> channels.Channel:
@@ -134,6 +144,6 @@ class Isotropic(_Linear):
 
     def kept_variance(self, time: float) -> float:
         """The same theorem, with K = I and a covariance bound α that does not fall."""
-        return math.exp(-time * self.cov_bound(0)) * (1 - 1e-9)
+        return math.exp(-time * self.cov_bound(0)) * _ROUNDED_DOWN
 
     kept_entropy = kept_variance

@@ -12,6 +12,8 @@ from slsweep.schemes.base import Observation, Posteriors, Reals, Scheme, isotrop
 
 
 class IsotropicMixture(Scheme):
+    """Observes Tx + √T·g on R^d. Every posterior is known in closed form."""
+
     model: Mixture
     solvable = True
 

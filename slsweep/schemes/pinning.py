@@ -15,12 +15,23 @@ from slsweep.chains.rules import Given
 from slsweep.kernels.localization.pinnings import toss_all
 from slsweep.kernels.simd.random import digit_masks
 from slsweep.limits import EXACT_PINNING_SITES
-from slsweep.models import Hardcore, Ising, SpinModel
+from slsweep.models import SpinModel
 from slsweep.schemes.base import Observation, Reals
 from slsweep.schemes.spins import Outcomes, SpinScheme, StepScheme, reweighted
 
+_LOWERED = {
+    "beta": lambda model, time: reweighted(model, 1.0, -time / 2) if time else model,
+    "fugacity": lambda model, time: model.at_level(model.level * math.exp(-time)),
+}
+"""For each kind of level, the model in which every upper site has its weight multiplied by exp(-time)."""
+
+# Added to each η, so that its rounding error cannot make a bound false.
+_ETA_ROUNDING = 1e-11
+
 
 class _Pinning(SpinScheme):
+    """A scheme whose observations are the values of some sites."""
+
     def free_share(self, progress: float) -> float:
         return 1 - progress
 
@@ -30,7 +41,10 @@ class _Pinning(SpinScheme):
 
 
 class NegativeFields(_Pinning, StepScheme):
-    """Each upper site is seen with probability 1 - θ, where θ = exp(-time). Those not seen lose a weight θ each."""
+    """Localization by negative fields. Each upper site is seen with probability 1 - θ, where θ = exp(-time).
+
+    The posterior holds those sites at their upper value, and multiplies the weight of every other upper site by θ.
+    """
 
     gives = "held"
     flip_equivariant = False
@@ -39,19 +53,16 @@ class NegativeFields(_Pinning, StepScheme):
         return -math.log1p(-progress) if progress < 1 else math.inf
 
     def remaining(self, time: float) -> SpinModel:
-        if isinstance(self.model, Hardcore):
-            return self.model.at_level(self.model.level * math.exp(-time))
-        assert isinstance(self.model, Ising)
-        return reweighted(self.model, 1.0, -time / 2) if time else self.model
+        return _LOWERED[self.model.level_name](self.model, time)
 
     def free_share(self, progress: float) -> float:
-        return 1 - progress / (2 if isinstance(self.model, Ising) else 1)
+        return 1 - progress / (2 if self.model.spins_can_flip else 1)
 
     def common_tilt(self, progress: float) -> float:
         return -self.time(progress) / (self.model.values[1] - self.model.values[0])
 
     def reveal(self, bits: Bits, random: NDArray[np.uint64], time: float) -> Given:
-        """The halves of a pair share their coins."""
+        """`bits` may hold pairs of chains on 2n sites, and both halves then see the same sites."""
         batches, sites, limbs = bits.shape
         coins = np.empty((batches, 1, self.model.n, limbs), np.uint64)
         toss_all(coins, random, width(bits), digit_masks(np.array([_log_seen(time) + time])))
@@ -96,11 +107,12 @@ class Coordinate(_Pinning):
 
     @cached_property
     def _factors(self) -> Reals:
+        """For each k, the share 1 - η_k/(n - k - 1) of the variance that survives the pinning of one more site."""
         n = self.model.n
-        return np.maximum(1 - (exact.eta_worst(self.model) + 1e-11) / np.arange(n - 1, 0, -1), 0)
+        return np.maximum(1 - (exact.eta_worst(self.model) + _ETA_ROUNDING) / np.arange(n - 1, 0, -1), 0)
 
     def kept_variance(self, time: float) -> float:
-        """Anari, Liu and Oveis Gharan: it needs the largest η over all pinnings, and so a small model."""
+        """Apply the theorem of Anari, Liu and Oveis Gharan. It needs the worst η of all pinnings, so a small model."""
         n, pinned = self.model.n, int(time)
         if pinned in (0, n):
             return float(pinned == 0)
@@ -108,4 +120,5 @@ class Coordinate(_Pinning):
 
 
 def _log_seen(time: float) -> float:
+    """Return log(1 - θ), the log of the chance that an upper site is seen."""
     return math.log(-math.expm1(-time)) if time else -math.inf

@@ -20,19 +20,27 @@ from slsweep.models import CompleteNetwork, Ising, Network, SpinModel
 from slsweep.schemes import solved
 from slsweep.schemes.base import Observation, Posteriors, Reals, Scheme
 
-QUICK_SITES, _ENUMERATED_SITES = 20, 8
-FAINTEST_BETA = 1e-25
+# Up to so many sites, a posterior is enumerated in a few milliseconds.
+QUICK_SITES = 20
+# Beyond so many sites, a Curie–Weiss posterior is summed over its magnetisation and not enumerated.
+_ENUMERATED_SITES = 8
+# Couplings with a smaller β are dropped. A tilt is kept as the field tilt/β, which must fit in single precision.
+_SMALLEST_BETA = 1e-25
 
 
 class Outcomes(NamedTuple):
-    """Observations, one a row: the numbers of the states that can give each, and the log chance that they do."""
+    """Some possible observations, one in each row.
+
+    A row of `states` holds the numbers of the states that can give the observation, and the same row of `logs` holds
+    the logarithm of the chance that each of them does.
+    """
 
     states: NDArray[np.int64]
     logs: Reals
 
 
 class SpinScheme(Scheme):
-    """How much has been observed is a `time` of the scheme's own."""
+    """A scheme on spins. Each scheme has a `time` of its own, which says how much has been observed."""
 
     model: SpinModel
     gives: ClassVar[Kind] = None
@@ -44,38 +52,43 @@ class SpinScheme(Scheme):
         self.model = model
         self._proved: dict[SpinModel, list[bounds.Bound]] = {}
         self._remaining: dict[float, SpinModel] = {}
-        self.solvable = model.n <= QUICK_SITES or self.lumps
-        self._by_count = self.lumps and model.n > _ENUMERATED_SITES
+        self.solvable = model.n <= QUICK_SITES or self.keeps_curie_weiss
+        self._by_count = self.keeps_curie_weiss and model.n > _ENUMERATED_SITES
         self.terms = 16 * model.n if self._by_count else 2.0 ** min(model.n, 99)
         self.seconds = 5e-6 + 4e-8 * model.n if self._by_count else 2e-5 + 2.5e-9 * 2.0 ** min(model.n, 99)
 
     @property
-    def lumps(self) -> bool:
+    def keeps_curie_weiss(self) -> bool:
         """Whether every posterior is a Curie–Weiss model, which is exact at any size."""
         return exact.by_magnetization(self.model)
 
     @abstractmethod
     def time(self, progress: float) -> float:
-        """inf once the whole state is known."""
+        """Return the scheme's time at a progress between 0 and 1. It is inf if the whole state is then known."""
 
     def remaining(self, time: float) -> SpinModel:
+        """Return the model that gives every posterior at this time, once it is tilted or pinned by the observation."""
         return self.model
 
     @abstractmethod
     def outcomes(self, time: float) -> Iterator[Outcomes]:
-        """Every observation, or the nodes of a quadrature over them."""
+        """Yield every possible observation or, if they are continuous, the nodes of a quadrature over them."""
 
     @abstractmethod
     def outcome_rows(self, time: float) -> float:
-        """About how many `outcomes` there are, each counted by its share of the states; inf if far too many."""
+        """Estimate the number of `outcomes`, each weighted by the share of the states that can give it.
+
+        Return inf if there are far too many to list.
+        """
 
     def remaining_at(self, progress: float) -> SpinModel:
+        """Return the `remaining` model at a progress. It is made only once."""
         if progress not in self._remaining:
             self._remaining[progress] = self.remaining(self.time(progress))
         return self._remaining[progress]
 
     def _theorems_at(self, progress: float) -> list[bounds.Bound]:
-        """Each holds for the remaining model in every field and under every pinning, and so for all posteriors."""
+        """Return the remaining model's theorems. They hold under any field and pinning, so for all posteriors."""
         model = self.remaining_at(progress)
         if model not in self._proved:
             self._proved[model] = list(bounds.theorems(model).values())
@@ -87,24 +100,28 @@ class SpinScheme(Scheme):
         return min((bound.cov for bound in self._theorems_at(progress)), default=math.nan)
 
     def eta_bound(self, progress: float) -> float:
-        """Glauber's gap is at most 1/(1 + η)."""
+        """Glauber's gap is at most 1/(1 + η), so a lower bound on the gap is an upper bound on η."""
         if self.reveals_all(progress):
             return 0.0
         return min((1 / bound.gap - 1 for bound in self._theorems_at(progress) if bound.gap), default=math.nan)
 
     def free_share(self, progress: float) -> float:
-        """About what share of the sites a posterior leaves free."""
+        """Estimate the share of the sites that a posterior leaves free."""
         return 1.0
 
     def reveals_all(self, progress: float) -> bool:
+        """Say whether the whole state is known at this progress."""
         return self.time(progress) == math.inf
 
     def kept_variance(self, time: float) -> float:
-        """A proved lower bound on E Var f under the posterior over Var f, and so on the dynamics' gap; or NaN."""
+        """Return a proved c such that every f has E Var_posterior f ≥ c·Var f, or NaN if none is known.
+
+        It is also a lower bound on the gap of the scheme's dynamics.
+        """
         return math.nan
 
     def kept_entropy(self, time: float) -> float:
-        """The same for entropy."""
+        """Return such a constant for the entropy."""
         return math.nan
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray[np.int8]:
@@ -112,7 +129,7 @@ class SpinScheme(Scheme):
         return rng.permuted(states, axis=1) if exact.by_magnetization(self.model) else states
 
     def posterior(self, observation: Observation, path: int) -> tuple[SpinModel | None, NDArray[np.intp]]:
-        """One path's posterior as a model on the sites that are still free, if there are any, and those sites."""
+        """Return one path's posterior as a model on its free sites, and those sites. With none, the model is None."""
         tilt, pins = observation.tilt, observation.pins
         if pins is not None and pins[path].all():
             return None, np.arange(0)
@@ -148,7 +165,7 @@ class SpinScheme(Scheme):
             return np.zeros((len(observation.states), 3))
         if not self._by_count:
             return super().summaries(observation)
-        table = solved.counted(self.remaining_at(observation.progress), observation)
+        table = solved.curie_weiss_summaries(self.remaining_at(observation.progress), observation)
         unresolved = np.flatnonzero(np.isnan(table[:, 2]))
         table[unresolved] = 0
         for path, moments, free in self._moments(observation, unresolved):
@@ -157,7 +174,7 @@ class SpinScheme(Scheme):
         return table
 
     def laws(self, observation: Observation) -> Iterator[Reals]:
-        """Each path's posterior over the whole cube, as (path, state), a few paths at a time."""
+        """Yield each path's posterior law over all 2ⁿ states, as (path, state), for a few paths at a time."""
         progress, count = observation.progress, len(observation.states)
         base = exact.log_probabilities(self.model if self.reveals_all(progress) else self.remaining_at(progress))
         cube, numbers = exact.states(self.model).T.astype(np.float64), np.arange(base.size)
@@ -172,7 +189,10 @@ class SpinScheme(Scheme):
 
 
 class StepScheme(SpinScheme):
-    """Independent observations add up over time, so `reveal` is both a step of the dynamics and a piece of a path."""
+    """A scheme in which independent observations for the times s and t are together one for the time s + t.
+
+    So `reveal` serves both for a step of the scheme's dynamics and for a piece of a path.
+    """
 
     @abstractmethod
     def reveal(self, bits: Bits, random: NDArray[np.uint64], time: float) -> Given:
@@ -184,7 +204,7 @@ class StepScheme(SpinScheme):
 
     @abstractmethod
     def reveal_seconds(self, lanes: int) -> float:
-        """A rough forecast for one batch."""
+        """Forecast roughly how long `reveal` takes for one batch."""
 
     def observe(self, states: Any, progress: Sequence[float], rng: np.random.Generator) -> Iterator[Observation]:
         bits, random = padded(states, -(-len(states) // 64), 64), random_bits(rng, (STATE_SIZE,))
@@ -204,14 +224,14 @@ class StepScheme(SpinScheme):
 
 
 def reweighted(model: Ising, kept: float, tilt: Reals | float) -> Ising:
-    """The model with a share `kept` of its couplings, and the further weight exp(tilt·x)."""
+    """Return the model with its couplings multiplied by `kept`, and with the further weight exp(tilt·x)."""
     beta, network = kept * model.beta, model.network
-    if beta < FAINTEST_BETA:
+    if beta < _SMALLEST_BETA:
         complete = isinstance(network, CompleteNetwork)
         beta, network = 1.0, CompleteNetwork(model.n, 0.0) if complete else Network(sparse.csr_array((model.n,) * 2))
-    return Ising.unchecked(network, beta, (model.beta * model.field + tilt) / beta)
+    return Ising.unchecked(network, beta, (model.beta * model.field + tilt) / beta, model.known_states)
 
 
 def _by_path(lanes: NDArray[Any], count: int) -> NDArray[Any]:
-    """(batch, site, lane) as (path, site)."""
+    """Rearrange an array (batch, site, lane) as (path, site), for the first `count` paths."""
     return lanes.swapaxes(1, 2).reshape(-1, lanes.shape[1])[:count]

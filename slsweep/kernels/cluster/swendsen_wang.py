@@ -21,7 +21,7 @@ _ONE = u64(1)
 
 @inlined
 def _unite(parents: Any, lane: Any, a: Any, b: Any) -> None:
-    """Rem's algorithm, with splicing. A parent never has a larger number than its child."""
+    """Join two sites' clusters by Rem's union-find, with splicing. No parent has a larger number than its child."""
     above_a, above_b = parents[a, lane], parents[b, lane]
     while above_a != above_b:
         child = a if above_a > above_b else b
@@ -35,7 +35,10 @@ def _unite(parents: Any, lane: Any, a: Any, b: Any) -> None:
 
 @inlined
 def _link_bonds(parents: Any, bonds: Any, part: int, starts: Any, links: Any) -> None:
-    """A site takes the least label of its bonded earlier neighbours. Only lanes where two differ need a union.
+    """Build the forest of the clusters, in 16 lanes at once.
+
+    A site takes the least label of the earlier neighbours that it is bonded to. Only the lanes in which two of those
+    labels differ need a union.
 
     `links` lists each site's (earlier neighbour, edge).
     """
@@ -56,7 +59,10 @@ def _link_bonds(parents: Any, bonds: Any, part: int, starts: Any, links: Any) ->
 
 @inlined
 def _link_complete(parents: Any, spins: Any, part: int, lanes: int, state: Any, coupling: float, uniforms: Any) -> None:
-    """With one `coupling` between all pairs, geometric skips visit only the pairs whose coin wins."""
+    """Build the forest where all pairs have one `coupling`.
+
+    Geometric jumps through the list of pairs visit only those that get a bond if they are satisfied.
+    """
     n, used, none = parents.shape[0], uniforms.size, zeros(np.uint32, LANES)
     for site in range(n):
         view(parents, 0, none)[site] = none + site
@@ -76,7 +82,10 @@ def _link_complete(parents: Any, spins: Any, part: int, lanes: int, state: Any, 
 
 @inlined
 def _draw_flips(flips: Any, state: Any, parents: Any, sums: Any) -> None:
-    """A root flips with probability (1 - tanh Σ h_i x_i)/2 over its cluster. `sums` come in as each site's h_i x_i."""
+    """Set the bit of each cluster's root in `flips` with the probability (1 - tanh Σ h_i x_i)/2.
+
+    The sum runs over the cluster. On entry, `sums` holds each site's own h_i x_i.
+    """
     if not sums.size:
         like = zeros(np.uint64, 8)
         generator = scratch(4, like)
@@ -101,7 +110,7 @@ def _draw_flips(flips: Any, state: Any, parents: Any, sums: Any) -> None:
 
 @inlined
 def _apply(flips: Any, parents: Any, spins: Any, part: int) -> None:
-    """Each site's label is replaced by whether its root flips."""
+    """Flip every site whose root flips. This uses up `parents`, whose entries become those flips."""
     none = zeros(np.uint32, LANES)
     labels = view(parents, 0, none)
     for site in range(parents.shape[0]):
@@ -145,6 +154,7 @@ def bonded_step(
 def complete_steps(
     spins: Any, live: int, state: Any, steps: int, coupling: float, parents: Any, fields: Any, flips: Any, sums: Any
 ) -> None:
+    """Make so many steps of the first `live` lanes, on the complete graph."""
     uniforms = np.empty(64)
     for _ in range(steps):
         for part in range(-(-live // LANES)):
@@ -154,7 +164,9 @@ def complete_steps(
 
 @inlined
 def _link_alone(parents: Any, spins: Any, edges: Any, closed: Any, uniforms: Any, bonds: Any) -> None:
-    """A site's first bond gives it that neighbour's label. The few that join two labels wait for a union.
+    """Draw the bonds of one chain on some edges, and add them to the forest.
+
+    A site's first bond gives it that neighbour's label. The few bonds that join two labels get a union afterwards.
 
     The first two loops do not branch on anything random.
     """
@@ -178,7 +190,7 @@ def _link_alone(parents: Any, spins: Any, edges: Any, closed: Any, uniforms: Any
 def single_steps(
     spins: Any, state: Any, steps: int, edges: Any, closed: Any, parents: Any, fields: Any, flips: Any, sums: Any
 ) -> None:
-    """One chain of zeros and ones. A satisfied edge has no bond with the chance `closed`.
+    """Make so many steps of one chain of zeros and ones. A satisfied edge has no bond with the chance `closed`.
 
     A row of `edges` holds the earlier and the later site, and 1 if they attract. The later sites ascend.
     """

@@ -9,7 +9,10 @@ from slsweep.kernels.jit import inlined, kernel
 
 @inlined
 def _sum_partitions(sums: Any, parts: Any, inner: Any, first: int, last: int) -> None:
-    """For each set of the sites from `first` to `last`, the chance that its clusters each win their `parts`."""
+    """For each set of the sites from `first` to `last`, sum over its partitions into clusters.
+
+    A partition counts with the product of its clusters' `parts`, times the chance that no bond joins two of them.
+    """
     sums[0] = 1.0
     for whole in range(1 << first, 1 << last, 1 << first):
         lowest = whole & -whole
@@ -28,8 +31,9 @@ def _sum_partitions(sums: Any, parts: Any, inner: Any, first: int, last: int) ->
 def cluster_matrix(couplings: Any, fields: Any) -> Any:
     """Swendsen–Wang's transition matrix, by sums over subsets of sites that subtract nothing. β is folded in.
 
-    No bond joins two sets with probability exp(-`inner` of their union, beyond their own). A set is `connected`
-    if every cluster of the rest has a bond to its lowest site.
+    `inner[S]` is the sum of 2|J| over the satisfied edges inside a set S. So no bond joins two sets A and B with the
+    chance exp(inner[A] + inner[B] - inner[A | B]). `connected[S]` is the chance that the bonds inside S connect it,
+    which they do if every cluster of its other sites has a bond to its lowest site.
     """
     n, size = fields.size, 1 << fields.size
     matrix, inner, tilt = np.empty((size, size)), np.zeros(size), np.zeros(size)

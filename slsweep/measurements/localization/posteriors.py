@@ -29,7 +29,7 @@ from slsweep.measurements.localization.summary import NO_ESTIMATE, PosteriorEsti
 from slsweep.models import Ising, Network, SpinModel
 from slsweep.sampling.source import ROUND_SECONDS, Run, Source
 from slsweep.schema.variables import Status
-from slsweep.schemes import binary
+from slsweep.schemes.solved import small_models
 from slsweep.schemes.spins import QUICK_SITES, SpinScheme
 
 # The linear response starts from one batch of samples. It holds them all in memory, so it gives way to the sample
@@ -161,7 +161,7 @@ def by_pieces(model: SpinModel, settings: Covariance) -> PosteriorEstimate | Non
         own = sizes[edges.row] == size
         weights = np.zeros((sites.size, size))
         weights[place[edges.row[own]], place[edges.col[own]] % size] = edges.data[own]
-        found = binary.solved(model, weights.reshape(-1, size, size), singles[sites])
+        found = small_models(model, weights.reshape(-1, size, size), singles[sites])
         for k in np.flatnonzero(np.isnan(found.eta)):  # pieces whose weights need a sum in log space
             moments = exact.moments(model.pinned(piece != piece[sites[k, 0]], np.zeros(n, np.int8))[0])
             found.mean[k], found.covariance[k], found.eta[k] = moments.mean, moments.covariance, moments.eta
