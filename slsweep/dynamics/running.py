@@ -69,7 +69,7 @@ def sample(
     seed : int, optional
         With a seed the result can be repeated. Give a continued run a new seed.
     share_sites : bool, default False
-        Let the chains of a batch update the same sequence of sites, which is up to forty times faster. Each chain
+        Let the chains of a batch update the same sequence of sites, which is up to seventy times faster. Each chain
         alone is still exact. But until they have mixed, and between two times, the chains of a batch are correlated,
         and an error bar must take the batch as its unit.
     device : {"cpu", "gpu"}, default "cpu"
