@@ -1,4 +1,4 @@
-"""Curves of one quantity for several sizes, as plain arrays with their bootstrap replicas."""
+"""Curves of one quantity for several sizes, as plain arrays that carry their bootstrap replicas."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,30 +7,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 Reals = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
-REPLICAS = 500
-_MOST_POINTS, _MOST_EXACT_POINTS = 160, 32
-_SMALLEST_ERROR = 1e-4  # lets exact values be fitted
-_MISFIT = 0.03  # over the sites
-_LARGEST_ERROR = 0.3  # beyond this a logarithm's error is far from normal
+REPLICAS = 500  # which gives an error to 1/√(2·500) = 3%
+MOST_POINTS = 160  # of one size; more would slow the fit and hardly improve it
+_MOST_EXACT_POINTS = 32
+_MOST_BLOCKS = 500  # more instances than this are resampled in blocks, which changes no variance
+_SMALLEST_ERROR = 1e-4  # exact logarithms get this error, so that they can be weighted in a fit
+_EXACT_MISFIT = 0.03  # divided by the sites, this is how far exact values may miss the fitted form
+_SMALLEST_VALUE = 1e-7  # a smaller difference of numbers near 1 is mostly rounding
+_LARGEST_RELATIVE_ERROR = 0.3  # beyond this, the error of a logarithm is far from normal
 
 
 @dataclass(frozen=True)
 class Curves:
-    """`values` and `errors` over (size, x), NaN where missing, with x the logarithm of the swept parameter.
+    """`values` over (size, x), NaN where missing, with x the logarithm of the swept parameter.
 
-    `pulls` (size, x, instance) are the instances' centred contributions to a disorder average.
+    `noise` (size, x, replica) holds bootstrap deviations of the values, with all their correlations. `instances` is
+    the least number of instances behind the values of each size, and 0 for a model without disorder.
     """
 
     x: Reals
     sites: Reals
     values: Reals
-    errors: Reals
-    pulls: Reals | None = None
+    noise: Reals
+    instances: NDArray[np.int_]
 
-    @property
-    def instances(self) -> int:
-        return 0 if self.pulls is None else self.pulls.shape[-1]
+    @cached_property
+    def errors(self) -> Reals:
+        return np.where(np.isfinite(self.values), root_mean_square(self.noise), np.nan)
 
     @cached_property
     def ranks(self) -> NDArray[np.int_]:
@@ -39,60 +44,139 @@ class Curves:
         return known * np.cumsum(known[::-1], axis=0)[::-1]
 
     def largest(self, rank: int = 1) -> Reals:
-        """At each x, the value of the size with this rank."""
+        """Return the value of the size with this rank at each x."""
         return np.fmax.reduce(np.where(self.ranks == rank, self.values, np.nan))
 
-    @cached_property
-    def noise(self) -> Reals:
-        """Bootstrap deviations (size, x, replica). An instance is redrawn whole, so its points stay correlated."""
-        rng = np.random.default_rng(0)
-        redrawn = np.zeros((*self.values.shape, REPLICAS))
-        if self.pulls is not None and (count := self.instances) > 1:
-            draws = rng.multinomial(count, np.full(count, 1 / count), (len(self.sites), REPLICAS))
-            redrawn = self.pulls @ draws.transpose(0, 2, 1) / np.sqrt(count * (count - 1))
-        rest = np.sqrt(np.maximum(self.errors**2 - redrawn.var(axis=-1), 0))
-        return redrawn + rest[..., None] * rng.standard_normal(redrawn.shape)
+    def largest_error(self) -> Reals:
+        """Return the error of the largest size that has a value at each x."""
+        return np.fmax.reduce(np.where(self.ranks == 1, self.errors, np.nan))
+
+    def replicas(self, size: int) -> Reals:
+        """Return one size's curve over (x, column): the data in the first column, and then the replicas."""
+        return self.values[size, :, None] + np.pad(self.noise[size], ((0, 0), (1, 0)))
 
     def around(self, centre: float) -> "Curves":
-        """The points to fit: of a very fine grid only some, which thin out away from `centre`.
+        """Return the points to fit. Of exact values these are only a few, which are densest at `centre`.
 
-        Exact values miss the fitted form by a smooth amount, which is largest on few sites, and which more points
-        do not average away.
+        Exact values miss the fitted form by a smooth amount, which is largest on few sites. More points do not
+        average it away.
         """
-        if (self.errors > _SMALLEST_ERROR).any():
-            return self._thinned(centre, _MOST_POINTS)
-        errors = np.maximum(self.errors, _MISFIT / self.sites[:, None])
-        return replace(self, errors=errors)._thinned(centre, _MOST_EXACT_POINTS)
-
-    def _thinned(self, centre: float, most: int) -> "Curves":
-        if len(self.x) <= most:
+        if (self.errors > 1.01 * _SMALLEST_ERROR).any():
             return self
-        middle, reach = np.searchsorted(self.x, centre), _MOST_POINTS / 8
-        ends = np.arcsinh(np.array([-middle, len(self.x) - 1 - middle]) / reach)
-        kept = np.unique(middle + np.round(reach * np.sinh(np.linspace(ends[0], ends[1], most))).astype(int))
-        pulls = None if self.pulls is None else self.pulls[:, kept]
-        return Curves(self.x[kept], self.sites, self.values[:, kept], self.errors[:, kept], pulls)
+        kept = thinned(self.x, np.isfinite(self.values), _MOST_EXACT_POINTS, centre)
+        few = replace(self, values=np.where(kept, self.values, np.nan))
+        return few._with_errors_of_at_least(_EXACT_MISFIT / self.sites[:, None], seed=1)
+
+    def _with_errors_of_at_least(self, least: float | Reals, seed: int) -> "Curves":
+        lacking = np.sqrt(np.maximum(np.square(least) - self.errors**2, 0))
+        if not (lacking > 0).any():
+            return self
+        return replace(self, noise=self.noise + lacking[..., None] * unit_noise(self.values.shape, seed))
 
     def log(self) -> "Curves":
-        """The logarithm, where it is well determined."""
-        known = (self.values > 1e-7) & (self.errors < _LARGEST_ERROR * self.values)
+        """Return the logarithm, where it is well determined."""
+        known = (self.values > _SMALLEST_VALUE) & (self.errors < _LARGEST_RELATIVE_ERROR * self.values)
         values = np.where(known, self.values, np.nan)
-        pulls = None if self.pulls is None else self.pulls / values[..., None]
-        return Curves(self.x, self.sites, np.log(values), np.maximum(self.errors / values, _SMALLEST_ERROR), pulls)
+        logs = replace(self, values=np.log(values), noise=self.noise / values[..., None])
+        return logs._with_errors_of_at_least(_SMALLEST_ERROR, seed=2)
 
     def scaled(self, factor: float | Reals, shift: float = 0) -> "Curves":
+        """Return factor · values + shift."""
         factors = np.asarray(factor)
-        pulls = None if self.pulls is None else self.pulls * factors[..., None]
-        return replace(self, values=factors * self.values + shift, errors=abs(factors) * self.errors, pulls=pulls)
+        return replace(self, values=factors * self.values + shift, noise=self.noise * factors[..., None])
+
+    def squared(self) -> "Curves":
+        """Return the square, where the values stand out from their errors."""
+        values = np.where(self.errors < self.values, self.values, np.nan)
+        return replace(self, values=values**2, noise=2 * values[..., None] * self.noise)
 
     def stretched(self) -> "Curves":
-        """-log(1 - g), for a g that saturates at 1 in an ordered phase. That keeps the curves apart and gentle."""
+        """Return -log(1 - g), for a g that runs from 0 without order to 1 with it.
+
+        In an ordered phase 1 - g falls as 1/n. So the curves of g crowd together, but these stay log n apart.
+        """
         return self.scaled(-1, 1).log().scaled(-1)
 
-    def growth(self) -> "Curves":
-        """The exponent of growth with the sites, from each size to the next."""
-        logs, steps = self.log(), np.diff(np.log(self.sites))[:, None]
-        errors = np.hypot(logs.errors[1:], logs.errors[:-1]) / steps
-        pulls = None if logs.pulls is None else np.diff(logs.pulls, axis=0) / steps[..., None]
-        sites = np.sqrt(self.sites[1:] * self.sites[:-1])
-        return Curves(self.x, sites, np.diff(logs.values, axis=0) / steps, errors, pulls)
+    def slopes(self) -> "Curves":
+        """Return the derivative by log n from each size to the next. For logarithms it is the exponent of growth."""
+        steps = np.diff(np.log(self.sites))[:, None]
+        return Curves(
+            self.x,
+            np.sqrt(self.sites[1:] * self.sites[:-1]),
+            np.diff(self.values, axis=0) / steps,
+            np.diff(self.noise, axis=0) / steps[..., None],
+            np.minimum(self.instances[1:], self.instances[:-1]),
+        )
+
+    def interpolated(self, wanted: Mask) -> "Curves":
+        """Fill in the `wanted` points that lie between a size's own values, so that sizes can be compared there.
+
+        The value is that of a monotone cubic. Its distance from the straight line is added to the error.
+        """
+        if not wanted.any():
+            return self
+        from scipy.interpolate import PchipInterpolator, make_interp_spline
+
+        values, noise = self.values.copy(), self.noise.copy()
+        further = unit_noise(self.values.shape, seed=3)
+        for size, known in enumerate(np.isfinite(self.values)):
+            x = self.x[known]
+            if len(x) < 3:
+                continue
+            gaps = wanted[size] & ~known & (self.x > x[0]) & (self.x < x[-1])
+            values[size, gaps] = PchipInterpolator(x, values[size, known])(self.x[gaps])
+            straight = np.interp(self.x[gaps], x, values[size, known])
+            noise[size, gaps] = make_interp_spline(x, noise[size, known], k=1)(self.x[gaps])
+            noise[size, gaps] += (values[size, gaps] - straight)[:, None] * further[size, gaps]
+        return replace(self, values=values, noise=noise)
+
+
+def root_mean_square(noise: Reals) -> Reals:
+    """Return the standard error that the deviations along the last axis stand for."""
+    return np.sqrt(np.vecdot(noise, noise) / noise.shape[-1])
+
+
+def unit_noise(shape: tuple[int, ...], seed: int) -> Reals:
+    """Return independent normal deviations of unit size, with a last axis for the replicas."""
+    noise = np.random.default_rng(seed).standard_normal((*shape, REPLICAS))
+    return noise / root_mean_square(noise)[..., None]
+
+
+def bootstrap_noise(errors: Reals, shares: Reals | None) -> Reals:
+    """Return deviations (size, x, replica) that have these standard errors.
+
+    `shares` (size, x, instance) say how much each instance moves a disorder average. They sum to zero, and are zero
+    for instances that were not requested. An instance is resampled whole, so its values at different x stay as
+    correlated as they are, whether through the couplings or through a shared tempering run. What the instances leave
+    of the errors is taken as independent noise.
+    """
+    resampled = np.zeros((*errors.shape, REPLICAS))
+    rng = np.random.default_rng(4)
+    for size, own in enumerate(() if shares is None else np.nan_to_num(shares)):
+        own = own[:, own.any(axis=0)]
+        count = own.shape[1]
+        if count < 2:
+            continue
+        blocks = np.add.reduceat(own, np.unique(np.arange(_MOST_BLOCKS) * count // _MOST_BLOCKS), axis=1)
+        draws = rng.multinomial(blocks.shape[1], np.full(blocks.shape[1], 1 / blocks.shape[1]), REPLICAS)
+        deviations = blocks @ draws.T.astype(float)
+        scatter = np.sqrt(np.vecdot(own, own) * count / (count - 1))
+        resampled[size] = deviations * (scatter / np.maximum(root_mean_square(deviations), 1e-300))[:, None]
+    rest = np.sqrt(np.maximum(errors**2 - root_mean_square(resampled) ** 2, 0))
+    return resampled + rest[..., None] * unit_noise(errors.shape, seed=0)
+
+
+def thinned(x: Reals, known: Mask, most: int, centre: float | None = None) -> Mask:
+    """Choose at most `most` of each size's `known` points: evenly, or densest at `centre` if that is given."""
+    kept = known.copy()
+    for size in np.flatnonzero(known.sum(axis=1) > most):
+        own = np.flatnonzero(known[size])
+        positions = np.linspace(0, len(own) - 1, most)
+        if centre is not None:
+            middle = np.searchsorted(x[own], centre)
+            reach = MOST_POINTS / 8  # the spacing is even within about this many points of the centre
+            ends = np.arcsinh(np.array([-middle, len(own) - 1 - middle]) / reach)
+            positions = middle + reach * np.sinh(np.linspace(ends[0], ends[1], most))
+        kept[size] = False
+        kept[size, own[np.round(positions).astype(int)]] = True
+    return kept

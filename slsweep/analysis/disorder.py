@@ -5,87 +5,177 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from slsweep.analysis.layout import check_dataset, point_dims
+from slsweep.analysis.layout import check_dataset, point_dims, requested
 from slsweep.schema.variables import Status
+from slsweep.stats.estimators import binder_cumulant
 
 _USABLE = (Status.EXACT, Status.CONVERGED, Status.PARTIAL)
-_BEST_TO_WORST = np.array([*_USABLE, Status.NOT_APPLICABLE, Status.PENDING, Status.UNCONVERGED, Status.FAILED])
+_BEST_TO_WORST = np.array(
+    [Status.UNREQUESTED, *_USABLE, Status.NOT_APPLICABLE, Status.PENDING, Status.UNCONVERGED, Status.FAILED]
+)
 _LARGEST = ("rhat", "burn_in", "uniqueness_ratio", "path_cov_norm_max")
 _SMALLEST = ("ess",)
 
+INGREDIENTS = {
+    "binder": ("order4", "order2"),
+    "order_ratio": ("order4", "order2"),
+    "xi": ("structure_factor", "structure_factor_k"),
+}
+"""The quantities whose disorder average is a function of two averaged variables, and not their own mean."""
+
 
 def average_instances(ds: xr.Dataset) -> xr.Dataset:
-    """Means over `instance`, lazily. A mean is NaN unless every instance has a value.
+    """Average over the instances of a random model.
 
-    `X_err` becomes the standard error of the mean over all instances that could be drawn, which one instance cannot
-    give. Bracketed quantities gain such an error, and their brackets hold the mean over the instances drawn.
-    The Binder cumulant is that of the averaged moments. A status is that of the worst instance.
-    `n_converged` counts the instances that every section finished, and `<section>_n_converged` those that one did.
+    A mean is NaN unless every requested instance has a value, because the instances that fail are the hard ones.
+    Instances that no sweep file asked for are left out, so the sizes may have different numbers of them.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep. Keep the `<section>_status` variables in it, since they say what was requested.
+
+    Returns
+    -------
+    xarray.Dataset
+        The means, computed lazily. `X_err` becomes the standard error of the mean over all instances that could be
+        drawn, which is NaN for one instance. Bracketed quantities gain such an error, and their brackets hold the mean
+        over the instances drawn. `binder`, `order_ratio` and `xi` are formed from averaged moments. A status is that
+        of the worst instance. `n_instances` counts the requested instances, `n_converged` those that every section
+        finished, and `<section>_n_converged` those that one section did.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> sweep = {"model": {"family": "sk", "size": 8, "beta": 0.5}, "instances": 10}
+    >>> ds = slsweep.run(sweep, "small_sk.zarr", workers=0, report=False)
+    >>> int(slsweep.analysis.average_instances(ds).n_converged.squeeze())
+    10
     """
     check_dataset(ds)
     if "instance" not in ds.dims:
         return ds.assign(_counts(ds))
-    varying = [str(name) for name, values in ds.items() if "instance" in values.dims]
     averaged = {}
-    for name in varying:
+    for name in (str(name) for name, values in ds.items() if "instance" in values.dims):
         values = ds[name]
+        wanted = requested(ds, name)
         if name.endswith("_status"):
             averaged[name] = _worst(values)
+        elif name.endswith("_guarantee"):
+            averaged[name] = _weakest(values, wanted)
         elif not name.endswith("_err") and "flag_meanings" not in values.attrs:
-            reduce = values.max if name in _LARGEST else values.min if name in _SMALLEST else values.mean
-            averaged[name] = reduce("instance", skipna=False, keep_attrs=True)
+            averaged[name] = _reduced(name, values, wanted).assign_attrs(values.attrs)
         if f"{name}_err" in ds or (f"{name}_lower" in ds and f"{name}_upper" in ds):
-            averaged[f"{name}_err"] = _error(values, ds.get(f"{name}_err", xr.zeros_like(values)))
-    if {"binder", "binder_err", "order2", "order4"} <= set(varying):
-        second, fourth = averaged["order2"], averaged["order4"]
-        averaged["binder"] = (1 - fourth / (3 * second.where(second > 0) ** 2)).assign_attrs(ds["binder"].attrs)
-        averaged["binder_err"] = _error(binder_influence(ds).assign_attrs(ds["binder"].attrs), ds["binder_err"])
-    coords: dict[str, Any] = {"n_instances": ds.sizes["instance"]}
-    if "n_sites" in ds.coords and "instance" in ds["n_sites"].dims:
-        coords["n_sites"] = ds["n_sites"].variable.mean("instance", keep_attrs=True)
+            errors = ds.get(f"{name}_err", xr.zeros_like(values))
+            if _is_ratio(ds, name):
+                averaged[name] = _ratio(ds, name)[0].assign_attrs(values.attrs)
+            averaged[f"{name}_err"] = _error(deviations(ds, name), errors, wanted, values.attrs)
+    exists = ds["n_sites"] > 0 if "n_sites" in ds.coords else xr.DataArray(True)
+    coords: dict[Any, Any] = {}
+    for label, coord in ds.coords.items():
+        if label != "instance" and "instance" in coord.dims and coord.dtype.kind in "if":
+            coords[label] = _mean(coord, exists.broadcast_like(coord)).variable
+            coords[label].attrs = coord.attrs
     return ds.drop_dims("instance").assign(averaged | _counts(ds)).assign_coords(coords)
 
 
-def binder_influence(ds: xr.Dataset) -> xr.DataArray:
-    """Each instance's pull on the Binder cumulant of the averaged moments, which moves by the mean of these."""
-    second, fourth = (ds[name].mean("instance", skipna=False) for name in ("order2", "order4"))
-    second = second.where(second > 0)
-    return (2 * fourth * (ds["order2"] / second - 1) - (ds["order4"] - fourth)) / (3 * second**2)
+def _mean(values: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
+    count = wanted.sum("instance")
+    return values.where(wanted, 0).sum("instance", skipna=False) / count.where(count > 0)
 
 
-def _error(values: xr.DataArray, errors: xr.DataArray) -> xr.DataArray:
-    """The scatter of the instances holds their sampling noise too, so that noise only sets a floor."""
-    count = values.sizes["instance"]
-    values = values.where(np.isfinite(values))
-    squares = ((values - values.mean("instance", skipna=False)) ** 2).sum("instance", skipna=False)
-    scatter = squares / (count - 1 or np.nan)
-    error: Any = (np.maximum(scatter, (errors**2).mean("instance", skipna=False)) / count) ** 0.5
-    error.attrs = {
-        "long_name": f"standard error of {values.attrs.get('long_name', 'the mean')}, over instances",
-        "units": values.attrs.get("units", "1"),
-    }
+def _reduced(name: str, values: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
+    if name in _LARGEST:
+        return values.where(wanted, -np.inf).max("instance", skipna=False).where(wanted.any("instance"))
+    if name in _SMALLEST:
+        return values.where(wanted, np.inf).min("instance", skipna=False).where(wanted.any("instance"))
+    return _mean(values, wanted)
+
+
+def _is_ratio(ds: xr.Dataset, name: str) -> bool:
+    return name in INGREDIENTS and all(part in ds for part in INGREDIENTS[name])
+
+
+def _ratio(ds: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray]:
+    """Return a function of two averaged variables, and each instance's effect on it to first order."""
+    wanted = requested(ds, name)
+    upper, lower = (ds[part] for part in INGREDIENTS[name])
+    top, bottom = (_mean(part, wanted).where(lambda mean: mean > 0) for part in (upper, lower))
+    upper, lower = upper / top - 1, lower / bottom - 1
+    if name == "binder":
+        binder = binder_cumulant(bottom, top)
+        return binder, (binder - 1) * (upper - 2 * lower)
+    if name == "order_ratio":
+        return top / bottom, top / bottom * (upper - lower)
+    excess = (top / bottom - 1).where(top > bottom)
+    xi = _length_unit(ds) * excess**0.5
+    return xi, xi * top / (2 * excess * bottom) * (upper - lower)
+
+
+def _length_unit(ds: xr.Dataset) -> xr.DataArray:
+    """Return 1/(2 sin(k/2)) in ξ = √(S(0)/S(k) - 1)/(2 sin(k/2)), from the instances that have a length."""
+    excess = ds["structure_factor"] / ds["structure_factor_k"].where(ds["structure_factor_k"] > 0) - 1
+    known = (excess > 0) & (ds["xi"] > 0)
+    return (_mean(ds["xi"] ** 2, known) / _mean(excess, known)) ** 0.5
+
+
+def deviations(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """Return each instance's deviation from the disorder average, whose mean is the error of that average.
+
+    For a ratio of averaged moments this is the instance's effect to first order, as in the delta method.
+    """
+    if _is_ratio(ds, name):
+        return _ratio(ds, name)[1]
+    values = ds[name].where(np.isfinite(ds[name]))
+    return values - _mean(values, requested(ds, name))
+
+
+def _error(deviation: xr.DataArray, errors: xr.DataArray, wanted: xr.DataArray, attrs: dict[str, Any]) -> xr.DataArray:
+    """The scatter of the instances includes their sampling noise, so that noise only sets a floor."""
+    count = wanted.sum("instance")
+    count = count.where(count > 1)
+    scatter = _mean(deviation**2, wanted) * count / (count - 1)
+    error: Any = (np.maximum(scatter, _mean(errors.fillna(0) ** 2, wanted)) / count) ** 0.5
+    error.attrs = {key: attrs[key] for key in ("section",) if key in attrs}
+    error.attrs["long_name"] = f"standard error of {attrs.get('long_name', 'the mean')}, over instances"
+    error.attrs["units"] = attrs.get("units", "1")
     return error
 
 
 def _worst(status: xr.DataArray) -> xr.DataArray:
-    rank = sum(k * (status == code) for k, code in enumerate(_BEST_TO_WORST))
+    rank = sum(k * (status.fillna(Status.PENDING) == code) for k, code in enumerate(_BEST_TO_WORST))
     worst = xr.DataArray(rank).max("instance")
     codes = xr.DataArray(sum(code * (worst == k) for k, code in enumerate(_BEST_TO_WORST)))
     return codes.astype(status.dtype).assign_attrs(status.attrs)
 
 
+def _weakest(guarantee: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
+    """A mean is proved only if every instance is, and has no guarantee if one instance has none."""
+    meanings = guarantee.attrs["flag_meanings"].split()
+    proved, checked = ((guarantee == meanings.index(word)) | ~wanted for word in ("proved", "checked"))
+    codes = xr.where(proved.all("instance"), meanings.index("proved"), meanings.index("checked"))
+    codes = codes.where((proved | checked).all("instance") & wanted.any("instance"), 0)
+    return codes.astype(guarantee.dtype).assign_attrs(guarantee.attrs)
+
+
 def _counts(ds: xr.Dataset) -> dict[str, xr.DataArray]:
     def count(done: xr.DataArray, what: str) -> xr.DataArray:
         total = done.sum("instance") if "instance" in done.dims else done.astype(int)
-        return total.drop_attrs(deep=False).assign_attrs(long_name=f"instances with a result for {what}", units="1")
+        return total.drop_attrs(deep=False).assign_attrs(long_name=f"instances {what}", units="1")
 
     if "n_converged" in ds and "instance" not in ds.dims:
         return {}
-    counts, everywhere = {}, xr.DataArray(True)
+    counts = {}
+    finished = xr.DataArray(True)
+    asked = xr.DataArray(not any(str(name).endswith("_status") for name in ds))
     for name, status in ds.items():
         section, _, suffix = str(name).rpartition("_")
         if suffix == "status":
-            counts[f"{section}_n_converged"] = count(status.isin(_USABLE), f"[{section}]")
+            counts[f"{section}_n_converged"] = count(status.isin(_USABLE), f"with a result for [{section}]")
             variants = [dim for dim in status.dims if dim not in point_dims(ds)]
-            everywhere = everywhere & status.isin([*_USABLE, Status.NOT_APPLICABLE]).all(variants)
-    return counts | {"n_converged": count(everywhere, "every section")}
+            wanted = requested(ds, str(name))
+            finished = finished & (status.isin([*_USABLE, Status.NOT_APPLICABLE]) | ~wanted).all(variants)
+            asked = asked | wanted.any(variants)
+    if "instance" in ds.dims:
+        counts["n_instances"] = count(asked & xr.ones_like(ds["instance"], bool), "that were requested")
+    return counts | {"n_converged": count(finished & asked, "with a result for every section")}

@@ -9,20 +9,56 @@ import numpy as np
 import xarray as xr
 
 from slsweep.errors import InputError
-from slsweep.measurements import SECTIONS
+from slsweep.measurements import REGISTRY, SECTIONS
 from slsweep.schema.parsing import suggestion
+from slsweep.schema.variables import Status
 
 CONTROLS = ("beta", "temperature", "fugacity")
 LEADING = (*CONTROLS, "separation")
-LATTICE_DIMENSIONS = {"square": 2, "triangular": 2, "honeycomb": 2, "cubic": 3}
-VARIANT_DIMS = tuple(dim for section in SECTIONS.values() for dim in section().axes())
-_INNER_DIMS = ("theorem", "pinned", "pinned_fraction", "time", "progress", "site_i", "site_j")
+LATTICE_DIMENSIONS = {"square": 2, "triangular": 2, "honeycomb": 2, "kagome": 2, "cubic": 3}
+VARIANT_DIMS = tuple(dim for section in SECTIONS.values() for dim in section().axis_keys())
+_INNER_DIMS = {"site_i", "site_j"} | {
+    dim for stored in REGISTRY.values() for variable in stored for dim in variable.dims
+}
 
 
 def word(ds: xr.Dataset, name: str) -> str:
     """Return a key of the model whose value is a word, or "" if there is none or joined stores differ in it."""
     words = np.unique(ds[name].values) if name in ds.coords else np.zeros(0)
     return str(words[0]) if len(words) == 1 else ""
+
+
+def key(ds: xr.Dataset, name: str, absent: Any = 0) -> xr.DataArray:
+    """Return a coordinate without the others attached, or `absent` if the sweep does not have it."""
+    return ds[name].reset_coords(drop=True) if name in ds.coords else xr.DataArray(absent)
+
+
+def lattice_dimension(ds: xr.Dataset) -> int | None:
+    """Return the dimension of the lattice whose side is `size`, or None if there is no single one."""
+    stored = key(ds, "dimension" if word(ds, "graph") == "hypercubic" else "lattice_dimension").values
+    dimensions = np.unique(stored[stored > 0])
+    return round(dimensions[0]) if len(dimensions) == 1 else LATTICE_DIMENSIONS.get(word(ds, "graph"))
+
+
+def _status_name(ds: xr.Dataset, name: str) -> str:
+    return name if name.endswith("_status") else f"{ds[name].attrs.get('section')}_status"
+
+
+def status_of(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """Return the status of a variable's section, with the variable's dimensions. It is pending if `ds` lacks it."""
+    values = ds[name]
+    status = ds.variables.get(_status_name(ds, name), xr.Variable((), Status.PENDING.value))
+    if further := [dim for dim in status.dims if dim not in values.dims]:
+        status = status.min(further)
+    return xr.DataArray(status.set_dims(dict(values.sizes)), {dim: ds[dim].variable for dim in values.indexes})
+
+
+def requested(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """Return the cells of a variable that some sweep file asked for, with the variable's dimensions.
+
+    A cell that `where` has masked counts as requested and missing. To leave it out of a mean could bias that mean.
+    """
+    return status_of(ds, name) != Status.UNREQUESTED
 
 
 def point_dims(ds: xr.Dataset) -> list[str]:
@@ -64,9 +100,9 @@ def _settings(ds: xr.Dataset) -> dict[str, Any]:
     return json.loads(ds.attrs.get("settings", "{}"))
 
 
-def mixing_key(ds: xr.Dataset, key: str) -> Any:
+def mixing_key(ds: xr.Dataset, name: str) -> Any:
     """The value that a key of `[mixing]`, such as `start`, had in the sweep."""
-    return _settings(ds).get("sections", {}).get("mixing", {}).get(key, SECTIONS["mixing"].model_fields[key].default)
+    return _settings(ds).get("sections", {}).get("mixing", {}).get(name, SECTIONS["mixing"].model_fields[name].default)
 
 
 def from_function(ds: xr.Dataset) -> bool:
@@ -82,13 +118,14 @@ def check_dataset(ds: object) -> None:
 
 
 def with_uncertainties(ds: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
-    """Select those of `names` that `ds` has, with their errors and brackets.
+    """Select those of `names` that `ds` has, with their errors, brackets and statuses.
 
     `gap_lower` is a bound for each theorem and not the end of a bracket, so it is left out unless it is named.
     """
     wanted = [name + end for name in names if name in ds for end in ("", "_err", "_lower", "_upper")]
     wanted = [name for name in wanted if name in ds and (name in names or "theorem" not in ds[name].dims)]
-    return ds[list(dict.fromkeys(wanted))]
+    statuses = [status for name in wanted if (status := _status_name(ds, name)) in ds]
+    return ds[list(dict.fromkeys(wanted + statuses))]
 
 
 def require(ds: xr.Dataset, variable: str, section: str) -> None:

@@ -38,7 +38,7 @@ def _whitener(curves: Curves, size: int, chosen: NDArray[np.bool_]) -> Reals:
     shrunk towards its diagonal. This only sets the weights: the errors come from the bootstrap.
     """
     errors, noise = curves.errors[size, chosen], curves.noise[size, chosen]
-    weight = max(0, 1 - len(errors) / max(1, min(curves.instances, noise.shape[1])) - 0.05)
+    weight = max(0, 1 - len(errors) / max(1, min(curves.instances[size], noise.shape[1])) - 0.05)
     covariance = weight * noise @ noise.T / noise.shape[1] + (1 - weight) * np.diag(errors**2)
     return np.linalg.inv(np.linalg.cholesky(covariance))
 

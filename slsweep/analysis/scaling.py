@@ -16,7 +16,7 @@ from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 from scipy.special import exprel
 
-from slsweep.analysis.crossings import SignChange
+from slsweep.analysis.crossings import SignChange, natural_correction
 from slsweep.analysis.curves import Curves, Reals
 from slsweep.analysis.regression import FitPoints, Regression, points_of, regress
 
@@ -102,6 +102,11 @@ class ScalingFit:
     def errors(self) -> Reals:
         return np.sqrt(np.diag(self.regression.covariance)[:2])
 
+    def widened(self, errors: Reals) -> "ScalingFit":
+        """Return the fit with these further errors, in quadrature, on the centre and the power."""
+        further = np.diag(np.pad(errors**2, (0, len(self.regression.mean) - 2)))
+        return replace(self, regression=replace(self.regression, systematic=self.regression.systematic + further))
+
 
 def resolves(scaling: ScalingVariable, curves: Curves) -> bool:
     """Whether the grid is fine enough: two sizes have three points in the window, on both sides of the centre."""
@@ -109,13 +114,13 @@ def resolves(scaling: ScalingVariable, curves: Curves) -> bool:
     return bool(np.sum((chosen.sum(axis=1) >= 3) & (chosen & above).any(axis=1) & (chosen & ~above).any(axis=1)) >= 2)
 
 
-def first_guess(curves: Curves, bracket: SignChange) -> ScalingVariable:
+def first_guess(curves: Curves, change: SignChange) -> ScalingVariable:
     """Guess the slope from the secants across the sign change, for a window that narrows as n^(-1/2)."""
-    ends = [bracket.left, bracket.right]
+    ends = np.searchsorted(curves.x, [change.low, change.high])
     secants = np.diff(np.log(np.maximum(curves.values[:, ends], 0.1)))[:, 0] / np.diff(curves.x[ends])
     sites = float(np.exp(np.log(curves.sites).mean()))
     rates = (secants * np.sqrt(sites / curves.sites))[np.isfinite(secants)]
-    return ScalingVariable(bracket.guess, 0.5, 0.0, float(np.median(rates)) if rates.size else 0.0, sites)
+    return ScalingVariable(change.guess, 0.5, 0.0, float(np.median(rates)) if rates.size else 0.0, sites)
 
 
 def fit_crossing(curves: Curves, scaling: ScalingVariable) -> ScalingFit | None:
@@ -125,7 +130,7 @@ def fit_crossing(curves: Curves, scaling: ScalingVariable) -> ScalingFit | None:
     """
     fit, curves = None, curves.around(scaling.centre)
     for _ in range(3):
-        if not resolves(scaling, curves):
+        if not scaling.rate or not resolves(scaling, curves):
             return None
         fit = _gauss_newton(points_of(curves, scaling.window(curves)), scaling)
         if fit is None:
@@ -158,12 +163,12 @@ def _gauss_newton(points: FitPoints, scaling: ScalingVariable) -> ScalingFit | N
         if not _POWERS[0] < power < _POWERS[1]:
             return None
         if step and (abs(change[:2]) < _CONVERGED * fit.errors).all():
-            return _widened(fit, _undetected_drift(fit, solve(_GENEROUS_WIDTH), points.sites))
+            return fit.widened(_undetected_drift(fit, solve(_GENEROUS_WIDTH), points.sites))
         changes.append(change[:2])
     oscillation = abs(np.array(changes[-8:])).max(axis=0)
     small = (oscillation < limits[:2] / 4).all()
     return (
-        _widened(fit, np.hypot(oscillation, _undetected_drift(fit, solve(_GENEROUS_WIDTH), points.sites)))
+        fit.widened(np.hypot(oscillation, _undetected_drift(fit, solve(_GENEROUS_WIDTH), points.sites)))
         if small
         else None
     )
@@ -180,13 +185,7 @@ def _undetected_drift(fit: ScalingFit, generous: Regression, sites: Reals) -> Re
     if len(np.unique(sites)) > 2:
         return lacking
     scales = np.array([abs(fit.scaling.slope(sites)).max(), 2 * np.ptp(np.log(sites))])
-    return np.maximum(lacking, sites.min() ** (-1 / 3) / scales)
-
-
-def _widened(fit: ScalingFit, errors: Reals) -> ScalingFit:
-    """Return the fit with these further errors, in quadrature, on the centre and the power."""
-    systematic = fit.regression.systematic + np.diag(np.pad(errors**2, (0, len(fit.regression.mean) - 2)))
-    return replace(fit, regression=replace(fit.regression, systematic=systematic))
+    return np.maximum(lacking, natural_correction(sites.min()) / scales)
 
 
 def _regress(
@@ -208,7 +207,7 @@ def _regress(
     gradient = scaling.gradient(points, last)
     first = np.c_[gradient, gradient * scaling.z(points.x, points.sites), series[:, 0], series[:, :9]]
     smallest = points.sites.min()
-    natural = smallest ** (-1 / 3)
+    natural = natural_correction(smallest)
     decays = [(points.sites[:, None] / smallest) ** (-delta * scaling.power) for delta in _DELTAS]
     blocks = [own, *(np.c_[decay * first, decay**2 * series[:, :5]] for decay in decays), series]
     starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
@@ -248,10 +247,10 @@ def pair_crossings(curves: Curves, scaling: ScalingVariable) -> tuple[Reals, Rea
     chosen = scaling.window(curves)
     found = np.full((2, len(curves.sites)), np.nan)
     for k in range(1, len(curves.sites)):
-        shared = curves.x[chosen[k - 1] & chosen[k]]
-        if len(shared) < 2:
+        smaller, larger = curves.x[chosen[k - 1]], curves.x[chosen[k]]
+        if min(len(smaller), len(larger)) < 2 or max(smaller[0], larger[0]) >= min(smaller[-1], larger[-1]):
             continue
-        grid = np.linspace(shared[0], shared[-1], 201)
+        grid = np.linspace(max(smaller[0], larger[0]), min(smaller[-1], larger[-1]), 201)
         gaps = _smooth(curves, chosen, scaling, k, grid) - _smooth(curves, chosen, scaling, k - 1, grid)
         roots = _roots(grid, gaps, scaling.centre)
         if np.isfinite(roots[0]) and np.isfinite(roots).mean() > 0.8:

@@ -40,6 +40,7 @@ def some_transitions(ds: xr.Dataset, most: int, along: str | None = None) -> xr.
 
 
 def part_note(shown: int, total: int, whole: str) -> str:
+    """Return a note that only some rows are shown, or nothing if all are. `whole` names what gives them all."""
     return f"{shown:,} of {total:,} are shown; {whole} gives them all." if shown < total else ""
 
 
@@ -59,12 +60,33 @@ def dynamic_exponents(row: xr.Dataset) -> dict[str, str]:
 
 
 def length_of(ds: xr.Dataset) -> str:
-    """What the exponents refer to."""
-    return "the side" if layout.word(ds, "graph") in layout.LATTICE_DIMENSIONS else "the number of sites"
+    """Return the words for the length that the exponents refer to."""
+    return "the side" if layout.lattice_dimension(ds) else "the number of sites"
 
 
 def summary_lines(ds: xr.Dataset) -> list[str]:
-    """A line on the transition for each value of the other parameters; none where the sweep cannot show one."""
+    """Describe the transitions of a sweep in words.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+
+    Returns
+    -------
+    list of str
+        A line for each value of the other parameters, for at most twelve of them. It is empty if the sweep cannot show
+        a transition.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> beta = {"start": 0.8, "stop": 1.2, "num": 9}
+    >>> model = {"family": "ising", "graph": "complete", "size": [64, 256, 1024], "beta": beta}
+    >>> ds = slsweep.run({"model": model}, "curie_weiss.zarr", workers=0, report=False)
+    >>> slsweep.analysis.summary_lines(ds)[0].startswith("critical beta = ")
+    True
+    """
     layout.check_dataset(ds)
     if not can_locate(ds):
         return []

@@ -7,15 +7,16 @@ import numpy as np
 import xarray as xr
 
 from slsweep import thresholds
-from slsweep.analysis.layout import check_dataset, from_function, word
+from slsweep.analysis.layout import check_dataset, from_function, key, lattice_dimension, requested, word
+from slsweep.analysis.structure import has_no_field
 
 THRESHOLDS = ("spectral", "trickle_down", "dobrushin", "tree_uniqueness")
-_LATTICES = {"cycle": 2, "path": 2, "honeycomb": 3, "square": 4, "triangular": 6, "cubic": 6}
-_SOURCES = ("family", "graph", "couplings", "degree")
+_LATTICES = {"cycle": 2, "path": 2, "honeycomb": 3, "kagome": 4, "square": 4, "triangular": 6, "cubic": 6}
+_SOURCES = ("family", "graph", "couplings", "degree", "dimension")
 # A bound counts as constant if the largest size keeps this share of it. A gap that falls as 1/n keeps a half when n
 # doubles, and one that falls as 1/√n keeps 0.71.
 _STEADY = 0.9
-_ABSENT = {"degree": 0, "field": math.nan, "fugacity": math.nan}
+_ABSENT = {"degree": 0, "dimension": 0, "field": math.nan, "fugacity": math.nan}
 
 
 @dataclass(frozen=True)
@@ -27,23 +28,23 @@ class _Graph:
     high: float
 
 
-def _graph(name: str, degree: float) -> _Graph | None:
-    if name in _LATTICES:
-        degree = _LATTICES[name]
-        return _Graph(degree, -3 if name == "triangular" else -degree, degree)
+def _graph(name: str, degree: float, dimension: int) -> _Graph | None:
+    if name in _LATTICES or name == "hypercubic":
+        degree = _LATTICES.get(name, 2 * dimension)
+        return _Graph(degree, {"triangular": -3, "kagome": -2}.get(name, -degree), degree)
     bulk = 2 * math.sqrt(max(degree - 1, 1))
     ends = {"random_regular": (-bulk, degree), "random_bipartite": (-degree, degree), "tree": (-bulk, bulk)}
     return _Graph(degree, *ends[name]) if name in ends else None
 
 
-def _limits(family: str, graph: str, couplings: str, degree: float) -> list[float]:
+def _limits(family: str, graph: str, couplings: str, degree: float, dimension: int) -> list[float]:
     """Return the limits in the order of THRESHOLDS. There are none if the degrees or couplings are unbounded."""
     nan = math.nan
     if family == "sk":
         return [*_spectral(-2, 2), nan, nan]
     if family == "ising" and graph == "complete" and couplings in ("ferro", "antiferro"):
         return [*(_spectral(0, 1) if couplings == "ferro" else _spectral(-1, 0)), 1.0, nan]
-    known = _graph(graph, degree)
+    known = _graph(graph, degree, dimension)
     if known is None or couplings == "gaussian":
         return [nan] * len(THRESHOLDS)
     if family == "hardcore":
@@ -52,7 +53,7 @@ def _limits(family: str, graph: str, couplings: str, degree: float) -> list[floa
             thresholds.dobrushin_fugacity(known.high),
         )
         return [spectral, nan, dobrushin, thresholds.tree_fugacity(known.degree)]
-    signed = known.high if graph in _LATTICES else 2 * math.sqrt(max(degree - 1, 1))
+    signed = known.high if graph in (*_LATTICES, "hypercubic") else 2 * math.sqrt(max(degree - 1, 1))
     ends = {"antiferro": (-known.high, -known.low), "bimodal": (-signed, signed)}.get(
         couplings, (known.low, known.high)
     )
@@ -64,7 +65,7 @@ def _spectral(low: float, high: float) -> tuple[float, float]:
 
 
 def _key(ds: xr.Dataset, name: str) -> xr.DataArray:
-    return ds[name].reset_coords(drop=True) if name in ds.coords else xr.DataArray(_ABSENT.get(name, ""))
+    return key(ds, name, _ABSENT.get(name, ""))
 
 
 def proved_thresholds(ds: xr.Dataset) -> xr.DataArray:
@@ -103,7 +104,13 @@ def proved_thresholds(ds: xr.Dataset) -> xr.DataArray:
         output_core_dims=[["threshold"]],
         vectorize=True,
     )
-    return limits.assign_coords(threshold=list(THRESHOLDS)).rename("proved_threshold")
+    limits = limits.assign_coords(threshold=list(THRESHOLDS))
+    # Next neighbours change the graph. Mixed signs and removed sites change its spectrum, unless the bounds on that
+    # allow any signs, but the thresholds that depend only on the degree still hold.
+    altered = (key(ds, "negative_fraction") != 0) | (key(ds, "dilution") != 0)
+    any_signs = lattice_dimension(ds) is not None and word(ds, "couplings") == "bimodal"
+    spectral = limits["threshold"].isin(["spectral", "trickle_down"]) & (not any_signs)
+    return limits.where((key(ds, "next_coupling") == 0) & ~(altered & spectral)).rename("proved_threshold")
 
 
 def strength(ds: xr.Dataset) -> xr.DataArray:
@@ -118,17 +125,22 @@ def regular_degree(ds: xr.Dataset) -> xr.DataArray | None:
     graph = "" if from_function(ds) else word(ds, "graph")
     if word(ds, "couplings") not in ("ferro", "antiferro") or word(ds, "boundary") == "open" or graph == "path":
         return None
+    if any(key(ds, name).any() for name in ("next_coupling", "dilution", "negative_fraction", "random_field")):
+        return None
     if graph in _LATTICES:
         return xr.DataArray(_LATTICES[graph])
     return _key(ds, "degree") if graph in ("random_regular", "random_bipartite") else None
 
 
-def proof(ds: xr.Dataset) -> xr.DataArray:
-    """The first theorem that proves each point fast with a constant that does not decay with size, or ""."""
+def proof(ds: xr.Dataset, mean: xr.Dataset) -> xr.DataArray:
+    """Return the first theorem that proves each point fast with a constant that does not decay with size, or "".
+
+    `mean` is `ds` averaged over the instances.
+    """
     if word(ds, "family") == "mixture":
         return xr.DataArray("")
     if from_function(ds) or word(ds, "graph") == "file":
-        holds = _stored_proofs(ds)
+        holds = _stored_proofs(ds, mean)
     else:
         limits = proved_thresholds(ds)
         holds = {name: strength(ds) < limits.sel(threshold=name, drop=True) * (1 - 1e-9) for name in THRESHOLDS}
@@ -142,14 +154,7 @@ def proof(ds: xr.Dataset) -> xr.DataArray:
     return names
 
 
-def _without_field(ds: xr.Dataset) -> xr.DataArray | bool:
-    """The fields of a function or a weighted file are not stored, but a uniform one always leaves a magnetisation."""
-    if (from_function(ds) or word(ds, "sign")) and word(ds, "family") != "hardcore":
-        return "magnetization" in ds and ds["magnetization"] == 0
-    return word(ds, "family") == "hardcore" or ds.coords.get("field", 0) == 0
-
-
-def _stored_proofs(ds: xr.Dataset) -> dict[str, xr.DataArray]:
+def _stored_proofs(ds: xr.Dataset, mean: xr.Dataset) -> dict[str, xr.DataArray]:
     """Return where each theorem holds on a user's own graphs.
 
     Every instance must have its bound at every size, and the bound must not decay between the two largest sizes.
@@ -158,10 +163,16 @@ def _stored_proofs(ds: xr.Dataset) -> dict[str, xr.DataArray]:
         return {}
     local = ("spectral", "trickle_down", "dobrushin", "hardcore_spectral")
     constants = {name: ds["gap_lower"].sel(theorem=name, drop=True) for name in local}
-    constants["tree_uniqueness"] = (1 - ds["uniqueness_ratio"]).where(_without_field(ds))
+    constants["tree_uniqueness"] = (1 - ds["uniqueness_ratio"]).where(
+        has_no_field(mean) | (word(ds, "family") == "hardcore")
+    )
+    asked = requested(ds, "uniqueness_ratio")
     holds = {}
     for name, constant in constants.items():
+        constant = constant.where(asked, np.inf)
         worst = constant.min("instance", skipna=False) if "instance" in constant.dims else constant
-        steady = worst.isel(size=-1, drop=True) > _STEADY * worst.isel(size=slice(-2, None)).max("size")
-        holds[name] = (worst > 0).all("size") & steady
+        measured = worst != np.inf
+        rank = measured.isel(size=slice(None, None, -1)).cumsum("size").where(measured).reindex_like(worst)
+        last, last_two = (worst.where(rank <= count, 0).max("size") for count in (1, 2))
+        holds[name] = (worst > 0).all("size") & (last > _STEADY * last_two)
     return holds

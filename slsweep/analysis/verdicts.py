@@ -1,165 +1,241 @@
 """The regime of Glauber dynamics at each parameter point."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
-from slsweep.analysis import layout
-from slsweep.analysis.curves import Reals
+from slsweep.analysis import layout, structure
+from slsweep.analysis.critical import has_no_settled_crossing
+from slsweep.analysis.curves import Mask, Reals
 from slsweep.analysis.disorder import average_instances
-from slsweep.analysis.growth import Growth, growth
-from slsweep.analysis.symmetry import has_symmetry, may_be_lopsided
+from slsweep.analysis.power_laws import FinalGrowth, estimate_of, final_growth, power_law, with_mixing_time
 from slsweep.analysis.theory import proof
 
 REGIMES = ("proved_fast", "fast", "critical", "slow", "unresolved")
 
-Mask = NDArray[np.bool_]
+# The thresholds are exponents in the number of sites n. Each lies between the values that two regimes would give.
+_FLAT = 0.15  # log n has this exponent at n = 800; the smallest critical one is 1/3, for SK's susceptibility
+_SUBCRITICAL = 0.375  # log n has 1/4 at n = 64, and a critical relaxation time has 1/2 or more
+_CRITICAL_TIME = 0.5  # that of the mean-field ferromagnet; lattices have z/d, which is larger
+_ORDERED = 0.6  # n⟨o²⟩ has 1 in an ordered phase, and 1/2 at the mean-field transition
+_NEARLY_LINEAR, _LINEAR = 0.9, 0.95  # between 7/8, at the 2D Ising transition, and 1, where two phases coexist
+# These are bends, as shares of the exponent. exp(n^p) has the share p, and p = 1/3 is the least that a barrier gives.
+# The approach to a limit, as in 1 - c/n or 1 - c/√n, has -1 or -1/2.
+_STRAIGHT = 0.1
+_LEVELLING = -0.4
+_SATURATING = -0.02  # the bend of η where a finite correlation length begins to show
 
-_FLAT = 0.15  # an exponent that cannot be told from bounded or logarithmic growth
-_STRAIGHT = 0.1  # the bend of a power law, as a share of its exponent; exp(n^(1/3)) has a third
-_EVIDENCE = {
+_REPORTED = {
     "t_rel": "the relaxation time",
     "eta": "1 + η",
     "susceptibility": "sites times the squared order parameter",
     "binder": "1/(2/3 - Binder cumulant)",
-    "t_mix": "the upper bound on the mixing time",
+    "t_mix": "the mixing time, where its bounds are close",
 }
-_READ = (
-    *(name + end for name in ("t_rel", "binder", "order2", "order4", "magnetization") for end in ("", "_err")),
-    *("eta", "eta_lower", "eta_upper", "gap", "gap_upper", "gap_lower", "uniqueness_ratio"),
-    *("t_mix_lower", "t_mix_upper"),
-)
+_READ = ("t_rel", "binder", "order2", "order4", "magnetization", "eta", "gap", "uniqueness_ratio")
+_READ_BOUNDS = ("gap_upper", "gap_lower", "t_mix_lower", "t_mix_upper")
 
 
 def regimes(ds: xr.Dataset) -> xr.Dataset:
-    """`regime` is `proved_fast`, `fast`, `critical`, `slow` or `unresolved` for each parameter point.
+    """Judge at each parameter point whether Glauber dynamics is fast, critical or slow as the size grows.
 
-    `theorem` names the proof and `evidence` the reason. Each `X_exponent` is d log X / d log n over the largest
-    sizes, and `X_bend` is how that exponent itself changes with log n.
+    Only `proved_fast` is a proof. The other regimes are judged from the largest sizes, and need three of them.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep. Each of `[equilibrium]`, `[covariance]` and `[mixing]` adds evidence.
+
+    Returns
+    -------
+    xarray.Dataset
+        `regime` is `proved_fast`, `fast`, `critical`, `slow` or `unresolved`. `theorem` names the proof, and
+        `evidence` gives the reason. Each `X_exponent` and `X_bend`, with its `_err`, is the fit of `growth` over all
+        the sizes.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> beta = {"start": 0.8, "stop": 1.2, "num": 9}
+    >>> model = {"family": "ising", "graph": "complete", "size": [64, 256, 1024], "beta": beta}
+    >>> ds = slsweep.run({"model": model}, "curie_weiss.zarr", workers=0, report=False)
+    >>> slsweep.analysis.regimes(ds).regime.sel(beta=[0.8, 1.0, 1.2]).values.tolist()
+    ['proved_fast', 'critical', 'slow']
     """
     layout.check_dataset(ds)
     dims = layout.parameter_dims(ds)
     grid = xr.DataArray(np.zeros([ds.sizes[dim] for dim in dims]), {dim: ds[dim] for dim in dims}, dims)
-    read = layout.with_size(ds)
-    # From one start, a chain can mix quickly and yet have a metastable phase.
-    unread = () if layout.mixing_key(ds, "start") == "worst" else ("t_mix_upper",)
-    read = _glauber(read.drop_vars([name for name in read if name not in _READ or name in unread])).compute()
+    wanted = layout.with_uncertainties(ds, (*_READ, *_READ_BOUNDS))
+    read = _glauber(layout.with_size(ds.drop_vars([name for name in ds if name not in wanted]))).compute()
+    mean = average_instances(with_mixing_time(read))
 
     def flat(values: xr.DataArray) -> NDArray:
-        return values.broadcast_like(grid).transpose(*dims).values.ravel()
+        return values.variable.set_dims(dict(grid.sizes)).values.ravel()
 
-    mean = average_instances(read)
-    grown, symmetric = _growths(mean, grid), flat(has_symmetry(mean))
-    biased = ~symmetric & (layout.word(ds, "order_parameter") == "magnetization")
-    lopsided = flat(may_be_lopsided(mean))
-    theorem = flat(proof(read))
-    regime, evidence = _decide(theorem != "", _signs(grown, symmetric, biased, lopsided))
+    sites, quantities = _quantities(mean, grid, "instance" in read.dims)
+    final = {name: final_growth(sites, *quantity) for name, quantity in quantities.items()}
+    cutwidth = flat(structure.cutwidth_exponent(mean))
+    transient = cutwidth < structure.LOGARITHMIC_CUTWIDTH
+    swept = [dim for dim in layout.swept_dims(ds) if dim in layout.CONTROLS or layout.from_function(ds)]
+    if swept and "order2" in read and (final["binder"].exponent.low > _FLAT).any() and (ds[swept[0]] > 0).sum() > 1:
+        transient = transient | flat(has_no_settled_crossing(read, swept[0]))
+    form = _Form(
+        symmetric=flat(structure.has_symmetry(mean)),
+        may_be_biased=flat(structure.may_be_biased(mean)),
+        cannot_be_metastable=flat(structure.cannot_be_metastable(mean)),
+        homogeneous=not layout.from_function(ds),
+        order_is_transient=transient,
+        one_dimensional=cutwidth < structure.BOUNDED_CUTWIDTH,
+        worst_start=layout.mixing_key(ds, "start") == "worst",
+    )
+    theorem = flat(proof(read, mean))
+    regime, evidence = _decide(theorem != "", _evidence(final, form))
 
     columns = {
         "regime": (regime, "regime of Glauber dynamics"),
         "evidence": (evidence, "reason for the regime"),
         "theorem": (theorem, "theorem that proves fast mixing"),
     }
-    for name, text in _EVIDENCE.items():
-        for part, what in (("exponent", "growth exponent"), ("bend", "bend in the growth")):
-            measured = getattr(grown[name], part)
-            columns[f"{name}_{part}"] = measured.value, f"{what} of {text}"
-            columns[f"{name}_{part}_err"] = measured.error, f"standard error of the {what} of {text}"
+    for name, text in _REPORTED.items():
+        law = power_law(sites, *quantities[name][:2])
+        for part, measured, what in (("exponent", law.exponent, "exponent"), ("bend", law.bend, "bend")):
+            columns[f"{name}_{part}"] = measured.value, f"{what} of the growth of {text}"
+            columns[f"{name}_{part}_err"] = measured.error, f"standard error of the {what} of the growth of {text}"
     result = xr.Dataset({k: (dims, v.reshape(grid.shape), {"long_name": text}) for k, (v, text) in columns.items()})
     return result.assign_coords({name: c for name, c in ds.coords.items() if set(c.dims) <= set(dims)})
 
 
 def _glauber(ds: xr.Dataset) -> xr.Dataset:
-    """Glauber dynamics has no settings, so any position along those serves."""
+    """Select Glauber dynamics. It has no settings, so any position along those of other dynamics will do."""
     if "dynamics" not in ds.coords:
         return ds
     if "glauber" not in ds["dynamics"].values:
-        return ds.drop_vars(["t_rel", "t_rel_err", "t_mix_lower", "t_mix_upper"], errors="ignore")
-    ds = ds.sel(dynamics="glauber") if "dynamics" in ds.dims else ds
+        ds = ds.drop_vars([name for name in ds if str(name).startswith(("t_rel", "t_mix", "mixing"))])
+    elif "dynamics" in ds.dims:
+        ds = ds.sel(dynamics="glauber")
     return ds.isel(dict.fromkeys(layout.VARIANT_DIMS, 0), missing_dims="ignore")
 
 
-def _growths(mean: xr.Dataset, grid: xr.DataArray) -> dict[str, Growth]:
-    shape = grid.expand_dims(size=mean.sizes["size"], axis=-1)
+def _quantities(
+    mean: xr.Dataset, grid: xr.DataArray, random: bool
+) -> tuple[Reals, dict[str, tuple[Reals, Reals, Mask]]]:
+    """Return the sites, and each quantity's values, errors and requested cells, all as arrays over (point, size)."""
+    shape = dict(grid.sizes) | {"size": mean.sizes["size"]}
 
-    def table(name: str, missing: float = np.nan) -> Reals:
-        values = mean[name].variable if name in mean.variables else xr.Variable((), missing)
-        return values.set_dims(dict(shape.sizes)).values.reshape(-1, mean.sizes["size"]).astype(float)
+    def table(values: xr.DataArray) -> Reals:
+        return values.variable.set_dims(shape).values.reshape(-1, shape["size"]).astype(float)
 
-    sites, gap = table("n_sites"), table("gap")
+    def stored(name: str) -> tuple[Reals, Reals, Mask]:
+        if name not in mean:
+            return sites * np.nan, sites * np.nan, sites > 0
+        value, error = estimate_of(mean, name)
+        return table(value), table(error), table(layout.requested(mean, name)) > 0
+
+    sites = table(mean["n_sites"])
+    found = {name: stored(name) for name in ("t_rel", "t_mix", "t_mix_lower", "t_mix_upper", "t_rel_upper")}
+    gap = stored("gap")[0]
     exact = gap > 0
-    t_rel = np.where(exact, 1 / np.where(exact, gap, 1), table("t_rel"))
-    eta_err = np.maximum((table("eta_upper") - table("eta_lower")) / (2 * ndtri(0.975)), table("eta_err", 0))
-    room = 2 / 3 - table("binder")
-    room[room < 1e-9] = np.nan
-    return {
-        "t_rel": growth(sites, t_rel, np.where(exact & ("n_instances" not in mean.coords), 0, table("t_rel_err"))),
-        "eta": growth(sites, 1 + table("eta"), eta_err),
-        "susceptibility": growth(sites, sites * table("order2"), sites * table("order2_err")),
-        "binder": growth(sites, 1 / room, table("binder_err") / room**2),
-        "t_mix": growth(sites, table("t_mix_upper"), np.zeros_like(sites)),
-        "t_mix_lower": growth(sites, table("t_mix_lower"), np.zeros_like(sites)),
-        "bottleneck": growth(sites, 1 / np.maximum(table("gap_upper"), 1e-300), np.zeros_like(sites)),
-    }
+    inverse_gap = 1 / np.where(exact, gap, 1)
+    t_rel, error, asked = found["t_rel"]
+    found["t_rel"] = np.where(exact, inverse_gap, t_rel), np.where(exact & (not random), 0, error), asked
+    found["t_rel_upper"] = np.where(exact, inverse_gap, found["t_rel_upper"][0]), np.zeros_like(sites), asked
+    eta, error, asked = stored("eta")
+    found["eta"] = 1 + eta, error, asked
+    order2, error, asked = stored("order2")
+    found["susceptibility"] = sites * order2, sites * error, asked
+    binder, error, asked = stored("binder")
+    room = np.where(2 / 3 - binder > 1e-9, 2 / 3 - binder, np.nan)  # any less is rounding
+    found["binder"] = 1 / room, error / room**2, asked
+    gap_upper, error, asked = stored("gap_upper")
+    found["bottleneck"] = 1 / np.maximum(gap_upper, 1e-300), error, asked
+    return sites, found
 
 
-def _levels_off(grown: Growth) -> Mask:
+@dataclass(frozen=True)
+class _Form:
+    """What is known of each point apart from how its quantities grow.
+
+    `homogeneous` says that no small part of the graph can be ordered on its own, which the susceptibility of the whole
+    would miss. `order_is_transient` says that larger sizes will lose the order, or at least its barrier.
+    """
+
+    symmetric: Mask
+    may_be_biased: Mask
+    cannot_be_metastable: Mask
+    homogeneous: bool
+    order_is_transient: Mask
+    one_dimensional: Mask
+    worst_start: bool
+
+
+def _levels_off(grown: FinalGrowth) -> Mask:
     flat = (grown.exponent.high < _FLAT) & (grown.bend.low < _STRAIGHT / 2)
-    falling = (grown.exponent.high < 2.5 * _FLAT) & (grown.bend.high < -0.4 * abs(grown.exponent.value))
-    return grown.complete & (flat | falling)
+    slowing = (grown.exponent.high < _SUBCRITICAL) & (grown.bend.high < _LEVELLING * abs(grown.exponent.value))
+    return grown.complete & (flat | slowing)
 
 
-def _is_power(grown: Growth) -> Mask:
+def _is_power(grown: FinalGrowth) -> Mask:
     room = _STRAIGHT * grown.exponent.value
     straight = (abs(grown.bend.value) < room + grown.bend.error) & (grown.bend.error < room)
     return grown.complete & (grown.exponent.low > _FLAT) & straight
 
 
-def _signs(grown: dict[str, Growth], symmetric: Mask, biased: Mask, lopsided: Mask) -> dict[tuple[str, str], Mask]:
-    """Where each piece of evidence speaks for a regime.
-
-    Where the sublattices may be `lopsided`, an imbalance needs no second phase, so η must show one.
-    """
+def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str], Mask]:
+    """Return where each piece of evidence holds, keyed by the regime that it speaks for and its description."""
     time, eta, moment, binder = (grown[name] for name in ("t_rel", "eta", "susceptibility", "binder"))
-    ordering, melting = symmetric & (binder.exponent.low > _FLAT), symmetric & (binder.exponent.high < -_FLAT)
-    coexisting = eta.complete & (eta.exponent.low > 0.9) & (eta.exponent.value > 0.95) & (eta.bend.high > -0.02)
-    # Equilibrium does not see a metastable phase, which a field can leave behind. Only a mixing bound rules it out.
-    unhindered = ~(grown["t_mix_lower"].exponent.value > 0.5) & (
-        ~biased | (grown["t_mix"].complete & (grown["t_mix"].exponent.value < 2.5 * _FLAT))
-    )
-    scale_free = ~ordering & ~melting
-    steady_binder = symmetric & (binder.exponent.error < _FLAT / 2)
+    ordering = form.symmetric & (binder.exponent.low > _FLAT)
+    disordering = form.symmetric & (binder.exponent.high < -_FLAT)
+
+    barrier = (time.exponent.low > _CRITICAL_TIME) & (time.bend.low > _STRAIGHT * time.exponent.value)
+    coexisting = eta.complete & (eta.exponent.low > _NEARLY_LINEAR) & (eta.exponent.value > _LINEAR)
+    coexisting &= (eta.bend.high > _SATURATING) & (grown["bottleneck"].exponent.value > _LINEAR) & ~disordering
+    ordered = ordering & binder.complete & (moment.exponent.low > _ORDERED)
+    ordered &= ~form.may_be_biased | (eta.exponent.low > _ORDERED)  # a bias looks like order, but leaves η bounded
+
+    scale_free = ~ordering & ~disordering & ~form.one_dimensional
+    steady_binder = form.symmetric & (binder.exponent.error < _FLAT / 2)
+
+    # Equilibrium samples never visit a metastable phase, and a sampled t_rel comes from them too. An upper bound on
+    # the relaxation time, or on the mixing time from the worst start, does account for it.
+    bounded = grown["t_rel_upper"].complete & (grown["t_rel_upper"].exponent.value < _SUBCRITICAL)
+    bounded |= form.worst_start & grown["t_mix_upper"].complete & (grown["t_mix_upper"].exponent.value < _SUBCRITICAL)
+    excluded = form.cannot_be_metastable | bounded
+    unhindered = ~(grown["t_mix_lower"].exponent.value > _CRITICAL_TIME) & ~(time.exponent.low > _SUBCRITICAL)
+    level_time, level_eta = _levels_off(time) & unhindered, _levels_off(eta) & unhindered
+    level_moment = _levels_off(moment) & form.symmetric & unhindered
+
     return {
-        ("slow", "t_rel grows faster than a power"): (time.exponent.low > 0.5)
-        & (time.bend.low > _STRAIGHT * time.exponent.value),
-        ("slow", "η and the bottleneck grow like the sites"): coexisting
-        & ~melting
-        & (grown["bottleneck"].exponent.value > 0.95),
-        ("slow", "order grows with size"): ordering
-        & binder.complete
-        & (moment.exponent.low > 0.6)
-        & (~lopsided | (eta.exponent.low > 0.6)),
+        ("slow", "t_rel grows faster than a power"): barrier & ~form.one_dimensional,
+        ("slow", "η and the bottleneck grow like the sites"): coexisting & ~form.order_is_transient,
+        ("slow", "order grows with size"): ordered & ~form.order_is_transient,
         ("critical", "t_rel grows as a power"): _is_power(time) & scale_free,
-        ("critical", "η grows as a power"): _is_power(eta) & scale_free & (eta.exponent.high < 0.95),
-        ("critical", "the susceptibility grows as a power"): _is_power(moment)
-        & scale_free
-        & steady_binder
-        & (moment.exponent.high < 0.95),
-        ("fast", "t_rel levels off"): _levels_off(time) & unhindered,
-        ("fast", "η levels off"): _levels_off(eta) & unhindered & ~(time.exponent.low > 2.5 * _FLAT),
-        ("fast", "the susceptibility levels off"): _levels_off(moment)
-        & symmetric
-        & unhindered
-        & ~(time.exponent.low > 2.5 * _FLAT),
+        ("critical", "η grows as a power"): _is_power(eta) & scale_free & (eta.exponent.high < _LINEAR),
+        ("critical", "the susceptibility grows as a power"): (
+            _is_power(moment) & scale_free & steady_binder & (moment.exponent.high < _LINEAR)
+        ),
+        ("fast", "t_rel levels off"): level_time & excluded,
+        ("fast", "η levels off"): level_eta & excluded,
+        ("fast", "the susceptibility levels off"): level_moment & excluded & (form.homogeneous | bounded),
+        ("unresolved", "it levels off, but only an upper bound from [mixing] can exclude a metastable phase"): (
+            (level_time | level_eta | level_moment) & ~excluded
+        ),
+        ("unresolved", "the susceptibility levels off, but a part of the graph may be slow; add [covariance]"): (
+            level_moment
+        ),
+        ("unresolved", "these sizes are ordered, but the cutwidth or the crossings say that larger ones may not be"): (
+            coexisting | ordered
+        ),
     }
 
 
-def _decide(proved: Mask, signs: dict[tuple[str, str], Mask]) -> tuple[NDArray[np.str_], NDArray[np.str_]]:
-    """A proof settles it. Otherwise all the evidence that speaks must agree."""
-    kinds = sorted({regime for regime, _ in signs})
-    votes = [np.any([mask for (regime, _), mask in signs.items() if regime == kind], axis=0) for kind in kinds]
+def _decide(proved: Mask, evidence: dict[tuple[str, str], Mask]) -> tuple[NDArray[np.str_], NDArray[np.str_]]:
+    """Return the regime and its reason. A proof settles it, and otherwise all the evidence that holds must agree."""
+    kinds = ("fast", "critical", "slow")
+    votes = [np.any([mask for (regime, _), mask in evidence.items() if regime == kind], axis=0) for kind in kinds]
     split = np.sum(votes, axis=0) > 1
     regime = np.select([proved, split, *votes], ["proved_fast", "unresolved", *kinds], "unresolved")
-    reasons = ["a theorem applies at every size", "the evidence disagrees", *(reason for _, reason in signs)]
-    return regime, np.select([proved, split, *signs.values()], reasons, "the sizes are too few, too small or too noisy")
+    reasons = ["a theorem applies at every size", "the evidence disagrees", *(reason for _, reason in evidence)]
+    conditions = [proved, split, *evidence.values()]
+    return regime, np.select(conditions, reasons, "the sizes are too few, too small or too noisy")

@@ -54,8 +54,19 @@ def cutwidth(network: Network) -> float:
         return float(np.cumsum(sizes.sum(axis=1) - 2 * np.tril(sizes).sum(axis=1)).max())
     lines = [reverse_cuthill_mckee(network.csr, symmetric_mode=True)]
     if network.n_edges == n - 1:
-        lines.append(depth_first_order(network.csr, lines[0][-1], return_predecessors=False))
+        lines.append(depth_first_order(network.csr, _centre(network, lines[0][0]), return_predecessors=False))
     return min(_widest_cut(network, line) for line in lines if len(line) == n)
+
+
+def _centre(tree: Network, end: int) -> int:
+    """Return the middle of the longest path from `end`. From there a depth-first search is never deep."""
+    from scipy.sparse.csgraph import breadth_first_order
+
+    order, parents = breadth_first_order(tree.csr, end)
+    path = [order[-1]]
+    while path[-1] != end:
+        path.append(parents[path[-1]])
+    return int(path[len(path) // 2])
 
 
 def _strongest_couplings(sizes: NDArray[np.float64]) -> sparse.csr_array:

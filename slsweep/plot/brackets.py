@@ -7,12 +7,23 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from slsweep.analysis import layout
+from slsweep.analysis import growth, layout
 from slsweep.analysis.summary import with_error
 from slsweep.errors import InputError
 from slsweep.plot import overlays, style
 from slsweep.plot.lines import draw_curves, scale_to_span, series
-from slsweep.plot.slices import averaged, check_hue, check_results, check_variable, fix, with_axis
+from slsweep.plot.slices import (
+    COST,
+    as_costs,
+    averaged,
+    by_cost,
+    check_hue,
+    check_results,
+    check_variable,
+    fix,
+    requested_part,
+    with_axis,
+)
 
 _ENDS: dict[str, Any] = {"ls": ":", "lw": 0.8, "marker": "_", "ms": 5, "mew": 0.8}
 
@@ -59,7 +70,10 @@ def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None 
     limits = ax.get_ylim()
     if "cov_bound" in ds:
         bound = ds["cov_bound"] if variable == "cov_norm" else 1 / ds["gap_lower"].where(ds["gap_lower"] > 0) - 1
-        largest = ds.assign(bound=bound).isel({} if x == "size" else {"size": -1}, missing_dims="ignore")
+        largest = ds.assign(bound=bound.assign_attrs(section="covariance")).isel(
+            {} if x == "size" else {"size": -1}, missing_dims="ignore"
+        )
+        largest = requested_part(largest, variable, x)
         bounds = averaged(largest, "bound")["bound"]
         for k, theorem in enumerate(bounds["theorem"].values):
             if (values := bounds.sel(theorem=theorem)).notnull().any():
@@ -77,13 +91,18 @@ def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None 
 
 def _partly_proved(ds: xr.Dataset, x: str) -> list[Line2D]:
     """Return a note for the legend on the theorems that bound some instances but not all, and where."""
-    if (total := ds.sizes.get("instance", 1)) == 1:
+    if ds.sizes.get("instance", 1) == 1:
         return []
-    counts, lines = ds["bound"].notnull().sum("instance").transpose("theorem", x).values, []
-    for theorem, partly in zip(ds["theorem"].values, counts % total, strict=True):
+    counts, totals = (
+        cells.sum("instance").transpose("theorem", x).values
+        for cells in (ds["bound"].notnull(), layout.requested(ds, "bound"))
+    )
+    lines = []
+    for theorem, partly, total in zip(ds["theorem"].values, counts * (counts < totals), totals, strict=True):
         if partly.any():
-            place = style.setting(ds, x, float(f"{ds[x].values[partly.argmax()]:.6g}"))
-            lines.append(f"{style.words(theorem)}:\n  {partly.max()} of {total} at {place}")
+            best = (partly / np.maximum(total, 1)).argmax()
+            place = style.setting(ds, x, float(f"{ds[x].values[best]:.6g}"))
+            lines.append(f"{style.words(theorem)}:\n  {partly[best]} of {total[best]} at {place}")
     return [style.note("\n".join(["not drawn, as only some\ninstances have the bound:", *lines]))] if lines else []
 
 
@@ -97,7 +116,7 @@ def _start(ds: xr.Dataset) -> str:
     return "" if (start := layout.mixing_key(ds, "start")) == "worst" else f"{start} start"
 
 
-def mixing_brackets(ds: xr.Dataset, hue: str | None = None, ax: Axes | None = None) -> Axes:
+def mixing_brackets(ds: xr.Dataset, hue: str | None = None, ax: Axes | None = None, cost: bool | None = None) -> Axes:
     """Draw the band in which the total variation from equilibrium lies over time, at one point of the sweep.
 
     Parameters
@@ -109,6 +128,9 @@ def mixing_brackets(ds: xr.Dataset, hue: str | None = None, ax: Axes | None = No
         otherwise `size`.
     ax : matplotlib.axes.Axes, optional
         The axes to draw on. By default a new figure is made.
+    cost : bool, optional
+        Whether times are multiplied by the cost of a step. By default they are, if the curves are of different
+        dynamics.
 
     Returns
     -------
@@ -126,32 +148,50 @@ def mixing_brackets(ds: xr.Dataset, hue: str | None = None, ax: Axes | None = No
     hue = _mixing_hue(ds, hue)
     ds = fix(ds, "t_mix_lower", (hue,))
     check_results(ds, "tv_lower", "tv_upper", hue=hue)
-    ds = ds[["tv_lower", "tv_upper"]].compute()
+    as_cost = by_cost(ds, hue, cost)
+    factor = ds["step_cost"] / ds["n_sites"] if as_cost else xr.DataArray(1.0)
+    ds = layout.with_uncertainties(ds, ["tv_lower", "tv_upper"]).assign(factor=factor).compute()
     ds, ax = ds.isel(time=ds["time"].values > 0), style.prepare(ax)
     exact = ds["tv_lower"].equals(ds["tv_upper"])
     for part, appearance in series(ds, hue):
-        part = part.dropna("time", how="all")
+        if not layout.requested(part, "tv_lower").any():
+            continue
+        part = part.dropna("time", how="all", subset=["tv_lower", "tv_upper"])
         time, lower, upper = (part[name].values for name in ("time", "tv_lower", "tv_upper"))
+        time = time * part["factor"].item()
         if not exact:
             # The distance never grows. So a lower bound also holds at earlier times, and an upper bound at later ones.
-            time, lower = time.repeat(2), np.r_[lower.repeat(2)[1:], lower[-1:]]
+            time = time.repeat(2)
+            lower = np.r_[lower.repeat(2)[1:], lower[-1:]]
             upper = np.r_[upper[:1], upper.repeat(2)[:-1]]
-        text = appearance.get("label", "") + ("" if time.size else " (missing)")
+        upper = np.where(upper < 1, upper, np.nan)  # every distance is at most 1, so that is no bound
+        remark = " (missing)" if not time.size else "" if exact or np.isfinite(upper).any() else "\n(no upper bound)"
         marker = "_" if part.sizes["time"] == 1 else ""
-        ax.plot(time, lower, color=appearance["color"], lw=1.4, marker=marker, label=text)
+        ax.plot(
+            time,
+            lower,
+            color=appearance["color"],
+            lw=1.4,
+            marker=marker,
+            label=(appearance.get("label", "") + remark).strip(),
+        )
         ax.plot(time, upper, color=appearance["color"], lw=1, ls="--", marker=marker)
         ax.fill_between(time, lower, upper, color=appearance["color"], alpha=0.15, lw=0)
-    if (moving := (ds["tv_lower"] < 0.9 * ds["tv_lower"].max("time")).any(set(ds.dims) - {"time"})).any():
+    times = ds["time"] * ds["factor"]
+    falling = times.where(ds["tv_lower"] < 0.9 * ds["tv_lower"].max("time"))
+    if falling.notnull().any():
         ax.set_xscale("log")
-        ax.set_xlim(left=max(ds["time"][0].item(), ds["time"][moving].values[0] / 8))
-    ax.set(xlabel="time (sweeps)", ylabel="total variation from equilibrium", ylim=(-0.02, 1.02))
+        ax.set_xlim(left=max(times.min().item(), falling.min().item() / 8))
+    ax.set(xlabel=COST if as_cost else "time (sweeps)", ylabel="total variation from equilibrium", ylim=(-0.02, 1.02))
     style.set_title(ax, ds, _start(ds))
     ends = {} if exact else {"lower bound": "-", "upper bound": "--"}
     style.legend(ax, [Line2D([], [], color=style.GREY, ls=dash, label=text) for text, dash in ends.items()])
     return ax
 
 
-def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, ax: Axes | None = None) -> Axes:
+def mixing_times(
+    ds: xr.Dataset, x: str | None = None, hue: str | None = None, ax: Axes | None = None, cost: bool | None = None
+) -> Axes:
     """Draw the relaxation time, and the bracket on the mixing time as a band.
 
     An arrow marks a mixing time that has only a lower bound.
@@ -167,6 +207,9 @@ def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, a
         otherwise `size`.
     ax : matplotlib.axes.Axes, optional
         The axes to draw on. By default a new figure is made.
+    cost : bool, optional
+        Whether times are multiplied by the cost of a step. By default they are, if the curves are of different
+        dynamics.
 
     Returns
     -------
@@ -184,13 +227,17 @@ def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, a
     hue = _mixing_hue(ds, hue)
     ds, x = with_axis(ds, x)
     ds, ax = fix(ds, "t_mix_lower" if "t_mix_lower" in ds else "t_rel", (x, hue, "instance")), style.prepare(ax)
+    as_cost = by_cost(ds, hue, cost)
+    ds = as_costs(ds) if as_cost else ds
+    ds = ds.drop_vars(["t_rel_lower", "t_rel_upper"], errors="ignore")  # the only band is that of the mixing time
     extra = draw_curves(ax, ds, "t_rel", x, hue, "t_mix_lower")
     colour = style.GREY if hue != x and hue in ds.dims else "#222222"
     extra.append(Line2D([], [], color=colour, lw=1.2, marker="o", ms=3.5, label="relaxation time"))
-    extra += _slopes(averaged(ds, "t_rel", hue=hue), hue) if x == "size" else []
+    extra += _slopes(ds, hue) if x == "size" else []
     if "t_mix_lower" in ds:
         mean = averaged(ds, "t_rel", "t_mix_lower", "t_mix_upper", hue=hue)
         for part, appearance in series(mean, None if hue == x else hue):
+            part = requested_part(part, "t_mix_lower", x)
             at, lower, upper = (part[name].values for name in (x, "t_mix_lower", "t_mix_upper"))
             closed = np.isfinite(upper)
             ax.fill_between(at, lower, np.where(closed, upper, np.nan), color=appearance["color"], alpha=0.15, lw=0)
@@ -199,7 +246,7 @@ def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, a
             ax.plot(at[~closed], lower[~closed], ls="", marker=r"$\uparrow$", ms=7, mew=0.2, color=appearance["color"])
         times = np.concatenate([mean[name].values for name in ("t_rel", "t_mix_lower", "t_mix_upper")], None)
         scale_to_span(ax, times)
-        ax.set_ylabel("relaxation and mixing times (sweeps)")
+        ax.set_ylabel(f"relaxation and mixing times ({COST if as_cost else 'sweeps'})")
         style.set_title(ax, mean, _start(ds))
         epsilon = layout.mixing_key(ds, "epsilon")
         extra.append(Line2D([], [], color=style.GREY, label=f"mixing time,\nε = {epsilon:g}", **_ENDS))
@@ -209,17 +256,21 @@ def mixing_times(ds: xr.Dataset, x: str | None = None, hue: str | None = None, a
     return ax
 
 
-def _slopes(mean: xr.Dataset, hue: str) -> list[Line2D]:
-    """Notes of d log t_rel / d log length between the two largest sizes that have a value."""
-    (length, symbol), notes = style.length(mean), []
-    for part, appearance in series(mean, None if hue == "size" else hue):
-        part = part.isel(size=np.flatnonzero(np.isfinite(part["t_rel"]) & (part["t_rel"] > 0))[-2:])
-        if length in part.coords and np.unique(lengths := part[length].values).size == 2:
-            times, span = part["t_rel"].values, np.log(lengths[1] / lengths[0])
-            slope, error = np.log(times[1] / times[0]) / span, np.hypot(*part["t_rel_err"].values / times) / span
+def _slopes(ds: xr.Dataset, hue: str) -> list[Line2D]:
+    """Return notes for the legend with the exponent of `t_rel` in the side or the sites, fitted over all sizes."""
+    if ds.sizes["size"] < 2:
+        return []
+    dimension = layout.lattice_dimension(ds) or 1
+    notes = []
+    for part, appearance in series(ds, None if hue == "size" else hue):
+        fit = growth(part.squeeze("instance") if part.sizes.get("instance") == 1 else part, "t_rel")
+        if fit["exponent"].notnull():
             name = f"{appearance['label']}:\n" if "label" in appearance else ""
-            ends = f"{symbol} = {lengths[0]:.0f} to {lengths[1]:.0f}"
-            notes.append(style.note(f"{name}slope {with_error(slope, error)}\nfrom {ends}"))
+            slope = with_error(dimension * fit["exponent"].item(), dimension * fit["exponent_err"].item())
+            remark = ",\nbut the curve bends" if fit["bends"] else ""
+            notes.append(
+                style.note(f"{name}slope {slope}\nin {style.length(ds)[1]}, over {fit['n_sizes'].item()} sizes{remark}")
+            )
     return notes
 
 

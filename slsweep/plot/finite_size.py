@@ -10,7 +10,7 @@ from slsweep.errors import InputError
 from slsweep.plot import style
 from slsweep.plot.lines import draw_curves, draw_series, series
 from slsweep.plot.overlays import mark_transition, measured_transitions
-from slsweep.plot.slices import averaged, check_results, check_variable, fix, with_axis
+from slsweep.plot.slices import averaged, check_results, check_variable, fix, requested_part, with_axis
 
 
 def binder_crossings(ds: xr.Dataset, x: str | None = None, ax: Axes | None = None) -> Axes:
@@ -94,12 +94,15 @@ def collapse(ds: xr.Dataset, variable: str = "binder", x: str | None = None, ax:
     mean, ax = averaged(ds.isel({x: ds[x].values > 0}), variable), style.prepare(ax)
     (length, size_name), reach = style.length(ds), []
     for part, appearance in series(mean, "size"):
+        part = requested_part(part, variable, x)
+        if not part.sizes[x]:
+            continue
         size = part[length].values.astype(float)
         scaled = part[[variable, f"{variable}_err"]] / (size**gamma if variable == "susceptibility" else 1)
         z = np.log(part[x].values / critical) * size ** (1 / nu)
         draw_series(ax, z, scaled, variable, appearance | {"ls": ""})
         reach.append((z[0], z[-1]))
-    widest = 2.5 * (found["window"] * found[length] ** (1 / nu)).max().item()
+    widest = 2.5 * (found["window"] * mean[length] ** (1 / nu)).max().item()
     ax.set_xlim(1.05 * np.clip([np.min(reach), np.max(reach)], -widest, 0.6 * widest))
     name = style.symbol(ds, x)
     ax.set_xlabel(f"{size_name}$^{{1/ν}}$ log({name}/{name}$_c$)")

@@ -9,19 +9,35 @@ from matplotlib.lines import Line2D
 
 from slsweep.analysis.layout import thinned
 from slsweep.plot import style
-from slsweep.plot.slices import averaged, check_hue, check_results, chosen_variable, fix, with_axis
+from slsweep.plot.slices import (
+    as_costs,
+    averaged,
+    by_cost,
+    check_hue,
+    check_results,
+    chosen_variable,
+    fix,
+    requested_part,
+    with_axis,
+)
 
 _MOST_SERIES = 8
 _MOST_MARKERS = 60
 _MOST_BARS = 300
+_INFINITE: dict[str, Any] = {"ls": "", "marker": "2", "ms": 8, "mew": 1}
 
 
 def curves(
-    ds: xr.Dataset, variable: str | None = None, x: str | None = None, hue: str = "size", ax: Axes | None = None
+    ds: xr.Dataset,
+    variable: str | None = None,
+    x: str | None = None,
+    hue: str = "size",
+    ax: Axes | None = None,
+    cost: bool | None = None,
 ) -> Axes:
     """Draw any variable against a parameter, with its errors.
 
-    Instances are averaged. A cross on the axis marks a point that has no value.
+    Instances are averaged. A dotted vertical line marks a point that has no value.
 
     Parameters
     ----------
@@ -36,6 +52,9 @@ def curves(
         The dimension with a curve for each of its values.
     ax : matplotlib.axes.Axes, optional
         The axes to draw on. By default a new figure is made.
+    cost : bool, optional
+        Whether times are multiplied by the cost of a step. By default they are, if the curves are of different
+        dynamics.
 
     Returns
     -------
@@ -53,6 +72,7 @@ def curves(
     variable = chosen_variable(ds, variable)
     ds, x = with_axis(ds, x)
     check_hue(ds, variable, None if hue == "size" else hue)
+    ds = as_costs(ds) if by_cost(ds, hue, cost) else ds
     ax = style.prepare(ax)
     style.legend(ax, draw_curves(ax, fix(ds, variable, (x, hue, "instance")), variable, x, hue))
     return ax
@@ -80,19 +100,20 @@ def draw_curves(ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None
     style.scale_axis(ax, "x", mean, x)
     keys = {}
     for k, (part, appearance) in enumerate(series(mean, None if hue == x else hue)):
-        draw_series(ax, part[x].values, part, variable, appearance)
-        values = np.broadcast_to(part[variable].values, part[x].shape)
-        for text, marker, height, marked in (
-            ("missing", "x", 0, np.isnan(values)),
-            ("infinite", "2", 0.985 - 0.022 * k, np.isposinf(values)),
-        ):
-            if (at := part[x].values[marked]).size:
-                marks: dict[str, Any] = {"ls": "", "marker": marker, "ms": 6 if marker == "x" else 8, "mew": 1}
-                marks |= {"clip_on": False, "zorder": 3, "transform": ax.get_xaxis_transform()}
-                ax.plot(at, np.full(at.size, height), color=appearance["color"], **marks)
-                if height:
-                    ax.set_ymargin(0.06 + 0.03 * k)  # keeps the data clear of the marks
-                keys[text] = Line2D([], [], color=style.GREY, label=text, ls="", marker=marker, ms=marks["ms"])
+        part = requested_part(part, variable, x)
+        at = part[x].values
+        if not at.size:
+            continue
+        draw_series(ax, at, part, variable, appearance)
+        values = np.broadcast_to(part[variable].values, at.shape)
+        across: dict[str, Any] = {"color": appearance["color"], "transform": ax.get_xaxis_transform()}
+        if (missing := at[np.isnan(values)]).size:  # a mark at any one height would be read as a value
+            ax.vlines(missing, 0, 1, lw=0.9, ls=(k, (1, 4)), alpha=0.7, zorder=1, gid="missing", **across)
+            keys["missing"] = Line2D([], [], color=style.GREY, label="missing", lw=0.9, ls=(0, (1, 4)))
+        if (infinite := at[np.isposinf(values)]).size:
+            ax.plot(infinite, np.full(infinite.size, 0.985 - 0.022 * k), clip_on=False, zorder=3, **_INFINITE, **across)
+            ax.set_ymargin(0.06 + 0.03 * k)  # keeps the data clear of the marks
+            keys["infinite"] = Line2D([], [], color=style.GREY, label="infinite", **_INFINITE)
     if variable in style.LOGARITHMIC:
         scale_to_span(ax, mean[variable].values)
     ax.set_ylabel(style.label(mean, variable))

@@ -165,7 +165,7 @@ def mark_transition(ax: Axes, found: xr.Dataset | None) -> None:
         ax.set_xlim(limits)
 
 
-def trace_transition(ax: Axes, found: xr.Dataset | None, x: str, y: str) -> None:
+def trace_transition(ax: Axes, found: xr.Dataset | None, x: str, y: str, joined: bool = False) -> None:
     """Draw the critical points on a map of two parameters, with their error bars."""
     if found is not None:
         along = found.attrs["along"]
@@ -174,7 +174,9 @@ def trace_transition(ax: Axes, found: xr.Dataset | None, x: str, y: str) -> None
         where: dict[str, Any]
         where = {"x": critical, "y": other, "xerr": error} if x == along else {"x": other, "y": critical, "yerr": error}
         limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
+        label = None if "measured transition" in ax.get_legend_handles_labels()[1] else "measured transition"
+        line = "-" if joined else ""
         ax.errorbar(
-            **where, fmt="o", ms=5.5, color="black", mfc="white", capsize=2, zorder=5, label="measured transition"
+            **where, fmt=f"o{line}", lw=1.2, ms=5.5, color="black", mfc="white", capsize=2, zorder=5, label=label
         )
         ax.set(**limits)

@@ -10,7 +10,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.patches import Patch, Rectangle
 
-from slsweep.analysis import layout, regimes
+from slsweep.analysis import layout, regimes, transitions
+from slsweep.analysis.summary import can_locate
 from slsweep.analysis.verdicts import REGIMES
 from slsweep.errors import InputError
 from slsweep.plot import overlays, style
@@ -35,8 +36,8 @@ def phase_diagram(
     ds : xarray.Dataset
         The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
     variable : str, optional
-        A stored variable, or "regime" for the map of mixing regimes, which is the default with two parameters and three
-        sizes.
+        A stored variable; "phase" for the plain map of the ordered and disordered phases; or "regime" for the map of
+        mixing regimes, which is the default with two parameters and three sizes.
     x : str, optional
         The dimension on the horizontal axis. By default it is the first swept parameter.
     y : str, optional
@@ -65,16 +66,22 @@ def phase_diagram(
         if y == x:
             raise InputError(f"x and y are both '{x}'")
         ds = layout.ascending(ds, y)
-    by_regime = variable == "regime" or (variable is None and y not in (None, "size") and ds.sizes.get("size", 1) >= 3)
-    if by_regime and "size" in (x, y):
-        raise InputError("a regime is judged from all the sizes, so it cannot be drawn against size")
-    variable = chosen_variable(ds, None if variable == "regime" else variable)
+    if variable is None and y not in (None, "size") and ds.sizes.get("size", 1) >= 3:
+        variable = "regime"
+    classes = variable if variable in ("regime", "phase") else None
+    if classes and "size" in (x, y):
+        raise InputError(f"a {classes} is judged from all the sizes, so it cannot be drawn against size")
+    variable = chosen_variable(ds, None if classes else variable)
+    if classes == "phase":
+        check_results(ds, variable)
+    if classes == "phase" and not (y and "order2" in ds and can_locate(ds)):
+        raise InputError("a map of the phases needs [equilibrium], two swept parameters and at least two sizes")
     ds, ax = fix(ds, variable, (x, y, "size", "instance")), style.prepare(ax)
     if y is None:
         _over_one(ax, ds, variable, x)
     else:
-        check_results(ds, variable, *DEFAULTS if by_regime else ())
-        _over_two(ax, ds, None if by_regime else variable, x, y)
+        check_results(ds, variable, *DEFAULTS if classes else ())
+        _over_two(ax, ds, classes or variable, x, y)
     return ax
 
 
@@ -90,7 +97,7 @@ def _over_one(ax: Axes, ds: xr.Dataset, variable: str, x: str) -> None:
         shading = PolyCollection(spans, facecolors=colours, lw=0, zorder=0, transform=ax.get_xaxis_transform())
         ax.add_collection(shading, autolim=False)
         ax.set_xlim(_edges(ds[x].values)[[0, -1]])
-        extra += _regime_keys(regime)
+        extra += _keys(style.REGIME_COLOURS, regime)
         overlays.mark_thresholds(ax, ds, x)
         mark_transition(ax, measured_transitions(ds, x))
     style.legend(ax, extra)
@@ -129,20 +136,31 @@ def _paint_regimes(ax: Axes, ds: xr.Dataset, regime: Any, unknown: Any, x: str, 
     ax.pcolormesh(*corners, codes, cmap=colours, vmin=-0.5, vmax=len(REGIMES) - 0.5, rasterized=True)
 
 
-def _over_two(ax: Axes, ds: xr.Dataset, variable: str | None, x: str, y: str) -> None:
-    """Draw a map of `variable` at the largest size, or of the regimes if it is None."""
+def _over_two(ax: Axes, ds: xr.Dataset, variable: str, x: str, y: str) -> None:
+    """Draw a map of `variable` at the largest size, or of the classes "regime" or "phase"."""
     style.scale_axis(ax, "x", ds, x)
     style.scale_axis(ax, "y", ds, y)
     edges = _edges(ds[x].values), _edges(ds[y].values)
     ax.add_artist(Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=0, **style.MISSING))
-    if variable is None:
+    if variable in ("regime", "phase"):
+        shown = averaged(ds, measured := chosen_variable(ds, None))
+        asked = _requested_cells(ds, measured, x, y)
+        unknown = _no_results(ds, x, y)
+    if variable == "regime":
         regime = regimes(ds)["regime"].transpose(y, x).values
-        unknown = (regime == "unresolved") & _no_results(ds, x, y)
+        unknown &= regime == "unresolved"
         _paint_regimes(ax, ds, regime, unknown, x, y)
-        extra, shown = _regime_keys(regime[~unknown]), ds.assign_coords(n_instances=ds.sizes.get("instance", 1))
+        extra = _keys(style.REGIME_COLOURS, regime[~unknown & asked])
+    elif variable == "phase":
+        phase = _phases(ds, x, y)
+        unknown &= phase == 0
+        colours = ListedColormap(list(style.PHASE_COLOURS.values()))
+        ax.pcolormesh(*edges, np.where(unknown, np.nan, phase), cmap=colours, vmin=-1, vmax=1, rasterized=True)
+        extra = _keys(style.PHASE_COLOURS, np.array(list(style.PHASE_COLOURS))[phase[~unknown & asked] + 1])
     else:
         shown = averaged(fix(ds, variable, (x, y, "instance")), variable)
         values = shown[variable].broadcast_like(ds[x] * ds[y]).transpose(y, x).values.astype(float)
+        asked = _requested_cells(shown, variable, x, y)
         unknown, infinite = np.isnan(values), np.isinf(values)
         norm = _norm(variable, values[np.isfinite(values)])
         mesh = ax.pcolormesh(*edges, values, cmap="viridis", norm=norm, rasterized=True)
@@ -150,32 +168,69 @@ def _over_two(ax: Axes, ds: xr.Dataset, variable: str | None, x: str, y: str) ->
         if extra:
             ax.pcolormesh(*edges, np.where(infinite, 0, np.nan), cmap=ListedColormap([_INFINITE]), rasterized=True)
         ax.figure.colorbar(mesh, ax=ax, label=style.label(shown, variable), pad=0.02)
+    if not asked.all():
+        ax.pcolormesh(*edges, np.where(asked, np.nan, 0), cmap=ListedColormap([style.NOT_REQUESTED]), rasterized=True)
+        extra += _keys({"not_requested": style.NOT_REQUESTED}, ["not_requested"])
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
-    overlays.trace_thresholds(ax, ds, x, y, {x: edges[0], y: edges[1]})
+    if variable != "phase":
+        overlays.trace_thresholds(ax, ds, x, y, {x: edges[0], y: edges[1]})
     along = y if y in layout.CONTROLS or x == "size" else x
-    trace_transition(ax, None if "size" in (x, y) else measured_transitions(ds, along), x, y)
+    trace_transition(
+        ax, None if "size" in (x, y) else measured_transitions(ds, along), x, y, joined=variable == "phase"
+    )
+    if variable == "phase":
+        trace_transition(ax, measured_transitions(ds, x if along == y else y), x, y)
     if y == "size":
         mark_transition(ax, measured_transitions(ds, x))
     style.set_title(ax, shown)
-    extra += [Patch(label="missing", **style.MISSING)] if unknown.any() else []
+    extra += [Patch(label="missing", **style.MISSING)] if (unknown & asked).any() else []
     below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15), "ncols": 4}
-    style.legend(ax, extra, **(below if variable else {}))
+    style.legend(ax, extra, **({} if variable in ("regime", "phase") else below))
+
+
+def _phases(ds: xr.Dataset, x: str, y: str) -> Any:
+    """Return, over (y, x), 1 where the model is ordered, -1 where it is disordered, and 0 where that is not known.
+
+    Transitions are sought along both parameters, since a boundary can run nearly parallel to either.
+    """
+    order = averaged(ds, "order2")["order2"]
+    votes = xr.zeros_like(layout.key(ds, y) * layout.key(ds, x), int)
+    for along in (dim for dim in (x, y) if (ds[dim] > 0).sum() > 1):
+        found = transitions(ds, along)
+        distance = ds[along] - found["critical"]
+        above, below = (order.where(side).mean(along) for side in (distance > 0, distance < 0))
+        ordered_above = (above - below).mean("size")
+        side: Any = np.sign(ordered_above * distance)
+        side = side.where(abs(distance) > found["critical_err"]).fillna(0)
+        side = side + (found["verdict"] == "ordered") - 1 * (found["verdict"] == "disordered")
+        votes = votes + side.where(ds[along] > 0, 0).astype(int)
+    return np.sign(votes.transpose(y, x).values)
+
+
+def _requested_cells(ds: xr.Dataset, variable: str, x: str, y: str) -> Any:
+    """Return, over (y, x), where some sweep file asked for the variable."""
+    asked = layout.requested(ds, variable)
+    asked = asked.any([dim for dim in asked.dims if dim not in (x, y)])
+    return asked.variable.set_dims({y: ds.sizes[y], x: ds.sizes[x]}).values
 
 
 def _no_results(ds: xr.Dataset, x: str, y: str) -> Any:
-    """Return where every measurement lacks some size, as opposed to being complete but inconclusive."""
-    whole = xr.zeros_like(ds[y] * ds[x], bool)
+    """Return where every measurement lacks some requested size, as opposed to being complete but inconclusive."""
+    whole = np.zeros((ds.sizes[y], ds.sizes[x]), bool)
     for name in DEFAULTS:
         if name in ds:
-            whole = whole | ds[name].notnull().all([dim for dim in ds[name].dims if dim not in (x, y)])
-    return ~whole.transpose(y, x).values
+            known = ds[name].notnull() | ~layout.requested(ds, name)
+            known = known.all([dim for dim in known.dims if dim not in (x, y)])
+            whole |= known.transpose(y, x).values & _requested_cells(ds, name, x, y)
+    return ~whole
 
 
-def _regime_keys(regime: Any) -> list[Patch]:
+def _keys(colours: dict[str, str], shown: Any) -> list[Patch]:
+    """Return the legend's entries for those of the coloured classes that are shown."""
     return [
         Patch(facecolor=colour, edgecolor="#999999", lw=0.5, label=style.words(name))
-        for name, colour in style.REGIME_COLOURS.items()
-        if name in regime
+        for name, colour in colours.items()
+        if name in shown
     ]
 
 

@@ -6,12 +6,13 @@ import numpy as np
 import xarray as xr
 
 from slsweep.analysis import average_instances, layout
+from slsweep.analysis.disorder import INGREDIENTS
 from slsweep.errors import InputError
 from slsweep.schema.parsing import suggestion
 from slsweep.schema.variables import Status
 
 DEFAULTS = ("order", "binder", "eta", "t_rel", "path_cov_norm")
-_COMPANIONS = {"binder": ("order2", "order4")}
+COST = "cost in Glauber sweeps"
 
 
 def check_variable(ds: xr.Dataset, variable: str) -> None:
@@ -26,11 +27,16 @@ def check_results(ds: xr.Dataset, variable: str, *others: str, hue: str | None =
     """Refuse a figure in which neither `variable`, nor its bracket, nor any of `others` has a value."""
     by_mean = ds.sizes.get("instance", 1) > 1 and hue != "instance"
     for name in (variable, f"{variable}_lower", f"{variable}_upper", *others):
-        if name in ds and (ds[name].notnull().all("instance") if by_mean else ds[name].notnull()).any():
+        if name not in ds:
+            continue
+        known = ds[name].notnull()
+        if by_mean:
+            known = known.any("instance") & (known | ~layout.requested(ds, name)).all("instance")
+        if known.any():
             return
     cause = f"there is nothing to draw: no point has a value of '{variable}'" + " for every instance" * by_mean
     if (section := ds[variable].attrs.get("section")) and f"{section}_status" in ds:
-        counts = np.bincount(ds[f"{section}_status"].values.ravel())
+        counts = np.bincount(ds[f"{section}_status"].fillna(Status.PENDING).values.astype(int).ravel())
         found = ", ".join(f"{n:,} {Status(code).name.lower()}" for code, n in enumerate(counts) if n)
         cause += f". The points of [{section}] here are {found}; see `slsweep status`"
     raise InputError(cause)
@@ -92,8 +98,33 @@ def averaged(ds: xr.Dataset, *variables: str, hue: str | None = None) -> xr.Data
     A single instance keeps its sampling errors, which an average of one would turn into NaN.
     """
     stems = [variable.removesuffix("_err") for variable in variables]
-    stems += [companion for stem in stems for companion in _COMPANIONS.get(stem, ())]
+    stems += [companion for stem in stems for companion in INGREDIENTS.get(stem, ())]
     ds = layout.with_uncertainties(ds, stems).compute()
     if "instance" not in ds.dims or hue == "instance":
         return ds
     return ds.squeeze("instance") if ds.sizes["instance"] == 1 else average_instances(ds)
+
+
+def requested_part(ds: xr.Dataset, variable: str, x: str) -> xr.Dataset:
+    """Drop the values of `x` that no sweep file asked for, so that one curve joins up and shows nothing missing."""
+    asked = layout.requested(ds, variable)
+    return ds.isel({x: asked.any([dim for dim in asked.dims if dim != x]).values}) if x in asked.dims else ds
+
+
+def by_cost(ds: xr.Dataset, hue: str | None, cost: bool | None) -> bool:
+    """Return whether to show times as costs. By default they are, where the curves are of different dynamics."""
+    if cost is None:
+        return "step_cost" in ds and hue in layout.VARIANT_DIMS and ds["step_cost"].sizes.get(hue, 1) > 1
+    if cost:
+        layout.require(ds, "step_cost", "mixing")
+    return cost
+
+
+def as_costs(ds: xr.Dataset) -> xr.Dataset:
+    """Multiply the times of `[mixing]` by the cost of a step, counted in sweeps of n site updates."""
+    factor = ds["step_cost"] / ds["n_sites"]
+    costs = {}
+    for name, values in ds.items():
+        if values.attrs.get("section") == "mixing" and values.attrs.get("units") == "sweeps":
+            costs[name] = (values * factor).assign_attrs(values.attrs | {"units": COST})
+    return ds.assign(costs)

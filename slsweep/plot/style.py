@@ -23,6 +23,8 @@ REGIME_COLOURS = {
     "slow": "#F0BE9C",
     "unresolved": "white",
 }
+PHASE_COLOURS = {"disordered": "#D5EBF8", "unresolved": "white", "ordered": "#F0BE9C"}
+NOT_REQUESTED = "#F1F1F1"
 MISSING: dict[str, Any] = {"facecolor": "#E4E4E4", "edgecolor": "#9A9A9A", "hatch": "xxx", "linewidth": 0}
 
 _SYMBOLS = {"beta": "β", "temperature": "T", "fugacity": "λ", "field": "h", "degree": "Δ"}
@@ -33,11 +35,14 @@ _NAMES = {
     "field": "field h",
     "degree": "degree Δ",
     "order": "order parameter",
-    "susceptibility": "susceptibility",
+    "susceptibility": "susceptibility n·Var(|{o}|)",
+    "structure_factor": "structure factor n⟨{o}²⟩",
+    "field_susceptibility": "susceptibility ∂m/∂h = βn·Var(m)",
     "cov_norm": "‖Cov‖",
     "t_rel": "relaxation time",
     "path_cov_norm": "mean ‖Cov‖ of the posterior",
 }
+_ORDER_SYMBOLS = {"magnetization": "m", "overlap": "q"}
 _PROPER = {
     "almeida_thouless": "de Almeida–Thouless",
     "dobrushin": "Dobrushin",
@@ -53,6 +58,8 @@ LOGARITHMIC = (
     "eta",
     "cov_norm",
     "chi_sg",
+    "structure_factor",
+    "field_susceptibility",
     "susceptibility",
     "t_rel",
     "t_mix_lower",
@@ -62,6 +69,7 @@ LOGARITHMIC = (
     "path_cov_norm",
     "path_eta",
 )
+_VARIATIONS = ("negative_fraction", "dilution", "random_field", "next_coupling", "aspect", "dimension")
 _LONGEST_NAME = 32
 _PAGE: dict[str, Any] = {"figsize": (6.8, 4.2), "layout": "constrained"}
 
@@ -94,13 +102,13 @@ def words(name: Any) -> str:
 def symbol(ds: xr.Dataset, name: str) -> str:
     if name == "size":
         graph = layout.word(ds, "graph")
-        return "L" if graph in layout.LATTICE_DIMENSIONS else "depth" if graph == "tree" else "n"
+        return "L" if layout.lattice_dimension(ds) or graph == "hypercubic" else "depth" if graph == "tree" else "n"
     return _SYMBOLS.get(name, words(name))
 
 
 def length(ds: xr.Dataset) -> tuple[str, str]:
     """The coordinate that exponents refer to, and its symbol."""
-    return ("size", "L") if layout.word(ds, "graph") in layout.LATTICE_DIMENSIONS else ("n_sites", "n")
+    return ("size", "L") if layout.lattice_dimension(ds) else ("n_sites", "n")
 
 
 def label(ds: xr.Dataset, name: str) -> str:
@@ -108,7 +116,9 @@ def label(ds: xr.Dataset, name: str) -> str:
         return f"order parameter ({words(kind).replace(' sublattice', '-sublattice')})"
     if name == "size":
         return f"size {symbol(ds, name)}"
-    text, units = _NAMES.get(name) or ds[name].attrs.get("long_name", name), ds[name].attrs.get("units", "1")
+    order = _ORDER_SYMBOLS.get(layout.word(ds, "order_parameter"), "o")
+    text = _NAMES[name].format(o=order) if name in _NAMES else ds[name].attrs.get("long_name", name)
+    units = ds[name].attrs.get("units", "1")
     return plain(f"{text} ({units})" if "sweep" in units else text)
 
 
@@ -128,13 +138,14 @@ def set_title(ax: Axes, ds: xr.Dataset, *also: str) -> None:
     parts.append("open boundary" if layout.word(ds, "boundary") == "open" else "")
     parts.append("" if couplings == ("gaussian" if family == "sk" else "ferro") else words(couplings))
     fixed = ds.attrs.get("fixed", ())
-    for name in dict.fromkeys((*layout.CONTROLS, "field", "degree", "size", "instance", *fixed)):
+    for name in dict.fromkeys((*layout.CONTROLS, "field", "degree", *_VARIATIONS, "size", "instance", *fixed)):
         if name not in ds.coords or ds[name].ndim or (name == "instance" and one_file):
             continue
         if name != "field" or name in fixed or ds[name] != 0:
             parts.append(setting(ds, name, ds[name].item()))
-    if "n_instances" in ds.coords and ds["n_instances"] > 1:
-        parts.append(f"{ds['n_instances'].item()} instances")
+    if "n_instances" in ds and (most := int(ds["n_instances"].max())) > 1:
+        fewest = int(ds["n_instances"].where(ds["n_instances"] > 0).min())
+        parts.append(f"{most} instances" if fewest == most else f"{fewest} to {most} instances")
     ax.set_title(", ".join(filter(None, (*parts, *also))), loc="left", fontsize=10)
 
 

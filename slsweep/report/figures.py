@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from slsweep.analysis import layout
-from slsweep.analysis.symmetry import has_symmetry
+from slsweep.analysis.structure import has_symmetry
 from slsweep.errors import InputError
 from slsweep.plot import KINDS, style
 from slsweep.plot.slices import averaged, chosen_variable
@@ -62,6 +62,8 @@ def _planned_figures(ds: xr.Dataset) -> Iterator[PlannedFigure]:
     swept, sizes = layout.swept_dims(ds), ds.sizes.get("size", 1)
     if swept or sizes > 1:
         yield "phase", "phase", ds, {}, "Phase diagram, with the thresholds that apply and any measured transition."
+        if len(swept) > 1:
+            yield "phase", "phase", ds, {"variable": "phase"}, "The ordered and disordered phases, and their boundary."
         if len(swept) > 1 and sizes >= 3:
             name = "eta" if "eta" in ds else chosen_variable(ds, None)
             yield (

@@ -143,7 +143,8 @@ def values(ds: xr.Dataset) -> Table:
     if not names or _count(mean, dims) > 2 * _MOST_ROWS:
         return Table([], [], "slsweep export writes every value as CSV or netCDF.")
     mean = analysis.average_instances(mean) if several else mean
-    points = (mean.isel(index) for index in layout.rows(mean, dims))
+    points = [mean.isel(index) for index in layout.rows(mean, dims)]
+    points = [point for point in points if any(layout.requested(point, name) for name in names)]
     rows = [[*(_text(row[dim].item()) for dim in dims), *(_measured(row, name) for name in names)] for row in points]
     note = "± is a standard error, and brackets are confidence limits. Times are in sweeps."
     means = " These are means over the instances, and a bracket holds the mean of those that were drawn."
@@ -152,4 +153,8 @@ def values(ds: xr.Dataset) -> Table:
 
 def _has_any(ds: xr.Dataset, name: str) -> bool:
     """Return whether a variable has a value anywhere, or at least one end of a bracket."""
-    return any(np.isfinite(values).any() for values in layout.with_uncertainties(ds, [name]).values())
+    return any(
+        np.isfinite(values).any()
+        for values in layout.with_uncertainties(ds, [name]).values()
+        if values.dtype.kind == "f"
+    )

@@ -84,6 +84,46 @@ def test_a_ferromagnet_in_a_field_is_fast_only_with_a_mixing_bound():
     assert regimes(from_plus.assign(t_mix_upper=np.log(SITES))).regime == "unresolved"
 
 
+def test_a_sampled_relaxation_time_needs_an_upper_bound_where_a_phase_may_be_metastable():
+    ds = growing("t_rel", 3 + 0 * SITES, field=0.1)
+    assert "metastable" in regimes(ds).evidence.item()
+    assert regimes(ds.assign(t_rel_upper=np.inf * SITES)).regime == "unresolved"
+    assert regimes(ds.assign(t_rel_upper=5 + 0 * SITES)).regime == "fast"
+
+
+@pytest.mark.parametrize("order", ["magnetization", "two_sublattice"])
+@pytest.mark.parametrize(
+    ("field", "ordering_field", "regime"),
+    [(0, 0, "fast"), (0.06, 0.06, "unresolved"), (0.06, 0, "unresolved"), (0, np.nan, "unresolved")],
+    ids=["ferromagnet", "in a field", "in opposed fields", "frustrated"],
+)
+def test_a_users_model_is_fast_from_equilibrium_only_without_field_or_frustration(order, field, ordering_field, regime):
+    ds = growing("eta", 0.1 + 0 * SITES, order_parameter=order).assign_attrs(settings='{"function": "mine"}')
+    ds = ds.assign_coords(field_rms=field + 0 * SITES, ordering_field=ordering_field + 0 * SITES, cutwidth=SITES)
+    assert regimes(ds).regime == regime
+
+
+@pytest.mark.parametrize(("cutwidth", "regime"), [(SITES**0.5, "slow"), (np.log(SITES), "unresolved")])
+def test_order_is_slow_only_behind_a_cutwidth_that_grows_as_a_power(cutwidth, regime):
+    ds = imbalanced().assign_attrs(settings='{"function": "mine"}')
+    ds = ds.assign_coords(field_rms=0 * SITES, ordering_field=0 * SITES, cutwidth=cutwidth)
+    assert (regimes(ds).regime == regime).all()
+
+
+def test_a_bound_on_the_mixing_time_gives_no_exponent_unless_the_other_bound_is_close():
+    ds = growing("eta", 0.1 + 0 * SITES).assign(t_mix_upper=SITES**0.7)
+    assert regimes(ds.assign(t_mix_lower=1 + 0 * SITES)).t_mix_exponent.isnull()
+    close = regimes(ds.assign(t_mix_lower=0.9 * SITES**0.7))
+    assert close.t_mix_exponent.item() == pytest.approx(0.7)
+    assert 0.02 < close.t_mix_exponent_err < 0.04
+
+
+def test_next_neighbours_void_the_thresholds_of_the_lattice():
+    words = {"family": "ising", "graph": "square", "couplings": "ferro"}
+    limits = proved_thresholds(xr.Dataset(coords=words | {"next_coupling": [0, 1.0]}))
+    assert limits.notnull().sum("threshold").values.tolist() == [4, 0]
+
+
 def test_a_strong_field_proves_only_the_antiferromagnet_fast():
     ds = growing("t_rel", SITES * np.nan, field=6.0)
     assert regimes(ds).regime == "unresolved"

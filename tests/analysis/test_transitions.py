@@ -156,9 +156,9 @@ def test_a_field_hidden_in_a_users_function_makes_no_transition(tmp_path):
 
 
 def test_a_coarse_grid_that_ends_in_saturated_order_is_not_called_disordered():
-    ds = scaling_sweep(np.array([0.3, 0.33, 0.36]), sizes=(8, 16))
+    ds = scaling_sweep(np.array([0.3, 0.33, 0.345]), sizes=(8, 16))
     assert transitions(ds).verdict == "disordered"
-    ds["binder"].loc[{"beta": 0.36}], ds["binder_err"].loc[{"beta": 0.36}] = 0.647, 0.003
+    ds["binder"].loc[{"beta": 0.345}], ds["binder_err"].loc[{"beta": 0.345}] = 0.647, 0.003
     assert transitions(ds).verdict == "unresolved"
 
 

@@ -88,8 +88,8 @@ def test_one_missing_instance_leaves_a_hole_in_maps_and_curves():
     ax = plot.curves(ds, "order2", ax=blank())
     assert np.flatnonzero(np.isnan(line(ax, "L = 64").get_ydata())).tolist() == [3]
     assert "missing" in keys(ax)
-    (cross,) = (drawn for drawn in ax.lines if drawn.get_marker() == "x")
-    assert cross.get_transform().transform(cross.get_xydata())[0, 1] == pytest.approx(ax.bbox.y0)
+    (mark,) = (drawn for drawn in ax.collections if drawn.get_gid() == "missing")
+    np.testing.assert_array_equal(mark.get_segments(), [[[BETAS[3], 0], [BETAS[3], 1]]])
 
 
 @pytest.mark.parametrize("kind", sorted(plot.KINDS))
@@ -111,7 +111,7 @@ def test_the_relaxation_time_is_named_with_its_slope():
     ds = slsweep.open(stores.cycles()).sel(beta=0.6, field=0)
     ds = ds.assign(t_rel=(0 * ds.t_rel + ds.n_sites**2.5), t_rel_err=0.02 * ds.n_sites**2.5 + 0 * ds.t_rel)
     found = keys(plot.mixing_times(ds, "size", ax=blank()))
-    assert found[:2] == ["relaxation time", "slope 2.500 ± 0.098\nfrom n = 6 to 8"]
+    assert found[:2] == ["relaxation time", "slope 2.500 ± 0.041\nin n, over 3 sizes"]
 
 
 def test_own_graphs_are_named_by_their_files():
@@ -251,3 +251,44 @@ def test_instances_may_differ_in_their_number_of_sites():
     ds = scaling_sweep(np.linspace(0.33, 0.42, 13), instances=10).drop_vars("graph")
     ds = ds.assign_coords(n_sites=ds.n_sites + ds.instance % 2)
     assert line(plot.collapse(ds, ax=blank()), "ν = 1.")
+
+
+def two_dynamics():
+    time, dynamics = axis("time", [0.5, 1, 4, 16]), axis("dynamics", ["glauber", "field"])
+    ones = xr.ones_like(dynamics, float) * xr.ones_like(axis("beta", [0.1, 0.2]))
+    values = {"t_rel": ones * [[2], [1]], "t_rel_err": 0 * ones, "t_mix_lower": ones, "t_mix_upper": 3 * ones}
+    values |= {"step_cost": ones * [[16], [64]], "tv_lower": ones * np.exp(-time)}
+    return stored(values | {"tv_upper": (ones * 4 * np.exp(-time)).clip(max=1)}, 16)
+
+
+@pytest.mark.parametrize("draw", [plot.mixing_times, lambda ds, **keys: plot.curves(ds, "t_rel", **keys)])
+def test_dynamics_are_compared_by_their_cost(draw):
+    ax = draw(two_dynamics(), hue="dynamics", ax=blank())
+    assert "cost" in ax.get_ylabel()
+    assert (line(ax, "Glauber").get_ydata()[0], line(ax, "field").get_ydata()[0]) == (2, 4)
+    assert line(draw(two_dynamics(), hue="dynamics", ax=blank(), cost=False), "field").get_ydata()[0] == 1
+
+
+def test_the_distance_is_drawn_against_cost_and_not_shaded_up_to_one():
+    ax = plot.mixing_brackets(two_dynamics(), ax=blank())
+    assert line(ax, "field").get_xdata()[-1] == 4 * line(ax, "Glauber").get_xdata()[-1] == 64
+    assert max(path.get_extents().y1 for path in ax.collections[0].get_paths()) == pytest.approx(4 * np.exp(-4))
+
+
+def test_the_plain_phase_diagram_colours_each_side_of_the_measured_line():
+    betas = np.linspace(0.3, 0.5, 21)
+    shifts = {0.1: 1, 0.2: 0.85, 0.3: 0.5}
+    rows = [scaling_sweep(betas * shift).assign_coords(beta=betas, dilution=p) for p, shift in shifts.items()]
+    ax = plot.phase_diagram(xr.concat(rows, "dilution", data_vars="all"), "phase", ax=blank())
+    phases = ax.collections[0].get_array()
+    assert (phases[:, 0].tolist(), phases[:, 10].tolist(), phases[:, -1].tolist()) == (
+        [-1] * 3,
+        [1, -1, -1],
+        [1, 1, -1],
+    )
+    np.testing.assert_allclose(ax.containers[0][0].get_xdata()[:2].astype(float), CRITICAL / np.array([1, 0.85]), 0.01)
+
+
+def test_an_axis_says_which_susceptibility_it_shows():
+    ax = plot.curves(slsweep.open(stores.cycles()), "susceptibility", ax=blank())
+    assert ax.get_ylabel() == "susceptibility n·Var(|m|)"

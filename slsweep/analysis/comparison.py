@@ -1,0 +1,183 @@
+"""The comparison of sizes along one swept parameter, with the other parameters fixed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from slsweep.analysis import layout
+from slsweep.analysis.crossings import (
+    LEAST_CRITICAL_DECAY,
+    SOME_ORDER,
+    Crossing,
+    Fate,
+    SignChange,
+    Trends,
+    crossings_by_size,
+    fate,
+    natural_correction,
+    sign_change,
+    trends,
+)
+from slsweep.analysis.curves import MOST_POINTS, Curves, Mask, Reals, bootstrap_noise, thinned
+from slsweep.analysis.disorder import deviations
+from slsweep.schema.variables import Status
+
+# Without order ⟨o²⟩ falls as 1/n. At the transitions of SK and of the 3D Ising model's overlap the exponent is 2/3 and
+# 0.69, so a point where it is clearly above this value needs no further test.
+_DISORDERED_DECAY = 0.8
+# Without order, a real order parameter has the Binder cumulant 0. One with two components has 1/3, which is log 2 when
+# it is stretched.
+_TWO_COMPONENTS = ("three_sublattice", "stripe")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What one dimensionless quantity says before any fit. `change` is None if its curves do not cross."""
+
+    curves: Curves
+    no_order: float
+    trends: Trends
+    change: SignChange | None
+    crossings: list[Crossing]
+    fate: Fate
+
+    def exceeds_corrections(self, point: int) -> bool:
+        """Return whether the trend at a point is too strong for a correction to scaling at the transition.
+
+        Small sizes can cross outside a range that holds the transition, so a weaker trend does not tell the phase.
+        """
+        second = self.curves.ranks[:, point] == 2
+        if not second.any():
+            return True
+        height = np.clip(self.curves.values[second, point][0] - self.no_order, 0, 1)
+        return bool(abs(self.trends.slope[point]) >= height * natural_correction(self.curves.sites[second][0]))
+
+    def fades_from_some_order(self) -> bool:
+        """Return whether order fades anywhere from well above none, as it does just before a transition."""
+        return bool(((self.trends.side < 0) & (self.curves.largest(2) > self.no_order + SOME_ORDER)).any())
+
+
+class Line:
+    """The results along one parameter. `mean` is `ds` averaged over instances, and `moment` names n⟨o²⟩ or `chi_sg`.
+
+    Of a very fine grid it keeps only some points: evenly spread, or densest at `centre` if that is given.
+    """
+
+    def __init__(self, ds: xr.Dataset, mean: xr.Dataset, along: str, moment: str, centre: float | None = None) -> None:
+        self.along, self.moment = along, moment
+        self._whole = ds, mean
+        self.every_x = np.log(ds[along].values.astype(float))
+        asked = layout.requested(mean, moment).transpose("size", along).values
+        kept = {"size": asked.any(axis=1), along: thinned(self.every_x, asked, MOST_POINTS, centre).any(axis=0)}
+        self.ds, self.mean = ds.isel(kept), mean.isel(kept)
+        self.x = self.every_x[kept[along]]
+        self._sizes = np.asarray(kept["size"])
+
+    def near(self, centre: float) -> "Line":
+        """Return the line with the points that are best for a fit around `centre`."""
+        return self if len(self.x) == len(self.every_x) else Line(*self._whole, self.along, self.moment, centre)
+
+    def at_every_size(self, values: Reals) -> Reals:
+        """Spread one value for each of this line's sizes over those of the sweep, with NaN for the others."""
+        spread = np.full(len(self._sizes), np.nan)
+        spread[self._sizes] = values
+        return spread
+
+    def table(self, values: xr.DataArray) -> Reals:
+        return values.transpose("size", self.along, ...).values
+
+    @cached_property
+    def sites(self) -> Reals:
+        sites = self.mean["n_sites"].broadcast_like(self.mean["size"]).fillna(0)
+        return sites.max([dim for dim in sites.dims if dim != "size"]).values.astype(float)
+
+    @cached_property
+    def status(self) -> Reals:
+        """The status of the moment over (size, x), which is that of the worst instance."""
+        return self.table(layout.status_of(self.mean, self.moment))
+
+    @cached_property
+    def untried(self) -> Mask:
+        """The points that were never computed. A curve may be interpolated there, but not across a failure."""
+        return ~np.isin(
+            self.status, [Status.EXACT, Status.CONVERGED, Status.PARTIAL, Status.UNCONVERGED, Status.FAILED]
+        )
+
+    def curves(self, name: str, **variant: int) -> Curves:
+        values, errors = (self.table(self.mean[key][variant]) for key in (name, f"{name}_err"))
+        values = np.where(np.isfinite(errors), values, np.nan)
+        if "instance" not in self.ds.dims:
+            return Curves(self.x, self.sites, values, bootstrap_noise(errors, None), np.zeros(len(self.sites), int))
+        wanted = self.table(layout.requested(self.ds, name)[variant])
+        counts = wanted.sum(axis=-1)
+        shares = np.where(wanted, self.table(deviations(self.ds, name)[variant]), 0) / np.maximum(counts, 1)[..., None]
+        fewest = np.where(counts > 1, counts, wanted.shape[-1]).min(axis=1)
+        return Curves(self.x, self.sites, values, bootstrap_noise(errors, shares), fewest)
+
+    @cached_property
+    def susceptibility(self) -> Curves:
+        """The logarithm of n⟨o²⟩, or of `chi_sg` where the overlap has no symmetry."""
+        return self.curves(self.moment).scaled(self.sites[:, None] if self.moment == "order2" else 1).log()
+
+    def decay(self, name: str) -> Curves:
+        """Return the exponent with which ⟨o²⟩, `chi_sg`/n or `order_ratio` falls with n: 1 without order, 0 with it."""
+        logs = self.susceptibility if name == self.moment else self.curves(name).scaled(self.sites[:, None]).log()
+        return logs.interpolated(self.untried).slopes().scaled(-1, 1)
+
+    def dimensionless(self, using: str) -> Curves:
+        """Return curves that do not depend on the size at a transition, and rise as log n in an ordered phase.
+
+        The Binder cumulant does that only for two ordered states. The others do it for any number of them.
+        """
+        if using == "binder":
+            return self.curves("binder").scaled(1.5).stretched()
+        if using == "xi":  # this is the logarithm of S(0)/S(k), without the lattice's corrections
+            return self.curves("xi").scaled(2 * np.pi / self.ds["size"].values[:, None]).squared().scaled(1, 1).log()
+        return self.decay(using).log().scaled(-1)
+
+    def compare(self, using: str) -> Comparison:
+        curves = self.dimensionless(using)
+        if using in ("binder", "xi"):
+            curves = curves.interpolated(self.untried)
+        two_components = using == "binder" and layout.word(self.ds, "order_parameter") in _TWO_COMPONENTS
+        no_order = np.log(2) if two_components else 0.0
+        found = trends(curves, no_order)
+        decay = self.decay("order_ratio" if using == "order_ratio" else self.moment)
+        exponent, error = decay.largest(), decay.largest_error()
+        side = found.side
+        if using == "binder":  # with more than two ordered states it can fall although the order stays
+            side = np.where((side < 0) & (exponent < np.maximum(LEAST_CRITICAL_DECAY, 2 * error)), 0, side)
+        falls = ((side < 0) & (found.slope < 0)).any()
+        vanishing = exponent - 3 * error > _DISORDERED_DECAY
+        found = Trends(np.where(vanishing, -1, side), np.where(vanishing, -1.0, found.slope))
+        change = sign_change(self.x, found)
+        # Curves that are never seen to fall may only be shifting with the size, unless the grid stepped over the fall.
+        if change is None or not (falls or np.count_nonzero((self.x >= change.low) & (self.x <= change.high)) == 2):
+            return Comparison(curves, no_order, found, None, [], "settles")
+        crossings = crossings_by_size(curves, change, no_order)
+        return Comparison(curves, no_order, found, change, crossings, fate(crossings, change, decay, self.dips()))
+
+    def dips(self) -> bool:
+        """Return whether the Binder cumulant has a negative minimum that deepens with the size, as at first order."""
+        if self.moment != "order2":
+            return False
+        binder = self.curves("binder")
+        ceiling = binder.largest() + 3 * binder.largest_error()
+        return bool(((ceiling < -SOME_ORDER) & (ceiling < np.fmin.reduce(binder.largest(2)))).any())
+
+    def extreme_points(self, most_ordered: bool) -> list[int]:
+        """Return where the order is strongest or weakest: by the data, and at the cold or hot end of the range.
+
+        The range is that in which at least two sizes can be compared, or were meant to be.
+        """
+        logs = self.susceptibility.interpolated(self.untried)
+        points = np.flatnonzero((np.isfinite(logs.values) | (self.status != Status.UNREQUESTED)).sum(axis=0) > 1)
+        if not points.size:
+            return [0]
+        order = logs.values[np.isfinite(logs.values[:, points]).sum(axis=1).argmax(), points]
+        found = [points[np.argmax(np.nan_to_num(order if most_ordered else -order, nan=-np.inf))]]
+        if self.along in layout.CONTROLS:
+            found.append(points[-1] if most_ordered != (self.along == "temperature") else points[0])
+        return found

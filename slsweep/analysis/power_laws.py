@@ -1,0 +1,240 @@
+"""How a quantity grows with the number of sites."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtri
+
+from slsweep.analysis import layout
+from slsweep.analysis.curves import Mask, Reals
+from slsweep.analysis.disorder import INGREDIENTS, average_instances
+from slsweep.errors import InputError
+from slsweep.schema.parsing import suggestion
+from slsweep.stats.estimators import student_widening
+
+SPACING = 1.7  # sizes closer than this in their sites say little about a slope; it admits sides of 12 and 16
+_FEWEST_SITES = 64  # below this, an ordinary correction to scaling of n^(-1/3) exceeds a quarter
+_SMALLEST_ERROR = 1e-7  # the relative error that exact values get, so that they can be weighted
+_CLEAR_BEND = 3  # in standard errors
+_SMALLEST_BEND = 0.01  # a smaller change of the exponent over the whole range is not flagged, even in exact values
+_WIDEST_BRACKET = 2  # the ratio of the bounds on a mixing time, beyond which they give no estimate of it
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Values with standard errors. `low` and `high` lie two errors away."""
+
+    value: Reals
+    error: Reals
+
+    @property
+    def low(self) -> Reals:
+        return self.value - 2 * self.error
+
+    @property
+    def high(self) -> Reals:
+        return self.value + 2 * self.error
+
+
+@dataclass(frozen=True)
+class PowerLaw:
+    """A fit of log Q against log n at each point.
+
+    `exponent` is the slope of a straight line, and `bend` is the second derivative of a parabola. A power law has no
+    bend, exp(n^p) has p times its exponent, and a quantity that levels off has a negative one.
+    """
+
+    exponent: Measured
+    bend: Measured
+    bends: Mask
+
+
+class _Parabola:
+    """Weighted least squares in polynomials of log n that are orthogonal over each point's sizes."""
+
+    def __init__(self, logs: Reals, values: Reals, weights: Reals) -> None:
+        self.weights = weights
+        self.count = np.count_nonzero(weights, axis=1)
+        self.mean_log = self._coefficient(logs, np.ones_like(logs)).value
+        linear = logs - self.mean_log[:, None]
+        self.skew = self._coefficient(linear**2, linear).value
+        square = linear**2 - self.skew[:, None] * linear
+        square = square - self._coefficient(square, np.ones_like(logs)).value[:, None]
+        values = values - self._coefficient(values, np.ones_like(logs)).value[:, None]
+        self.slope = self._coefficient(values, linear, least=2)
+        self.quadratic = self._coefficient(values, square, least=3)
+        self.misfit = (weights * (values - self.slope.value[:, None] * linear) ** 2).sum(axis=1)
+
+    def _coefficient(self, values: Reals, basis: Reals, least: int = 1) -> Measured:
+        norm = (self.weights * basis**2).sum(axis=1)
+        norm = np.where((self.count >= least) & (norm > 0), norm, np.nan)
+        return Measured((self.weights * basis * values).sum(axis=1) / norm, norm**-0.5)
+
+    @property
+    def bend(self) -> Measured:
+        return Measured(2 * self.quadratic.value, 2 * self.quadratic.error)
+
+    def slope_at(self, log_sites: Reals) -> Measured:
+        lever = 2 * (log_sites - self.mean_log) - self.skew
+        value = self.slope.value + lever * self.quadratic.value
+        return Measured(value, np.hypot(self.slope.error, lever * self.quadratic.error))
+
+
+def _logarithms(sites: Reals, values: Reals, errors: Reals) -> tuple[Mask, Reals, Reals, Reals]:
+    """Return which sizes are usable, log n, log Q and the errors of log Q. Unusable sizes hold harmless numbers."""
+    usable = np.isfinite(values) & (values > 0) & np.isfinite(errors) & (sites > 0)
+    values = np.where(usable, values, 1)
+    relative = np.maximum(np.where(usable, errors, 1) / values, _SMALLEST_ERROR)
+    return usable, np.log(np.where(usable, sites, 1)), np.log(values), relative
+
+
+def power_law(sites: Reals, values: Reals, errors: Reals) -> PowerLaw:
+    """Fit all the sizes. The arrays are (point, size), and a point with fewer than two values gets NaN.
+
+    Exact values among sampled ones count as much as the best sampled one, or else the smallest sizes would decide the
+    fit alone. Where the points scatter about the line by more than their errors, one variance is added to them all
+    until it fits (Paule and Mandel).
+    """
+    usable, logs, values, errors = _logarithms(sites, values, errors)
+    best = np.where(usable & (errors > _SMALLEST_ERROR), errors, np.inf).min(axis=1, keepdims=True)
+    variances = np.maximum(errors, np.where(np.isfinite(best), best, 0)) ** 2
+    plain = _Parabola(logs, values, usable / variances)
+    low, high = np.full(len(logs), -20.0), np.full(len(logs), 6.0)  # decades that bracket the added variance
+    for _ in range(16):
+        middle = (low + high) / 2
+        too_little = (
+            _Parabola(logs, values, usable / (variances + 10 ** middle[:, None])).misfit > plain.count - 2 + 1e-6
+        )
+        low = np.where(too_little, middle, low)
+        high = np.where(too_little, high, middle)
+    line = _Parabola(logs, values, usable / (variances + 10 ** high[:, None]))
+    span = logs.max(axis=1) - np.where(usable, logs, np.inf).min(axis=1)
+    bend = plain.bend
+    return PowerLaw(
+        line.slope, bend, (abs(bend.value) > _CLEAR_BEND * bend.error) & (abs(bend.value) * span > _SMALLEST_BEND)
+    )
+
+
+@dataclass(frozen=True)
+class FinalGrowth:
+    """The `exponent` and `bend` at the largest sizes. `complete` says that the largest requested size is among them."""
+
+    exponent: Measured
+    bend: Measured
+    complete: Mask
+
+
+def final_growth(sites: Reals, values: Reals, errors: Reals, requested: Mask) -> FinalGrowth:
+    """Fit a parabola from the third largest well-spaced size upward, so that small sizes cannot outvote large ones.
+
+    The arrays are (point, size), with the sizes ascending. Points with too few or too small sizes get NaN.
+    """
+    usable, logs, values, errors = _logarithms(sites, values, errors)
+    spaced = [np.where(usable & (sites >= _FEWEST_SITES), logs, -np.inf).max(axis=1)]
+    for _ in range(2):
+        spaced.append(np.where(usable & (logs + np.log(SPACING) <= spaced[-1][:, None]), logs, -np.inf).max(axis=1))
+    enough = np.isfinite(spaced[2])
+    used = usable & (logs >= spaced[2][:, None]) & enough[:, None]
+    # An exact size gets no more than 10⁶ times the weight of another, which keeps the rounding errors small.
+    errors = np.maximum(errors, 1e-3 * np.where(used, errors, 0).max(axis=1, keepdims=True))
+    parabola = _Parabola(logs, values, used / errors**2)
+    largest = requested.shape[1] - 1 - requested[:, ::-1].argmax(axis=1)
+    between = np.where(enough, (spaced[0] + spaced[1]) / 2, np.nan)
+    return FinalGrowth(parabola.slope_at(between), parabola.bend, usable[np.arange(len(usable)), largest])
+
+
+def estimate_of(mean: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray]:
+    """Return a quantity and its standard error, from results that are already averaged over the instances.
+
+    A confidence bracket counts as a 95% interval. The mixing time has only bounds. Where they are close, it is taken
+    as their geometric mean with an error that reaches both, and elsewhere it is NaN.
+    """
+    if name == "t_mix":
+        lower, upper = mean["t_mix_lower"], mean["t_mix_upper"]
+        upper = upper.where(upper <= _WIDEST_BRACKET * lower)
+        value = (lower * upper) ** 0.5
+        return value, ((upper - value) ** 2 + mean.get("t_mix_err", 0) ** 2) ** 0.5
+    value = mean[name]
+    error: Any = mean.get(f"{name}_err", xr.zeros_like(value))
+    bracket = layout.with_uncertainties(mean, [name])
+    if name != "t_rel" and f"{name}_lower" in bracket and f"{name}_upper" in bracket:  # t_rel has its own error
+        error = np.maximum(error, (mean[f"{name}_upper"] - mean[f"{name}_lower"]) / (2 * ndtri(0.975)))
+    return value, error
+
+
+def with_mixing_time(ds: xr.Dataset) -> xr.Dataset:
+    """Add the middle of the bounds on the mixing time, so that an average over instances gives its scatter."""
+    if "t_mix_lower" not in ds or "t_mix_upper" not in ds:
+        return ds
+    middle = (ds["t_mix_lower"] + ds["t_mix_upper"]) / 2
+    return ds.assign(t_mix=middle.assign_attrs(ds["t_mix_lower"].attrs))
+
+
+def growth(ds: xr.Dataset, variable: str) -> xr.Dataset:
+    """Fit a power of the number of sites to a variable, over all the sizes.
+
+    Instances are averaged first, and the fit is weighted by the errors of the averages. If the points scatter about
+    the power law by more than their errors, the error of the exponent grows until they fit.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep with at least two sizes. Select sizes with `ds.sel` to leave the smallest out.
+    variable : str
+        A stored variable, such as "t_rel" or "cov_norm", or "t_mix". A bound is refused, since its growth says
+        little about that of the quantity.
+
+    Returns
+    -------
+    xarray.Dataset
+        `exponent` and `exponent_err` give d log(variable) / d log n for each value of the other dimensions. On a
+        lattice, multiply by the dimension for the exponent in the side. `bend` and `bend_err` give the second
+        derivative, and `bends` is true where it is clearly not zero, so that the exponent is only a mean slope.
+        `n_sizes` counts the sizes that had a value.
+
+    References
+    ----------
+    Paule and Mandel, for the variance that is added to points which scatter too much.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "complete", "size": [256, 1024, 4096], "beta": 1.0}
+    >>> ds = slsweep.run({"model": model}, "critical.zarr", workers=0, report=False)
+    >>> round(slsweep.analysis.growth(ds, "order2").exponent.item(), 1)
+    -0.5
+    """
+    layout.check_dataset(ds)
+    ds = with_mixing_time(ds)
+    names = [str(name) for name, values in ds.items() if values.dtype.kind == "f"]
+    if variable not in names:
+        raise InputError(f"the store has no numeric variable '{variable}'; {suggestion(variable, names)}")
+    if variable.endswith(("_lower", "_upper", "_bound")):
+        raise InputError(f"'{variable}' is a bound, and a bound's growth is no estimate; ask for the quantity itself")
+    if ds.sizes.get("size", 1) < 2:
+        raise InputError("an exponent of growth needs at least two values of size")
+    ds = layout.with_uncertainties(ds, [variable, *INGREDIENTS.get(variable, ())]).compute()
+    mean = average_instances(ds)
+    value, error = estimate_of(mean, variable)
+    if "instance" in ds.dims:
+        count = layout.requested(ds, variable).sum("instance")
+        error = error * student_widening(count.where(count > 1))
+    value = value.transpose(..., "size")
+    sites, values, errors = (
+        array.broadcast_like(value).transpose(*value.dims).values.reshape(-1, ds.sizes["size"]).astype(float)
+        for array in (mean["n_sites"], value, error)
+    )
+    law = power_law(sites, values, errors)
+    columns = {
+        "exponent": (law.exponent.value, f"exponent of {variable} in the number of sites"),
+        "exponent_err": (law.exponent.error, "standard error of the exponent"),
+        "bend": (law.bend.value, "derivative of the exponent by log n"),
+        "bend_err": (law.bend.error, "standard error of the bend"),
+        "bends": (law.bends, "whether the curve clearly departs from a power law"),
+        "n_sizes": (_logarithms(sites, values, errors)[0].sum(axis=1), "sizes that had a value"),
+    }
+    dims, shape = value.dims[:-1], value.shape[:-1]
+    result = xr.Dataset({k: (dims, v.reshape(shape), {"long_name": text}) for k, (v, text) in columns.items()})
+    return result.assign_coords({name: c for name, c in ds.coords.items() if set(c.dims) <= set(dims)})

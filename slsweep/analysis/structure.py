@@ -1,0 +1,104 @@
+"""What the form of a model says about its phases: its symmetry, its cutwidth, and whether a phase can be metastable.
+
+The keys of a generated model say this. For a user's function it comes from the stored coordinates `field_rms`,
+`ordering_field` and `cutwidth`, which do not depend on how sites or spins are named. Each function takes results that
+are averaged over the instances, and answers for each parameter point.
+"""
+
+import numpy as np
+import xarray as xr
+
+from slsweep.analysis import layout
+from slsweep.analysis.layout import from_function, key, word
+
+# Independent random fields have an ordering field of 0.8 times field_rms/√n on average, and exceed three times that in
+# 0.3% of instances. A uniform field has √n times that.
+_BIAS = 3
+_LEAST_SPAN = 2  # the ratio of sites over which the growth of the cutwidth is judged
+# Exponents of the cutwidth in n. It is 0 for a strip and 1/2 for a plane, and log n has the exponent 1/log n, which is
+# between these two limits from 55 to 22,000 sites.
+BOUNDED_CUTWIDTH = 0.1
+LOGARITHMIC_CUTWIDTH = 0.25
+_CUTWIDTH_EXPONENTS = {"cycle": 0.0, "path": 0.0, "tree": (BOUNDED_CUTWIDTH + LOGARITHMIC_CUTWIDTH) / 2}
+
+
+def _at_every_size(holds: xr.DataArray, mean: xr.Dataset) -> xr.DataArray:
+    """Sizes that were not requested at a point have no sites there, and do not count."""
+    holds = holds | ~(mean["n_sites"] > 0)
+    return holds.all("size") if "size" in holds.dims else holds
+
+
+def _has_structure(mean: xr.Dataset) -> bool:
+    """A store from version 0.2 lacks these coordinates until its sweep is run again."""
+    return "field_rms" in mean.coords and bool(mean["field_rms"].notnull().any())
+
+
+def has_no_field(mean: xr.Dataset) -> xr.DataArray:
+    """Return where every state is as likely as its opposite."""
+    if word(mean, "family") in ("hardcore", "mixture"):
+        return xr.DataArray(False)
+    if _has_structure(mean):
+        return _at_every_size(key(mean, "field_rms") == 0, mean)
+    if from_function(mean) or word(mean, "sign"):  # the magnetisation is stored as exactly 0 where there is no field
+        if "magnetization" not in mean:
+            return xr.DataArray(False)
+        return _at_every_size(mean["magnetization"].fillna(0) == 0, mean)
+    return (key(mean, "field") == 0) & (key(mean, "random_field") == 0)
+
+
+def has_symmetry(mean: xr.Dataset) -> xr.DataArray:
+    """Return where the order parameter may vanish by symmetry, at least on average, until a transition breaks it."""
+    if word(mean, "family") == "mixture":
+        return xr.DataArray(False)
+    kind = key(mean, "order_parameter", "magnetization")
+    if _has_structure(mean):
+        limit = _BIAS * key(mean, "field_rms") / key(mean, "n_sites").clip(min=1) ** 0.5
+        unbiased = _at_every_size(~(key(mean, "ordering_field") > limit), mean)
+    elif from_function(mean):
+        unbiased = kind != "magnetization"
+    else:
+        # Most of a tree's sites are leaves, so nothing exchanges its sublattices.
+        unequal = (key(mean, "graph", "") == "tree") & (key(mean, "degree") > 2)
+        unbiased = ((kind != "magnetization") & ~unequal) | (word(mean, "family") != "hardcore") & (
+            key(mean, "field") == 0
+        )
+    return has_no_field(mean) | (unbiased & (kind != "overlap"))
+
+
+def may_be_biased(mean: xr.Dataset) -> xr.DataArray:
+    """Return where a user's fields or unequal sublattices may favour one state in a way that is not stored."""
+    return ~has_no_field(mean) & from_function(mean)
+
+
+def cannot_be_metastable(mean: xr.Dataset) -> xr.DataArray:
+    """Return where no long-lived phase can hide behind an equilibrium that looks disordered.
+
+    For couplings without frustration and without a field, that is a theorem: a bounded susceptibility implies a
+    log-Sobolev inequality (Bauerschmidt and Dagallier). The generated models below are known to have only continuous
+    transitions, which leave no metastable phase. Any other model may have one, and only a bound on its mixing tells.
+    """
+    no_field = has_no_field(mean)
+    if _has_structure(mean):
+        return no_field & _at_every_size(key(mean, "ordering_field").notnull(), mean)
+    if from_function(mean) or word(mean, "graph") == "file":
+        return no_field & key(mean, "order_parameter", "").isin(["magnetization", "two_sublattice"])
+    plain = (key(mean, "random_field") == 0) & (key(mean, "dilution") == 0) & (key(mean, "negative_fraction") == 0)
+    repelling = word(mean, "family") == "hardcore" or word(mean, "couplings") == "antiferro"
+    regular = word(mean, "graph") in (*layout.LATTICE_DIMENSIONS, "hypercubic", "cycle", "path", "random_bipartite")
+    continuous = no_field | (plain & (repelling and regular)) | (word(mean, "family") == "sk")
+    return continuous & (key(mean, "next_coupling") == 0)
+
+
+def cutwidth_exponent(mean: xr.Dataset) -> xr.DataArray:
+    """Return the exponent with which the cutwidth grows with the sites, or NaN where nothing suggests a small one."""
+    if not from_function(mean):
+        exponent = xr.DataArray(_CUTWIDTH_EXPONENTS.get(word(mean, "graph"), np.nan))
+        return exponent.where((word(mean, "graph") != "hypercubic") | (key(mean, "dimension") != 1), 0.0)
+    if not _has_structure(mean) or "size" not in mean["cutwidth"].dims:
+        return xr.DataArray(np.nan)
+    widths = key(mean, "cutwidth").where(key(mean, "cutwidth") > 0)
+    sites = key(mean, "n_sites").where(widths.notnull())
+    most = sites.fillna(0).max("size")
+    fewer = sites.where(sites * _LEAST_SPAN <= most).fillna(0).max("size")
+    widest, narrower = (widths.where(sites == count).fillna(0).max("size") for count in (most, fewer))
+    return xr.DataArray(np.log(widest / narrower.where(narrower > 0)) / np.log(most / fewer.where(fewer > 0)))
