@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from slsweep.chains.packed import ALL, Bits, aligned, unpack, width
 from slsweep.kernels.simd.lanes import count_changes
 from slsweep.kernels.statistics.quadratic import BYTE_SIGNS, dense_bonds
-from slsweep.kernels.statistics.sums import count_terms, weigh_terms
+from slsweep.kernels.statistics.sums import count_terms, weigh_segments, weigh_terms
 from slsweep.models import CompleteNetwork, Ising, SpinModel
 
 Numbers = NDArray[np.float64]
@@ -36,6 +36,34 @@ class _SignedSum:
         states = np.ascontiguousarray(bits), np.ascontiguousarray(others)
         count_terms(*states, shift, width(bits), self.terms, self.size, sums)
         return sums
+
+
+class _SegmentedSums:
+    """Σ_i weights[row, i] · s_i for each row, where the sites with the same `key` have the same weights."""
+
+    def __init__(self, weights: Numbers, key: NDArray[np.intp]) -> None:
+        _, firsts, segment, self.sizes = np.unique(key, return_index=True, return_inverse=True, return_counts=True)
+        self.weights = np.ascontiguousarray(weights[:, firsts].T)
+        self.bounds = np.cumulative_sum(-(-self.sizes // 4) * 4, include_initial=True)
+        sites = np.argsort(segment, kind="stable")
+        padding = self.bounds[:-1] - (np.cumsum(self.sizes) - self.sizes)
+        self.terms = np.zeros((self.bounds[-1], 4), np.int64)
+        self.terms[np.arange(key.size) + padding[segment[sites]]] = _SignedSum(sites, 0).terms[: key.size]
+
+    def __call__(self, bits: Bits) -> Numbers:
+        """Return the sums (row, batch, lane)."""
+        lanes = 64 * bits.shape[2]
+        sums = np.zeros((self.weights.shape[1], len(bits), lanes))
+        segments = self.terms, self.bounds, self.sizes, self.weights
+        weigh_segments(np.ascontiguousarray(bits), _ALL_PLUS, width(bits), *segments, np.empty((1, lanes)), sums)
+        return sums
+
+
+def replica_products(bits: Bits) -> Bits:
+    """Return states whose even lanes hold the product of each spin with that of the next lane."""
+    products = bits >> np.uint64(1)
+    products ^= bits
+    return np.invert(products, out=products)
 
 
 def _weigh(bits: Bits, left: NDArray[np.uint32] | None, right: NDArray[np.uint32] | None, weights: Numbers) -> Numbers:
@@ -108,6 +136,29 @@ class Statistics:
     def class_sums(self, bits: Bits) -> Numbers:
         """Σ s_i over each class of the order parameter, as (batch, lane, class)."""
         return np.array([count(bits) for count in self._classes]).transpose(1, 2, 0)
+
+    @cached_property
+    def _waves(self) -> list[_SegmentedSums]:
+        lattice, order = self.model.network.geometry, self.model.order
+        assert lattice is not None
+        planes = np.rint(lattice.wave_phases() * (max(lattice.shape) / (2 * np.pi))).astype(np.intp)
+        keys = planes * order.n_classes + order.classes
+        return [_SegmentedSums(rows, key) for rows, key in zip(order.wave_patterns(lattice), keys, strict=True)]
+
+    def wave_square(self, bits: Bits) -> Numbers:
+        """The squared size of the order parameter's sum at the smallest wave vector. It needs a lattice."""
+        return np.sum([np.square(wave(bits)).sum(axis=0) for wave in self._waves], axis=0)
+
+    @cached_property
+    def _unsigned_bonds(self) -> _SignedSum:
+        return _SignedSum(*self._edges[:2])
+
+    def mean_link(self, bits: Bits) -> Numbers:
+        """The mean of s_i s_j over the edges, whatever their couplings, and 0 if there are none."""
+        n, edges = self.model.n, self.model.network.n_edges
+        if edges == n * (n - 1) // 2:
+            return (self.total(bits) ** 2 - n) / max(2 * edges, 1)
+        return self._unsigned_bonds(bits, bits) / max(edges, 1)
 
     @cached_property
     def _edges(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Numbers]:

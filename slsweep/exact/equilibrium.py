@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.exact import curie_weiss
-from slsweep.exact.enumeration import Reals, probabilities, states, weights_of
+from slsweep.exact.covariance import joint_departures
+from slsweep.exact.enumeration import Reals, bits, probabilities, states, weights_of
 from slsweep.kernels.enumeration.cube import tally, walsh_power, weighted_moments
 from slsweep.models import Ising, Order, SpinModel
 from slsweep.schema.quantities import ThermalMeans
@@ -52,6 +53,10 @@ def _from_states(model: SpinModel) -> dict[str, float]:
     energy = level if model.spins_can_flip else -level  # a hardcore state's level is its number of occupied sites
     means = {"energy": energy / n, "energy_variance": variance / n**2}
     means["magnetization"] = 0.0 if model.flip_symmetric else float(cells @ magnetizations) / total
+    departures = joint_departures(relative, weights.mode, n) / total
+    chances, mode = departures.diagonal(), 2.0 * bits(weights.mode, n) - 1
+    covariance = 4 * np.outer(mode, mode) * (departures - np.outer(chances, chances))
+    means |= pair_means(model, mode * (1 - 2 * chances), covariance)
     if model.order.kind == "overlap":
         walsh_power(relative)
         cells = np.maximum(_krawtchouk(n) @ tally(relative, strides, n + 1), 0)
@@ -64,7 +69,25 @@ def _from_magnetization(model: Ising) -> dict[str, float]:
     _, energy, variance = weighted_moments(chain.law, chain.energy, chain.energy[chain.law.argmax()])
     means = {"energy": energy / n, "energy_variance": variance / n**2}
     means["magnetization"] = 0.0 if model.flip_symmetric else float(chain.law @ chain.total) / n
+    _, mean, variance = weighted_moments(chain.law, chain.total.astype(float), float(chain.total[chain.law.argmax()]))
+    pair = (variance + mean**2 - n) / max(n * (n - 1), 1)
+    means |= {"magnetization_variance": variance / n**2, "link_overlap": pair**2, "order2_k": math.nan}
     return stored_values(model, means | _order_moments(chain.law, np.abs(chain.total) / n), chain.log_partition)
+
+
+def pair_means(model: SpinModel, site_means: Reals, covariance: Reals) -> dict[str, float]:
+    """Return the thermal means that follow from the means and the covariance of the spins s = ±1."""
+    network, n = model.network, model.n
+    tails, heads, _ = network.edge_list()
+    links = covariance[tails, heads] + site_means[tails] * site_means[heads]
+    means = {"magnetization_variance": covariance.sum() / n**2, "link_overlap": links @ links / max(links.size, 1)}
+    if network.geometry is None:
+        return means | {"order2_k": math.nan}
+    if model.order.kind == "overlap":  # the mean and the covariance of the product of two replicas
+        covariance = covariance * (covariance + 2 * np.outer(site_means, site_means))
+        site_means = site_means**2
+    waves = model.order.wave_patterns(network.geometry).reshape(-1, n) / n
+    return means | {"order2_k": np.sum((waves @ site_means) ** 2) + np.sum(waves @ covariance * waves)}
 
 
 def stored_values(model: SpinModel, means: Mapping[str, float], log_partition: float) -> dict[str, float]:

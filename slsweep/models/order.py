@@ -74,6 +74,11 @@ class Lattice:
             columns["in_cell"] = self.site_positions() % self.basis
         return {name: (dim, column) for name, column in columns.items()}
 
+    def wave_phases(self) -> NDArray[np.float64]:
+        """Return each site's phase k·x for the smallest wave vectors, one along each longest axis, as (axis, site)."""
+        side = max(self.shape)
+        return 2 * np.pi / side * self.cells().T[np.equal(self.shape, side)]
+
     def restricted(self, kept: NDArray[np.intp]) -> "Lattice":
         """Return the same lattice with only the sites `kept`."""
         return Lattice(self.shape, self.basis, self.periodic, self.site_positions()[kept])
@@ -138,6 +143,16 @@ class Order:
 
     def restricted(self, kept: NDArray[np.intp]) -> "Order":
         return Order(self.kind, self.classes[kept])
+
+    def wave_patterns(self, lattice: Lattice) -> NDArray[np.float64]:
+        """Return the `patterns` times the cosine and the sine of each of the smallest waves, as (axis, row, site).
+
+        The squares of all their products with s/n add up to the squared size of the order parameter at the smallest
+        wave vector, averaged over the axes.
+        """
+        phases = lattice.wave_phases()[:, None]
+        waves = np.concatenate([np.cos(phases) * self.patterns, np.sin(phases) * self.patterns], axis=1)
+        return waves / math.sqrt(len(phases))
 
     def up_sites(self, state: int) -> NDArray[np.bool_]:
         """Return the sites that point up in one of the `n_classes` perfectly ordered states."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slsweep.schema.quantities import ThermalMeans
+from slsweep.schema.quantities import SQUARED, ThermalMeans
 from slsweep.stats.estimators import jackknife_error, leave_one_out, student_widening
 
 RARE_EVENTS = 2
@@ -59,7 +59,7 @@ def with_errors(
     mean = {name: values.sum(axis=-1, keepdims=True) / values.shape[-1] for name, values in units.means.items()}
     chance = 1 / np.asarray(independent, np.float64)
     excitation = frozen_share(mean, units.n) if excitation is None else excitation
-    unseen = [(chance, _excited(units, mean, own, chance, sign * excitation)) for sign in (-1, 1)]
+    unseen = [(chance, _excited(units, mean, chance, sign * excitation)) for sign in (-1, 1)]
     if "magnetization" in mean:
         unseen.append((np.minimum(chance, flip_chance), {"magnetization": -mean["magnetization"]}))
 
@@ -74,7 +74,7 @@ def with_errors(
                 column[..., k : k + 1] += weight * (state[name] - mean[name])
         column[..., first_unit:] = leave_one_out(values)
         columns[name] = column
-    tables = replace(units, means=columns).quantities() | {name: columns[name] for name in own}
+    tables = replace(units, means=columns).formulas() | {name: columns[name] for name in own}
 
     rows = np.concatenate([table.reshape(-1, table.shape[-1]) for table in tables.values()])
     jackknife = rows[:, first_unit:]
@@ -85,7 +85,18 @@ def with_errors(
         results[name] = value = table[..., 0]
         results[f"{name}_err"] = errors[: value.size].reshape(value.shape)
         errors = errors[value.size :]
+    for name in SQUARED & results.keys():
+        results[name], results[f"{name}_err"] = root_with_error(results[name], results[f"{name}_err"])
     return results
+
+
+def root_with_error(square: Any, error: Any) -> tuple[Any, Any]:
+    """Return the root of an estimate, and an error of which two reach both ends of the estimate's own two errors."""
+    square = np.where(np.isnan(error), np.nan, square)
+    root = np.sqrt(np.maximum(square, 0))
+    low = np.sqrt(np.maximum(square - 2 * error, 0))
+    high = np.sqrt(root**2 + 2 * error)
+    return root, np.maximum(root - low, high - root) / 2
 
 
 def _typical_event(jackknife: Any) -> Any:
@@ -98,9 +109,7 @@ def _typical_event(jackknife: Any) -> Any:
     return np.abs(np.vecdot(squares, pulls)) / np.maximum(squares.sum(axis=-1), 1e-300)
 
 
-def _excited(
-    units: ThermalMeans, mean: Mapping[str, Any], own: tuple[str, ...], chance: Any, change: Any
-) -> dict[str, Any]:
+def _excited(units: ThermalMeans, mean: Mapping[str, Any], chance: Any, change: Any) -> dict[str, Any]:
     """Return the observables of a typical state after an excitation that changes the order by `change`."""
     # An excitation of this chance, at any of n² places, has an energy of log(n²/chance)/β. Where little is frozen it
     # melts into the ordinary fluctuations, and at high temperature the energy cannot rise much beyond 0.
@@ -116,7 +125,14 @@ def _excited(
         # A magnetisation that is exactly 0 in every unit is so by symmetry.
         recorded = units["magnetization"].any(axis=-1, keepdims=True)
         state["magnetization"] = np.clip(mean["magnetization"] + change, -1, 1) * recorded
-    for name in own:
+        size = np.where(recorded, state["magnetization"], np.clip(np.sqrt(mean["magnetization2"]) + change, 0, 1))
+        state["magnetization2"] = size**2
+    if "order2_k" in mean:
+        # A flipped slab of half the sites has the amplitude 2/π at the smallest wave vector.
+        state["order2_k"] = (np.sqrt(mean["order2_k"]) + 2 / np.pi * np.abs(change)) ** 2
+    if "link_overlap" in mean:
+        state["link_overlap"] = mean["link_overlap"] - np.abs(change)
+    for name in mean.keys() - state.keys() - {"field_term", "overlap", "overlap2"}:
         # Nothing is known of this observable. If it never varied, one flip may change it wholly.
         varied = np.ptp(units[name], axis=-1, keepdims=True) > 0
         state[name] = mean[name] + np.maximum(np.abs(mean[name]), 1) * np.where(varied, change, np.sign(change))

@@ -95,7 +95,8 @@ class Source:
     """Starts and advances runs of `lanes` independent chains on one model, and draws states from them.
 
     A run is done when it has converged and holds `ess` effective samples, or has used its budget `max_sweeps`.
-    The budget only cuts a run short: no choice depends on it.
+    The budget only cuts a run short: no choice depends on it. A caller that wants the observables' means gives the
+    user's `observables`, even if there are none.
     """
 
     def __init__(
@@ -113,7 +114,7 @@ class Source:
         self.lanes = lanes
         self.ess = ess
         self.statistics = Statistics(model)
-        self.observables = Observables(self.statistics, observables or {})
+        self.observables = Observables(self.statistics, observables or {}, stored=observables is not None)
         self._samplers: dict[str, Sampler] = {}
 
     @cached_property
@@ -234,12 +235,13 @@ class Source:
         leave the coldest rung at once, but linger on the others and keep returning. At the coldest rung that bias is
         too faint for the checks, although it can exceed the error. Over the ladder it is plain.
         """
+        correlated = max(1, run.stride // (2 * stride))  # `run.stride` is twice the autocorrelation time
         if len(run.state.chains.bits) == 1:
             states = self.draw(run, count, stride)
-            return states, self.observables(states)
+            return states, self.observables(states, correlated)
         ladder: list[Numbers] = []
         states = self.draw(run, count, stride, lambda bits: ladder.append(self.observables.over_ladder(bits)))
-        return states, np.concatenate([self.observables(states), np.stack(ladder, axis=1)])
+        return states, np.concatenate([self.observables(states, correlated), np.stack(ladder, axis=1)])
 
     def means(self, runs: Sequence[Run]) -> dict[str, Numbers]:
         """Return each observable's mean in every chain of the runs, over their `recent` parts."""

@@ -5,6 +5,7 @@ A new quantity is a row of `QUANTITIES`. If it needs a new thermal mean, record 
 compute it in `exact/equilibrium.py`.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from slsweep.schema.variables import Variable
 from slsweep.stats.estimators import binder_cumulant
 
 _ISING, _HARDCORE = ("ising", "sk"), ("hardcore",)
+_SPINS = (*_ISING, *_HARDCORE)
+_ROUNDED_WAVE = 1e-24  # rounding leaves about this little of `order2_k` in a perfectly ordered state
 
 
 @dataclass(frozen=True)
@@ -31,19 +34,22 @@ class ThermalMeans:
         The number of sites, or of dimensions for a target on R^d.
     means : mapping of str to float or numpy.ndarray
         `energy` is the energy per site without its constant, which is minus the density for the hardcore model.
-        `magnetization` is Σ s_i/n, and `order` is the size of the order parameter. `energy2`, `order2` and `order4`
-        are the means of their powers. An exact method may give `energy_variance` or `order_variance` too.
+        `magnetization` is Σ s_i/n, and `order` is the size of the order parameter. A name that ends in 2 or 4 is the
+        mean of that power. `order2_k` is the squared size at the smallest wave vector, and `link_overlap` is the mean
+        over the edges of s_i s_j s'_i s'_j. An exact method may give a variance, such as `order_variance`, directly.
     beta : float or numpy.ndarray, optional
         The inverse temperature: β, or log λ for the hardcore model.
     offset : float or numpy.ndarray, optional
         The constant in the Hamiltonian.
+    side : float or numpy.ndarray, optional
+        The number of cells along the longest axis of the lattice. Without it, the quantities of a lattice are NaN.
 
     Examples
     --------
     >>> import slsweep
     >>> from slsweep.schema.quantities import ThermalMeans
     >>> means = {"energy": -0.5, "energy2": 0.5, "order": 0.5, "order2": 0.25, "order4": 0.0625}
-    >>> float(ThermalMeans("hardcore", 4, means).quantities()["compressibility"])
+    >>> float(ThermalMeans("hardcore", 4, means | {"order2_k": 0.0}).quantities()["compressibility"])
     1.0
     """
 
@@ -52,11 +58,14 @@ class ThermalMeans:
     means: Mapping[str, Any]
     beta: Any = 1.0
     offset: Any = 0.0
+    side: Any = math.nan
 
     @classmethod
-    def of(cls, model: Any, means: Mapping[str, Any]) -> "ThermalMeans":
-        """Take the parameters from a spin model."""
-        return cls(model.family, model.n, means, model.inverse_temperature(model.level), model.offset)
+    def of(cls, model: Any, means: Mapping[str, Any], beta: Any = None) -> "ThermalMeans":
+        """Take the parameters from a spin model, and `beta` too unless it is given."""
+        beta = model.inverse_temperature(model.level) if beta is None else beta
+        lattice = model.network.geometry
+        return cls(model.family, model.n, means, beta, model.offset, max(lattice.shape) if lattice else math.nan)
 
     def __getitem__(self, name: str) -> Any:
         return self.means[name]
@@ -67,21 +76,40 @@ class ThermalMeans:
             return np.maximum(self.means[f"{name}_variance"], 0)
         return np.maximum(self.means[f"{name}2"] - self.means[name] ** 2, 0)
 
+    def formulas(self) -> dict[str, Any]:
+        """Evaluate the formula of each quantity that the family has. A missing mean raises KeyError."""
+        return {each.variable.name: each.formula(self) for each in QUANTITIES if each.variable.serves(self.family)}
+
     def quantities(self) -> dict[str, Any]:
-        """Return every quantity that the family has. A mean that is missing raises KeyError, and never gives NaN."""
-        return {variable.name: formula(self) for variable, formula in QUANTITIES if variable.serves(self.family)}
+        """Return every quantity that the family has."""
+        values = self.formulas()
+        return values | {name: np.sqrt(np.maximum(values[name], 0)) for name in SQUARED & values.keys()}
 
 
 class Quantity(NamedTuple):
-    """A stored variable, which also gets a standard error, and its formula."""
+    """A stored variable, which also gets a standard error, and its formula.
+
+    With `squared` the formula gives the variable's square, which noise may make negative.
+    """
 
     variable: Variable
     formula: Callable[[ThermalMeans], Any]
+    squared: bool = False
 
 
 def _ratio(top: Any, bottom: Any) -> Any:
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.divide(top, bottom)
+
+
+def _wave_square(mean: ThermalMeans) -> Any:
+    return np.where(np.isnan(mean.side), np.nan, mean["order2_k"])
+
+
+def _squared_length(mean: ThermalMeans) -> Any:
+    """The second-moment length is defined by S(0)/S(k) = 1 + (2 sin(k/2) ξ)², with k = 2π/L."""
+    wave = np.where(mean["order2_k"] > _ROUNDED_WAVE, _wave_square(mean), np.nan)
+    return (mean["order2"] / wave - 1) / (2 * np.sin(np.pi / mean.side)) ** 2
 
 
 QUANTITIES = (
@@ -117,4 +145,26 @@ QUANTITIES = (
         Variable("order_ratio", "fourth over second moment of the order parameter"),
         lambda mean: _ratio(mean["order4"], mean["order2"]),
     ),
+    Quantity(
+        Variable("structure_factor", "sites times the order parameter's second moment", families=_SPINS),
+        lambda mean: mean.n * mean["order2"],
+    ),
+    Quantity(
+        Variable("structure_factor_k", "structure factor at the smallest wave vector (lattices only)", families=_SPINS),
+        lambda mean: mean.n * _wave_square(mean),
+    ),
+    Quantity(
+        Variable("xi", "second-moment correlation length (lattices only)", "cells", families=_SPINS),
+        _squared_length,
+        squared=True,
+    ),
+    Quantity(
+        Variable("field_susceptibility", "derivative of the magnetisation by the field", "1/coupling", families=_ISING),
+        lambda mean: mean.beta * mean.n * mean.variance("magnetization"),
+    ),
+    Quantity(
+        Variable("link_overlap", "overlap of two replicas' bonds", families=_ISING),
+        lambda mean: mean["link_overlap"],
+    ),
 )
+SQUARED = frozenset(quantity.variable.name for quantity in QUANTITIES if quantity.squared)

@@ -43,7 +43,8 @@ def test_values_follow_their_definitions(seed):
         expected |= {"density": mean, "compressibility": variance}
     else:
         expected |= {"energy": mean, "specific_heat": model.beta**2 * variance, "magnetization": law @ x.mean(axis=1)}
-    assert exact.equilibrium_values(model, {"own": lambda s: s[:, 0] * s[:, 1]}) == pytest.approx(expected, abs=1e-11)
+    found = exact.equilibrium_values(model, {"own": lambda s: s[:, 0] * s[:, 1]})
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-11)
     assert exact.probabilities(model) == pytest.approx(law, abs=1e-13)
 
 
@@ -99,7 +100,10 @@ def test_curie_weiss_equals_enumeration(beta, field):
     plain = Ising(lumped.network.dense, beta, field)
     assert exact.by_magnetization(lumped)
     assert not exact.by_magnetization(plain)
-    assert exact.equilibrium_values(lumped) == pytest.approx(exact.equilibrium_values(plain), rel=1e-9, abs=1e-12)
+    assert exact.equilibrium_values(lumped) == pytest.approx(
+        exact.equilibrium_values(plain), rel=1e-9, abs=1e-12, nan_ok=True
+    )
+    assert math.isfinite(exact.equilibrium_values(lumped)["field_susceptibility"])
     assert exact.covariance_values(lumped) == pytest.approx(exact.covariance_values(plain), rel=1e-9, abs=1e-12)
     for name, matrix in exact.covariance_matrices(plain).items():
         assert exact.covariance_matrices(lumped)[name] == pytest.approx(matrix, abs=1e-11)

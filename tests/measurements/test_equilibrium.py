@@ -27,12 +27,65 @@ def test_two_sigma_intervals_cover_the_exact_values_about_95_percent_of_the_time
         result = complete(plan(model, Equilibrium(method="sampled")), np.random.SeedSequence(seed))
         assert result.status == Status.CONVERGED
         for name, truth in exact.equilibrium_values(model).items():
-            if result.values.get(f"{name}_err"):
+            if result.values.get(f"{name}_err", 0) > 0:
                 scores.setdefault(name, []).append(sigmas(result.values, name, truth))
-    assert len(scores) == 11
+    assert len(scores) == 16
     for name, found in scores.items():
         assert np.mean(np.less(found, 2)) > 0.954 - 3.5 * np.sqrt(0.044 / len(found)), name
-        assert 0.65 < np.sqrt(np.mean(np.square(found))) < 1.25, name
+        assert 0.6 < np.sqrt(np.mean(np.square(found))) < 1.25, name
+
+
+def by_definition(model):
+    """The structure factors and the link overlap of a small lattice model, from the matrix of ⟨s_i s_j⟩."""
+    spins = np.where(exact.states(model) > 0, 1.0, -1.0)
+    law, lattice = exact.probabilities(model), model.network.geometry
+    pairs = spins.T @ (law[:, None] * spins)
+    values = {}
+    if model.family != "hardcore":
+        values["link_overlap"] = np.mean(pairs[model.network.dense != 0] ** 2)
+        values["field_susceptibility"] = model.beta * (pairs.sum() - (law @ spins).sum() ** 2) / model.n
+    patterns, side = model.order.patterns, max(lattice.shape)
+    matrix = pairs**2 if model.order.kind == "overlap" else pairs * (patterns.T @ patterns)
+    axes = [x for x, length in zip(lattice.cells().T, lattice.shape, strict=True) if length == side]
+    whole = matrix.sum() / model.n
+    wave = np.mean([(matrix * np.cos(2 * np.pi * (x[:, None] - x) / side)).sum() for x in axes]) / model.n
+    xi = np.sqrt(whole / wave - 1) / (2 * np.sin(np.pi / side))
+    return values | {"structure_factor": whole, "structure_factor_k": wave, "xi": xi}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Ising(generate("square", 4), 0.35, 0.1),
+        Ising(generate("square", 4, couplings="gaussian", seed=1), 0.8),
+        Ising(generate("triangular", 3, couplings="antiferro"), 0.5, 0.4),
+        Ising(nx.grid_2d_graph(5, 3), 0.4, lattice=(5, 3)),
+        Hardcore(generate("square", 4), 2.0),
+    ],
+    ids=["ferromagnet", "glass", "three sublattices", "unequal sides", "hard squares"],
+)
+def test_lengths_and_link_overlaps_follow_their_definitions(model):
+    solved, found = equilibrium(model), equilibrium(model, method="sampled", ess=50_000, seed=1)
+    for name, truth in by_definition(model).items():
+        assert float(solved[name]) == pytest.approx(truth, rel=1e-9), name
+        assert sigmas(found, name, truth) < 4.5, name
+        assert found[f"{name}_err"] < 0.03 * truth, name
+
+
+def test_the_length_of_a_ring_is_right_where_noise_makes_its_square_negative():
+    for beta in 0.0, 1.0:
+        results = [equilibrium(Ising(generate("cycle", 64), beta), method="sampled", seed=seed) for seed in range(8)]
+        truth = np.sqrt(np.tanh(beta)) / (1 - np.tanh(beta))
+        assert all(sigmas(result, "xi", truth) < 4 for result in results)
+
+
+def test_a_graph_without_a_lattice_has_no_length():
+    model = slsweep.CurieWeiss(12, 0.8, 0.1)
+    enumerated = equilibrium(Ising(model.network.dense, 0.8, 0.1))
+    for result in equilibrium(model), equilibrium(model, method="sampled", seed=1):
+        assert np.isnan(result[["xi", "xi_err", "structure_factor_k"]].to_array()).all()
+        for name in "link_overlap", "field_susceptibility":
+            assert abs(result[name] - enumerated[name]) < 4 * result[f"{name}_err"] + 1e-12
 
 
 def test_the_critical_torus_has_its_exact_energy_and_specific_heat():

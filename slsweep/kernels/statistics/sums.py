@@ -64,3 +64,22 @@ def weigh_terms(bits: Any, left: Any, right: Any, weights: Any, sums: Any) -> No
                     mask ^= ~bits[batch, right[term], limb]
                 own = where(mask, own + weights[term], own)
             view(sums, 0, none)[batch * bits.shape[2] + limb] = own * 2 - whole
+
+
+@hot_kernel
+def weigh_segments(
+    bits: Any, all_plus: Any, width: Any, terms: Any, bounds: Any, sizes: Any, weights: Any, room: Any, sums: Any
+) -> None:
+    """Add to `sums` (row, batch, lane) each segment's sum of spins, times its `weights` (segment, row).
+
+    Segment k has `sizes[k]` terms, as for `count_terms`, in the rows from `bounds[k]` to `bounds[k + 1]`.
+    Where many sites share their weights, this is several times quicker than weighing each site.
+    """
+    for batch in range(bits.shape[0]):
+        for segment in range(sizes.size):
+            own = terms[bounds[segment] : bounds[segment + 1]]
+            count_terms(bits[batch : batch + 1], all_plus, 0, width, own, sizes[segment], room)
+            for row in range(weights.shape[1]):
+                weight, total = weights[segment, row], sums[row, batch]
+                for lane in range(total.size):
+                    total[lane] += weight * room[0, lane]

@@ -200,7 +200,7 @@ def _with_errors(model: SpinModel, run: LadderRun) -> dict[str, Reals]:
     count = units.shape[-1]
     samples = np.concatenate([units.mean(axis=-1, keepdims=True), leave_one_out(units)], axis=-1)
     moments = dict(zip(MOMENTS, samples, strict=True))
-    quantities = ThermalMeans(model.family, model.n, moments, run.rungs[run.wanted, None], model.offset).quantities()
+    quantities = ThermalMeans.of(model, moments, run.rungs[run.wanted, None]).quantities()
     table = np.array(list(quantities.values()))
     whole, left_out = table[..., 0], table[..., 1:]
     values = whole + (count - 1) * (whole - left_out.mean(axis=-1))

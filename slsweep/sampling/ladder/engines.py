@@ -24,16 +24,10 @@ def observed(layout: Layout) -> tuple[Reals, int, bool, bool]:
     """
     model = layout.model
     patterns = model.order.patterns
-    weights = np.vstack([np.ones((2, model.n)), patterns, wave_weights(model)])[:, layout.sites] / model.n
+    lattice = model.network.geometry
+    waves = model.order.wave_patterns(lattice) if lattice else []
+    weights = np.vstack([np.ones((2, model.n)), patterns, *waves])[:, layout.sites] / model.n
     return np.ascontiguousarray(weights), len(patterns), model.order.kind == "overlap", model.flip_symmetric
-
-
-def wave_weights(model: SpinModel) -> Reals:
-    g = model.network.geometry
-    if g is None:
-        return np.zeros((0, model.n))
-    ph = (2 * np.pi * g.cells() / g.shape).T
-    return (np.vstack([np.cos(ph), np.sin(ph)])[:, None] * model.order.patterns).reshape(-1, model.n) / len(ph) ** 0.5
 
 
 class Engine(ABC):
