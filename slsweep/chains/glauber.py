@@ -89,7 +89,7 @@ class _SingleSite(Dynamics):
         few = _FEW_DENSE_CHAINS if self.model.network.is_dense else _FEW_CHAINS
         if chains > few and (share_sites or not self.shares_sites):
             return self
-        return OneChainAtATime(self.model, self.metropolis, self.in_order, self._given)
+        return OneChainAtATime.single_site(self.model, self.metropolis, self.in_order, self._given)
 
     def coupled(self) -> Dynamics:
         return type(self)(self.model, "coupled")

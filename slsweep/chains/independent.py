@@ -1,4 +1,4 @@
-"""Single-site chains that run one after another, each on its own random sites, so that they are independent.
+"""Chains that run one after another, each on its own random sites, so that they are independent.
 
 A state is a row of bytes z = 0 or 1. The log-odds of z_i = 1 given the other sites is the model's `site_log_odds[i]`
 plus its `pair_log_odds` times Σ_j weight_ij·z_j.
@@ -7,7 +7,7 @@ plus its `pair_log_odds` times Σ_j weight_ij·z_j.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ from slsweep.chains.base import Chains, Dynamics
 from slsweep.chains.packed import aligned_zeros
 from slsweep.chains.rules import NOTHING, Given, Kind, Sites, neighbour_lists, rounded_couplings, site_kinds
 from slsweep.kernels.glauber import single
+from slsweep.kernels.glauber.blocks import block_steps
+from slsweep.kernels.localization.pinnings import draw_blocks
 from slsweep.kernels.simd.lanes import read_lanes, write_lanes
 from slsweep.kernels.simd.random import draw_sites, draw_uniforms
 from slsweep.models import CompleteNetwork, SpinModel
@@ -32,13 +34,12 @@ _THRESHOLD_STEPS = 1 << 15
 _UNPACKED_SPINS = 1 << 18
 
 
-def _slices(states: States, steps: int, most: int) -> Iterator[tuple[slice, int]]:
+def _slices(count: int, steps: int, most: int, unit: int) -> Iterator[tuple[slice, int]]:
     """Cut the work into calls of about `most` steps. Yield the chains of each call, and the steps that each makes.
 
-    A long run is cut after whole sweeps, so that a scan always begins at site 0. Short runs are joined.
+    A long run is cut only after a multiple of `unit` steps. Short runs are joined.
     """
-    count, n = states.shape
-    length = min(steps, n * max(1, most // n))
+    length = min(steps, unit * max(1, most // unit))
     together = max(1, most // length)
     for first in range(0, count, together):
         for done in range(0, steps, length):
@@ -48,10 +49,14 @@ def _slices(states: States, steps: int, most: int) -> Iterator[tuple[slice, int]
 class _Rule(ABC):
     """A model, prepared for one of the kernels of `kernels.glauber.single`."""
 
-    def __init__(self, model: Any, metropolis: bool, in_order: bool) -> None:
+    sites_per_step = 1
+
+    def __init__(self, model: Any, metropolis: bool = False, in_order: bool = False) -> None:
         self.model = model
         self.metropolis = metropolis or None  # None is known when a kernel is compiled, and False is not
         self.in_order = in_order
+        if in_order:
+            self.sites_per_step = model.n
 
     @abstractmethod
     def update(self, states: States, steps: int, random: Random, shifts: Reals | None) -> None:
@@ -59,10 +64,12 @@ class _Rule(ABC):
 
     def _draws(self, states: States, steps: int, random: Random) -> Iterator[tuple[slice, Sites, Reals]]:
         """Yield the chains of each kernel call, and their sites and thresholds (chain, step)."""
-        n, room = self.model.n, min(len(states) * steps, max(self.model.n, _THRESHOLD_STEPS)) + 7
+        n = self.model.n
+        unit = n - n % self.sites_per_step  # whole steps, and about a sweep
+        room = min(len(states) * steps, max(n, _THRESHOLD_STEPS)) + 7
         sites = np.arange(room, dtype=np.uint32) % np.uint32(n) if self.in_order else np.empty(room, np.uint32)
         uniforms, complements = aligned_zeros((2, room), np.float64)
-        for part, length in _slices(states, steps, _THRESHOLD_STEPS):
+        for part, length in _slices(len(states), steps, _THRESHOLD_STEPS, unit):
             size = (part.stop - part.start) * length
             padded = (size + 7) // 8 * 8
             if not self.in_order:
@@ -99,7 +106,7 @@ class _Counted(_Rule):
 
     def update(self, states: States, steps: int, random: Random, shifts: Reals | None) -> None:
         assert shifts is None
-        for part, length in _slices(states, steps, _CALL_STEPS):
+        for part, length in _slices(len(states), steps, _CALL_STEPS, self.model.n):
             single.counted_steps(states[part], length, self.in_order, random, *self._arrays, self.metropolis)
 
 
@@ -141,6 +148,21 @@ class _Dense(_Rule):
             single.dense_steps(states[part], sites, thresholds, local[part], *arguments)
 
 
+class _Blocks(_Rule):
+    """Uniform sets of sites, each drawn from its law given the others. `arrays` are those that `block_steps` takes."""
+
+    def __init__(self, model: SpinModel, size: int, arrays: tuple[Any, ...]) -> None:
+        super().__init__(model)
+        self.sites_per_step = size
+        self._arrays = arrays
+
+    def update(self, states: States, steps: int, random: Random, shifts: Reals | None) -> None:
+        size = self.sites_per_step
+        for part, sites, thresholds in self._draws(states, steps, random):
+            draw_blocks(random, self.model.n, sites.reshape(-1, size))  # the sites of a block must differ
+            block_steps(states[part], sites.reshape(len(sites), -1, size), thresholds, *self._arrays)
+
+
 def _rule_class(model: SpinModel, given: Kind) -> type[_Rule]:
     network = model.network
     if isinstance(network, CompleteNetwork):
@@ -151,21 +173,31 @@ def _rule_class(model: SpinModel, given: Kind) -> type[_Rule]:
 
 
 class OneChainAtATime(Dynamics):
-    """Glauber dynamics, or with `metropolis` the Metropolis chain, or `in_order` the systematic scan.
-
-    `given` names the part of a `Given` that the updates will be handed.
-    """
+    """A dynamics whose chains are unpacked, and advanced one after another."""
 
     widths = (64,)
     shares_sites = False
 
-    def __init__(self, model: SpinModel, metropolis: bool = False, in_order: bool = False, given: Kind = None) -> None:
-        self.model = model
-        self._rule = _rule_class(model, given)(model, metropolis, in_order)
+    def __init__(self, rule: _Rule) -> None:
+        self.model = rule.model
+        self._rule = rule
+
+    @classmethod
+    def single_site(cls, model: SpinModel, metropolis: bool, in_order: bool, given: Kind) -> Self:
+        """Return Glauber dynamics, or with `metropolis` the Metropolis chain, or `in_order` the systematic scan.
+
+        `given` names the part of a `Given` that the updates will be handed.
+        """
+        return cls(_rule_class(model, given)(model, metropolis, in_order))
+
+    @classmethod
+    def blocks(cls, model: SpinModel, size: int, arrays: tuple[Any, ...]) -> Self:
+        """Return the block dynamics. `arrays` hold the model as `block_steps` takes it."""
+        return cls(_Blocks(model, size, arrays))
 
     @property
-    def steps_per_sweep(self) -> int:
-        return 1 if self._rule.in_order else self.model.n
+    def steps_per_sweep(self) -> float:
+        return self.model.n / self._rule.sites_per_step
 
     def sweep_seconds(self, lanes: int) -> float:
         return 5e-9 * self.model.n * lanes
@@ -174,7 +206,7 @@ class OneChainAtATime(Dynamics):
         if steps <= 0:
             return
         n = self.model.n
-        updates = steps * n // self.steps_per_sweep
+        updates = steps * self._rule.sites_per_step
         together = max(1, _UNPACKED_SPINS // (n * chains.live))
         for first in range(0, len(chains.bits), together):
             batches = slice(first, first + together)

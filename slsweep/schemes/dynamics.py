@@ -12,6 +12,7 @@ from scipy import sparse
 from slsweep import bounds, exact
 from slsweep.chains.base import Chains, CommonRandomNumbers, Dynamics
 from slsweep.chains.glauber import Glauber
+from slsweep.chains.independent import OneChainAtATime
 from slsweep.chains.packed import aligned_zeros
 from slsweep.chains.rules import NOTHING, Given, Pairing
 from slsweep.errors import InputError
@@ -26,6 +27,8 @@ from slsweep.schemes.spins import SpinScheme, StepScheme
 _CACHED_SITES = 1 << 11
 # A kernel call enumerates at most about so many states of blocks for each chain, so that Ctrl-C is heard.
 _CALL_STATES = 1 << 21
+# Up to so many chains are quicker one at a time than in a batch that is mostly empty.
+_FEW_CHAINS = 4
 
 
 class _BlockSampler:
@@ -36,8 +39,8 @@ class _BlockSampler:
         self.size = size
 
     @cached_property
-    def _arrays(self) -> tuple[Any, ...]:
-        """The model as `resample_blocks` takes it, and room for the weights of a block's states."""
+    def arrays(self) -> tuple[Any, ...]:
+        """The model as the kernels of blocks take it."""
         model, network = self._model, self._model.network
         pair = model.pair_log_odds
         if isinstance(network, CompleteNetwork):
@@ -45,7 +48,12 @@ class _BlockSampler:
         else:
             edges, everywhere = network.csr, 0.0
         graph = edges.indptr.astype(np.int64), edges.indices.astype(np.uint32), pair * edges.data
-        return *graph, model.site_log_odds, everywhere, aligned_zeros((64 << self.size,), np.float64)
+        return *graph, model.site_log_odds, everywhere
+
+    @cached_property
+    def _weights(self) -> NDArray[np.float64]:
+        """Room for the weight of each state of a block, in 64 chains."""
+        return aligned_zeros((64 << self.size,), np.float64)
 
     @cached_property
     def seconds(self) -> float:
@@ -57,7 +65,7 @@ class _BlockSampler:
 
     def resample(self, chains: Chains, blocks: NDArray[np.uint32], given: Given = NOTHING) -> None:
         """Resample `blocks` (batch, step, site) in turn. One batch of blocks may serve all the batches of chains."""
-        resample_blocks(chains.bits, blocks, chains.random, *self._arrays, *given)
+        resample_blocks(chains.bits, blocks, chains.random, *self.arrays, self._weights, *given)
 
 
 class _ObserveAndResample(Dynamics):
@@ -191,6 +199,11 @@ class BlockDynamics(_ObserveAndResample):
 
     def sweep_seconds(self, lanes: int) -> float:
         return self.steps_per_sweep * self._blocks.seconds * lanes / 64
+
+    def for_sample(self, chains: int, share_sites: bool) -> Dynamics:
+        if share_sites and chains > _FEW_CHAINS:
+            return self
+        return OneChainAtATime.blocks(self.model, self._size, self._blocks.arrays)
 
     def advance(self, chains: Chains, steps: int) -> None:
         most = _CALL_STATES >> self._size

@@ -101,15 +101,17 @@ def test_the_chain_follows_its_exact_kernel(name, dynamics, settings):
         *(("triangle", dense, *CHAINS[k]) for dense in (False, True) for k in (1, 3, 4)),
         *((name, False, *CHAINS[k]) for name in ("curie-weiss", "hardcore irregular") for k in (4, 6)),
         ("curie-weiss", False, *CHAINS[1]),
+        *((name, False, "block", {"block_size": 5}) for name in ("real couplings", "hardcore path")),
     ],
     ids=str,
 )
 def test_independent_chains_follow_the_exact_kernel(name, dynamics, settings, dense):
     rule = make(dynamics, MODELS[name], **settings)
-    law = rule.transition().step(exact.point_law(named_state(rule.model, "plus")))
+    transition = rule.transition()
+    law = transition.step(transition.step(exact.point_law(named_state(rule.model, "plus"))))
     model = models()[name]
     model.network.is_dense = dense
-    sweeps = 1 / rule.steps_per_sweep
+    sweeps = 2 / rule.steps_per_sweep
     assert p_value(slsweep.sample(model, 6000, sweeps, dynamics, "plus", 1, **settings).values, law) > FIVE_SIGMA
 
 
