@@ -11,12 +11,37 @@ from slsweep import store as stores
 from slsweep.analysis.tables import scalar_table
 from slsweep.errors import InputError
 from slsweep.output import File, checked, replacing
+from slsweep.schema.variables import Status
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def export(store: File, file: File) -> Path:
-    """Write the scalars as `.csv`, or everything as `.nc`, with the matrices and the diagnostics as groups."""
+    """Write a store as one file for other programs.
+
+    Parameters
+    ----------
+    store : str or path
+        The store's path or URL.
+    file : str or path
+        A `.csv` file gets the scalar results, with a row for each requested point and dynamics. A `.nc` file gets
+        everything as netCDF, with the matrices and the diagnostics as groups.
+
+    Returns
+    -------
+    pathlib.Path
+        The file that was written. It replaces an older one only once it is whole.
+
+    Examples
+    --------
+    >>> import slsweep, tempfile
+    >>> from slsweep.export import export
+    >>> sweep = {"model": {"family": "ising", "graph": "cycle", "size": 4, "beta": [0.2, 0.3]}}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     results = slsweep.run(sweep, f"{folder}/ring.zarr", workers=0, report=False)
+    ...     len(export(f"{folder}/ring.zarr", f"{folder}/ring.csv").read_text().splitlines())
+    3
+    """
     path = checked(file, (".csv", ".nc"))
     ds = stores.open(store)
     inputs = json.loads(ds.attrs["input_hashes"]).values()
@@ -34,6 +59,8 @@ def export(store: File, file: File) -> Path:
 
 def _write_csv(ds: xr.Dataset, path: Path) -> None:
     table = scalar_table(ds)
+    statuses = [name for name in table if str(name).partition("[")[0].endswith("_status")]
+    table = table[(table[statuses] != Status.UNREQUESTED.name.lower()).any(axis="columns") | (not statuses)].copy()
     for name in table.select_dtypes(exclude="number"):
         table[name] = table[name].map({text: _inert(text) for text in table[name].unique()})
     table.rename(columns=_inert).to_csv(path, index=False)

@@ -18,6 +18,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=N
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The sweep file.")]
 Store = Annotated[str, typer.Argument(metavar="STORE", help="The store's path or URL.")]
+Where = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Fix a dimension; repeatable.")]
 Out = Annotated[str | None, typer.Option(metavar="STORE", help="A path or URL. [default: results/NAME.zarr]")]
 
 
@@ -66,8 +67,11 @@ def run(
         with shown(in_logs=True) as watch:
             progress = drive(loaded, locate(store), stop, workers, address, watch)
         display.show_outcome(store, progress)
-        display.show_conclusion(store, *(() if progress.stopped_by else conclude(store)))
-    if progress.stopped_by and is_computing():
+        if progress.stopped_by:
+            display.show_conclusion(store)
+        else:
+            display.show_conclusion(store, *conclude(store))
+    if progress.stopped_by and is_computing():  # a kernel cannot be interrupted, and a normal exit would wait for it
         os._exit(1)
     if progress.stopped_by or progress.failed:
         raise typer.Exit(1)
@@ -92,7 +96,58 @@ def status(store: Store) -> None:
     """Count a store's points by status, also during a run."""
     from slsweep.cli import display
 
-    display.show_status(store)
+    if not display.show_status(store):
+        raise typer.Exit(1)
+
+
+@app.command()
+def verify(store: Store) -> None:
+    """Read every file of a store, and name those that are missing, damaged or stale."""
+    from slsweep.cli import display
+
+    if not display.show_faults(store):
+        raise typer.Exit(1)
+
+
+@app.command()
+def redo(
+    store: Store,
+    where: Where = None,
+    section: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this section; repeatable.")] = None,
+) -> None:
+    """Discard results, so that the next run computes them again.
+
+    Without options, it discards only the results that lack a variable which this version of slsweep computes.
+    """
+    from slsweep.cli import display
+    from slsweep.store.redoing import redo
+
+    display.show_redone(redo(store, _read_where(where), section or ()), selected=bool(where or section))
+
+
+@app.command()
+def merge(
+    stores: Annotated[list[str], typer.Argument(metavar="STORE...", help="Two or more paths or URLs.")],
+    out: Annotated[str, typer.Option(metavar="STORE", help="The new store's path or URL.")],
+) -> None:
+    """Make one store from several that hold parts of one experiment."""
+    from slsweep.cli import display
+    from slsweep.store.merging import merge
+
+    merge(stores, out)
+    display.show_status(out)
+    display.show_conclusion(out)
+
+
+def _read_where(options: list[str] | None) -> dict[str, list[str]]:
+    """The values that the options `--where` give for each key."""
+    values: dict[str, list[str]] = {}
+    for text in options or ():
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--where {text}: write KEY=VALUE, such as size=32")
+        values.setdefault(key.strip(), []).append(value.strip())
+    return values
 
 
 @app.command()
@@ -116,17 +171,12 @@ def plot(
     x: Annotated[str | None, typer.Option(help="The dimension across.")] = None,
     y: Annotated[str | None, typer.Option(help="The dimension upwards.")] = None,
     hue: Annotated[str | None, typer.Option(help="The dimension with a curve for each value.")] = None,
-    where: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Fix a dimension; repeatable.")] = None,
+    where: Where = None,
 ) -> None:
     """Draw one figure."""
     from slsweep.plot import save
 
-    fixed = {}
-    for text in where or ():
-        key, equals, value = text.partition("=")
-        if not equals:
-            raise InputError(f"--where {text}: write KEY=VALUE, such as size=32")
-        fixed[key.strip()] = value.strip()
+    fixed = {key: values[-1] for key, values in _read_where(where).items()}
     print(save(store, out, kind, variable=variable, x=x, y=y, hue=hue, where=fixed))
 
 
@@ -165,11 +215,12 @@ def example(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 0 when every point has run, 1 when some failed or the run was stopped, and 2 for bad input."""
+    """Run the command. It exits with 2 for bad input, and with 1 for failed points, a stopped run or faulty files."""
     logging.basicConfig(format="slsweep: %(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has Greek letters
-    gc.set_threshold(50_000)  # importing makes many objects and no garbage; this and the freeze save a fifth of a start
+    # Importing makes many objects and no garbage. Collecting less often, and not at exit, saves a fifth of the start.
+    gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="slsweep")

@@ -1,13 +1,16 @@
 """What the commands print. Users' text never passes through rich's markup."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from slsweep.progress import counted, duration
 from slsweep.schema.variables import Status
+from slsweep.store.arrays import FaultyFileError
 from slsweep.store.census import census
 from slsweep.store.place import locate
+from slsweep.store.repair import check_while_live
+from slsweep.store.tree import Tree
 
 if TYPE_CHECKING:
     from slsweep.runner.driver import Progress
@@ -42,13 +45,44 @@ def show_conclusion(store: str, report: str | None = None, findings: Sequence[st
     print(*findings, f"store:  {store}", *[f"report: {report}"] * bool(report), sep="\n", flush=True)
 
 
-def show_status(store: str) -> None:
+def show_status(store: str) -> bool:
+    """Print the results by status, with advice, and say whether the store's files are sound."""
     found = census(locate(store))
     seen = [status for status in Status if any(status in counts for counts in found.counts.values())]
     rows = [[name, *(f"{counts.get(status, 0):,}" for status in seen)] for name, counts in found.counts.items()]
     _table(["section", *(status.name.lower() for status in seen)], rows)
     for line in found.advice:
         print(line)
+    return not found.faults
+
+
+def show_faults(store: str) -> bool:
+    """Print each faulty file, and say whether the store is sound."""
+    try:
+        tree, findings = check_while_live(Tree.existing(locate(store)), thorough=True)
+    except FaultyFileError as error:
+        print(error)
+        return False
+    for key, fault in findings.faults.items():
+        print(key, fault)
+    if findings.faults:
+        print(f"{counted(len(findings.faults), 'faulty file')}. Restore from a copy, or run the sweep file again.")
+    elif tree.attrs["format_version"] == 1:
+        print("No file is damaged. The store has format 1, in which stale files and some missing ones do not show.")
+    elif tree.is_changing:
+        print("Every result is sound. A run is writing to the store, or was killed while it wrote.")
+    else:
+        print("Every file is sound.")
+    return not findings.faults
+
+
+def show_redone(counts: Mapping[str, int], selected: bool) -> None:
+    if marked := " and ".join(f"{count:,} of [{section}]" for section, count in counts.items() if count):
+        print(f"Marked {marked} pending. Run the sweep file to compute them.")
+    elif selected:
+        print("No results were there to discard.")
+    else:
+        print("No result lacks a variable. Choose the results to discard with --where or --section.")
 
 
 def show_forecast(forecast: "Forecast") -> None:

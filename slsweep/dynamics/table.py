@@ -24,8 +24,6 @@ _TABLE = (
 
 DYNAMICS = {definition.name: definition for definition in _TABLE}
 SETTINGS = {setting.name: setting for definition in _TABLE for setting in definition.settings}
-ALWAYS_AXES = ("tau", "theta", "block_size", "step", "inner_sweeps")
-"""The settings that every store has as dimensions, whichever dynamics it holds."""
 
 
 def default_dynamics(family: str) -> str:
@@ -113,7 +111,7 @@ class DynamicsSettings(_EverySetting, BaseModel):
         """The dynamics, their settings, and any other setting that was given a value."""
         owned = [key for choice in self.dynamics for key in _definition(choice).keys]
         given = [key for key, setting in SETTINGS.items() if getattr(self, key) != (setting.default,)]
-        values = {key: getattr(self, key) for key in (*ALWAYS_AXES, *owned, *given)}
+        values = {key: getattr(self, key) for key in (*owned, *given)}
         return {"dynamics": tuple(_names(self.dynamics)), **values}
 
     def axis_keys(self) -> tuple[str, ...]:

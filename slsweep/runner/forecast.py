@@ -60,15 +60,16 @@ def forecast(sweep: Sweep, place: Place) -> Forecast:
 def _footprint(writer: Writer, sizes: Sizes) -> tuple[int, int]:
     """The tree is declared in full and never committed."""
     sweep, tree = writer.sweep, writer.tree
-    coordinates = writer.schema.declare()
+    writer.schema.declare()
+    coordinates = [path for path in tree.nodes if layout.group_of(path) == layout.DIAGNOSTICS]
     arrays = [tree[path] for path in tree.arrays() if "site_i" not in tree[path].dims]
     nbytes = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
-    files = sum(1 + math.prod(math.ceil(n / c) for n, c in zip(a.shape, a.chunks, strict=True)) for a in arrays)
+    files = sum(1 + layout.count_chunks(array.shape, array.chunks) for array in arrays)
     for size in sizes.classes(np.flatnonzero(sweep.requested())):
         if kept := _points_with_matrices(sweep, size):
             a_chunk, _ = layout.chunk_shape([kept], [1], [size.sites**2], float)
             nbytes += kept * 4 * (2 * size.sites**2 + size.sites)
-            files += len(coordinates) + 2 * math.ceil(kept / a_chunk)
+            files += 2 * len(coordinates) + 2 * math.ceil(kept / a_chunk)
     return nbytes, files
 
 

@@ -21,7 +21,7 @@ from slsweep.schema.section import Section
 from slsweep.store.checkpoints import MERGED, Saved
 from slsweep.store.columns import Rows
 from slsweep.store.layout import points_at
-from slsweep.sweep import Point, Sweep
+from slsweep.sweep import Point, Sweep, instance_hash
 
 _PROBE_SECONDS = 0.2
 
@@ -60,6 +60,8 @@ class Worker:
         self._job = job
         self._until = 0.0
         self._latest: dict[tuple[int, int], Computation] = {}
+        self._hashes: dict[int, int] = {}
+        """The hash of each point's instance, for the unit that was planned last."""
         self.interrupted = threading.Event()
 
     def run(self, task: Task) -> Outcome:
@@ -90,11 +92,16 @@ class Worker:
         """The latest group is kept, since a long one comes back many times and its tables take a while to make."""
         sweep, settings = self._job.sweep, self._job.variants[variant]
         if (group := self._job.groups[variant].get(number)) is None:
-            return self._job.plan(sweep.model(point), settings)
+            model = sweep.model(point)
+            self._latest.clear()
+            self._hashes = {number: instance_hash(model)}
+            return self._job.plan(model, settings)
         if (variant, number) not in self._latest:
             self._latest.clear()
             members = [line.members(sweep) for line in group.lines]
             lines = [Line([sweep.model(own) for own in line], sweep.seed_of(line[0], settings)) for line in members]
+            models = (model for line in lines for model in line.models)
+            self._hashes = dict(zip(group.places, map(instance_hash, models), strict=True))
             self._latest[variant, number] = settings.plan_group(lines, group.study)
         return self._latest[variant, number]
 
@@ -112,7 +119,7 @@ class Worker:
                     places = groups[number].places if number in groups else [number]
                     for place, result in zip(places, results, strict=True):
                         if place >= 0:
-                            rows.add(place, self._trimmed(settings, point, result))
+                            rows.add(place, self._trimmed(settings, point, result), self._hashes[place])
                     outcome.finished += 1
             except _TooBigError as error:
                 (outcome.memory,) = error.args

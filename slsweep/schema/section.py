@@ -105,6 +105,14 @@ class Section(BaseModel):
         """The coordinates of the variables' own dimensions. A result may fill only the start of each."""
         return {}
 
+    def site_variables(self) -> tuple[Variable, ...]:
+        """What the section may store whose shape depends on the model, such as matrices. `Result.matrices` gives them.
+
+        A store keeps them in a group for each set of sites. Their dimensions are `site_i`, `site_j`, those of `coords`,
+        and any other whose length follows from the number of sites.
+        """
+        return ()
+
     def variables(self, family: str) -> tuple[Variable, ...]:
         """What the section stores for a family of models, apart from its status."""
         dims = self.coords().keys()

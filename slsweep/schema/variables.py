@@ -24,6 +24,7 @@ class Variable:
 
     `dims` are its own dimensions, after those of the point and of the section's variants.
     `families` are the model families that have it; none means all.
+    `dtype` is the type in which one of a section's `site_variables` is stored. An integer is 0 where missing.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Variable:
     dims: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     families: tuple[str, ...] = ()
+    dtype: str = "float32"
 
     @property
     def attrs(self) -> dict[str, Any]:

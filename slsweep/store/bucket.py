@@ -1,22 +1,29 @@
 """A store in S3 or another object store, and the lease that gives it one writer."""
 
-import logging
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import Any
 
-from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
+from obstore.exceptions import AlreadyExistsError, BaseError, GenericError, PreconditionError
 from obstore.store import from_url
 
 from slsweep.errors import InputError
-from slsweep.store.place import LOCK, ROOT, Place, StoreError
+from slsweep.store import files
+from slsweep.store.files import Place, Signature, StoreError, in_parallel, is_renewed, signature_of
 
-LEASE_SECONDS = 30.0
+LOCK = ".lock"
 
-log = logging.getLogger("slsweep")
+# A write must not land after another run has taken the lease over, which takes 40 s without a renewal. So a write
+# starts within 5 s of a renewal, and obstore begins no retry after 3 s more, waits at most 1 s before one, and gives a
+# request up after 30 s. By default it would retry for three minutes.
+_FRESH_FRACTION = 1 / 8
+_RETRIES: Any = {"retry_timeout": timedelta(seconds=3), "backoff": {"max_backoff": timedelta(seconds=1)}}
+_ATTEMPTS = 10
+"""A longer outage is met by making the whole write again, each time after a check of the lease."""
 
 
 class Bucket(Place):
@@ -42,41 +49,66 @@ class Bucket(Place):
             return bytes(self._objects.get(key).bytes())
         return None
 
+    def signature(self, key: str) -> Signature | None:
+        with self._reaching(), suppress(FileNotFoundError):
+            length = self._objects.head(key)["size"]
+            tail = bytes(self._objects.get_range(key, start=max(0, length - 4), end=length)) if length else b""
+            return length, signature_of(tail)[1]
+        return None
+
     def write(self, key: str, data: bytes | memoryview) -> None:
-        with self._reaching():
-            self._check_lease()
-            self._objects.put(key, data)
+        self._change(lambda objects: objects.put(key, data))
 
     def delete(self, key: str) -> None:
-        with self._reaching(), suppress(FileNotFoundError):
-            self._check_lease()
-            self._objects.delete(key)
+        def delete(objects: Any) -> None:
+            with suppress(FileNotFoundError):
+                objects.delete(key)
 
-    def _check_lease(self) -> None:
-        if self._lease is None or not self._lease.holds():
-            raise StoreError(f"this run no longer holds the lock on {self.name}, and has stopped writing")
+        self._change(delete)
 
-    def files(self, folder: str) -> list[str]:
+    def _change(self, request: Callable[[Any], Any]) -> None:
         with self._reaching():
-            return [item["path"] for item in self._objects.list(folder).collect()]
+            for attempt in range(1, _ATTEMPTS + 1):
+                if self._lease is None:
+                    raise self.lock_lost()
+                try:
+                    if not self._lease.is_held():
+                        raise self.lock_lost()
+                    request(self._lease.objects)
+                    return
+                except GenericError:
+                    if attempt == _ATTEMPTS:
+                        raise
+
+    def names(self) -> list[str]:
+        with self._reaching():
+            top = self._objects.list_with_delimiter()
+        # The S3 console makes a folder as an empty object with the folder's own name.
+        return [*top["common_prefixes"], *(item["path"] for item in top["objects"] if item["path"])]
+
+    def files(self, folder: str = "") -> list[str]:
+        with self._reaching():
+            return [item["path"] for item in self._objects.list(folder or None).collect() if item["path"] != folder]
+
+    def each(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return in_parallel(function, items)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
         with self._reaching():
-            top = self._objects.list_with_delimiter()
-            names = {*top["common_prefixes"], *(item["path"] for item in top["objects"])}
-            if names and not names & {ROOT, LOCK}:
+            if set(self.names()) - {LOCK} and not self.holds_a_store():
                 raise self.occupied()
-            self._lease = lease = Lease(self._objects)
+            lease = Lease(from_url(self.name, retry_config=_RETRIES))
             if not lease.acquire():
                 raise self.busy()
+        self._lease = lease
         try:
             yield
         finally:
             lease.stop()
             with suppress(StoreError):  # a lease that is left behind runs out
-                if self.read(ROOT) is not None:
-                    self.delete(LOCK)
+                self.delete(LOCK)
+            self._lease = None
 
     def zarr_store(self) -> Any:
         from zarr.storage import ObjectStore
@@ -85,16 +117,14 @@ class Bucket(Place):
 
 
 class Lease:
-    """A lock object that its holder keeps rewriting, each time on condition that nobody else has.
-
-    No clocks are compared: a newcomer watches the object, and takes it only after a whole term without a change.
-    """
+    """A lock object that its holder keeps rewriting, each time on condition that nobody else has."""
 
     def __init__(self, objects: Any) -> None:
-        self._objects = objects
+        self.objects = objects
         self._holder = secrets.token_hex(16)
         self._renewed = -float("inf")
-        self._guard, self._stopped = threading.Lock(), threading.Event()
+        self._guard = threading.Lock()
+        self._stopped = threading.Event()
 
     def acquire(self) -> bool:
         try:
@@ -102,15 +132,13 @@ class Lease:
         except AlreadyExistsError:
             if not self._take_over():
                 return False
-        threading.Thread(target=self._keep, daemon=True).start()
+        threading.Thread(target=self._keep_renewing, daemon=True).start()
         return True
 
-    def holds(self) -> bool:
-        """Whether a write may start. Half of the term is left for it to land."""
+    def is_held(self) -> bool:
+        """Say whether a write may start. A lease that is not fresh is renewed first."""
         with self._guard:
-            if time.time() - self._renewed > LEASE_SECONDS / 2:
-                self._renew()
-            return time.time() - self._renewed <= LEASE_SECONDS / 2
+            return time.time() - self._renewed <= files.LEASE_SECONDS * _FRESH_FRACTION or self._renew()
 
     def stop(self) -> None:
         with self._guard:
@@ -118,38 +146,36 @@ class Lease:
 
     def _put(self, mode: Any) -> None:
         started = time.time()
-        self._objects.put(LOCK, f"{self._holder} {secrets.token_hex(8)}".encode(), mode=mode)
+        self.objects.put(LOCK, f"{self._holder} {secrets.token_hex(8)}".encode(), mode=mode)
         self._renewed = started
 
-    def _look(self) -> tuple[str, dict[str, Any]]:
-        found = self._objects.get(LOCK)
+    def _read(self) -> tuple[str, dict[str, Any]]:
+        """Return the lock's text, and the version on which a write can be made conditional."""
+        found = self.objects.get(LOCK)
         version = {key: found.meta[key] for key in ("e_tag", "version") if found.meta[key] is not None}
         return bytes(found.bytes()).decode(), version
 
     def _take_over(self) -> bool:
-        log.warning("the store is locked; waiting up to %.0f s to see whether its writer is alive", LEASE_SECONDS)
-        try:
-            seen = self._look()
-            for _ in range(60):
-                time.sleep(LEASE_SECONDS / 60)
-                if self._look() != seen:
-                    return False
-            self._put(seen[1])
-        except (PreconditionError, FileNotFoundError):
-            return False
-        return True
+        with suppress(PreconditionError, FileNotFoundError):
+            seen = self._read()
+            if not is_renewed(self._read, seen):
+                self._put(seen[1])
+                return True
+        return False
 
-    def _renew(self) -> None:
-        with suppress(BaseError, FileNotFoundError):  # then the lease ages, and `holds` says so
-            text, version = self._look()
+    def _renew(self) -> bool:
+        """Renew the lease, or return False if it has passed to another run."""
+        with suppress(PreconditionError, FileNotFoundError):
+            text, version = self._read()
             if text.startswith(self._holder):
                 self._put(version)
-            else:
-                self._renewed = -float("inf")
+                return True
+        self._renewed = -float("inf")
+        return False
 
-    def _keep(self) -> None:
-        while not self._stopped.wait(LEASE_SECONDS / 10):
-            with self._guard:
+    def _keep_renewing(self) -> None:
+        while not self._stopped.wait(files.LEASE_SECONDS / 16):
+            with self._guard, suppress(BaseError):  # the lease then ages, and `is_held` tries again
                 if not self._stopped.is_set():
                     self._renew()
 

@@ -1,15 +1,20 @@
-"""A store's points by status, and what to do about those that fell short. It takes no lock."""
+"""A store's results by status, and what to do about those that fell short. It takes no lock."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.variables import Status
-from slsweep.store import layout
+from slsweep.store import format1, layout, repair, structure
+from slsweep.store.arrays import Index
+from slsweep.store.cells import cells_of
 from slsweep.store.checkpoints import Checkpoints
-from slsweep.store.latest import listed
-from slsweep.store.place import Place
+from slsweep.store.files import Place
+from slsweep.store.layout import has_status
+from slsweep.store.redoing import outdated
 from slsweep.store.tree import Tree
 
 _SHOWN = 3
@@ -18,9 +23,9 @@ _MORE_SWEEPS = (
     "Set max_sweeps = {more} in [{section}] and run again: only these are retried."
 )
 _SLOW = "take more than {more} sweeps to mix. Quote t_mix_lower, or set max_sweeps far above it."
-_MORE_PATHS = "have a bracket but no mean, as their paths differ too much. Raise `paths`, in a new store."
-_UNLIKE_PINNINGS = (
-    "have a bracket but no value for eta_pinned, because their pinnings differ too much. "
+_MORE_PATHS = "have a bracket but no mean, as their paths differ too much. Raise `paths` and run again."
+_BRACKET_ONLY = (
+    "have a bracket but no value for {names}, which no max_sweeps changes. "
     "Quote the bracket, or raise `precision`, in a new store."
 )
 _NO_CHAINS = "met the limit of a method that runs no chains, so no max_sweeps helps. What is stored there holds."
@@ -28,50 +33,72 @@ _NO_CHAINS = "met the limit of a method that runs no chains, so no max_sweeps he
 
 @dataclass(frozen=True)
 class Census:
+    """`counts` has each section's results by status. What was lost with the `faults` counts as pending."""
+
     counts: dict[str, dict[Status, int]]
     advice: list[str]
+    faults: dict[str, str]
 
 
 def census(place: Place) -> Census:
-    tree, counts, advice, pending = Tree.existing(place), {}, [], 0
-    for section in tree.attrs["sections"].split():
-        status = tree[layout.status_path(section)].read()
-        counts[section] = {Status(code): int(n) for code, n in enumerate(np.bincount(status.ravel())) if n}
-        unfinished = np.isin(status, (*layout.MISSING, *layout.SHORT))
-        due = listed(tree, section) & unfinished if unfinished.any() else unfinished
-        pending += int((due & (status == Status.PENDING)).sum())
-        advice += _on_failed(tree, section, np.argwhere(due & (status == Status.FAILED)).T)
-        advice += _on_short(tree, section, np.argwhere(due & np.isin(status, layout.SHORT)).T)
-        advice += _on_unlisted(tree, section, status, unfinished & ~due)
-        advice += _on_versions(tree, section, ~np.isin(status, layout.MISSING))
+    tree, findings = repair.check_while_live(Tree.existing(place), thorough=False)
+    advice = [f"Faulty files: {repair.described(findings.faults)}."] if findings.faults else []
+    if findings.unusable:
+        lost = repair.Repair(tree).lost
+        advice += [f"[{name}] {cells.sum():,} were lost with them." for name, cells in lost.items() if cells.any()]
+    if findings.faults:
+        advice.append("Restore the files from a copy, or run the sweep file again, which repairs the store.")
+    counts = {}
+    pending = 0
+    for section in tree.sections:
+        status = tree.statuses(section)
+        counts[section] = _counted(status)
+        if counts[section].keys() & {Status.PENDING, Status.FAILED, *layout.SHORT}:
+            unfinished = has_status(status, (Status.PENDING, Status.FAILED, *layout.SHORT))
+            due = unfinished & _listed(tree, section)
+            pending += int((due & (status == Status.PENDING)).sum())
+            advice += _on_failed(tree, section, cells_of(due & (status == Status.FAILED)))
+            advice += _on_short(tree, section, cells_of(due & has_status(status, layout.SHORT)))
+            advice += _on_unlisted(tree, section, status, unfinished & ~due)
+        advice += _on_guarantees(tree, section, counts[section])
+        advice += _on_versions(tree, section, status)
+        advice += _on_targets(tree, section, status)
     if pending:
         begun = len(Checkpoints(place).units())
-        advice.append(
-            f"{pending:,} pending{f' ({begun:,} begun, with checkpoints)' * bool(begun)}: unless a run is at work, "
-            "run the sweep file again."
-        )
-    return Census(counts, advice)
+        checkpoints = f" ({begun:,} begun, with checkpoints)" if begun else ""
+        advice.append(f"{pending:,} pending{checkpoints}: unless a run is at work, run the sweep file again.")
+    return Census(counts, advice, findings.faults)
 
 
-def _on_unlisted(tree: Tree, section: str, status: np.ndarray, chosen: np.ndarray) -> list[str]:
+def _counted(status: NDArray[np.int8]) -> dict[Status, int]:
+    counts = {code: int(np.count_nonzero(status == int(code))) for code in Status}
+    return {code: count for code, count in counts.items() if count}
+
+
+def _listed(tree: Tree, section: str) -> NDArray[np.bool_]:
+    """For each cell, whether the latest sweep file lists it."""
+    if tree.attrs["format_version"] == 1:
+        return format1.listed(tree, section)
+    path = layout.unlisted_path(section)
+    return tree[path].read() == 0 if path in tree.nodes else np.array(True)
+
+
+def _on_unlisted(tree: Tree, section: str, status: NDArray[np.int8], chosen: NDArray[np.bool_]) -> list[str]:
     if not chosen.any():
         return []
-    found = " and ".join(
-        f"{n:,} {Status(code).name.lower()}" for code, n in enumerate(np.bincount(status[chosen])) if n
-    )
+    found = " and ".join(f"{count:,} {code.name.lower()}" for code, count in _counted(status[chosen]).items())
     return [
         f"[{section}] {found}: not in the latest sweep file, so running it again leaves them. "
         "List them to compute them.",
-        f"    at {_places(tree, section, np.argwhere(chosen).T[:, :_SHOWN], int(chosen.sum()))}",
+        f"    at {_places(tree, section, cells_of(chosen)[:, :_SHOWN], int(chosen.sum()))}",
     ]
 
 
-def _on_failed(tree: Tree, section: str, index: np.ndarray) -> list[str]:
+def _on_failed(tree: Tree, section: str, index: Index) -> list[str]:
     if not index.shape[1]:
         return []
     lines = [f"[{section}] {index.shape[1]:,} failed. Running the sweep file again retries them."]
-    path = layout.error_path(section)
-    if path not in tree.nodes:  # a live run declared it after this reader opened the store
+    if (path := layout.error_path(section)) not in tree.nodes:
         return lines
     errors = np.array([text.strip().rpartition("\n")[2] for text in tree[path].read_cells(index)], object)
     for error, count in Counter(errors).most_common(_SHOWN):
@@ -79,49 +106,79 @@ def _on_failed(tree: Tree, section: str, index: np.ndarray) -> list[str]:
     return [*lines, f"  Each point's full error is in slsweep.open_diagnostics(store).{section}_error."]
 
 
-def _on_short(tree: Tree, section: str, index: np.ndarray) -> list[str]:
-    """Each point gets the first piece of advice that fits it."""
+def _on_short(tree: Tree, section: str, index: Index) -> list[str]:
+    """Each result that is partial or unconverged gets the first piece of advice that fits it."""
     path = layout.budget_path(section)
     if not index.shape[1] or path not in tree.nodes:
         return []
-
-    def read(name: str) -> np.ndarray:
-        return tree[name].read_cells(index)
-
-    def only_bracketed(name: str) -> np.ndarray:
-        return (np.isnan(read(name)) & np.isfinite(read(f"{name}_lower"))).any(axis=-1)
-
-    budgets = read(path)
+    budgets = tree[path].read_cells(index)
     final = np.isinf(budgets)
-    budget, cases = int(np.nan_to_num(budgets[~final]).max(initial=0)), []
-    if section == "localization":
-        partial = read(layout.status_path(section)) == Status.PARTIAL
-        cases.append((final & partial & (only_bracketed("path_cov_norm") | only_bracketed("path_eta")), _MORE_PATHS))
-    if section == "covariance" and "eta_pinned" in tree.nodes:
-        cases.append((final & only_bracketed("eta_pinned"), _UNLIKE_PINNINGS))
-    if section == "mixing":
-        cases.append((~final & (read("t_mix_lower") > 10 * budget), _SLOW))
-    lines, left = [], np.ones(index.shape[1], bool)
+    budget = int(np.nan_to_num(budgets[~final]).max(initial=0))
+    variables = structure.results_of(tree, section)
+    bracket_only = np.zeros(index.shape[1], bool)
+    names = []
+    for name in (name for name in variables if f"{name}_lower" in variables and final.any()):
+        withheld = np.isnan(tree[name].read_cells(index)) & np.isfinite(tree[f"{name}_lower"].read_cells(index))
+        if (found := final & withheld.reshape(final.size, -1).any(axis=1)).any():
+            bracket_only |= found
+            names.append(name)
+    cases = [(bracket_only, _MORE_PATHS if "paths" in tree.settings["sections"][section] else _BRACKET_ONLY)]
+    if "t_mix_lower" in variables:
+        cases.append((~final & (tree["t_mix_lower"].read_cells(index) > 10 * budget), _SLOW))
+    lines = []
+    left = np.ones(index.shape[1], bool)
     for fits, advice in (*cases, (~final, _MORE_SWEEPS), (final, _NO_CHAINS)):
-        chosen, left = left & fits, left & ~fits
+        chosen = left & fits
+        left &= ~fits
         if count := int(chosen.sum()):
-            lines.append(f"[{section}] {count:,} {advice.format(section=section, budget=budget, more=10 * budget)}")
-            lines.append(f"    at {_places(tree, section, index[:, chosen][:, :_SHOWN], count)}")
+            text = advice.format(section=section, budget=budget, more=10 * budget, names=" or ".join(names))
+            lines += [
+                f"[{section}] {count:,} {text}",
+                f"    at {_places(tree, section, index[:, chosen][:, :_SHOWN], count)}",
+            ]
     return lines
 
 
-def _on_versions(tree: Tree, section: str, finished: np.ndarray) -> list[str]:
-    stored = tree[layout.version_path(section)]
-    names, counts = stored.attrs["flag_meanings"].split(), np.bincount(stored.read()[finished])
-    used = [f"{count:,} from slsweep {name}" for name, count in zip(names, counts, strict=False) if count]
-    return [f"[{section}] holds {' and '.join(used)}; {section}_version tells them apart."] * (len(used) > 1)
+def _on_guarantees(tree: Tree, section: str, counts: dict[Status, int]) -> list[str]:
+    path = guarantee_of(section).name
+    if path not in tree.nodes or not counts.keys() & {Status.CONVERGED, Status.PARTIAL}:
+        return []
+    checked = np.count_nonzero(tree[path].read() == tree[path].flags.index("checked"))
+    return [f"[{section}] {checked:,} are checked by diagnostics only, not proved: see {path}."] if checked else []
 
 
-def _places(tree: Tree, section: str, index: np.ndarray, count: int) -> str:
+def _on_versions(tree: Tree, section: str, status: NDArray[np.int8]) -> list[str]:
+    lines = []
+    versions = tree[layout.version_path(section)]
+    if len(versions.flags) > 2:  # the first is "none"
+        counts = np.bincount(versions.read()[~has_status(status, layout.MISSING)])
+        used = [f"{count:,} from slsweep {name}" for name, count in zip(versions.flags, counts, strict=False) if count]
+        if len(used) > 1:
+            lines.append(f"[{section}] holds {' and '.join(used)}; {section}_version tells them apart.")
+    cells, names = outdated(tree, section)
+    if names:
+        shown = ", ".join(name for name in names if name.removesuffix("_err") == name or name[:-4] not in names)
+        lines.append(
+            f"[{section}] {cells.sum():,} come from a version of slsweep that did not compute {shown}. "
+            "To fill them in, run `slsweep redo STORE` and then the sweep file."
+        )
+    return lines
+
+
+def _on_targets(tree: Tree, section: str, status: NDArray[np.int8]) -> list[str]:
+    if (path := layout.target_path(section)) not in tree.nodes:
+        return []
+    counts = np.bincount(tree[path].read()[has_status(status, (Status.CONVERGED, *layout.SHORT))])
+    used = [f"{count:,} at {word}" for word, count in zip(tree[path].flags, counts, strict=False) if count]
+    return [f"[{section}] holds sampled results of several targets: {' and '.join(used)}."] if len(used) > 1 else []
+
+
+def _places(tree: Tree, section: str, index: Index, count: int) -> str:
+    """Name some cells by their values, and say how many more of the `count` there are."""
     axes = {dim: tree[dim].read() for dim in tree[layout.status_path(section)].dims}
     named = (
         ", ".join(f"{dim} = {axis[k]}" for (dim, axis), k in zip(axes.items(), cell, strict=True) if axis.size > 1)
         for cell in index.T
     )
     more = count - index.shape[1]
-    return ("; ".join(named) or "the only point") + f"; and {more:,} more" * (more > 0)
+    return ("; ".join(named) or "the only point") + (f"; and {more:,} more" if more > 0 else "")

@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import slsweep
+from slsweep.store.arrays import is_intact, sealed
+from slsweep.store.files import Place, in_parallel
 from slsweep.store.layout import CHECKPOINTS
-from slsweep.store.place import Place
-from slsweep.store.tree import in_parallel, sealed, verified
 
 MERGED = -1
 """The shard number of a state after the merge."""
@@ -96,6 +96,17 @@ def code_digest() -> str:
     return digest.hexdigest()[:12]
 
 
+def unit_prefix(section: str) -> str:
+    """How the names of a section's units begin. An underscore would be taken for the end of the name."""
+    return section.replace("_", "")
+
+
+def checkpoints_of(place: Place, section: str) -> list[str]:
+    """The keys of a section's checkpoints, whichever code wrote them."""
+    names = filter(None, map(_NAME.fullmatch, place.files(CHECKPOINTS)))
+    return [name[0] for name in names if name[1].partition("-")[0] == unit_prefix(section)]
+
+
 class Checkpoints:
     """A file a shard, named `unit_shard_code_budget`. A unit is one variant of a section at one point."""
 
@@ -132,7 +143,9 @@ class Checkpoints:
     def _read(self, key: str) -> Saved | None:
         data = self._place.read(key) or b""
         try:
-            unpack_untrusted(verified(data, key)[_HEADER.size :].tobytes())
+            if not is_intact(data):
+                raise ValueError("its checksum does not match")
+            unpack_untrusted(data[_HEADER.size : -4])
         except Exception as error:
             log.warning("discarded the checkpoint %s, whose shard starts again: %s", key, error)
             return None

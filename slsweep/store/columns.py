@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.measurements.covariance.schema import MATRICES
+from slsweep.schema.guarantees import guarantee_of, with_guarantee
 from slsweep.schema.section import Section
 from slsweep.schema.variables import Status
 from slsweep.store import layout
@@ -18,11 +18,15 @@ if TYPE_CHECKING:
 
 @dataclass
 class Block:
-    """One variant of a section at some points. `columns` has a row a point, under the path of each array."""
+    """One variant of a section at some points.
+
+    `columns` has a row for each point, under the path of each array. `matrices` has the values of the section's
+    `site_variables`, by point and by name.
+    """
 
     points: NDArray[np.intp]
     columns: dict[str, NDArray[Any]]
-    matrices: dict[int, dict[str, NDArray[np.float32]]] = field(default_factory=dict)
+    matrices: dict[int, dict[str, NDArray[Any]]] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
@@ -34,21 +38,32 @@ class Rows:
     """Collects up to `capacity` results into a Block."""
 
     def __init__(self, settings: Section, family: str, capacity: int) -> None:
-        self._settings, self._capacity = settings, capacity
+        self._settings = settings
+        self._capacity = capacity
+        self._site_variables = settings.site_variables()
         self._variables = {variable.name: variable for variable in settings.variables(family)}
+        self._has_guarantee = guarantee_of(settings.name).name in self._variables
         self._status = np.zeros(capacity, np.int8)
         self._points: list[int] = []
         self._columns: dict[str, NDArray[Any]] = {layout.status_path(settings.name): self._status}
-        self._matrices: dict[int, dict[str, NDArray[np.float32]]] = {}
+        self._matrices: dict[int, dict[str, NDArray[Any]]] = {}
 
-    def add(self, point: int, result: "Result") -> None:
-        """Raises, and adds no row, if the result does not fit the section's variables."""
+    def add(self, point: int, result: "Result", instance_hash: int = 0) -> None:
+        """Add a point's result, with the `slsweep.sweep.instance_hash` of the model that it was computed on.
+
+        Raises, and adds no row, if the result does not fit the section's variables.
+        """
         row = len(self._points)
         try:
-            self._fill(row, "", result.values)
+            values = with_guarantee(self._settings.name, result.status, result.values)
+            self._fill(row, "", values if self._has_guarantee else result.values)
             self._fill(row, f"{layout.DIAGNOSTICS}/", result.last)
             if result.matrices:
-                self._matrices[point] = {v.name: np.asarray(result.matrices[v.name], np.float32) for v in MATRICES}
+                self._matrices[point] = {
+                    variable.name: np.asarray(result.matrices[variable.name], variable.dtype)
+                    for variable in self._site_variables
+                    if variable.name in result.matrices
+                }
         except Exception:
             for column in self._columns.values():
                 column[row] = layout.blank(column.dtype)
@@ -56,6 +71,7 @@ class Rows:
         if result.status in layout.SHORT:
             budget = np.inf if result.final else self._settings.max_sweeps
             self._column(layout.budget_path(self._settings.name), float)[row] = budget
+        self._column(layout.INSTANCE_HASH, np.uint32)[row] = instance_hash
         self._status[row] = result.status
         self._points.append(point)
 

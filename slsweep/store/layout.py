@@ -11,16 +11,24 @@ from slsweep.schema.variables import Status
 
 DIAGNOSTICS = "diagnostics"
 """The group of what explains a result: last estimates, errors, budgets, and where the matrices are."""
+MANIFEST = "manifest"
+"""The group of what only slsweep reads: the manifest itself, and the records by which it checks and repairs cells."""
 INPUTS = "inputs"
 CHECKPOINTS = "checkpoints"
 SITE_SET = f"{DIAGNOSTICS}/site_set"
+INSTANCE_HASH = f"{MANIFEST}/instance_hash"
+SITE_DIMS = ("site_i", "site_j")
 
-MISSING = (Status.PENDING, Status.FAILED, Status.UNREQUESTED)
+EMPTY = (Status.PENDING, Status.UNREQUESTED)
+"""The statuses of cells for which nothing is stored."""
+MISSING = (*EMPTY, Status.FAILED)
+"""The statuses of cells that have no result."""
 SHORT = (Status.PARTIAL, Status.UNCONVERGED)
 """The statuses that a larger `max_sweeps` may improve."""
 
-_CHUNK_POINTS, _CHUNK_VALUES = 2**15, 2**18
-_STRING_WEIGHT = 2**8
+_CHUNK_POINTS = 2**15
+_CHUNK_VALUES = 2**18
+_VALUES_A_STRING = 2**8
 
 
 def status_path(section: str) -> str:
@@ -39,13 +47,61 @@ def budget_path(section: str) -> str:
     return f"{DIAGNOSTICS}/{section}_max_sweeps"
 
 
+def checksum_path(section: str) -> str:
+    """The checksum of all values of each cell. It tells which cells of a faulty chunk are still right."""
+    return f"{MANIFEST}/{section}_checksum"
+
+
+def target_path(section: str) -> str:
+    """The `ess`, `precision` and so on with which each cell was computed. It exists once these have changed."""
+    return f"{MANIFEST}/{section}_target"
+
+
+def group_path(section: str) -> str:
+    """The number of the group of points that shared a run with each cell, or 0 for a point that ran alone."""
+    return f"{MANIFEST}/{section}_group"
+
+
+def unlisted_path(section: str) -> str:
+    """1 at the cells that an earlier sweep file asked for and the latest one does not."""
+    return f"{MANIFEST}/{section}_unlisted"
+
+
+def is_copied(path: str, section: str | None) -> bool:
+    """Say whether the manifest holds a copy of an array.
+
+    It does for the small arrays that cannot be computed again: all that belong to no section, apart from the input
+    files, and each section's statuses and other records.
+    """
+    if section is None:
+        return not path.startswith(f"{INPUTS}/")
+    return path in (status_path(section), error_path(section), group_path(section), unlisted_path(section))
+
+
+def has_status(codes: NDArray[Any], statuses: Iterable[Status]) -> NDArray[np.bool_]:
+    """Return `np.isin(codes, statuses)`, several times faster."""
+    found = np.zeros(codes.shape, bool)
+    for status in statuses:
+        found |= codes == int(status)
+    return found
+
+
 def blank(dtype: DTypeLike) -> Any:
     """What an unwritten cell holds. Strings have the dtype object."""
     return {"f": np.nan, "O": ""}.get(np.dtype(dtype).kind, 0)
 
 
-def matrix_groups(paths: Iterable[str]) -> list[str]:
-    return sorted(path.removesuffix("/influence") for path in paths if path.endswith("/influence"))
+def is_blank(values: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(np.isnan(values) if values.dtype.kind == "f" else values == blank(values.dtype))
+
+
+def group_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def site_groups(paths: Iterable[str]) -> list[str]:
+    """The groups that hold matrices and other arrays along the sites, one for each set of sites."""
+    return sorted(group_of(path) for path in paths if path.endswith(f"/{SITE_DIMS[0]}"))
 
 
 def steps(dims: Mapping[str, Sequence[Any]], points: NDArray[np.intp]) -> dict[str, NDArray[np.intp]]:
@@ -54,19 +110,27 @@ def steps(dims: Mapping[str, Sequence[Any]], points: NDArray[np.intp]) -> dict[s
 
 
 def points_at(dims: Mapping[str, Sequence[Any]], points: Sequence[int] | NDArray[np.intp]) -> list[dict[str, Any]]:
+    """The parameter values of a sweep's points, from their numbers."""
     along = {dim: positions.tolist() for dim, positions in steps(dims, np.asarray(points, np.intp)).items()}
     return [{dim: values[along[dim][k]] for dim, values in dims.items()} for k in range(len(points))]
 
 
-def chunk_shape(lengths: Sequence[int], room: Sequence[int], own: Sequence[int], dtype: type) -> list[int]:
+def chunk_shape(lengths: Sequence[int], room: Sequence[int], own: Sequence[int], dtype: DTypeLike) -> list[int]:
     """A chunk spans the `own` dimensions, as much of the grid as fits, and then `room` for the grid to grow into.
 
-    No one shape keeps both a long scan and a wide table to few files, so the first grid has a say.
+    No one shape keeps both a long scan and a wide table to few files, so the shape follows the grid's `lengths`.
     """
-    values = math.prod(own) * (_STRING_WEIGHT if dtype is object else 1)
+    values = math.prod(own) * (_VALUES_A_STRING if np.dtype(dtype).kind == "O" else 1)
     points = min(_CHUNK_POINTS, _CHUNK_VALUES // values)
-    chunk = np.ones(len(lengths), int)
-    for wanted in (np.array(lengths), np.array(room)):
-        while 2 * chunk.prod() <= points and (chunk < wanted).any():
-            chunk[np.argmax(wanted / chunk)] *= 2
-    return [*chunk.tolist(), *own]
+    chunk = [1] * len(lengths)
+    for wanted in (lengths, room):
+        while 2 * math.prod(chunk) <= points:
+            shortfalls = [length / size for length, size in zip(wanted, chunk, strict=True)]
+            if max(shortfalls, default=0) <= 1:
+                break
+            chunk[shortfalls.index(max(shortfalls))] *= 2
+    return [*chunk, *own]
+
+
+def count_chunks(shape: Sequence[int], chunks: Sequence[int]) -> int:
+    return math.prod(math.ceil(length / size) for length, size in zip(shape, chunks, strict=True))

@@ -1,191 +1,215 @@
 """What a sweep needs of a store: its coordinates, arrays and attributes, added to what is there."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 import slsweep
+from slsweep.dynamics import SETTINGS
 from slsweep.measurements import SECTIONS
-from slsweep.measurements.covariance.schema import MATRICES
 from slsweep.schema.section import Section
-from slsweep.schema.variables import Variable, status_of
-from slsweep.store import layout
+from slsweep.schema.targets import target_word
+from slsweep.schema.variables import Variable
+from slsweep.store import instances, layout, structure
+from slsweep.store.arrays import outer
 from slsweep.store.grid import Grid
-from slsweep.store.layout import DIAGNOSTICS, INPUTS, SITE_SET
-from slsweep.store.tree import FORMAT_VERSION, Tree, in_parallel
-from slsweep.sweep import Sweep, extend, grid_points
+from slsweep.store.layout import DIAGNOSTICS, INPUTS, SITE_DIMS, SITE_SET
+from slsweep.store.structure import put_array
+from slsweep.store.tree import FORMAT_VERSION, Tree
+from slsweep.sweep import Point, Sweep, extend, grid_points
 
-_AXES = {
+_DIMENSIONS = {
     "dynamics": ("Markov chain", "1"),
     "scheme": ("localization scheme", "1"),
-    "tau": ("localization time of one step of the Gaussian dynamics", "1"),
-    "theta": ("tilt of the field dynamics", "1"),
-    "block_size": ("sites in a block", "sites"),
-    "step": ("step size of the restricted Gaussian dynamics", "1"),
-    "inner_sweeps": ("sweeps inside one step (inf is exact)", "sweeps"),
     "time": ("time", "sweeps"),
-    "theorem": ("theorem", "1"),
+    "waiting_time": ("waiting time", "sweeps"),
     "pinned": ("number of pinned sites", "sites"),
     "pinned_fraction": ("fraction of sites pinned", "1"),
     "progress": ("progress along the localization", "1"),
-    "site_i": ("site", "1"),
-    "site_j": ("site", "1"),
+    **dict.fromkeys(SITE_DIMS, ("site", "1")),
+    **{name: (setting.description, setting.units) for name, setting in SETTINGS.items()},
 }
+"""The long names and units of the sections' dimensions. One that is not here goes by its own name."""
 
 
 class Schema:
-    """Making one checks the sweep against the store and writes nothing."""
+    """Making one checks the sweep against the store. Nothing here writes a file."""
 
     def __init__(self, tree: Tree, sweep: Sweep) -> None:
-        self.tree, self.sweep = tree, sweep
-        self.dims: tuple[str, ...] = tuple(tree.attrs.get("model_dims", " ".join(sweep.dims)).split())
+        self.tree = tree
+        self.sweep = sweep
         if tree.attrs:
-            stored = {dim: tree[dim].read().tolist() for dim in self.dims}
-            self._record = extend(json.loads(tree.attrs["settings"]), sweep, stored)
+            self._record = extend(tree.settings, sweep, {dim: tree[dim].read().tolist() for dim in tree.model_dims})
+            instances.check_sweep(tree, sweep)
         else:
             self._record = sweep.record()
-        self.grid = Grid(tree, sweep, self.dims)
+        self.grid = Grid(tree, sweep)
+        self.marks: dict[str, dict[str, Any]] = {}
+        """For each section, what this run writes at every cell, by array: its version and its target."""
 
-    def declare(self) -> dict[str, NDArray[Any]]:
-        """Add the sweep to the tree, and give what must be written before that is committed."""
-        tree, sweep = self.tree, self.sweep
-        site_sets = self._over_sites(SITE_SET, sweep.sites_key, object)
-        self._shared = self._model_coordinates()
-        tree.resize({name: len(values) for name, values in self.grid.axes.items()})
-        contents = {SITE_SET: site_sets[1]}
-        self._declare_whole(SITE_SET, *site_sets, ("group that holds the matrices of these sites", "1"))
-        for group in dict.fromkeys(["", DIAGNOSTICS, *layout.matrix_groups(tree.nodes)]):
-            contents |= self._declare_coordinates(group)
-        contents |= self._declare_inputs()
-        for section in sweep.sections.values():
-            self._declare_section(section)
+    def restarted_sections(self) -> list[str]:
+        """The sections whose checkpoints this sweep cannot use, because their target or their dimensions change."""
+        stored = self.tree.settings["sections"] if self.tree.attrs else {}
+        return [
+            name
+            for name in self.sweep.sections.keys() & stored.keys()
+            if self.grid.placed[name] or target_word(stored[name]) != target_word(self._record["sections"][name])
+        ]
+
+    def declare(self) -> list[Callable[[], None]]:
+        """Add the sweep to the tree. Returns the jobs that write chunks of values, to be run before the commit."""
+        tree, grid = self.tree, self.grid
+        for name in self.sweep.sections.keys() & tree.sections:  # while the tree still has the earlier settings
+            structure.target_codes(tree, name, [target_word(self._record["sections"][name])])
+        jobs = structure.grow(tree, grid.sizes(list(grid.axes)), grid.section_dims, grid.placed)
         self._describe()
-        return contents
+        self._declare_coordinates()
+        instances.declare(tree)
+        for section in self.sweep.sections.values():
+            self._declare_section(section)
+        structure.repeat_coordinates(tree)
+        for name, data in self.sweep.attachments().items():
+            if (path := f"{INPUTS}/{name}") not in tree.nodes:
+                structure.add_array(tree, path, {f"byte_{name}": len(data)}, np.uint8, {})
+                jobs.append(partial(tree[path].write, np.frombuffer(data, np.uint8)))
+        return jobs
 
     def _describe(self) -> None:
         sweep, attrs = self.sweep, self.tree.attrs
+        files = structure.sweep_files(attrs)
+        file = {"name": sweep.name, "text": sweep.text, "slsweep_version": slsweep.__version__}
         attrs |= {
             "format_version": FORMAT_VERSION,
             "slsweep_version": slsweep.__version__,
             "name": sweep.name,
             "sweep_file": sweep.text,
+            "sweep_files": json.dumps(files if file in files else [*files, file]),
             "hamiltonian": sweep.hamiltonian,
             "input_hashes": json.dumps(json.loads(attrs.get("input_hashes", "{}")) | sweep.hashes),
-            "sections": " ".join(name for name in SECTIONS if name in self._record["sections"]),
-            "model_dims": " ".join(self.dims),
+            "sections": " ".join(
+                name for name in SECTIONS | self._record["sections"] if name in self._record["sections"]
+            ),
+            "model_dims": " ".join(self.grid.dims),
             "settings": json.dumps(self._record),
         }
 
-    def _over_sites(self, path: str, find: Any, dtype: type) -> tuple[tuple[str, ...], NDArray[Any]]:
-        """A property of the sites, for the sweep's points and as stored for the others."""
-        dims = tuple(dim for dim in self.dims if dim in self.sweep.site_dims)
-        whole = self.grid.padded(path, dims, dtype)
-        found = [find(point) for point in grid_points({dim: self.sweep.dims[dim] for dim in dims})]
-        cells = [self.grid.positions[dim] for dim in dims]
-        whole[(*np.ix_(*cells), ...)] = np.array(found, dtype).reshape([len(along) for along in cells])
-        return dims, whole
-
-    def _model_coordinates(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
-        sweep = self.sweep
-        shared: dict[str, Any] = {dim: ((dim,), self.grid.axes[dim]) for dim in self.dims}
-        shared |= {name: ((), np.array(word, object)) for name, word in sweep.words.items()}
-        shared["n_sites"] = self._over_sites("n_sites", sweep.n_sites, np.int64)
-        for name in sweep.recipe.structure(next(grid_points(sweep.dims))):
-            shared[name] = self._over_sites(
-                name, lambda point, name=name: sweep.recipe.structure(sweep.nearest_requested(point))[name], float
-            )
+    def _declare_coordinates(self) -> None:
+        tree, sweep, grid = self.tree, self.sweep, self.grid
+        for dim in grid.dims:
+            put_array(tree, dim, (dim,), grid.axes[dim], _attrs(*sweep.describe(dim)))
+        for name, word in sweep.words.items():
+            put_array(tree, name, (), np.array(word, object), _attrs(*sweep.describe(name)))
+        self._put_over_sites("n_sites", sweep.n_sites, np.int64, sweep.describe("n_sites"))
+        for name in sweep.recipe.structure(next(sweep.points())):
+            find = partial(lambda name, point: sweep.recipe.structure(point)[name], name)
+            self._put_over_sites(name, find, float, sweep.describe(name))
+        self._put_over_sites(SITE_SET, sweep.sites_key, object, ("group that holds the matrices of these sites", "1"))
         if sweep.instance_files:
-            stored = list(self.tree["file"].read()) if "file" in self.tree.nodes else []
-            files = [*sweep.instance_files, *stored[len(sweep.instance_files) :]]
-            shared["file"] = (("instance",), np.array(files, object))
-        return shared
+            stored = list(tree["file"].read()) if "file" in tree.nodes else []
+            files = np.array([*sweep.instance_files, *stored[len(sweep.instance_files) :]], object)
+            put_array(tree, "file", ("instance",), files, _attrs(*sweep.describe("file")))
+        for dim in (dim for dim in grid.axes if dim not in grid.dims):
+            put_array(tree, dim, (dim,), grid.axes[dim], _dimension_attrs(dim))
 
-    def _declare_coordinates(self, group: str) -> dict[str, NDArray[Any]]:
-        """Every group repeats the coordinates, so that `sel` works in it."""
-        prefix, contents = f"{group}/" if group else "", {}
-        for name, (dims, values) in self._shared.items():
-            contents[prefix + name] = values
-            self._declare_whole(prefix + name, dims, values, self.sweep.describe(name))
-        for name in self.grid.axes:
-            if name not in self.dims and (not group or prefix + name in self.tree.nodes):
-                contents[prefix + name] = self.grid.axes[name]
-                self._declare_whole(prefix + name, (name,), self.grid.axes[name], _AXES[name])
-        others = {"coordinates": " ".join(name for name in self._shared if name not in self.dims)}
-        if group:
-            self.tree.add_group(group, others)
-        else:
-            self.tree.attrs |= others
-        return contents
-
-    def _declare_whole(self, path: str, dims: Sequence[str], values: NDArray[Any], about: tuple[str, str]) -> None:
-        if path not in self.tree.nodes:
-            chunks = layout.chunk_shape(values.shape, [round(1024 ** (1 / len(dims))) for _ in dims], (), float)
-            sizes = dict(zip(dims, values.shape, strict=True))
-            self.tree.add_array(path, sizes, chunks, values.dtype, {"long_name": about[0], "units": about[1]})
-
-    def _declare_inputs(self) -> dict[str, NDArray[Any]]:
-        contents = {}
-        for name, data in self.sweep.attachments().items():
-            if (path := f"{INPUTS}/{name}") not in self.tree.nodes:
-                self.tree.add_group(INPUTS, {})
-                self.tree.add_array(path, {f"byte_{name}": len(data)}, [min(len(data), 2**24)], np.uint8, {})
-                contents[path] = np.frombuffer(data, np.uint8)
-        return contents
+    def _put_over_sites(self, path: str, find: Callable[[Point], Any], dtype: type, about: tuple[str, str]) -> None:
+        """Store a property of each point's sites. A point that no file has asked for gets its nearest neighbour's."""
+        tree, sweep = self.tree, self.sweep
+        dims = tree[path].dims if path in tree.nodes else [dim for dim in self.grid.dims if dim in sweep.site_dims]
+        if path not in tree.nodes:
+            structure.add_array(tree, path, self.grid.sizes(dims), dtype, _attrs(*about))
+        points = list(grid_points({dim: sweep.dims[dim] for dim in dims}))
+        nearest = [sweep.nearest_requested(point) for point in points]
+        whole = tree[path].read()
+        cells = outer([self.grid.positions[dim] for dim in dims])
+        stored = whole[cells]
+        requested = np.reshape([point is other for point, other in zip(points, nearest, strict=True)], stored.shape)
+        found: NDArray[Any] = np.array([find(point) for point in nearest], dtype).reshape(stored.shape)
+        whole[cells] = np.where(requested | layout.is_blank(stored), found, stored)
+        tree[path].write(whole)
 
     def _declare_section(self, section: Section) -> None:
-        for variable in (*section.variables(self.sweep.family), status_of(section.name)):
-            self._declare(variable.name, section, variable, np.int8 if variable.flags else float)
-        path = layout.version_path(section.name)
-        versions = self.tree[path].attrs["flag_meanings"].split() if path in self.tree.nodes else ["none"]
-        flags = tuple(dict.fromkeys([*versions, slsweep.__version__]))
-        variable = Variable(path, f"version of slsweep that computed [{section.name}]", flags=flags)
-        self._declare(path, section, variable, np.int16)
+        tree, name = self.tree, section.name
+        structure.add_section(tree, name, self.grid.sizes(self.grid.section_dims[name]))
+        variables = section.variables(self.sweep.family)
+        for variable in variables:
+            attrs = variable.attrs | {"section": name}
+            if variable.name in tree.nodes:
+                tree[variable.name].attrs.update(long_name=variable.long_name, units=variable.units)
+            else:
+                structure.add_result(tree, variable.name, self._sizes(name, variable), _dtype(variable), attrs)
+        version = structure.version_code(tree, name, slsweep.__version__, {variable.name for variable in variables})
+        self.marks[name] = {layout.version_path(name): np.int16(version)}
+        if layout.target_path(name) in tree.nodes:
+            word = target_word(self._record["sections"][name])
+            self.marks[name][layout.target_path(name)] = structure.target_codes(tree, name, [word])[0]
 
-    def _declare(self, path: str, section: Section, variable: Variable, dtype: type, own: Sequence[int] = ()) -> None:
-        attrs = variable.attrs | {"section": section.name}
-        if path in self.tree.nodes:
-            self.tree[path].attrs.update(attrs)
-            return
-        lead = {dim: len(self.grid.axes[dim]) for dim in (*self.dims, *section.axes())}
-        own = own or [len(self.grid.axes[dim]) for dim in variable.dims]
-        alone = "size" if variable in MATRICES else None  # the other sizes are in other groups
-        lengths = [1 if dim == alone else length for dim, length in lead.items()]
-        room = [1 if dim == alone else self._room(dim) for dim in lead]
-        chunks = layout.chunk_shape(lengths, room, own, dtype)
-        self.tree.add_array(path, lead | dict(zip(variable.dims, own, strict=True)), chunks, dtype, attrs)
+    def _sizes(self, section: str, variable: Variable, shape: tuple[int, ...] = ()) -> dict[str, int]:
+        """The sizes of a variable's array. A dimension that is not among the section's `coords` takes `shape`."""
+        known = self.grid.own_positions[section]
+        own = {dim: len(self.grid.axes[dim]) if dim in known else shape[k] for k, dim in enumerate(variable.dims)}
+        return self.grid.sizes(self.grid.section_dims[section]) | own
 
-    def _room(self, dim: str) -> int:
-        """How many values a dimension is likely to reach. The last is the temperature or the fugacity."""
-        if dim not in self.dims:
-            return 1
-        return 256 if dim == list(self.sweep.dims)[-1] else 32 if dim == "instance" else 4
-
-    def add_diagnostic(self, path: str, section: Section) -> None:
-        """Declare an array of the diagnostics group, which holds only those that were ever needed."""
+    def column(self, section: Section, path: str, values: NDArray[Any]) -> NDArray[Any]:
+        """Return a column of results as its array holds them. An array of diagnostics is declared when first needed."""
         name = path.removeprefix(f"{DIAGNOSTICS}/")
-        known = {variable.name: variable for variable in section.variables(self.sweep.family)}
         if path == layout.error_path(section.name):
-            variable, dtype = Variable(name, f"why [{section.name}] failed"), object
+            variable = Variable(name, f"why [{section.name}] failed")
         elif path == layout.budget_path(section.name):
-            variable, dtype = Variable(name, f"budget with which [{section.name}] fell short", "sweeps"), float
+            variable = Variable(name, f"budget with which [{section.name}] fell short", "sweeps")
         else:
-            variable, dtype = known[name], np.int8 if known[name].flags else float
-        for dim in (*section.axes(), *variable.dims):
-            self._add_whole(f"{DIAGNOSTICS}/{dim}", dim, self.grid.axes[dim])
-        self._declare(path, section, variable, dtype)
-
-    def add_matrices(self, group: str, section: Section, labels: NDArray[Any]) -> None:
-        contents = self._declare_coordinates(group)
-        in_parallel(lambda path: self.tree[path].write(contents[path]), contents)
-        for dim in ("site_i", "site_j"):
-            self._add_whole(f"{group}/{dim}", dim, labels if labels.dtype.kind == "i" else labels.astype(object))
-        for variable in MATRICES:
-            self._declare(f"{group}/{variable.name}", section, variable, np.float32, [len(labels)] * len(variable.dims))
-
-    def _add_whole(self, path: str, dim: str, values: NDArray[Any]) -> None:
+            variable = next(variable for variable in section.variables(self.sweep.family) if variable.name == name)
         if path not in self.tree.nodes:
-            self._declare_whole(path, (dim,), values, _AXES[dim])
-            self.tree[path].write(values)
+            self._add_to_group(section, path, variable, values.dtype)
+        if variable.flags:
+            values = structure.flag_codes(self.tree[path], variable.flags)[values]
+        return self._placed(section, path, variable, values)
+
+    def site_column(self, section: Section, point: Point, name: str, values: NDArray[Any]) -> tuple[str, NDArray[Any]]:
+        """Return the path of the array for one point's value of a site variable, and the value as a row of it."""
+        tree = self.tree
+        group = self.sweep.sites_key(point)
+        variable = next(variable for variable in section.site_variables() if variable.name == name)
+        if (path := f"{group}/{name}") not in tree.nodes:
+            labels = self.sweep.labels(point)
+            labels = labels if labels.dtype.kind == "i" else labels.astype(object)
+            for dim in (dim for dim in SITE_DIMS if dim in variable.dims or dim == SITE_DIMS[0]):
+                put_array(tree, f"{group}/{dim}", (dim,), labels, _dimension_attrs(dim))
+            self._add_to_group(section, path, variable, values.dtype, values.shape)
+        return path, self._placed(section, path, variable, values[None])
+
+    def _add_to_group(
+        self, section: Section, path: str, variable: Variable, dtype: DTypeLike, shape: tuple[int, ...] = ()
+    ) -> None:
+        attrs = variable.attrs | {"section": section.name}
+        structure.add_array(self.tree, path, self._sizes(section.name, variable, shape), dtype, attrs)
+        structure.repeat_coordinates(self.tree, [layout.group_of(path)])
+
+    def _placed(self, section: Section, path: str, variable: Variable, rows: NDArray[Any]) -> NDArray[Any]:
+        """Move values to where their labels lie along the variable's own dimensions, which may have more in store."""
+        known = self.grid.own_positions[section.name]
+        lengths = rows.shape[1:]
+        positions = [
+            known[dim][:n] if dim in known else np.arange(n) for dim, n in zip(variable.dims, lengths, strict=True)
+        ]
+        shape = tuple(self.tree.nodes[path]["shape"][len(self.grid.section_dims[section.name]) :])
+        if shape == lengths and all((along == np.arange(along.size)).all() for along in positions):
+            return rows
+        placed = np.full((len(rows), *shape), layout.blank(rows.dtype), rows.dtype)
+        placed[outer([np.arange(len(rows)), *positions])] = rows
+        return placed
+
+
+def _dtype(variable: Variable) -> type:
+    return np.int8 if variable.flags else float
+
+
+def _attrs(long_name: str, units: str) -> dict[str, str]:
+    return {"long_name": long_name, "units": units}
+
+
+def _dimension_attrs(dim: str) -> dict[str, str]:
+    return _attrs(*_DIMENSIONS.get(dim, (dim.replace("_", " "), "1")))

@@ -1,167 +1,267 @@
 """The one writer of a store: what is left to do, and results in an order that survives a kill."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import slsweep
 from slsweep.schema.section import Section
-from slsweep.schema.variables import Status
-from slsweep.store import layout
+from slsweep.schema.targets import TARGETS, is_tighter, read_target_word
+from slsweep.schema.variables import Status, Variable
+from slsweep.store import cells, instances, layout, structure, user_arrays
+from slsweep.store.arrays import Index
+from slsweep.store.checkpoints import checkpoints_of, unit_prefix
 from slsweep.store.columns import Block
+from slsweep.store.files import in_parallel
+from slsweep.store.grid import variant_cells
+from slsweep.store.layout import has_status
+from slsweep.store.repair import Repair
 from slsweep.store.schema import Schema
-from slsweep.store.tree import Tree, in_parallel
-from slsweep.sweep import Sweep
+from slsweep.store.tree import Tree
+from slsweep.sweep import Sweep, grid_points
+
+log = logging.getLogger("slsweep")
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """Settings that need one run a point, and the cells on the section's axes that the run fills."""
+    """Settings that need one run at each point, and the positions on the section's axes that the run fills.
+
+    There are several where the section has an axis that these settings ignore, such as another dynamics' setting.
+    """
 
     settings: Section
     cells: tuple[tuple[int, ...], ...]
 
 
 class Writer:
-    """Making one refuses a sweep that does not fit the store. Writing needs the place's lock, and `prepare` first."""
+    """Making one checks the store's files, and refuses a sweep that does not fit the store. It writes nothing.
+
+    Writing needs the place's lock, and `prepare` first.
+    """
 
     def __init__(self, tree: Tree, sweep: Sweep) -> None:
-        self.tree, self.sweep = tree, sweep
+        self.tree = tree
+        self.sweep = sweep
+        self._repair = Repair(tree)
         self.schema = Schema(tree, sweep)
         self.grid = self.schema.grid
         self.variants = [variant for section in sweep.sections.values() for variant in self._variants(section)]
 
     def _variants(self, section: Section) -> list[Variant]:
-        def choose(values: Sequence[Any]) -> Section:
-            return section.variant(**dict(zip(section.axes(), values, strict=True)))
+        axes = self.grid.section_dims[section.name][len(self.grid.dims) :]
+        filled = variant_cells(section, {axis: self.grid.axes[axis] for axis in axes})
+        asked = (section.variant(**chosen) for chosen in grid_points(section.axes()))
+        distinct = {tuple(settings.identity().items()): settings for settings in asked}
+        return [Variant(settings, tuple(filled[identity])) for identity, settings in distinct.items()]
 
-        def key(settings: Section) -> tuple:
-            return tuple(settings.axes().values())
-
-        asked = {key(settings): settings for settings in map(choose, product(*section.axes().values()))}
-        cells = defaultdict(list)
-        for pairs in product(*(enumerate(self.grid.values(axis)) for axis in section.axes())):
-            cells[key(choose([value for _, value in pairs]))].append(tuple(position for position, _ in pairs))
-        return [Variant(settings, tuple(cells[name])) for name, settings in asked.items()]
-
-    def _stored(self, path: str, variant: Variant, dtype: type) -> NDArray[Any]:
-        """An array's values at (cell, point), and blank where the store does not reach yet."""
-        whole = self.grid.padded(path, (*self.grid.dims, *variant.settings.axes()), dtype)
-        return np.array([self.grid.at_points(whole[(..., *cell)]) for cell in variant.cells])
+    def _stored(self, path: str, variant: Variant) -> NDArray[Any]:
+        """An array's values at each of a variant's cells and each of the sweep's points."""
+        return np.array([self.grid.read(variant.settings.name, path, cell) for cell in variant.cells])
 
     def _finished(self, variant: Variant) -> NDArray[np.bool_]:
-        name = variant.settings.name
-        status = self._stored(layout.status_path(name), variant, np.int8)
-        finished, short = ~np.isin(status, layout.MISSING), np.isin(status, layout.SHORT)
-        if short.any():
-            finished &= ~short | (self._stored(layout.budget_path(name), variant, float) >= variant.settings.max_sweeps)
+        settings = variant.settings
+        status = self._stored(layout.status_path(settings.name), variant)
+        finished = ~has_status(status, layout.MISSING)
+        if not finished.any():
+            return finished
+        short = has_status(status, layout.SHORT)
+        budget = self._stored(layout.budget_path(settings.name), variant) if short.any() else np.zeros(1)
+        finished &= ~short | (budget >= settings.max_sweeps)
+        # A point that used up the budget gains nothing from a tighter target. An infinite budget says it did not.
+        refinable = has_status(status, [Status.CONVERGED]) | (short & np.isinf(budget))
+        for code, word in enumerate(structure.target_words(self.tree, settings.name)):
+            earlier = read_target_word(word)
+            for key, target in TARGETS.items():
+                if is_tighter(key, wanted := getattr(settings, key, None), earlier.get(key)):
+                    due = self._stored(layout.target_path(settings.name), variant) == code
+                    due &= refinable | (target.refines_exact_points & has_status(status, [Status.EXACT]))
+                    if key not in earlier and target.achieved:
+                        due &= ~(self._stored(target.achieved, variant) >= wanted)
+                    finished &= ~due
         return finished
 
     def remaining(self, variant: Variant) -> NDArray[np.intp]:
-        """The points that are pending, failed, or fell short on a smaller budget."""
+        """The requested points that are pending, failed or lost, or were computed with a lesser budget or target."""
         return np.flatnonzero(~self._finished(variant).any(axis=0) & self.sweep.requested())
 
     def unit_name(self, variant: Variant, point: int) -> str:
-        """A name for one variant at one point, which no extension of the store changes."""
+        """A name for one variant at one point, which stays the same as the store gains values."""
         index = self.grid.index(np.array([point]), variant.cells[0])
-        return "-".join([variant.settings.name, *map(str, index[:, 0])])
+        return "-".join([unit_prefix(variant.settings.name), *map(str, index[:, 0])])
 
     def point_of(self, variant: Variant, unit_name: str) -> int | None:
-        """The inverse, or None where the name is not of this variant and this sweep."""
+        """The inverse of `unit_name`, or None where the name is not of this variant and this sweep."""
         point = self.grid.point_at([int(part) for part in unit_name.split("-")[1:] if part.isdigit()])
         return point if point is not None and self.unit_name(variant, point) == unit_name else None
 
-    def prepare(self) -> None:
-        """Create or extend the store, and copy each finished run to the new cells that share it."""
-        contents = self.schema.declare()
-        in_parallel(lambda path: self.tree[path].write(contents[path]), contents)
-        self.tree.commit()
-        for variant, wanted in product(self.variants, (True, False)):
-            status = self.tree[layout.status_path(variant.settings.name)]
-            old, new = (Status.UNREQUESTED, Status.PENDING) if wanted else (Status.PENDING, Status.UNREQUESTED)
-            for cell in variant.cells:
-                index = self.grid.index(np.flatnonzero(self.sweep.requested() == wanted), cell)
-                codes = status.read_cells(index)
-                status.write_cells(index, np.where(codes == old, np.int8(new), codes))
-        for variant in (variant for variant in self.variants if len(variant.cells) > 1):
-            finished = self._finished(variant)
-            incomplete = np.flatnonzero(finished.any(axis=0) & ~finished.all(axis=0))
-            sources, paths = finished.argmax(axis=0)[incomplete], self._paths(variant.settings.name)
-            for source in np.unique(sources):
-                chosen = incomplete[sources == source]
-                for points in np.array_split(chosen, 1 + chosen.size // 4096):
-                    index = self.grid.index(points, variant.cells[source])
-                    columns = {path: self.tree[path].read_cells(index) for path in paths}
-                    for cell, done in zip(variant.cells, finished[:, points], strict=True):
-                        lacking = Block(points[~done], {path: column[~done] for path, column in columns.items()})
-                        self.write([(Variant(variant.settings, (cell,)), lacking)])
+    def group_numbers(self, variant: Variant) -> NDArray[np.int64]:
+        """For each of the sweep's points, the number of the group that it ran in, or 0 if it ran alone or not yet."""
+        numbers = self._stored(layout.group_path(variant.settings.name), variant).astype(np.int64)
+        return numbers[(numbers != 0).argmax(axis=0), np.arange(numbers.shape[1])]
 
-    def _paths(self, section: str) -> list[str]:
-        """The arrays that hold a section, apart from the matrices."""
-        paths = (path for path in self.tree.arrays() if path.rpartition("/")[0] in ("", layout.DIAGNOSTICS))
-        return [path for path in paths if self.tree[path].attrs.get("section") == section]
+    def group_members(self, variant: Variant, numbers: Iterable[int]) -> dict[int, list[dict[str, Any]]]:
+        """The parameter values of every point that holds each number, whether or not the sweep lists the point."""
+        members: dict[int, list[dict[str, Any]]] = {int(number): [] for number in numbers}
+        name, grid = variant.settings.name, self.grid
+        if (path := layout.group_path(name)) not in self.tree.nodes:
+            return members
+        positions = {dim: np.arange(len(grid.axes[dim])) for dim in grid.dims}
+        axes = grid.section_dims[name][len(grid.dims) :]
+        held: dict[tuple[int, ...], int] = {}
+        for cell in reversed(variant.cells):
+            chosen = {axis: np.array([k]) for axis, k in zip(axes, cell, strict=True)}
+            stored = self.tree[path].gather(positions | chosen, grid.placed[name])
+            stored = stored.reshape(stored.shape[: len(positions)])
+            wanted = np.isin(stored, list(members))
+            held.update(zip(map(tuple, np.argwhere(wanted).tolist()), stored[wanted].tolist(), strict=True))
+        labels = {dim: grid.axes[dim].tolist() for dim in grid.dims}
+        for position, number in sorted(held.items()):
+            members[number].append({dim: labels[dim][k] for dim, k in zip(grid.dims, position, strict=True)})
+        return members
+
+    def record_groups(self, groups: Sequence[tuple[Variant, NDArray[np.intp], NDArray[np.int64]]]) -> None:
+        """Record, for each (variant, points, numbers), the group in which each point is about to run."""
+        for variant, points, numbers in groups:
+            self._set_groups(variant, points, numbers)
+        if self.tree.has_changes():
+            self.tree.commit()
+
+    def _set_groups(self, variant: Variant, points: NDArray[np.intp], numbers: NDArray[np.int64]) -> None:
+        name = variant.settings.name
+        if np.any(numbers) or layout.group_path(name) in self.tree.nodes:
+            variable = Variable("", "group of points that shared a run (0 for none)")
+            array = structure.add_record(self.tree, name, layout.group_path(name), np.int64, variable)
+            for cell in variant.cells:
+                array.write_cells(self.grid.index(points, cell), np.broadcast_to(numbers, points.shape))
+
+    def prepare(self) -> None:
+        """Repair the store, create or extend it, and copy each finished run to the new cells that share it."""
+        tree = self.tree
+        self._repair.write(self.sweep.attachments())
+        for section in self.schema.restarted_sections():
+            in_parallel(tree.place.delete, checkpoints_of(tree.place, section))
+        jobs = self.schema.declare()
+        for section in tree.sections:
+            self._request(section)
+        user_arrays.grow(tree)
+        if tree.has_changes():
+            tree.begin()
+            in_parallel(lambda job: job(), jobs)
+            tree.commit()
+        for variant in (variant for variant in self.variants if len(variant.cells) > 1):
+            self._share_runs(variant)
+
+    def _request(self, section: str) -> None:
+        """Make pending the cells that this sweep is the first to ask for."""
+        array = self.tree[layout.status_path(section)]
+        listed = np.zeros(array.shape, bool)
+        points = np.flatnonzero(self.sweep.requested())
+        variants = [variant for variant in self.variants if variant.settings.name == section]
+        index = tuple(self.grid.index(points)) if variants else ()
+        for cell in (cell for variant in variants for cell in variant.cells):
+            listed[(*index, *cell)] = True
+        status = array.read()
+        status[listed & (status == Status.UNREQUESTED)] = Status.PENDING
+        array.write(status)
+        structure.note_listed(self.tree, section, listed)
+        lost = self._repair.lost.get(section, np.zeros(0, bool))
+        if lost.any() and (left := np.count_nonzero(~listed & (status == Status.PENDING))):
+            log.warning(
+                "[%s] has %d pending results that this sweep does not list, so it cannot compute them. "
+                "Run the files that listed them; the store's attribute sweep_files has their text",
+                section,
+                left,
+            )
+
+    def _share_runs(self, variant: Variant) -> None:
+        tree, name = self.tree, variant.settings.name
+        finished = self._finished(variant)
+        incomplete = np.flatnonzero(finished.any(axis=0) & ~finished.all(axis=0))
+        if not incomplete.size:
+            return
+        self._set_groups(variant, incomplete, self.group_numbers(variant)[incomplete])
+        cell_of, point_of = np.nonzero(~finished[:, incomplete])
+        points = incomplete[point_of]
+        positions = np.array(variant.cells).T
+        sources = np.vstack([self.grid.index(points), positions[:, finished.argmax(axis=0)[points]]])
+        targets = np.vstack([self.grid.index(points), positions[:, cell_of]])
+        paths = [array.path for array in tree.value_arrays(name) if array.path != layout.checksum_path(name)]
+        for rows in cells.batches(sources, [tree[path] for path in paths]):
+            columns = {path: (np.arange(rows.size), tree[path].read_cells(sources[:, rows])) for path in paths}
+            status = tree[layout.status_path(name)].read_cells(sources[:, rows])
+            cells.write_cells(tree, name, targets[:, rows], status, columns)
+            tree.commit()
 
     def write(self, results: Sequence[tuple[Variant, Block]]) -> None:
-        """Values go first and the status last, so a status never vouches for values that a kill cut off."""
+        """Write results, as one change that a kill leaves either undone or complete. Group numbers stay as they are."""
         results = [(variant, block) for variant, block in results if block.points.size]
-        for variant, block in results:
-            self._declare(variant.settings, block)
-        self.tree.commit()
+        hashed = [block for _, block in results if layout.INSTANCE_HASH in block.columns]
+        if hashed:
+            index = self.grid.index(np.concatenate([block.points for block in hashed]))
+            instances.record(self.tree, index, np.concatenate([b.columns[layout.INSTANCE_HASH] for b in hashed]))
         for section in dict.fromkeys(variant.settings.name for variant, _ in results):
             self._write_section(section, [pair for pair in results if pair[0].settings.name == section])
-
-    def _declare(self, settings: Section, block: Block) -> None:
-        for path in sorted(block.columns.keys() - self.tree.nodes.keys()):
-            self.schema.add_diagnostic(path, settings)
-        for point in layout.points_at(self.sweep.dims, list(block.matrices)):
-            if (group := self.sweep.sites_key(point)) not in self.tree.nodes:
-                self.schema.add_matrices(group, settings, self.sweep.labels(point))
+        if results:
+            self.tree.commit()
 
     def _write_section(self, section: str, results: list[tuple[Variant, Block]]) -> None:
-        parts = [(block, cell) for variant, block in results for cell in variant.cells]
-        index = np.hstack([self.grid.index(block.points, cell) for block, cell in parts])
+        tree = self.tree
+        index, status, columns = self._columns(section, results)
+        # A retry that fails leaves the result that it meant to improve, and only adds its error.
+        has_result = ~has_status(tree[layout.status_path(section)].read_cells(index), layout.MISSING)
+        replaced = ~(has_result & (status == Status.FAILED))
+        errors = columns.pop(layout.error_path(section), None)
+        if not replaced.all():
+            new_rows = np.cumsum(replaced) - 1
+            columns = {
+                path: (new_rows[rows[replaced[rows]]], values[replaced[rows]])
+                for path, (rows, values) in columns.items()
+            }
+        cells.write_cells(tree, section, index[:, replaced], status[replaced], columns)
+        if errors:
+            tree[layout.error_path(section)].write_cells(index[:, errors[0]], errors[1])
 
-        def column(path: str) -> NDArray[Any]:
-            array = self.tree[path]
-            fill = array.fill
-            if path == layout.version_path(section):
-                fill = array.attrs["flag_meanings"].split().index(slsweep.__version__)
-            blank = np.full(array.shape[len(index) :], fill, array.dtype)
-            shaped = (
-                block.columns.get(path, np.broadcast_to(blank, (block.points.size, *blank.shape))) for block, _ in parts
-            )
-            return np.concatenate(list(shaped))
+    def _columns(
+        self, section: str, results: list[tuple[Variant, Block]]
+    ) -> tuple[Index, NDArray[Any], dict[str, cells.Column]]:
+        """Join blocks into the index of their cells, their statuses, and a column for each array."""
+        settings = self.sweep.sections[section]
+        indices, statuses = [], []
+        parts: dict[str, list[cells.Column]] = defaultdict(list)
+        site_parts: dict[str, list[cells.Column]] = defaultdict(list)
+        count = 0
+        for variant, block in results:
+            site_rows = list(self._site_rows(settings, block))
+            for cell in variant.cells:
+                rows = count + np.arange(block.points.size)
+                count += block.points.size
+                indices.append(self.grid.index(block.points, cell))
+                statuses.append(block.columns[layout.status_path(section)])
+                for path in block.columns.keys() - {layout.status_path(section), layout.INSTANCE_HASH}:
+                    parts[path].append((rows, block.columns[path]))
+                for row, path, values in site_rows:
+                    site_parts[path].append((rows[row : row + 1], values))
+        columns = {path: _joined(site_parts[path]) for path in site_parts}
+        for path in sorted(parts):
+            rows, values = _joined(parts[path])
+            columns[path] = rows, self.schema.column(settings, path, values)
+        for path, mark in self.schema.marks[section].items():
+            columns[path] = np.arange(count), np.full(count, mark)
+        return np.hstack(indices), np.concatenate(statuses), columns
 
-        def write(path: str, values: NDArray[Any], rows: Any) -> None:
-            self.tree[path].write_cells(index[:, rows], values[rows])
+    def _site_rows(self, settings: Section, block: Block) -> Iterable[tuple[int, str, NDArray[Any]]]:
+        """Yield the row in the block, the array's path and the stored form of each value of a site variable."""
+        rows = {point: row for row, point in enumerate(block.points.tolist())} if block.matrices else {}
+        points = layout.points_at(self.sweep.dims, list(block.matrices))
+        for point, (number, named) in zip(points, block.matrices.items(), strict=True):
+            for name, values in named.items():
+                yield rows[number], *self.schema.site_column(settings, point, name, values)
 
-        status_path = layout.status_path(section)
-        old, new = self.tree[status_path].read_cells(index), column(status_path)
-        held = ~np.isin(old, layout.MISSING)
-        rows = ~(held & (new == Status.FAILED))  # a retry that fails leaves the result that it meant to improve
-        write(status_path, np.zeros_like(new), held & rows)
-        paths = [path for path in self._paths(section) if path != status_path]
-        in_parallel(
-            lambda path: write(path, column(path), slice(None) if path == layout.error_path(section) else rows), paths
-        )
-        self._write_matrices([block for _, block in results])
-        write(status_path, new, rows)
 
-    def _write_matrices(self, blocks: list[Block]) -> None:
-        matrices: dict[str, dict[int, NDArray[np.float32]]] = defaultdict(dict)
-        for block in blocks:
-            groups = map(self.sweep.sites_key, layout.points_at(self.sweep.dims, list(block.matrices)))
-            for group, (point, named) in zip(groups, block.matrices.items(), strict=True):
-                for name, matrix in named.items():
-                    matrices[f"{group}/{name}"][point] = matrix
-
-        def write(path: str) -> None:
-            index = self.grid.index(np.array(list(matrices[path])))
-            self.tree[path].write_cells(index, np.stack(list(matrices[path].values())))
-
-        in_parallel(write, matrices)
+def _joined(parts: list[cells.Column]) -> cells.Column:
+    return np.concatenate([rows for rows, _ in parts]), np.concatenate([values for _, values in parts])

@@ -3,7 +3,18 @@
 from slsweep.sweep.feasibility import check_feasible
 from slsweep.sweep.grid import Sweep
 from slsweep.sweep.loading import load
-from slsweep.sweep.stored import extend, refuse_change, stored_model
+from slsweep.sweep.stored import ConflictError, extend, instance_hash, merge_records, stored_model
 from slsweep.sweep.table import Point, grid_points
 
-__all__ = ["Point", "Sweep", "check_feasible", "extend", "grid_points", "load", "refuse_change", "stored_model"]
+__all__ = [
+    "ConflictError",
+    "Point",
+    "Sweep",
+    "check_feasible",
+    "extend",
+    "grid_points",
+    "instance_hash",
+    "load",
+    "merge_records",
+    "stored_model",
+]

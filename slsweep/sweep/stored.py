@@ -1,121 +1,212 @@
 """The record of a sweep in its store: what a later run may change, and the model of a stored point."""
 
 import copy
+import zlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from slsweep.errors import InputError
-from slsweep.models import Order, SpinModel
+from slsweep.measurements import SECTIONS
+from slsweep.models import CompleteNetwork, Network
+from slsweep.schema.targets import TARGETS, is_tighter
 from slsweep.schema.values import refuse_collisions
-from slsweep.sweep.families import read_recipe
+from slsweep.sweep.families import FAMILIES, read_recipe
 from slsweep.sweep.functions import FunctionRecipe, arguments_at, call_text
 from slsweep.sweep.grid import Sweep
 from slsweep.sweep.observables import fingerprints
-from slsweep.sweep.table import ModelTable, Point
+from slsweep.sweep.table import ModelTable, Point, released_files
 
 Record = dict[str, Any]
+"""What `Sweep.record` gives: the seed, the model's keys and every section's settings, as JSON."""
+
+
+class ConflictError(InputError):
+    """Two records differ in a key that one store cannot hold two values of."""
+
+    def __init__(self, key: str, change: str, difference: str = "it differs") -> None:
+        super().__init__(f"{key}: {change}. One store holds one experiment: undo the change, or run into a new store")
+        self.between_stores = f"{key}: {difference}"
 
 
 def extend(stored: Record, sweep: Sweep, values: Mapping[str, Iterable[float]] | None = None) -> Record:
-    """The record of a store after `sweep` has run on it. `values` are the store's coordinates.
+    """Return the record of a store after `sweep` has run on it. `values` are the store's coordinates.
 
-    More values, instances, files, sections and dynamics are allowed, and so is a larger `max_sweeps`.
-    Any other change raises an InputError that names the key.
+    More values, instances, files, sections and dynamics are allowed. So are a larger `max_sweeps` and a tighter target,
+    such as a larger `ess`. Any other change raises an InputError that names the key.
     """
-    new, merged = sweep.record(), copy.deepcopy(stored)
-    _compare("seed", stored["seed"], new["seed"])
-    _compare("[model] function", *(r["function"]["draws"] if "function" in r else None for r in (stored, new)))
-    for key in [key for key in stored["words"] | new["words"] if key != "order_parameter"]:
-        _compare(f"[model] {key}", stored["words"].get(key), new["words"].get(key))
-    _compare_dims(stored["dims"], new["dims"])
+    new = sweep.record()
+    joined = _join_models(stored, new)
     for key, old in (values or {}).items():
         if key in sweep.dims:
             refuse_collisions(f"[model] {key}, with the store's values", {*map(float, old), *sweep.dims[key]})
-    merged["listed"] = sorted({*stored["listed"], *new["listed"]})
-    merged["inputs"] = _merged_inputs(stored["inputs"], new["inputs"])
-    if isinstance(sweep.recipe, FunctionRecipe):
-        merged["function"]["grids"] = _merged_grids(stored["function"]["grids"], new["function"]["grids"], sweep.recipe)
-    _compare("[model] order_parameter", stored["words"]["order_parameter"], new["words"]["order_parameter"])
-    for name, keys in new["sections"].items():
-        merged["sections"][name] = _merged_section(name, stored["sections"].get(name, keys), keys, sweep)
-    if "equilibrium" in stored["sections"] and "equilibrium" in new["sections"]:
-        _compare_observables(stored.get("observables", {}), sweep)
+    if isinstance(sweep.recipe, FunctionRecipe) and any(
+        sweep.recipe.digest(grid["dims"]) != grid["digest"] for grid in stored["function"]["grids"]
+    ):
+        raise ConflictError("[model] function", "it no longer gives the models that the store holds")
+    _join_measurements(joined, new, _tightened)
+    for name, prints in stored.get("observables", {}).items() if sweep.observables else ():
+        if fingerprints({name: sweep.observables[name]}, sweep.family, map(int, prints))[name] != prints:
+            raise ConflictError("[equilibrium] observables", f"'{name}' no longer gives the values that it gave")
+    return joined
+
+
+def merge_records(first: Record, second: Record) -> Record:
+    """Return the record of a store that holds the points of two others, or raise ConflictError.
+
+    Their budgets and targets may differ. The looser is recorded, so that the file of either can run on the result.
+    """
+    joined = _join_models(first, second)
+    if "function" in first:
+        _compare("[model] function", first["function"]["name"], second["function"]["name"])
+        for grid in first["function"]["grids"]:
+            if any(other["dims"] == grid["dims"] and other != grid for other in second["function"]["grids"]):
+                raise ConflictError("[model] function", "it gives other models", "it gave different models")
+    _join_measurements(joined, second, _looser)
+    return joined
+
+
+def _join_models(old: Record, new: Record) -> Record:
+    joined = copy.deepcopy(old)
+    _compare("seed", old["seed"], new["seed"])
+    _compare("[model] function", *(record.get("function", {}).get("draws") for record in (old, new)))
+    # The order parameter follows from the other keys, so a change in it is the last thing to blame.
+    for key in [key for key in old["words"] | new["words"] if key != "order_parameter"]:
+        _compare(f"[model] {key}", old["words"].get(key), new["words"].get(key))
+    if changed := sorted(old["dims"].keys() ^ new["dims"].keys()):
+        change = f"the store's numeric keys are {', '.join(old['dims'])}"
+        raise ConflictError(f"[model] {' and '.join(changed)}", change, "the stores have different numeric keys")
+    for key, kind in old["dims"].items():
+        if kind != new["dims"][key]:
+            change = f"the store holds it as {kind}, and it is given as {new['dims'][key]} now"
+            raise ConflictError(f"[model] {key}", change, "one store holds it as int, and the other as float")
+    joined["listed"] = sorted({*old["listed"], *new["listed"]})
+    joined["inputs"] = _joined_inputs(old["inputs"], new["inputs"])
+    if "function" in old:
+        grids = old["function"]["grids"]
+        joined["function"]["grids"] = grids + [grid for grid in new["function"]["grids"] if grid not in grids]
+    return joined
+
+
+def _joined_inputs(old: list[Record], new: list[Record]) -> list[Record]:
+    for instance, (before, now) in enumerate(zip(old, new, strict=False)):
+        if before["sha256"] != now["sha256"]:
+            change = f"instance {instance} was {before['name']}, not {now['name']}; new files go last"
+            if before["name"] == now["name"]:
+                change = f"{now['name']} has changed since the store was made"
+            difference = f"instance {instance} comes from different files, {before['name']} and {now['name']}"
+            raise ConflictError("[model] file", change, difference)
+        if before.get("rules") != now.get("rules"):
+            reason = f"{now['name']} was read by two versions of slsweep whose rules differ"
+            raise ConflictError("[model] file", reason, reason)
+    return old + new[len(old) :]
+
+
+def _join_measurements(joined: Record, new: Record, choose: Callable[[str, str, Any, Any], Any]) -> None:
+    """Add the sections of `new` to `joined`. `choose` settles each budget and target from its old and new value."""
+    _compare("[model] order_parameter", joined["words"]["order_parameter"], new["words"]["order_parameter"])
+    if "equilibrium" in joined["sections"] and "equilibrium" in new["sections"]:
+        _compare("[equilibrium] observables", *(sorted(record.get("observables", {})) for record in (joined, new)))
     for name, prints in new.get("observables", {}).items():
-        merged.setdefault("observables", {}).setdefault(name, {}).update(prints)
-    return merged
+        known = joined.setdefault("observables", {}).setdefault(name, {})
+        if any(known.get(sites, value) != value for sites, value in prints.items()):
+            change = f"'{name}' no longer gives the values that it gave"
+            raise ConflictError("[equilibrium] observables", change, f"'{name}' is not the same function in both")
+        known.update(prints)
+    for name, keys in new["sections"].items():
+        joined["sections"][name] = _joined_section(name, joined["sections"].get(name, keys), keys, choose)
 
 
-def stored_model(record: Record, point: Point, fetch: Callable[[str], bytes]) -> Any:
-    """The model of a point. `fetch` gives the bytes of an input file from its hash."""
-    point = {key: (int if kind == "int" else float)(point[key]) for key, kind in record["dims"].items()}
-    if function := record.get("function"):
-        call = call_text(function["name"], arguments_at(point, function["words"], function["draws"], record["seed"]))
-        raise InputError(f"this store's models came from a Python function, which it does not hold; call {call}")
-    given = {
-        key: value for key, value in (record["words"] | point).items() if key not in ("order_parameter", "instance")
-    }
-    file = record["inputs"][point.get("instance", 0)] if record["inputs"] else {}
-    table = ModelTable(
-        given | ({"file": file["name"]} if file else {}), record["seed"], 1, lambda _: fetch(file["sha256"])
-    )
-    model = read_recipe(table).model(point)
-    if isinstance(model, SpinModel) and record["words"]["order_parameter"] == "overlap":
-        model.order = Order.plain("overlap", model.n)
-    return model
+def _joined_section(name: str, old: Record, new: Record, choose: Callable[[str, str, Any, Any], Any]) -> Record:
+    plain = SECTIONS[name].model_construct()
+    defaults = plain.model_dump(mode="json", exclude={"observables"})  # a key that is newer than a record had these
+    joined = {}
+    for key, default in defaults.items():
+        before, value = old.get(key, default), new.get(key, default)
+        if key in plain.axis_keys():
+            joined[key] = before + [item for item in value if item not in before]
+        elif key == "max_sweeps" or key in TARGETS:
+            joined[key] = choose(name, key, before, value)
+        else:
+            _compare(f"[{name}] {key}", *(sorted(v) if isinstance(v, list) else v for v in (before, value)))
+            joined[key] = value
+    return joined
 
 
-def refuse_change(key: str, change: str) -> NoReturn:
-    raise InputError(f"{key}: {change}. One store holds one experiment: undo the change, or run into a new store")
+def _asks_for_more(key: str, value: Any, other: Any) -> bool:
+    return value > other if key == "max_sweeps" else is_tighter(key, value, other)
+
+
+def _tightened(section: str, key: str, before: Any, value: Any) -> Any:
+    """A key that is left to its default of None may follow any value."""
+    if value is not None and _asks_for_more(key, before, value):
+        direction = "grow" if value < before else "shrink"
+        raise ConflictError(f"[{section}] {key}", f"it can only {direction}, and it is {value} now and was {before}")
+    return value
+
+
+def _looser(section: str, key: str, first: Any, second: Any) -> Any:
+    return second if _asks_for_more(key, first, second) else first
 
 
 def _compare(key: str, old: Any, new: Any) -> None:
     if old != new:
         was, now = ("not set" if value is None else repr(value) for value in (old, new))
-        refuse_change(key, f"it is {now} now, and was {was} when the store was made")
+        raise ConflictError(
+            key, f"it is {now} now, and was {was} when the store was made", f"it is {was} in one and {now} in the other"
+        )
 
 
-def _compare_dims(old: Mapping[str, str], new: Mapping[str, str]) -> None:
-    if changed := sorted(old.keys() ^ new.keys()):
-        refuse_change(f"[model] {' and '.join(changed)}", f"the store's numeric keys are {', '.join(old)}")
-    for key, kind in old.items():
-        if kind != new[key]:
-            refuse_change(f"[model] {key}", f"the store holds it as {kind}, and it is given as {new[key]} now")
+def stored_model(record: Record, point: Point, fetch: Callable[[str], bytes]) -> Any:
+    """Return the model of a point. `fetch` gives the bytes of an input file from its hash."""
+    point = {key: (int if kind == "int" else float)(point[key]) for key, kind in record["dims"].items()}
+    if function := record.get("function"):
+        call = call_text(function["name"], arguments_at(point, function["words"], function["draws"], record["seed"]))
+        raise InputError(f"this store's models came from a Python function, which it does not hold; call {call}")
+    given = {key: value for key, value in (record["words"] | point).items() if key != "instance"}
+    if "order_parameter" not in FAMILIES[given["family"]].keys:
+        del given["order_parameter"]
+    file = record["inputs"][point.get("instance", 0)] if record["inputs"] else {}
+    if file:
+        given["file"] = file["name"]
+    table = ModelTable(given, record["seed"], 1, lambda _: fetch(file["sha256"]), released_files=released_files(record))
+    return read_recipe(table).model(point)
 
 
-def _merged_inputs(old: list[Record], new: list[Record]) -> list[Record]:
-    for instance, (before, now) in enumerate(zip(old, new, strict=False)):
-        if before["sha256"] != now["sha256"]:
-            if before["name"] == now["name"]:
-                refuse_change("[model] file", f"{now['name']} has changed since the store was made")
-            refuse_change(
-                "[model] file", f"instance {instance} was {before['name']}, not {now['name']}; new files go last"
-            )
-    return old + new[len(old) :]
+_INSTANCE_ARRAYS = {
+    "ising": ("field", "offset"),
+    "sk": ("field", "offset"),
+    "hardcore": (),
+    "mixture": ("centres", "weights"),
+}
+"""What defines an instance of each family, beside its network if it has one."""
+_network_hashes: WeakKeyDictionary[Network, int] = WeakKeyDictionary()
 
 
-def _merged_grids(old: list[Record], new: list[Record], recipe: FunctionRecipe) -> list[Record]:
-    if any(recipe.digest(grid["dims"]) != grid["digest"] for grid in old):
-        refuse_change("[model] function", "it no longer gives the models that the store holds")
-    return old + [grid for grid in new if grid not in old]
+def instance_hash(model: Any) -> int:
+    """Return a 32-bit hash, never 0, of a model's graph, couplings and fields, but not of its temperature or fugacity.
+
+    Numbers count in single precision, so that another machine's rounding does not. Stores hold these hashes, so the
+    formula must not change. A network is hashed once, however many temperatures share it.
+    """
+    value = 0
+    if (network := getattr(model, "network", None)) is not None:
+        if network not in _network_hashes:
+            _network_hashes[network] = _network_hash(network)
+        value = _network_hashes[network]
+    for name in _INSTANCE_ARRAYS.get(model.family, ()):
+        value = zlib.crc32(_rounded(getattr(model, name)), value)
+    return value or 1
 
 
-def _merged_section(name: str, old: Record, new: Record, sweep: Sweep) -> Record:
-    section, merged = sweep.sections[name], dict(new)
-    old = type(section)().model_dump(mode="json") | old  # a key that is newer than the store had its default
-    for key, value in new.items():
-        before = old[key]
-        if key in section.axes():
-            merged[key] = before + [item for item in value if item not in before]
-        elif key == "max_sweeps":
-            if value < before:
-                refuse_change(f"[{name}] max_sweeps", f"it can only grow, and it is {value} now and was {before}")
-        else:
-            _compare(f"[{name}] {key}", *(sorted(v) if isinstance(v, list) else v for v in (before, value)))
-    return merged
+def _network_hash(network: Network) -> int:
+    if isinstance(network, CompleteNetwork):
+        return zlib.crc32(_rounded([network.weight]), network.n % 2**32)
+    tails, heads, weights = network.edge_list()
+    return zlib.crc32(np.concatenate([tails, heads], dtype="<u4").tobytes() + _rounded(weights), network.n % 2**32)
 
 
-def _compare_observables(old: Mapping[str, Mapping[str, str]], sweep: Sweep) -> None:
-    _compare("[equilibrium] observables", sorted(old), sorted(sweep.observables))
-    for name, prints in old.items():
-        if fingerprints({name: sweep.observables[name]}, sweep.family, map(int, prints))[name] != prints:
-            refuse_change("[equilibrium] observables", f"'{name}' no longer gives the values that it gave")
+def _rounded(numbers: Any) -> bytes:
+    return (np.asarray(numbers, "<f4") + np.float32(0)).tobytes()  # adding 0 turns -0.0 into 0.0

@@ -289,3 +289,22 @@ def test_every_example_is_listed_and_loads(cli):
 def test_help_loads_no_heavy_library():
     code = "import sys, slsweep.cli; print({'numpy', 'pydantic', 'ray', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_verify_redo_and_merge(cli):
+    run_fake(sweep_of(4, instances=2), "a.zarr")
+    run_fake(sweep_of(6), "b.zarr")
+    assert cli("merge", "a.zarr", "b.zarr", "--out", "c.zarr")[0] == 0
+    assert cli("status", "c.zarr")[1].split() == ["section", "converged", "unrequested", "equilibrium", "6", "2"]
+    cli("export", "c.zarr", "c.csv")
+    assert len(Path("c.csv").read_text().splitlines()) == 1 + 6
+    assert cli("verify", "c.zarr") == (0, "Every file is sound.\n")
+    assert "Choose the results" in cli("redo", "c.zarr")[1]
+    assert "Marked 2 of [equilibrium] pending" in cli("redo", "c.zarr", "--where", "size=6")[1]
+    assert cli("redo", "c.zarr", "--where", "size=8")[0] == 2
+    Path("c.zarr/energy/c.0.0.0.0").unlink()
+    for command in (("verify", "c.zarr"), ("status", "c.zarr"), ("export", "c.zarr", "c.csv")):
+        code, text = cli(*command)
+        assert code == (2 if "export" in command else 1)
+        assert "energy/c.0.0.0.0 is missing" in text
+        assert "converged" not in text

@@ -9,9 +9,11 @@ from moto.server import ThreadedMotoServer
 import slsweep
 from slsweep import InputError
 from slsweep.schema.variables import Status
-from slsweep.store import bucket
+from slsweep.store import files
+from slsweep.store.bucket import LOCK
 from slsweep.store.census import census
-from slsweep.store.place import LOCK, StoreError, locate
+from slsweep.store.files import StoreError
+from slsweep.store.place import locate
 from tests.fakes import assert_same, run_fake, sweep_of
 
 
@@ -35,7 +37,7 @@ def s3():
 
 @pytest.fixture
 def short_lease(monkeypatch):
-    monkeypatch.setattr(bucket, "LEASE_SECONDS", 1.5)
+    monkeypatch.setattr(files, "LEASE_SECONDS", 1.5)
 
 
 def test_a_sweep_on_s3_extends_and_reads_back_equal(s3, tmp_path):
@@ -63,11 +65,22 @@ def test_a_silent_writer_loses_its_lease_and_cannot_write_again(s3, short_lease)
         first._lease.stop()  # as if its process were frozen
         started = time.monotonic()
         with second.lock():
-            assert time.monotonic() - started >= bucket.LEASE_SECONDS
+            assert time.monotonic() - started >= files.LEASE_SECONDS
             second.write("a", b"second")
             with pytest.raises(StoreError, match="no longer holds the lock"):
                 first.write("a", b"first")
     assert second.read("a") == b"second"
+
+
+def test_a_folder_marker_is_no_obstacle_and_a_lost_object_is_computed_again(s3):
+    s3.put_object(Bucket="runs", Key="marked/", Body=b"")
+    run_fake(sweep_of(4, 0.2), "s3://runs/marked")
+    s3.delete_object(Bucket="runs", Key="marked/energy/c.0.0.0.0")
+    assert locate("s3://runs/marked").signature("order/c.0.0.0.0") == files.signature_of(
+        locate("s3://runs/marked").read("order/c.0.0.0.0")
+    )
+    assert slsweep.store.verify("s3://runs/marked") == {"energy/c.0.0.0.0": "is missing"}
+    assert run_fake(sweep_of(4, 0.2), "s3://runs/marked").done == 1
 
 
 def test_bad_urls_are_named(s3):

@@ -16,7 +16,7 @@ from slsweep.schema.variables import Status
 from slsweep.store import checkpoints
 from slsweep.store.census import census
 from slsweep.store.checkpoints import Checkpoints, Saved, pack, unpack_untrusted
-from slsweep.store.place import Folder
+from slsweep.store.folder import Folder
 from tests.fakes import Fake, contents, run_fake
 
 
@@ -82,7 +82,7 @@ def test_a_store_that_release_0_1_0_left_half_finished_keeps_its_points_and_rest
     after, straight = contents(store)[""], contents(tmp_path / "straight.zarr")[""]
     xr.testing.assert_equal(after[names].sel(size=4), before[names].sel(size=4))
     names = [name for name in straight if not name.endswith("_version")]
-    xr.testing.assert_equal(after[names].sel(size=26), straight[names].sel(size=26))
+    xr.testing.assert_equal(*(ds[names].sel(size=26).reset_coords(drop=True) for ds in (after, straight)))
     assert "another version of slsweep began them: 4" in caplog.text
     assert list(mine.parent.iterdir()) == [mine]
     assert "[mixing] holds 1 from slsweep 0.1.0 and 1 from slsweep 9.1" in "".join(census(Folder(store)).advice)

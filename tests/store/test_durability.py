@@ -10,8 +10,12 @@ from pathlib import Path
 
 import pytest
 
+import slsweep
 from slsweep import InputError
-from slsweep.store.place import Folder, StoreError, locate
+from slsweep.schema.variables import Status
+from slsweep.store.files import MANIFESTS, StoreError
+from slsweep.store.folder import Folder
+from slsweep.store.place import locate
 from tests.fakes import HARD_SWEEPS, Fake, assert_same, contents, files_of, run_fake, sweep_of
 from tests.store.killer import FAKE, LARGE, assert_no_wrong_number
 
@@ -25,9 +29,11 @@ def test_twenty_kills_lose_nothing_and_leave_no_wrong_number(tmp_path):
     assert len(killed) == 20
     finished = [assert_no_wrong_number(store, expected) for store in killed]
     assert len(set(finished)) > 3
+    assert list(map(slsweep.store.verify, killed)) == [{}] * 20
     for store in tmp_path.glob("resumed*"):
         assert_same(store, expected)
         assert not (store / "checkpoints").exists()
+        assert not [*store.rglob("*.part"), *store.glob(".lock*")]
 
 
 @pytest.fixture
@@ -54,13 +60,15 @@ def test_a_retry_cut_off_at_any_write_never_mixes_two_results(tmp_path, fail_aft
     run_fake(long, tmp_path / "straight")
     expected = contents(tmp_path / "straight")
     run_fake(short, tmp_path / "a")
+    earlier = contents(tmp_path / "a")
     for writes in count(5, 3):  # each attempt gets further, since equal chunks are not written again
         fail_after(writes)
         try:
             run_fake(long, tmp_path / "a")
             break
         except StoreError:
-            assert_no_wrong_number(tmp_path / "a", expected)
+            is_earlier = (slsweep.open(tmp_path / "a").covariance_status == Status.PARTIAL).all()
+            assert_no_wrong_number(tmp_path / "a", earlier if is_earlier else expected)
     assert writes > 8
     assert_same(tmp_path / "a", expected)
 
@@ -91,18 +99,42 @@ def test_values_are_synced_before_their_status(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Folder, "write", logged)
     run_fake(sweep_of(), tmp_path / "a")
-    assert [event for event, key in events[-2:] if key.startswith("equilibrium_status/c")] == ["begin", "synced"]
-    assert ("synced", "energy/c.0.0.0.0") in events
+    after_values = events[events.index(("synced", "energy/c.0.0.0.0")) :]
+    assert [key for event, key in after_values[-6:] if event == "begin"] == ["equilibrium_status/c.0.0.0.0", *MANIFESTS]
 
 
 @pytest.mark.parametrize("existing", [False, True])
-def test_a_second_writer_is_refused(tmp_path, existing):
+def test_a_second_writer_is_refused(tmp_path, monkeypatch, existing):
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)  # as it is between two machines on some file systems
     if existing:
         run_fake(sweep_of(beta=0.2), tmp_path / "a")
     with locate(tmp_path / "a").lock(), pytest.raises(InputError, match="another run is writing"):
         run_fake(sweep_of(), tmp_path / "a")
     assert run_fake(sweep_of(), tmp_path / "a").done
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
+
+
+@pytest.fixture
+def other_machine(monkeypatch):
+    """Each process seems to be on a machine of its own, so that only the lease can tell whether it is alive."""
+    machines = count()
+    monkeypatch.setattr("slsweep.store.folder._this_machine", lambda: f"machine{next(machines)}")
+    monkeypatch.setattr("slsweep.store.files.LEASE_SECONDS", 1.5)
+
+
+def test_a_writer_on_another_machine_keeps_the_lock_while_it_lives_and_stops_once_it_has_lost_it(
+    tmp_path, other_machine
+):
+    run_fake(sweep_of(beta=0.2), tmp_path / "a")
+    first = locate(tmp_path / "a")
+    with first.lock():
+        with pytest.raises(InputError, match="another run is writing"):
+            run_fake(sweep_of(), tmp_path / "a")
+        first._lock._released.set()  # as if its process were frozen
+        assert run_fake(sweep_of(), tmp_path / "a").done == 2
+        with pytest.raises(StoreError, match="no longer holds the lock"):
+            first.write("energy/c.0.0.0.0", b"late")
+    assert not slsweep.store.verify(tmp_path / "a")
 
 
 def test_a_live_store_reads_and_refuses_writers(tmp_path, monkeypatch):

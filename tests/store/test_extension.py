@@ -1,9 +1,15 @@
+import json
+import tomllib
+
 import numpy as np
 import pytest
 import xarray as xr
 
 import slsweep
 from slsweep import InputError
+from slsweep.measurements.planning import plan
+from slsweep.measurements.protocol import Cost, Immediate, Result
+from slsweep.runner.stopping import Stop
 from slsweep.schema.variables import Status
 from slsweep.store.layout import chunk_shape
 from tests.fakes import HARD_SWEEPS, Fake, assert_same, files_of, run_fake, sweep_of
@@ -86,7 +92,7 @@ def test_a_retry_that_fails_keeps_the_partial_result(tmp_path):
     ("change", "key"),
     [
         ({"seed": 8}, "seed"),
-        ({"equilibrium": {"ess": 5}}, "ess"),
+        ({"equilibrium": {"max_sweeps": 5}}, "max_sweeps"),
         ({"model": {**sweep_of()["model"], "couplings": "bimodal"}}, "couplings"),
         ({"model": {**sweep_of()["model"], "beta": [0.2000000000003]}}, "beta"),
     ],
@@ -117,7 +123,80 @@ def test_a_first_grid_of_any_shape_lies_in_few_chunks(grid):
     assert np.prod(np.ceil(np.divide(grid, chunk_shape(grid, (4, 32, 4, 256), (), float)))) <= 2
 
 
-def test_pinned_fractions_in_another_order_are_not_stored_under_each_others_labels(tmp_path):
-    run_fake(sweep_of(4, 0.2, {"covariance": {"pinned_fraction": [0.5, 0.25]}}), tmp_path / "a")
-    with pytest.raises(InputError, match=r"pinned_fraction: the store holds \[0.5, 0.25\], in that order"):
-        run_fake(sweep_of(4, 0.4, {"covariance": {"pinned_fraction": [0.25, 0.5]}}), tmp_path / "a")
+def test_pinned_fractions_in_another_order_are_stored_under_their_own_labels(tmp_path):
+    def echo(model, settings):
+        return Immediate(lambda _: Result(Status.EXACT, {"eta_pinned": settings.pinned_fraction}), Cost(0))
+
+    run_fake(sweep_of(4, 0.2, {"covariance": {"pinned_fraction": [0.5, 0.25]}}), tmp_path / "a", echo)
+    run_fake(sweep_of(4, 0.4, {"covariance": {"pinned_fraction": [0.25, 0.5]}}), tmp_path / "a", echo)
+    eta = slsweep.open(tmp_path / "a").eta_pinned
+    assert eta.count() == 4
+    assert (eta == eta.pinned_fraction).all()
+
+
+def test_a_grown_pilot_has_few_files_and_its_dataset_keeps_its_values(tmp_path, monkeypatch):
+    monkeypatch.setattr("slsweep.store.layout._CHUNK_POINTS", 64)  # so that a small sweep outgrows its chunks
+    monkeypatch.setattr("slsweep.store.reading._HELD_BYTES", 0)
+    pilot, full = (sweep_of(4, [0.2, 0.3], instances=count) for count in (1, 100))
+    run_fake(pilot, tmp_path / "grown")
+    opened, values = slsweep.open(tmp_path / "grown"), slsweep.open(tmp_path / "grown").load()
+    for name in ("grown", "fresh"):
+        run_fake(full, tmp_path / name, Fake())
+    assert len(files_of(tmp_path / "grown")) == len(files_of(tmp_path / "fresh"))
+    assert_same(tmp_path / "grown", tmp_path / "fresh")
+    assert not slsweep.store.verify(tmp_path / "grown")
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "grown").energy, xr.open_zarr(tmp_path / "fresh").energy)
+    xr.testing.assert_identical(opened, values)
+
+
+def test_a_section_gains_the_axis_of_a_dynamics_that_is_added(tmp_path):
+    def sweep(**keys):
+        return sweep_of(4, [0.2, 0.9], {"mixing": {"times": [1, 2], "max_sweeps": 9, **keys}})
+
+    run_fake(sweep(), tmp_path / "grown")
+    assert xr.open_zarr(tmp_path / "grown").t_rel.dims[-1] == "dynamics"
+    more = sweep(dynamics=["glauber", "field"], theta=[0.25, 0.75])
+    assert run_fake(more, tmp_path / "grown").total == 2 * 2
+    run_fake(more, tmp_path / "straight")
+    assert_same(tmp_path / "grown", tmp_path / "straight")
+    assert not slsweep.store.verify(tmp_path / "grown")
+    assert run_fake(sweep(), tmp_path / "grown").total == 0
+    assert slsweep.store.redo(tmp_path / "grown", {"theta": 0.25, "beta": 0.2}) == {"mixing": 3}
+    assert run_fake(more, tmp_path / "grown").total == 2
+
+
+def test_a_tighter_target_refines_sampled_points_in_place(tmp_path):
+    def sweep(ess):
+        return sweep_of([4, 30], 0.2, {"equilibrium": {"ess": ess}})
+
+    first = slsweep.run(sweep(100), tmp_path / "a", workers=0, report=False)
+    assert run_fake(sweep(20_000), tmp_path / "a", plan, stop=Stop("0.001s")).total == 1
+    xr.testing.assert_equal(slsweep.open(tmp_path / "a"), first)
+    refined = slsweep.run(sweep(20_000), tmp_path / "a", workers=0, report=False)
+    assert refined.energy_err.sel(size=30) < first.energy_err.sel(size=30) / 2
+    slsweep.run(sweep(20_000), tmp_path / "straight", workers=0, report=False)
+    assert_same(tmp_path / "a", tmp_path / "straight")
+    assert run_fake(sweep(20_000), tmp_path / "a").total == 0
+
+
+@pytest.mark.parametrize(
+    ("section", "loose", "tight"),
+    [("covariance", {"precision": 0.2}, {"precision": 0.1}), ("localization", {"paths": 4}, {"paths": 8})],
+)
+def test_a_point_that_used_up_its_budget_is_not_refined(tmp_path, section, loose, tight):
+    def sweep(target):
+        return sweep_of(4, [0.2, 0.9], {section: {"max_sweeps": 10, **target}})
+
+    run_fake(sweep(loose), tmp_path / "a")
+    fake = Fake(log=tmp_path / "log")
+    run_fake(sweep(tight), tmp_path / "a", fake)
+    assert units(fake) == [(section, "4", "0.2")]
+    with pytest.raises(InputError, match=f"{next(iter(loose))}: it can only"):
+        run_fake(sweep(loose), tmp_path / "a")
+
+
+def test_every_sweep_file_is_kept(tmp_path):
+    for beta in (0.25, 0.5, 0.25):
+        run_fake(sweep_of(4, beta), tmp_path / "a")
+    files = json.loads(slsweep.open(tmp_path / "a").attrs["sweep_files"])
+    assert [tomllib.loads(file["text"])["model"]["beta"] for file in files] == [0.25, 0.5]

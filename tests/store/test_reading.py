@@ -35,7 +35,7 @@ def test_open_squeezes_plain_values_and_stays_lazy(store):
     assert ds.energy.dims == ("size", "instance", "beta")
     assert ds.tv_lower.dims == ("size", "instance", "beta", "dynamics", "time")
     assert ds.path_eta.dims == ("size", "instance", "beta", "scheme", "progress")
-    assert (ds.field.item(), ds.tau.item(), ds.couplings.item()) == (0, 1, "gaussian")
+    assert (ds.field.item(), ds.couplings.item()) == (0, "gaussian")
     assert ds.n_sites.values.tolist() == [4, 6]
     assert all(variable.chunks for variable in ds.data_vars.values())
     assert ds.chunks
@@ -99,7 +99,7 @@ def test_zeros_and_unwritten_cells_both_round_trip(tmp_path):
     np.testing.assert_array_equal(plain.energy, [[0, np.nan], [np.nan, 0]])
     np.testing.assert_array_equal(plain.order, [[np.inf, np.nan], [np.nan, np.inf]])
     assert plain.binder.isnull().all()
-    assert plain.equilibrium_status.values.tolist() == [[1, 0], [0, 1]]
+    assert plain.equilibrium_status.values.tolist() == [[1, 7], [7, 1]]
 
 
 def test_last_estimates_stay_out_of_the_results(tmp_path):
@@ -118,31 +118,53 @@ def test_an_open_store_is_a_snapshot(tmp_path):
     np.testing.assert_array_equal(ds.energy.isnull(), ds.equilibrium_status == Status.FAILED)
 
 
-@pytest.mark.parametrize("file", ["energy/c.0.0.0.0", "equilibrium_status/c.0.0.0.0", "beta/c.0", "family/c"])
-def test_a_flipped_bit_is_reported_and_not_read(copy, file):
-    data = bytearray((copy / file).read_bytes())
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 4
-    (copy / file).write_bytes(data)
-    with pytest.raises(InputError, match=f"{file} is damaged"):
+    path.write_bytes(data)
+
+
+def test_a_flipped_bit_in_a_value_is_reported_and_not_read(copy):
+    flip_a_bit(copy / "energy/c.0.0.0.0")
+    with pytest.raises(InputError, match=r"energy/c\.0\.0\.0\.0 is damaged"):
         slsweep.open(copy).energy.load()
     with pytest.raises(Exception, match="checksum"):
-        xr.open_zarr(copy)[file.partition("/")[0]].load()
+        xr.open_zarr(copy).energy.load()
 
 
-def test_a_flipped_bit_in_the_metadata_is_reported(copy):
-    root = copy / "zarr.json"
-    root.write_text(root.read_text().replace('"separator": "."', '"separator": "/"', 1))
-    with pytest.raises(InputError, match=r"zarr\.json is damaged"):
-        slsweep.open(copy)
+@pytest.mark.parametrize("file", ["equilibrium_status/c.0.0.0.0", "beta/c.0", "zarr.json", "manifest/text/c.0"])
+def test_a_flipped_bit_in_a_file_that_has_a_copy_is_named_and_does_no_harm(store, copy, file, caplog):
+    flip_a_bit(copy / file)
+    xr.testing.assert_equal(slsweep.open(copy).energy, slsweep.open(store).energy)
+    assert file in caplog.text
+
+
+@pytest.mark.parametrize("held", [0, 2**22])
+@pytest.mark.parametrize("change", ["moved", "reused", "redone"])
+def test_a_dataset_keeps_its_values_or_raises(tmp_path, monkeypatch, change, held):
+    monkeypatch.setattr("slsweep.store.reading._HELD_BYTES", held)
+    run_fake(sweep_of(), path := tmp_path / "a")
+    ds, values = slsweep.open(path), slsweep.open(path).energy.values
+    if change == "redone":
+        slsweep.store.redo(path, {"size": 4})
+    else:
+        path.rename(tmp_path / "b")
+    if change == "reused":
+        run_fake(sweep_of() | {"seed": 8}, path)
+    if held:
+        assert ds.energy.values.tolist() == values.tolist()
+    else:
+        with pytest.raises(InputError, match="no longer holds the values"):
+            ds.energy.load()
 
 
 def test_a_newer_format_is_refused(copy):
     root = json.loads((copy / "zarr.json").read_text())
-    root["attributes"]["format_version"] = 2
+    root["attributes"]["format_version"] = 3
     (copy / "zarr.json").write_text(json.dumps(root))
     before = files_of(copy)
     for use in (slsweep.open, lambda store: run_fake(sweep_of(), store)):
-        with pytest.raises(InputError, match=r"format_version 2.*upgrade"):
+        with pytest.raises(InputError, match=r"format_version 3.*upgrade"):
             use(copy)
     assert files_of(copy) == before
 

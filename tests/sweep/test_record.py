@@ -32,7 +32,7 @@ def test_a_sweep_can_grow_and_what_it_drops_stays():
     assert (merged["sections"]["mixing"]["max_sweeps"], RECORD["sections"]["mixing"]["max_sweeps"]) == (500, 100)
     assert merged["listed"] == ["beta", "instance", "size"]
     with pytest.raises(InputError, match=r"\[equilibrium\] ess"):
-        extend(merged, load({"seed": 1, "model": MODEL, "equilibrium": {"ess": 200}}))
+        extend(merged, load({"seed": 1, "model": MODEL, "equilibrium": {"ess": 50}}))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_a_sweep_can_grow_and_what_it_drops_stays():
         ({"model": MODEL | {"couplings": "ferro"}}, r"\[model\] couplings"),
         ({"model": {"family": "sk", "size": 4, "beta": 1}}, r"\[model\] family"),
         ({"model": {k: v for k, v in MODEL.items() if k != "beta"} | {"temperature": 1}}, "beta and temperature"),
-        ({"equilibrium": {}}, r"\[equilibrium\] ess"),
+        ({"equilibrium": {"ess": 99}}, r"\[equilibrium\] ess"),
         ({"equilibrium": {"ess": 100, "method": "sampled"}}, r"\[equilibrium\] method"),
         ({"equilibrium": {"ess": 100, "observables": {"first": lambda x: x[:, 0]}}}, "observables"),
         ({"mixing": {"times": [1, 2, 3], "max_sweeps": 100}}, r"\[mixing\] times"),

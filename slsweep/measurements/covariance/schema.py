@@ -75,6 +75,9 @@ class Covariance(Section):
             return sites <= (1024 if first_instance else 256)
         return self.matrices
 
+    def site_variables(self) -> tuple[Variable, ...]:
+        return MATRICES
+
     def coords(self) -> dict[str, tuple]:
         typical = {"pinned_fraction": self.pinned_fraction} if self.pinned_fraction else {}
         return {"theorem": THEOREMS, "pinned": tuple(range(EXACT_PINNING_SITES - 1)), **typical}

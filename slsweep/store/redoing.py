@@ -1,0 +1,135 @@
+"""`slsweep redo`: marking points pending, so that the next run computes them again."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slsweep.errors import InputError
+from slsweep.measurements import SECTIONS
+from slsweep.schema.dynamics import coordinate
+from slsweep.schema.parsing import suggestion
+from slsweep.schema.values import spelling
+from slsweep.schema.variables import Status
+from slsweep.store import layout, structure
+from slsweep.store.cells import cells_of, withdraw
+from slsweep.store.grid import variant_cells
+from slsweep.store.place import Store, locate
+from slsweep.store.repair import Repair
+from slsweep.store.tree import Tree
+
+
+def redo(store: Store, where: Mapping[str, Any] | None = None, sections: Iterable[str] | str = ()) -> dict[str, int]:
+    """Discard results and mark their points pending, so that the next run of a file that lists them computes them.
+
+    With neither `where` nor `sections`, it marks only the results that lack a variable which this version computes.
+
+    Parameters
+    ----------
+    store : str or path
+        The store's path or URL.
+    where : dict, optional
+        A value or a list of values for some dimensions, such as `{"size": 8}` or `{"dynamics": "glauber"}`.
+    sections : str or list of str, optional
+        The sections to mark. By default, all that have the dimensions in `where`.
+
+    Returns
+    -------
+    dict
+        The number of results that were discarded, by section.
+
+    Examples
+    --------
+    >>> import slsweep, tempfile
+    >>> sweep = {"model": {"family": "ising", "graph": "cycle", "size": [4, 8], "beta": 0.3}}
+    >>> with tempfile.TemporaryDirectory() as store:
+    ...     results = slsweep.run(sweep, store, workers=0, report=False)
+    ...     slsweep.store.redo(store, {"size": 8})
+    {'equilibrium': 1}
+    """
+    place = locate(store)
+    Tree.existing(place)
+    sections = [sections] if isinstance(sections, str) else list(sections)
+    with place.lock():
+        tree = Tree.existing(place)
+        repair = Repair(tree)
+        for name in sections:
+            if name not in tree.sections:
+                raise InputError(f"the store has no section '{name}'; {suggestion(name, tree.sections)}")
+        if where or sections:
+            chosen = _selected(tree, sections or tree.sections, where or {})
+        else:
+            chosen = {name: outdated(tree, name)[0] for name in tree.sections}
+        counts = {name: int((cells & tree.vouched(name)).sum()) for name, cells in chosen.items()}
+        if any(cells.any() for cells in chosen.values()):
+            repair.write({})
+            for name, cells in chosen.items():
+                index = cells_of(cells)
+                withdraw(tree, name, index)
+                if layout.group_path(name) in tree.nodes:
+                    tree[layout.group_path(name)].write_cells(index, np.zeros(index.shape[1], np.int64))
+            tree.commit()
+    return counts
+
+
+def _selected(tree: Tree, sections: list[str], where: Mapping[str, Any]) -> dict[str, NDArray[np.bool_]]:
+    dims = {name: tree[layout.status_path(name)].dims for name in sections}
+    known = {dim for names in dims.values() for dim in names}
+    for key in where:
+        if key not in known:
+            raise InputError(f"the store has no dimension '{key}'; {suggestion(key, known)}")
+    along = {key: _matching(key, tree[key].read().tolist(), values) for key, values in where.items()}
+    chosen = {}
+    for name in (name for name in sections if along.keys() <= set(dims[name])):
+        mask = np.array(True)
+        for dim, length in tree[layout.status_path(name)].sizes.items():
+            mask = mask[..., None] & along.get(dim, np.ones(length, bool))
+        chosen[name] = _with_shared_runs(tree, name, mask)
+    return chosen
+
+
+def _matching(key: str, labels: list[Any], values: Any) -> NDArray[np.bool_]:
+    """Say which labels are among the values, which may be numbers as they were typed."""
+    names = [label if isinstance(label, str) else spelling(label) for label in labels]
+    wanted = set()
+    for value in np.atleast_1d(values).tolist():
+        try:
+            name = value if isinstance(labels[0], str) else spelling(float(coordinate(key, [value])[0]))
+        except ValueError:
+            name = None
+        if name not in names:
+            shown = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+            raise InputError(f"the store has no {key} = {value}; it has {shown}")
+        wanted.add(name)
+    return np.array([name in wanted for name in names])
+
+
+def _with_shared_runs(tree: Tree, section: str, mask: Any) -> NDArray[np.bool_]:
+    """Add the cells that hold the same run as a chosen one. The next run would otherwise copy it back from them."""
+    axes = tree[layout.status_path(section)].dims[len(tree.model_dims) :]
+    for cells in variant_cells(
+        SECTIONS[section].model_construct(), {axis: tree[axis].read() for axis in axes}
+    ).values():
+        chosen = np.any([mask[(..., *cell)] for cell in cells], axis=0)
+        for cell in cells:
+            mask[(..., *cell)] = chosen
+    return mask
+
+
+def outdated(tree: Tree, section: str) -> tuple[NDArray[np.bool_], list[str]]:
+    """Find the results that were computed without a variable which the section has now, and name those variables."""
+    versions = tree[layout.version_path(section)]
+    wanted = set(structure.results_of(tree, section))
+    if section in SECTIONS:
+        settings = SECTIONS[section].model_construct(**tree.settings["sections"][section])
+        wanted = {variable.name for variable in settings.variables(tree.settings["words"]["family"])}
+        wanted |= set(structure.results_of(tree, section)) - {variable.name for variable in settings.stored}
+    lacking = {code: wanted - structure.computed_by(tree, section, word) for code, word in enumerate(versions.flags)}
+    lacking = {code: names for code, names in lacking.items() if code and names}
+    if not lacking:
+        return np.zeros(versions.shape, bool), []
+    codes = versions.read()
+    has_values = ~layout.has_status(tree.statuses(section), (*layout.MISSING, Status.NOT_APPLICABLE))
+    names = {name for code, names in lacking.items() if (has_values & (codes == code)).any() for name in names}
+    return np.asarray(has_values & np.isin(codes, list(lacking))), sorted(names)
