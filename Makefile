@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-kernels lint docs install install-dev
+.PHONY: demo test test-kernels lint docs generated install install-dev
 
 demo: install
 	$(BIN)/slsweep run sweeps/quickstart.toml --out results/quickstart.zarr
@@ -21,6 +21,11 @@ test-kernels: install-dev
 
 docs: install-dev
 	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
+
+generated: install
+	$(BIN)/python -m slsweep.report.reference > docs/variables.md
+	$(BIN)/python -m slsweep.report.citations > docs/bibliography.md
+	$(BIN)/python -m slsweep.measure
 
 lint: install-dev
 	$(BIN)/ruff check .
