@@ -72,7 +72,9 @@ def both_methods():
     models = {
         "12×12 open glass, β = 0.3": glass(12, 0.3),
         "16×16 open glass, β = 0.3": glass(16, 0.3),
+        "16×16 open glass, β = 1": glass(16, 1),
         "16×16 open glass, β = 2": glass(16, 2),
+        "tree of 20,000 sites": random_tree(20_000),
         "8×8 torus, β = 0.44": Ising(generate("square", 8), 0.44),
         "hardcore, 3-regular, 80 sites, λ = 10": Hardcore(generate("random_regular", 80, degree=3, seed=1), 10),
     }

@@ -31,8 +31,8 @@ _HOPEFUL_FACTOR = 64
 # A graph is at least as wide as any part of it, so a large one is first tried on a ball of so many sites.
 _BALL_SITES = 4096
 # The constants of `sampling_work`.
-_ROWS_PER_SAMPLE = 1000
-_SLOW_CHAINS = 24
+_ROWS_PER_SAMPLE = 500
+_MOST_COLDNESS = 3
 # However few states are wanted, the checks of convergence cost about as much as this many.
 BURN_IN_SAMPLES = 4000
 # The maps of a tree are remembered with it if they have at most so many entries.
@@ -93,7 +93,7 @@ def elimination_tree(model: SpinModel, most_work: float = ELIMINATION_WORK) -> E
     # Allowances are rounded to powers of two, so that similar ones share a search too.
     most_work = float(min(2.0 ** round(math.log2(min(max(most_work, 1), 1e99))), ELIMINATION_WORK))
     exclusive = model.excludes_neighbours
-    widest = _most_members(most_work, exclusive)
+    widest = _most_members(most_work, exclusive, network.n)
     # A graph of width w has a site of degree at most w, and at most w edges for each site.
     if most_work < network.n or network.degrees.min() > widest or network.n_edges > widest * network.n:
         return None
@@ -109,27 +109,30 @@ def cheaper_tree(model: SpinModel, samples: float) -> EliminationTree | None:
 
 
 def sampling_work(model: SpinModel, samples: float) -> float:
-    """About how many rows of elimination cost as much as Markov chains that give so many effective samples.
+    """How many rows of elimination are worth spending in place of Markov chains that give so many effective samples.
 
-    benchmarks/elimination.py prints both costs for some models. The chains have a fixed cost, chiefly their burn-in,
-    and a cost for each site of a sample. They are far slower outside the uniqueness region, unless cluster moves help.
+    The chains have a fixed cost, chiefly their burn-in, and a cost for each site of a sample. Both grow quickly in the
+    cold. The constants were set by the case "both methods" of benchmarks/elimination.py, and allow elimination a few
+    times the cost of the chains, since its values have no error.
     """
-    if model.network.degrees.min() > _most_members(ELIMINATION_WORK, model.excludes_neighbours):
+    if model.network.degrees.min() > _most_members(ELIMINATION_WORK, model.excludes_neighbours, model.n):
         return 0.0  # the graph is too dense for any order, so the question does not arise
-    work = samples * (min(4 * model.n, _ROWS_PER_SAMPLE) + model.n / 2)
-    return work * _SLOW_CHAINS if _may_mix_slowly(model) else work
+    slowdown = min(max(_coldness(model), 1), _MOST_COLDNESS) ** 4
+    return samples * (min(4 * model.n, _ROWS_PER_SAMPLE) + model.n / 4) * slowdown
 
 
-def _may_mix_slowly(model: SpinModel) -> bool:
-    """Judged by the tree whose degree is the graph's mean degree, and whose coupling is its mean coupling."""
-    branching = model.network.mean_degree - 1
+def _coldness(model: SpinModel) -> float:
+    """β, or √λ, over its value where order sets in on a tree with the graph's mean degree and mean coupling."""
+    network = model.network
+    branching = max(network.mean_degree - 1, 2)
     if model.excludes_neighbours:
-        return model.level > thresholds.tree_fugacity(branching + 1)
-    if branching <= 0 or (model.flip_symmetric and model.monotone_signs is not None):
-        return False
-    coupling = model.level * (model.network.unit or np.abs(model.network.entries).sum() / (2 * model.network.n_edges))
-    # Random signs delay order: a spin glass on that tree freezes where branching·tanh² reaches 1.
-    return max(branching, 2) * math.tanh(coupling) ** (1 if model.monotone_signs is not None else 2) > 1
+        return math.sqrt(model.level / thresholds.tree_fugacity(branching + 1))
+    is_frustrated = model.monotone_signs is None
+    if not network.n_edges or (model.flip_symmetric and not is_frustrated):
+        return 0.0  # cluster moves are quick at any temperature
+    coupling = network.unit or np.abs(network.entries).sum() / (2 * network.n_edges)
+    # Random signs delay order: a spin glass on the tree freezes only where branching·tanh² reaches 1.
+    return model.level * coupling / math.atanh(branching ** (-0.5 if is_frustrated else -1))
 
 
 def required_tree(model: SpinModel) -> EliminationTree:
@@ -138,15 +141,17 @@ def required_tree(model: SpinModel) -> EliminationTree:
     if tree is None:
         raise InputError(
             f"the exact method cannot solve this model of {model.n:,} sites: the best elimination order found has "
-            f"width {_least_width(model.network)}, and the limit is width {ELIMINATION_WIDTH}, that is, "
-            f"2^{ELIMINATION_WIDTH} feasible states in one table, with {ELIMINATION_WORK:,} in all of them. "
-            'Use method = "auto" or "sampled"'
+            f"width {_least_width(model.network)}, and its tables are too large. The limits are width "
+            f"{ELIMINATION_WIDTH}, or 2^{ELIMINATION_WIDTH} feasible states in one table, and {ELIMINATION_WORK:,} "
+            'states in all the tables together. Use method = "auto" or "sampled"'
         )
     return tree
 
 
-def _most_members(work: float, exclusive: bool) -> int:
+def _most_members(work: float, exclusive: bool, sites: int) -> int:
     """The largest separator worth considering. A path of k sites has about 2^(0.69k) independent sets."""
+    if exclusive and sites <= orders.MOST_MEMBERS:  # a small graph may be dense, and have far fewer
+        return sites
     bits = min(math.log2(max(work, 2)), ELIMINATION_WIDTH)
     return min(int(bits / 0.69) + 4 if exclusive else int(bits), orders.MOST_MEMBERS)
 
@@ -179,31 +184,58 @@ def _sweeps(graph: sparse.csr_array, cells: NDArray) -> Iterator[Indices]:
         yield np.argsort(coordinate, kind="stable")
 
 
+def _fronts(graph: sparse.csr_array, order: Indices) -> Indices:
+    """After each step, the number of remaining sites that are adjacent to an eliminated one."""
+    # A site is in the front from the step that eliminates its first neighbour until its own step.
+    steps = np.argsort(order)
+    entering = steps.copy()
+    np.minimum.at(entering, graph.indices, np.repeat(steps, np.diff(graph.indptr)))
+    return np.cumsum(np.bincount(entering, minlength=order.size) - 1)
+
+
+def _stages(fronts: Indices, order: Indices) -> Indices:
+    """Cut a sweep at each local minimum of its front, and give each site the number of its piece.
+
+    A greedy order within such pieces can be much narrower than either alone, as on a Chimera graph.
+    """
+    is_cut = (fronts < np.roll(fronts, 1)) & (fronts <= np.roll(fronts, -1))
+    stages = np.empty_like(order)
+    stages[order] = np.minimum(np.cumsum(is_cut) - is_cut, orders.MOST_STAGES - 1)
+    return stages
+
+
 def _best_tree(graph: sparse.csr_array, cells: NDArray, exclusive: bool, most_work: float) -> EliminationTree | None:
     n = graph.shape[0]
     arrays = np.asarray(graph.indptr, np.int32), np.asarray(graph.indices, np.int32)
     best: tuple | None = None
     least = _HOPEFUL_FACTOR * most_work
-    widest = min(_most_members(least, exclusive) + 2, orders.MOST_MEMBERS)
+    widest = min(_most_members(most_work, exclusive, n) + 8, orders.MOST_MEMBERS)
+    one_stage = np.zeros(n, np.int64)
 
-    def consider(order: Indices, most_states: float) -> None:
+    def consider(order: Indices) -> None:
         nonlocal best, least
         if order.size == n:
-            work, sizes, *rest = orders.separators(*arrays, order, exclusive, most_states, float(least))
+            work, sizes, *rest = orders.separators(*arrays, order, exclusive, float(least))
             if work < least:
                 least = work
                 best = (order, sizes, *rest) if sizes.max() <= 2**ELIMINATION_WIDTH else best
 
-    hopeful_states = 4.0 * 2**ELIMINATION_WIDTH
-    consider(orders.greedy_order(*arrays, np.arange(n), False, widest), hopeful_states)
+    def is_worth(searches: int) -> bool:
+        return least < _HOPEFUL_FACTOR * most_work and searches * n * _ROWS_PER_GREEDY_STEP <= min(least, most_work)
+
+    consider(orders.greedy_order(*arrays, one_stage, np.arange(n), False, widest))
     if least > 8 * n:  # otherwise the graph is nearly a forest, and no order could do much better
-        for order in _sweeps(graph, cells):
-            consider(order, hopeful_states)
+        sweeps = list(_sweeps(graph, cells))
+        for order in sweeps:
+            consider(order)
+        for order in sweeps:
+            if is_worth(1) and (fronts := _fronts(graph, order)).max() <= widest:
+                consider(orders.greedy_order(*arrays, _stages(fronts, order), order, True, widest))
     rng = np.random.default_rng(0)
     for restart in range(1, _MOST_RESTARTS + 1):
-        if least >= _HOPEFUL_FACTOR * most_work or restart * n * _ROWS_PER_GREEDY_STEP > min(least, most_work):
+        if not is_worth(restart):
             break
-        consider(orders.greedy_order(*arrays, rng.permutation(n), True, widest), hopeful_states)
+        consider(orders.greedy_order(*arrays, one_stage, rng.permutation(n), True, widest))
     tree = _tree_of(*best) if best else None
     return tree if tree and tree.work <= most_work else None
 
@@ -227,16 +259,11 @@ def _least_width(network: Network) -> int:
         return network.n - 1
     graph = network.csr
     n = network.n
-    widths = []
-    for order in _sweeps(graph, network.geometry.cells() if network.geometry else np.empty((n, 0))):
-        # A site is in the front from the step that eliminates its first neighbour until its own step.
-        steps = np.argsort(order)
-        entering = steps.copy()
-        np.minimum.at(entering, graph.indices, np.repeat(steps, network.degrees))
-        widths.append(int(np.cumsum(np.bincount(entering, minlength=n) - 1).max()))
+    cells = network.geometry.cells() if network.geometry else np.empty((n, 0))
+    widths = [int(_fronts(graph, order).max()) for order in _sweeps(graph, cells)]
     if n <= _BALL_SITES:
         arrays = np.asarray(graph.indptr, np.int32), np.asarray(graph.indices, np.int32)
-        order = orders.greedy_order(*arrays, np.arange(n), True, orders.MOST_MEMBERS)
+        order = orders.greedy_order(*arrays, np.zeros(n, np.int64), np.arange(n), True, orders.MOST_MEMBERS)
         if order.size == n:
-            widths.append(int(np.diff(orders.separators(*arrays, order, False, math.inf, math.inf)[2]).max()))
+            widths.append(int(np.diff(orders.separators(*arrays, order, False, math.inf)[2]).max()))
     return min(widths)

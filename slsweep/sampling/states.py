@@ -135,7 +135,7 @@ def draw(model: SpinModel | Target, count: int, settings: Section, seed: SeedSeq
             f"the chains did not converge within max_sweeps = {settings.max_sweeps:,}, so there are no equilibrium "
             "samples. Raise max_sweeps. For states that are not checked, use slsweep.sample"
         )
-    return Drawn(states_of(source, run, count), run.sampler, "checked")
+    return Drawn(states_of(source, run, count), run.sampler, source.guarantee_of([run]))
 
 
 def states_of(source: Source, run: Run, count: int) -> NDArray[np.int8]:

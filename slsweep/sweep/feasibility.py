@@ -22,12 +22,6 @@ def check_limits(sweep: Sweep) -> None:
     """Check the stated limits on the largest model, without building it."""
     n = sweep.n_sites(sweep.site_points()[-1])
     for name, section in sweep.sections.items():
-        if section.method == "exact" and n > limits.EXACT_MOMENT_SITES and not sweep.recipe.exact_at_any_size:
-            raise InputError(
-                f'[{name}]: method = "exact" cannot serve {n:,} sites. Its limits are {limits.EXACT_MOMENT_SITES} '
-                f"sites for moments, {limits.EXACT_GAP_SITES} for the gap and {limits.EXACT_WORST_CURVE_SITES} for "
-                'curves from the worst start; use method = "auto"'
-            )
         if getattr(section, "matrices", None):
             limits.check_count(n, limits.STORED_MATRIX_SITES, "sites in a stored matrix", f"[{name}]: matrices = true")
 

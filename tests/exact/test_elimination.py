@@ -104,6 +104,16 @@ def test_shuffled_lattices_are_as_narrow_as_ordered_ones():
     assert elimination_tree(Hardcore(generate("square", 14, boundary="open"), 1)).width < 11
 
 
+def test_a_chimera_graph_gets_a_cheap_order():
+    """Cells of two shores of four, in a 4×4 grid. One shore is joined along the rows, and one along the columns."""
+    site = np.arange(128).reshape(4, 4, 2, 4)
+    graph = nx.empty_graph(128)
+    graph.add_edges_from((a, b) for cell in site.reshape(16, 2, 4) for a in cell[0] for b in cell[1])
+    graph.add_edges_from(zip(site[:-1, :, 0].flat, site[1:, :, 0].flat, strict=True))
+    graph.add_edges_from(zip(site[:, :-1, 1].flat, site[:, 1:, 1].flat, strict=True))
+    assert elimination_tree(Ising(graph, 1)).work < 1e7  # a sweep or minimum fill alone needs 6e7
+
+
 def test_instances_on_one_graph_share_their_order():
     first, second = (Ising(generate("square", 6, couplings="gaussian", seed=seed), 1) for seed in (1, 2))
     assert elimination_tree(first) is elimination_tree(second) is not None
@@ -115,5 +125,5 @@ def test_instances_on_one_graph_share_their_order():
     [(Ising(generate("square", 200, boundary="open"), 1), 200), (SherringtonKirkpatrick(40, 1, seed=1), 39)],
 )
 def test_a_wide_graph_is_refused_with_its_width(model, width):
-    with pytest.raises(InputError, match=f"has width {width}, and the limit is width 24"):
+    with pytest.raises(InputError, match=f"has width {width}, .* The limits are width 24"):
         Elimination(model)

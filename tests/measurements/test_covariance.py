@@ -44,10 +44,10 @@ def test_noise_is_not_read_as_influence():
 
 @pytest.mark.parametrize("ring", [generate("cycle", 128), nx.cycle_graph(128)], ids=["symmetry known", "unknown"])
 def test_the_long_cycle_has_its_exact_values(ring):
-    result = covariance(Ising(ring, 0.5), confidence=0.999, seed=1)
+    result = covariance(Ising(ring, 0.5), method="sampled", confidence=0.999, seed=1)
     assert holds(result, "eta", np.e - 1)
     assert 1 - np.tanh(1.0) <= result.gap_upper < 1.15 * (1 - np.tanh(1.0))
-    assert not holds(covariance(Ising(ring, 0.55), seed=1), "eta", np.e - 1)
+    assert not holds(covariance(Ising(ring, 0.55), method="sampled", seed=1), "eta", np.e - 1)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_the_top_wave_is_the_top_eigenvector_of_the_averaged_matrix(paired_sites
 def test_a_site_that_never_departs_leaves_eta_open():
     couplings = np.zeros((30, 30))
     couplings[0, 1] = couplings[1, 0] = 2
-    result = covariance(Ising(couplings, 1.0, [12] + [0] * 29), max_sweeps=2000, seed=1)
+    result = covariance(Ising(couplings, 1.0, [12] + [0] * 29), method="sampled", max_sweeps=2000, seed=1)
     assert result.covariance_status == Status.PARTIAL
     assert np.isnan(result.eta)
     assert holds(result, "eta", exact.moments(Ising(couplings[:2, :2], 1.0, [12, 0])).eta)
@@ -134,8 +134,8 @@ def test_stuck_chains_give_the_theorems_and_nothing_else():
 def test_shards_merge_into_a_bracket_of_the_full_precision(monkeypatch):
     monkeypatch.setattr(sampled, "_SHARD_WORK", 0)
     model = Ising(nx.cycle_graph(128), 0.5)
-    assert plan(model, Covariance(precision=0.01)).shards > 1
-    result = covariance(model, precision=0.01, seed=1)
+    assert plan(model, Covariance(method="sampled", precision=0.01)).shards > 1
+    result = covariance(model, method="sampled", precision=0.01, seed=1)
     assert result.covariance_status == Status.CONVERGED
     assert holds(result, "eta", np.e - 1)
     assert result.eta_upper - result.eta_lower <= 0.01 * np.e
@@ -151,7 +151,7 @@ def test_typical_pinnings_bracket_the_exact_mean(model):
 
 def test_large_pinned_models_are_sampled_in_turn():
     dimers = Ising(np.kron(np.eye(30), [[0, 1], [1, 0]]), 0.5)
-    result = covariance(dimers, pinned_fraction=0.25, seed=1)
+    result = covariance(dimers, method="sampled", pinned_fraction=0.25, seed=1)
     assert holds(result, "eta_pinned", np.tanh(0.5))
     assert result.eta_pinned_upper - result.eta_pinned_lower < 0.1
 
@@ -167,4 +167,6 @@ def test_nearly_frozen_sites_that_depart_together_stay_inside_the_bracket():
     pieces = [nx.complete_graph(5), *[nx.path_graph(12)] * 8]
     truth = max(exact.moments(Ising(piece, 0.6, 1.5)).eta for piece in pieces[:2])
     model = Ising(nx.disjoint_union_all(pieces), 0.6, 1.5)
-    assert all(holds(covariance(model, max_sweeps=5000, seed=seed), "eta", truth) for seed in range(12))
+    assert all(
+        holds(covariance(model, method="sampled", max_sweeps=5000, seed=seed), "eta", truth) for seed in range(12)
+    )

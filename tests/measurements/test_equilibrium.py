@@ -134,7 +134,7 @@ def test_stuck_chains_are_unconverged_until_tempering_frees_them(model):
 
 @pytest.mark.parametrize("beta", [0, 50, 1000])
 def test_extreme_temperatures_are_right_and_never_claim_zero_error(beta):
-    result = equilibrium(Ising(generate("square", 8), beta), seed=1)
+    result = equilibrium(Ising(generate("square", 8), beta), method="sampled", seed=1)
     assert result.energy_err > 0
     assert sigmas(result, "energy", -2 if beta else 0) < 4
     assert sigmas(result, "order2", 1 if beta else 1 / 64) < 4
@@ -142,11 +142,13 @@ def test_extreme_temperatures_are_right_and_never_claim_zero_error(beta):
 
 @pytest.mark.parametrize(("fugacity", "density"), [(0, 0), (1e-12, 1e-12), (1e12, 0.5)])
 def test_extreme_fugacities_are_right(fugacity, density):
-    assert sigmas(equilibrium(Hardcore(generate("square", 6), fugacity), seed=1), "density", density) < 4
+    model = Hardcore(generate("square", 6), fugacity)
+    assert sigmas(equilibrium(model, method="sampled", seed=1), "density", density) < 4
+    assert equilibrium(model, seed=1).density == pytest.approx(density, rel=1e-9, abs=0)
 
 
 def test_a_budget_that_leaves_too_few_samples_is_partial():
-    result = equilibrium(Ising(generate("cycle", 50), 0.2), ess=10**6, max_sweeps=300, seed=1)
+    result = equilibrium(Ising(generate("cycle", 50), 0.2), method="sampled", ess=10**6, max_sweeps=300, seed=1)
     assert result.equilibrium_status == Status.PARTIAL
     assert result.ess < 10**6
     assert sigmas(result, "energy", -np.tanh(0.2)) < 4
@@ -154,14 +156,15 @@ def test_a_budget_that_leaves_too_few_samples_is_partial():
 
 def test_a_converged_point_does_not_depend_on_its_budget():
     model = Hardcore(generate("square", 8), 3.0)
-    assert equilibrium(model, max_sweeps=20_000, seed=1).identical(equilibrium(model, max_sweeps=10**9, seed=1))
+    short, long = (equilibrium(model, method="sampled", max_sweeps=most, seed=1) for most in (20_000, 10**9))
+    assert short.identical(long)
 
 
 def test_shards_merge_into_one_smaller_error(monkeypatch):
     monkeypatch.setattr(sampled, "_SHARD_WORK", 1)
     model = Ising(generate("cycle", 50), 0.5)
-    assert plan(model, Equilibrium(ess=250_000)).shards == 4
-    result = equilibrium(model, ess=250_000, seed=1)
+    assert plan(model, Equilibrium(method="sampled", ess=250_000)).shards == 4
+    result = equilibrium(model, method="sampled", ess=250_000, seed=1)
     assert result.ess >= 250_000
     assert sigmas(result, "energy", -np.tanh(0.5)) < 4
     assert result.energy_err < 1.2 / np.cosh(0.5) / np.sqrt(50 * 250_000)
@@ -186,7 +189,6 @@ def test_an_exact_mean_needs_a_real_number_for_each_state(function):
     ("keys", "cause"),
     [
         ({"sampler": "cluster"}, "needs an Ising model"),
-        ({"method": "exact"}, "24"),
         ({"ess": 0}, "ess"),
         ({"samplr": "auto"}, "did you mean 'sampler'"),
         ({"seed": -1}, "seed"),

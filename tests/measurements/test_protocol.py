@@ -12,10 +12,14 @@ from slsweep.measurements.protocol import complete
 from slsweep.models import generate
 
 CASES = {
-    "cluster": (Ising(generate("square", 8), 0.5, 0.01), Equilibrium()),
+    "cluster": (Ising(generate("square", 8), 0.5, 0.01), Equilibrium(method="sampled")),
+    "eliminated": (Ising(generate("square", 5), 0.5, 0.01), Equilibrium(ess=200_000)),
     "tempering": (SherringtonKirkpatrick(40, beta=1.5, seed=1), Equilibrium(sampler="tempering")),
-    "waves": (Hardcore(generate("triangular", 6), 2.0), Covariance()),
-    "pinned": (Ising(generate("random_regular", 100, degree=3, seed=1), 0.3), Covariance(pinned_fraction=[0.7, 0.9])),
+    "waves": (Hardcore(generate("triangular", 6), 2.0), Covariance(method="sampled")),
+    "pinned": (
+        Ising(generate("random_regular", 100, degree=3, seed=1), 0.3),
+        Covariance(method="sampled", pinned_fraction=[0.7, 0.9]),
+    ),
 }
 
 

@@ -35,7 +35,8 @@ def test_a_sweep_is_equal_on_no_one_and_two_workers_and_plain_xarray_reads_it(fa
 
 
 def test_the_shards_of_one_point_spread_over_the_workers_and_merge(tmp_path, monkeypatch):
-    keys = {"model": {"family": "ising", "graph": "cycle", "size": 1000, "beta": 0.2}, "equilibrium": {"ess": 10**7}}
+    model = {"family": "ising", "graph": "cycle", "size": 1000, "beta": 0.2}
+    keys = {"model": model, "equilibrium": {"method": "sampled", "ess": 10**7}}
     pieces, take = [], schedule.Schedule.take
 
     def watched(*arguments):

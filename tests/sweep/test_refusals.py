@@ -24,10 +24,6 @@ MANY = {"start": 0, "stop": 1, "num": 4000}
         ({"model": {"family": "sk", "size": 10**6, "beta": 1}}, "size = 1000000: .*dense matrix"),
         ({"model": {"family": "hardcore", "graph": "complete", "size": 10**6, "fugacity": 1}}, "dense matrix"),
         ({"model": ISING | {"size": 1000}, "covariance": {"matrices": True}}, "matrices = true: .*limit"),
-        *(
-            ({"model": ISING | {"size": [3, 10]}, name: {"method": "exact"}}, f'{name}.*"exact" cannot serve 100 sites')
-            for name in ("equilibrium", "covariance", "mixing", "localization")
-        ),
     ],
 )
 def test_past_a_limit_nothing_is_allocated(keys, cause):
@@ -59,6 +55,10 @@ def test_a_measurement_must_fit_the_memory_of_a_local_run_only(monkeypatch):
         check_feasible(sweep)
 
 
+def test_a_narrow_graph_is_exact_at_any_size():
+    check_feasible(load({"model": ISING | {"graph": "path", "size": 5000}, "covariance": {"method": "exact"}}))
+
+
 def test_curie_weiss_is_exact_at_any_size():
     sweep = load({"model": ISING | {"graph": "complete", "size": 1000}, "equilibrium": {"method": "exact"}})
     check_feasible(sweep)
@@ -69,6 +69,11 @@ def test_curie_weiss_is_exact_at_any_size():
     ("keys", "cause"),
     [
         ({"model": ISING | {"size": [3, 4]}, "mixing": {"method": "exact"}}, r"\[mixing\] at size = 4.*exact"),
+        *(
+            ({"model": ISING | {"size": [3, 30], "boundary": "open"}, name: {"method": "exact"}}, f"{name}.*width 30")
+            for name in ("equilibrium", "covariance", "localization")
+        ),
+        ({"model": ISING | {"size": [3, 10]}, "mixing": {"method": "exact"}}, r"\[mixing\] at size = 10.*exact"),
         ({"model": ISING | {"size": [4, 200], "boundary": "open"}, "covariance": {}}, r"\[covariance\] at size = 200"),
         (
             {

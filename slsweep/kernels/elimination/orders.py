@@ -9,6 +9,8 @@ from slsweep.kernels.jit import inlined, kernel
 
 # A state of a separator is a whole number with a bit for each site, which a double must hold exactly.
 MOST_MEMBERS = 52
+MOST_STAGES = 1 << 19
+_RANK_BITS = (1 << 27) - 1
 
 
 @inlined
@@ -17,11 +19,11 @@ def _edge(a: int, b: int) -> int:
 
 
 @kernel
-def greedy_order(indptr: Any, indices: Any, ties: Any, by_fill: bool, widest: int) -> Any:
+def greedy_order(indptr: Any, indices: Any, stages: Any, ties: Any, by_fill: bool, widest: int) -> Any:
     """Always eliminate the site with the fewest neighbours or, `by_fill`, the one that adds the fewest new edges.
 
-    Among equals the site that comes first in `ties` is taken. The order is cut short once every site that is left
-    has more than `widest` neighbours.
+    Sites of an earlier stage go first, and among equals the one that comes first in `ties`. The order is cut short
+    once every site that is left has more than `widest` neighbours.
     """
     n = ties.size
     rank = np.empty(n, np.int64)
@@ -71,13 +73,14 @@ def greedy_order(indptr: Any, indices: Any, ties: Any, by_fill: bool, widest: in
                     for i in range(degree[site]):
                         for j in range(i):
                             fill += _edge(around[i], around[j]) not in edges
-                keys[site] = ((64 * fill + degree[site]) << 32) + rank[site]
+                # One number sorts by all four criteria: 19 bits of stage, 11 of fill, 6 of degree and 27 of rank.
+                keys[site] = (stages[site] << 44) + (fill << 33) + (degree[site] << 27) + rank[site]
                 heapq.heappush(heap, keys[site])
         chosen = -1
         while heap and chosen < 0:
             key = heapq.heappop(heap)
-            if keys[ties[key & 0xFFFFFFFF]] == key:  # otherwise the entry is out of date
-                chosen = ties[key & 0xFFFFFFFF]
+            if keys[ties[key & _RANK_BITS]] == key:  # otherwise the entry is out of date
+                chosen = ties[key & _RANK_BITS]
         if chosen < 0:
             return order[:step]
         order[step] = chosen
@@ -132,13 +135,13 @@ def _independent_sets(adjacent: Any, size: int, most: float, pending: Any) -> fl
 
 
 @kernel
-def separators(indptr: Any, indices: Any, order: Any, exclusive: bool, most_states: float, most_work: float) -> Any:
+def separators(indptr: Any, indices: Any, order: Any, exclusive: bool, most_work: float) -> Any:
     """Find what each step of an order depends on. Sites are named by their step, that is, their place in `order`.
 
     The separator of a step is the set of later sites that are adjacent to it or to the sites below it in the tree.
     The first of them is its parent. Where neighbours are `exclusive`, only independent sets count as its states.
 
-    Returns the work, which is inf if a limit was passed, and the arrays that `tables.Buckets` describes.
+    Returns the work, which is inf beyond `most_work`, and the arrays that `tables.Buckets` describes.
     """
     n = order.size
     step_of = np.empty(n, np.int64)
@@ -203,9 +206,9 @@ def separators(indptr: Any, indices: Any, order: Any, exclusive: bool, most_stat
                 if seen_at[other] == step:
                     adjacent[bit] |= 1 << bit_of[other]
                     adjacent[bit_of[other]] |= 1 << bit
-        states = _independent_sets(adjacent, count, min(most_states, most_work - work), pending)
+        states = _independent_sets(adjacent, count, most_work - work, pending)
         work += states * max(children, 1)
-        if states > most_states or work > most_work:
+        if work > most_work:
             work = np.inf
             break
         sizes[step] = states

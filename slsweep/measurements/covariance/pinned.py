@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from slsweep import exact
 from slsweep.chains import Glauber
 from slsweep.chains.packed import unpack
+from slsweep.exact.covariance import quick_eta
+from slsweep.exact.sparse_moments import covariance_work, eliminated_moments, tree_for_moments
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.measurements.covariance.brackets import known_mode
 from slsweep.measurements.covariance.sampled import SampledCovariance, Sampling
@@ -23,7 +25,7 @@ from slsweep.sampling.source import Run, Source
 from slsweep.schema.variables import Status
 
 PINNINGS = 64  # one for each lane of the narrowest batch
-_MOST_DRAWN = 4096  # where each pinning is solved exactly, more are drawn until the bracket is narrow
+MOST_PINNINGS = 4096  # where each pinning is solved exactly, more are drawn until the bracket is narrow
 _EXACT_SITES = 20  # pinned models up to this size are enumerated
 
 Ends = tuple[float, float, float]
@@ -81,27 +83,32 @@ def _spin_bracket(
     return mean_bracket(etas, zero_field_eta * (share < 1), share, settings, known_mode(model) is not None)
 
 
-def solved_pinnings(model: SpinModel, settings: Covariance, rng: np.random.Generator) -> Result:
-    """Average exact values of η: over all pinnings of a small model, or over drawn ones until `precision` is met."""
+def solved_pinnings(
+    model: SpinModel, settings: Covariance, rng: np.random.Generator, most: int = MOST_PINNINGS
+) -> Result:
+    """Average exact values of η: over all pinnings of a small model, or else over drawn ones.
+
+    Those are drawn until `precision` is met, or there are `most` of them.
+    """
     fractions = settings.coords()["pinned_fraction"]
     if model.n <= EXACT_PINNING_SITES:
         return Result(Status.EXACT, reported([(eta,) * 3 for eta in exact.eta_pinned(model, fractions)]).values)
-    zero_field_eta = float(np.fmin(exact.moments(without_field(model)).eta, model.n - 1))
-    return reported([_drawn(model, fraction, zero_field_eta, settings, rng) for fraction in fractions])
+    zero_field_eta = float(np.fmin(quick_eta(without_field(model)), model.n - 1))
+    return reported([_drawn(model, fraction, zero_field_eta, settings, rng, most) for fraction in fractions])
 
 
 def _drawn(
-    model: SpinModel, fraction: float, zero_field_eta: float, settings: Covariance, rng: np.random.Generator
+    model: SpinModel, fraction: float, zero_field_eta: float, settings: Covariance, rng: np.random.Generator, most: int
 ) -> Ends:
     if (share := _share(model, fraction)) in (0, 1):
-        return (0.0 if share else exact.moments(model).eta,) * 3
+        return (0.0 if share else quick_eta(model),) * 3
     etas: list[Ends] = []
     while True:
         for state in exact.draws(model, rng, max(len(etas), PINNINGS)):
-            rest, free = model.pinned(rng.permutation(model.n) < round(fraction * model.n), state)
-            etas.append((exact.moments(rest).eta if free.size > 1 else 0.0,) * 3)
+            rest, _ = model.pinned(rng.permutation(model.n) < round(fraction * model.n), state)
+            etas.append((quick_eta(rest),) * 3)
         lower, _, upper = bracket = _spin_bracket(model, fraction, etas, zero_field_eta, settings)
-        if not upper - lower > settings.precision * (1 + lower) or len(etas) >= _MOST_DRAWN:
+        if not upper - lower > settings.precision * (1 + lower) or len(etas) >= most:
             return bracket
 
 
@@ -149,7 +156,11 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
     def _eta(self, work: Pinnings, model: SpinModel | None, number: int) -> Ends | None:
         """Work for one round on the η of a pinned model, and return it, or None while its chains still run."""
         if model is None or model.n <= _EXACT_SITES:
-            return (exact.moments(model).eta if model is not None and model.n > 1 else 0.0,) * 3
+            return (0.0 if model is None else quick_eta(model),) * 3
+        if work.inner is None and self.settings.method == self.settings.sampler == "auto":
+            tree = tree_for_moments(model, covariance_work(model, self.settings.precision))
+            if tree and not math.isnan(eta := eliminated_moments(exact.Elimination(model, tree)).eta):
+                return (eta,) * 3
         inner = SampledCovariance(model, self._inner_settings, sharded=False)
         work.inner = inner.advance(work.inner or inner.start(stream(work.seed, number), 0))
         if not inner.done(work.inner):

@@ -7,8 +7,17 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from slsweep import bounds, exact
-from slsweep.limits import EXACT_GAP_SITES, EXACT_MOMENT_SITES, EXACT_PINNING_SITES
-from slsweep.measurements.covariance.pinned import TypicalPinnings, solved_pinnings
+from slsweep.exact.orders import EliminationTree, required_tree
+from slsweep.exact.sparse_moments import (
+    MATRIX_SITES,
+    covariance_work,
+    eliminated_moments,
+    moments_work,
+    tree_for_moments,
+)
+from slsweep.limits import COVARIANCE_SITES, EXACT_GAP_SITES, EXACT_MOMENT_SITES, EXACT_PINNING_SITES, check_count
+from slsweep.measurements.covariance.eliminated import estimated_chi_sg, gap_upper_limit
+from slsweep.measurements.covariance.pinned import MOST_PINNINGS, PINNINGS, TypicalPinnings, solved_pinnings
 from slsweep.measurements.covariance.sampled import SampledCovariance
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
@@ -18,6 +27,10 @@ from slsweep.schema.variables import Status
 
 # Up to these sizes `auto` computes the exact gap, and solves every pinning exactly.
 _CHEAP_GAP_SITES, _CHEAP_PINNED_SITES = 16, 20
+# Allowances in rows of variable elimination, of which a core does about 5·10⁷ a second: for the susceptibility theorem
+# with method = "exact", and for the pinnings of one fraction beyond the first PINNINGS.
+_EXACT_THEOREM_WORK = 2e9
+_PINNING_WORK = 2e8
 
 
 def _has_gap(model: SpinModel, settings: Covariance) -> bool:
@@ -43,6 +56,54 @@ def _exact(model: SpinModel, settings: Covariance, seed: SeedSequence) -> Result
     return Result(status, values, moments.matrices if settings.keeps_matrices(model.n) else {})
 
 
+def _eliminated(model: SpinModel, settings: Covariance, tree: EliminationTree, seed: SeedSequence) -> Result:
+    """η, ‖Cov‖ and the matrices are exact. The status is `converged` if any other value had to be sampled."""
+    rng = np.random.default_rng(seed)
+    keeps_matrices = settings.keeps_matrices(model.n)
+    moments = eliminated_moments(exact.Elimination(model, tree), keeps_matrices)
+    most_work = _EXACT_THEOREM_WORK if settings.method == "exact" else covariance_work(model, settings.precision)
+    values = bounds.theorem_values(model, most_work=min(most_work, _EXACT_THEOREM_WORK))
+    if math.isnan(moments.eta):  # weights beyond what doubles resolve
+        return Result(Status.UNCONVERGED, values)
+    values |= {name + end: getattr(moments, name) for name in ("eta", "cov_norm") for end in ("", "_lower", "_upper")}
+    values["chi_sg"], values["chi_sg_err"] = (
+        (moments.chi_sg, 0.0) if moments.has_cheap_chi_sg else estimated_chi_sg(moments, rng)
+    )
+    values["gap_upper"] = (
+        moments.gap_upper if moments.has_exact_gap_upper else gap_upper_limit(moments, settings.confidence, rng)
+    )
+    values["covariance_sampler"] = "direct"
+    status = Status.EXACT if moments.has_cheap_chi_sg and moments.has_exact_gap_upper else Status.CONVERGED
+    if settings.pinned_fraction:
+        pinned = solved_pinnings(model, settings, rng, _most_pinnings(tree))
+        values |= pinned.values
+        status = max(status, pinned.status)
+    return Result(status, values, moments.matrices if keeps_matrices else {})
+
+
+def _most_pinnings(tree: EliminationTree) -> int:
+    return min(max(int(_PINNING_WORK / moments_work(tree)), PINNINGS), MOST_PINNINGS)
+
+
+def _elimination_cost(model: SpinModel, settings: Covariance, tree: EliminationTree) -> Cost:
+    keeps_matrices = settings.keeps_matrices(model.n)
+    seconds = 5e-3 + 1.5e-8 * moments_work(tree, keeps_matrices)
+    seconds *= 1 + PINNINGS / 4 * len(settings.pinned_fraction or ())
+    matrix_sites = model.n if keeps_matrices else min(model.n, MATRIX_SITES)
+    return Cost(seconds, tree.memory + min(64 * tree.rows, 1e9) + 48 * matrix_sites**2 + 400 * model.n)
+
+
+def _elimination_tree(model: SpinModel, settings: Covariance) -> EliminationTree | None:
+    """The order to use, or None where the model is to be sampled."""
+    keeps_matrices = settings.keeps_matrices(model.n)
+    if settings.method == "exact":
+        check_count(model.n * keeps_matrices, COVARIANCE_SITES, "sites", "[covariance] with matrices")
+        return required_tree(model)
+    if not settings.method == settings.sampler == "auto" or (keeps_matrices and model.n > COVARIANCE_SITES):
+        return None
+    return tree_for_moments(model, covariance_work(model, settings.precision), keeps_matrices)
+
+
 def _empty(model: Hardcore, settings: Covariance) -> Result:
     """At fugacity 0 no site is ever occupied, so no number of samples would resolve one."""
     zeros: dict[str, Any] = {"eta": 0.0, "cov_norm": 0.0}
@@ -60,7 +121,7 @@ def _empty(model: Hardcore, settings: Covariance) -> Result:
 def _exact_cost(model: SpinModel, settings: Covariance) -> Cost:
     if exact.by_magnetization(model):
         return Cost(1e-3 + 1e-5 * model.n, 24 * model.n**2 if settings.keeps_matrices(model.n) else 0)
-    states = 2 ** min(model.n, EXACT_MOMENT_SITES)
+    states = 2**model.n
     seconds = 1e-3 + states * (8e-8 + 3e-6 * _has_gap(model, settings) + 5e-5 * (model.n <= EXACT_PINNING_SITES))
     return Cost(seconds, states * (400 if _has_gap(model, settings) else 32))
 
@@ -68,11 +129,17 @@ def _exact_cost(model: SpinModel, settings: Covariance) -> Cost:
 def plan(model: SpinModel, settings: Covariance) -> Measurement:
     most = _CHEAP_PINNED_SITES if settings.pinned_fraction else EXACT_MOMENT_SITES
     cheap = model.n <= most or exact.by_magnetization(model)
-    if settings.method == "exact" or (settings.method == "auto" and cheap):
+    if (settings.method == "exact" and (cheap or model.n <= EXACT_MOMENT_SITES)) or (
+        settings.method == "auto" and cheap
+    ):
         return Immediate(lambda seed: _exact(model, settings, seed), _exact_cost(model, settings))
     if isinstance(model, Hardcore) and model.level == 0:
         memory = 8 * model.n**2 * settings.keeps_matrices(model.n)
         return Immediate(lambda _: _empty(model, settings), Cost(1e-3 + 1e-5 * model.n, memory))
+    if tree := _elimination_tree(model, settings):
+        return Immediate(
+            lambda seed: _eliminated(model, settings, tree, seed), _elimination_cost(model, settings, tree)
+        )
     parts: list[Measurement] = [SampledCovariance(model, settings)]
     if settings.pinned_fraction:
         parts.append(TypicalPinnings(model, settings))

@@ -1,10 +1,12 @@
-"""`[equilibrium]`: energy, order and their fluctuations, exactly or by sampling."""
+"""`[equilibrium]`: energy, order and their fluctuations, by enumeration, by elimination or by sampling."""
 
 import math
 from functools import partial
 
 from slsweep import exact
+from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree, required_tree
 from slsweep.limits import EXACT_MOMENT_SITES
+from slsweep.measurements.equilibrium.eliminated import EliminatedAverages
 from slsweep.measurements.equilibrium.sampled import SampledAverages
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
@@ -26,7 +28,14 @@ def _exact(model: SpinModel, settings: Equilibrium) -> Result:
 def plan(model: SpinModel, settings: Equilibrium) -> Measurement:
     lumped = exact.by_magnetization(model) and not settings.observables
     cheap = lumped or model.n <= (_OBSERVED_SITES if settings.observables else EXACT_MOMENT_SITES)
-    if settings.method == "exact" or (settings.method == "auto" and cheap):
-        states = model.n if lumped else 2 ** min(model.n, EXACT_MOMENT_SITES)
+    enumerable = lumped or model.n <= EXACT_MOMENT_SITES
+    if (settings.method == "exact" and enumerable) or (settings.method == "auto" and cheap):
+        states = model.n if lumped else 2**model.n
         return Immediate(lambda _: _exact(model, settings), Cost(5e-5 + 2e-8 * states, 32 * states))
+    if settings.method == "exact":
+        return EliminatedAverages(model, settings, required_tree(model))
+    if settings.method == settings.sampler == "auto" and (
+        tree := cheaper_tree(model, max(settings.ess, BURN_IN_SAMPLES))
+    ):
+        return EliminatedAverages(model, settings, tree)
     return SampledAverages(model, settings)

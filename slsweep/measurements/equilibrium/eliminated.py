@@ -1,0 +1,134 @@
+"""`[equilibrium]` by variable elimination.
+
+log Z and the means and variances of sums over sites and edges are exact, and get the error 0. The size of the order
+parameter is no such sum, so its moments, and users' observables, are averages over perfect samples.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator, SeedSequence
+
+from slsweep.chains import Statistics
+from slsweep.exact import Elimination
+from slsweep.exact.orders import EliminationTree
+from slsweep.measurements.equilibrium.schema import Equilibrium
+from slsweep.measurements.protocol import Cost, Measurement, Result, stream
+from slsweep.models import SpinModel
+from slsweep.sampling.convergence import pair_means
+from slsweep.sampling.errors import with_errors
+from slsweep.sampling.excitations import excitation_size
+from slsweep.sampling.observables import Observables
+from slsweep.schema.quantities import QUANTITIES, ThermalMeans
+from slsweep.schema.variables import Status
+
+_LIMBS = 2
+_LANES = 64 * _LIMBS
+_SITES_A_ROUND = 1 << 26
+_DRAWS_A_ROUND = 1024
+_SITES_A_SHARD = 1 << 31
+_SITES_PER_ROW = 50
+_MOST_SHARDS = 64
+# Markov chains give at least about so many effective samples before they pass their checks, and so does this.
+_FEWEST_STATES = 8192
+
+
+@dataclass
+class Sums:
+    """The sum of each observable over so many `draws` in each lane, as (observable, lane)."""
+
+    rng: Generator
+    totals: np.ndarray
+    draws: int = 0
+
+
+class EliminatedAverages(Measurement[Sums]):
+    """The tables are no part of the state: a process that resumes the measurement computes them again."""
+
+    def __init__(self, model: SpinModel, settings: Equilibrium, tree: EliminationTree) -> None:
+        self.model = model
+        self.settings = settings
+        self._elimination = Elimination(model, tree)
+        self._observables = Observables(Statistics(model), settings.observables, stored=True)
+        # An overlap takes two states.
+        draws = max(settings.ess * (2 if model.order.kind == "overlap" else 1), _FEWEST_STATES) / _LANES
+        # Each shard eliminates the model again, so it must have far more to draw than that costs.
+        sites_a_shard = max(_SITES_A_SHARD, _SITES_PER_ROW * tree.work)
+        self.shards = min(math.ceil(draws * _LANES * model.n / sites_a_shard), _MOST_SHARDS)
+        self._draws = math.ceil(draws / self.shards)
+
+    @property
+    def cost(self) -> Cost:
+        tree = self._elimination.tree
+        return Cost(
+            3e-3 + self.shards * (6e-8 * tree.work + 3e-9 * self._draws * _LANES * self.model.n),
+            tree.memory + 300 * self.model.n,
+        )
+
+    def start(self, seed: SeedSequence, shard: int) -> Sums:
+        return Sums(np.random.default_rng(stream(seed, shard)), np.zeros((len(self._observables.names), _LANES)))
+
+    def advance(self, state: Sums) -> Sums:
+        count = min(self._draws - state.draws, 1 + _SITES_A_ROUND // (_LANES * self.model.n), _DRAWS_A_ROUND)
+        state.totals += self._observables(self._elimination.packed_samples(state.rng, count, _LIMBS)).sum(axis=1)
+        state.draws += count
+        return state
+
+    def done(self, state: Sums) -> bool:
+        return state.draws >= self._draws or not self._elimination.is_resolved
+
+    def merge(self, states: Sequence[Sums]) -> Sums:
+        return Sums(
+            states[0].rng, np.sum([state.totals for state in states], axis=0), sum(state.draws for state in states)
+        )
+
+    def finish(self, state: Sums) -> Result:
+        if not self._elimination.is_resolved:
+            return Result(Status.UNCONVERGED, final=True)
+        model = self.model
+        count = state.draws * _LANES
+        units = dict(zip(self._observables.names, pair_means(state.totals / state.draws), strict=True))
+        means = {name: float(values.mean()) for name, values in units.items()}
+        excitation = excitation_size(model, means, count, undecided=1.0, local_time=math.inf)
+        own = tuple(self.settings.observables)
+        sampled = with_errors(ThermalMeans.of(model, units), count, excitation, own=own)
+        exact = exact_quantities(self._elimination)
+        values: dict = {name: float(value) for name, value in sampled.items()}
+        values |= exact | {f"{name}_err": 0 * abs(value) for name, value in exact.items()}
+        values |= {"ess": count / (2 if model.order.kind == "overlap" else 1), "rhat": 1.0, "burn_in": 0}
+        values |= {"equilibrium_sampler": "direct", "equilibrium_guarantee": "proved"}
+        return Result(Status.CONVERGED, values, final=True)
+
+
+def exact_quantities(elimination: Elimination) -> dict[str, float]:
+    """log Z per site, and every stored quantity whose formula needs only the means that elimination gives."""
+    model = elimination.model
+    n = model.n
+    energy, energy_variance = elimination.energy_moments()
+    total, total_variance = elimination.linear_moments(np.ones(n))
+    means = {
+        "energy": (energy - model.offset) / n,
+        "energy_variance": energy_variance / n**2,
+        "magnetization": total / n,
+        "magnetization_variance": total_variance / n**2,
+    }
+
+    def squared_size(patterns: np.ndarray) -> float:
+        moments = map(elimination.linear_moments, patterns.reshape(-1, n))
+        return sum(mean**2 + variance for mean, variance in moments) / n**2
+
+    if model.order.kind != "overlap":
+        means["order2"] = squared_size(model.order.patterns)
+        if geometry := model.network.geometry:
+            means["order2_k"] = squared_size(model.order.wave_patterns(geometry))
+    thermal = ThermalMeans.of(model, means)
+    values = {"log_partition": elimination.log_partition / n}
+    for quantity in QUANTITIES:
+        if quantity.variable.serves(model.family):
+            with suppress(KeyError):  # the formula needs a mean that only the samples give
+                value = float(quantity.formula(thermal))
+                values[quantity.variable.name] = float(np.sqrt(np.maximum(value, 0))) if quantity.squared else value
+    return values
