@@ -30,7 +30,12 @@ def frozen_share(means: Mapping[str, Any], n: Any) -> Any:
 
 
 def with_errors(
-    units: ThermalMeans, independent: Any, excitation: Any = None, flip_chance: Any = 1.0, own: tuple[str, ...] = ()
+    units: ThermalMeans,
+    independent: Any,
+    excitation: Any = None,
+    flip_chance: Any = 1.0,
+    own: tuple[str, ...] = (),
+    unbiased: bool = False,
 ) -> dict[str, Any]:
     """Return each quantity, and its standard error under its name with `_err`.
 
@@ -50,6 +55,9 @@ def with_errors(
         The chance of the whole state flipped against the field.
     own : tuple of str, optional
         The names of further means, such as users' observables, that are returned as they are.
+    unbiased : bool, optional
+        Remove the jackknife's estimate of the bias that few samples give a variance or a ratio. That bias is small
+        beside one error, but it would not average out over many instances.
 
     Returns
     -------
@@ -79,12 +87,16 @@ def with_errors(
     rows = np.concatenate([table.reshape(-1, table.shape[-1]) for table in tables.values()])
     jackknife = rows[:, first_unit:]
     event = np.maximum(np.abs(rows[:, 1:first_unit] - rows[:, :1]).max(axis=-1), _typical_event(jackknife))
+    # At its maximum a variance p(1 - p) has no slope, so the jackknife's error vanishes. The bias shows its curvature.
+    biases = (jackknife.shape[-1] - 1) * (jackknife.mean(axis=-1) - rows[:, 0])
+    event = np.maximum(event, np.abs(biases))
     errors = np.hypot(student_widening(jackknife.shape[-1]) * jackknife_error(jackknife), RARE_EVENTS * event)
     results = {}
     for name, table in tables.items():
-        results[name] = value = table[..., 0]
+        value = table[..., 0]
+        results[name] = value - np.nan_to_num(biases[: value.size]).reshape(value.shape) if unbiased else value
         results[f"{name}_err"] = errors[: value.size].reshape(value.shape)
-        errors = errors[value.size :]
+        errors, biases = errors[value.size :], biases[value.size :]
     for name in SQUARED & results.keys():
         results[name], results[f"{name}_err"] = root_with_error(results[name], results[f"{name}_err"])
     return results

@@ -18,6 +18,7 @@ from slsweep.measurements.equilibrium.sampled import SampledAverages
 from slsweep.measurements.equilibrium.schema import MANY_INSTANCES, Equilibrium
 from slsweep.measurements.protocol import Computation, Cost, Line, Result, stream
 from slsweep.models import Ising, SpinModel
+from slsweep.sampling.errors import with_errors
 from slsweep.sampling.ladder.engines import CpuEngine, Engine, GpuEngine
 from slsweep.sampling.ladder.run import Goal, LadderRun, close_window
 from slsweep.sampling.ladder.rungs import choose_rungs
@@ -26,7 +27,6 @@ from slsweep.sampling.starts import opposed_starts
 from slsweep.schema.quantities import ThermalMeans
 from slsweep.schema.section import Grouping, Study
 from slsweep.schema.variables import Status
-from slsweep.stats.estimators import jackknife_error, leave_one_out, student_widening
 
 _LEAST_ESS = 100
 """Unless `ess` is given, the instances share the samples of MANY_INSTANCES, but each gets at least this many."""
@@ -188,23 +188,10 @@ class LadderAverages(Computation[list[LadderRun]]):
 
 
 def _with_errors(model: SpinModel, run: LadderRun) -> dict[str, Reals]:
-    """Every quantity and its error at each wanted rung, from the run's last window.
-
-    An instance has few samples, and the bias of a variance or a ratio would not average out over the instances.
-    The jackknife removes it.
-    """
+    """Every quantity and its error at each wanted rung, from the run's last window."""
     means = run.window.means
     units = ((means[:, :, 0::2] + means[:, :, 1::2]) / 2).reshape(*means.shape[:2], -1)
     if model.flip_symmetric:
         units[MOMENTS.index("magnetization")] = 0
-    count = units.shape[-1]
-    samples = np.concatenate([units.mean(axis=-1, keepdims=True), leave_one_out(units)], axis=-1)
-    moments = dict(zip(MOMENTS, samples, strict=True))
-    quantities = ThermalMeans.of(model, moments, run.rungs[run.wanted, None]).quantities()
-    table = np.array(list(quantities.values()))
-    whole, left_out = table[..., 0], table[..., 1:]
-    values = whole + (count - 1) * (whole - left_out.mean(axis=-1))
-    errors = student_widening(count) * jackknife_error(left_out)
-    return dict(zip(quantities, values, strict=True)) | {
-        f"{name}_err": error for name, error in zip(quantities, errors, strict=True)
-    }
+    thermal = ThermalMeans.of(model, dict(zip(MOMENTS, units, strict=True)), run.rungs[run.wanted, None])
+    return with_errors(thermal, run.ess[:, None], unbiased=True)
