@@ -22,6 +22,9 @@ States = NDArray[np.int8]
 START_GROUPS = 4
 """Two groups of ordered or optimised states, one of known or further states, and one of random states."""
 _ANNEALING_LEVELS, _ANNEALING_SWEEPS = 6, 16  # in all, about a third of the sweeps of the quickest converged run
+# Phases hide behind high barriers where sites have many neighbours, as in planted models, and below the temperature at
+# which a glass freezes. Ordinary runs are long there anyway, so the annealing takes this many sweeps a level instead.
+_THOROUGH_SWEEPS, _MANY_NEIGHBOURS, _WELL_BELOW_FREEZING = 64, 8, 1.25
 _DEEPEST_STATES = 16  # of the 64 or 128 that are annealed
 _PROOF_SWEEPS = 128  # a proof that needs more sweeps would cost as much as the run, and is not pursued
 _PROOF_DISTANCE = 0.01  # the total variation from equilibrium at which a theorem hands over to the burn-in
@@ -71,8 +74,10 @@ def annealed_states(model: SpinModel, rng: np.random.Generator) -> States:
     It cools well below the model's own temperature. A phase that the chains cannot nucleate there may then form.
     """
     chains = Chains.start(start_bits(model, "random", 1, Glauber(model).widths[0], rng), rng)
-    for level in _ANNEALING[model.level_name](model):
-        Glauber(model, levels=np.array([level])).scan(chains, _ANNEALING_SWEEPS)
+    levels = _ANNEALING[model.level_name](model)
+    thorough = model.network.mean_degree > _MANY_NEIGHBOURS and model.level > _WELL_BELOW_FREEZING * levels[0]
+    for level in levels:
+        Glauber(model, levels=np.array([level])).scan(chains, _THOROUGH_SWEEPS if thorough else _ANNEALING_SWEEPS)
     return unpack(chains.bits[0], model.values)[np.argsort(Statistics(model).energy(chains.bits)[0], kind="stable")]
 
 

@@ -215,7 +215,7 @@ def call_text(name: str, arguments: Mapping[str, Any]) -> str:
 
 def _numbers(model: SpinModel) -> list[Any]:
     network = model.network
-    own = model.parameters
+    own = [*model.parameters, model.known_states.astype(np.float64)]  # they can change a result
     if isinstance(network, CompleteNetwork):
         return [*own, [network.weight]]
     return [*own, network.dense if network.is_dense else network.csr.data]

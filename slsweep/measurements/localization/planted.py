@@ -29,6 +29,7 @@ from slsweep.measurements.posterior_means import Average, without_field
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import SpinModel
 from slsweep.sampling.source import ROUND_SECONDS, Run, Source
+from slsweep.schema.guarantees import GUARANTEES
 from slsweep.schema.variables import SAMPLERS, Status
 from slsweep.schemes import Observation, Scheme
 from slsweep.schemes.spins import SpinScheme
@@ -67,6 +68,7 @@ class Stage:
     observation: Observation
     wanted: int
     sampler: str
+    guarantee: str
     effort: Effort
     zero_field: tuple[float, float] | None = None
     rows: list[tuple[float, ...]] = field(default_factory=list)
@@ -167,7 +169,8 @@ class PlantedPaths(Measurement[Paths]):
             if number in state.numbers:
                 wanted = self._wanted(observation.progress)
                 effort = Effort() if observation.progress else Effort(_SAMPLES_AT_THE_START)
-                state.stages.append(Stage(number, observation, wanted, run.sampler if run else "direct", effort))
+                source = (run.sampler, run.guarantee) if run else ("direct", "proved")
+                state.stages.append(Stage(number, observation, wanted, *source, effort))
 
     def _zero_field_values(self, stage: Stage, state: Paths) -> tuple[float, float] | None:
         """The stage's `zero_field`, or None while its chains run. If they fail, it is the most that any model has."""
@@ -228,6 +231,7 @@ class PlantedPaths(Measurement[Paths]):
         for found, (_, free) in zip(estimates, again, strict=False):
             stage.status = max(stage.status, Status.UNCONVERGED if np.isnan(found.values).any() else found.status)
             stage.sampler = max(stage.sampler, found.sampler, key=SAMPLERS.index)
+            stage.guarantee = max(stage.guarantee, found.guarantee, key=GUARANTEES.index)
             if stage.status != Status.UNCONVERGED:
                 self._record(stage, found, free)
 
@@ -289,6 +293,7 @@ class PlantedPaths(Measurement[Paths]):
         if not state.stages:
             return Result(Status.UNCONVERGED, values | {"localization_sampler": state.run and state.run.sampler})
         values["localization_sampler"] = max((stage.sampler for stage in state.stages), key=SAMPLERS.index)
+        values["localization_guarantee"] = max((stage.guarantee for stage in state.stages), key=GUARANTEES.index)
         columns = [self._summary(stage) for stage in state.stages]
         values |= {name: np.array([column[name] for column in columns]) for name in columns[0]}
         if self.progress[0] == 0:  # the paths have one posterior there

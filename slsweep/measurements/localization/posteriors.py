@@ -233,7 +233,7 @@ def _by_response(
         status = Status.PARTIAL
     effort.run = None
     effort.samples = _adjusted(effort.samples, max(2 * bias, 1.5 * error) / allowed)
-    return [replace(estimate, status=status, sampler=run.sampler) for estimate, _ in scored]
+    return [replace(estimate, status=status, sampler=run.sampler, guarantee=run.guarantee) for estimate, _ in scored]
 
 
 class InnerChains(SampledCovariance):
@@ -289,7 +289,7 @@ class InnerChains(SampledCovariance):
         fell_short = state.width > self._target(state) or state.looks < self._planned_draws
         status = Status.PARTIAL if fell_short else Status.CONVERGED
         site_mean = lower + (upper - lower) * (1 + mean) / 2
-        return PosteriorEstimate(values, site_mean, covariance, status, state.runs[0].sampler)
+        return PosteriorEstimate(values, site_mean, covariance, status, state.runs[0].sampler, state.runs[0].guarantee)
 
 
 def posterior_seconds(scheme: SpinScheme, progress: float, precision: float) -> float:

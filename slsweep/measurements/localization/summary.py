@@ -55,6 +55,7 @@ class PosteriorEstimate:
     covariance: Reals | None = None
     status: Status = Status.EXACT
     sampler: str = "none"
+    guarantee: str = "proved"
 
 
 NO_ESTIMATE = PosteriorEstimate(PosteriorValues.exactly(math.nan, math.nan, math.nan), status=Status.UNCONVERGED)
