@@ -13,6 +13,7 @@ from slsweep.progress import shown
 from slsweep.runner.driver import drive
 from slsweep.runner.stopping import Stop
 from slsweep.store.place import is_url, locate
+from slsweep.store.tree import stored_settings
 from slsweep.sweep import Sweep, load
 
 if TYPE_CHECKING:
@@ -72,8 +73,9 @@ def run(
     array([-0.0997, -0.2913])
     """
     stop = Stop(time_limit)
-    loaded = load(sweep)
-    store = store_for(loaded, out)
+    loaded, store = load_for_store(sweep, out)
+    for note in loaded.notes:
+        log.log(logging.WARNING if note.startswith("WARNING") else logging.INFO, "%s", note)
     with shown(in_logs=False) as watch:
         progress = drive(loaded, locate(store), stop, workers, address, watch)
     if progress.stopped_by == "SIGINT":
@@ -91,8 +93,14 @@ def run(
     return slsweep.open(store)
 
 
-def store_for(sweep: Sweep, out: PathLike | None) -> str:
-    store = Path("results", f"{sweep.name}.zarr") if out is None else out
+def load_for_store(source: PathLike | Mapping[str, Any], out: PathLike | None) -> tuple[Sweep, str]:
+    """Return a sweep and the name of its store. Input files that the store holds are read as they were read then."""
+    sweep = load(source, lambda name: stored_settings(_store_for(name, out)))
+    return sweep, _store_for(sweep.name, out)
+
+
+def _store_for(sweep_name: str, out: PathLike | None) -> str:
+    store = Path("results", f"{sweep_name}.zarr") if out is None else out
     name = locate(store).name
     if not is_url(name) and "runtime_resources" in Path(os.path.realpath(name)).parts:
         raise InputError(f"{name} would lie in a Ray job's temporary folder, and be lost; give an absolute path or URL")

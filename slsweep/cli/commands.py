@@ -54,15 +54,14 @@ def run(
 
     stop = Stop(time_limit)
     with reporter(report) as conclude:
-        from slsweep import api, sweep
+        from slsweep import api
         from slsweep.cli import display
         from slsweep.progress import shown
         from slsweep.runner.driver import drive
         from slsweep.runner.pool import is_computing
         from slsweep.store.place import locate
 
-        loaded = sweep.load(file)
-        store = api.store_for(loaded, out)
+        loaded, store = api.load_for_store(file, out)
         display.introduce(loaded)
         with shown(in_logs=True) as watch:
             progress = drive(loaded, locate(store), stop, workers, address, watch)
@@ -80,13 +79,13 @@ def run(
 @app.command()
 def plan(file: File, out: Out = None) -> None:
     """Forecast a sweep's core-hours, memory, bytes and files."""
-    from slsweep import api, sweep
+    from slsweep import api
     from slsweep.cli import display
     from slsweep.runner.forecast import forecast
     from slsweep.store.place import locate
 
-    loaded = sweep.load(file)
-    found = forecast(loaded, locate(api.store_for(loaded, out)))
+    loaded, store = api.load_for_store(file, out)
+    found = forecast(loaded, locate(store))
     display.introduce(loaded)
     display.show_forecast(found)
 

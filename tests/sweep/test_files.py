@@ -1,8 +1,11 @@
+import hashlib
 import json
+import math
 import pickle
 
 import pytest
 
+import slsweep
 from slsweep import InputError
 from slsweep.sweep import extend, load, stored_model
 
@@ -87,3 +90,43 @@ def test_files_can_be_added_or_renamed_but_not_changed_or_reordered(folder):
     (folder / "ferro.txt").write_text("a b 1\nb c 3\n")
     with pytest.raises(InputError, match=r"file: ferro\.txt has changed"):
         extend(record, sweep_on(["moved.csv", "ferro.txt"], sign="energy"))
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "couplings", "warning"),
+    [
+        ("from,to,year\n1,2,2019\n2,3,2021\n", {"sign": "physics"}, [2019, 0, 2021], "would refuse it"),
+        ("# vartype=BINARY\n1 2 2\n2 3 4\n", {"sign": "energy"}, [-2, 0, -4], "0/1 variables"),
+        ("# Nodes: 6\n1 2\n2 3\n", {}, [1, 0, 1], "6 sites"),
+        ("1 2\n2 3\n", {}, [1, 0, 1], None),
+    ],
+)
+def test_a_store_of_version_0_2_keeps_the_models_that_it_read(folder, text, keys, couplings, warning):
+    (folder / "old.txt").write_text(text)
+    source = {"model": {"family": "ising", "file": "old.txt", "beta": 1, **keys}}
+    released = {"inputs": [{"name": "old.txt", "sha256": hashlib.sha256(text.encode()).hexdigest()}]}
+    sweep = load(source, lambda name: released)
+    record, point = json.loads(json.dumps(sweep.record())), next(sweep.points())
+    assert record["inputs"] == released["inputs"]
+    for model in (sweep.model(point), stored_model(record, point, sweep.attachments().get)):
+        assert (model.network.dense[1].tolist(), model.offset) == (couplings, 0)
+    assert [warning in note for note in sweep.notes if note.startswith("WARNING")] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "keys", "log_z"),
+    [
+        ("q.qubo", "c offset 3\np qubo 0 2 1 1\n0 0 -1\n0 1 2\n", {}, math.log(2 + math.e + 1 / math.e) - 3),
+        ("y.csv", "from,to,year\n1,2,2019\n", {"weight": False, "sites": 3}, math.log(8 * math.cosh(1))),
+        ("j.csv", "i,j,J,h\n1,2,0,0.5\n", {"site_field": "h", "sign": "energy"}, math.log(4 * math.cosh(0.5))),
+    ],
+)
+def test_the_keys_of_a_file_reach_the_results_and_the_stored_model(folder, name, text, keys, log_z):
+    (folder / name).write_text(text)
+    for betas in ([1], [1, 2]):
+        source = {"model": {"family": "ising", "file": name, "beta": betas, **keys}}
+        ds = slsweep.run(source, "out.zarr", workers=0, report=False)
+    (folder / name).unlink()
+    model = slsweep.model_at("out.zarr", beta=1)
+    assert model.n * float(ds.log_partition.sel(beta=1)) == pytest.approx(log_z)
+    assert model.n * slsweep.exact.equilibrium_values(model)["log_partition"] == pytest.approx(log_z)
