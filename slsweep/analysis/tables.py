@@ -8,7 +8,7 @@ import xarray as xr
 
 from slsweep.analysis import layout
 
-_CURVES = {"time", "progress", "pinned"}
+_CURVES = {"time", "waiting_time", "progress", "pinned"}
 _SPREAD = ("theorem", "pinned_fraction", "scheme")
 
 

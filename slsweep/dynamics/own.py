@@ -168,7 +168,7 @@ class OwnDynamics(Dynamics):
         the function before its first use, and raises an InputError if its randomness does not come from `rng`.
         """
         drawn = [self._trial(count, 1)[1] for count in _TRIAL_CHAINS]
-        if not np.array_equal(self._long_trial(), self._long_trial()):
+        if not np.array_equal(self._first_long_trial, self._long_trial()):
             raise InputError(
                 f"the chain '{self.name}' gave different results for the same states and the same rng. Draw every "
                 "random number from its argument rng, not from np.random, random or a generator of its own, and "
@@ -185,7 +185,11 @@ class OwnDynamics(Dynamics):
         """Return a hash of what the chain does to fixed states with fixed random numbers, and of what it declares."""
         self.draws_for_each_chain  # noqa: B018 (it raises if the function cannot be repeated)
         declared = f"{self.reversible} {self.step_cost:.12g}".encode()
-        return hashlib.sha256(self._long_trial().tobytes() + declared).hexdigest()[:16]
+        return hashlib.sha256(self._first_long_trial.tobytes() + declared).hexdigest()[:16]
+
+    @cached_property
+    def _first_long_trial(self) -> Bits:
+        return self._long_trial()
 
     def _long_trial(self) -> Bits:
         count = _TRIAL_CHAINS[-1]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from slsweep.schema.section import Section
 from slsweep.schema.values import spelling
+from slsweep.sweep.chains import chain_fingerprints, own_chains, trial_points
 from slsweep.sweep.functions import FunctionRecipe
 from slsweep.sweep.observables import fingerprints
 from slsweep.sweep.recipe import Recipe, keyed_seed
@@ -135,6 +136,9 @@ class Sweep:
             record["function"] = self.recipe.record(self._rectangles)
         if self.observables:
             record["observables"] = self.try_observables()
+        if chains := own_chains(self.sections):
+            points = trial_points(self)
+            record["chains"] = {name: chain_fingerprints(chain, points, self.model) for name, chain in chains.items()}
         return record
 
     def try_observables(self) -> dict[str, Any]:

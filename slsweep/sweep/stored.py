@@ -3,6 +3,7 @@
 import copy
 import zlib
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ from slsweep.measurements import SECTIONS
 from slsweep.models import CompleteNetwork, Network
 from slsweep.schema.targets import TARGETS, is_tighter
 from slsweep.schema.values import refuse_collisions
+from slsweep.sweep.chains import chain_fingerprints, own_chains
 from slsweep.sweep.families import FAMILIES, read_recipe
 from slsweep.sweep.functions import FunctionRecipe, arguments_at, call_text
 from slsweep.sweep.grid import Sweep
@@ -46,6 +48,12 @@ def extend(stored: Record, sweep: Sweep, values: Mapping[str, Iterable[float]] |
         sweep.recipe.digest(grid["dims"]) != grid["digest"] for grid in stored["function"]["grids"]
     ):
         raise ConflictError("[model] function", "it no longer gives the models that the store holds")
+    # A user's chain is tried again on the models that it was first tried on, which this sweep may no longer list.
+    rebuilt = partial(stored_model, new, fetch=sweep.attachments().__getitem__)
+    earlier_model = sweep.model if "function" in new else rebuilt
+    for name, chain in own_chains(sweep.sections).items():
+        untried = stored.get("chains", {}).get(name, {}).keys() - new["chains"][name].keys()
+        new["chains"][name] |= chain_fingerprints(chain, sorted(untried), earlier_model)
     _join_measurements(joined, new, _tightened)
     for name, prints in stored.get("observables", {}).items() if sweep.observables else ():
         if fingerprints({name: sweep.observables[name]}, sweep.family, map(int, prints))[name] != prints:
@@ -115,8 +123,28 @@ def _join_measurements(joined: Record, new: Record, choose: Callable[[str, str, 
             change = f"'{name}' no longer gives the values that it gave"
             raise ConflictError("[equilibrium] observables", change, f"'{name}' is not the same function in both")
         known.update(prints)
+    _join_chains(joined, new)
     for name, keys in new["sections"].items():
         joined["sections"][name] = _joined_section(name, joined["sections"].get(name, keys), keys, choose)
+
+
+def _join_chains(joined: Record, new: Record) -> None:
+    """Add the fingerprints of the user's chains. A name that both records list must mean the same chain in both."""
+    names = [{name for keys in r["sections"].values() for name in keys.get("dynamics", ())} for r in (joined, new)]
+    for name in sorted(names[0] & names[1]):
+        before, now = (record.get("chains", {}).get(name) for record in (joined, new))
+        if before is None or now is None:
+            same = before is now  # a built-in dynamics has no fingerprint
+        else:
+            same = all(before[point] == now[point] for point in before.keys() & now.keys())
+        if not same:
+            change = (
+                f"'{name}' behaves or is declared otherwise than the chain of that name in the store "
+                "(under a new name, from slsweep.Chain(function, name=...), it can join the store)"
+            )
+            raise ConflictError("dynamics", change, f"'{name}' is not the same chain in both")
+    for name, prints in new.get("chains", {}).items():
+        joined.setdefault("chains", {}).setdefault(name, {}).update(prints)
 
 
 def _joined_section(name: str, old: Record, new: Record, choose: Callable[[str, str, Any, Any], Any]) -> Record:

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import slsweep
 from slsweep import Hardcore, InputError, Ising, exact, generate, plot
+from slsweep.analysis.tables import scalar_table
 from slsweep.chains.starts import named_state
 from slsweep.dynamics import DynamicsSettings, make_dynamics
 from slsweep.measure import quench
@@ -120,3 +122,16 @@ def test_the_figures_show_the_values_of_one_model():
     np.testing.assert_array_equal([line.get_ydata() for line in memory], found.quench_memory.sel(dynamics="scan"))
     with pytest.raises(InputError, match="no mean of"):
         plot.quench_curves(found, "quench_memory")
+
+
+def test_a_sweep_holds_a_quench_beside_mixing_with_other_times_and_dynamics(tmp_path):
+    model = {"family": "ising", "graph": "cycle", "size": 6, "beta": [0.2, 0.4]}
+    keys = {"start": "plus", "times": [3, 0, 1], "waiting_times": WAITS, "dynamics": "scan"}
+    sweep = {"model": model, "mixing": {"times": [0.5, 1, 2]}, "quench": keys}
+    ds = slsweep.run(sweep, tmp_path / "store.zarr", workers=0, report=False)
+    found = ds.sel(beta=0.4, dynamics=["scan"], time=TIMES).compute()
+    assert largest_deviation(found, exact_quench(Ising(generate("cycle", 6), 0.4), "scan", "plus")) < 5
+    assert ds.tv_lower.sel(dynamics="glauber", time=[0.5, 1, 2]).notnull().all()
+    assert [line.get_xdata().tolist() for line in plot.quench_curves(ds, ax=blank()).get_lines()] == [TIMES] * 2
+    assert len(plot.quench_memory(ds, ax=blank()).get_lines()) == 2
+    assert "quench_status" in scalar_table(ds)
