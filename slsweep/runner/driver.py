@@ -15,7 +15,7 @@ from slsweep.devices import count_gpus
 from slsweep.errors import InputError
 from slsweep.measurements import planning
 from slsweep.runner import connection
-from slsweep.runner.groups import Group, form_groups, units_by_gpus
+from slsweep.runner.groups import Group, form_groups, line_numbers, units_by_gpus
 from slsweep.runner.pool import InProcess, Pool
 from slsweep.runner.recorder import Recorder
 from slsweep.runner.schedule import Schedule
@@ -69,8 +69,9 @@ def drive(
         if plan is planning.plan and any(points.size for points in remaining):
             gpus = count_gpus() if local and sweep.device == "gpu" else 0
             check_feasible(sweep, local)
-            groups = [form_groups(sweep, v.settings, left) for v, left in zip(writer.variants, remaining, strict=True)]
+            groups = [form_groups(writer, v, left) for v, left in zip(writer.variants, remaining, strict=True)]
         writer.prepare()
+        writer.record_groups(list(zip(writer.variants, remaining, map(line_numbers, remaining, groups), strict=True)))
         with stop, closing(Recorder(writer, groups)) as recorder:
             schedule, sizes = Schedule(recorder, groups, _spare_memory(workers) if local else 0), Sizes(sweep)
             for variant, points in enumerate(remaining):

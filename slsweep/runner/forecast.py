@@ -41,7 +41,7 @@ def forecast(sweep: Sweep, place: Place) -> Forecast:
     writer, sizes = Writer(Tree(place), sweep), Sizes(sweep)
     check_feasible(sweep, local=False)
     remaining = [writer.remaining(variant) for variant in writer.variants]
-    groups = [form_groups(sweep, v.settings, left) for v, left in zip(writer.variants, remaining, strict=True)]
+    groups = [form_groups(writer, v, left) for v, left in zip(writer.variants, remaining, strict=True)]
     worker = Worker(Job(sweep, [variant.settings for variant in writer.variants], planning.plan, groups))
     totals = {name: SectionForecast() for name in sweep.sections}
     for number, variant in enumerate(writer.variants):

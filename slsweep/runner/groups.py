@@ -3,47 +3,63 @@
 A *line* is the points of one instance that differ only in β, the temperature or the fugacity. A section may ask for
 whole lines to run together, and on a GPU for many lines at once. Such a *group* is known by the number of its first
 point. Every other point runs alone, as the smallest group.
+
+A line's results depend on all its points, and not on the other lines of its group. The store records each point's
+line, so that a line which was only partly written, or was partly lost, runs again exactly as it did.
 """
 
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.schema.section import Grouping, Section, Study
+from slsweep.schema.section import Section, Study
 from slsweep.store.layout import points_at, steps
+from slsweep.store.writer import Variant, Writer
 from slsweep.sweep import Sweep
 
-LEVEL_KEYS = ("beta", "temperature", "fugacity")
-
 Numbers = NDArray[np.intp]
+
+_LEVEL_KEYS = ("beta", "temperature", "fugacity")
+_INSTANCE_BITS = 24
+"""The low bits of a line's number count the instances of its study, since they set its effort. The rest is a hash."""
 
 
 @dataclass(frozen=True)
 class LinePlan:
     """The `levels` that run together at the other values of the point `row`.
 
-    `points` has the number of each level's point, or -1 where the store holds that result already.
+    `points` has the number of each level's point, or -1 where that result is not wanted.
     """
 
     row: int
     levels: tuple[float, ...]
     points: tuple[int, ...]
+    study: Study
 
     def members(self, sweep: Sweep) -> list[dict[str, Any]]:
         (point,) = points_at(sweep.dims, [self.row])
-        key = level_key(sweep)
+        key = _level_key(sweep)
         return [point | {key: level} for level in self.levels] if key else [point]
+
+    def number(self, sweep: Sweep, settings: Section) -> int:
+        """A number for everything that decides the line's results."""
+        given = sorted(settings.model_dump(exclude_unset=True).items())
+        text = repr((sorted(self.members(sweep)[0].items()), self.levels, self.study.device, given))
+        return _hashed(text) << _INSTANCE_BITS | self.study.instances
 
 
 @dataclass(frozen=True)
 class Group:
+    """Lines of one study, with their numbers."""
+
     lines: tuple[LinePlan, ...]
-    study: Study
+    numbers: tuple[int, ...]
     gpus: int
 
     @property
@@ -56,30 +72,106 @@ class Group:
         """The points whose results are wanted."""
         return [point for point in self.places if point >= 0]
 
-    def identity(self, sweep: Sweep, settings: Section) -> int:
-        """A number for all that decides the group's run, so that no other group resumes from its checkpoint."""
-        members = [line.members(sweep) for line in self.lines]
-        text = repr((members, self.study, settings.model_dump(exclude_unset=True)))
-        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+    @property
+    def identity(self) -> int:
+        """A number that keeps any other group from resuming this one's checkpoint."""
+        return _hashed(repr(self.numbers))
 
 
-def level_key(sweep: Sweep) -> str | None:
-    return next((key for key in LEVEL_KEYS if key in sweep.dims), None)
+def _hashed(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=5).digest()) >> 1
 
 
-def form_groups(sweep: Sweep, settings: Section, points: Numbers) -> dict[int, Group]:
+def _level_key(sweep: Sweep) -> str | None:
+    return next((key for key in _LEVEL_KEYS if key in sweep.dims), None)
+
+
+def form_groups(writer: Writer, variant: Variant, points: Numbers) -> dict[int, Group]:
     """Return the groups among the `points` that are left to do. A point that is in none runs alone."""
+    sweep, settings = writer.sweep, variant.settings
+    if not (points.size and settings.may_group(Study(len(sweep.dims.get("instance", (0,))), 1, sweep.device))):
+        return {}
+    recorded = writer.group_numbers(variant)
+    earlier = writer.group_members(variant, np.setdiff1d(recorded[points], 0))
     groups = {}
-    for study, grouping, lines in _lines_by_kind(sweep, settings, points):
-        if not grouping.share_levels:
-            lines = [
-                LinePlan(p, (level,), (p,)) for line in lines for level, p in zip(line.levels, line.points, strict=True)
-            ]
-        count = math.ceil(len(lines) / grouping.most_lines)
-        for k in range(count):
-            group = Group(tuple(lines[k * len(lines) // count : (k + 1) * len(lines) // count]), study, grouping.gpus)
-            groups[group.points[0]] = group
+    for coldest, lines in _lines_by_model(sweep, points):
+        grouping = settings.grouping(sweep.model(coldest), lines[0].study)
+        if grouping is None:
+            continue
+        by_study = defaultdict(list)
+        for line in lines:
+            for part in (
+                _as_recorded(line, recorded, earlier, sweep, settings) if grouping.share_levels else _apart(line)
+            ):
+                by_study[part.study].append(part)
+        for parts in by_study.values():
+            count = math.ceil(len(parts) / grouping.most_lines)
+            for k in range(count):
+                chosen = tuple(parts[k * len(parts) // count : (k + 1) * len(parts) // count])
+                group = Group(chosen, tuple(line.number(sweep, settings) for line in chosen), grouping.gpus)
+                groups[group.points[0]] = group
     return groups
+
+
+def _lines_by_model(sweep: Sweep, points: Numbers) -> Iterator[tuple[dict[str, Any], list[LinePlan]]]:
+    """Sort the points into lines, and yield together those that differ only in their instance.
+
+    With them comes the coldest point of instance 0.
+    """
+    key = _level_key(sweep)
+    shape = [len(values) for values in sweep.dims.values()]
+    strides = {dim: math.prod(shape[k + 1 :]) for k, dim in enumerate(sweep.dims)}
+    along = steps(sweep.dims, points)
+    levels = np.array(sweep.dims[key] if key else [0.0])
+    level_steps, level_stride = (along[key], strides[key]) if key else (np.zeros_like(points), 0)
+    instance_offsets = strides.get("instance", 0) * np.arange(len(sweep.dims.get("instance", (0,))))
+    coldest_offset = level_stride * (0 if key == "temperature" else levels.size - 1)
+
+    # A line is named by its point at the first level, and a set of lines by its line of instance 0.
+    lines = points - level_stride * level_steps
+    sets = lines - instance_offsets[along.get("instance", 0)]
+    requested = sweep.requested()
+    for chosen in _split_by(sets, np.lexsort((points, lines, sets))):
+        first = sets[chosen[0]]
+        study = Study(int(requested[first + instance_offsets].sum()), levels.size, sweep.device)
+        plans = [
+            LinePlan(int(lines[own[0]]), tuple(levels[level_steps[own]].tolist()), tuple(points[own].tolist()), study)
+            for own in _split_by(lines, chosen)
+        ]
+        yield points_at(sweep.dims, [first + coldest_offset])[0], plans
+
+
+def _split_by(labels: Numbers, order: Numbers) -> list[Numbers]:
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+
+def _apart(line: LinePlan) -> Iterator[LinePlan]:
+    for level, point in zip(line.levels, line.points, strict=True):
+        yield replace(line, levels=(level,), points=(point,))
+
+
+def _as_recorded(
+    line: LinePlan, recorded: NDArray[np.int64], earlier: Mapping[int, list[Any]], sweep: Sweep, settings: Section
+) -> Iterator[LinePlan]:
+    """Yield the earlier lines of these points that can be repeated exactly, and then one line of the other points."""
+    left = dict(zip(line.levels, line.points, strict=True))
+    key = _level_key(sweep)
+    for number in sorted(set(recorded[list(line.points)].tolist()) - {0}):
+        levels = tuple(sorted(member[key] if key else 0.0 for member in earlier[number]))
+        study = line.study._replace(instances=number % 2**_INSTANCE_BITS)
+        if replace(line, levels=levels, study=study).number(sweep, settings) == number:
+            yield replace(line, levels=levels, study=study, points=tuple(left.pop(level, -1) for level in levels))
+    if left:
+        yield replace(line, levels=tuple(left), points=tuple(left.values()))
+
+
+def line_numbers(points: Numbers, groups: Mapping[int, Group]) -> NDArray[np.int64]:
+    """Return the number of each point's line, which is 0 for a point that runs alone."""
+    numbers = {}
+    for group in groups.values():
+        for line, number in zip(group.lines, group.numbers, strict=True):
+            numbers |= dict.fromkeys(line.points, number)
+    return np.array([numbers.get(point, 0) for point in points.tolist()] if groups else 0, np.int64)
 
 
 def units_by_gpus(points: Numbers, groups: Mapping[int, Group]) -> dict[int, Numbers]:
@@ -89,38 +181,3 @@ def units_by_gpus(points: Numbers, groups: Mapping[int, Group]) -> dict[int, Num
     for number, group in groups.items():
         units.setdefault(group.gpus, []).append(number)
     return {gpus: np.sort(np.array(numbers, np.intp)) for gpus, numbers in units.items()}
-
-
-def _lines_by_kind(
-    sweep: Sweep, settings: Section, points: Numbers
-) -> Iterator[tuple[Study, Grouping, list[LinePlan]]]:
-    """For each value of the keys other than the level and the instance, the lines that its section wants grouped."""
-    key = level_key(sweep)
-    if not (points.size and settings.may_group(Study(len(sweep.dims.get("instance", (0,))), 1, sweep.device))):
-        return
-    shape = [len(values) for values in sweep.dims.values()]
-    strides = {dim: math.prod(shape[k + 1 :]) for k, dim in enumerate(sweep.dims)}
-    along = steps(sweep.dims, points)
-    level_steps = along[key] if key else np.zeros_like(points)
-    levels = np.array(sweep.dims[key] if key else [0.0])
-    lines = points - level_steps * strides.get(key or "", 0)
-    kinds = lines - along.get("instance", 0) * strides.get("instance", 0)
-    requested = sweep.requested()
-    order = np.lexsort((points, lines, kinds))
-    for chosen in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1):
-        kind = int(kinds[chosen[0]])
-        instances = kind + strides.get("instance", 0) * np.arange(len(sweep.dims.get("instance", (0,))))
-        study = Study(int(requested[instances].sum()), levels.size, sweep.device)
-        (coldest,) = points_at(
-            sweep.dims, [kind + (0 if key == "temperature" else levels.size - 1) * strides.get(key or "", 0)]
-        )
-        grouping = settings.grouping(sweep.model(coldest), study)
-        if grouping:
-            yield (
-                study,
-                grouping,
-                [
-                    LinePlan(int(points[own[0]]), tuple(levels[level_steps[own]].tolist()), tuple(points[own].tolist()))
-                    for own in np.split(chosen, np.flatnonzero(np.diff(lines[chosen])) + 1)
-                ],
-            )

@@ -54,7 +54,7 @@ class Recorder:
         chosen = self._writer.variants[variant]
         name = self._writer.unit_name(chosen, unit)
         if group := self._groups[variant].get(unit):
-            return f"{name}{_BEFORE_GROUP}{group.identity(self._writer.sweep, chosen.settings)}"
+            return f"{name}{_BEFORE_GROUP}{group.identity}"
         return name
 
     def results(self, variant: int, block: Block) -> None:

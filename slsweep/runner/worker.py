@@ -102,7 +102,7 @@ class Worker:
             lines = [Line([sweep.model(own) for own in line], sweep.seed_of(line[0], settings)) for line in members]
             models = (model for line in lines for model in line.models)
             self._hashes = dict(zip(group.places, map(instance_hash, models), strict=True))
-            self._latest[variant, number] = settings.plan_group(lines, group.study)
+            self._latest[variant, number] = settings.plan_group(lines, group.lines[0].study)
         return self._latest[variant, number]
 
     def _compute(self, task: Batch | Piece) -> Outcome:

@@ -98,7 +98,9 @@ def test_a_seed_repeats_and_given_starts_are_kept():
 
 def run(tmp_path, name, model, instances, device, workers=0, **keys):
     sweep = {"instances": instances, "device": device, "model": model, "equilibrium": keys}
-    return slsweep.run(sweep, out=tmp_path / f"{name}.zarr", workers=workers, report=False).load()
+    ds = slsweep.run(sweep, out=tmp_path / f"{name}.zarr", workers=workers, report=False).load()
+    assert ds.order2.notnull().any()
+    return ds
 
 
 GLASS = {"family": "ising", "couplings": "bimodal"}

@@ -36,7 +36,7 @@ def test_a_sweep_is_equal_on_no_one_and_two_workers_and_plain_xarray_reads_it(fa
 
 def test_the_shards_of_one_point_spread_over_the_workers_and_merge(tmp_path, monkeypatch):
     model = {"family": "ising", "graph": "cycle", "size": 1000, "beta": 0.2}
-    keys = {"model": model, "equilibrium": {"method": "sampled", "ess": 10**7}}
+    keys = {"model": model, "equilibrium": {"method": "sampled", "ess": 3 * 10**7}}
     pieces, take = [], schedule.Schedule.take
 
     def watched(*arguments):
@@ -47,5 +47,5 @@ def test_the_shards_of_one_point_spread_over_the_workers_and_merge(tmp_path, mon
     monkeypatch.setattr(schedule.Schedule, "take", watched)
     ds = slsweep.run(keys, tmp_path / "2.zarr", workers=2, report=False)
     assert {0, 1} <= {getattr(task, "shard", None) for task in pieces}
-    assert ds.ess >= 10**7
+    assert ds.ess >= 3 * 10**7
     assert_same(tmp_path / "2.zarr", tmp_path / "0.zarr")

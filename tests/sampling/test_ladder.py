@@ -44,7 +44,9 @@ def test_every_rung_keeps_its_exact_law_and_the_next_rung_fails(name):
 
 def run(tmp_path, model, instances=16, name="a", workers=0, **keys):
     sweep = {"instances": instances, "model": model, "equilibrium": keys}
-    return slsweep.run(sweep, out=tmp_path / f"{name}.zarr", workers=workers, report=False).load()
+    ds = slsweep.run(sweep, out=tmp_path / f"{name}.zarr", workers=workers, report=False).load()
+    assert ds.order2.notnull().any()
+    return ds
 
 
 def field_that_changes_with_beta(beta, seed):
@@ -110,3 +112,16 @@ def test_a_budget_withholds_the_cold_rungs_and_a_larger_one_fills_them(tmp_path)
     assert (short.equilibrium_status.sel(beta=1.5) == Status.UNCONVERGED).all()
     assert short.order2.sel(beta=1.5).isnull().all()
     assert run(tmp_path, model, ess=50, max_sweeps=10**6).order2.notnull().all()
+
+
+def test_lost_points_run_again_with_their_own_line_and_get_equal_bits(tmp_path):
+    """The store has grown by then, so neither the file's temperatures nor its number of instances are the line's."""
+    model = LARGER | {"size": 3, "beta": [0.3, 0.5]}
+    run(tmp_path, model, 160, method="sampled")
+    grown = run(tmp_path, model | {"beta": [0.3, 0.4, 0.5]}, 200, method="sampled")
+    for chunk in (tmp_path / "a.zarr" / "order2").glob("c*"):
+        chunk.unlink()
+    xr.testing.assert_equal(
+        run(tmp_path, model | {"beta": [0.3]}, 200, method="sampled").order2.sel(beta=0.3), grown.order2.sel(beta=0.3)
+    )
+    xr.testing.assert_equal(run(tmp_path, model | {"beta": [0.3, 0.4, 0.5]}, 200, method="sampled"), grown)
