@@ -156,7 +156,7 @@ def mixing(
     epsilon : float, default 0.25
         The distance that defines the mixing time.
     precision : float, default 0.01
-        The relative error of `t_rel` to reach.
+        The relative statistical error of `t_rel` to reach.
     tau : float | list, default 1.0
         The localization time of one step of the Gaussian dynamics.
     inner_sweeps : int | Literal['exact'] | list, default 4

@@ -46,6 +46,10 @@ def test_curves_are_those_of_the_kernel(seed, start):
     assert truth[-1] < 1e-3
     assert filled.time.size < found.time.size
     assert found.t_mix_lower == found.t_mix_upper == np.argmax(np.array(truth) <= 0.1) / 5
+    late, early = (np.argmax(np.array(truth) <= distance) for distance in (0.25, 0.75))
+    ratio = late / early if early else math.nan
+    assert [found.cutoff_ratio_lower, found.cutoff_ratio_upper] == pytest.approx([ratio, ratio], nan_ok=True)
+    assert found.t_rel_lower == found.t_rel == found.t_rel_upper
     assert (found.t_rel.item(), found.t_rel_err.item()) == pytest.approx((1 / exact.gap(model), 0))
     assert filled.autocorrelation.values == pytest.approx((1 - exact.gap(model) / 5) ** steps)
 
@@ -100,6 +104,7 @@ def test_extremes_give_a_valid_bracket(model):
         assert (found.mixing_status, found.t_mix_upper) == (Status.PARTIAL, math.inf)
         assert found.t_mix_lower > 1e100
         assert np.isnan(found.t_rel)
+        assert 1e100 < found.t_rel_lower < found.t_rel_upper
 
 
 @pytest.mark.parametrize(("n", "start"), [(11, "worst"), (21, "plus")])

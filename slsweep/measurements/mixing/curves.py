@@ -10,13 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from slsweep import bounds
 from slsweep.bounds import Bound
+from slsweep.chains.base import whole_steps
 from slsweep.exact.enumeration import Reals
 from slsweep.measurements.mixing.schema import TIME_LATTICE, UPPER_SOURCES
+from slsweep.models import SpinModel
 
 _LATTICE = np.array(TIME_LATTICE)
 FINE_RATIO = 2 ** (1 / 48)
 """The ratio of successive times near the mixing time. Three span one interval of the lattice, and resolve 1.5%."""
+CUTOFF_DISTANCES = (0.25, 0.75)
+"""The cutoff ratio is the mixing time to the first of these distances over that to the second."""
 _LARGEST_LOG = 709  # exp overflows beyond this
 
 
@@ -31,8 +36,7 @@ class Clock:
     times: tuple[float, ...] | None = None
 
     def steps(self, sweeps: ArrayLike) -> Reals:
-        """Round down to whole steps, without letting a rounding error of the product lose one."""
-        return np.floor(np.asarray(sweeps) * self.steps_per_sweep * (1 + 1e-14) + 1e-9)
+        return whole_steps(sweeps, self.steps_per_sweep)
 
     @cached_property
     def stored(self) -> Reals:
@@ -116,6 +120,24 @@ def from_slow_mode(rate: float, since: float = 0, height: float = 0.5) -> CurveB
     return CurveBound("slow_mode", lambda steps: height * np.exp(-rate * np.maximum(steps, since)), mixing_time)
 
 
+def from_few_crossings(rate: float, since: float, height: float) -> CurveBound:
+    """Return what an event's autocorrelation, as in `from_slow_mode`, shows of a chain with any spectrum.
+
+    A stationary chain that changes sides within k lags does so in one of them. So one minus the autocorrelation grows
+    at most k-fold.
+    """
+    loss = max(-math.expm1(-rate * since), 1e-300)
+
+    def at(steps: Reals) -> Reals:
+        return height * np.maximum(1 - loss * np.ceil(steps / since), 0)
+
+    def mixing_time(epsilon: float) -> float:
+        lags = float(np.ceil((1 - epsilon / height) / loss)) - 1
+        return lags * since + 1 if lags > 0 else 0
+
+    return CurveBound("slow_mode", at, mixing_time)
+
+
 def from_theorem(bound: Bound) -> CurveBound:
     """Restate a proved upper bound, whose times are in sweeps, in steps."""
     per_sweep = bound.steps_per_sweep
@@ -144,6 +166,18 @@ def bracket_values(
         "t_mix_upper": best_upper.mixing_time(epsilon) / clock.steps_per_sweep,
         "t_mix_lower_source": best_lower.source,
         "t_mix_upper_source": best_upper.source,
+    } | _cutoff_ratio(lower, upper)
+
+
+def _cutoff_ratio(lower: list[CurveBound], upper: list[CurveBound]) -> dict[str, float]:
+    """The ratio is NaN where the start is already known to lie within the larger distance."""
+    late_lower, early_lower = (max(bound.mixing_time(distance) for bound in lower) for distance in CUTOFF_DISTANCES)
+    late_upper, early_upper = (min(bound.mixing_time(distance) for bound in upper) for distance in CUTOFF_DISTANCES)
+    if early_upper == 0:
+        return {}
+    return {
+        "cutoff_ratio_lower": max(late_lower / early_upper, 1) if early_upper < math.inf else 1,
+        "cutoff_ratio_upper": late_upper / early_lower if early_lower else math.inf,
     }
 
 
@@ -160,11 +194,39 @@ def as_exact(values: dict[str, Any]) -> dict[str, Any]:
 
 def ends_cross(values: dict[str, Any]) -> bool:
     """Whether a lower end lies above its upper end, which shows that one of the two is wrong."""
-    return bool(np.any(values["tv_lower"] > values["tv_upper"]) or values["t_mix_lower"] > values["t_mix_upper"])
+    return any(np.any(values[f"{name}_lower"] > values[f"{name}_upper"]) for name in ("tv", "t_mix", "t_rel"))
+
+
+def time_of_rate(rate: float) -> float:
+    """Return the relaxation time 1/(1 - λ), in steps, of the eigenvalue λ = exp(-rate)."""
+    return -1 / math.expm1(-rate) if rate > 1e-300 else math.inf
+
+
+def relaxation_from_lower_curve(model: SpinModel, steps: ArrayLike, limits: ArrayLike) -> float:
+    """Return a lower limit on the relaxation time of a reversible chain, in steps, from lower limits on d(t).
+
+    It follows from d(t) ≤ |λ|ᵗ / (2√μ(x)), which holds for every start x (Levin and Peres, chapter 12).
+    """
+    log_start = bounds.from_gap(model, 1, 1).log_start
+    rates = [(log_start - math.log(d)) / t for t, d in zip(np.ravel(steps), np.ravel(limits), strict=True) if t * d > 0]
+    return time_of_rate(max(min(rates, default=math.inf), 1e-299))
+
+
+def relaxation_bracket(lower: Iterable[float], upper: Iterable[float], clock: Clock) -> dict[str, float]:
+    """Return the stored limits on the relaxation time, from limits in steps. No chain relaxes within one step."""
+    return {
+        "t_rel_lower": max([1, *lower]) / clock.steps_per_sweep,
+        "t_rel_upper": max(1, min(upper, default=math.inf)) / clock.steps_per_sweep,
+    }
+
+
+def relaxation_from_theorems(theorems: Iterable[Bound]) -> list[float]:
+    """Return the upper limits on the relaxation time, in steps, that these proved gaps give."""
+    return [bound.steps_per_sweep / bound.gap for bound in theorems if bound.gap > 1e-280]
 
 
 def decay_rate(log_gap: float, clock: Clock) -> float:
-    """Return -log λ₂ for one step, from the logarithm of the gap per sweep."""
+    """Return -log |λ| for one step, from the logarithm of the absolute gap per sweep."""
     return -math.log1p(-min(math.exp(log_gap) / clock.steps_per_sweep, 1 - 1e-16))
 
 
@@ -172,8 +234,11 @@ def exact_relaxation(log_gap: float, clock: Clock, steps: Reals) -> dict[str, An
     """Return the variables that follow from an exact gap, or none if `log_gap` is NaN."""
     if math.isnan(log_gap):
         return {}
+    t_rel = math.exp(-log_gap) if -log_gap < _LARGEST_LOG else math.inf
     return {
-        "t_rel": math.exp(-log_gap) if -log_gap < _LARGEST_LOG else math.inf,
+        "t_rel": t_rel,
+        "t_rel_lower": min(t_rel, math.exp(_LARGEST_LOG)),
+        "t_rel_upper": t_rel,
         "t_rel_err": 0.0,
         "log_t_rel": -log_gap,
         "autocorrelation": np.exp(-decay_rate(log_gap, clock) * steps),

@@ -27,7 +27,6 @@ UNEQUAL_MOBILITY = 1.5
 LEAST_MOBILITY = 0.004
 """A site that is hardly ever free in the draws is given this mobility, so that its weight stays finite."""
 LANCZOS_STEPS = 24
-_COUPLING_SIGN = {"ising": 1, "sk": 1, "hardcore": -1}  # an edge of the hardcore model repels
 
 
 def by_symmetry(model: SpinModel) -> Reals | None:
@@ -127,7 +126,8 @@ def _from_couplings(model: SpinModel) -> Reals:
     They come from 64 steps of subspace iteration. Adding the basis itself at each step shifts the spectrum, so that
     the most negative eigenvalues do not win.
     """
-    network, sign = model.network, _COUPLING_SIGN[model.family]
+    network = model.network
+    sign = -1 if model.excludes_neighbours else 1
     basis = np.random.default_rng(0).standard_normal((network.n, min(network.n, DIRECTIONS // 2)))
     for _ in range(8):
         for _ in range(8):

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.special import gammaln
 
 from slsweep import bounds, exact
@@ -15,7 +17,7 @@ from slsweep.chains.starts import feasible_part, named_state
 from slsweep.exact.curie_weiss import Magnetization
 from slsweep.exact.curves import TOLERANCE, MagnetizationCurve, total_variation
 from slsweep.exact.enumeration import Reals
-from slsweep.limits import EXACT_MAGNETIZATION_CURVE_SITES, EXACT_NAMED_CURVE_SITES
+from slsweep.limits import EXACT_GAP_SITES, EXACT_MAGNETIZATION_CURVE_SITES, EXACT_NAMED_CURVE_SITES
 from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.curves import Clock
 from slsweep.measurements.mixing.schema import Mixing
@@ -33,7 +35,9 @@ LARGEST_STEPS = 2**1000
 LARGE_MAGNETIZATION_WORK = 1.5e10
 """The limit on the steps times the occupied magnetisations, for Curie–Weiss models that are too large to finish."""
 QUICK_GLAUBER_SITES, QUICK_SECONDS = 16, 10
-"""`auto` takes the exact method up to so many sites for Glauber dynamics, and up to this forecast for any other."""
+"""`auto` takes exact curves up to so many sites for Glauber dynamics, and up to this forecast for any other."""
+MOST_SPLIT_SITES = 4096
+"""A larger model is not split into its components, since each costs a millisecond however small it is."""
 
 
 def has_transition(dynamics: Dynamics, quickly: bool) -> bool:
@@ -48,8 +52,37 @@ def transition_of(dynamics: Dynamics) -> exact.Transition:
 
 
 def affordable_log_gap(dynamics: Dynamics) -> float:
-    """Return the logarithm of the exact gap per sweep, or NaN where that would take too long."""
-    return math.log(exact.gap_of(transition_of(dynamics))) if has_transition(dynamics, quickly=True) else math.nan
+    """Return the logarithm of the exact absolute gap per sweep, or NaN where that would take too long."""
+    if dynamics.is_glauber:
+        components = _small_components(dynamics.model)
+        return float(np.log(np.min([1.0, *map(exact.gap, components)]))) if components is not None else math.nan
+    if not has_transition(dynamics, quickly=True):
+        return math.nan
+    return math.log(exact.absolute_gap_of(dynamics.transition()))
+
+
+def _small_components(model: SpinModel) -> list[SpinModel] | None:
+    """Return the model on each connected component that has an edge, or None if their gaps are not affordable.
+
+    The gap of Glauber dynamics per sweep is the smallest of theirs. That of a lone site is 1, and none is larger.
+    """
+    if model.n <= EXACT_GAP_SITES // 2:
+        return [model]
+    if model.network.max_degree >= EXACT_GAP_SITES or model.n > MOST_SPLIT_SITES:
+        return None
+    _, labels = connected_components(model.network.csr, directed=False)
+    sizes = np.bincount(labels)
+    if sizes.max() > EXACT_GAP_SITES or (2.0**sizes).sum() > 2 ** (EXACT_GAP_SITES + 1):
+        return None
+    lowest = np.full(model.n, model.values[0], np.int8)
+    return [model.pinned(labels != label, lowest)[0] for label in np.flatnonzero(sizes > 1)]
+
+
+def theorems_of(dynamics: Dynamics, log_gap: float) -> list[bounds.Bound]:
+    """Return the proved upper curves. An exact gap gives one too, but only for a reversible chain."""
+    if math.isnan(log_gap) or not dynamics.reversible:
+        return dynamics.theorems()
+    return [*dynamics.theorems(), bounds.from_gap(dynamics.model, math.exp(log_gap), dynamics.steps_per_sweep)]
 
 
 def start_law(model: SpinModel, start: str) -> Reals:
@@ -70,7 +103,7 @@ def from_transition(dynamics: Dynamics, transition: exact.Transition, settings: 
     law = None if settings.start == "worst" else start_law(dynamics.model, settings.start)
     distance = exact.distances(transition, law)
     steps, (values,) = evaluate_curves(lambda steps: (distance(steps),), clock, settings.epsilon)
-    return _result(dynamics, settings, clock, math.log(exact.gap_of(transition)), steps, values, values)
+    return _result(dynamics, settings, clock, math.log(exact.absolute_gap_of(transition)), steps, values, values)
 
 
 def from_magnetization(dynamics: Dynamics, settings: Mixing) -> Result:
@@ -111,25 +144,27 @@ def from_magnetization(dynamics: Dynamics, settings: Mixing) -> Result:
 def evaluate_curves(distances: Distances, clock: Clock, epsilon: float, floor: float = 0) -> tuple[Reals, Reals]:
     """Evaluate curves at the stored times that they need, and on both sides of the step where each reaches ε.
 
-    Return the steps, and the values as (curve, step). No curve is followed below `floor`.
+    They are also resolved at the `CUTOFF_DISTANCES`. Return the steps, and the values as (curve, step).
+    No curve is followed below `floor`.
     """
     at = cache(distances)
     evaluated: set[int] = set()
+    levels = sorted({epsilon, *curves.CUTOFF_DISTANCES}, reverse=True)
     previous = 0
     for steps in _stored_then_doubled(clock):
         if math.isnan(sum(at(steps))):
             break
         evaluated.add(steps)
-        for curve, value in enumerate(at(steps)):
-            # Bisect for the step where the curve reaches ε, to one step or to 12 digits.
+        for (curve, value), level in product(enumerate(at(steps)), levels):
+            # Bisect for the step where the curve reaches the level, to one step or to 12 digits.
             low, high = previous, steps
-            while value <= epsilon < at(previous)[curve] and high - low > max(1, high >> 40):
+            while value <= level < at(previous)[curve] and high - low > max(1, high >> 40):
                 middle = (low + high) // 2
                 evaluated.add(middle)
-                low, high = (low, middle) if at(middle)[curve] <= epsilon else (middle, high)
+                low, high = (low, middle) if at(middle)[curve] <= level else (middle, high)
         previous = steps
         if steps >= clock.stored[-1]:
-            low_enough = max(epsilon, floor)
+            low_enough = max(levels[-1], floor)
         else:
             low_enough = -math.inf if clock.times else max(TAIL * epsilon, floor)
         if max(at(steps)) <= low_enough:
@@ -166,8 +201,7 @@ def _result(
     below = [curves.lower_from_observations("exact", steps, lower)]
     above = [curves.upper_from_observations("theorem" if bracketed else "exact", steps, upper)]
     if (bracketed or not finished) and not math.isnan(log_gap):
-        from_gap = bounds.from_gap(dynamics.model, math.exp(log_gap), clock.steps_per_sweep)
-        above += map(curves.from_theorem, [from_gap, *dynamics.theorems()])
+        above += map(curves.from_theorem, theorems_of(dynamics, log_gap))
         if settings.start == "worst" or (settings.start != "random" and _ends_are_slowest(dynamics)):
             below.append(curves.from_slow_mode(curves.decay_rate(log_gap, clock)))
     stored = clock.stored_until(max(steps[-1], *(bound.mixing_time(epsilon) for bound in below)))
@@ -175,6 +209,9 @@ def _result(
         stored = stored[stored <= steps[-1]]
     values = curves.bracket_values(below, above, clock, stored, epsilon)
     values |= curves.exact_relaxation(log_gap, clock, stored)
+    if math.isnan(log_gap):
+        at_least = [curves.relaxation_from_lower_curve(dynamics.model, steps, lower)] if dynamics.reversible else []
+        values |= curves.relaxation_bracket(at_least, curves.relaxation_from_theorems(dynamics.theorems()), clock)
     if not finished or math.isnan(log_gap):
         return Result(Status.PARTIAL, values)
     return Result(Status.CONVERGED, values) if bracketed else Result(Status.EXACT, curves.as_exact(values))

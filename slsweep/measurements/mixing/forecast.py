@@ -53,11 +53,11 @@ def _ising_on_a_tree(model: Ising, branching: float) -> tuple[float, float]:
 
 def _hardcore_on_a_tree(model: Hardcore, branching: float) -> tuple[float, float]:
     """The odds R of a site solve R(1 + R)^branching = λ. Newton's method finds log(1 + R)."""
-    log_odds = math.log1p(model.fugacity)
+    log_odds = math.log1p(model.level)
     for _ in range(32):
-        odds = model.fugacity * math.exp(-branching * log_odds)
+        odds = model.level * math.exp(-branching * log_odds)
         log_odds -= (log_odds - math.log1p(odds)) / (1 + branching * odds / (1 + odds))
-    return -math.expm1(-log_odds), 1 + model.fugacity
+    return -math.expm1(-log_odds), 1 + model.level
 
 
 _ON_A_TREE: dict[str, Callable[[Any, float], tuple[float, float]]] = {
@@ -128,7 +128,7 @@ def forecast(
     t_mix = time * (2.5 if barrier > 1 else 2 + math.log(model.n) / 2)
 
     def curve_seconds(ensembles: float, cheapest_sweep: float) -> float:
-        affordable = affordable_batches(dynamics, ensembles * t_mix * dynamics.steps_per_sweep, 1)
+        affordable = affordable_batches(setup, ensembles * t_mix * dynamics.steps_per_sweep, 1)
         advancing = max(ensembles * affordable * narrow_sweep * (t_mix + 60), cheapest_sweep * min(t_mix, budget))
         return advancing + 100 * OBSERVATION_SECONDS
 
@@ -136,5 +136,5 @@ def forecast(
     sample = time / 8 * stationary_sweep + 2 * statistic + OBSERVATION_SECONDS
     effort = (0.01 / settings.precision) ** 2
     samples = max(20, effort * (32 if barrier > 1 else 100), min(1000 * effort, CURVE_WORK / sample))
-    search = sampler + time / 2 * stationary_sweep + 200 * statistic
+    search = sampler + time * stationary_sweep + 200 * statistic
     return StageSeconds(search, curves, min(samples, 8 * budget / time) * sample)

@@ -12,13 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.kernels.statistics.mixing import best_cut, tally_above
-from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.simulation import (
     CURVE_WORK,
     Ensemble,
     States,
     affordable_batches,
-    step_work,
     widest_lanes,
 )
 from slsweep.measurements.mixing.spins import SpinSetup, Start, Statistic
@@ -133,13 +131,14 @@ class LowerCurve:
     def done(self) -> bool:
         return self.arrived or (bool(self.steps) and self.steps[-1] >= self.last_step)
 
-    def bound(self) -> curves.CurveBound:
-        return curves.lower_from_observations("statistic", self.steps, [limit for _, _, limit in self.gaps])
+    @property
+    def limits(self) -> list[float]:
+        return [limit for _, _, limit in self.gaps]
 
     def advance(self, setup: SpinSetup, statistics: list[Statistic]) -> float:
         """Run for at most one round, observe the chains if that is due, and return the work done."""
         ensembles = [self.ensemble, self.opposed] if self.opposed else [self.ensemble]
-        work = sum(ensemble.advance(setup.dynamics) for ensemble in ensembles)
+        work = sum(ensemble.advance(setup) for ensemble in ensembles)
         now = self.ensemble.now
         if now < self.ensemble.due:
             return work
@@ -152,7 +151,7 @@ class LowerCurve:
         near_epsilon = setup.epsilon < gap.limit < 1.6 * setup.epsilon
         due = setup.clock.next_observation(now, 4 if at_top else 1, near_epsilon)
         # A curve that lasts much longer than expected goes on with a quarter of its chains.
-        too_costly = self.ensemble.batches * now * step_work(setup.dynamics, self.ensemble.lanes) > 2 * CURVE_WORK
+        too_costly = self.ensemble.batches * now * setup.step_work(self.ensemble.lanes) > 2 * CURVE_WORK
         for ensemble in ensembles:
             ensemble.due = min(due, self.last_step)
             if too_costly and ensemble.batches > FEWEST_BATCHES:
@@ -177,20 +176,9 @@ class LowerCurve:
         second = evaluated(statistics[index], opposed_test)
         return EventGap(*(value / 2 for value in tested_gap(first, second, threshold, side, risk)))
 
-    def tail_time(self) -> tuple[float, float]:
-        """The steps in which the end of the curve falls by e, and their standard error; NaN if it is too short."""
-        estimate, error, _ = np.array(self.gaps).T
-        (tail,) = np.nonzero((estimate <= 0.3) & (estimate >= np.maximum(6 * error, 0.03)))
-        if tail.size < 2 or estimate[tail[-1]] > 0.7 * estimate[tail[0]]:
-            return math.nan, math.nan
-        ends = tail[[0, -1]]
-        fall = math.log(estimate[ends[0]] / estimate[ends[1]])
-        time = (self.steps[ends[1]] - self.steps[ends[0]]) / fall
-        return time, time * math.hypot(*(error[ends] / estimate[ends])) / fall
-
 
 def ensemble_from(setup: SpinSetup, start: Start, expected_steps: float, rng: np.random.Generator) -> Ensemble:
     """Start many narrow batches if the expected steps allow it, and otherwise a few wide ones."""
-    batches = affordable_batches(setup.dynamics, expected_steps, FEWEST_BATCHES)
+    batches = affordable_batches(setup, expected_steps, FEWEST_BATCHES)
     lanes = widest_lanes(setup.dynamics, batches) if batches < 4 * FEWEST_BATCHES else setup.dynamics.widths[0]
     return Ensemble.start(setup.space.initial_states(start, batches, lanes, rng), lanes, rng)

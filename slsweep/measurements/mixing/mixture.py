@@ -64,4 +64,6 @@ def _exact(known: MixtureBounds, distance: Callable[[int], float], log_gap: floa
     values = known.values(lower, upper, stored) | curves.exact_relaxation(log_gap, clock, stored)
     if curve[-1] > epsilon or math.isnan(log_gap):
         return Result(Status.PARTIAL, values)
-    return Result(Status.EXACT, values | curves.as_exact(curves.bracket_values([], [upper], clock, stored, epsilon)))
+    return Result(
+        Status.EXACT, values | curves.as_exact(curves.bracket_values([lower], [upper], clock, stored, epsilon))
+    )

@@ -1,6 +1,7 @@
 """What `[mixing]` of a mixture knows without sampling: its starts, proved bounds, and the chain on fewer axes."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -82,12 +83,15 @@ class MixtureBounds:
 
         return CurveBound("theorem", lambda steps: np.maximum(excess - rate * np.maximum(steps, 1), 0), mixing_time)
 
-    def values(self, lower: CurveBound, upper: CurveBound, steps: Reals) -> dict[str, Any]:
-        """Return the stored variables, from these two bounds and the proved ones."""
+    def values(
+        self, lower: CurveBound, upper: CurveBound, steps: Reals, at_least: Iterable[float] = ()
+    ) -> dict[str, Any]:
+        """Return the stored variables, from these two bounds, the proved ones, and lower limits on `t_rel`."""
         theorem = restricted.from_centres(self.model, self.step, self.named)
         proved = [curves.from_theorem(theorem)] if math.isfinite(theorem.t_mix(self.epsilon)) else []
         kl, log_sobolev = restricted.restricted_gaussian(self.model, self.step)
         values = curves.bracket_values([lower, *self.lower], [upper, *proved], self.clock, steps, self.epsilon)
+        values |= curves.relaxation_bracket(at_least, curves.relaxation_from_theorems([theorem]), self.clock)
         return values | {"kl_contraction_bound": kl, "log_sobolev_bound": log_sobolev, "step_cost": self.model.n}
 
 
@@ -101,7 +105,8 @@ class ProjectedChain:
     and below that the posterior probability of each `watched` label, so that a linear function can follow a label.
     """
 
-    steps_per_sweep = 1
+    reversible = True
+    nonnegative_spectrum = True
 
     def __init__(self, centres: Reals, model: Mixture, step: float, watched: np.ndarray) -> None:
         self.model = Mixture(centres, model.variance, model.weights)
@@ -110,8 +115,10 @@ class ProjectedChain:
         self.shrinkage = model.variance / (model.variance + step)
         self.deviation = math.sqrt(step * (1 + self.shrinkage))
         self._watched = watched
+        self.nonlinear_features = [self._squared_length]
 
-    def sweep_seconds(self, lanes: int) -> float:
+    def step_work(self, lanes: int) -> float:
+        """Return the work of one step of so many chains, in the units of `spin_step_work`."""
         axes, count = self.centres.shape
         return 1e-9 * lanes * (20 + 14 * axes + 6 * count + 0.1 * axes * count)
 
@@ -150,5 +157,5 @@ class ProjectedChain:
     def project(self, states: Reals, vector: Reals) -> Reals:
         return vector @ states
 
-    def energy(self, states: Reals) -> Reals:
+    def _squared_length(self, states: Reals) -> Reals:
         return (states[:, : self.model.n] ** 2).sum(axis=1)

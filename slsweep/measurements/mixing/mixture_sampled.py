@@ -8,7 +8,6 @@ The relaxation time comes from the same search and the same series as for spins.
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -17,7 +16,14 @@ from scipy.special import gammainccinv
 from slsweep.exact import collinear
 from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.mixture_bounds import MOST_STARTS, MixtureBounds, ProjectedChain
-from slsweep.measurements.mixing.relaxation import ModeSeries, autocorrelation
+from slsweep.measurements.mixing.relaxation import (
+    LARGEST_ERROR,
+    ModeSeries,
+    autocorrelation,
+    combined,
+    estimate_values,
+    lower_limits,
+)
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.search import ModeSearch
 from slsweep.measurements.mixing.simulation import CURVE_WORK, ROUND_WORK, Ensemble, Setup
@@ -79,7 +85,8 @@ class SampledMixture(Measurement[MixtureState]):
 
     @cached_property
     def _setup(self) -> Setup[ProjectedChain, ProjectedChain]:
-        return Setup(self.chain, self.chain, self.known.clock, self.settings.max_sweeps, self.settings.epsilon)
+        chain, settings = self.chain, self.settings
+        return Setup(chain, chain, self.known.clock, settings.max_sweeps, settings.epsilon, chain.step_work)
 
     @cached_property
     def _proved_too_slow(self) -> bool:
@@ -87,7 +94,7 @@ class SampledMixture(Measurement[MixtureState]):
 
     @property
     def cost(self) -> Cost:
-        return Cost(2 + 100 * self.chain.sweep_seconds(ALL_PAIRS), 100 * ALL_PAIRS * sum(self.chain.centres.shape))
+        return Cost(2 + 100 * self.chain.step_work(ALL_PAIRS), 100 * ALL_PAIRS * sum(self.chain.centres.shape))
 
     def start(self, seed: SeedSequence, shard: int) -> MixtureState:
         rng = np.random.default_rng(seed)
@@ -117,7 +124,7 @@ class SampledMixture(Measurement[MixtureState]):
         state.means, state.labels = chain.next_means(observed, uniforms)
         state.partners, _ = chain.next_means(partners_observed, uniforms)
         state.now += 1
-        work = 2.5 * chain.sweep_seconds(size) + 1e-4
+        work = 2.5 * chain.step_work(size) + 1e-4
         if state.now == state.due:
             self._observe(state)
             # A run that has become costly goes on with half of its pairs.
@@ -168,10 +175,10 @@ class SampledMixture(Measurement[MixtureState]):
     def _follow_mode(self, state: MixtureState) -> float:
         if state.search is None:
             ensemble = Ensemble.start(self.chain.stationary_states(BATCHES, LANES, state.rng), LANES, state.rng)
-            state.search = ModeSearch.start(self._setup, ensemble, self.chain.directions(), self._risk)
+            state.search = ModeSearch.start(self._setup, ensemble, self.chain.directions(), self._risk / 2, False)
         if not state.search.done:
             return state.search.advance(self._setup)
-        state.series = state.series or ModeSeries.start(state.search.ensemble, state.search.time)
+        state.series = state.series or ModeSeries.start(self._setup, state.search.ensemble, state.search.time)
         return state.series.advance(self._setup, state.search, self.settings.precision)
 
     def finish(self, state: MixtureState) -> Result:
@@ -181,15 +188,16 @@ class SampledMixture(Measurement[MixtureState]):
         upper = curves.upper_from_observations("coupling", [0, *state.steps], [at_start, *state.upper])
         last_step = max(state.now, state.series.longest_lag if state.series else 0)
         steps = known.clock.stored_until(self.settings.max_sweeps if self._proved_too_slow else last_step)
-        values = known.values(lower, upper, steps) | {"mixing_sampler": "direct"}
+        at_least = lower_limits(state.search, state.series, self._risk)
+        values = known.values(lower, upper, steps, at_least) | {"mixing_sampler": "direct"}
         if curves.ends_cross(values):
             return Result(Status.UNCONVERGED, last=values)
         if not (state.search and state.series and state.series.estimate):
             return Result(Status.PARTIAL, values)
-        time, error = state.series.estimate
-        found: dict[str, Any] = {"t_rel": time, "t_rel_err": error, "log_t_rel": math.log(time)}
+        time, error = combined(state.search, state.series.estimate)
+        found = estimate_values(time, error, values, known.clock)
         rare_centre_is_slower = np.any(np.greater(state.held, np.exp((1 - np.array(state.steps)) / (time + 2 * error))))
-        if rare_centre_is_slower or not 0 < error < 0.2 * time:
+        if rare_centre_is_slower or not 0 < error < LARGEST_ERROR * time:
             return Result(Status.PARTIAL, values, last=found)
         found |= autocorrelation(state.search, state.series, steps)
         return Result(Status.CONVERGED if state.series.precise else Status.PARTIAL, values | found)

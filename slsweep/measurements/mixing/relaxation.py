@@ -6,6 +6,7 @@ Faster modes that it still holds make the rate too high, and they matter less at
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from scipy.special import stdtrit
 
 from slsweep.exact.enumeration import Reals
 from slsweep.kernels.statistics.mixing import GROUP, add_lagged
+from slsweep.measurements.mixing.curves import Clock, time_of_rate
 from slsweep.measurements.mixing.search import ModeSearch
 from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble, Setup, States
 from slsweep.stats.estimators import jackknife_error
@@ -25,12 +27,49 @@ WINDOWS = ((0, 1), (1, 2), (2, 4), (4, 8), (8, 16))
 """The pairs of lags between which a rate may be read."""
 LATEST_WINDOW = 1.3
 """A window starts within so many rough relaxation times. The noise of a later one grows exponentially."""
+LEAST_CORRELATION = 0.05
+"""A fast chain that is not reversible forgets its first step unlike the later ones. So its windows may start up to two
+steps on, if so much of the autocorrelation is left there: a hundred times its noise."""
 FIRST_ESTIMATE_SAMPLES = 2 * SAMPLES_A_RELAXATION_TIME + 4
 """So many samples give the latest window a few pairs from each chain."""
 MOST_SAMPLES = 4096
 """The series ends after so many samples, or proportionally more where the precision asked for is finer than 1%."""
+BIAS_PER_DRIFT = 1 / 3
+"""The bias of a window over its change since the window of half its lags, if the bias falls fourfold between them."""
+MISSED_LINEAR_MODES = 0.02
+"""Where many modes are nearly as slow as the slowest, directions that were fitted to draws miss it by this fraction.
+
+That was the typical shortfall on paths with random bonds of up to 3,000 sites, and on many small hardcore models side
+by side (benchmarks/mixing_zoo.py).
+"""
+LARGEST_TRANSIENT = 0.1
+"""Under scans of small models, transients made a time at most twice this fraction too long. More must be a trap."""
+LARGEST_ERROR = 0.25
+"""An estimate with a larger relative error is withheld, since errors of that size are far from normal."""
 SITE_LAG, SITE_RISK = 3, 1e-3
 """The lag of `SingleSiteCheck` in rough relaxation times, and the chance that any site's limit is too high."""
+
+
+@dataclass(frozen=True)
+class DecayTime:
+    """A relaxation time 1/(1 - |λ|) in steps, as read from the decay of some quantity between two times.
+
+    `noise` is its statistical standard error. `bias` is the likely size of the error from other modes that have not
+    yet died out.
+    """
+
+    time: float
+    noise: float
+    bias: float
+
+    @property
+    def error(self) -> float:
+        return math.hypot(self.noise, self.bias)
+
+
+def beyond_noise(drift: float, noise: float) -> float:
+    """Return the part of the change between two windows that twice the `noise` of the later one does not explain."""
+    return math.sqrt(max(drift**2 - (2 * noise) ** 2, 0))
 
 
 @dataclass
@@ -50,17 +89,18 @@ class ModeSeries:
     count: int = 0
     next_estimate: int = FIRST_ESTIMATE_SAMPLES
     work: float = 0
-    estimate: tuple[float, float] | None = None
-    """The relaxation time 1/(1 - λ) in steps, and its standard error."""
+    estimate: DecayTime | None = None
     precise: bool = False
     done: bool = False
 
     @classmethod
-    def start(cls, ensemble: Ensemble, rough_time: float) -> "ModeSeries":
+    def start(cls, setup: Setup, ensemble: Ensemble, rough_time: float) -> "ModeSeries":
         ensemble.due = ensemble.now
         groups = ensemble.batches * ensemble.lanes // GROUP
         recent = np.zeros((LAGS[-1] + 1, groups, GROUP), np.float32)
-        interval = max(1, round(rough_time / SAMPLES_A_RELAXATION_TIME))
+        # The windows of a chain that is not reversible must start late, so they cannot afford even lags only.
+        spacing = rough_time / SAMPLES_A_RELAXATION_TIME
+        interval = setup.lag(spacing) if setup.dynamics.reversible else max(1, round(spacing))
         return cls(ensemble, interval, rough_time, recent, np.zeros((3, LAGS.size, groups)))
 
     @property
@@ -71,7 +111,7 @@ class ModeSeries:
     def advance(self, setup: Setup, search: ModeSearch, precision: float) -> float:
         """Run for at most one round, sample the mode if that is due, and return the work done."""
         ensemble = self.ensemble
-        work = ensemble.advance(setup.dynamics)
+        work = ensemble.advance(setup)
         self.work += work
         if ensemble.now < ensemble.due:
             return work
@@ -82,7 +122,7 @@ class ModeSeries:
         ensemble.due += self.interval
         last = ensemble.due > setup.budget or self.count >= MOST_SAMPLES * max(1, (0.01 / precision) ** 2)
         if self.count == self.next_estimate or (last and self.count >= FIRST_ESTIMATE_SAMPLES):
-            self._estimate(precision)
+            self._estimate(setup, precision)
         self.done = self.done or last
         return work
 
@@ -106,22 +146,28 @@ class ModeSeries:
         first_group = 1 + self.ensemble.batches
         return float(max(jackknife_error(replicates[1:first_group]), jackknife_error(replicates[first_group:])))
 
-    def _estimate(self, precision: float) -> None:
+    def _estimate(self, setup: Setup, precision: float) -> None:
         """Take the latest window that has the precision asked for, unless a later one shows a slower rate.
 
         A cheap run goes on until its last window is precise with some room to spare.
         """
         correlations = dict(zip(LAGS, self.correlations(), strict=False))
         windows = [(a, b) for a, b in WINDOWS if a * self.interval <= LATEST_WINDOW * self.rough_time]
-        windows = windows[1:] or windows  # the one that starts at lag 0 serves only where there is no other
+        if not setup.dynamics.reversible:
+            correlations = {lag: np.abs(values) for lag, values in correlations.items()}
+            short = [(a, b) for a, b in WINDOWS if a * self.interval <= 2 and correlations[a][0] > LEAST_CORRELATION]
+            windows = sorted({*windows, *short})
         times = [self._times(correlations[a], correlations[b], b - a) for a, b in windows]
-        precise = [k for k, time in enumerate(times) if 0 < self.error(time) <= precision * time[0]]
-        chosen = times[precise[-1]] if precise else times[-1]
-        later = times[precise[-1] + 1 :] if precise else []
-        still_rising = any(time[0] - chosen[0] > 2 * self.error(time - chosen) for time in later)
-        self.precise = bool(precise) and not still_rising
-        chosen = chosen if self.precise else times[-1]
-        self.estimate = float(chosen[0]), self.error(chosen)
+        usable = range(1, len(times)) or [0]  # the window that starts at lag 0 serves only where there is no other
+        precise = [k for k in usable if 0 < self.error(times[k]) <= precision * times[k][0]]
+        chosen = precise[-1] if precise else usable[-1]
+        rises = (later - times[chosen] for later in times[chosen + 1 :])
+        self.precise = bool(precise) and not any(rise[0] > 2 * self.error(rise) for rise in rises)
+        chosen = chosen if self.precise else usable[-1]
+        time, noise = float(times[chosen][0]), self.error(times[chosen])
+        # The first window has none before it. A reversible chain needs none, since the search made that window slow.
+        before = times[chosen - 1][0] if chosen else time if setup.dynamics.reversible else 1
+        self.estimate = DecayTime(time, noise, BIAS_PER_DRIFT * beyond_noise(time - before, noise))
 
         latest, error = times[-1][0], self.error(times[-1])
         shortfall = error / (0.7 * precision * latest)
@@ -131,13 +177,56 @@ class ModeSeries:
         self.next_estimate = max(self.count + max(2, self.count // 16), int(growth * self.count))
         if latest - 3 * error > 2 * max(self.rough_time, 1):
             # The mode is much slower than the search thought, so all the lags are too short. Begin again.
-            vars(self).update(vars(self.start(self.ensemble, float(latest))))
+            vars(self).update(vars(self.start(setup, self.ensemble, float(latest))))
 
     def _times(self, earlier: Reals, later: Reals, lags: int) -> Reals:
         """Return 1/(1 - λ) for each replicate, where λ is the decay in one step between two autocorrelations."""
         steps = lags * self.interval
         ratio = np.clip(later / np.maximum(earlier, 1e-9), 0 if steps > 1 else -1, 1 - 1e-9)
         return 1 / (1 - ratio ** (1 / steps))
+
+
+def lower_limits(search: ModeSearch | None, series: ModeSeries | None, risk: float) -> list[float]:
+    """Return lower limits on the relaxation time of a reversible chain, in steps.
+
+    No function of the state stays correlated for longer than the slowest mode, whatever the search has missed. The
+    search has spent up to half of the `risk` on its crossings. The rest is shared among the windows of the series.
+    """
+    limits = [time_of_rate(search.crossing_rate)] if search else []
+    if series and series.estimate:
+        quantile = stdtrit(series.ensemble.batches - 1, risk / 2 / len(WINDOWS))  # negative
+        limits.append(series.estimate.time + quantile * series.estimate.noise)
+    return limits
+
+
+def combined(
+    search: ModeSearch, stationary: DecayTime, trap: DecayTime | None = None, reversible: bool = True
+) -> tuple[float, float]:
+    """Return the relaxation time in steps and its error, from the stationary chains and from the slowest start.
+
+    The stationary estimate is the more precise, but it cannot see a trap. So the other replaces it where that is
+    clearly longer. Where it is not, the error is widened until two errors reach one error beyond the other estimate.
+    Without reversibility either can be too long as well as too short, so half their difference joins the error.
+    """
+    missed = 0 if search.complete else MISSED_LINEAR_MODES * search.crowding**2 * stationary.time
+    time, error = stationary.time, math.hypot(stationary.error, missed)
+    if trap is None:
+        return time, error
+    clearly_longer = trap.time - time > 3 * math.hypot(trap.noise, stationary.noise) + trap.bias
+    much_more_precise = trap.error < error / 2 and trap.time > time - 2 * error
+    if clearly_longer or much_more_precise:
+        time, error = trap.time, trap.error
+    else:
+        error = max(error, (trap.time + trap.error - time) / 2)
+    if not reversible:
+        error = math.hypot(error, min(abs(trap.time - stationary.time) / 2, LARGEST_TRANSIENT * time))
+    return time, error
+
+
+def estimate_values(time: float, error: float, bracket: dict[str, Any], clock: Clock) -> dict[str, Any]:
+    """Return the stored estimate, from a time and its error in steps. It is kept within its bracket."""
+    t_rel = float(np.clip(time / clock.steps_per_sweep, bracket["t_rel_lower"], bracket["t_rel_upper"]))
+    return {"t_rel": t_rel, "t_rel_err": error / clock.steps_per_sweep, "log_t_rel": math.log(t_rel)}
 
 
 def autocorrelation(search: ModeSearch, series: ModeSeries | None, steps: Reals) -> dict[str, Reals]:

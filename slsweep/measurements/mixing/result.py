@@ -1,5 +1,6 @@
 """The state of a sampled `[mixing]` measurement of spins, and the variables and status that it ends with."""
 
+import logging
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,22 +8,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep import bounds
+from slsweep.bounds import Bound
 from slsweep.exact.enumeration import Reals
 from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.curves import CurveBound
+from slsweep.measurements.mixing.exact import theorems_of
 from slsweep.measurements.mixing.lower import LowerCurve
-from slsweep.measurements.mixing.relaxation import ModeSeries, SingleSiteCheck, autocorrelation
+from slsweep.measurements.mixing.relaxation import (
+    LARGEST_ERROR,
+    ModeSeries,
+    SingleSiteCheck,
+    autocorrelation,
+    combined,
+    estimate_values,
+    lower_limits,
+)
 from slsweep.measurements.mixing.schema import TIME_LATTICE, Mixing
 from slsweep.measurements.mixing.search import ModeSearch
 from slsweep.measurements.mixing.simulation import States
 from slsweep.measurements.mixing.spins import OneState, SpinSetup
+from slsweep.measurements.mixing.stationarity import StationarityTest
+from slsweep.measurements.mixing.traps import EquilibriumMeans, TrapSearch
 from slsweep.measurements.mixing.upper import Coupling
 from slsweep.measurements.protocol import Result
 from slsweep.schema.variables import Status
 
-# The end of a lower curve is not quite one exponential. This is the relative error allowed for that.
-TAIL_BIAS = 0.1
+CHANCE_OVERSHOOT = 0.05
+"""A lower limit on `t_rel` that passes the upper by more than this fraction is no accident, and voids the point."""
+
+log = logging.getLogger("slsweep")
 
 
 @dataclass
@@ -30,6 +44,8 @@ class MixingState:
     """What the stages of a sampled measurement have found so far. `stages` names those that have yet to end."""
 
     rng: np.random.Generator
+    trap_rng: np.random.Generator
+    """The trap search has a stream of its own, so that it does not depend on how the shards are split."""
     source: Any
     """The run of the equilibrium sampler."""
     stages: list[str]
@@ -46,25 +62,55 @@ class MixingState:
     """The lower curves' statistics on equilibrium draws, in parts (statistic, draw, chain)."""
     lower_curves: list[LowerCurve] = field(default_factory=list)
     """The curves from the start that was asked for."""
-    worst_curves: list[LowerCurve] = field(default_factory=list)
-    """Where another start was asked for, the curves from the worst starts, which show traps that equilibrium avoids."""
     couplings: dict[str, Coupling] = field(default_factory=dict)
     series: ModeSeries | None = None
     sites: SingleSiteCheck | None = None
+    means: EquilibriumMeans = field(default_factory=EquilibriumMeans)
+    traps: TrapSearch | None = None
+    stationarity: StationarityTest | None = None
 
 
 def result_of(state: MixingState, setup: SpinSetup, settings: Mixing) -> Result:
     """Combine what the finished stages found."""
+    about_run: dict[str, Any] = {"mixing_sampler": state.source.sampler, "step_cost": setup.dynamics.step_cost}
+    about_run["mixing_guarantee"] = state.source.guarantee
+    if test := state.stationarity:
+        about_run["stationarity_drift"] = test.drift
+        if test.rejected:
+            log.warning(
+                "the chain '%s' does not keep the measure, so it gets no mixing time: started in equilibrium, its %s "
+                "drifted by %.0f standard errors",
+                *(setup.dynamics.name, test.statistic.replace("_", " "), test.drift),
+            )
+            return Result(Status.UNCONVERGED, about_run | {"stationarity_statistic": test.statistic}, final=True)
+    theorems = theorems_of(setup.dynamics, state.log_gap)
     lower = _lower_bounds(state, setup, settings)
-    upper = _upper_bounds(state, setup)
+    upper = _upper_bounds(state, setup, theorems)
     steps = setup.clock.stored_until(_last_step(state, lower, upper, setup.epsilon))
-    values = curves.bracket_values(lower, upper, setup.clock, steps, setup.epsilon)
-    values |= {"mixing_sampler": state.source.sampler, "step_cost": setup.dynamics.step_cost}
+    values = about_run | curves.bracket_values(lower, upper, setup.clock, steps, setup.epsilon)
+    exact_relaxation = curves.exact_relaxation(state.log_gap, setup.clock, steps)
+    values |= exact_relaxation or _relaxation_bracket(state, setup, theorems, (1 - settings.confidence) / 2)
     if curves.ends_cross(values) or not state.lower_curves:
         return Result(Status.UNCONVERGED, last=values)
-    relaxation, last, precise = _relaxation(state, setup, settings, steps)
-    complete = precise and state.source.converged and not _met_budget(state, setup)
-    return Result(Status.CONVERGED if complete else Status.PARTIAL, values | relaxation, last=last)
+    complete = state.source.converged and not _met_budget(state, setup)
+    if exact_relaxation:
+        return Result(Status.CONVERGED if complete else Status.PARTIAL, values)
+
+    if state.search and state.search.steps:
+        values |= autocorrelation(state.search, state.series, steps)
+    if not (state.search and state.series and state.series.estimate):
+        return Result(Status.PARTIAL, values)
+    decay = state.traps.decay if state.traps else None
+    time, error = combined(
+        state.search, state.series.estimate, decay.estimate() if decay else None, setup.dynamics.reversible
+    )
+    estimate = estimate_values(time, error, values, setup.clock)
+    trap_outlasted_budget = bool(decay and decay.is_clear(-1))
+    missed_slower_mode = time + 3 * error < values["t_rel_lower"] * setup.clock.steps_per_sweep
+    if trap_outlasted_budget or missed_slower_mode or not 0 < error < max(LARGEST_ERROR, settings.precision) * time:
+        return Result(Status.PARTIAL, values, last=estimate)
+    precise = state.series.precise or time != state.series.estimate.time  # a trap's run has a fixed size
+    return Result(Status.CONVERGED if complete and precise else Status.PARTIAL, values | estimate)
 
 
 def _last_step(state: MixingState, lower: list[CurveBound], upper: list[CurveBound], epsilon: float) -> float:
@@ -81,50 +127,40 @@ def _met_budget(state: MixingState, setup: SpinSetup) -> bool:
     """Whether any part might have gone otherwise with a larger budget."""
     if not all(curve.arrived for curve in state.lower_curves):
         return True
-    ends = [curve.steps[-1] for curve in (*state.lower_curves, *state.worst_curves)]
+    ends = [curve.steps[-1] for curve in state.lower_curves]
     ends += [coupling.lag + max(coupling.steps, default=0) for coupling in state.couplings.values()]
     ends.append(state.search.ensemble.due if state.search else 0)
+    ends.append(state.traps.decay.ensemble.due if state.traps and state.traps.decay else 0)
     return max(ends) >= setup.budget
 
 
 def _lower_bounds(state: MixingState, setup: SpinSetup, settings: Mixing) -> list[CurveBound]:
-    found = [curve.bound() for curve in state.lower_curves]
+    found = [curves.lower_from_observations("statistic", curve.steps, curve.limits) for curve in state.lower_curves]
     if settings.start == "worst" and not math.isnan(state.log_gap):
         found.append(curves.from_slow_mode(curves.decay_rate(state.log_gap, setup.clock)))
-    if settings.start == "worst" and state.search and (from_crossings := state.search.bound()):
+    if settings.start == "worst" and state.search and (from_crossings := state.search.bound(setup)):
         found.append(from_crossings)
     return found
 
 
-def _upper_bounds(state: MixingState, setup: SpinSetup) -> list[CurveBound]:
+def _upper_bounds(state: MixingState, setup: SpinSetup, theorems: list[Bound]) -> list[CurveBound]:
     """A theorem that says nothing before the time lattice ends is left out."""
-    theorems = setup.dynamics.theorems()
-    if not math.isnan(state.log_gap):
-        theorems.append(bounds.from_gap(setup.dynamics.model, math.exp(state.log_gap), setup.clock.steps_per_sweep))
     found = [curves.from_theorem(bound) for bound in theorems if bound.t_mix(setup.epsilon) <= TIME_LATTICE[-1]]
     return found + [bound for coupling in state.couplings.values() if (bound := coupling.bound())]
 
 
-def _relaxation(
-    state: MixingState, setup: SpinSetup, settings: Mixing, steps: Reals
-) -> tuple[dict[str, Any], dict[str, Any], bool]:
-    """Return the variables to store, those kept only for diagnosis, and whether `t_rel` reached its precision."""
-    if not math.isnan(state.log_gap):
-        return curves.exact_relaxation(state.log_gap, setup.clock, steps), {}, True
-    search, series = state.search, state.series
-    values: dict[str, Any] = autocorrelation(search, series, steps) if search and search.steps else {}
-    time, error = series.estimate if series and series.estimate else (math.nan, math.nan)
-    precise = bool(series and series.precise)
-    usable = 0 < error < 0.2 * time
-    worst = state.lower_curves if settings.start == "worst" else state.worst_curves
-    tails = [curve.tail_time() for curve in worst] if all(curve.arrived for curve in worst) else []
-    explained = (1 + TAIL_BIAS) * time if usable else 0
-    slower = [(tail, tail_error) for tail, tail_error in tails if tail - 3 * tail_error > explained]
-    if slower:
-        time, error = max(slower)
-        time, error, usable, precise = time + 0.5, math.hypot(error, TAIL_BIAS * time), True, False
-    t_rel = time / setup.clock.steps_per_sweep
-    found = {"t_rel": t_rel, "t_rel_err": error / setup.clock.steps_per_sweep, "log_t_rel": float(np.log(t_rel))}
-    if not (usable or precise) or (state.sites and state.sites.time > time + 3 * error):
-        return values, found, False
-    return values | found, {}, precise
+def _relaxation_bracket(state: MixingState, setup: SpinSetup, theorems: list[Bound], risk: float) -> dict[str, float]:
+    """A chain that is not reversible can remember for long and then forget at once, so no run bounds it from below."""
+    lower = []
+    if setup.dynamics.reversible:
+        lower = lower_limits(state.search, state.series, risk)
+        lower.append(state.sites.time if state.sites else 0)
+        for curve in state.lower_curves:
+            lower.append(curves.relaxation_from_lower_curve(setup.dynamics.model, curve.steps, curve.limits))
+    upper = curves.relaxation_from_theorems(theorems)
+    upper += [time for coupling in state.couplings.values() for time in coupling.relaxation_times()]
+    bracket = curves.relaxation_bracket(lower, upper, setup.clock)
+    # A theorem can be tight. A lower limit that passes it by chance, as one in a few hundred will, yields to it.
+    if bracket["t_rel_upper"] < bracket["t_rel_lower"] < (1 + CHANCE_OVERSHOOT) * bracket["t_rel_upper"]:
+        bracket["t_rel_lower"] = bracket["t_rel_upper"]
+    return bracket

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 from numpy.random import SeedSequence
 
 from slsweep.chains import Dynamics
+from slsweep.measurements.mixing import stationarity
 from slsweep.measurements.mixing.curves import Clock, decay_rate
 from slsweep.measurements.mixing.directions import COVARIANCE_SITES, by_symmetry, slow_directions
 from slsweep.measurements.mixing.exact import affordable_log_gap
@@ -17,9 +18,19 @@ from slsweep.measurements.mixing.relaxation import ModeSeries, SingleSiteCheck
 from slsweep.measurements.mixing.result import MixingState, result_of
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.search import FEWEST_RELAXATION_TIMES, GROUPS, ModeSearch
-from slsweep.measurements.mixing.simulation import MOST_CHAINS, ROUND_WORK, Ensemble, Setup, States, widest_lanes
+from slsweep.measurements.mixing.simulation import (
+    MOST_CHAINS,
+    ROUND_WORK,
+    Ensemble,
+    Setup,
+    States,
+    Stepper,
+    spin_step_work,
+    widest_lanes,
+)
 from slsweep.measurements.mixing.spins import SHARED_STATISTICS, SOURCE_LANES, OneState, SpinSpace, Start, Statistic
-from slsweep.measurements.mixing.upper import PILOT_BATCHES, Coupling, fewest_batches
+from slsweep.measurements.mixing.traps import TRIAL_TIMES, TrapSearch
+from slsweep.measurements.mixing.upper import PILOT_BATCHES, Coupling, fewest_batches, pair_rules
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 
 PILOT_LENGTH = 16
@@ -31,9 +42,9 @@ OPENING_SWEEPS = 1024
 FEWEST_DRAWS = 32
 """The fewest draws from each of the sampler's chains against which a lower curve is tested."""
 
-SEARCH_STAGES = ("_equilibrate", "_choose_directions", "_begin_search", "_search")
+SEARCH_STAGES = ("_equilibrate", "_choose_directions", "_begin_search", "_search", "_test_stationarity", "_rank_starts")
 CURVE_STAGES = ("_draw_equilibrium_values", "_follow_lower_curves", "_couple")
-RELAXATION_STAGES = ("_follow_mode",)
+RELAXATION_STAGES = ("_follow_mode", "_follow_slowest_start")
 
 
 class SampledMixing(Measurement[MixingState]):
@@ -45,15 +56,18 @@ class SampledMixing(Measurement[MixingState]):
 
     def __init__(self, dynamics: Dynamics, settings: Mixing) -> None:
         self.dynamics, self.model, self.settings = dynamics, dynamics.model, settings
-        self.space = SpinSpace(self.model, settings)
+        self.space = SpinSpace(dynamics, settings)
         clock = Clock(dynamics.steps_per_sweep, settings.times)
-        self.setup = Setup(dynamics, self.space, clock, max(1, int(clock.steps(settings.max_sweeps))), settings.epsilon)
+        budget = max(1, int(clock.steps(settings.max_sweeps)))
+        self.setup = Setup(
+            dynamics, self.space, clock, budget, settings.epsilon, cache(partial(spin_step_work, dynamics))
+        )
         self._risk = (1 - settings.confidence) / 2  # for each end of the bracket
         self._opposites_mix_alike = self.model.flip_symmetric and dynamics.flip_equivariant
         search, curves, relaxation = self._seconds
         worth_splitting = min(curves, relaxation) > 5 * max(search, ROUND_WORK)
         # Models without symmetry come as many instances, which keep every worker busy anyway.
-        self.shards = 2 if worth_splitting and by_symmetry(self.model) is not None else 1
+        self.shards = 2 if worth_splitting and dynamics.monotone and by_symmetry(self.model) is not None else 1
 
     @cached_property
     def _seconds(self) -> StageSeconds:
@@ -67,8 +81,8 @@ class SampledMixing(Measurement[MixingState]):
 
     def start(self, seed: SeedSequence, shard: int) -> MixingState:
         later = CURVE_STAGES + RELAXATION_STAGES if self.shards == 1 else (CURVE_STAGES, RELAXATION_STAGES)[shard]
-        rng = np.random.default_rng(stream(seed, 0))
-        return MixingState(rng, self.space.source.start(stream(seed, 1)), [*SEARCH_STAGES, *later])
+        rng, trap_rng = (np.random.default_rng(stream(seed, key)) for key in (0, 2))
+        return MixingState(rng, trap_rng, self.space.source.start(stream(seed, 1)), [*SEARCH_STAGES, *later])
 
     def advance(self, state: MixingState) -> MixingState:
         total = 0.0
@@ -76,6 +90,8 @@ class SampledMixing(Measurement[MixingState]):
             work = getattr(self, state.stages[0])(state)
             if work is None:
                 del state.stages[0]
+            if state.stationarity and state.stationarity.rejected:
+                state.stages = []
             total += work or 0
         return state
 
@@ -88,6 +104,7 @@ class SampledMixing(Measurement[MixingState]):
             merged.search = relaxation.search
             merged.series = relaxation.series
             merged.sites = relaxation.sites
+            merged.traps = relaxation.traps
         return merged
 
     def finish(self, state: MixingState) -> Result:
@@ -140,8 +157,8 @@ class SampledMixing(Measurement[MixingState]):
             return work
         state.directions = slow_directions(self.model, self._stationary_states(state))
         state.starts = self.space.extremes(state.directions[0])
-        # The statistics of a monotone model owe nothing to these draws, so the lower curves may use them too.
-        if self.model.monotone_signs is not None and state.draws:
+        # The statistics of a monotone chain owe nothing to these draws, so the lower curves may use them too.
+        if self.dynamics.monotone and state.draws:
             self._keep_equilibrium_values(state, np.concatenate(state.draws))
         # A mode seems slower in the draws that it was fitted to. So the search gets new ones, unless they are costly
         # and far outnumber the sites.
@@ -156,13 +173,82 @@ class SampledMixing(Measurement[MixingState]):
             return work
         if needed and (stationary := self._stationary_states(state)) is not None:
             ensemble = Ensemble.start(stationary, self._stationary_shape[1], state.rng)
-            state.search = ModeSearch.start(self.setup, ensemble, state.directions, CROSSINGS_RISK * self._risk)
+            complete = by_symmetry(self.model) is not None or len(state.directions) >= self.model.n
+            state.search = ModeSearch.start(
+                self.setup, ensemble, state.directions, CROSSINGS_RISK * self._risk, complete
+            )
+            if not self.dynamics.known_stationary:
+                state.stationarity = stationarity.StationarityTest(ensemble.states.copy())
         state.draws = []
         state.directions = state.directions[:1].copy()
         return None
 
     def _search(self, state: MixingState) -> float | None:
-        return state.search.advance(self.setup) if state.search and not state.search.done else None
+        if not state.search or state.search.done:
+            return None
+        work = state.search.advance(self.setup)
+        self._observe_stationary(state, state.search)
+        return work
+
+    def _observe_stationary(self, state: MixingState, search: ModeSearch) -> None:
+        if state.stationarity:
+            state.stationarity.observe(self.space, search.ensemble)
+        if self._may_have_traps and not self.model.flip_symmetric and not math.isnan(search.time):
+            state.means.add(search.ensemble, search.time)
+
+    def _test_stationarity(self, state: MixingState) -> float | None:
+        """Run the stationary chains of a user's rule on, until a drift would have had time to show."""
+        if not (state.stationarity and state.search):
+            return None
+        ensemble = state.search.ensemble
+        fewest = stationarity.FEWEST_SWEEPS * self.setup.clock.steps_per_sweep
+        long_enough = min(np.fmax(fewest, stationarity.FEWEST_RELAXATION_TIMES * state.search.time), self.setup.budget)
+        if ensemble.now >= long_enough:
+            return None
+        ensemble.due = min(math.ceil(long_enough), max(1, 2 * state.stationarity.tested_at))
+        work = ensemble.advance(self.setup)
+        self._observe_stationary(state, state.search)
+        return work
+
+    # The search for traps
+
+    @cached_property
+    def _may_have_traps(self) -> bool:
+        """Whether the slowest mode may live on states that equilibrium avoids.
+
+        That of a reversible monotone chain tells its two extreme states apart. Where a symmetry exchanges the two, the
+        mode splits equilibrium into equal halves, and stationary chains show it.
+        """
+        model, signs = self.model, self.model.monotone_signs
+        if signs is None or not (self.dynamics.monotone and self.dynamics.reversible):
+            return True
+        return not (model.flip_symmetric or (model.lattice is not None and (signs < 0).any()))
+
+    def _rank_starts(self, state: MixingState) -> float | None:
+        """Find the slowest among the extreme states, the known and the deepest states, and some local minima.
+
+        The extreme states are the slowest under a monotone chain, so it needs no others.
+        """
+        search = state.search
+        if not (state.source.converged or self.dynamics.monotone):
+            # Without equilibrium means nothing can be ranked, and the deepest state is the best guess.
+            deep = np.array(self.space.deep_states(state.trap_rng))
+            state.starts.append(deep[self.model.energy(deep).argmin()])
+        if not (search and self._may_have_traps and TRIAL_TIMES[1] * search.time < self.setup.budget):
+            return None
+        if state.traps is None:
+            candidates = state.starts[:1] if self._opposites_mix_alike else state.starts[:]
+            if not self.dynamics.monotone:
+                candidates += self.space.deep_states(state.trap_rng)
+                count = TrapSearch.affordable_candidates(self.setup, search.time)
+                candidates += self.space.local_minima(max(1, count - len(candidates)), state.trap_rng)
+            state.traps = TrapSearch(state.trap_rng, search.time, candidates)
+        if len(state.traps.candidates) > 1:
+            return state.traps.try_candidates(self.setup, state.means)
+        slowest = state.traps.candidates[0]
+        if not any(np.array_equal(slowest, start) for start in state.starts):
+            state.starts.append(slowest)
+        return None
 
     # The lower curves
 
@@ -200,7 +286,7 @@ class SampledMixing(Measurement[MixingState]):
         if not state.lower_curves:
             self._begin_lower_curves(state)
         statistics, work = self._statistics(state), 0.0
-        for curve in (*state.lower_curves, *state.worst_curves):
+        for curve in state.lower_curves:
             while not curve.done and work < ROUND_WORK:
                 work += curve.advance(self.setup, statistics)
         state.equilibrium_values = []
@@ -219,13 +305,15 @@ class SampledMixing(Measurement[MixingState]):
         setup, asked, search, n = self.setup, self.settings.start, state.search, self.model.n
         time = search.time if search else math.exp(-state.log_gap) * setup.clock.steps_per_sweep
         expected_steps = time * (2 + math.log(n) / 4) if time > 0 else setup.budget  # the time may be NaN
-        worst: list[Start] = list(state.starts[:1] if self._opposites_mix_alike else state.starts)
+        worst: dict[int, Start] = dict(enumerate(state.starts))
+        if self._opposites_mix_alike:
+            del worst[1]  # the opposite of the first
 
-        def begin(starts: list[Start], first_index: int, last_step: int) -> list[LowerCurve]:
+        def begin(starts: dict[int, Start], last_step: int) -> list[LowerCurve]:
             values = np.concatenate(state.equilibrium_values, axis=1)
             risk = (1 - CROSSINGS_RISK) * self._risk / len(starts)
             found = []
-            for index, start in enumerate(starts, first_index):
+            for index, start in starts.items():
                 ensemble = ensemble_from(setup, start, len(starts) * expected_steps, state.rng)
                 used = self._statistics_used(state, start, index)
                 found.append(LowerCurve(ensemble, EquilibriumValues.split(values[used]), None, used, last_step, risk))
@@ -234,35 +322,36 @@ class SampledMixing(Measurement[MixingState]):
         if not state.source.converged:
             state.lower_curves = self._from_opposed_starts(state)
         elif asked == "worst":
-            state.lower_curves = begin(worst, 0, self._last_step_from_worst(state))
+            state.lower_curves = begin(worst, self._last_step_from_worst(state))
         else:
-            state.lower_curves = begin([self.space.named(asked)], len(state.starts), setup.budget)
-            if search and time > 0 and not (self._opposites_mix_alike and self.dynamics.monotone):
-                state.worst_curves = begin(worst, 0, min(setup.budget, math.ceil(time * (20 + 2 * math.log(n)))))
+            state.lower_curves = begin({len(state.starts): self.space.named(asked)}, setup.budget)
 
     def _from_opposed_starts(self, state: MixingState) -> list[LowerCurve]:
         """Without equilibrium samples, two starts can still be told apart, if that bears on the start asked for."""
         setup, asked = self.setup, self.settings.start
+        pairs: dict[int, Sequence[OneState]] = {}
         if asked == "worst":
-            pair, index = state.starts[:2], 0
+            pairs[0] = state.starts[:2]
+            if not self.dynamics.monotone:
+                pairs[len(state.starts) - 1] = (
+                    state.starts[-1],
+                    self.space.furthest_from(state.starts[-1], state.starts),
+                )
         elif self._opposites_mix_alike and (named := self.space.named(asked)) is not None:
-            pair, index = [named, -named], len(state.starts)
-        else:
-            return []
-        ensemble, opposed = (ensemble_from(setup, start, 2 * setup.budget, state.rng) for start in pair)
-        used = self._statistics_used(state, pair[0], index)
-        return [LowerCurve(ensemble, None, opposed, used, setup.budget, self._risk)]
+            pairs[len(state.starts)] = named, -named
+        found = []
+        for index, pair in pairs.items():
+            steps = 2 * len(pairs) * setup.budget
+            ensemble, opposed = (ensemble_from(setup, start, steps, state.rng) for start in pair)
+            used = self._statistics_used(state, pair[0], index)
+            found.append(LowerCurve(ensemble, None, opposed, used, setup.budget, self._risk / len(pairs)))
+        return found
 
     # The upper curves
 
     @cached_property
-    def _pair_rules(self) -> dict[str, Dynamics]:
-        dynamics = self.dynamics
-        rules = {
-            "bounding": dynamics.bounding(),
-            "lagged": None if self.settings.start == "worst" else dynamics.coupled(),
-        }
-        return {name: rule for name, rule in rules.items() if rule}
+    def _pair_rules(self) -> dict[str, Stepper]:
+        return pair_rules(self.dynamics, self.settings.start)
 
     def _couple(self, state: MixingState) -> float | None:
         if not (state.lower_curves and all(curve.may_have_mixed(self.setup.epsilon) for curve in state.lower_curves)):
@@ -270,7 +359,7 @@ class SampledMixing(Measurement[MixingState]):
         for name, rule in self._pair_rules.items():
             coupling = state.couplings.get(name) or self._pilot(state, name)
             if coupling.met and coupling.is_pilot:
-                coupling = coupling.full_run(self.setup, rule, state.rng)
+                coupling = coupling.full_run(self.setup, state.rng)
             state.couplings[name] = coupling
             if not coupling.done:
                 return coupling.advance(self.setup, rule, state.rng)
@@ -300,8 +389,8 @@ class SampledMixing(Measurement[MixingState]):
     # The relaxation time
 
     def _worst_starts_arrived(self, state: MixingState) -> bool:
-        from_worst = state.lower_curves if self.settings.start == "worst" else state.worst_curves
-        return all(curve.arrived for curve in from_worst)
+        """If they did not, the budget is too short for the slowest mode, and following it would be in vain."""
+        return self.settings.start != "worst" or all(curve.arrived for curve in state.lower_curves)
 
     def _follow_mode(self, state: MixingState) -> float | None:
         search = state.search
@@ -310,10 +399,16 @@ class SampledMixing(Measurement[MixingState]):
         if not (state.series and state.sites):
             if search.ensemble.now + FEWEST_RELAXATION_TIMES * search.time > self.setup.budget:
                 return None
-            state.series = ModeSeries.start(search.ensemble, search.time)
+            state.series = ModeSeries.start(self.setup, search.ensemble, search.time)
             state.sites = SingleSiteCheck.start(search.ensemble, search.time)
         if state.series.done:
             return None
         work = state.series.advance(self.setup, search, self.settings.precision)
         state.sites.observe(search.ensemble, state.series.done)
+        self._observe_stationary(state, search)
         return work
+
+    def _follow_slowest_start(self, state: MixingState) -> float | None:
+        if not (state.traps and state.series) or state.traps.done:
+            return None
+        return state.traps.follow_slowest(self.setup, state.means, self.settings.precision)

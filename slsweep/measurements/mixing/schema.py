@@ -5,12 +5,14 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from slsweep.dynamics import DynamicsSettings
+from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Many, Number, Word
 from slsweep.schema.variables import Variable, sampler_of
 
 LOWER_SOURCES = ("none", "exact", "statistic", "slow_mode", "theorem")
 UPPER_SOURCES = ("none", "exact", "theorem", "bounding_chain", "lagged_coupling", "coupling")
+DRIFT_STATISTICS = ("none", "energy", "magnetization", "magnetization_squared", "energy_variance", "site_mean")
 
 _TIME, _MIXTURE = ("time",), ("mixture",)
 
@@ -22,13 +24,27 @@ VARIABLES = (
     Variable("t_mix_upper", "upper limit on the mixing time", "sweeps"),
     Variable("t_mix_lower_source", "what gave the lower limit on the mixing time", flags=LOWER_SOURCES),
     Variable("t_mix_upper_source", "what gave the upper limit on the mixing time", flags=UPPER_SOURCES),
-    *Variable("t_rel", "relaxation time of the slowest mode found", "sweeps").with_error(),
+    Variable("cutoff_ratio_lower", "lower limit on t_mix(1/4) / t_mix(3/4)"),
+    Variable("cutoff_ratio_upper", "upper limit on t_mix(1/4) / t_mix(3/4)"),
+    *Variable("t_rel", "relaxation time", "sweeps").with_error(),
+    Variable("t_rel_lower", "lower limit on the relaxation time", "sweeps"),
+    Variable("t_rel_upper", "upper limit on the relaxation time", "sweeps"),
     Variable("log_t_rel", "natural logarithm of the relaxation time in sweeps, finite where that overflows"),
     *Variable("autocorrelation", "stationary autocorrelation of the slowest mode found", dims=_TIME).with_error(),
     Variable("step_cost", "cost of one sweep", "site updates"),
+    Variable(
+        "stationarity_drift", "largest drift of a mean under a user's chain, in standard errors", families=SPIN_FAMILIES
+    ),
+    Variable(
+        "stationarity_statistic",
+        "statistic whose drift shows that a user's chain does not keep the measure",
+        flags=DRIFT_STATISTICS,
+        families=SPIN_FAMILIES,
+    ),
     Variable("kl_contraction_bound", "proved upper bound on the share of KL that a step leaves", families=_MIXTURE),
     Variable("log_sobolev_bound", "proved lower bound on the log-Sobolev constant", "1/sweep", families=_MIXTURE),
     sampler_of("mixing"),
+    guarantee_of("mixing"),
 )
 
 
@@ -64,7 +80,7 @@ class Mixing(DynamicsSettings, Section):
         default=None, description="The times of the curves, in sweeps. By default there are 16 to each doubling."
     )
     epsilon: Number = Field(0.25, gt=0, lt=1, description="The distance that defines the mixing time.")
-    precision: Number = Field(0.01, gt=0, le=1, description="The relative error of `t_rel` to reach.")
+    precision: Number = Field(0.01, gt=0, le=1, description="The relative statistical error of `t_rel` to reach.")
 
     def planners(self) -> Planners:
         from slsweep.measurements.mixing import mixture, plan

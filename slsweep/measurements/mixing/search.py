@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from slsweep.exact.enumeration import Reals
 from slsweep.kernels.statistics.mixing import TRANSFORMS, transform, weigh_transforms
 from slsweep.measurements.mixing import curves
-from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble, Setup, States, StateSpace, step_work
+from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble, Setup, States, StateSpace
 from slsweep.stats.proportions import share_effect, spent, upper_limit
 
 DECAYED = 0.7
@@ -26,31 +26,35 @@ FEWEST_RELAXATION_TIMES = 2
 """The mode is read at lags of up to two relaxation times, so a budget that is shorter than that cannot converge."""
 PARTLY_DECAYED = 0.9
 """A point that cannot converge stops once its mode has decayed to this, which gives its rate well enough."""
-LEAST_ENERGY_WEIGHT = 0.03
-"""The energy is costly to compute, so it is dropped from a mode in which it has less than a thousandth of the
-variance."""
+LEAST_WEIGHT = 0.03
+"""A nonlinear feature is costly to follow, so it is dropped from a mode of whose variance it has under a thousandth."""
 
 
 @dataclass
 class Features:
     """The functions of the state that the search combines.
 
-    They are the energy, `TRANSFORMS` functions of the projection on the first of the `directions`, and the projections
-    on the others. `centre` and `scale` standardise that first projection.
+    They are `TRANSFORMS` functions of the projection on the first of the `directions`, the projections on the others,
+    and last the nonlinear features of the state space. `centre` and `scale` standardise the first projection.
     """
 
     directions: Reals
     centre: float
     scale: float
 
+    @property
+    def first_nonlinear(self) -> int:
+        return TRANSFORMS + len(self.directions) - 1
+
     def evaluate(self, space: StateSpace, states: States) -> Reals:
         """Return every feature of every chain, as (feature, chain)."""
         leading = space.project(states, self.directions[0]).ravel()
-        values = np.empty((TRANSFORMS + len(self.directions), leading.size))
-        values[0] = space.energy(states).ravel()
-        transform(leading, self.centre, self.scale, values[1:])
-        for row, direction in zip(values[1 + TRANSFORMS :], self.directions[1:], strict=True):
-            row[:] = space.project(states, direction).ravel()
+        values = np.empty((self.first_nonlinear + len(space.nonlinear_features), leading.size))
+        transform(leading, self.centre, self.scale, values)
+        for row, direction in enumerate(self.directions[1:], TRANSFORMS):
+            values[row] = space.project(states, direction).ravel()
+        for row, feature in enumerate(space.nonlinear_features, self.first_nonlinear):
+            values[row] = feature(states).ravel()
         return values
 
     def combine(
@@ -58,11 +62,12 @@ class Features:
     ) -> None:
         """Write offset + weights @ evaluate(...) to `out`. The linear features are merged into one projection."""
         leading = space.project(states, self.directions[0]).ravel()
-        weigh_transforms(leading, self.centre, self.scale, weights[1:], offset, out)
+        weigh_transforms(leading, self.centre, self.scale, weights, offset, out)
         if len(self.directions) > 1:
-            out += space.project(states, weights[1 + TRANSFORMS :] @ self.directions[1:]).ravel()
-        if weights[0]:
-            out += weights[0] * space.energy(states).ravel()
+            out += space.project(states, weights[TRANSFORMS : self.first_nonlinear] @ self.directions[1:]).ravel()
+        for weight, feature in zip(weights[self.first_nonlinear :], space.nonlinear_features, strict=True):
+            if weight:
+                out += weight * feature(states).ravel()
 
 
 @dataclass
@@ -106,9 +111,10 @@ class LaggedSums:
         self.largest = np.maximum(self.largest, np.maximum(before.largest, after.largest))
         return changes * (GROUPS / count)
 
-    def slowest(self) -> Reals:
+    def slowest(self, first_nonlinear: int) -> tuple[Reals, float]:
         """Return the weights of the combination of variance 1 that has changed the least.
 
+        Also return the ratio of its change to that of the second slowest, which is near 1 where modes lie close.
         Features that are constant, and combinations that vanish, are left out before the eigenproblem is solved.
         """
         covariance = (self.products - np.outer(self.total, self.total) / self.count) / self.count
@@ -119,9 +125,10 @@ class LaggedSums:
         whitened = units[:, None] * axes[:, kept] / np.sqrt(variances[kept])
         # A feature that only a few chains excite may persist by luck, so each is charged two of its largest changes.
         penalised = self.changes + np.diag(np.square(self.largest))
-        weights = whitened @ np.linalg.eigh(whitened.T @ penalised @ whitened)[1][:, 0]
-        weights[0] *= abs(weights[0] * sizes[0]) > LEAST_ENERGY_WEIGHT
-        return weights
+        changes, modes = np.linalg.eigh(whitened.T @ penalised @ whitened)
+        weights = whitened @ modes[:, 0]
+        weights[first_nonlinear:] *= np.abs(weights * sizes)[first_nonlinear:] > LEAST_WEIGHT
+        return weights, float(changes[0] / changes[1]) if changes.size > 1 else 0.0
 
 
 @dataclass
@@ -140,6 +147,10 @@ class ModeSearch:
     means: Reals
     risk: float
     weights: Reals
+    complete: bool
+    """Whether the directions are sure to hold the slowest linear function, by symmetry or because they span all."""
+    crowding: float = 0
+    """The second result of `LaggedSums.slowest`."""
     steps: list[int] = field(default_factory=list)
     changes: list[Reals] = field(default_factory=list)
     """What `LaggedSums.add` returned at each of the `steps`."""
@@ -158,20 +169,20 @@ class ModeSearch:
     done: bool = False
 
     @classmethod
-    def start(cls, setup: Setup, ensemble: Ensemble, directions: Reals, risk: float) -> "ModeSearch":
+    def start(cls, setup: Setup, ensemble: Ensemble, directions: Reals, risk: float, complete: bool) -> "ModeSearch":
         leading = setup.space.project(ensemble.states, directions[0])
         features = Features(directions, float(leading.mean()), float(leading.std()) if np.ptp(leading) else 1.0)
         values = features.evaluate(setup.space, ensemble.states)
         means = values.mean(axis=1)
         all_constant = not np.ptp(values, axis=1).any()
-        ensemble.due = max(1, int(setup.clock.steps_per_sweep / 64))
+        ensemble.due = setup.lag(setup.clock.steps_per_sweep // 64)
         initial = FeatureValues.centred(values, means)
-        return cls(ensemble, features, initial, means, risk, np.zeros(len(values)), done=all_constant)
+        return cls(ensemble, features, initial, means, risk, np.zeros(len(values)), complete, done=all_constant)
 
     def advance(self, setup: Setup) -> float:
         """Run for at most one round, observe the chains if that is due, and return the work done."""
         ensemble = self.ensemble
-        work = ensemble.advance(setup.dynamics)
+        work = ensemble.advance(setup)
         if ensemble.now < ensemble.due:
             return work
         current = FeatureValues.centred(self.features.evaluate(setup.space, ensemble.states), self.means)
@@ -184,7 +195,7 @@ class ModeSearch:
             self.previous = current
             ensemble.due = ensemble.now + self.steps[-1]
             if self.repeats_left == 0 or ensemble.due > setup.budget:
-                self.weights = self.sums.slowest()
+                self.weights, self.crowding = self.sums.slowest(self.features.first_nonlinear)
                 self.previous = None
                 self.done = True
         return work
@@ -193,24 +204,30 @@ class ModeSearch:
         """Write the value of the slowest combination so far, in every chain, to `out`."""
         self.features.combine(space, states, self.weights, -float(self.weights @ self.means), out)
 
-    def bound(self) -> curves.CurveBound | None:
+    def bound(self, setup: Setup) -> curves.CurveBound | None:
         """Return the lower curve for the worst start that the crossings give, if they give one."""
         if math.isinf(self.crossing_rate):
             return None
-        return curves.from_slow_mode(self.crossing_rate, self.steps[-1], self.height)
+        if setup.dynamics.nonnegative_spectrum:
+            return curves.from_slow_mode(self.crossing_rate, self.steps[-1], self.height)
+        if setup.dynamics.reversible:  # the crossings then bound the modulus of an eigenvalue
+            return curves.from_slow_mode(self.crossing_rate)
+        return curves.from_few_crossings(self.crossing_rate, self.steps[-1], self.height)
 
     def exceeds_budget(self, setup: Setup) -> bool:
         """Whether the mixing time from the worst start is shown to be longer than the budget."""
-        return math.log(self.height / min(setup.epsilon, 0.25)) > self.crossing_rate * setup.budget
+        bound = self.bound(setup)
+        return bound is not None and bound.mixing_time(min(setup.epsilon, 0.25)) > setup.budget
 
     def _try_lag(self, setup: Setup, current: FeatureValues) -> None:
         """Find the slowest mode at the lag since the start, and decide whether a longer lag is needed."""
         ensemble = self.ensemble
         self.sums = LaggedSums()
         self.changes.append(self.sums.add(self.initial, current))
-        self.weights = self.sums.slowest()
+        self.weights, self.crowding = self.sums.slowest(self.features.first_nonlinear)
         self.steps.append(ensemble.now)
-        self._count_crossings(current.values[1] > 0, ensemble.now / setup.clock.steps_per_sweep)
+        rows = [0] if setup.dynamics.nonnegative_spectrum else [0, -1]  # the last is the parity
+        self.crossing_rate, self.height = min(self._crossings(setup, current, row, len(rows)) for row in rows)
         correlation = self.early_correlations()[0][-1]
         rate = -math.log(max(correlation, 0.01)) / ensemble.now
         # If the point stops here, the crossings give its lower curve, so their rate must be nearly the mode's.
@@ -219,19 +236,22 @@ class ModeSearch:
         if correlation < DECAYED and not self.too_slow:
             self.time = 1 / rate
             steps = ensemble.now + len(self.means) * setup.clock.steps_per_sweep  # each feature counts as a sweep
-            repeat_work = ensemble.batches * step_work(setup.dynamics, ensemble.lanes) * steps
+            repeat_work = ensemble.batches * setup.step_work(ensemble.lanes) * steps
             self.repeats_left = min(MOST_REPEATS, int(CURVE_WORK / 8 / repeat_work))
         self.done = self.too_slow or ensemble.now >= setup.budget
-        ensemble.due = min(math.ceil(ensemble.now * (1.4 if correlation < 0.95 else 2)), setup.budget)
+        longer = setup.lag(math.ceil(ensemble.now * (1.4 if correlation < 0.95 else 2)))
+        ensemble.due = min(max(longer, setup.lag(ensemble.now + 1.4)), setup.budget)
 
-    def _count_crossings(self, above_now: NDArray[np.bool_], sweeps: float) -> None:
-        """Bound the autocorrelation of the event A that the leading projection is above its mean.
+    def _crossings(self, setup: Setup, current: FeatureValues, row: int, rows: int) -> tuple[float, float]:
+        """Return the `crossing_rate` and the `height` for the event A that one of `rows` features is above its mean.
 
-        That autocorrelation is 1 - P(the chain has changed sides) / (2 P(A) (1 - P(A))).
+        The autocorrelation of A is 1 - P(the chain has changed sides) / (2 P(A) (1 - P(A))).
         """
         ensemble = self.ensemble
-        above_at_first = self.initial.values[1] > 0
-        risk = spent(self.risk, len(self.steps), 16) / 3  # three probabilities get a limit
+        sweeps = ensemble.now / setup.clock.steps_per_sweep
+        above_at_first = self.initial.values[row] > 0
+        above_now = current.values[row] > 0
+        risk = spent(self.risk, len(self.steps), 16) / (3 * rows)  # three probabilities get a limit
 
         def at_most(event: NDArray[np.bool_], least_effect: float = 1) -> float:
             shares = event.reshape(ensemble.batches, -1).mean(axis=1)
@@ -239,11 +259,11 @@ class ModeSearch:
             return upper_limit(float(shares.mean()), ensemble.batches, ensemble.lanes, effect, risk)
 
         smaller, larger = sorted([at_most(above_at_first), at_most(~above_at_first)])
-        self.height = max(1 - smaller, 0.5)
         if_forgotten = 2 * larger * (1 - larger)
         # Few crossings cannot show whether a batch's lanes cross together. They do so only in the first few sweeps.
         crossed = at_most(above_at_first != above_now, max(2, ensemble.lanes / max(sweeps, 1) ** 2))
-        self.crossing_rate = -math.log1p(-crossed / if_forgotten) / ensemble.now if crossed < if_forgotten else math.inf
+        rate = -math.log1p(-crossed / if_forgotten) / ensemble.now if crossed < if_forgotten else math.inf
+        return rate, max(1 - smaller, 0.5)
 
     def early_correlations(self) -> tuple[Reals, Reals]:
         """Return the mode's autocorrelation at each of the `steps`, and its standard error."""

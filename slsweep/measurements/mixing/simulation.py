@@ -4,6 +4,7 @@ An ensemble is made of batches. The chains of a batch, its lanes, may share thei
 are independent of each other, and every error is taken over batches.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -14,12 +15,13 @@ from slsweep.chains import Chains, Dynamics
 from slsweep.chains.packed import aligned
 from slsweep.exact.enumeration import Reals
 from slsweep.measurements.mixing.curves import Clock
+from slsweep.models import CompleteNetwork
 
 States = NDArray[Any]
 """The states of an ensemble, with the batch as the first axis. Spins are packed as (batch, site, limb)."""
 
 ROUND_WORK = 1.0
-"""The work between two checkpoints, in the units of `step_work`."""
+"""The work between two checkpoints, in the units of `spin_step_work`."""
 CURVE_WORK = 2.0
 """The work that one curve may take before it must do with fewer chains."""
 MOST_CHAINS = 1 << 16
@@ -31,10 +33,8 @@ MOST_BITS = 1 << 31
 class Stepper(Protocol):
     """The part of a dynamics that an ensemble needs. Spin chains and the chains of mixtures both have it."""
 
-    @property
-    def steps_per_sweep(self) -> float: ...
-
-    def sweep_seconds(self, lanes: int) -> float: ...
+    reversible: bool
+    nonnegative_spectrum: bool
 
     def advance(self, chains: Chains, steps: int) -> None: ...
 
@@ -44,7 +44,8 @@ class StateSpace(Protocol):
 
     def project(self, states: States, vector: Reals) -> Reals: ...
 
-    def energy(self, states: States) -> Reals: ...
+    @property
+    def nonlinear_features(self) -> Sequence[Callable[[States], Reals]]: ...
 
 
 _Stepper = TypeVar("_Stepper", bound=Stepper, covariant=True)
@@ -53,18 +54,42 @@ _Space = TypeVar("_Space", bound=StateSpace, covariant=True)
 
 @dataclass(frozen=True)
 class Setup(Generic[_Stepper, _Space]):
-    """What stays fixed during one measurement. `budget` is the most steps that any chain may take."""
+    """What stays fixed during one measurement.
+
+    `budget` is the most steps that any chain may take. `step_work` gives the work of one step of a batch with so many
+    lanes.
+    """
 
     dynamics: _Stepper
     space: _Space
     clock: Clock
     budget: int
     epsilon: float
+    step_work: Callable[[int], float]
+
+    def lag(self, steps: float) -> int:
+        """Round to a lag at which autocorrelations may be compared, and of at least one step.
+
+        Where eigenvalues may be negative, it is even. They then act as their absolute values would.
+        """
+        return max(1, round(steps)) if self.dynamics.nonnegative_spectrum else 2 * max(1, round(steps / 2))
 
 
-def step_work(dynamics: Stepper, lanes: int) -> float:
-    """Return the work of one step of one batch. It depends on the model alone, and never on a clock."""
-    return dynamics.sweep_seconds(lanes) / dynamics.steps_per_sweep
+def spin_step_work(dynamics: Dynamics, lanes: int) -> float:
+    """Return the work of one step of one batch of spin chains.
+
+    Work decides how many chains run, and so it is part of the method. One unit was about a second of one core when
+    these prices were set. They follow no kernel's forecast, so that a faster kernel changes no result.
+    """
+    network = dynamics.model.network
+    degree = 4 if isinstance(network, CompleteNetwork) else network.mean_degree
+    if dynamics.widths[-1] >= 512:  # all the lanes of a batch are updated at once, as the bits of a vector
+        price = (14 + 2 * degree) * (1 if lanes > 128 else 0.7) / lanes
+    else:
+        price = min(0.25 + degree / 50, 1.5 + degree / 110)
+        price += 3 if dynamics.steps_per_sweep < network.n else 0  # a step is more than a heat-bath update
+    price += 0 if dynamics.known_stationary else 17  # a user's function
+    return 1e-9 * price * lanes * dynamics.step_cost / dynamics.steps_per_sweep
 
 
 def widest_lanes(dynamics: Dynamics, batches: int) -> int:
@@ -73,12 +98,12 @@ def widest_lanes(dynamics: Dynamics, batches: int) -> int:
     return max(fitting, default=dynamics.widths[0])
 
 
-def affordable_batches(dynamics: Dynamics, steps: float, fewest: int) -> int:
+def affordable_batches(setup: Setup[Dynamics, Any], steps: float, fewest: int) -> int:
     """Return how many batches of the narrowest width can take so many steps within `CURVE_WORK`."""
-    lanes, n = dynamics.widths[0], dynamics.model.n
+    lanes, n = setup.dynamics.widths[0], setup.dynamics.model.n
     # On a small model, observing the chains costs more than advancing them, so its batches are limited too.
     most = min(MOST_CHAINS // lanes, MOST_BITS // (lanes * n), max(256, 2 * n))
-    return max(fewest, int(min(most, CURVE_WORK / (step_work(dynamics, lanes) * max(steps, 1)))))
+    return max(fewest, int(min(most, CURVE_WORK / (setup.step_work(lanes) * max(steps, 1)))))
 
 
 @dataclass
@@ -102,14 +127,17 @@ class Ensemble:
     def batches(self) -> int:
         return len(self.chains.bits)
 
-    def advance(self, dynamics: Stepper) -> float:
-        """Advance towards `due` for at most one round. Return the work, in which an observation counts as a sweep."""
-        work = self.batches * step_work(dynamics, self.lanes)
+    def advance(self, setup: Setup, pair_rule: Stepper | None = None) -> float:
+        """Advance towards `due` for at most one round. Return the work, in which an observation counts as a sweep.
+
+        An ensemble of coupled pairs is advanced by their `pair_rule`.
+        """
+        work = self.batches * setup.step_work(self.lanes) * (2 if pair_rule else 1)
         steps = min(self.due - self.now, max(1, int(ROUND_WORK / work)))
         if steps:
-            dynamics.advance(self.chains, steps)
+            (pair_rule or setup.dynamics).advance(self.chains, steps)
         self.now += steps
-        return work * (steps + dynamics.steps_per_sweep) + 1e-3
+        return work * (steps + setup.clock.steps_per_sweep) + 1e-3
 
     def keep(self, batches: slice | np.ndarray) -> None:
         """Drop all the other batches."""

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.chains import Dynamics, Statistics, starts
-from slsweep.chains.packed import ALL, width
+from slsweep.chains import Chains, Dynamics, Glauber, Statistics, starts
+from slsweep.chains.packed import ALL, unpack, unpack_lanes, width
 from slsweep.chains.statistics import project
 from slsweep.exact.enumeration import Reals
 from slsweep.kernels.statistics.mixing import count_apart
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.simulation import Setup, States
-from slsweep.models import Hardcore, Ising, SpinModel
 from slsweep.sampling.source import Source
+from slsweep.sampling.starts import annealed_states
 
 OneState = NDArray[np.int8]
 Start = OneState | None
@@ -25,46 +25,51 @@ SOURCE_LANES = 128
 """The number of independent chains that give the equilibrium draws."""
 SHARED_STATISTICS = 3
 """How many of `SpinSpace.statistics` serve every start."""
-
-
-def _signs(vector: Reals) -> OneState:
-    return np.where(vector >= 0, np.int8(1), np.int8(-1))
-
-
-def _ising_extremes(model: Ising, direction: Reals) -> list[OneState]:
-    """A frustrated model in a field also gets the state that opposes the field."""
-    found = [_signs(direction), _signs(-direction)]
-    if model.monotone_signs is None and not model.flip_symmetric:
-        found.append(_signs(-model.field))
-    return found
-
-
-def _hardcore_extremes(model: Hardcore, direction: Reals) -> list[OneState]:
-    """Each is a greedy independent set among the sites at which the direction has one sign."""
-    return [starts.greedy_state(model, side) * (side > 0) for side in (direction, -direction)]
-
-
-_EXTREMES: dict[str, Callable[[Any, Reals], list[OneState]]] = {
-    "ising": _ising_extremes,
-    "sk": _ising_extremes,
-    "hardcore": _hardcore_extremes,
-}
+QUENCH_FACTOR, QUENCH_SWEEPS = 64, 8
+"""A quench multiplies β or the fugacity by the first, and then scans the sites so many times."""
 
 
 class SpinSpace:
     """The `StateSpace` of an Ising or hardcore model. Statistics count the spins as ±1 in either family."""
 
-    def __init__(self, model: SpinModel, settings: Mixing) -> None:
-        self.model = model
+    def __init__(self, dynamics: Dynamics, settings: Mixing) -> None:
+        self.model = model = dynamics.model
         self.source = Source(model, settings, lanes=SOURCE_LANES)
         self._statistics = Statistics(model)
+        # A chain that nearly always flips a spin has an eigenvalue near -1, whose mode is the parity.
+        self.nonlinear_features = [self.energy] if dynamics.nonnegative_spectrum else [self.energy, self.parity]
 
     def named(self, start: str) -> Start:
         return None if start == "random" else starts.named_state(self.model, start)
 
     def extremes(self, direction: Reals) -> list[OneState]:
         """Return candidates for the worst start. The first two lie furthest along `direction` and against it."""
-        return _EXTREMES[self.model.family](self.model, direction)
+        model = self.model
+        if model.excludes_neighbours:  # a greedy independent set among the sites at which the direction has one sign
+            return [starts.greedy_state(model, side) * (side > 0) for side in (direction, -direction)]
+        sides = [direction, -direction]
+        if model.monotone_signs is None and not model.flip_symmetric:
+            sides.append(-model.site_log_odds)  # against the field
+        return [np.where(side >= 0, np.int8(1), np.int8(-1)) for side in sides]
+
+    def deep_states(self, rng: np.random.Generator) -> list[OneState]:
+        """Return the user's known states, and then the deepest state that simulated annealing finds."""
+        return [*self.model.known_states, annealed_states(self.model, rng)[0]]
+
+    def furthest_from(self, state: OneState, others: list[OneState]) -> OneState:
+        """Return the opposite of a state where spins can flip, and otherwise the most different of the `others`."""
+        return -state if self.model.spins_can_flip else max(others, key=lambda other: np.count_nonzero(other != state))
+
+    def local_minima(self, count: int, rng: np.random.Generator) -> list[OneState]:
+        """Return at most `count` different states in which a quench from a random start ends."""
+        model = self.model
+        frozen = Glauber(model.at_level(QUENCH_FACTOR * model.level))
+        chains = Chains.start(self.initial_states(None, 1, frozen.widths[0], rng), rng)
+        frozen.scan(chains, QUENCH_SWEEPS)
+        states = unpack(chains.bits[0], model.values)
+        if model.flip_symmetric:
+            states = states * states[:, :1]  # opposite states count as one
+        return list({state.tobytes(): state.copy() for state in states}.values())[:count]
 
     def initial_states(self, start: Start, batches: int, lanes: int, rng: np.random.Generator) -> States:
         if start is None:
@@ -85,6 +90,10 @@ class SpinSpace:
 
     def energy(self, states: States) -> Reals:
         return self._statistics.energy(states)
+
+    def parity(self, states: States) -> Reals:
+        """Return 1 where an odd number of sites have their upper value, and 0 elsewhere."""
+        return unpack_lanes(np.bitwise_xor.reduce(states, axis=1)).astype(np.float64)
 
     def statistics(self, direction: Reals, starts: list[OneState]) -> list[Statistic]:
         """Return functions that may tell a chain from equilibrium.

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.chains import Dynamics
+from slsweep.chains import Chains, Dynamics, Statistics
+from slsweep.chains.packed import aligned, pack_lanes
 from slsweep.exact.enumeration import Reals
-from slsweep.measurements.mixing.curves import CurveBound, upper_from_observations
-from slsweep.measurements.mixing.simulation import Ensemble, affordable_batches
+from slsweep.measurements.mixing.curves import CurveBound, time_of_rate, upper_from_observations
+from slsweep.measurements.mixing.simulation import Ensemble, Stepper, affordable_batches
 from slsweep.measurements.mixing.spins import SpinSetup, Start
 from slsweep.stats.proportions import share_effect, unseen, upper_limit
 
@@ -35,6 +36,47 @@ def fewest_batches(risk: float, epsilon: float = 1) -> int:
     """Return how many batches are needed for a limit to be able to fall below `epsilon`, and below a quarter."""
     target = max(0.95 * min(epsilon, 0.25), 0.004)  # a smaller target would take thousands of batches
     return math.ceil(math.log(risk * UNSEEN_RISK) / math.log1p(-target))
+
+
+class UnlockedPairs:
+    """Coupled pairs in which the second chain moves independently while its overlap with the first is negative.
+
+    A rule that proposes flips treats x and -x alike, so with common random numbers two opposite states stay opposite
+    for ever, and attract each other as equal states do. The choice is made before each sweep from the present states,
+    so both halves are still the chain.
+    """
+
+    reversible = False
+    nonnegative_spectrum = False
+
+    def __init__(self, single: Dynamics, pair: Dynamics) -> None:
+        self._single = single
+        self._pair = pair
+        self._statistics = Statistics(single.model)
+
+    def advance(self, chains: Chains, steps: int) -> None:
+        n, sweep = self._single.model.n, math.ceil(self._single.steps_per_sweep)
+        for done in range(0, steps, sweep):
+            opposed = pack_lanes(self._statistics.overlap(chains.bits[:, :n], chains.bits[:, n:]) < 0)[:, None]
+            batches = np.flatnonzero(opposed.any(axis=(1, 2)))
+            alone = Chains(aligned(chains.bits[batches, n:]), chains.random, chains.live)
+            self._pair.advance(chains, min(sweep, steps - done))
+            if batches.size:
+                self._single.advance(alone, min(sweep, steps - done))
+                chains.bits[batches, n:] ^= (chains.bits[batches, n:] ^ alone.bits) & opposed[batches]
+
+
+def pair_rules(dynamics: Dynamics, start: str) -> dict[str, Stepper]:
+    """Return the rules of the couplings that can bound d(t) from this start, under "bounding" and "lagged"."""
+    rules: dict[str, Stepper] = {}
+    if bounding := dynamics.bounding():
+        rules["bounding"] = bounding
+    if start != "worst" and (coupled := dynamics.coupled()):
+        resamples = dynamics.nonnegative_spectrum or bounding is not None
+        rules["lagged"] = (
+            coupled if resamples or not dynamics.model.spins_can_flip else UnlockedPairs(dynamics, coupled)
+        )
+    return rules
 
 
 @dataclass
@@ -90,20 +132,21 @@ class Coupling:
     def done(self) -> bool:
         return self.met or self.out_of_budget or (bool(self.steps) and self.steps[-1] >= self.step_limit)
 
-    def full_run(self, setup: SpinSetup, rule: Dynamics, rng: np.random.Generator) -> "Coupling":
+    def full_run(self, setup: SpinSetup, rng: np.random.Generator) -> "Coupling":
         """Begin the run that this pilot has shown to be worth making, sized by the time that the pilot took."""
         time = max(self.steps[-1], 1)
         fewest = fewest_batches(self.risk, setup.epsilon if self.lag else 1)
         expected_steps = (8 if self.lag else 3) * time
         # Couplings overstate the mixing time by a factor anyway, so they get half the work of a lower curve.
-        batches = affordable_batches(rule, 2 * expected_steps, fewest)
+        # Each step of a pair counts twice.
+        batches = affordable_batches(setup, 4 * expected_steps, fewest)
         lag = max(self.lag, 2 * time) if self.lag else 0
         return self.begin(setup, self.start, lag, batches, max(self.step_limit, 64 * time), self.risk, rng)
 
-    def advance(self, setup: SpinSetup, rule: Dynamics, rng: np.random.Generator) -> float:
+    def advance(self, setup: SpinSetup, rule: Stepper, rng: np.random.Generator) -> float:
         """Run for at most one round, with `rule` for the pairs. Observe them if that is due, and return the work."""
         ensemble = self.ensemble
-        work = ensemble.advance(rule if self.paired else setup.dynamics)
+        work = ensemble.advance(setup, rule if self.paired else None)
         if ensemble.now < ensemble.due:
             return work
         if not self.paired:
@@ -151,6 +194,15 @@ class Coupling:
         if not self.lag:
             return _with_restarts(self.steps, self.limits)
         return upper_from_observations("lagged_coupling", self.steps, self._lagged_limits()) if self.met else None
+
+    def relaxation_times(self) -> list[float]:
+        """Return upper limits on the relaxation time, in steps.
+
+        Every eigenvalue but the first has |λ|ᵗ ≤ the largest distance between two starts (Levin and Peres, chapter
+        12), and a bounding pair bounds that distance.
+        """
+        limits = zip(self.steps, [] if self.lag else self.limits, strict=False)
+        return [time_of_rate(-math.log(limit) / steps) for steps, limit in limits if steps]
 
     def _lagged_limits(self) -> list[float]:
         """With the meeting time T and the lag L, E⌈(T - L - t)/L⌉₊ sums the chances of being apart at t + kL."""

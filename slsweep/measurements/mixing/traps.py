@@ -1,0 +1,204 @@
+"""The search for traps: slow modes that live on states too rare for stationary chains to show.
+
+A local minimum of the energy may have almost no weight in equilibrium, and yet hold a chain for longer than any other
+mode lasts. Its mode is far from linear. But chains that start in it keep their mean spins away from equilibrium until
+they escape, so the mode shows at full size in
+
+    D(t) = Σ_i (E s_i(t) - E_μ s_i)².
+
+For any chain, reversible or not, √D decays in the long run at the rate of the slowest mode that the start excites.
+Many starts are tried with a few chains each. The slowest is then run afresh with many chains, so that choosing it does
+not bias its rate.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slsweep.exact.enumeration import Reals
+from slsweep.measurements.mixing.relaxation import DecayTime, beyond_noise
+from slsweep.measurements.mixing.search import GROUPS
+from slsweep.measurements.mixing.simulation import CURVE_WORK, MOST_BITS, Ensemble
+from slsweep.measurements.mixing.spins import OneState, SpinSetup
+from slsweep.stats.estimators import jackknife_error, student_widening
+
+MOST_CANDIDATES = 32
+FINALISTS = 4
+"""The slowest of the candidates are compared again, with more chains each."""
+TRIAL_TIMES = (1.0, 2.5)
+"""The times between which the candidates' decay is compared, in rough relaxation times."""
+TRIAL_CHAINS = 1 << 16
+"""The most chains for one round of trials, over all its candidates."""
+FINAL_CHAINS = 1 << 18
+"""The most chains from the slowest start at a precision of 1%. They measure a mean spin to 0.002."""
+NOISE_LIMIT = 0.1
+"""The final run ends once the standard error of D is this fraction of D."""
+LEAST_BIAS = 0.01
+"""The relative error of the decay that was left beyond its noise on the traps of benchmarks/mixing_zoo.py."""
+TIME_RATIO = 2 ** (1 / 4)
+"""The ratio of the successive times at which the final run is observed."""
+
+
+def _group_means(ensemble: Ensemble) -> NDArray[np.float32]:
+    """Return the mean of each spin, as ±1, in each of `GROUPS` groups of batches."""
+    _, n, limbs = ensemble.states.shape
+    counts = np.bitwise_count(ensemble.states).reshape(GROUPS, -1, n * limbs).sum(axis=1, dtype=np.float32)
+    return counts.reshape(GROUPS, n, limbs).sum(axis=2) * np.float32(2 * GROUPS / ensemble.batches / ensemble.lanes) - 1
+
+
+@dataclass
+class EquilibriumMeans:
+    """The mean spins (group, site) of the stationary chains, summed over `count` times. `due` is the next time."""
+
+    total: NDArray[np.float32] | float = 0
+    count: int = 0
+    due: float = 0
+
+    def add(self, stationary: Ensemble, interval: float) -> None:
+        """Add the chains' present states, if `interval` steps have passed since the last."""
+        if stationary.now >= self.due:
+            self.total = self.total + _group_means(stationary)
+            self.count += 1
+            self.due = stationary.now + interval
+
+    @property
+    def means(self) -> NDArray | float:
+        """Where nothing was added, the means are 0 by symmetry."""
+        return self.total / max(self.count, 1)
+
+
+@dataclass
+class Decay:
+    """Chains from one start, and D at each of the `steps`: from all the groups, and then without each in turn."""
+
+    ensemble: Ensemble
+    steps: list[int] = field(default_factory=list)
+    distances: list[Reals] = field(default_factory=list)
+
+    @classmethod
+    def begin(cls, setup: SpinSetup, start: OneState, batches: int, due: float, rng: np.random.Generator) -> "Decay":
+        lanes = setup.dynamics.widths[0]
+        ensemble = Ensemble.start(setup.space.initial_states(start, batches, lanes, rng), lanes, rng)
+        ensemble.due = math.ceil(due)
+        return cls(ensemble)
+
+    def observe(self, equilibrium: EquilibriumMeans) -> None:
+        """Estimate D from the products of different groups alone, since a group's own square would add its noise."""
+        excess = _group_means(self.ensemble) - equilibrium.means
+        products = (excess @ excess.T).astype(np.float64)
+        np.fill_diagonal(products, 0)
+        without_each = (products.sum() - 2 * products.sum(axis=1)) / ((GROUPS - 1) * (GROUPS - 2))
+        self.steps.append(self.ensemble.now)
+        self.distances.append(np.append(products.sum() / (GROUPS * (GROUPS - 1)), without_each))
+
+    def distance(self, index: int) -> tuple[float, float]:
+        """Return D at one observation, and its standard error."""
+        return float(self.distances[index][0]), float(jackknife_error(self.distances[index][1:]))
+
+    def is_clear(self, index: int) -> bool:
+        """Whether D stands well above its noise at one observation."""
+        distance, error = self.distance(index)
+        return distance > 0 and error <= NOISE_LIMIT * distance
+
+    @property
+    def persistence(self) -> float:
+        """A cautious estimate of the share of D that is left at the second observation. It ranks the candidates."""
+        (first, first_error), (second, second_error) = self.distance(0), self.distance(1)
+        return (second - second_error) / (max(first, second, 0) + first_error + 1e-12)
+
+    def _times(self, first: int, second: int) -> Reals:
+        """Return the relaxation time 1/(1 - |λ|) between two observations, for each replicate of the jackknife."""
+        ratios = np.clip(self.distances[second] / np.maximum(self.distances[first], 1e-300), 1e-300, 1 - 1e-9)
+        return -1 / np.expm1(np.log(ratios) / (2 * (self.steps[second] - self.steps[first])))
+
+    def estimate(self) -> DecayTime | None:
+        """Read the relaxation time from the end of the decay, or return None if too little of it is clear.
+
+        The last clear observation is left out where there are others, because it may be clear only by luck.
+        """
+        clear = [index for index in range(len(self.steps)) if self.is_clear(index)]
+        if len(clear) < 2:
+            return None
+        end = clear[-2] if len(clear) > 4 else clear[-1]
+
+        def earlier(index: int, factor: float) -> int:
+            return max(0, min(int(np.searchsorted(self.steps, self.steps[index] / factor)), index - 1))
+
+        times = self._times(earlier(end, 2), end)
+        time, noise = float(times[0]), float(jackknife_error(times[1:]) * student_widening(GROUPS))
+        # Other modes can bias the time by an amount that falls as slowly as 1/t, or that has already gone. The change
+        # since a window that is earlier by √2 lies midway between these, so it is both the correction and its error.
+        sooner = earlier(end, 1.45)
+        change = time - self._times(earlier(sooner, 2), sooner)[0] if sooner else (1 - time) / 2
+        bias = beyond_noise(change, noise / 2)
+        return DecayTime(time + math.copysign(bias, change), noise, math.hypot(bias, LEAST_BIAS * time))
+
+
+def _batches(setup: SpinSetup, chains: float, steps: float, work: float, ensembles: int = 1) -> int:
+    """Share so many chains and so much work among the ensembles. Return the batches of each, in whole groups."""
+    dynamics = setup.dynamics
+    lanes = dynamics.widths[0]
+    most = min(chains / lanes, MOST_BITS / (lanes * dynamics.model.n), work / (setup.step_work(lanes) * steps))
+    return GROUPS * max(1, int(most / ensembles / GROUPS))
+
+
+@dataclass
+class TrapSearch:
+    """Ranks the `candidates` by how slowly they decay, until one is left. `follow_slowest` then measures its rate."""
+
+    rng: np.random.Generator
+    rough_time: float
+    candidates: list[OneState]
+    scores: list[float] = field(default_factory=list)
+    """The `Decay.persistence` of the candidates that have been tried in this round."""
+    decay: Decay | None = None
+    done: bool = False
+
+    @staticmethod
+    def affordable_candidates(setup: SpinSetup, rough_time: float) -> int:
+        return min(MOST_CANDIDATES, _batches(setup, math.inf, TRIAL_TIMES[1] * rough_time, CURVE_WORK / 8) // GROUPS)
+
+    def try_candidates(self, setup: SpinSetup, equilibrium: EquilibriumMeans) -> float:
+        """Run the next candidate for at most one round, and return the work done."""
+        first, second = (time * self.rough_time for time in TRIAL_TIMES)
+        if self.decay is None:
+            batches = _batches(setup, TRIAL_CHAINS, second, CURVE_WORK / 8, len(self.candidates))
+            self.decay = Decay.begin(setup, self.candidates[len(self.scores)], batches, first, self.rng)
+        decay, ensemble = self.decay, self.decay.ensemble
+        work = ensemble.advance(setup)
+        if ensemble.now < ensemble.due:
+            return work
+        decay.observe(equilibrium)
+        ensemble.due = max(math.ceil(second), ensemble.now + 1)
+        if len(decay.steps) == len(TRIAL_TIMES):
+            self.scores.append(decay.persistence)
+            self.decay = None
+        if len(self.scores) == len(self.candidates):
+            kept = FINALISTS if len(self.candidates) > 2 * FINALISTS else 1
+            self.candidates = [self.candidates[k] for k in np.argsort(self.scores)[::-1][:kept]]
+            self.scores = []
+        return work
+
+    def follow_slowest(self, setup: SpinSetup, equilibrium: EquilibriumMeans, precision: float) -> float:
+        """Run the chains from the slowest start for at most one round, and return the work done."""
+        if self.decay is None:
+            chains = FINAL_CHAINS * (0.01 / precision) ** 2
+            batches = _batches(setup, chains, 4 * self.rough_time, CURVE_WORK / 2)
+            self.decay = Decay.begin(setup, self.candidates[0], batches, self.rough_time / 4, self.rng)
+            self.decay.observe(equilibrium)
+        decay, ensemble = self.decay, self.decay.ensemble
+        work = ensemble.advance(setup)
+        if ensemble.now < ensemble.due:
+            return work
+        decay.observe(equilibrium)
+        ensemble.due = math.ceil(ensemble.now * TIME_RATIO)
+        # Under a chain that is not reversible, D can pass near 0 and rise again.
+        lost = not decay.is_clear(-1) and (setup.dynamics.reversible or not decay.is_clear(-2))
+        self.done = lost or ensemble.due > setup.budget
+        # A run that lasts much longer than expected goes on with half of its chains.
+        if ensemble.batches * ensemble.now * setup.step_work(ensemble.lanes) > 2 * CURVE_WORK:
+            groups = np.arange(ensemble.batches).reshape(GROUPS, -1)
+            ensemble.keep(groups[:, ::2].ravel())
+        return work
