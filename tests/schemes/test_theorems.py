@@ -150,6 +150,8 @@ def test_sampled_mixing_brackets_the_exact(dynamics):
     )
     assert found.t_mix_lower <= true.t_mix_upper <= found.t_mix_upper
     assert (found.t_mix_upper < np.inf) == (dynamics != "swendsen_wang")
-    assert not (found.tv_lower > true.tv_upper + 1e-9).any()
-    assert not (found.tv_upper < true.tv_lower - 1e-9).any()
+    both = (found.tv_lower.notnull() & true.tv_lower.notnull()).values
+    assert both.sum() > 1
+    assert (found.tv_lower <= true.tv_upper + 1e-9).values[both].all()
+    assert (found.tv_upper >= true.tv_lower - 1e-9).values[both].all()
     assert 0.8 * true.t_rel < found.t_rel < true.t_rel + 4 * found.t_rel_err
