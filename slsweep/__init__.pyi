@@ -27,5 +27,6 @@ from .store import open as open
 from .store import open_diagnostics as open_diagnostics
 from .store import open_matrices as open_matrices
 from .store.points import model_at as model_at
+from .store.points import open_samples as open_samples
 
 __version__: str

@@ -9,7 +9,6 @@ import numpy as np
 import xarray as xr
 
 from slsweep.errors import InputError
-from slsweep.measurements.covariance.schema import MATRICES
 from slsweep.measurements.planning import plan
 from slsweep.measurements.protocol import Result, complete, stream
 from slsweep.schema.dynamics import coordinate
@@ -62,9 +61,10 @@ def measured(kind: type[Section], model: Any, seed: int | None, keys: Mapping[st
         cells = cells.reshape([lengths[dim] for dim in dims])
         data[variable.name] = xr.Variable(dims, cells, variable.attrs, fastpath=True)
     matrices = results[0].matrices
-    data |= {v.name: xr.Variable(v.dims, matrices[v.name], v.attrs) for v in MATRICES if v.name in matrices}
+    kept = [variable for variable in settings.site_variables() if variable.name in matrices]
+    data |= {variable.name: xr.Variable(variable.dims, matrices[variable.name], variable.attrs) for variable in kept}
     coords: dict[str, Any] = {dim: coordinate(dim, coord) for dim, coord in (axes | own).items()}
-    coords |= {"site_i": model.labels, "site_j": model.labels} if matrices else {}
+    coords |= {dim: model.labels for variable in kept for dim in variable.dims if dim in ("site_i", "site_j")}
     coords |= {"n_sites": model.n, "family": model.family}
     if hasattr(model, "order"):
         coords["order_parameter"] = model.order.kind

@@ -41,10 +41,10 @@ def check_names(parameters: Iterable[Any] = (), observables: Iterable[Any] = ())
 def _built_in() -> dict[str, str]:
     """The names that a store may hold for any model, under their lower-case spellings."""
     from slsweep.measurements import REGISTRY, SECTIONS  # each section's schema may import this module
-    from slsweep.measurements.covariance.schema import MATRICES
 
     names = set(OF_THE_STORE)
-    for variables in (MATRICES, *REGISTRY.values()):
+    along_sites = (section.model_construct().site_variables() for section in SECTIONS.values())
+    for variables in (*along_sites, *REGISTRY.values()):
         names.update(name for variable in variables for name in (variable.name, *variable.dims))
     for section in SECTIONS.values():
         names.update(section.model_construct().axes())

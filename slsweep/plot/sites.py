@@ -1,4 +1,4 @@
-"""Figures from the stored matrices."""
+"""Figures that show each site: from the stored matrices, and of one state."""
 
 import re
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 
 from slsweep.analysis import layout
 from slsweep.errors import InputError
@@ -61,6 +62,59 @@ def influence_map(matrices: xr.Dataset, variable: str = "influence", ax: Axes | 
     ax.set(xlabel="site j", ylabel="site i")
     ax.spines[:].set_visible(True)
     style.set_title(ax, matrices)
+    return ax
+
+
+def state(states: xr.DataArray, ax: Axes | None = None) -> Axes:
+    """Draw one state of a lattice, with the plus or occupied sites dark and any missing sites grey.
+
+    Each cell is a square, whatever the lattice, and the sites of a cell lie side by side in it. In more than two
+    dimensions the first layer is drawn.
+
+    Parameters
+    ----------
+    states : xarray.DataArray
+        What `slsweep.equilibrium_samples` or `slsweep.open_samples` gave. Of several samples the first is drawn.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = slsweep.Hardcore(slsweep.generate("square", 6), fugacity=4)
+    >>> ax = slsweep.plot.state(slsweep.equilibrium_samples(model, 1, seed=1))
+    """
+    if not isinstance(states, xr.DataArray) or "x" not in states.coords:
+        raise InputError("only states of a lattice can be drawn, as slsweep.equilibrium_samples gives them")
+    states = states.isel(
+        {dim: 0 for dim in states.dims if dim != "site" and (dim == "sample" or states.sizes[dim] == 1)}
+    )
+    if states.ndim > 1:
+        raise InputError(f"choose one value of {next(dim for dim in states.dims if dim != 'site')!r}, with .sel")
+    further = [name for name in map(str, states.coords) if re.fullmatch(r"z|x\d+", name) and states[name].ndim]
+    layer = states.isel(site=sum((states[name].values for name in further), np.zeros(states.size)) == 0)
+    x, y, in_cell = (
+        layer[name].values if name in layer.coords else np.zeros(layer.size, int) for name in ("x", "y", "in_cell")
+    )
+    basis = in_cell.max() + 1
+    picture = np.full((y.max() + 1, (x.max() + 1) * basis), np.nan)
+    picture[y, x * basis + in_cell] = np.where(np.isnan(layer.values), np.nan, layer.values > 0)
+    if np.isnan(picture).all():
+        raise InputError("this point has no samples: its chains did not converge, or it has not been run")
+    ax = style.prepare(ax)
+    colours = ListedColormap(["white", style.DISTINCT[0]]).with_extremes(bad=style.GREY)
+    extent = (-0.5, x.max() + 0.5, -0.5, y.max() + 0.5)
+    ax.imshow(picture, colours, vmin=0, vmax=1, origin="lower", extent=extent, interpolation="nearest")
+    ax.set(xlabel="x", ylabel="y")
+    ax.locator_params(integer=True, min_n_ticks=1)
+    ax.grid(False)
+    ax.spines[:].set_visible(True)
+    style.set_title(ax, states.to_dataset(name="state"), *(f"{name} = 0" for name in further))
     return ax
 
 

@@ -2,6 +2,7 @@
 
 from slsweep.measurements import REGISTRY, SECTIONS
 from slsweep.measurements.covariance.schema import MATRICES
+from slsweep.measurements.equilibrium.schema import POINTS, SPINS
 from slsweep.schema.variables import Status, Variable, status_of
 
 _HEAD = """# Stored variables
@@ -55,7 +56,9 @@ def reference() -> str:
             lines += [f"Dimensions of the section: {_listed(axes)}.", ""]
         lines += [*_table((status_of(section), *variables)), ""]
     lines += ["## Matrices", "", "They come from `[covariance]`, and `slsweep.open_matrices` opens them.", ""]
-    return "\n".join([*lines, *_table(MATRICES)])
+    lines += [*_table(MATRICES), "", "## States", ""]
+    lines += ["They come from `samples` in `[equilibrium]`, and `slsweep.open_samples` opens them.", ""]
+    return "\n".join([*lines, *_table((SPINS, POINTS))])
 
 
 if __name__ == "__main__":

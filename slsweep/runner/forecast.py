@@ -70,6 +70,10 @@ def _footprint(writer: Writer, sizes: Sizes) -> tuple[int, int]:
             a_chunk, _ = layout.chunk_shape([kept], [1], [size.sites**2], float)
             nbytes += kept * 4 * (2 * size.sites**2 + size.sites)
             files += 2 * len(coordinates) + 2 * math.ceil(kept / a_chunk)
+        if count := getattr(sweep.sections.get("equilibrium"), "samples", 0):
+            a_chunk, _ = layout.chunk_shape([size.points.size], [1], [count * size.sites], np.int8)
+            nbytes += size.points.size * count * size.sites
+            files += 2 * len(coordinates) + math.ceil(size.points.size / a_chunk)
     return nbytes, files
 
 

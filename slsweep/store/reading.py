@@ -12,6 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from slsweep.errors import InputError
+from slsweep.measurements.equilibrium.schema import SAMPLE_DIM
 from slsweep.schema.variables import Status
 from slsweep.store import layout, repair, user_arrays
 from slsweep.store.arrays import Array, Chunk, FaultyFileError, digest_of, outer
@@ -154,12 +155,13 @@ class Reader:
         return selection
 
     def results(self) -> xr.Dataset:
-        return self._dataset(self._coords, self._sources, self._selection, layout.MISSING)
+        ds = self._dataset(self._coords, self._sources, self._selection, layout.MISSING)
+        return ds.drop_vars(SAMPLE_DIM, errors="ignore")  # only the arrays along the sites have that dimension
 
     def diagnostics(self) -> xr.Dataset:
         coords, sources = self._members(layout.DIAGNOSTICS)
         sources.pop(layout.SITE_SET.rpartition("/")[2], None)
-        return self._dataset(coords, sources, self._selection, layout.EMPTY)
+        return self._dataset(coords, sources, self._selection, layout.EMPTY).drop_vars(SAMPLE_DIM, errors="ignore")
 
     def site_arrays(self, group: str, section: str | None = None) -> xr.Dataset:
         """What one section, or all, stored for one set of sites, at the values that have these sites."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from slsweep.errors import InputError
 from slsweep.measurements.names import check_names
-from slsweep.models import CompleteNetwork, Ising, SpinModel
+from slsweep.models import CompleteNetwork, SpinModel
 from slsweep.models.checks import as_count
 from slsweep.models.order import ORDER_KINDS
 from slsweep.models.structure import Structure, structure_of
@@ -37,7 +37,6 @@ class Facts(NamedTuple):
     order: str
     sides: tuple[int, ...]
     """Of the model's lattice, and empty if it has none."""
-    mean_field: bool
     structure: Structure
     digest: bytes
     checksum: float
@@ -75,7 +74,6 @@ class FunctionRecipe(Recipe):
             self._order = "overlap"
         table.words["order_parameter"] = self._order or facts[0].order
         self._dimension = _lattice_dimension(table, {fact.sides for fact in facts})
-        self.exact_at_any_size = all(fact.mean_field for fact in facts)
         self.hamiltonian = (HardcoreRecipe if self.family == "hardcore" else IsingRecipe).hamiltonian
 
     def _read_parameters(self, table: ModelTable, function: Callable[..., Any]) -> None:
@@ -179,12 +177,9 @@ class FunctionRecipe(Recipe):
             model = self._call(point)
             labels = stored_labels(model.labels)
             self._labels.setdefault(name := labels_key(labels), labels)
-            mean_field = isinstance(model, Ising) and model.is_curie_weiss and self._order in (None, "magnetization")
             sides = model.network.geometry.shape if model.network.geometry else ()
             prints = _digest(model), _checksum(model)
-            self._facts[key] = Facts(
-                model.family, model.n, name, model.order.kind, sides, mean_field, structure_of(model), *prints
-            )
+            self._facts[key] = Facts(model.family, model.n, name, model.order.kind, sides, structure_of(model), *prints)
         return self._facts[key]
 
 

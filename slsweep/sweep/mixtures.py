@@ -16,7 +16,6 @@ _DESCRIPTIONS = {
 class MixtureRecipe(Recipe):
     keys = ("family", "dimension", "separation", "variance", "file")
     family = "mixture"
-    exact_at_any_size = True
 
     def __init__(self, table: ModelTable) -> None:
         table.words["order_parameter"] = "first_coordinate"

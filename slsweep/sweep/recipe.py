@@ -24,7 +24,6 @@ class Recipe(ABC):
     family: str
     hamiltonian: str
     site_dims: tuple[str, ...]
-    exact_at_any_size: bool = False
 
     @abstractmethod
     def __init__(self, table: ModelTable) -> None: ...

@@ -23,7 +23,6 @@ class SpinRecipe(Recipe):
     def _use(self, networks: Networks) -> None:
         self.networks = networks
         self.site_dims = networks.site_dims
-        self.exact_at_any_size = networks.mean_field
 
     def n_sites(self, point: Point) -> int:
         return self.networks.n_sites(point)
@@ -54,7 +53,7 @@ class IsingRecipe(SpinRecipe):
         _read_temperature_and_field(table)
         if table.words.get("sign") == "energy":
             self.hamiltonian += "; J and the sites' own fields are minus the numbers in the file"
-        if self.exact_at_any_size:
+        if self.networks.mean_field:
             self.hamiltonian += "; |J_ij| = 1/n"
 
     def model(self, point: Point) -> Ising:

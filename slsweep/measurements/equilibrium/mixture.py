@@ -7,6 +7,7 @@ from numpy.random import SeedSequence
 
 from slsweep.errors import InputError
 from slsweep.exact.mixtures import order_moments
+from slsweep.measurements.equilibrium.kept import KeepingStates
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
 from slsweep.models import Mixture, Target
@@ -57,6 +58,13 @@ def _sampled(model: Target, settings: Equilibrium, seed: SeedSequence) -> dict[s
 
 
 def plan(model: Target, settings: Equilibrium) -> Measurement:
+    averages = _averages(model, settings)
+    if not settings.samples:
+        return averages
+    return KeepingStates(averages, model, settings.samples, lambda _, rng: model.draw(settings.samples, rng))
+
+
+def _averages(model: Target, settings: Equilibrium) -> Measurement:
     closed = model if isinstance(model, Mixture) and settings.method != "sampled" else None
     if closed and not settings.observables:
         return Immediate(lambda _: Result(Status.EXACT, _exact(closed)), Cost(1e-4))

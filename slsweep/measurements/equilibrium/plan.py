@@ -1,17 +1,24 @@
 """`[equilibrium]`: energy, order and their fluctuations, by enumeration, by elimination or by sampling."""
 
+import copy
 import math
 from functools import partial
+from typing import Any
+
+from numpy.random import Generator
 
 from slsweep import exact
 from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree, required_tree
 from slsweep.limits import EXACT_MOMENT_SITES
 from slsweep.measurements.equilibrium.eliminated import EliminatedAverages
+from slsweep.measurements.equilibrium.kept import KeepingStates
 from slsweep.measurements.equilibrium.sampled import SampledAverages
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
 from slsweep.models import SpinModel
 from slsweep.sampling.observables import observed
+from slsweep.sampling.perfect import direct_states
+from slsweep.sampling.states import states_of
 from slsweep.schema.variables import Status
 
 _OBSERVED_SITES = 20  # users' observables are called on every state, so `auto` enumerates fewer sites with them
@@ -26,6 +33,19 @@ def _exact(model: SpinModel, settings: Equilibrium) -> Result:
 
 
 def plan(model: SpinModel, settings: Equilibrium) -> Measurement:
+    averages = _averages(model, settings)
+    if not settings.samples:
+        return averages
+
+    def draw(state: Any, rng: Generator) -> Any:
+        if isinstance(averages, SampledAverages):  # its chains go on, in a copy, since finishing changes no state
+            return states_of(averages.source, copy.deepcopy(state[0]), settings.samples)
+        return direct_states(model, settings.samples, rng, math.inf)
+
+    return KeepingStates(averages, model, settings.samples, draw)
+
+
+def _averages(model: SpinModel, settings: Equilibrium) -> Measurement:
     lumped = exact.by_magnetization(model) and not settings.observables
     cheap = lumped or model.n <= (_OBSERVED_SITES if settings.observables else EXACT_MOMENT_SITES)
     enumerable = lumped or model.n <= EXACT_MOMENT_SITES

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
+from slsweep.errors import InputError
 from slsweep.measurements.names import check_names
 from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.quantities import QUANTITIES
@@ -22,6 +23,16 @@ VARIABLES = (
     guarantee_of("equilibrium"),
 )
 
+# Spins are stored as ±1 in both families, so that 0, which fills an integer array, can only mean a missing state.
+SAMPLE_DIM = "kept_sample"
+SPINS = Variable(
+    "equilibrium_spins",
+    "kept states: +1 is plus or occupied, and -1 is minus or empty",
+    dims=(SAMPLE_DIM, "site_i"),
+    dtype="int8",
+)
+POINTS = Variable("equilibrium_points", "kept states on R^d", dims=(SAMPLE_DIM, "site_i"), dtype="float64")
+
 _ON_REALS = ("mixture", "log_concave", "polytope")
 
 MANY_INSTANCES = 16
@@ -32,8 +43,8 @@ for only by resampling whole instances, and that needs about so many."""
 class Equilibrium(Section):
     """Measure the energy, the order parameter, their fluctuations and any observables, with standard errors.
 
-    Small models are enumerated. Others are sampled by chains from opposed starts, and their values are NaN unless
-    those chains agree.
+    Small models are enumerated, and narrow ones are solved by variable elimination. Others are sampled by chains from
+    opposed starts, and their values are NaN unless those chains agree.
 
     References
     ----------
@@ -55,6 +66,9 @@ class Equilibrium(Section):
         default_factory=dict,
         description="Your own quantities by name: functions from int8 states (state, site) to one number a state.",
     )
+    samples: Count = Field(
+        0, ge=0, le=10**6, description="The number of equilibrium states to keep, for `slsweep.open_samples`."
+    )
 
     def planners(self) -> Planners:
         from slsweep.measurements.equilibrium import mixture, plan
@@ -67,8 +81,17 @@ class Equilibrium(Section):
         check_names(observables=observables)
         return observables
 
+    def coords(self) -> dict[str, tuple]:
+        return super().coords() | ({SAMPLE_DIM: tuple(range(self.samples))} if self.samples else {})
+
+    def site_variables(self) -> tuple[Variable, ...]:
+        return SPINS, POINTS
+
     def may_group(self, study: Study) -> bool:
-        return study.device == "gpu" or study.instances >= MANY_INSTANCES
+        """A shared ladder has too few replicas to give many independent states, so points that keep some run alone."""
+        if self.samples and study.device == "gpu":
+            raise InputError('[equilibrium]: samples are not kept with device = "gpu"; leave out one of the two keys')
+        return not self.samples and (study.device == "gpu" or study.instances >= MANY_INSTANCES)
 
     def grouping(self, model: Any, study: Study) -> Grouping | None:
         from slsweep.measurements.equilibrium.ladder import grouping

@@ -1,0 +1,62 @@
+"""The key `samples` of `[equilibrium]`: states that are drawn once the averages are finished, and kept."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator, SeedSequence
+
+from slsweep.measurements.equilibrium.schema import POINTS, SPINS
+from slsweep.measurements.protocol import Cost, Measurement, Result, stream
+from slsweep.models import SpinModel, Target
+from slsweep.schema.variables import Status
+
+_OWN_STREAM = 1 << 30  # no shard has this number
+
+Draw = Callable[[Any, Generator], np.ndarray]
+"""From a measurement's finished state and a generator, the states to keep, as (sample, site)."""
+
+
+@dataclass
+class Seeded:
+    seed: SeedSequence
+    inner: Any
+
+
+class KeepingStates(Measurement[Seeded]):
+    """Runs another measurement unchanged, so that keeping states alters none of its values."""
+
+    def __init__(self, inner: Measurement, model: SpinModel | Target, count: int, draw: Draw) -> None:
+        self._inner = inner
+        self._model = model
+        self._numbers = count * model.n
+        self._draw = draw
+        self.shards = inner.shards
+
+    @property
+    def cost(self) -> Cost:
+        cost = self._inner.cost
+        return Cost(cost.seconds + 1e-8 * self._numbers, cost.memory + 12 * self._numbers)
+
+    def start(self, seed: SeedSequence, shard: int) -> Seeded:
+        return Seeded(seed, self._inner.start(seed, shard))
+
+    def advance(self, state: Seeded) -> Seeded:
+        return Seeded(state.seed, self._inner.advance(state.inner))
+
+    def done(self, state: Seeded) -> bool:
+        return self._inner.done(state.inner)
+
+    def merge(self, states: Sequence[Seeded]) -> Seeded:
+        return Seeded(states[0].seed, self._inner.merge([state.inner for state in states]))
+
+    def finish(self, state: Seeded) -> Result:
+        result = self._inner.finish(state.inner)
+        if result.status in (Status.EXACT, Status.CONVERGED, Status.PARTIAL):
+            states = self._draw(state.inner, np.random.default_rng(stream(state.seed, _OWN_STREAM)))
+            if isinstance(self._model, SpinModel):
+                result.matrices[SPINS.name] = np.where(states > 0, np.int8(1), np.int8(-1))
+            else:
+                result.matrices[POINTS.name] = states
+        return result
