@@ -47,5 +47,5 @@ def _built_in() -> dict[str, str]:
     for variables in (*along_sites, *REGISTRY.values()):
         names.update(name for variable in variables for name in (variable.name, *variable.dims))
     for section in SECTIONS.values():
-        names.update(section.model_construct().axes())
+        names.update(section.model_construct().axis_keys())
     return {name.casefold(): name for name in names}
