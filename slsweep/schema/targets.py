@@ -14,10 +14,11 @@ class Refinable(NamedTuple):
     larger_is_tighter: bool
     achieved: str | None = None
     refines_exact_points: bool = False
+    instances_share_default: bool = False
 
 
 TARGETS = {
-    "ess": Refinable(larger_is_tighter=True, achieved="ess"),
+    "ess": Refinable(larger_is_tighter=True, achieved="ess", instances_share_default=True),
     "paths": Refinable(larger_is_tighter=True, achieved="path_count"),
     "precision": Refinable(larger_is_tighter=False),
     "chains": Refinable(larger_is_tighter=True),

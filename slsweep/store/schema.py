@@ -43,10 +43,10 @@ class Schema:
         self.tree = tree
         self.sweep = sweep
         if tree.attrs:
-            self._record = extend(tree.settings, sweep, {dim: tree[dim].read().tolist() for dim in tree.model_dims})
+            self.record = extend(tree.settings, sweep, {dim: tree[dim].read().tolist() for dim in tree.model_dims})
             instances.check_sweep(tree, sweep)
         else:
-            self._record = sweep.record()
+            self.record = sweep.record()
         self.grid = Grid(tree, sweep)
         self.marks: dict[str, dict[str, Any]] = {}
         """For each section, what this run writes at every cell, by array: its version and its target."""
@@ -57,14 +57,14 @@ class Schema:
         return [
             name
             for name in self.sweep.sections.keys() & stored.keys()
-            if self.grid.placed[name] or target_word(stored[name]) != target_word(self._record["sections"][name])
+            if self.grid.placed[name] or target_word(stored[name]) != target_word(self.record["sections"][name])
         ]
 
     def declare(self) -> list[Callable[[], None]]:
         """Add the sweep to the tree. Returns the jobs that write chunks of values, to be run before the commit."""
         tree, grid = self.tree, self.grid
         for name in self.sweep.sections.keys() & tree.sections:  # while the tree still has the earlier settings
-            structure.target_codes(tree, name, [target_word(self._record["sections"][name])])
+            structure.target_codes(tree, name, [target_word(self.record["sections"][name])])
         jobs = structure.grow(tree, grid.sizes(list(grid.axes)), grid.section_dims, grid.placed)
         self._describe()
         self._declare_coordinates()
@@ -91,10 +91,10 @@ class Schema:
             "hamiltonian": sweep.hamiltonian,
             "input_hashes": json.dumps(json.loads(attrs.get("input_hashes", "{}")) | sweep.hashes),
             "sections": " ".join(
-                name for name in SECTIONS | self._record["sections"] if name in self._record["sections"]
+                name for name in SECTIONS | self.record["sections"] if name in self.record["sections"]
             ),
             "model_dims": " ".join(self.grid.dims),
-            "settings": json.dumps(self._record),
+            "settings": json.dumps(self.record),
         }
 
     def _declare_coordinates(self) -> None:
@@ -144,7 +144,7 @@ class Schema:
         version = structure.version_code(tree, name, slsweep.__version__, {variable.name for variable in variables})
         self.marks[name] = {layout.version_path(name): np.int16(version)}
         if layout.target_path(name) in tree.nodes:
-            word = target_word(self._record["sections"][name])
+            word = target_word(self.record["sections"][name])
             self.marks[name][layout.target_path(name)] = structure.target_codes(tree, name, [word])[0]
 
     def _sizes(self, section: str, variable: Variable, shape: tuple[int, ...] = ()) -> dict[str, int]:

@@ -74,10 +74,11 @@ class Writer:
         finished &= ~short | (budget >= settings.max_sweeps)
         # A point that used up the budget gains nothing from a tighter target. An infinite budget says it did not.
         refinable = has_status(status, [Status.CONVERGED]) | (short & np.isinf(budget))
+        recorded = self.schema.record["sections"][settings.name]
         for code, word in enumerate(structure.target_words(self.tree, settings.name)):
             earlier = read_target_word(word)
             for key, target in TARGETS.items():
-                if is_tighter(key, wanted := getattr(settings, key, None), earlier.get(key)):
+                if is_tighter(key, wanted := recorded.get(key), earlier.get(key)):
                     due = self._stored(layout.target_path(settings.name), variant) == code
                     due &= refinable | (target.refines_exact_points & has_status(status, [Status.EXACT]))
                     if key not in earlier and target.achieved:

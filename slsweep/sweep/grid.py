@@ -8,7 +8,8 @@ import numpy as np
 from numpy.random import SeedSequence
 from numpy.typing import NDArray
 
-from slsweep.schema.section import Section
+from slsweep.schema.section import Section, Study
+from slsweep.schema.targets import TARGETS
 from slsweep.schema.values import spelling
 from slsweep.sweep.chains import chain_fingerprints, own_chains, trial_points
 from slsweep.sweep.functions import FunctionRecipe
@@ -130,7 +131,7 @@ class Sweep:
             "dims": {key: type(values[0]).__name__ for key, values in self.dims.items()},
             "listed": sorted(self.listed),
             "inputs": [dict(file) for file in self._inputs],
-            "sections": {name: s.model_dump(mode="json", exclude={"observables"}) for name, s in self.sections.items()},
+            "sections": {name: self._recorded_keys(section) for name, section in self.sections.items()},
         }
         if isinstance(self.recipe, FunctionRecipe):
             record["function"] = self.recipe.record(self._rectangles)
@@ -140,6 +141,14 @@ class Sweep:
             points = trial_points(self)
             record["chains"] = {name: chain_fingerprints(chain, points, self.model) for name, chain in chains.items()}
         return record
+
+    def _recorded_keys(self, section: Section) -> dict[str, Any]:
+        """A section's settings. A target that was not given is None where many instances share its default."""
+        keys = section.model_dump(mode="json", exclude={"observables"})
+        if section.may_group(Study(len(self.dims.get("instance", (0,))), 1, "cpu")):
+            shared = {key for key, target in TARGETS.items() if target.instances_share_default}
+            keys |= dict.fromkeys((shared & keys.keys()) - section.model_fields_set)
+        return keys
 
     def try_observables(self) -> dict[str, Any]:
         """The fingerprints of the user's observables, on the fewest sites and on the most."""

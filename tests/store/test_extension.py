@@ -200,3 +200,14 @@ def test_every_sweep_file_is_kept(tmp_path):
         run_fake(sweep_of(4, beta), tmp_path / "a")
     files = json.loads(slsweep.open(tmp_path / "a").attrs["sweep_files"])
     assert [tomllib.loads(file["text"])["model"]["beta"] for file in files] == [0.25, 0.5]
+
+
+def test_an_ess_that_is_given_refines_the_points_whose_share_of_the_default_was_smaller(tmp_path):
+    def reaching(model, settings):
+        return Immediate(lambda _: Result(Status.CONVERGED, {"ess": 2000 * model.beta}), Cost(0))
+
+    keys = sweep_of(4, [0.25, 0.75], instances=64)
+    run_fake(keys, tmp_path / "a", reaching)
+    assert run_fake(keys | {"equilibrium": {"ess": 1000}}, tmp_path / "a").total == 64
+    assert run_fake(keys | {"equilibrium": {"ess": 1000}}, tmp_path / "a").total == 0
+    assert run_fake(keys, tmp_path / "a").total == 0
