@@ -14,7 +14,6 @@ from slsweep.store.cells import cells_of
 from slsweep.store.checkpoints import Checkpoints
 from slsweep.store.files import Place
 from slsweep.store.layout import has_status
-from slsweep.store.redoing import outdated
 from slsweep.store.tree import Tree
 
 _SHOWN = 3
@@ -155,7 +154,7 @@ def _on_versions(tree: Tree, section: str, status: NDArray[np.int8]) -> list[str
         used = [f"{count:,} from slsweep {name}" for name, count in zip(versions.flags, counts, strict=False) if count]
         if len(used) > 1:
             lines.append(f"[{section}] holds {' and '.join(used)}; {section}_version tells them apart.")
-    cells, names = outdated(tree, section)
+    cells, names = structure.lacking(tree, section, set(structure.results_of(tree, section)))
     if names:
         shown = ", ".join(name for name in names if name.removesuffix("_err") == name or name[:-4] not in names)
         lines.append(

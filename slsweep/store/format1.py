@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.schema.values import read_values, spelling
 from slsweep.schema.variables import Status
 from slsweep.store import layout
 from slsweep.store.arrays import DAMAGED, KEY_ENCODINGS, MISSING, Array, Entry, FaultyFileError
@@ -93,6 +92,8 @@ def _cells_with_values(array: Array) -> NDArray[np.bool_]:
 
 def listed(tree: "Tree", section: str) -> NDArray[np.bool_]:
     """For each cell of a section, whether the latest sweep file lists it. Format 1 keeps that file's text only."""
+    from slsweep.schema.values import read_values, spelling  # pydantic is slow to import, and `status` is often run
+
     keys = tomllib.loads(tree.attrs["sweep_file"])
     model = keys["model"] if "function" in tree.settings else {"field": 0} | keys["model"]
     values: dict[str, Any] = {dim: read_values(dim, model[dim], float) for dim in tree.model_dims if dim in model}

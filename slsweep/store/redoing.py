@@ -11,7 +11,6 @@ from slsweep.measurements import SECTIONS
 from slsweep.schema.dynamics import coordinate
 from slsweep.schema.parsing import suggestion
 from slsweep.schema.values import spelling
-from slsweep.schema.variables import Status
 from slsweep.store import layout, structure
 from slsweep.store.cells import cells_of, withdraw
 from slsweep.store.grid import variant_cells
@@ -60,7 +59,7 @@ def redo(store: Store, where: Mapping[str, Any] | None = None, sections: Iterabl
         if where or sections:
             chosen = _selected(tree, sections or tree.sections, where or {})
         else:
-            chosen = {name: outdated(tree, name)[0] for name in tree.sections}
+            chosen = {name: _outdated(tree, name) for name in tree.sections if name in SECTIONS}
         counts = {name: int((cells & tree.vouched(name)).sum()) for name, cells in chosen.items()}
         if any(cells.any() for cells in chosen.values()):
             repair.write({})
@@ -117,19 +116,8 @@ def _with_shared_runs(tree: Tree, section: str, mask: Any) -> NDArray[np.bool_]:
     return mask
 
 
-def outdated(tree: Tree, section: str) -> tuple[NDArray[np.bool_], list[str]]:
-    """Find the results that were computed without a variable which the section has now, and name those variables."""
-    versions = tree[layout.version_path(section)]
-    wanted = set(structure.results_of(tree, section))
-    if section in SECTIONS:
-        settings = SECTIONS[section].model_construct(**tree.settings["sections"][section])
-        wanted = {variable.name for variable in settings.variables(tree.settings["words"]["family"])}
-        wanted |= set(structure.results_of(tree, section)) - {variable.name for variable in settings.stored}
-    lacking = {code: wanted - structure.computed_by(tree, section, word) for code, word in enumerate(versions.flags)}
-    lacking = {code: names for code, names in lacking.items() if code and names}
-    if not lacking:
-        return np.zeros(versions.shape, bool), []
-    codes = versions.read()
-    has_values = ~layout.has_status(tree.statuses(section), (*layout.MISSING, Status.NOT_APPLICABLE))
-    names = {name for code, names in lacking.items() if (has_values & (codes == code)).any() for name in names}
-    return np.asarray(has_values & np.isin(codes, list(lacking))), sorted(names)
+def _outdated(tree: Tree, section: str) -> NDArray[np.bool_]:
+    """The results that lack a variable which this version computes, whether or not the store has an array for it."""
+    settings = SECTIONS[section].model_construct(**tree.settings["sections"][section])
+    wanted = {variable.name for variable in settings.variables(tree.settings["words"]["family"])}
+    return structure.lacking(tree, section, wanted)[0]

@@ -210,6 +210,22 @@ def computed_by(tree: Tree, section: str, word: str) -> set[str]:
     return {path for path in paths if word not in tree.nodes[path]["attributes"].get("not_computed_by", "").split()}
 
 
+def lacking(tree: Tree, section: str, variables: set[str]) -> tuple[NDArray[np.bool_], list[str]]:
+    """Find the results that were computed without one of these variables, and name the variables that they lack."""
+    versions = tree[layout.version_path(section)]
+    absent = {code: variables - computed_by(tree, section, word) for code, word in enumerate(versions.flags) if code}
+    cells = np.zeros(versions.shape, bool)
+    names: set[str] = set()
+    if any(absent.values()):
+        codes = versions.read()
+        has_values = ~layout.has_status(tree.statuses(section), (*layout.MISSING, Status.NOT_APPLICABLE))
+        for code in filter(absent.get, absent):
+            if (found := has_values & (codes == code)).any():
+                cells |= found
+                names |= absent[code]
+    return cells, sorted(names)
+
+
 def version_code(tree: Tree, section: str, version: str, computed: set[str]) -> int:
     """Return the integer that `<section>_version` holds for a version of slsweep that computes these variables.
 

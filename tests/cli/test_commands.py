@@ -308,3 +308,8 @@ def test_verify_redo_and_merge(cli):
         assert code == (2 if "export" in command else 1)
         assert "energy/c.0.0.0.0 is missing" in text
         assert "converged" not in text
+
+
+def test_status_loads_no_heavy_library():
+    code = "import sys, slsweep.cli.display; print({'scipy', 'pydantic', 'xarray', 'zarr'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
