@@ -111,10 +111,13 @@ class Tree:
         attrs = self.root.get("attributes", {})
         faults = self.manifest_faults
         self.manifest_faults = {}
-        own_manifest = is_own_metadata(self.place.read(f"{MANIFEST_TEXT}/{ROOT}"))
-        if attrs.get("format_version") != 1 and (own_manifest or DAMAGED in faults.values()):
+        is_own = is_own_metadata(self.root_file) or is_own_metadata(self.place.read(f"{MANIFEST_TEXT}/{ROOT}"))
+        if attrs.get("format_version") != 1 and (is_own or DAMAGED in faults.values()):
             named = " and ".join(f"{key} {fault}" for key, fault in faults.items())
-            raise FaultyFileError(f"{self.place.name} has lost its manifest: {named}. Restore either from a copy")
+            raise FaultyFileError(
+                f"{self.place.name} has lost its manifest: {named}. Restore either from a copy. "
+                "Until then, xarray.open_zarr reads the values without checking them"
+            )
         if self.root_file is None:
             return
         if not self.root:

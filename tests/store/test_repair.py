@@ -80,8 +80,7 @@ def test_a_store_without_a_current_manifest_says_so(tmp_path):
     assert run_fake(sweep_of(), store).total == 2
     run_fake(sweep_of(), tmp_path / "straight")
     assert_same(store, tmp_path / "straight")
-    for name in ("c.0", "c.1"):
-        (store / "manifest/text" / name).unlink()
+    shutil.rmtree(store / "manifest")
     with pytest.raises(InputError, match="lost its manifest"):
         run_fake(sweep_of(), store)
 
