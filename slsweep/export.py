@@ -77,5 +77,6 @@ def _write_netcdf(groups: dict[str, xr.Dataset], path: Path) -> None:
     for name, ds in groups.items():
         own = {dim: f"{dim}_stored" for dim in ds.dims if ds.sizes[dim] != root.sizes.get(dim, ds.sizes[dim])}
         ds = ds.rename(own)
+        ds = ds.assign({key: v.compute() for key, v in ds.items() if v.dtype.kind == "O"})  # netCDF must see the text
         packed = {key: {"zlib": True, "complevel": 1} for key, v in ds.items() if v.ndim and v.dtype.kind == "f"}
         ds.to_netcdf(path, "w" if name == "/" else "a", group=name, engine="h5netcdf", encoding=packed)

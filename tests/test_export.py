@@ -8,6 +8,7 @@ import xarray as xr
 import slsweep
 from slsweep.export import export
 from tests.analysis import stores
+from tests.fakes import Fake, run_fake, sweep_of
 
 
 def test_csv_has_a_row_a_point_with_every_digit(tmp_path):
@@ -42,6 +43,12 @@ def test_netcdf_holds_everything(tmp_path, store, selection):
         (group,) = (node for node in tree.children.values() if node.sizes.get("site_i") == matrices.site_i.size)
         np.testing.assert_array_equal(group.influence.squeeze(), matrices.influence)
         assert group.site_i.values.tolist() == matrices.site_i.values.tolist()
+
+
+def test_netcdf_holds_the_errors_of_failed_points(tmp_path):
+    run_fake(sweep_of(4), tmp_path / "a", Fake(raises_at=0.4))
+    with xr.open_dataset(export(tmp_path / "a", tmp_path / "a.nc"), group="diagnostics", engine="h5netcdf") as found:
+        assert ["no luck" in text for text in found.equilibrium_error.values.ravel()] == [False, True]
 
 
 def test_a_bad_name_is_refused_and_nothing_is_overwritten(tmp_path):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from slsweep.runner.groups import Group
 from slsweep.store.checkpoints import Checkpoints, Saved
-from slsweep.store.columns import Block, Rows
+from slsweep.store.columns import Block, BlockBuilder
 from slsweep.store.writer import Variant, Writer
 
 FLUSH_SECONDS = (2.0, 15.0)
@@ -66,7 +66,7 @@ class Recorder:
 
     def failure(self, variant: int, points: list[int], error: str) -> None:
         """Checkpoints stay, since the cause may be mended."""
-        rows = Rows(self._writer.variants[variant].settings, self._writer.sweep.family, len(points))
+        rows = BlockBuilder(self._writer.variants[variant].settings, self._writer.sweep.family, len(points))
         for point in points:
             rows.fail(point, error)
         self._keep(variant, rows.block())

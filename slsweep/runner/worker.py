@@ -19,7 +19,7 @@ from slsweep.runner.groups import Group
 from slsweep.runner.tasks import Batch, Failure, Forecasting, Outcome, Paused, Piece, Task, reserved_bytes
 from slsweep.schema.section import Section
 from slsweep.store.checkpoints import MERGED, Saved
-from slsweep.store.columns import Rows
+from slsweep.store.columns import BlockBuilder
 from slsweep.store.layout import points_at
 from slsweep.sweep import Point, Sweep, instance_hash
 
@@ -109,7 +109,7 @@ class Worker:
         sweep, settings, outcome = self._job.sweep, self._job.variants[task.variant], Outcome()
         numbers = task.points.tolist() if isinstance(task, Batch) else [task.point]
         groups = self._job.groups[task.variant]
-        rows = Rows(settings, sweep.family, sum(len(groups[k].points) if k in groups else 1 for k in numbers))
+        rows = BlockBuilder(settings, sweep.family, sum(len(groups[k].points) if k in groups else 1 for k in numbers))
         for number, point in zip(numbers, points_at(sweep.dims, numbers), strict=True):
             try:
                 results = self._unit(task, number, point)

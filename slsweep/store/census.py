@@ -27,6 +27,7 @@ _BRACKET_ONLY = (
     "have a bracket but no value for {names}, which no max_sweeps changes. "
     "Quote the bracket, or raise `precision`, in a new store."
 )
+_NOT_STATIONARY = "come from a chain that does not keep the measure; stationarity_statistic names what drifts."
 _NO_CHAINS = "met the limit of a method that runs no chains, so no max_sweeps helps. What is stored there holds."
 
 
@@ -122,6 +123,8 @@ def _on_short(tree: Tree, section: str, index: Index) -> list[str]:
             bracket_only |= found
             names.append(name)
     cases = [(bracket_only, _MORE_PATHS if "paths" in tree.settings["sections"][section] else _BRACKET_ONLY)]
+    if "stationarity_statistic" in variables:
+        cases.insert(0, (final & (tree["stationarity_statistic"].read_cells(index) != 0), _NOT_STATIONARY))
     if "t_mix_lower" in variables:
         cases.append((~final & (tree["t_mix_lower"].read_cells(index) > 10 * budget), _SLOW))
     lines = []

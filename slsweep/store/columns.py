@@ -34,7 +34,7 @@ class Block:
         return sum(array.nbytes for array in arrays)
 
 
-class Rows:
+class BlockBuilder:
     """Collects up to `capacity` results into a Block."""
 
     def __init__(self, settings: Section, family: str, capacity: int) -> None:

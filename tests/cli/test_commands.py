@@ -222,6 +222,7 @@ def test_a_second_process_writes_the_report_or_else_this_one(cli, monkeypatch, l
     [
         ("localization", {"path_eta_lower": [1.0]}, True, "Raise `paths`"),
         ("localization", {"path_eta_lower": [1.0]}, False, "Set max_sweeps"),
+        ("mixing", {"stationarity_statistic": "energy"}, True, "does not keep the measure"),
         ("covariance", {"eta": 1.0, "eta_pinned_lower": [1.0]}, True, "Quote the bracket"),
         ("covariance", {"eta": 1.0, "eta_pinned_lower": [1.0]}, False, "Set max_sweeps"),
     ],

@@ -19,6 +19,8 @@ from slsweep.store.checkpoints import Checkpoints, Saved, pack, unpack_untrusted
 from slsweep.store.folder import Folder
 from tests.fakes import Fake, contents, run_fake
 
+FIRST_SECTIONS = ("equilibrium", "covariance", "mixing", "localization")
+
 
 class Calls:
     def __init__(self, function, *arguments):
@@ -73,7 +75,7 @@ def test_a_store_that_release_0_1_0_left_half_finished_keeps_its_points_and_rest
     shutil.unpack_archive(Path(__file__).with_name("unfinished.zip"), store := tmp_path / "a.zarr")
     (mine := store / "checkpoints" / "my_notes.txt").touch()
     model = {"family": "ising", "graph": "cycle", "size": [4, 26], "beta": 0.3}
-    keys, before = {"seed": 4, "model": model} | {name: {} for name in SECTIONS}, contents(store)[""]
+    keys, before = {"seed": 4, "model": model} | {name: {} for name in FIRST_SECTIONS}, contents(store)[""]
     assert "begun" not in "".join(census(Folder(store)).advice)
     monkeypatch.setattr(slsweep, "__version__", "9.1")
     assert run_fake(keys, store, Fake(shards=1)).done == 4
@@ -94,17 +96,18 @@ def test_a_worker_with_other_code_takes_no_work():
 
 
 QUICK = {
-    "equilibrium": {"ess": 200},
-    "covariance": {"precision": 0.5},
-    "mixing": {"precision": 0.3},
-    "localization": {"paths": 2, "progress": [0.5]},
+    "equilibrium": {"method": "sampled", "ess": 200},
+    "covariance": {"method": "sampled", "precision": 0.5},
+    "mixing": {"method": "sampled", "precision": 0.3},
+    "localization": {"method": "sampled", "paths": 2, "progress": [0.5]},
+    "quench": {"times": [1, 2], "chains": 64},
 }
 
 
-@pytest.mark.parametrize("section", SECTIONS)
+@pytest.mark.parametrize("section", QUICK)
 def test_every_section_survives_a_checkpoint_after_every_round(section):
     model = slsweep.Ising(slsweep.generate("square", 4), beta=0.2)
-    settings = SECTIONS[section](method="sampled", **QUICK[section])
+    settings = SECTIONS[section](**QUICK[section])
     measurement, seed = plan(model, settings), np.random.SeedSequence(3)
 
     def settled(state):
