@@ -130,6 +130,11 @@ METHODS: list[tuple[Used, str, tuple[str, ...]]] = [
         "Equilibrium states came from independent heat-bath chains, run from opposed starts until they agreed",
         ("glauber1963",),
     ),
+    (
+        _flagged("_sampler", "direct"),
+        "Some states were perfect samples, from a closed form, enumeration or variable elimination",
+        (),
+    ),
     (_flagged("_sampler", "cluster"), "Some chains also flipped clusters", ("swendsen1987", "wolff1989")),
     (_flagged("_sampler", "tempering"), "Some chains used parallel tempering", ("hukushima1996",)),
     (_measured("binder"), "The Binder cumulant is 1 - ⟨o⁴⟩/(3⟨o²⟩²), for the order parameter o", ("binder1981",)),
