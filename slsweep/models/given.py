@@ -59,6 +59,8 @@ def network_and_fields(
     else:
         source, labels = _from_table(source, name) if hasattr(source, "columns") else (source, None)
         matrix, diagonal, where = split_diagonal(square_matrix(source, name), labels)
+        if where and name == "graph":
+            raise InputError(f"graph, {where}: the diagonal must be zero, because a site is not its own neighbour")
         fields = diagonal if diagonal_as_fields(site_field, where and f"{name}, {where}") else None
         network = Network(symmetrized(matrix, name, labels), labels)
     return network.unweighted if weight is False else network, fields

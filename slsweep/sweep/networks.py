@@ -35,6 +35,7 @@ class Networks(ABC):
     site_dims: tuple[str, ...] = ("size",)
     size_means = "sites"
     mean_field = False
+    has_binary_files = False
 
     def __init__(self, table: ModelTable, order: str) -> None:
         self.dims = tuple(table.dims)
@@ -200,6 +201,7 @@ class Files(Networks):
             sign = table.words["sign"] = str(graphs[0].sign)
         if not hardcore and not sign:
             table.words["couplings"] = couplings or "ferro"
+        self.has_binary_files = any(graph.variables == "binary" for graph in graphs)
         self._networks: list[Network] = []
         self._offsets: list[float] = []
         for graph in graphs:

@@ -51,7 +51,9 @@ class IsingRecipe(SpinRecipe):
     def __init__(self, table: ModelTable) -> None:
         self._use(graph_networks(table, (*_ISING_KEYS, *_GRAPH_DISORDER), hardcore=False))
         _read_temperature_and_field(table)
-        if table.words.get("sign") == "energy":
+        if self.networks.has_binary_files:
+            self.hamiltonian += "; a file's 0/1 variables are (1 + x_i)/2, and H includes the constant that this adds"
+        elif table.words.get("sign") == "energy":
             self.hamiltonian += "; J and the sites' own fields are minus the numbers in the file"
         if self.networks.mean_field:
             self.hamiltonian += "; |J_ij| = 1/n"

@@ -68,7 +68,7 @@ def test_it_gives_the_same_models(released, name, point):
         np.testing.assert_array_equal(model.network.dense, expected[f"couplings:{name}"])
 
 
-@pytest.mark.parametrize(("name", "old"), [("finished", [0.2, 0.4]), ("function", [0.3])])
+@pytest.mark.parametrize(("name", "old"), [("finished", [0.2, 0.4]), ("function", [0.3]), ("file", [0.3])])
 def test_it_extends_and_keeps_its_values(released, unpack, name, old):
     store = unpack(name)
     if name == "function":

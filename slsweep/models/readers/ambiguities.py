@@ -95,7 +95,7 @@ def refuse_lookalikes(body: Rows, labels: NDArray[Any], ends: NDArray[np.int64])
     hashes = np.fromiter((hash(folded(label)) for label in labels.tolist()), np.int64)
     ordered = np.sort(hashes)
     first: dict[str, int] = {}
-    for k in np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])):
+    for k in np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])).tolist():
         other = first.setdefault(folded(labels[k]), k)
         if other != k and sum(map(str.isalpha, labels[k])) >= 3:
             a, b = (f"{str(labels[i])!r} at {body.place(int((ends == i).any(axis=1).argmax()))}" for i in (other, k))

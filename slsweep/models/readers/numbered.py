@@ -59,7 +59,7 @@ def read_metis(reading: Reading) -> None:
     skipped = layout // 100
     weights_a_site = layout // 10 % 10 * (constraints or 1)
     step = 1 + layout % 10
-    comments = np.setdiff1d(list(rows.comments), rows.numbers)
+    comments = np.setdiff1d(np.fromiter(rows.comments, np.int64), rows.numbers, assume_unique=True)
     sites = rows.numbers - np.searchsorted(comments, rows.numbers)
     sites = sites[1:] - sites[0]  # a site's number counts the lines below the header, empty ones too but no comments
     body, start = rows[1:], skipped + weights_a_site
