@@ -26,6 +26,7 @@ from .sampling.states import equilibrium_samples as equilibrium_samples
 from .store import open as open
 from .store import open_diagnostics as open_diagnostics
 from .store import open_matrices as open_matrices
+from .store import open_witnesses as open_witnesses
 from .store.points import model_at as model_at
 from .store.points import open_samples as open_samples
 

@@ -15,6 +15,7 @@ def equilibrium(
     seed: int | None = None,
     ess: int = 4000,
     observables: dict[str, Callable[..., Any]] = {},
+    samples: int = 0,
     method: Literal['auto', 'exact', 'sampled'] = 'auto',
     sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
     confidence: float = 0.95,
@@ -22,8 +23,8 @@ def equilibrium(
 ) -> xr.Dataset:
     """Measure the energy, the order parameter, their fluctuations and any observables, with standard errors.
 
-    Small models are enumerated. Others are sampled by chains from opposed starts, and their values are NaN unless
-    those chains agree.
+    Small models are enumerated, and narrow ones are solved by variable elimination. Others are sampled by chains from
+    opposed starts, and their values are NaN unless those chains agree.
 
     Parameters
     ----------
@@ -35,6 +36,8 @@ def equilibrium(
         The number of effective samples to reach.
     observables : dict[str, Callable[..., Any]], default {}
         Your own quantities by name: functions from int8 states (state, site) to one number a state.
+    samples : int, default 0
+        The number of equilibrium states to keep, for `slsweep.open_samples`.
     method : Literal['auto', 'exact', 'sampled'], default 'auto'
         How the values are found. `auto` is exact where that is cheap.
     sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
@@ -335,4 +338,63 @@ def localization(
     >>> found = slsweep.measure.localization(ring, scheme="coordinate", progress=[0, 1], seed=1)
     >>> found.path_variance.values.round(3)
     array([[1., 0.]])
+    """
+
+def worst_case(
+    model: SpinModel | Target,
+    *,
+    seed: int | None = None,
+    progress: float | Iterable[float] = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0),
+    pinned_fraction: float | Iterable[float] = (0.25, 0.5, 0.75),
+    precision: float = 0.04,
+    method: Literal['auto', 'exact', 'sampled'] = 'auto',
+    sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
+    confidence: float = 0.95,
+    max_sweeps: int = 200000,
+) -> xr.Dataset:
+    """Bracket the suprema over tilts and pinnings that proofs of fast mixing need, and the log-Sobolev constants.
+
+    One end of each bracket is the value of a witness that a search found, and that is kept:
+    `slsweep.localization.tilted` rebuilds it as a model. The other end comes from a theorem or an exhaustive search, or
+    is trivial. The variables that end in `_source` say which.
+
+    Parameters
+    ----------
+    model : SpinModel | Target
+        The measure to study, such as `slsweep.Ising`, `slsweep.Hardcore` or `slsweep.Mixture`.
+    seed : int | None, default None
+        With a seed the result can be repeated. Without one, each call draws new samples.
+    progress : float | list, default (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+        For `tilted_cov_norm`: the share of the couplings that is removed, or of the fugacity.
+    pinned_fraction : float | list, default (0.25, 0.5, 0.75)
+        For `pinned_eta`: the share of the sites that is pinned, in [0, 1).
+    precision : float, default 0.04
+        The relative width of the confidence limits of a sampled witness.
+    method : Literal['auto', 'exact', 'sampled'], default 'auto'
+        How the values are found. `auto` is exact where that is cheap.
+    sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
+        The source of equilibrium samples. `cluster` does not serve hardcore models.
+    confidence : float, default 0.95
+        The confidence level of sampled brackets: at least 0.5 and below 1.
+    max_sweeps : int, default 200000
+        The budget of one chain, in sweeps. If it runs out, the status is `unconverged` or `partial`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The variables that a sweep stores for ``[worst_case]``.
+        A value that cannot be trusted is NaN, and `worst_case_status` says why.
+
+    References
+    ----------
+    Chen and Eldan, for the covariance of tilts. Anari, Jain, Koehler, Pham and Vuong, for entropic independence.
+    Diaconis and Saloff-Coste, for log-Sobolev inequalities of finite chains.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> path = slsweep.Hardcore(slsweep.generate("path", 5), fugacity=2.0)
+    >>> found = slsweep.measure.worst_case(path, progress=0, seed=1)
+    >>> round(float(found.mlsi_upper), 4), round(float(found.lsi_upper), 4)
+    (0.3984, 0.0992)
     """

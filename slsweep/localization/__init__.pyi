@@ -3,6 +3,7 @@
 from .algorithmic import approximate_sk_samples as approximate_sk_samples
 from .conserved import conservation as conservation
 from .planted import paths as paths
+from .planted import tilted as tilted
 from .stability import entropic_stability as entropic_stability
 from .transport import bridge as bridge
 from .views import measure_sde as measure_sde

@@ -1,10 +1,11 @@
-"""`slsweep.localization.paths`: each path's tilt, mean and covariance."""
+"""Each path's tilt, mean and covariance, and the model that a tilt gives."""
 
 from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
@@ -14,12 +15,14 @@ from slsweep.measurements.localization.planted import PlantedPaths, Stage
 from slsweep.measurements.localization.schema import Localization
 from slsweep.measurements.localization.summary import PosteriorValues
 from slsweep.measurements.protocol import settle
+from slsweep.measurements.worst_case.starts import tilted_model
 from slsweep.models import Mixture, SpinModel
-from slsweep.models.checks import as_count
+from slsweep.models.checks import as_count, as_parameter, real_array
 from slsweep.schema.parsing import parse
 from slsweep.schema.variables import Status, status_of
 from slsweep.schemes import Observation, Scheme
 from slsweep.schemes.base import Reals
+from slsweep.schemes.spins import reweighted
 
 _PATH = ("path", "progress")
 
@@ -108,6 +111,49 @@ def _followed(scheme: Scheme, settings: Localization, count: int, seed: int | No
     }
     sites = dict.fromkeys(("site", "site_i", "site_j"), model.labels)
     return xr.Dataset(data, {"progress": list(measurement.progress), "scheme": settings.scheme[0], **sites})
+
+
+def tilted(model: SpinModel, tilt: ArrayLike, progress: float = 0.0) -> SpinModel:
+    """Build the model times exp(tilt·x), such as a witness of `slsweep.measure.worst_case` or a posterior of `paths`.
+
+    Parameters
+    ----------
+    model : Ising or Hardcore
+        The model before the tilt.
+    tilt : array_like
+        One number for each site, in the order of `model.labels`. An entry of ±inf pins its site.
+    progress : float, default 0
+        The share of an Ising model's couplings to remove, as the `gaussian` scheme does. It has no effect on a hardcore
+        model, whose tilts already include the fall in fugacity.
+
+    Returns
+    -------
+    Ising or Hardcore
+        A model on the sites that are left free, in their order.
+
+    Examples
+    --------
+    >>> import numpy as np, slsweep
+    >>> path = slsweep.Hardcore(slsweep.generate("path", 5), fugacity=2.0)
+    >>> slsweep.localization.tilted(path, [np.inf, 0, 0, 0, 0]).n
+    3
+    """
+    if not isinstance(model, SpinModel):
+        raise InputError(f"tilted needs a spin model, not the {family_of(model)} family")
+    values = np.atleast_1d(real_array(tilt, "tilt").astype(np.float64).squeeze())
+    if values.shape != (model.n,) or np.isnan(values).any():
+        raise InputError(
+            f"tilt must have a number for each of the {model.n} sites, and no NaN; its shape is {values.shape}"
+        )
+    if (progress := as_parameter("progress", progress)) > 1:
+        raise InputError(f"progress = {progress:g}: it must be at most 1")
+    if not model.feasible((values == np.inf).astype(np.int8)[None]):
+        raise InputError("tilt occupies two neighbouring sites")
+    remaining = model if model.excludes_neighbours else reweighted(cast(Any, model), 1 - progress, 0.0)
+    found = tilted_model(remaining, values)[0]
+    if found is None:
+        raise InputError("tilt leaves no site free")
+    return found
 
 
 def _each_path(stage: Stage, values: list[Any], count: int, shape: tuple[int, ...]) -> Reals:

@@ -145,7 +145,11 @@ METHODS: list[tuple[Used, str, tuple[str, ...]]] = [
     ),
     (_theorem("spectral"), "The spectrum of the couplings gave proved bounds", ("eldan2022", "chen_eldan2022")),
     (_theorem("trickle_down"), "The trickle-down theorem gave proved bounds", ("anari2024",)),
-    (_theorem("susceptibility"), "The zero-field covariance gave proved bounds", ("ding2023", "bauerschmidt2024")),
+    (
+        _theorem("susceptibility"),
+        "The zero-field covariance gave proved bounds",
+        ("ding2023", "bauerschmidt2024", "fisher1967"),
+    ),
     (_theorem("dobrushin"), "Dobrushin's condition, in its spectral form, gave proved bounds", ("hayes2006",)),
     (
         _measured("t_mix_lower"),
@@ -169,6 +173,11 @@ METHODS: list[tuple[Used, str, tuple[str, ...]]] = [
         _measured("path_count"),
         "Localization paths observed a planted equilibrium state, which needs no time stepping",
         ("eldan2013", "el_alaoui_montanari2022", "chen_eldan2022"),
+    ),
+    (
+        _measured("tilted_eta_upper"),
+        "Worst cases are bracketed between a witness that a search found, and a theorem or an exhaustive search",
+        ("chen_eldan2022", "anari2022", "diaconis1996"),
     ),
 ]
 

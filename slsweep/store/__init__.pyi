@@ -4,6 +4,7 @@ from .reading import open_all_matrices as open_all_matrices
 from .reading import open_diagnostics as open_diagnostics
 from .reading import open_matrices as open_matrices
 from .reading import open_site_arrays as open_site_arrays
+from .reading import open_witnesses as open_witnesses
 from .redoing import redo as redo
 from .repair import verify as verify
 from .tree import stored_settings as stored_settings

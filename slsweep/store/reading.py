@@ -358,6 +358,34 @@ def open_matrices(store: Store, **selection: Any) -> xr.Dataset:
     return open_site_arrays(store, "covariance", selection, missing)
 
 
+def open_witnesses(store: Store, **selection: Any) -> xr.Dataset:
+    """Open the tilts, pinnings and test functions that `[worst_case]` found, at points that share their sites.
+
+    Parameters
+    ----------
+    store : str or path
+        The store's path or URL.
+    **selection
+        A value, a list or a slice for some dimensions, such as `size=32`.
+
+    Returns
+    -------
+    xarray.Dataset
+        A variable that ends in `_witness` for each bracket. `slsweep.localization.tilted` makes a model of a tilt.
+
+    Examples
+    --------
+    >>> import slsweep, tempfile
+    >>> sweep = {"model": {"family": "sk", "size": 4, "beta": 0.3}, "worst_case": {"progress": 0}}
+    >>> with tempfile.TemporaryDirectory() as store:
+    ...     results = slsweep.run(sweep, store, workers=0, report=False)
+    ...     slsweep.open_witnesses(store).tilted_eta_witness.size
+    4
+    """
+    missing = "these points have no stored witnesses; they come from [worst_case]"
+    return open_site_arrays(store, "worst_case", selection, missing)
+
+
 def open_site_arrays(store: Store, section: str, selection: Mapping[str, Any], missing: str) -> xr.Dataset:
     """Open a section's `site_variables` at points that share their sites. `missing` is the error if there are none."""
     reader = Reader(store)

@@ -100,13 +100,14 @@ QUICK = {
     "covariance": {"method": "sampled", "precision": 0.5},
     "mixing": {"method": "sampled", "precision": 0.3},
     "localization": {"method": "sampled", "paths": 2, "progress": [0.5]},
+    "worst_case": {"progress": 0, "pinned_fraction": 0.9, "method": "sampled", "precision": 0.5},
     "quench": {"times": [1, 2], "chains": 64},
 }
 
 
 @pytest.mark.parametrize("section", QUICK)
 def test_every_section_survives_a_checkpoint_after_every_round(section):
-    model = slsweep.Ising(slsweep.generate("square", 4), beta=0.2)
+    model = slsweep.Ising(slsweep.generate("square", 3 if section == "worst_case" else 4), beta=0.2)
     settings = SECTIONS[section](**QUICK[section])
     measurement, seed = plan(model, settings), np.random.SeedSequence(3)
 
