@@ -13,7 +13,7 @@ from slsweep.exact.covariance import joint_departures
 from slsweep.exact.elimination import Elimination
 from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, Reals, weights_of
 from slsweep.exact.orders import elimination_tree
-from slsweep.exact.sparse_moments import LANCZOS_TOLERANCE, EliminatedMoments, ForestMoments, lanczos_steps
+from slsweep.exact.sparse_moments import LANCZOS_TOLERANCE, EliminatedMoments, ForestMoments
 from slsweep.limits import EXACT_MOMENT_SITES
 from slsweep.models import CompleteNetwork, Ising, Network
 
@@ -181,7 +181,8 @@ def _eliminated_norms(network: Network, most_work: float) -> Callable[[Reals], R
     tree = elimination_tree(Ising(network, 1.0), most_work / _PIECES / _PASSES)
     if tree is None:
         return None
-    passes = _PASSES if tree.is_forest else max(_PASSES, lanczos_steps(tree) / 3)
+    # On a strip, the Lanczos iteration takes a further pass for each layer by which its length exceeds its width.
+    passes = _PASSES + (0 if tree.is_forest else max(network.n / (1 + tree.width) - tree.width, 0))
     if _PIECES * passes * tree.work > most_work:
         return None
 

@@ -128,9 +128,11 @@ class EliminatedMoments(Moments):
         signs = self.model.monotone_signs
         start = np.random.default_rng(0).standard_normal(self.model.n) if signs is None else signs.astype(np.float64)
         lanczos = Lanczos(lambda vector: roots * self.correlation_times(roots * vector), start)
+        next_check = 0
         for step in range(1, 4 * self.model.n + 100):
             lanczos.extend()
-            if step < 64 or step % 8 == 0:
+            if step >= next_check:  # a check costs more the longer the iteration has run
+                next_check = step + step // 32
                 value, vector = lanczos.ritz(-1)
                 if lanczos.betas[-1] * abs(vector[-1]) <= LANCZOS_TOLERANCE * value:
                     return value

@@ -78,7 +78,21 @@ def test_covariance_has_brackets_of_no_width(model, status):
     assert found.covariance_status == status
     assert found.eta_lower == found.eta_upper == pytest.approx(exact.moments(model).eta)
     assert found.chi_sg_err == 0
+    assert found.cov_bound.sel(theorem="susceptibility").notnull() == (model.n > 100)
     assert 0 < found.gap_upper <= 1 / (1 + found.eta)
+
+
+def test_a_frozen_site_of_a_long_strip_leaves_only_eta_open():
+    found = measure.covariance(Ising(nx.ladder_graph(2100), 0.2, {0: 1e4}), seed=1)
+    assert found.covariance_status == Status.PARTIAL
+    assert np.isnan(found.eta)
+    assert 1 < found.cov_norm_lower == found.cov_norm_upper < 3
+
+
+def test_weights_beyond_double_precision_give_no_values():
+    model = Ising(generate("cycle", 30), 1e12, 0.1)
+    assert measure.covariance(model).covariance_status == Status.UNCONVERGED
+    assert measure.equilibrium(model).equilibrium_status == Status.UNCONVERGED
 
 
 @pytest.mark.parametrize("name", ["ferromagnet", "glass"])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from slsweep import bounds, exact
+from slsweep.bounds.tilts import QUICK_WORK
 from slsweep.exact.orders import EliminationTree, required_tree
 from slsweep.exact.sparse_moments import (
     MATRIX_SITES,
@@ -31,6 +32,8 @@ _CHEAP_GAP_SITES, _CHEAP_PINNED_SITES = 16, 20
 # with method = "exact", and for the pinnings of one fraction beyond the first PINNINGS.
 _EXACT_THEOREM_WORK = 2e9
 _PINNING_WORK = 2e8
+# With `auto`, that theorem may cost so many times the rest. This is enough for every forest.
+_THEOREM_FACTOR = 8
 
 
 def _has_gap(model: SpinModel, settings: Covariance) -> bool:
@@ -61,11 +64,13 @@ def _eliminated(model: SpinModel, settings: Covariance, tree: EliminationTree, s
     rng = np.random.default_rng(seed)
     keeps_matrices = settings.keeps_matrices(model.n)
     moments = eliminated_moments(exact.Elimination(model, tree), keeps_matrices)
-    most_work = _EXACT_THEOREM_WORK if settings.method == "exact" else covariance_work(model, settings.precision)
-    values = bounds.theorem_values(model, most_work=min(most_work, _EXACT_THEOREM_WORK))
-    if math.isnan(moments.eta):  # weights beyond what doubles resolve
+    in_auto = min(max(_THEOREM_FACTOR * moments_work(tree), QUICK_WORK), _EXACT_THEOREM_WORK)
+    values = bounds.theorem_values(model, most_work=_EXACT_THEOREM_WORK if settings.method == "exact" else in_auto)
+    if math.isnan(moments.cov_norm):  # weights beyond what doubles resolve
         return Result(Status.UNCONVERGED, values)
     values |= {name + end: getattr(moments, name) for name in ("eta", "cov_norm") for end in ("", "_lower", "_upper")}
+    if math.isnan(moments.eta):  # some site is too nearly frozen for the Lanczos iteration, which leaves η open
+        return Result(Status.PARTIAL, values | {"eta_lower": 0.0, "eta_upper": model.n - 1.0})
     values["chi_sg"], values["chi_sg_err"] = (
         (moments.chi_sg, 0.0) if moments.has_cheap_chi_sg else estimated_chi_sg(moments, rng)
     )
