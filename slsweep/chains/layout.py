@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from slsweep.chains.packed import Bits, aligned
 from slsweep.kernels.ladder.rules import FIRST_SITE, LARGEST_DEGREE, REPLICAS, ZERO, digit_words
+from slsweep.kernels.ladder.sweeps import SITES_AT_ONCE
 from slsweep.kernels.ladder.tempering import colouring, scan_stages
 from slsweep.models import Hardcore, Ising, SpinModel
 
@@ -70,8 +71,8 @@ class Layout(ABC):
         return words
 
     def _runs(self) -> Integers:
-        """The start, the stop and the kind of each range of sites of one kind."""
-        starts = np.flatnonzero(np.diff(self.kind_of_site, prepend=len(self.kinds)))
+        """The start, the stop and the kind of each range of sites of one stage and one kind."""
+        starts = np.union1d(self.stage_starts[:-1], np.flatnonzero(np.diff(self.kind_of_site)) + 1)
         return np.stack([starts, np.append(starts[1:], self.model.n), self.kind_of_site[starts]], axis=1)
 
 
@@ -130,15 +131,16 @@ class CountedLayout(IsingLayout):
         return not self.as_scan and not self.kinds[:, 1].any()
 
     @cached_property
-    def _rule(self) -> tuple[NDArray[np.uint32], tuple[int, ...], bool, Integers]:
+    def _rule(self) -> tuple[NDArray[np.uint32], tuple[int, ...], bool, NDArray[np.uint32], Integers]:
         width = max(self.model.network.max_degree, 1)
-        padded = np.empty((self.model.n, width), np.uint32)
-        padded[:] = self.word_of_site[self.sites, None] if self._metropolis else ZERO  # these add nothing to a count
-        padded[np.arange(width) < self.degrees[:, None]] = self.neighbours + (self.couplings < 0)
+        own_words = np.append(self.word_of_site[self.sites], np.full(SITES_AT_ONCE, ZERO, np.uint32))
+        padded = np.empty((own_words.size, width), np.uint32)
+        padded[:] = own_words[:, None] if self._metropolis else ZERO  # these add nothing to a count
+        padded[: self.model.n][np.arange(width) < self.degrees[:, None]] = self.neighbours + (self.couplings < 0)
         runs = self._runs()
         degrees = self.kinds[runs[:, 2], 0].astype(np.int64)
         drawn = (degrees + 1) // 2 + 1 if self._metropolis else degrees + 1
-        return padded.ravel(), (0,) * width, self._metropolis, np.column_stack([runs, degrees, drawn])
+        return padded.ravel(), (0,) * width, self._metropolis, own_words, np.column_stack([runs, degrees, drawn])
 
     def rules(self, inverse_temperatures: Reals) -> tuple[Any, Any, Any]:
         degrees, fields = self.kinds.T[:, :, None]

@@ -167,7 +167,7 @@ def _as_recorded(
 
 def line_numbers(points: Numbers, groups: Mapping[int, Group]) -> NDArray[np.int64]:
     """Return the number of each point's line, which is 0 for a point that runs alone."""
-    numbers = {}
+    numbers: dict[int, int] = {}
     for group in groups.values():
         for line, number in zip(group.lines, group.numbers, strict=True):
             numbers |= dict.fromkeys(line.points, number)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from slsweep.kernels.ladder.rules import FIRST_SITE, by_count, count_neighbours, reference_word, set_site, unblocked
+from slsweep.kernels.ladder.rules import FIRST_SITE, LARGEST_DEGREE, by_count, count_ones, set_site, unblocked
 from slsweep.kernels.simd.random import DIGITS, random_word
 
 THREADS = 256
@@ -41,13 +41,13 @@ def _choice(generator: Any, bits: Any, digits: Any, kind: Any, degree: int, lane
     won = u64(0)
     for _ in range(word_coins):
         heads = random_word(generator) & lanes
-        won |= heads & by_count(bits, digits, first, 1, degree)
+        won |= heads & by_count(bits, digits, first, degree)
         lanes ^= heads
         first += row
     while lanes:
         others = lanes & (lanes - u64(1))
         tails = u64(cuda.ffs(random_word(generator) | u64(2**62)) - 1)
-        won |= (lanes ^ others) & by_count(bits, digits, first + tails * row, 1, degree)
+        won |= (lanes ^ others) & by_count(bits, digits, first + tails * row, degree)
         lanes = others
     return won
 
@@ -60,9 +60,11 @@ def _updated(words: Any, generator: Any, rule: Any, digits: Any, site: Any, lane
     if len(width) == 0:
         free = lanes & unblocked(words, starts, neighbours, site)
         return _choice(generator, (free, free, free, free, free), digits, kind, 0, free, word_coins)
-    reference = reference_word(words, site, metropolis)
-    bits = count_neighbours(words, neighbours, site, len(width), reference)
-    return reference ^ _choice(generator, bits, digits, kind, len(width), lanes, word_coins)
+    reference = words[u64(FIRST_SITE) + site + site] if metropolis else u64(0)
+    around = cuda.local.array(LARGEST_DEGREE, np.uint64)
+    for k in range(len(width)):
+        around[k] = words[neighbours[site * u64(len(width)) + u64(k)]] ^ reference
+    return reference ^ _choice(generator, count_ones(around, len(width)), digits, kind, len(width), lanes, word_coins)
 
 
 @device_function

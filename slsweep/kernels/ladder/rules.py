@@ -1,4 +1,4 @@
-"""The rules that the CPU and the GPU share. Each works on plain 64-bit words, which hold one chain to a bit.
+"""The rules that the CPU and the GPU share. They work on 64-bit words, which hold one chain to a bit.
 
 A state is an array of words. Word ZERO is all zeros, and stands for a neighbour that a site lacks. Site i has the word
 FIRST_SITE + 2i, and the next word is its negation, which a neighbour reads across a negative coupling.
@@ -64,30 +64,19 @@ def digit_words(log_odds: Any) -> Any:
 
 
 @inlined
-def reference_word(words: Any, site: Any, metropolis: bool) -> Any:
-    """The word that a site's neighbours are compared with, and that its random choice is then added to, modulo 2.
+def count_ones(words: Any, degree: int) -> Any:
+    """The five bits of each lane's number of ones among the first `degree` of the `words`.
 
-    The heat bath counts the neighbours that favour +1 and chooses the new spin. Metropolis's rule counts those that
-    oppose the present spin, and chooses whether to flip it.
+    For the heat bath these are the neighbours that favour +1, and the random choice is the new spin. For Metropolis's
+    rule they are the neighbours that oppose the present spin, and the choice is whether to flip it.
     """
-    return words[u64(FIRST_SITE) + site + site] if metropolis else u64(0)
-
-
-@inlined
-def _differs(words: Any, neighbours: Any, first: Any, k: int, degree: int, reference: Any) -> Any:
-    return words[neighbours[first + u64(k)]] ^ reference if k < degree else u64(0)
-
-
-@inlined
-def count_neighbours(words: Any, neighbours: Any, site: Any, degree: int, reference: Any) -> Any:
-    """The five bits of each lane's number of neighbours that differ from `reference`. Every site lists `degree`."""
-    ones = twos = fours = eights = sixteens = u64(0)
-    first = site * u64(degree)
+    none = words[0] ^ words[0]
+    ones = twos = fours = eights = sixteens = none
     for k in range(0, degree, 4):
-        a = _differs(words, neighbours, first, k, degree, reference)
-        b = _differs(words, neighbours, first, k + 1, degree, reference)
-        c = _differs(words, neighbours, first, k + 2, degree, reference)
-        d = _differs(words, neighbours, first, k + 3, degree, reference)
+        a = words[k]
+        b = words[k + 1] if k + 1 < degree else none
+        c = words[k + 2] if k + 2 < degree else none
+        d = words[k + 3] if k + 3 < degree else none
         ones, twos, carry = add_four(ones, twos, a, b, c, d)
         sixteens |= eights & fours & carry
         eights ^= fours & carry
@@ -101,34 +90,34 @@ def _choose(mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @inlined
-def _among_two(bits: Any, table: Any, first: Any, stride: int, least: int, degree: int) -> Any:
-    low = table[first + u64(least * stride)]
-    return low if degree < least + 1 else _choose(bits[0], table[first + u64((least + 1) * stride)], low)
+def _among_two(bits: Any, table: Any, first: Any, least: int, degree: int) -> Any:
+    low = table[first + u64(least)]
+    return low if degree < least + 1 else _choose(bits[0], table[first + u64(least + 1)], low)
 
 
 @inlined
-def _among_four(bits: Any, table: Any, first: Any, stride: int, least: int, degree: int) -> Any:
-    low = _among_two(bits, table, first, stride, least, degree)
+def _among_four(bits: Any, table: Any, first: Any, least: int, degree: int) -> Any:
+    low = _among_two(bits, table, first, least, degree)
     if degree < least + 2:
         return low
-    return _choose(bits[1], _among_two(bits, table, first, stride, least + 2, degree), low)
+    return _choose(bits[1], _among_two(bits, table, first, least + 2, degree), low)
 
 
 @inlined
-def _among_eight(bits: Any, table: Any, first: Any, stride: int, least: int, degree: int) -> Any:
-    low = _among_four(bits, table, first, stride, least, degree)
+def _among_eight(bits: Any, table: Any, first: Any, least: int, degree: int) -> Any:
+    low = _among_four(bits, table, first, least, degree)
     if degree < least + 4:
         return low
-    return _choose(bits[2], _among_four(bits, table, first, stride, least + 4, degree), low)
+    return _choose(bits[2], _among_four(bits, table, first, least + 4, degree), low)
 
 
 @inlined
-def by_count(bits: Any, table: Any, first: Any, stride: int, degree: int) -> Any:
-    """Give each lane its own bit of `table[first + count * stride]`, where `bits` are the bits of its count."""
-    word = _among_eight(bits, table, first, stride, 0, degree)
+def by_count(bits: Any, table: Any, first: Any, degree: int) -> Any:
+    """Give each lane its own bit of `table[first + count]`, where `bits` are the bits of its count."""
+    word = _among_eight(bits, table, first, 0, degree)
     for least in range(8, degree + 1, 8):
         lanes = (bits[3] if least & 8 else ~bits[3]) & (bits[4] if least & 16 else ~bits[4])
-        word = _choose(lanes, _among_eight(bits, table, first, stride, least, degree), word)
+        word = _choose(lanes, _among_eight(bits, table, first, least, degree), word)
     return word
 
 

@@ -1,16 +1,19 @@
 """Ordered sweeps of one state on the CPU, with a temperature for each lane. See `rules` for the layout.
 
-A word holds only 64 chains, too few to fill a vector. The random choices do not depend on the state, however, so they
-are drawn for eight sites at a time, once for each count of neighbours. A site then picks the choice for its count.
+A word holds only 64 chains, too few to fill a vector, so eight sites of one stage are updated at a time. Their random
+choices are drawn once for each count of neighbours, and each lane then picks the choice for its own count.
 """
 
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from slsweep.kernels.glauber.heat_bath import GENERATOR_LIMBS, draw_cells, screen, settle
 from slsweep.kernels.jit import hot_kernel, inlined
-from slsweep.kernels.ladder.rules import FIRST_SITE, by_count, count_neighbours, reference_word, set_site, unblocked
+from slsweep.kernels.ladder.rules import FIRST_SITE, LARGEST_DEGREE, by_count, count_ones, set_site, unblocked
 from slsweep.kernels.simd.random import (
     COIN_ROOM,
     DIGITS,
@@ -22,10 +25,40 @@ from slsweep.kernels.simd.random import (
     open_generator,
     random_word,
 )
-from slsweep.kernels.simd.vectors import any_set, lowest_bit, scratch, view, where, zeros
+from slsweep.kernels.simd.vectors import Vector, any_set, lowest_bit, scratch, view, where, zeros
 
 SITES_AT_ONCE = 8
+_TWICE = 2 * SITES_AT_ONCE
 u64 = np.uint64
+
+
+@intrinsic
+def _gather(_: Any, words: Any, indices: Any, first: Any, stride: Any) -> Any:
+    """The vector of `words[indices[first + k * stride]]`. Single loads beat the processors' own gather instructions."""
+    vector = Vector(types.uint64, SITES_AT_ONCE)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(words)(context, builder, args[0]).data
+        places = context.make_array(indices)(context, builder, args[1]).data
+        gathered = vector.llvm(None)
+        for k in map(args[2].type, range(SITES_AT_ONCE)):
+            place = builder.load(builder.gep(places, [builder.add(args[2], builder.mul(args[3], k))]))
+            word = builder.load(builder.gep(data, [builder.zext(place, k.type)]))
+            gathered = builder.insert_element(gathered, word, k)
+        return gathered
+
+    return vector(words, indices, types.intp, types.intp), emit
+
+
+@intrinsic
+def _with_negations(_: Any, words: Any) -> Any:
+    """A vector of twice the length, in which each word is followed by its negation."""
+    order = ir.VectorType(ir.IntType(32), _TWICE)([k // 2 + k % 2 * SITES_AT_ONCE for k in range(_TWICE)])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.shuffle_vector(args[0], builder.not_(args[0]), order)
+
+    return Vector(types.uint64, _TWICE)(words), emit
 
 
 @inlined
@@ -54,23 +87,29 @@ def _draw_choices(coins: Any, digits: Any, drawn: int, degree: int, choices: Any
 def counted_sweeps(words: Any, state: Any, sweeps: int, rule: Any, digits: Any, room: Any) -> None:
     """Sweep an Ising model whose couplings have one size.
 
-    Each row of `runs` holds a range of sites of one kind, that kind, its degree, and how many counts must be drawn.
-    The length of the tuple `width` is the largest degree, which the compiler thereby knows.
+    A row of `runs` holds a range of sites of one stage and kind, that kind, its degree, and how many counts to draw.
+    The length of the tuple `width` is the largest degree, which the compiler thereby knows. `neighbours` and
+    `own_words` go on for SITES_AT_ONCE sites beyond the last.
     """
-    neighbours, width, metropolis, runs = rule
+    neighbours, width, metropolis, own_words, runs = rule
     none = zeros(np.uint64, SITES_AT_ONCE)
+    around, choices = scratch(LARGEST_DEGREE, none), view(room, 0, none)
     coins = scratch(COIN_ROOM, none)
     open_coins(coins, state)
     for _ in range(sweeps):
         for run in range(runs.shape[0]):
             start, stop, kind, degree, drawn = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3], runs[run, 4]
             for first in range(start, stop, SITES_AT_ONCE):
-                _draw_choices(coins, digits[kind], drawn, degree, view(room, 0, none))
-                for k in range(min(SITES_AT_ONCE, stop - first)):
-                    site = u64(first + k)
-                    reference = reference_word(words, site, metropolis)
-                    bits = count_neighbours(words, neighbours, site, len(width), reference)
-                    set_site(words, site, reference ^ by_count(bits, room, u64(k), SITES_AT_ONCE, len(width)))
+                _draw_choices(coins, digits[kind], drawn, degree, choices)
+                reference = _gather(words, own_words, first, 1) if metropolis else none
+                for k in range(len(width)):
+                    around[k] = _gather(words, neighbours, first * len(width) + k, len(width)) ^ reference
+                updated = reference ^ by_count(count_ones(around, len(width)), choices, u64(0), len(width))
+                if first + SITES_AT_ONCE <= stop:
+                    view(words, FIRST_SITE + 2 * first, zeros(np.uint64, _TWICE))[0] = _with_negations(updated)
+                else:
+                    for k in range(stop - first):
+                        set_site(words, u64(first + k), updated[k])
     close_generator(coins, state)
 
 
