@@ -10,5 +10,5 @@ print("relaxation time in sweeps", ds["t_rel"].to_pandas().round(2), sep="\n")
 print("its cost over that of Glauber dynamics", (cost / cost.sel(dynamics="glauber")).to_pandas().round(2), sep="\n")
 
 left, right = panels()
-plot.curves(ds, "t_rel", hue="dynamics", ax=left)
+plot.curves(ds, "t_rel", hue="dynamics", ax=left, cost=False)
 save(plot.localization_paths(ds.sel(scheme="gaussian"), ax=right), "localization")

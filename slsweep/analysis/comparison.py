@@ -16,6 +16,7 @@ from slsweep.analysis.crossings import (
     Trends,
     crossings_by_size,
     fate,
+    lasting_order,
     natural_correction,
     sign_change,
     trends,
@@ -27,6 +28,7 @@ from slsweep.schema.variables import Status
 # Without order ⟨o²⟩ falls as 1/n. At the transitions of SK and of the 3D Ising model's overlap the exponent is 2/3 and
 # 0.69, so a point where it is clearly above this value needs no further test.
 _DISORDERED_DECAY = 0.8
+_DEVELOPED_ORDER = 1.0  # the stretched curves have then come 63% of the way from no order to full order
 # Without order, a real order parameter has the Binder cumulant 0. One with two components has 1/3, which is log 2 when
 # it is stretched.
 _TWO_COMPONENTS = ("three_sublattice", "stripe")
@@ -57,6 +59,12 @@ class Comparison:
     def fades_from_some_order(self) -> bool:
         """Return whether order fades anywhere from well above none, as it does just before a transition."""
         return bool(((self.trends.side < 0) & (self.curves.largest(2) > self.no_order + SOME_ORDER)).any())
+
+
+def _is_one_step(curves: Curves, change: SignChange, no_order: float) -> bool:
+    """Return whether one step of the grid leads from no order to well-developed order."""
+    between = (curves.x >= change.low) & (curves.x <= change.high)
+    return bool(between.sum() == 2 and (curves.largest()[between] > no_order + _DEVELOPED_ORDER).any())
 
 
 class Line:
@@ -134,7 +142,8 @@ class Line:
         if using == "binder":
             return self.curves("binder").scaled(1.5).stretched()
         if using == "xi":  # this is the logarithm of S(0)/S(k), without the lattice's corrections
-            return self.curves("xi").scaled(2 * np.pi / self.ds["size"].values[:, None]).squared().scaled(1, 1).log()
+            wave_number = 2 * np.pi / layout.side(self.ds).values[:, None]
+            return self.curves("xi").scaled(wave_number).squared().scaled(1, 1).log()
         return self.decay(using).log().scaled(-1)
 
     def compare(self, using: str) -> Comparison:
@@ -149,12 +158,14 @@ class Line:
         side = found.side
         if using == "binder":  # with more than two ordered states it can fall although the order stays
             side = np.where((side < 0) & (exponent < np.maximum(LEAST_CRITICAL_DECAY, 2 * error)), 0, side)
+        elif using == "order_ratio":
+            side = np.where((side == 0) & lasting_order(decay), 1, side)
         falls = ((side < 0) & (found.slope < 0)).any()
         vanishing = exponent - 3 * error > _DISORDERED_DECAY
         found = Trends(np.where(vanishing, -1, side), np.where(vanishing, -1.0, found.slope))
         change = sign_change(self.x, found)
         # Curves that are never seen to fall may only be shifting with the size, unless the grid stepped over the fall.
-        if change is None or not (falls or np.count_nonzero((self.x >= change.low) & (self.x <= change.high)) == 2):
+        if change is None or not (falls or _is_one_step(curves, change, no_order)):
             return Comparison(curves, no_order, found, None, [], "settles")
         crossings = crossings_by_size(curves, change, no_order)
         return Comparison(curves, no_order, found, change, crossings, fate(crossings, change, decay, self.dips()))

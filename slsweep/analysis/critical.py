@@ -49,7 +49,7 @@ _READ = ("binder", "order2", "order4", "order_ratio", "xi", "structure_factor", 
 _READ_TOO = ("magnetization", "chi_sg", "eta", "t_rel")
 _SUGGESTIONS = 5
 _COEXISTING = 0.25  # the least exponent with which η grows where two phases coexist; at a transition it is 1/3 or more
-_TWO_STATES = 0.635  # a Binder cumulant above this is within 5% of 2/3, which only two ordered states reach
+TWO_STATES = 0.635  # a Binder cumulant above this is within 5% of 2/3, which only two ordered states reach
 _MEAN_FIELD_WINDOW = 0.5  # times 1/√n, this is the half-width of the critical window of a mean-field ferromagnet
 
 
@@ -124,12 +124,19 @@ def _prepared(ds: xr.Dataset, along: str) -> tuple[xr.Dataset, xr.Dataset]:
     )
 
 
-def has_no_settled_crossing(ds: xr.Dataset, along: str) -> xr.DataArray:
-    """Return, for each value of the other parameters, whether the Binder curves cross but not as at a transition."""
+def has_no_settled_crossing(ds: xr.Dataset, along: str, stalls: xr.DataArray) -> xr.DataArray:
+    """Return, for each value of the other parameters, whether order sets in, but not as it does at a transition.
+
+    Either the Binder curves cross and the crossing does not settle, or the cumulant `stalls` near 2/3 somewhere along
+    the line without the signs of a first-order transition.
+    """
     ds, mean = _prepared(ds, along)
     others = [dim for dim in layout.parameter_dims(ds) if dim != along]
-    lines = (Line(ds.isel(row), mean.isel(row), along, "order2") for row in layout.rows(ds, others))
-    found = [len(line.sites) > 1 and line.compare("binder").fate in ("drifting", "unresolved") for line in lines]
+    found = []
+    for row in layout.rows(ds, others):
+        line = Line(ds.isel(row), mean.isel(row), along, "order2")
+        fate = line.compare("binder").fate if len(line.sites) > 1 else "settles"
+        found.append(fate in ("drifting", "unresolved") or (bool(stalls[row]) and fate != "first_order"))
     return xr.DataArray(np.reshape(found, [ds.sizes[dim] for dim in others]), dims=others)
 
 
@@ -169,7 +176,7 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
     found = _judge(line, "binder")
     if "xi" in mean and mean["xi"].notnull().any():
         found = _reconciled(found, _judge(line, "xi"))
-    if found["verdict"] == "unresolved" and sizes > 2 and not (mean["binder"] > _TWO_STATES).any():
+    if found["verdict"] == "unresolved" and sizes > 2 and not (mean["binder"] > TWO_STATES).any():
         by_ratio = _judge(line, "order_ratio")
         found = found if by_ratio["verdict"] == "unresolved" else by_ratio
     return found

@@ -26,7 +26,8 @@ SOME_ORDER = 0.2  # the lowest known crossing is that of SK, about 0.3 above the
 
 # ⟨o²⟩ falls as n^(-2β/νd) at a continuous transition. That exponent is 1/8 for the 2D Ising model, and no less for
 # the other known classes of two-state models with short-range couplings.
-LEAST_CRITICAL_DECAY = 0.1
+_PLANAR_DECAY = 1 / 8
+LEAST_CRITICAL_DECAY = 0.1  # that, with room for corrections to scaling
 SATURATED_DECAY = 0.05  # half of that: at such a crossing both sizes are almost fully ordered
 
 # A correction of natural size is n^(-1/3), as in the scaling fit. A crossing is said to move if its height changes by
@@ -62,8 +63,7 @@ def trends(curves: Curves, no_order: float) -> Trends:
     counts only well above that value.
     """
     chance = _FALSE_ALARM / (2 * len(curves.x))  # each point is tried alone and with its neighbours
-    instances = curves.instances.min()
-    clear = -stdtrit(2 * instances - 2, chance) if instances > 1 else -ndtri(chance)
+    clear = _clear_score(chance, curves.instances.min())
     subsets = ((curves.ranks > 0) & (curves.ranks <= count) for count in range(2, len(curves.sites) + 1))
     slopes, scores, joint_scores = np.array([_slope(curves, used) for used in subsets]).swapaxes(0, 1)
     decisive = (np.maximum(abs(scores), joint_scores) > clear) & (abs(slopes) > _SMALLEST_TREND)
@@ -108,6 +108,29 @@ def _slope(curves: Curves, used: Mask) -> tuple[Reals, Reals, Reals]:
     return slope, score, joint
 
 
+def lasting_order(decay: Curves) -> Mask:
+    """Return the points whose order falls more slowly than at any transition, if that fall clearly slows with size.
+
+    Deep in an ordered phase the exponent `decay` is small, and its change with the size is lost in the noise at any
+    one point. So these points are tested together. Each counts in proportion to its exponent, as the signal does.
+    """
+    if len(decay.sites) < 2:
+        return np.zeros(len(decay.x), bool)
+    level = decay.values[-2:].mean(axis=0)
+    points = level < _PLANAR_DECAY
+    slowing = (decay.replicas(-2) - decay.replicas(-1))[points]
+    noise = slowing[:, 1:] - slowing[:, :1]
+    weights = np.maximum(level[points], 0) / root_mean_square(noise) ** 2
+    instances = decay.instances[-2:].min()
+    slows = weights @ slowing[:, 0] > _clear_score(_FALSE_ALARM, instances) * root_mean_square(weights @ noise)
+    return slows & (level < LEAST_CRITICAL_DECAY)
+
+
+def _clear_score(chance: float, instances: int) -> float:
+    """Return the score that noise exceeds with this chance, where two sizes' errors come from so many instances."""
+    return -stdtrit(2 * instances - 2, chance) if instances > 1 else -ndtri(chance)
+
+
 @dataclass(frozen=True)
 class SignChange:
     """The nearest values of x that lie clearly on opposite sides, and a first guess between them.
@@ -130,7 +153,8 @@ def sign_change(x: Reals, found: Trends) -> SignChange | None:
     runs = np.diff([-1, *changes, len(decided) - 1])
     best = changes[np.argmax(np.minimum(runs[:-1], runs[1:]))]
     left, right = decided[best], decided[best + 1]
-    share = abs(found.slope[left]) / (abs(found.slope[left]) + abs(found.slope[right]))
+    at_left, at_right = np.maximum(abs(found.slope[[left, right]]), _SMALLEST_TREND)
+    share = at_left / (at_left + at_right)
     return SignChange(x[left], x[right], x[left] + share * (x[right] - x[left]), int(found.side[right]))
 
 

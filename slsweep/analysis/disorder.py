@@ -69,6 +69,8 @@ def average_instances(ds: xr.Dataset) -> xr.Dataset:
             errors = ds.get(f"{name}_err", xr.zeros_like(values))
             if _is_ratio(ds, name):
                 averaged[name] = _ratio(ds, name)[0].assign_attrs(values.attrs)
+                # One instance's length can have a huge error that hardly moves the averaged structure factors.
+                errors = xr.zeros_like(values) if name == "xi" else errors
             averaged[f"{name}_err"] = _error(deviations(ds, name), errors, wanted, values.attrs)
     exists = ds["n_sites"] > 0 if "n_sites" in ds.coords else xr.DataArray(True)
     coords: dict[Any, Any] = {}

@@ -16,6 +16,7 @@ from slsweep.schema.variables import Status
 CONTROLS = ("beta", "temperature", "fugacity")
 LEADING = (*CONTROLS, "separation")
 LATTICE_DIMENSIONS = {"square": 2, "triangular": 2, "honeycomb": 2, "kagome": 2, "cubic": 3}
+_SAME_LENGTH = 1.1  # removed sites change the ratio of `size` to n^(1/d) by a few percent from one size to another
 VARIANT_DIMS = tuple(dim for section in SECTIONS.values() for dim in section().axis_keys())
 _INNER_DIMS = {"site_i", "site_j"} | {
     dim for stored in REGISTRY.values() for variable in stored for dim in variable.dims
@@ -38,6 +39,17 @@ def lattice_dimension(ds: xr.Dataset) -> int | None:
     stored = key(ds, "dimension" if word(ds, "graph") == "hypercubic" else "lattice_dimension").values
     dimensions = np.unique(stored[stored > 0])
     return round(dimensions[0]) if len(dimensions) == 1 else LATTICE_DIMENSIONS.get(word(ds, "graph"))
+
+
+def side(ds: xr.Dataset) -> xr.DataArray:
+    """Return the side of the lattice. That is `size`, unless a user's function means something else by it."""
+    size, dimension = key(ds, "size"), lattice_dimension(ds)
+    if not (dimension and from_function(ds) and size.ndim):
+        return size
+    sites = key(ds, "n_sites").fillna(0)
+    length = sites.max([dim for dim in sites.dims if dim != "size"]) ** (1 / dimension)
+    ratio = (length / size).where(length > 0)
+    return size if ratio.max() < _SAME_LENGTH * ratio.min() else length
 
 
 def _status_name(ds: xr.Dataset, name: str) -> str:

@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from slsweep.analysis import layout, structure
-from slsweep.analysis.critical import has_no_settled_crossing
+from slsweep.analysis.critical import TWO_STATES, has_no_settled_crossing
 from slsweep.analysis.curves import Mask, Reals
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.power_laws import FinalGrowth, estimate_of, final_growth, power_law, with_mixing_time
@@ -78,9 +78,15 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
     final = {name: final_growth(sites, *quantity) for name, quantity in quantities.items()}
     cutwidth = flat(structure.cutwidth_exponent(mean))
     transient = cutwidth < structure.LOGARITHMIC_CUTWIDTH
+    # Behind a growing barrier, a cumulant near 2/3 comes ever closer to it. If it stalls, domain walls are getting in.
+    near_limit = np.fmax.reduce(quantities["binder"][0], axis=1) > 1 / (2 / 3 - TWO_STATES)
+    stalls = grid.copy(data=(near_limit & (final["binder"].exponent.high < _FLAT)).reshape(grid.shape))
+    transient = transient | flat(stalls)
     swept = [dim for dim in layout.swept_dims(ds) if dim in layout.CONTROLS or layout.from_function(ds)]
-    if swept and "order2" in read and (final["binder"].exponent.low > _FLAT).any() and (ds[swept[0]] > 0).sum() > 1:
-        transient = transient | flat(has_no_settled_crossing(read, swept[0]))
+    looks_ordered = (final["binder"].exponent.low > _FLAT) | (final["eta"].exponent.low > _NEARLY_LINEAR)
+    if swept and "order2" in read and "binder" in read and looks_ordered.any() and (ds[swept[0]] > 0).sum() > 1:
+        # What happens at one temperature will happen at the colder ones too, at larger sizes.
+        transient = transient | flat(has_no_settled_crossing(read, swept[0], stalls.any(swept[0])))
     form = _Form(
         symmetric=flat(structure.has_symmetry(mean)),
         may_be_biased=flat(structure.may_be_biased(mean)),

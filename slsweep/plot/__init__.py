@@ -2,12 +2,12 @@
 
 from slsweep.plot.brackets import covariance_bounds, localization_paths, mixing_brackets, mixing_times
 from slsweep.plot.densities import posterior_density
-from slsweep.plot.finite_size import binder_crossings, collapse
+from slsweep.plot.finite_size import binder_crossings, collapse, xi_crossings
 from slsweep.plot.lines import curves
 from slsweep.plot.phases import phase_diagram
 from slsweep.plot.quench import quench_curves, quench_memory
 from slsweep.plot.saving import KINDS, save
-from slsweep.plot.sites import influence_decay, influence_map, spectrum
+from slsweep.plot.sites import influence_decay, influence_map, spectrum, state
 
 __all__ = [
     "KINDS",
@@ -26,4 +26,6 @@ __all__ = [
     "quench_memory",
     "save",
     "spectrum",
+    "state",
+    "xi_crossings",
 ]

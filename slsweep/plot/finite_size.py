@@ -39,14 +39,51 @@ def binder_crossings(ds: xr.Dataset, x: str | None = None, ax: Axes | None = Non
     >>> ax = slsweep.plot.binder_crossings(ds)
     """
     layout.require(ds, "binder", "equilibrium")
+    return _crossings(ds, "binder", x, ax)
+
+
+def xi_crossings(ds: xr.Dataset, x: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the correlation length over the side, ξ/L, for each size of a lattice.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep, from `slsweep.run` or `slsweep.open`, or a selection of them.
+    x : str, optional
+        The dimension on the horizontal axis. By default it is the first swept parameter.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "ising", "graph": "square", "size": [3, 4], "beta": [0.3, 0.45, 0.6]}
+    >>> ds = slsweep.run({"model": model}, "small_square.zarr", workers=0, report=False)
+    >>> ax = slsweep.plot.xi_crossings(ds)
+    """
+    layout.require(ds, "xi", "equilibrium")
+    return _crossings(ds, "xi", x, ax)
+
+
+def _crossings(ds: xr.Dataset, variable: str, x: str | None, ax: Axes | None) -> Axes:
+    """Draw a curve for each size. If a transition was fitted, the range narrows to its neighbourhood."""
     ds, x = with_axis(ds, x)
-    ds, ax = fix(ds, "binder", (x, "size", "instance")), style.prepare(ax)
+    ds, ax = fix(ds, variable, (x, "size", "instance")), style.prepare(ax)
     found = measured_transitions(ds, x)
     if found is not None and found["window"].notnull().any():
         reach = np.exp(1.5 * found["window"].median().item())
         near = (ds[x] > found["critical"].item() / reach) & (ds[x] < found["critical"].item() * reach)
         ds = ds.isel({x: near.values}) if near.sum() >= 5 else ds
-    extra = draw_curves(ax, ds, "binder", x, "size")
+    if variable == "xi":
+        ds = ds.assign({name: (ds[name] / layout.side(ds)).assign_attrs(ds[name].attrs) for name in ("xi", "xi_err")})
+    extra = draw_curves(ax, ds, variable, x, "size")
+    if variable == "xi":
+        ax.set_ylabel("correlation length over the side, ξ/L")
     mark_transition(ax, found)
     style.legend(ax, extra)
     return ax

@@ -178,8 +178,9 @@ def _over_two(ax: Axes, ds: xr.Dataset, variable: str, x: str, y: str) -> None:
     trace_transition(
         ax, None if "size" in (x, y) else measured_transitions(ds, along), x, y, joined=variable == "phase"
     )
-    if variable == "phase":
-        trace_transition(ax, measured_transitions(ds, x if along == y else y), x, y)
+    across = x if along == y else y
+    if variable == "phase" and ds[across].dtype.kind == "f":  # no transition lies between two degrees
+        trace_transition(ax, measured_transitions(ds, across), x, y)
     if y == "size":
         mark_transition(ax, measured_transitions(ds, x))
     style.set_title(ax, shown)

@@ -54,6 +54,7 @@ KINDS: dict[str, Callable[..., Axes]] = {
     "phase": phases.phase_diagram,
     "regimes": _regimes,
     "binder": finite_size.binder_crossings,
+    "xi": finite_size.xi_crossings,
     "collapse": finite_size.collapse,
     "curves": lines.curves,
     "bounds": brackets.covariance_bounds,

@@ -79,6 +79,7 @@ def _planned_figures(ds: xr.Dataset) -> Iterator[PlannedFigure]:
                 if not has_symmetry(averaged(line, "magnetization")).all():
                     continue  # a crossing would mean nothing
                 yield "transitions", "binder", line, {}, "The Binder cumulants of all sizes cross at a transition."
+                yield "transitions", "xi", line, {}, "So do the correlation lengths, in units of the side."
                 yield "transitions", "collapse", line, {}, "The sizes fall on one curve in the fitted variables."
         for name in _CURVES:
             if name in ds and (name != "chi_sg" or layout.word(ds, "order_parameter") == "overlap"):
@@ -89,6 +90,9 @@ def _planned_figures(ds: xr.Dataset) -> Iterator[PlannedFigure]:
     if "source" in ds.encoding:
         yield "covariance", "influence", ds, {}, "The influence matrix at one point."
     yield "mixing", "mixing", ds, {}, "The distance from equilibrium lies within each band."
+    yield "quench", "quench", ds, {}, "The energy or the density after the start, with standard errors."
+    yield "quench", "quench", ds, {"variable": "quench_order"}, "The order parameter after the start."
+    yield "quench", "memory", ds, {}, "The overlap with the state at each waiting time."
     for scheme in range(ds.sizes.get("scheme", 0)):
         yield (
             "localization",

@@ -61,6 +61,9 @@ def write_report(ds: xr.Dataset, file: File) -> Path:
         hashes=json.loads(ds.attrs.get("input_hashes", "{}")),
         model=tables.model(ds),
         statuses=tables.statuses(ds),
+        guarantees=tables.guarantees(ds),
+        sweep_files=json.loads(ds.attrs.get("sweep_files", "[]"))
+        or [{"name": "", "text": ds.attrs.get("sweep_file", "")}],
         shortfalls=tables.shortfalls(ds),
         extremes=tables.extremes(ds),
         transitions=tables.transitions(ds),
@@ -76,5 +79,5 @@ def _has_figures(ds: xr.Dataset) -> bool:
     return (
         bool(layout.swept_dims(ds))
         or ds.sizes.get("size", 1) > 1
-        or any(name in ds for name in ("eta", "t_rel", "path_variance"))
+        or any(name in ds for name in ("eta", "t_rel", "path_variance", "quench_order"))
     )

@@ -70,6 +70,19 @@ def statuses(ds: xr.Dataset) -> Table:
     return Table(["section", *(status.name.lower().replace("_", " ") for status in seen)], rows, note if short else "")
 
 
+def guarantees(ds: xr.Dataset) -> Table:
+    """Count the points whose equilibrium states are proved to be so, and those that only passed the checks."""
+    rows = []
+    for name in (str(name) for name in ds if str(name).endswith("_guarantee")):
+        words = flag_words(ds[name])
+        rows.append([name.removesuffix("_guarantee"), *(f"{int((words == w).sum()):,}" for w in ("proved", "checked"))])
+    note = (
+        "At a checked point only the diagnostics say that the chains mixed, and they cannot see a phase that no chain "
+        "found. If you know of such a phase, give one of its states as known_states."
+    )
+    return Table(["section", "proved", "checked"], rows, note if any(row[2] != "0" for row in rows) else "")
+
+
 def shortfalls(ds: xr.Dataset) -> Table:
     """The points that are partial, unconverged or failed."""
     rows, total = [], 0

@@ -229,3 +229,60 @@ def test_the_summary_says_what_it_leaves_out_and_keeps_a_field_of_zero():
 )
 def test_values_are_rounded_to_their_errors(value, error, text):
     assert with_error(value, error) == text
+
+
+def with_lengths(ds, shift=0.0):
+    """Add structure factors whose ξ/L crosses `shift` away from CRITICAL, with a fifth of the cumulant's noise."""
+    size, rng = ds["size"], np.random.default_rng(1)
+    z = size ** (1 / NU) * (ds.beta / (CRITICAL + shift) - 1) / 2
+    xi = size * np.logaddexp(0, z) * xr.ones_like(ds.binder)
+    values = noisy(rng, "xi", xi, xi * 1e-3)
+    excess = (2 * np.sin(np.pi / size) * values["xi"]) ** 2
+    factor = size**2 * ds.order2
+    return ds.assign(values | {"structure_factor": factor, "structure_factor_k": factor / (1 + excess)})
+
+
+def test_the_more_precise_of_the_length_and_the_cumulant_is_taken():
+    ds = with_lengths(scaling_sweep(GRID, noise=1e-2))
+    best, by_binder = transitions(ds), transitions(ds, using="binder")
+    assert (best.using, by_binder.using) == ("xi", "binder")
+    assert best.critical == transitions(ds, using="xi").critical
+    assert abs(miss(best, "critical", CRITICAL)) < 3
+    assert best.xi_critical.item() == pytest.approx(np.log(2), rel=0.02)
+    assert best.binder_critical == by_binder.binder_critical
+    with pytest.raises(InputError, match="only on lattices"):
+        transitions(scaling_sweep(GRID), using="xi")
+
+
+def test_a_length_that_disagrees_with_the_cumulant_widens_the_error():
+    ds = with_lengths(scaling_sweep(GRID), shift=-0.005)
+    assert transitions(ds, using="xi").critical_err < 0.001
+    assert transitions(ds).critical_err > 0.004
+
+
+def test_the_length_of_a_disorder_average_comes_from_the_averaged_structure_factors():
+    ds = with_lengths(scaling_sweep(GRID, instances=50))
+    ds["structure_factor_k"] = ds.structure_factor_k.mean("instance") + 0 * ds.binder
+    ds["xi"] = np.sqrt((ds.structure_factor / ds.structure_factor_k - 1).clip(0)) / (2 * np.sin(np.pi / ds["size"]))
+
+    def length(part):
+        ratio = part.structure_factor.mean("instance") / part.structure_factor_k.mean("instance")
+        return np.sqrt(ratio - 1) / (2 * np.sin(np.pi / part["size"]))
+
+    ds = ds.sel(size=16, beta=GRID[5])
+    mean = slsweep.analysis.average_instances(ds)
+    left_out = [length(ds.drop_isel(instance=k)) for k in range(50)]
+    assert mean.xi.item() == pytest.approx(length(ds).item())
+    assert mean.xi_err.item() == pytest.approx(np.sqrt(49 * np.var(left_out)), rel=0.05)
+
+
+def test_noise_that_all_temperatures_of_an_instance_share_is_not_averaged_away():
+    """Shared noise lifts a whole curve. Taken as independent, it would give errors too small by √25."""
+    clean = scaling_sweep(np.linspace(0.36, 0.38, 25), sizes=(8, 16, 32), noise=1e-9)
+    clean = clean[["binder", "binder_err", "order2", "order2_err", "order4", "order4_err"]]
+    clean = clean.expand_dims(instance=range(200))
+    misses = []
+    for seed in range(16):
+        shared = xr.DataArray(np.random.default_rng(seed).normal(1, 0.1, (3, 200)), dims=("size", "instance"))
+        misses.append(miss(transitions(clean.assign(order4=clean.order4 * shared)), "critical", CRITICAL))
+    assert 0.25 < np.sqrt(np.mean(np.square(misses))) < 1.5

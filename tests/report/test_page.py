@@ -76,3 +76,14 @@ slsweep.analysis.influence_decay(store, size=8).compute()
 assert not {{"ray", "numba"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_the_page_counts_the_points_whose_equilibrium_is_only_checked(tmp_path):
+    ds = slsweep.open(stores.cycles())[["energy", "equilibrium_status", "equilibrium_guarantee"]].compute()
+    words = ds.equilibrium_guarantee.flag_meanings.split()
+    ds["equilibrium_guarantee"][:] = words.index("proved")
+    assert "known_states" not in write_report(ds.isel(size=0, beta=0, field=0), tmp_path / "a.html").read_text("utf-8")
+    ds["equilibrium_guarantee"][{"size": 0}] = words.index("checked")
+    page = write_report(ds.isel(beta=0, field=0), tmp_path / "a.html").read_text("utf-8")
+    assert "<td>equilibrium</td><td>2</td><td>1</td>" in page
+    assert "known_states" in page
