@@ -18,7 +18,7 @@ LEADING = (*CONTROLS, "separation")
 LATTICE_DIMENSIONS = {"square": 2, "triangular": 2, "honeycomb": 2, "kagome": 2, "cubic": 3}
 _SAME_LENGTH = 1.1  # removed sites change the ratio of `size` to n^(1/d) by a few percent from one size to another
 VARIANT_DIMS = tuple(dim for section in SECTIONS.values() for dim in section().axis_keys())
-_INNER_DIMS = {"site_i", "site_j"} | {
+_INNER_DIMS = {"site_i", "site_j", "vector_index"} | {
     dim for stored in REGISTRY.values() for variable in stored for dim in variable.dims
 }
 
