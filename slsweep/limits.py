@@ -1,5 +1,10 @@
 """Stated limits, which are checked before anything is allocated or launched."""
 
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -65,18 +70,58 @@ def check_dense(sites: int, cause: str) -> None:
 
 
 def check_memory(needed: float, cause: str) -> None:
+    """Refuse work that needs more bytes than this process may allocate."""
     if needed > machine_memory():
-        raise InputError(
-            f"{cause}: about {needed / 1e9:,.1f} GB of memory is needed, "
-            f"and this machine has {machine_memory() / 1e9:,.1f} GB"
-        )
+        available = f"this machine has {machine_memory() / 1e9:,.1f} GB"
+    elif needed > _address_space_left():
+        available = f"`ulimit -v` leaves this process {_address_space_left() / 1e9:,.1f} GB"
+    else:
+        return
+    raise InputError(f"{cause}: about {needed / 1e9:,.1f} GB of memory is needed, and {available}")
 
 
 @cache
 def machine_memory() -> int:
-    """Bytes of memory, or the container's share of it."""
+    """Return the bytes of this machine's memory, or the share of it that a container or a Slurm job may use."""
     import psutil
 
-    quota = Path("/sys/fs/cgroup/memory.max")
-    text = quota.read_text().strip() if quota.exists() else ""
-    return min(psutil.virtual_memory().total, int(text)) if text.isdigit() else psutil.virtual_memory().total
+    return min([psutil.virtual_memory().total, *_cgroup_limits(Path("/")), *_slurm_limits()])
+
+
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """Yield the memory limits of this process's control group and of all that enclose it, in cgroup v1 and v2."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            mount, name = root / "sys/fs/cgroup", "memory.max"
+        elif "memory" in controllers.split(","):
+            mount, name = root / "sys/fs/cgroup/memory", "memory.limit_in_bytes"
+        else:
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with suppress(OSError, ValueError):  # a group without a limit has no file, or one that says "max"
+                yield int((mount / folder / name).read_text())
+
+
+def _slurm_limits() -> Iterator[int]:
+    """Yield what Slurm granted on this node, which not every site enforces by a cgroup. `--mem=0` grants all."""
+    if cores := int(os.environ.get("SLURM_CPUS_ON_NODE", 0)):
+        megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or cores * int(os.environ.get("SLURM_MEM_PER_CPU", 0))
+        if megabytes:
+            yield megabytes * 2**20
+
+
+def _address_space_left() -> float:
+    """Return what `ulimit -v` still allows. It counts each process alone, with all the libraries that it has mapped."""
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return math.inf
+    import psutil
+
+    return max(limit - psutil.Process().memory_info().vms, 0)
