@@ -6,6 +6,7 @@ file and of every kernel module that it imports, so an edited callee is never se
 
 import hashlib
 import re
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -19,6 +20,7 @@ from platformdirs import user_cache_path
 
 _IMPORT = re.compile(rb"^from slsweep\.kernels\.([\w.]+) import", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_CACHE_SETTING = threading.Lock()  # numba takes the folder from a setting that all threads share
 
 
 @cache
@@ -43,22 +45,24 @@ class _NamedFiles(IndexDataCacheFile):
             self._save_data(self._name(key), data)
 
     def load(self, key: Any) -> Any:
-        with suppress(OSError):
+        with suppress(Exception):  # a missing, empty or cut file is compiled again and replaced
             return self._load_data(self._name(key))
 
 
 def _cached(function: Callable[..., Any], **options: Any) -> Any:
     dispatcher = numba.njit(**_OPTIONS, **options)(function)
-    users_folder = numba.config.CACHE_DIR
-    root = Path(users_folder) if users_folder else user_cache_path("slsweep")
-    numba.config.CACHE_DIR = str(root / _digest(function.__module__))
-    try:
-        dispatcher.enable_caching()
-        dispatcher._cache._cache_file.__class__ = _NamedFiles
-    except RuntimeError:  # nowhere is writable: compile in each process
-        pass
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    digest = _digest(function.__module__)
+    with _CACHE_SETTING:
+        users_folder = numba.config.CACHE_DIR
+        root = Path(users_folder) if users_folder else user_cache_path("slsweep")
+        numba.config.CACHE_DIR = str(root / digest)
+        try:
+            dispatcher.enable_caching()
+            dispatcher._cache._cache_file.__class__ = _NamedFiles
+        except RuntimeError:  # nowhere is writable: compile in each process
+            pass
+        finally:
+            numba.config.CACHE_DIR = users_folder
     return dispatcher
 
 

@@ -17,7 +17,7 @@ print(scaled(1), scaled(0.5), sum(scaled.stats.cache_hits.values()))
 """
 
 
-def test_the_cache_serves_each_signature_and_never_a_stale_callee(tmp_path):
+def test_the_cache_serves_each_signature_and_never_a_stale_callee_or_an_empty_file(tmp_path):
     (tmp_path / "caller.py").write_text(CALLER)
 
     def run(factor):
@@ -26,3 +26,6 @@ def test_the_cache_serves_each_signature_and_never_a_stale_callee(tmp_path):
         return subprocess.check_output([sys.executable, "-c", PROGRAM, tmp_path], env=env, text=True).split()
 
     assert [run(2), run(2), run(30)] == [["2", "1.0", "0"], ["2", "1.0", "2"], ["30", "15.0", "0"]]
+    for path in (tmp_path / "cache").rglob("*.nb*"):  # as a power cut leaves them
+        path.write_bytes(b"")
+    assert [run(30), run(30)] == [["30", "15.0", "0"], ["30", "15.0", "2"]]
