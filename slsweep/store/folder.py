@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -232,6 +233,8 @@ def _has_format_1_writer(folder: Path) -> bool:
     """Versions that wrote format 1 hold `flock` on a file named `.lock`. One that nobody holds is deleted."""
     if not (folder / ".lock").is_file():
         return False
+    if sys.platform == "win32":  # those versions did not run there
+        return False
     import fcntl
 
     with open(folder / ".lock", "r+b") as lock:
@@ -245,7 +248,9 @@ def _has_format_1_writer(folder: Path) -> bool:
 
 
 def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder, and syncs only files open for writing
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
