@@ -62,6 +62,8 @@ def run(
     ------
     InputError
         If the sweep is not valid, or does not fit the store. Nothing has been written then.
+    TimeoutError
+        If the time limit comes while the models are still being built and checked. Nothing has been written then.
     KeyboardInterrupt, SystemExit
         After SIGINT and SIGTERM, once the work has been saved.
 
@@ -73,7 +75,7 @@ def run(
     array([-0.0997, -0.2913])
     """
     stop = Stop(time_limit)
-    loaded, store = load_for_store(sweep, out)
+    loaded, store = stop.prepare(lambda: load_for_store(sweep, out))
     for note in loaded.notes:
         log.log(logging.WARNING if note.startswith("WARNING") else logging.INFO, "%s", note)
     with shown(in_logs=False) as watch:

@@ -50,7 +50,7 @@ def run(
 ) -> None:
     """Run, resume or extend a sweep."""
     from slsweep.cli.reporter import reporter
-    from slsweep.runner.stopping import Stop
+    from slsweep.runner.stopping import Stop, is_computing
 
     stop = Stop(time_limit)
     with reporter(report) as conclude:
@@ -58,10 +58,9 @@ def run(
         from slsweep.cli import display
         from slsweep.progress import shown
         from slsweep.runner.driver import drive
-        from slsweep.runner.pool import is_computing
         from slsweep.store.place import locate
 
-        loaded, store = api.load_for_store(file, out)
+        loaded, store = stop.prepare(lambda: api.load_for_store(file, out))
         display.introduce(loaded)
         with shown(in_logs=True) as watch:
             progress = drive(loaded, locate(store), stop, workers, address, watch)
@@ -226,6 +225,9 @@ def main(arguments: list[str] | None = None) -> None:
     except (InputError, OSError) as error:
         print(f"slsweep: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError as error:
+        print(f"slsweep: this process has run out of memory. {error}", file=sys.stderr)
+        sys.exit(1)
     except SystemExit as error:
         if error.code == 130:  # typer's status for Ctrl-C
             sys.exit(1)

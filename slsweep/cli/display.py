@@ -30,9 +30,10 @@ def introduce(sweep: "Sweep") -> None:
 
 def show_outcome(store: str, progress: "Progress") -> None:
     if progress.stopped_by:
-        print(
-            f"Stopped by {progress.stopped_by} after {progress.done:,} of {progress.total:,} runs; the work is saved."
-        )
+        saved = ["their results"] * bool(progress.done)
+        saved += [f"checkpoints of {counted(progress.checkpointed, 'unfinished run')}"] * bool(progress.checkpointed)
+        kept = f"Saved {' and '.join(saved)}" if saved else "No work had got far enough to be saved"
+        print(f"Stopped by {progress.stopped_by} after {progress.done:,} of {progress.total:,} runs. {kept}.")
     elif progress.total:
         failed = f", of which {progress.failed:,} failed" * bool(progress.failed)
         print(f"Computed {counted(progress.total, 'run')} in {progress.busy_seconds:,.1f} s of core time{failed}.")

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from time import monotonic
 
@@ -35,7 +36,10 @@ _TICK_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Progress:
-    """Counts are of this run's results: one for each variant of a section at each point. `done` includes `failed`."""
+    """Counts are of this run's results: one for each variant of a section at each point. `done` includes `failed`.
+
+    `checkpointed` counts the unfinished points, or groups of points, for which this run has saved a state.
+    """
 
     total: int
     done: int = 0
@@ -44,6 +48,7 @@ class Progress:
     seconds_left: float | None = None
     busy_seconds: float = 0.0
     stopped_by: str | None = None
+    checkpointed: int = 0
 
 
 Watch = Callable[[Progress], None]
@@ -68,8 +73,8 @@ def drive(
         gpus = 0
         if plan is planning.plan and any(points.size for points in remaining):
             gpus = count_gpus() if local and sweep.device == "gpu" else 0
-            check_feasible(sweep, local)
-            groups = [form_groups(writer, v, left) for v, left in zip(writer.variants, remaining, strict=True)]
+            stop.prepare(lambda: check_feasible(sweep, local))
+            groups = stop.prepare(lambda: list(map(partial(form_groups, writer), writer.variants, remaining)))
         writer.prepare()
         writer.record_groups(list(zip(writer.variants, remaining, map(line_numbers, remaining, groups), strict=True)))
         with stop, closing(Recorder(writer, groups)) as recorder:
@@ -86,7 +91,8 @@ def drive(
                 with _excused(stop), ExitStack() as stack:
                     _feed(_open_pool(stack, job, workers, address, gpus), schedule, recorder, stop, watch)
                     recorder.flush()
-            return _progress(schedule, 0, stop.reason if schedule.done < schedule.total else None)
+            stopped_by = stop.reason if schedule.done < schedule.total else None
+            return replace(_progress(schedule, 0), stopped_by=stopped_by, checkpointed=len(recorder.checkpointed))
 
 
 def _check_workers(workers: int | None, address: str | None) -> None:
@@ -159,7 +165,7 @@ def _wind_down(pool: Pool, schedule: Schedule, recorder: Recorder) -> None:
             return
 
 
-def _progress(schedule: Schedule, workers: int, stopped_by: str | None = None) -> Progress:
+def _progress(schedule: Schedule, workers: int) -> Progress:
     left = schedule.core_seconds_left() if workers else None
     seconds = None if left is None else left / workers
-    return Progress(schedule.total, schedule.done, schedule.failed, workers, seconds, schedule.busy_seconds, stopped_by)
+    return Progress(schedule.total, schedule.done, schedule.failed, workers, seconds, schedule.busy_seconds)

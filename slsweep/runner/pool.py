@@ -5,10 +5,9 @@ from abc import ABC, abstractmethod
 from queue import Empty, SimpleQueue
 
 from slsweep.runner.schedule import Schedule
+from slsweep.runner.stopping import THREAD_NAME
 from slsweep.runner.tasks import Failure, Outcome, Task
 from slsweep.runner.worker import Job, Worker, one_thread
-
-_THREAD_NAME = "slsweep-worker"
 
 
 class Pool(ABC):
@@ -37,11 +36,6 @@ class Pool(ABC):
     def close(self) -> None: ...
 
 
-def is_computing() -> bool:
-    """Whether a stopped run has left its thread inside a long call, for which Python would wait before it exits."""
-    return any(thread.name == _THREAD_NAME for thread in threading.enumerate())
-
-
 class InProcess(Pool):
     """Computes in a thread, which leaves the driver free to write and to stop in the middle of a long call."""
 
@@ -49,7 +43,7 @@ class InProcess(Pool):
         self._worker, self._limits = Worker(job), one_thread()
         self._tasks: SimpleQueue[Task | None] = SimpleQueue()
         self._outcomes: SimpleQueue[tuple[Task, Outcome | Failure]] = SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name=_THREAD_NAME)
+        self._thread = threading.Thread(target=self._serve, name=THREAD_NAME)
         self._thread.start()
         self._busy = 0
 

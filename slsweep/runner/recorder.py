@@ -28,18 +28,22 @@ class _Buffer:
 
 
 class Recorder:
+    """Takes what the schedule delivers, and writes it to the store every few seconds."""
+
     def __init__(self, writer: Writer, groups: Sequence[Mapping[int, Group]]) -> None:
         self._groups = groups
         self._writer, self._checkpoints = writer, Checkpoints(writer.tree.place)
         self._checkpoints.discard_foreign()
         self._buffer = _Buffer()
         self._begun: dict[tuple[int, int], str] = {}
+        self.checkpointed: set[str] = set()
+        """The unfinished units for which this run has saved a state."""
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._due = monotonic() + FLUSH_SECONDS[0]
 
     def resume(self, variant: int, remaining: NDArray[np.intp]) -> dict[int, dict[int, Saved]]:
-        """The usable checkpoints of a variant's remaining units."""
+        """Return the usable checkpoints of a variant's remaining units."""
         begun, chosen = {}, self._writer.variants[variant]
         for name in self._checkpoints.units():
             if (point := self._writer.point_of(chosen, name.partition(_BEFORE_GROUP)[0])) is None:
@@ -63,9 +67,10 @@ class Recorder:
             for name in filter(None, (self._begun.pop((variant, point), None) for point in block.points.tolist())):
                 self._buffer.states.pop(name, None)
                 self._buffer.finished.append(name)
+                self.checkpointed.discard(name)
 
     def failure(self, variant: int, points: list[int], error: str) -> None:
-        """Checkpoints stay, since the cause may be mended."""
+        """Mark points as failed. Their checkpoints stay, since the cause may be mended."""
         rows = BlockBuilder(self._writer.variants[variant].settings, self._writer.sweep.family, len(points))
         for point in points:
             rows.fail(point, error)
@@ -81,6 +86,7 @@ class Recorder:
         for shard, saved in states.items():
             self._buffer.states.setdefault(name, {})[shard, chosen.settings.max_sweeps] = saved
             self._buffer.nbytes += saved.file.size
+            self.checkpointed.add(name)
 
     def poll(self) -> None:
         """Start a write if one is due, and raise the error of the last. It waits only if the store falls behind."""

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 
 import slsweep
 from slsweep import InputError
+from slsweep.cli import display
 from slsweep.measurements.protocol import Cost, Immediate, Result, complete
-from slsweep.runner import schedule
+from slsweep.runner import schedule, stopping
 from slsweep.runner.stopping import TIME_LIMIT, Stop, seconds_of
 from slsweep.runner.tasks import Batch, Reservation
 from slsweep.runner.worker import Job, Worker
@@ -69,6 +71,7 @@ def test_a_signal_saves_every_round(tmp_path, number, rounds):
     fake, handler = Fake(shards=2, rounds=4, nap=0.1, log=tmp_path / "log"), signal.getsignal(number)
     progress = run_fake(sweep_of(4), tmp_path / "a", fake, stop=StopAfter(fake, rounds, number))
     assert progress.stopped_by == number.name
+    assert progress.done or progress.checkpointed
     assert signal.getsignal(number) == handler
     run_fake(sweep_of(4), tmp_path / "a", Fake(2, 4, log=fake.log))
     assert len(fake.rounds_run()) == len(set(fake.rounds_run())) == 2 * (2 * 4 + 1)
@@ -102,7 +105,7 @@ def test_a_long_call_does_not_hold_up_a_stop(tmp_path, monkeypatch):
     monkeypatch.setattr("slsweep.runner.driver.GRACE_SECONDS", 0.1)
     fake = Fake(shards=1, rounds=1, nap=3, log=tmp_path / "log")
     progress = run_fake(sweep_of(4, 0.2), tmp_path / "a", fake, stop=StopAfter(fake, 1))
-    assert (progress.stopped_by, progress.done) == ("SIGTERM", 0)
+    assert (progress.stopped_by, progress.done, progress.checkpointed) == ("SIGTERM", 0, 0)
 
 
 @pytest.mark.parametrize("paused", [False, True])
@@ -150,6 +153,25 @@ def test_a_time_limit_stops_before_its_deadline(tmp_path, monkeypatch, source):
     stop = Stop("0:01" if source == "option" else None)
     progress = run_fake(sweep_of(), tmp_path / "a", Fake(rounds=10**6, nap=0.01), stop=stop)
     assert (progress.stopped_by, progress.done) == (TIME_LIMIT, 0)
+
+
+def test_a_time_limit_holds_while_a_model_is_being_built(tmp_path, monkeypatch):
+    monkeypatch.setattr(stopping, "LEAST_PREPARATION_SECONDS", 0)
+    released = threading.Event()
+
+    def slow(beta):
+        released.wait(30)
+        return slsweep.Ising(slsweep.generate("path", 3), beta)
+
+    with pytest.raises(TimeoutError, match="nothing was computed"):
+        slsweep.run({"model": {"function": slow, "beta": [0.1]}, "equilibrium": {}}, tmp_path / "a", 0, time_limit=0.5)
+    released.set()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stop_before_any_work_does_not_claim_to_have_saved_some(tmp_path, capsys):
+    display.show_outcome(str(tmp_path / "a"), run_fake(sweep_of(), tmp_path / "a", stop=Stop("0.001s")))
+    assert "after 0 of 4 runs. No work had got far enough to be saved." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
