@@ -8,6 +8,7 @@ from slsweep.plot.phases import phase_diagram
 from slsweep.plot.quench import quench_curves, quench_memory
 from slsweep.plot.saving import KINDS, save
 from slsweep.plot.sites import influence_decay, influence_map, spectrum, state
+from slsweep.plot.worst_cases import worst_tilts
 
 __all__ = [
     "KINDS",
@@ -27,5 +28,6 @@ __all__ = [
     "save",
     "spectrum",
     "state",
+    "worst_tilts",
     "xi_crossings",
 ]

@@ -101,3 +101,5 @@ def _planned_figures(ds: xr.Dataset) -> Iterator[PlannedFigure]:
             {},
             "The posterior covariance along typical paths.",
         )
+    if "tilted_cov_norm_lower" in ds:
+        yield "worst", "worst", ds, {}, "The covariance on typical paths, under the worst tilt found, and as proved."

@@ -1,0 +1,85 @@
+"""The typical path of a localization, the worst tilt found, and the proved bound, side by side."""
+
+from typing import Any
+
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from slsweep.analysis import layout
+from slsweep.measurements.worst_case.schema import PROOF_SOURCES
+from slsweep.plot import style
+from slsweep.plot.lines import series
+from slsweep.plot.slices import check_axis, check_hue, check_results, fix
+
+_FOUND = "tilted_cov_norm_lower"
+
+
+def worst_tilts(ds: xr.Dataset, x: str = "progress", hue: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw ‖Cov‖ on typical localization paths, under the worst tilt found, and as the theorems bound it.
+
+    The supremum that a proof needs lies between the last two. Over several instances, each curve is their mean.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset
+        The results of a sweep with `[worst_case]`, or a selection of them. The typical curve needs `[localization]`
+        too, with the family's default scheme.
+    x : str, default "progress"
+        The dimension across. Along a parameter of the model, select one progress first, or the least is taken.
+    hue : str, optional
+        The dimension with curves for each of its values. Along the progress, the default is the first swept parameter.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> model = {"family": "sk", "size": 5, "beta": 0.2}
+    >>> sweep = {"model": model, "localization": {"progress": [0, 0.5]}, "worst_case": {"progress": [0, 0.5]}}
+    >>> ax = slsweep.plot.worst_tilts(slsweep.run(sweep, "sk_worst.zarr", workers=0, report=False))
+    """
+    layout.require(ds, _FOUND, "worst_case")
+    check_axis(ds, x)
+    check_hue(ds, _FOUND, hue)
+    hue = hue or (next(iter(layout.swept_dims(ds)), None) if x == "progress" else None)
+    ds = fix(layout.ascending(ds, x), _FOUND, (x, hue, "instance"))
+    check_results(ds, _FOUND, hue=hue)
+    upper, source = ds["tilted_cov_norm_upper"], ds["tilted_cov_norm_upper_source"]
+    curves: dict[str, tuple[xr.DataArray, dict[str, Any]]] = {
+        "proved bound": (upper.where(source == PROOF_SOURCES.index("theorem")), {"ls": "--", "marker": "_"}),
+        "measured bound": (upper.where(source == PROOF_SOURCES.index("measured")), {"ls": "-.", "marker": "x"}),
+        "worst tilt found": (ds[_FOUND], {"ls": "-", "marker": "o"}),
+    }
+    scheme = "field" if layout.word(ds, "family") == "hardcore" else "gaussian"
+    if "path_cov_norm" in ds and (ds["scheme"] == scheme).any():
+        typical = ds["path_cov_norm"]
+        curves["typical path"] = (
+            typical.sel(scheme=scheme) if "scheme" in ds.dims else typical,
+            {"ls": ":", "marker": "."},
+        )
+    means = xr.Dataset({name: values.reset_coords(drop=True) for name, (values, _) in curves.items()}).compute()
+    if "instance" in means.dims and hue != "instance":
+        # A mean over just the instances that a theorem covers would not bound the mean of them all.
+        measured = means["worst tilt found"].notnull()
+        means = means.where(measured).mean("instance").where((means.notnull() | ~measured).all("instance"))
+    means = means.where(means > 0).assign_coords({k: v for k, v in ds.coords.items() if not v.dims})
+
+    ax = style.prepare(ax)
+    for part, appearance in series(means, None if hue == x else hue):
+        for name, (_, line) in curves.items():
+            label = appearance.get("label") if name == "worst tilt found" else None
+            curve = part[name].dropna(x) if x == "progress" else part[name]  # the sections' values may differ
+            ax.plot(curve[x], curve, color=appearance["color"], lw=1.2, ms=4, label=label, **line)
+    style.make_logarithmic(ax, "y", means.to_array().values)
+    ax.set_xlabel("progress of the localization" if x == "progress" else style.label(ds, x))
+    ax.set_ylabel("norm of the covariance")
+    style.set_title(ax, ds)
+    keys = [Line2D([], [], color=style.GREY, ms=4, label=name, **line) for name, (_, line) in curves.items()]
+    style.legend(ax, [key for key in keys if means[key.get_label()].notnull().any()])
+    return ax
