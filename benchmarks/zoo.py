@@ -1,6 +1,6 @@
 """How often the sampled errors and brackets cover the exact values of the models in `zoo_models.py`.
 
-python -m benchmarks.zoo [equilibrium] [covariance] [--first 1400] [--models 56] [--seeds 20]
+python -m benchmarks.zoo [equilibrium] [covariance] [--first 2800] [--models 56] [--seeds 18]
 
 Odd seeds permute the sites and rename the spins. The first 140 models served in developing the errors.
 """
@@ -68,9 +68,9 @@ def summary(table, by):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=["equilibrium", "covariance"])
-    parser.add_argument("--first", type=int, default=1400)
+    parser.add_argument("--first", type=int, default=2800)
     parser.add_argument("--models", type=int, default=56)
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=18)
     options = parser.parse_args()
     for section in options.sections:
         table = runs(section, range(options.first, options.first + options.models), options.seeds)

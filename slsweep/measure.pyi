@@ -15,6 +15,8 @@ def equilibrium(
     seed: int | None = None,
     ess: int = 4000,
     observables: dict[str, Callable[..., Any]] = {},
+    order_bins: int = 0,
+    distances: int | Iterable[int] | None = None,
     samples: int = 0,
     method: Literal['auto', 'exact', 'sampled'] = 'auto',
     sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
@@ -35,7 +37,12 @@ def equilibrium(
     ess : int, default 4000
         The number of effective samples to reach.
     observables : dict[str, Callable[..., Any]], default {}
-        Your own quantities by name: functions from int8 states (state, site) to one number a state.
+        Your own quantities by name: functions from int8 states (state, site), or from those of two
+        replicas, to one number or one vector a state.
+    order_bins : int, default 0
+        The number of equal bins of [0, 1] for `order_histogram`, or 0 for none.
+    distances : int | list | None, default None
+        The distances, in cells, at which a lattice's `correlation` is measured.
     samples : int, default 0
         The number of equilibrium states to keep, for `slsweep.open_samples`.
     method : Literal['auto', 'exact', 'sampled'], default 'auto'

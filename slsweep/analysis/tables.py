@@ -8,8 +8,8 @@ import xarray as xr
 
 from slsweep.analysis import layout
 
-_CURVES = {"time", "waiting_time", "progress", "pinned"}
-_SPREAD = ("theorem", "pinned_fraction", "scheme")
+_CURVES = {"time", "waiting_time", "progress", "pinned", "order_bin", "distance"}
+_SPREAD = ("theorem", "pinned_fraction", "scheme", "vector_index")
 
 
 def scalar_table(ds: xr.Dataset) -> pd.DataFrame:

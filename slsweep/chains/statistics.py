@@ -18,7 +18,7 @@ _ALL_PLUS = np.full((1, 1, 8), ALL)
 _BYTE_SIGNS = aligned(BYTE_SIGNS)
 
 
-class _SignedSum:
+class SignedSum:
     """Σ_k signs_k · s_left[k] · s'_right[k], by bit-sliced counting."""
 
     def __init__(self, left: NDArray, right: NDArray | int, signs: NDArray | int = 1) -> None:
@@ -48,7 +48,7 @@ class _SegmentedSums:
         sites = np.argsort(segment, kind="stable")
         padding = self.bounds[:-1] - (np.cumsum(self.sizes) - self.sizes)
         self.terms = np.zeros((self.bounds[-1], 4), np.int64)
-        self.terms[np.arange(key.size) + padding[segment[sites]]] = _SignedSum(sites, 0).terms[: key.size]
+        self.terms[np.arange(key.size) + padding[segment[sites]]] = SignedSum(sites, 0).terms[: key.size]
 
     def __call__(self, bits: Bits) -> Numbers:
         """Return the sums (row, batch, lane)."""
@@ -106,13 +106,13 @@ class Statistics:
         self.model = model
 
     @cached_property
-    def total(self) -> _SignedSum:
+    def total(self) -> SignedSum:
         """Σ s_i."""
-        return _SignedSum(np.arange(self.model.n), 0)
+        return SignedSum(np.arange(self.model.n), 0)
 
     @cached_property
-    def _site_by_site(self) -> _SignedSum:
-        return _SignedSum(np.arange(self.model.n), np.arange(self.model.n))
+    def _site_by_site(self) -> SignedSum:
+        return SignedSum(np.arange(self.model.n), np.arange(self.model.n))
 
     def overlap(self, first: Bits, second: Bits) -> Numbers:
         """Σ s_i s'_i. `second` may be one state (site, limb) for all batches, and one limb for all."""
@@ -127,11 +127,11 @@ class Statistics:
         return self._site_by_site(bits, bits, lanes)
 
     @cached_property
-    def _classes(self) -> list[_SignedSum]:
+    def _classes(self) -> list[SignedSum]:
         order = self.model.order
         if order.n_classes == 1:
             return [self.total]
-        return [_SignedSum(np.flatnonzero(order.classes == k), 0) for k in range(order.n_classes)]
+        return [SignedSum(np.flatnonzero(order.classes == k), 0) for k in range(order.n_classes)]
 
     def class_sums(self, bits: Bits) -> Numbers:
         """Σ s_i over each class of the order parameter, as (batch, lane, class)."""
@@ -150,8 +150,8 @@ class Statistics:
         return np.sum([np.square(wave(bits)).sum(axis=0) for wave in self._waves], axis=0)
 
     @cached_property
-    def _unsigned_bonds(self) -> _SignedSum:
-        return _SignedSum(*self._edges[:2])
+    def _unsigned_bonds(self) -> SignedSum:
+        return SignedSum(*self._edges[:2])
 
     def mean_link(self, bits: Bits) -> Numbers:
         """The mean of s_i s_j over the edges, whatever their couplings, and 0 if there are none."""
@@ -165,8 +165,8 @@ class Statistics:
         return self.model.network.edge_list()
 
     @cached_property
-    def _signed_bonds(self) -> _SignedSum:
-        return _SignedSum(*self._edges)
+    def _signed_bonds(self) -> SignedSum:
+        return SignedSum(*self._edges)
 
     def bonds(self, bits: Bits) -> Numbers:
         """Σ_edges J_ij s_i s_j."""

@@ -13,6 +13,7 @@ from slsweep.exact.covariance import joint_departures
 from slsweep.exact.enumeration import Reals, bits, probabilities, states, weights_of
 from slsweep.kernels.enumeration.cube import tally, walsh_power, weighted_moments
 from slsweep.models import Ising, Order, SpinModel
+from slsweep.schema.observables import Requests, observed
 from slsweep.schema.quantities import ThermalMeans
 
 Observable = Callable[[NDArray[np.int8]], Any]
@@ -40,11 +41,16 @@ def equilibrium_values(model: SpinModel, observables: Mapping[str, Observable] |
     >>> round(slsweep.exact.equilibrium_values(ring)["density"], 4)
     0.2778
     """
-    values = _from_magnetization(model) if curie_weiss.applies(model) else _from_states(model)
-    return values | _means(model, observables) if observables else values
+    return requested_values(model, Requests(observables or {}))
 
 
-def _from_states(model: SpinModel) -> dict[str, float]:
+def requested_values(model: SpinModel, requests: Requests) -> dict[str, Any]:
+    """Compute the variables of `[equilibrium]` with all that is requested. Observables must take one replica."""
+    values = _from_magnetization(model, requests) if curie_weiss.applies(model) else _from_states(model, requests)
+    return values | _means(model, requests) if requests.observables else values
+
+
+def _from_states(model: SpinModel, requests: Requests) -> dict[str, Any]:
     weights, n = weights_of(model), model.n
     relative = np.exp(weights.logs, out=weights.logs)
     total, level, variance = weighted_moments(relative, weights.levels, weights.levels[weights.mode])
@@ -56,15 +62,18 @@ def _from_states(model: SpinModel) -> dict[str, float]:
     departures = joint_departures(relative, weights.mode, n) / total
     chances, mode = departures.diagonal(), 2.0 * bits(weights.mode, n) - 1
     covariance = 4 * np.outer(mode, mode) * (departures - np.outer(chances, chances))
-    means |= pair_means(model, mode * (1 - 2 * chances), covariance)
+    site_means = mode * (1 - 2 * chances)
+    means |= pair_means(model, site_means, covariance)
     if model.order.kind == "overlap":
         walsh_power(relative)
         cells = np.maximum(_krawtchouk(n) @ tally(relative, strides, n + 1), 0)
     log_partition = weights.log_scale + math.log(total or math.nan)
-    return stored_values(model, means | _order_moments(cells, sizes), log_partition)
+    values = stored_values(model, means | _order_moments(cells, sizes), log_partition)
+    products = covariance + np.outer(site_means, site_means)
+    return values | _histogram(cells, sizes, requests) | _correlation(model, products, requests)
 
 
-def _from_magnetization(model: Ising) -> dict[str, float]:
+def _from_magnetization(model: Ising, requests: Requests) -> dict[str, Any]:
     chain, n = curie_weiss.Magnetization(model), model.n
     _, energy, variance = weighted_moments(chain.law, chain.energy, chain.energy[chain.law.argmax()])
     means = {"energy": energy / n, "energy_variance": variance / n**2}
@@ -72,7 +81,25 @@ def _from_magnetization(model: Ising) -> dict[str, float]:
     _, mean, variance = weighted_moments(chain.law, chain.total.astype(float), float(chain.total[chain.law.argmax()]))
     pair = (variance + mean**2 - n) / max(n * (n - 1), 1)
     means |= {"magnetization_variance": variance / n**2, "link_overlap": pair**2, "order2_k": math.nan}
-    return stored_values(model, means | _order_moments(chain.law, np.abs(chain.total) / n), chain.log_partition)
+    sizes = np.abs(chain.total) / n
+    values = stored_values(model, means | _order_moments(chain.law, sizes), chain.log_partition)
+    return values | _histogram(chain.law, sizes, requests)
+
+
+def _histogram(weights: Reals, sizes: Reals, requests: Requests) -> dict[str, Reals]:
+    if not requests.order_bins:
+        return {}
+    return {"order_histogram": np.bincount(requests.bin_of(sizes), weights, requests.order_bins) / weights.sum()}
+
+
+def _correlation(model: SpinModel, products: Reals, requests: Requests) -> dict[str, Reals]:
+    """From the matrix of ⟨s_i s_j⟩."""
+    lattice = model.network.geometry
+    if not (requests.distances and lattice):
+        return {}
+    power = 2 if model.order.kind == "overlap" else 1
+    at_distances = [products[lattice.pairs_at(distance)] ** power for distance in requests.distances]
+    return {"correlation": np.array([pairs.mean() if pairs.size else math.nan for pairs in at_distances])}
 
 
 def pair_means(model: SpinModel, site_means: Reals, covariance: Reals) -> dict[str, float]:
@@ -129,12 +156,13 @@ def _krawtchouk(n: int) -> Reals:
     return np.array(columns).T / 2**n
 
 
-def _means(model: SpinModel, observables: Mapping[str, Observable]) -> dict[str, float]:
+def _means(model: SpinModel, requests: Requests) -> dict[str, Any]:
     law = probabilities(model)
-    possible, means = np.flatnonzero(law), dict.fromkeys(observables, 0.0)
+    possible = np.flatnonzero(law)
+    means: dict[str, Any] = dict.fromkeys(requests.observables, 0.0)
     for numbers in np.array_split(possible, 1 + (possible.size >> 16)):
         chunk = states(model, numbers)
         chunk.flags.writeable = False
-        for name, observable in observables.items():
-            means[name] += float(law[numbers] @ np.asarray(observable(chunk), np.float64))
+        for name, observable in requests.observables.items():
+            means[name] += law[numbers] @ observed(name, observable, chunk, length=requests.lengths.get(name))
     return means

@@ -20,7 +20,7 @@ from slsweep.measurements.localization.schema import TENTHS, ProgressValues, Sch
 from slsweep.measurements.posterior_means import Average
 from slsweep.measurements.protocol import stream
 from slsweep.models import SpinModel
-from slsweep.sampling.observables import observed
+from slsweep.schema.observables import observed
 from slsweep.schema.parsing import parse
 from slsweep.schema.values import Count, Many
 from slsweep.schemes import enumerated

@@ -45,7 +45,7 @@ def measured(kind: type[Section], model: Any, seed: int | None, keys: Mapping[st
         raise InputError(f"{kind.name} needs a model such as slsweep.Ising, not {type(model).__name__}")
     if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
         raise InputError(f"seed = {seed!r}: give a whole number that is not negative")
-    settings = parse(kind, keys, kind.name).for_family(model.family)
+    settings = parse(kind, keys, kind.name).for_family(model.family).for_sites(model.family, model.n)
     axes, own = settings.axes(), settings.coords()
     variants = [settings.variant(**dict(zip(axes, chosen, strict=True))) for chosen in product(*axes.values())]
     results = _results(model, variants, np.random.SeedSequence(seed))

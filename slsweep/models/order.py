@@ -77,7 +77,25 @@ class Lattice:
     def wave_phases(self) -> NDArray[np.float64]:
         """Return each site's phase k·x for the smallest wave vectors, one along each longest axis, as (axis, site)."""
         side = max(self.shape)
-        return 2 * np.pi / side * self.cells().T[np.equal(self.shape, side)]
+        return 2 * np.pi / side * self.cells().T[np.equal(self.shape, side)].astype(np.float64)
+
+    def pairs_at(self, distance: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Return the pairs of sites that a shift by so many cells along one axis takes onto each other.
+
+        On a periodic lattice only the axes of at least twice that length count, since the other way round is shorter.
+        """
+        sites = np.full(math.prod(self.shape) * self.basis, -1)
+        positions = self.site_positions()
+        sites[positions] = np.arange(positions.size)
+        sites = sites.reshape(*self.shape, self.basis)
+        pairs = [np.empty((2, 0), np.intp)]
+        for axis, side in enumerate(self.shape):
+            count = side * (2 * distance <= side) if self.periodic else max(side - distance, 0)
+            starts = np.arange(count)
+            pairs.append(np.array([sites.take(x, axis).ravel() for x in (starts, (starts + distance) % side)]))
+        first, second = np.concatenate(pairs, axis=1)
+        present = (first >= 0) & (second >= 0)
+        return first[present], second[present]
 
     def restricted(self, kept: NDArray[np.intp]) -> "Lattice":
         """Return the same lattice with only the sites `kept`."""

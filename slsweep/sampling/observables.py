@@ -1,16 +1,15 @@
 """The observables that are recorded along equilibrium chains. `schema/quantities.py` turns their means into results."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import math
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains.packed import Bits, unpack
-from slsweep.chains.statistics import Statistics, replica_products
-from slsweep.errors import InputError
+from slsweep.chains.statistics import SignedSum, Statistics, replica_products
+from slsweep.schema.observables import Requests, observed, replicas_of
 
-UserObservables = Mapping[str, Callable[[NDArray[np.int8]], Any]]
 _ALWAYS = (
     *("energy", "energy2", "field_term", "magnetization", "magnetization2"),
     *("overlap", "overlap2", "order", "order2", "order4"),
@@ -25,30 +24,44 @@ _UNPACKED_SITES = 1 << 24  # users' functions get at most about this many bytes 
 
 
 class Observables:
-    """The built-in observables, per site, followed by the user's.
+    """The built-in observables, per site, followed by those of the `requests`.
 
-    `names` lists them in order, and `monitored` marks those on which convergence is judged. Without `stored`, those
-    that only `[equilibrium]` needs are left out.
+    Their values are the rows of one array, with a row for each component of a vector. `monitored` marks the rows on
+    which convergence is judged. Without `requests`, what only `[equilibrium]` needs is left out.
     """
 
-    def __init__(self, statistics: Statistics, users: UserObservables, stored: bool) -> None:
+    def __init__(self, statistics: Statistics, requests: Requests | None = None) -> None:
         self.statistics = statistics
-        self.users = users
-        self.stored = stored
-        self.built_in = (*_ALWAYS, *_ONLY_STORED) if stored else _ALWAYS
-        self.names = (*self.built_in, *users)
-        self.monitored = np.array([name in MONITORED for name in self.built_in] + [True] * len(users))
+        self._stored = requests is not None
+        self.requests = requests or Requests()
+        built_in = (*_ALWAYS, *_ONLY_STORED) if self._stored else _ALWAYS
+        self._shapes = dict.fromkeys(built_in, ()) | self.requests.shapes
+        monitored = [name in MONITORED or name in self.requests.observables for name in self._shapes]
+        self.monitored = np.repeat(monitored, [math.prod(shape) for shape in self._shapes.values()])
 
     def __call__(self, bits: Bits, correlated: int = 1) -> NDArray[np.float64]:
-        """Evaluate them on states (time, site, limb), giving values (observable, time, lane).
+        """Evaluate them on states (time, site, limb), giving values (row, time, lane).
 
         Where so many consecutive states are strongly `correlated`, one stands for them all in the dearer observables.
         """
         values = self._built_in(bits)
-        if self.stored:
+        if self._stored:
             for name, thinned in self._only_stored(bits[::correlated]).items():
-                values[name] = thinned.repeat(correlated, axis=0)[: len(bits)]
-        return np.array([values[name] for name in self.built_in] + [self._users(name, bits) for name in self.users])
+                values[name] = thinned.repeat(correlated, axis=-2)[..., : len(bits), :]
+        if self.requests.order_bins:
+            values["order_histogram"] = np.equal.outer(
+                range(self.requests.order_bins), self.requests.bin_of(values["order"])
+            )
+        values |= {name: self._users(name, bits) for name in self.requests.observables}
+        return np.concatenate([values[name].reshape(-1, *values["order"].shape) for name in self._shapes])
+
+    def by_name(self, rows: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+        """Split an array (row, ...) into the observables. The component of a vector is its first axis."""
+        named = {}
+        for name, shape in self._shapes.items():
+            named[name] = rows[: shape[0]] if shape else rows[0]
+            rows = rows[math.prod(shape) :]
+        return named
 
     def over_ladder(self, bits: Bits) -> NDArray[np.float64]:
         """Average the monitored observables over the rungs of states (rung, site, limb), giving (observable, lane)."""
@@ -90,25 +103,35 @@ class Observables:
             values["order2_k"] = _for_both_replicas(statistics.wave_square(products)) / model.n**2
         elif model.network.geometry:
             values["order2_k"] = statistics.wave_square(bits) / model.n**2
+        if self.requests.distances and model.order.kind == "overlap":
+            values["correlation"] = _for_both_replicas(self._correlations(products))
+        elif self.requests.distances:
+            values["correlation"] = self._correlations(bits)
         return values
 
+    @cached_property
+    def _pairs(self) -> list[SignedSum]:
+        lattice = self.statistics.model.network.geometry
+        assert lattice is not None
+        return [SignedSum(*lattice.pairs_at(distance)) for distance in self.requests.distances]
+
+    def _correlations(self, bits: Bits) -> NDArray[np.float64]:
+        """The mean of s_i s_j at each distance, which is NaN where the lattice has no such pair."""
+        return np.array([pairs(bits, bits) / (pairs.size or math.nan) for pairs in self._pairs])
+
     def _users(self, name: str, bits: Bits) -> NDArray[np.float64]:
+        """Return one of the user's observables as (component, time, lane)."""
         model = self.statistics.model
+        function, length = self.requests.observables[name], self.requests.lengths.get(name)
+        replicas = replicas_of(function)
         values = []
         for part in np.array_split(bits, min(len(bits), 1 + 64 * bits.size // _UNPACKED_SITES)):
-            states = np.ascontiguousarray(unpack(part, model.values)).reshape(-1, model.n)
-            values.append(observed(name, self.users[name], states))
-        return np.concatenate(values).reshape(len(bits), -1)
+            states = unpack(part, model.values).reshape(-1, model.n)
+            arguments = (np.ascontiguousarray(states[replica::replicas]) for replica in range(replicas))
+            values.append(observed(name, function, *arguments, length=length).repeat(replicas, axis=0))
+        return np.concatenate(values).T.reshape(length or 1, len(bits), -1)
 
 
 def _for_both_replicas(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Lanes 2k and 2k + 1 are two replicas. Give both the value (time, lane) that the first holds for the pair."""
-    return values[:, ::2].repeat(2, axis=1)
-
-
-def observed(name: str, function: Callable[[NDArray[np.int8]], Any], states: NDArray[np.int8]) -> NDArray[np.float64]:
-    """Call a user's observable on states (state, site), and check what it returns."""
-    values = np.asarray(function(states))
-    if values.shape != (len(states),) or values.dtype.kind not in "biuf" or not np.isfinite(values).all():
-        raise InputError(f"the observable '{name}' must give one finite real number for each state (row)")
-    return values.astype(np.float64)
+    """Lanes 2k and 2k + 1 are two replicas. Give both the value (..., lane) that the first holds for the pair."""
+    return values[..., ::2].repeat(2, axis=-1)

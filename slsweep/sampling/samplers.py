@@ -12,7 +12,6 @@ from slsweep.chains.base import Chains
 from slsweep.chains.bonds import Bonds
 from slsweep.chains.glauber import Glauber
 from slsweep.chains.packed import ALL, Bits, aligned_zeros, pack_lanes, random_bits, unpack_lanes, width
-from slsweep.chains.starts import start_bits
 from slsweep.chains.statistics import Statistics, order_threshold
 from slsweep.kernels.cluster.wolff import STRETCH, flood
 from slsweep.kernels.simd.lanes import flip_lanes, replace_lanes, swap_lanes
@@ -217,18 +216,21 @@ class Tempering(Sampler):
         autocorrelation.add(self.statistics, samples)
         return float(self.statistics.energy(samples).std()), autocorrelation.largest < _HOT_AUTOCORRELATION
 
-    def _find_rungs(self, rng: np.random.Generator) -> NDArray[np.float64]:
+    def _find_rungs(self, starts: Bits, rng: np.random.Generator) -> NDArray[np.float64]:
         """Cool in steps of one over the energy's standard deviation, so that about half the swaps are accepted.
 
-        The ladder starts at the last rung before local moves first became slow.
+        The ladder starts at the last rung where local moves quickly forget the opposed `starts`. Chains that were only
+        cooled would not do for that test, since they may all lie in one valley and so agree.
         """
         model = self.model
         target = model.inverse_temperature(model.level)
         rungs = [min(target, model.hot_inverse_temperature)]
-        chains = Chains.start(start_bits(model, "random", 1, self.glauber.widths[0], rng), rng)
+        chains = Chains.start(starts, rng)
         step = np.inf
         all_hot = True
         while rungs[-1] < target:
+            if all_hot:
+                chains.bits[...] = starts
             spread, hot = self._pilot(chains, rungs[-1])
             all_hot &= hot
             if all_hot:
@@ -239,7 +241,7 @@ class Tempering(Sampler):
 
     def start(self, lanes: int, rng: np.random.Generator, bits: Bits | None = None) -> TemperingState:
         """Every rung begins with opposed starts, since states in equilibrium would serve only the coldest."""
-        rungs = self._find_rungs(rng)
+        rungs = self._find_rungs(opposed_starts(self.model, 1, self.glauber.widths[0], rng), rng)
         chains = Chains.start(opposed_starts(self.model, rungs.size, lanes, rng), rng)
         return TemperingState(chains, rng, rungs, np.zeros((rungs.size, lanes // 64), np.uint64))
 

@@ -23,9 +23,10 @@ from slsweep.sampling.convergence import (
     blocks_from,
 )
 from slsweep.sampling.excitations import excitation_size
-from slsweep.sampling.observables import Observables, UserObservables
+from slsweep.sampling.observables import Observables
 from slsweep.sampling.samplers import SAMPLERS, Sampler, SamplerState, automatic_samplers
 from slsweep.sampling.starts import MixingProof, prove_mixing
+from slsweep.schema.observables import Requests
 from slsweep.schema.section import Section
 
 ROUND_SECONDS = 1.0
@@ -95,8 +96,8 @@ class Source:
     """Starts and advances runs of `lanes` independent chains on one model, and draws states from them.
 
     A run is done when it has converged and holds `ess` effective samples, or has used its budget `max_sweeps`.
-    The budget only cuts a run short: no choice depends on it. A caller that wants the observables' means gives the
-    user's `observables`, even if there are none.
+    The budget only cuts a run short: no choice depends on it. A caller that wants the observables' means gives its
+    `requests`, even if they are empty.
     """
 
     def __init__(
@@ -105,7 +106,7 @@ class Source:
         settings: Section,
         lanes: int = 128,
         ess: float = 0,
-        observables: UserObservables | None = None,
+        requests: Requests | None = None,
     ) -> None:
         if settings.sampler == "cluster" and not model.spins_can_flip:
             raise InputError(f'[{settings.name}]: sampler = "cluster" needs an Ising model; use "auto" or "tempering"')
@@ -114,7 +115,7 @@ class Source:
         self.lanes = lanes
         self.ess = ess
         self.statistics = Statistics(model)
-        self.observables = Observables(self.statistics, observables or {}, stored=observables is not None)
+        self.observables = Observables(self.statistics, requests)
         self._samplers: dict[str, Sampler] = {}
 
     @cached_property
@@ -245,8 +246,8 @@ class Source:
 
     def means(self, runs: Sequence[Run]) -> dict[str, Numbers]:
         """Return each observable's mean in every chain of the runs, over their `recent` parts."""
-        parts = [self.recent(run).means[: len(self.observables.names)] for run in runs]
-        return dict(zip(self.observables.names, np.concatenate(parts, axis=1), strict=True))
+        parts = [self.recent(run).means[: self.observables.monitored.size] for run in runs]
+        return self.observables.by_name(np.concatenate(parts, axis=1))
 
     def lifetime(self, run: Run) -> float:
         """Return the moves that an excitation lasts, if it is too rare for the run to have measured that."""

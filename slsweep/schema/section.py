@@ -85,6 +85,10 @@ class Section(BaseModel):
         """These settings with the defaults that depend on the family of models."""
         return self
 
+    def for_sites(self, family: str, n: int) -> Self:
+        """These settings with whatever they must learn by trying the user's functions on states of n sites."""
+        return self
+
     def axes(self) -> dict[str, tuple]:
         """The keys whose values each get a run and a status of their own, as dimensions of the results."""
         return {}

@@ -29,6 +29,8 @@ _DIMENSIONS = {
     "waiting_time": ("waiting time", "sweeps"),
     "pinned": ("number of pinned sites", "sites"),
     "pinned_fraction": ("fraction of sites pinned", "1"),
+    "order_bin": ("size of the order parameter, at the middle of the bin", "1"),
+    "distance": ("distance along an axis", "cells"),
     "progress": ("progress along the localization", "1"),
     **dict.fromkeys(SITE_DIMS, ("site", "1")),
     **{name: (setting.description, setting.units) for name, setting in SETTINGS.items()},

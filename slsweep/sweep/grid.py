@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import SeedSequence
 from numpy.typing import NDArray
 
+from slsweep.errors import InputError
 from slsweep.schema.section import Section, Study
 from slsweep.schema.targets import TARGETS
 from slsweep.schema.values import spelling
@@ -56,6 +57,19 @@ class Sweep:
         defining = sorted(self.words.keys() - {"format", "order_parameter"})
         self._identity = " ".join(f"{key}={self.words[key]}" for key in defining)
         self._sorted_dims = sorted(self.dims)
+        if self.observables:
+            self.sections = sections | {"equilibrium": self._with_vector_lengths(sections["equilibrium"])}
+
+    def _with_vector_lengths(self, section: Section) -> Section:
+        """Find which of the user's observables return vectors. They add a dimension to the store."""
+        self.try_observables()
+        points = self.site_points()
+        smallest, largest = (section.for_sites(self.family, self.n_sites(point)) for point in (points[0], points[-1]))
+        if smallest != largest:
+            raise InputError("[equilibrium] observables: a vector must have the same length at every size")
+        if clashes := largest.coords().keys() & {*self.dims, *self.observables}:
+            raise InputError(f"[equilibrium] observables: the name '{clashes.pop()}' is taken by a vector's dimension")
+        return largest
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_attachments": {}}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from slsweep.errors import InputError
 from slsweep.portable import innermost
+from slsweep.schema.observables import replicas_of
 
 # These decide the trial states, and so the hashes that stores hold. They must never change.
 _MOST_STATES = 251
@@ -37,7 +38,7 @@ def _fingerprint(name: str, function: Callable[..., Any], states: NDArray[np.int
     values = _values(name, function, states)
     if not np.array_equal(values, _values(name, function, states), equal_nan=True):
         raise InputError(f"[equilibrium] observables: '{name}' gave different values for the same states")
-    text = " ".join(f"{value + 0.0:.6g}" for value in values)
+    text = " ".join(f"{value + 0.0:.6g}" for value in values.ravel())
     code = getattr(innermost(getattr(function, "function", function)), "__code__", None)
     if code and (values == values[0]).all():  # constant on the trial states, so only its code can identify it
         text += (
@@ -50,9 +51,12 @@ def _values(name: str, function: Callable[..., Any], states: NDArray[np.int8]) -
     where = f"[equilibrium] observables: '{name}', given int8 states of shape (state, site) = {states.shape},"
     try:
         with np.errstate(all="ignore"):
-            values = np.asarray(function(states.copy()))
+            replicas = (np.roll(states, shift, axis=0) for shift in range(replicas_of(function)))
+            values = np.asarray(function(*replicas))
     except Exception as error:
         raise InputError(f"{where} raised {type(error).__name__}: {error}") from error
-    if values.shape != states.shape[:1] or values.dtype.kind not in "biuf":
-        raise InputError(f"{where} must return one real number a state, not {values.dtype} of shape {values.shape}")
+    if values.shape[:1] != states.shape[:1] or values.ndim > 2 or not values.size or values.dtype.kind not in "biuf":
+        raise InputError(
+            f"{where} must return one real number a state or one vector, not {values.dtype} of shape {values.shape}"
+        )
     return values.astype(np.float64)

@@ -4,6 +4,7 @@ import pytest
 
 import slsweep
 from slsweep import Hardcore, InputError, Ising, exact
+from slsweep.analysis.tables import scalar_table
 from slsweep.measure import equilibrium
 from slsweep.measurements.equilibrium import sampled
 from slsweep.measurements.equilibrium.schema import Equilibrium
@@ -77,6 +78,59 @@ def test_the_length_of_a_ring_is_right_where_noise_makes_its_square_negative():
         results = [equilibrium(Ising(generate("cycle", 64), beta), method="sampled", seed=seed) for seed in range(8)]
         truth = np.sqrt(np.tanh(beta)) / (1 - np.tanh(beta))
         assert all(sigmas(result, "xi", truth) < 4 for result in results)
+
+
+@pytest.mark.parametrize("method", ["exact", "sampled"])
+def test_a_chain_has_its_correlation_function_and_the_histogram_of_its_order(method):
+    model = Ising(generate("path", 10), 0.7)
+    found = equilibrium(model, method=method, distances=[1, 3, 9, 10], order_bins=5, ess=20_000, seed=1)
+    near = found.sel(distance=[1, 3, 9])
+    assert (abs(near.correlation - np.tanh(0.7) ** near.distance) < 4.5 * near.correlation_err + 1e-12).all()
+    assert np.isnan(found.correlation.sel(distance=10))
+    bins = np.minimum(np.abs(exact.states(model).sum(axis=1)) // 2, 4)
+    truth = np.bincount(bins, exact.probabilities(model))
+    assert found.order_bin.values == pytest.approx([0.1, 0.3, 0.5, 0.7, 0.9])
+    assert (abs(found.order_histogram - truth) < 4.5 * found.order_histogram_err + 1e-12).all()
+    assert (found.order_histogram_err < 0.01).all()
+
+
+def test_a_glass_correlates_the_product_of_two_replicas():
+    model = Ising(generate("square", 4, couplings="gaussian", seed=1), 0.9)
+    keys = {"distances": [1, 2], "order_bins": 4}
+    solved, found = equilibrium(model, **keys), equilibrium(model, method="sampled", seed=1, **keys)
+    assert float(solved.correlation.sel(distance=1)) == pytest.approx(float(solved.link_overlap))
+    for name in "correlation", "order_histogram":
+        assert (abs(found[name] - solved[name]) < 4.5 * found[f"{name}_err"]).all()
+    with pytest.raises(InputError, match="distances need a lattice"):
+        equilibrium(Ising(nx.star_graph(4), 1.0), distances=1)
+
+
+@pytest.mark.parametrize("method", ["exact", "sampled"])
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_an_observable_may_be_a_vector_and_take_two_replicas(method, replicas, tmp_path):
+    def one(x):
+        return x[:, :1] * x[:, 1:4]
+
+    def two(x, y):
+        return one(x) * one(y)
+
+    sweep = {
+        "seed": 1,
+        "model": {"family": "ising", "graph": "path", "size": [6, 8], "beta": [0.5, 1.0]},
+        "equilibrium": {"method": method, "observables": {"first": (one, two)[replicas - 1]}},
+    }
+    ds = slsweep.run(sweep, out=tmp_path / "a.zarr", workers=0, report=False).load()
+    assert ds.vector_index.values.tolist() == [0, 1, 2]
+    truth = np.tanh(ds.beta) ** (replicas * (ds.vector_index + 1))
+    assert (abs(ds["first"] - truth) < 4.5 * ds.first_err + 1e-12).all()
+    assert (ds.first_err < 0.03).all()
+    assert scalar_table(ds)["first[2]"].tolist() == ds["first"].sel(vector_index=2).values.ravel().tolist()
+
+
+def test_a_vector_whose_length_changes_with_the_size_is_refused(tmp_path):
+    model = {"family": "ising", "graph": "path", "size": [6, 8], "beta": 0.5}
+    with pytest.raises(InputError, match="same length at every size"):
+        slsweep.run({"model": model, "equilibrium": {"observables": {"all": lambda x: x}}}, out=tmp_path / "a.zarr")
 
 
 def test_a_graph_without_a_lattice_has_no_length():
@@ -192,7 +246,9 @@ def test_an_exact_mean_needs_a_real_number_for_each_state(function):
         ({"ess": 0}, "ess"),
         ({"samplr": "auto"}, "did you mean 'sampler'"),
         ({"seed": -1}, "seed"),
-        ({"observables": {"all": lambda x: x}}, "'all' must give one finite real number"),
+        ({"observables": {"all": lambda x: x.T}}, "'all' must give one finite real number"),
+        ({"order_bins": -1}, "order_bins"),
+        ({"distances": [0]}, "distances"),
     ],
 )
 def test_bad_keys_name_their_cause(keys, cause):

@@ -52,7 +52,7 @@ class EliminatedAverages(Measurement[Sums]):
         self.model = model
         self.settings = settings
         self._elimination = Elimination(model, tree)
-        self._observables = Observables(Statistics(model), settings.observables, stored=True)
+        self._observables = Observables(Statistics(model), settings.requests)
         # An overlap takes two states.
         draws = max(settings.ess * (2 if model.order.kind == "overlap" else 1), _FEWEST_STATES) / _LANES
         # Each shard eliminates the model again, so it must have far more to draw than that costs.
@@ -69,7 +69,7 @@ class EliminatedAverages(Measurement[Sums]):
         )
 
     def start(self, seed: SeedSequence, shard: int) -> Sums:
-        return Sums(np.random.default_rng(stream(seed, shard)), np.zeros((len(self._observables.names), _LANES)))
+        return Sums(np.random.default_rng(stream(seed, shard)), np.zeros((self._observables.monitored.size, _LANES)))
 
     def advance(self, state: Sums) -> Sums:
         count = min(self._draws - state.draws, 1 + _SITES_A_ROUND // (_LANES * self.model.n), _DRAWS_A_ROUND)
@@ -90,13 +90,13 @@ class EliminatedAverages(Measurement[Sums]):
             return Result(Status.UNCONVERGED, final=True)
         model = self.model
         count = state.draws * _LANES
-        units = dict(zip(self._observables.names, pair_means(state.totals / state.draws), strict=True))
+        units = self._observables.by_name(pair_means(state.totals / state.draws))
         means = {name: float(values.mean()) for name, values in units.items()}
         excitation = excitation_size(model, means, count, undecided=1.0, local_time=math.inf)
-        own = tuple(self.settings.observables)
+        own = tuple(self.settings.requests.shapes)
         sampled = with_errors(ThermalMeans.of(model, units), count, excitation, own=own)
         exact = exact_quantities(self._elimination)
-        values: dict = {name: float(value) for name, value in sampled.items()}
+        values: dict = {name: value[()] for name, value in sampled.items()}
         values |= exact | {f"{name}_err": 0 * abs(value) for name, value in exact.items()}
         values |= {"ess": count / (2 if model.order.kind == "overlap" else 1), "rhat": 1.0, "burn_in": 0}
         values |= {"equilibrium_sampler": "direct", "equilibrium_guarantee": "proved"}

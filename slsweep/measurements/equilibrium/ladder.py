@@ -59,9 +59,11 @@ def grouping(model: SpinModel, settings: Equilibrium, study: Study) -> Grouping 
     if not on_gpu:
         samplers = automatic_samplers(model) if settings.sampler == "auto" else (settings.sampler,)
         suits = samplers in (("glauber", "tempering"), ("tempering",))
-        return Grouping(share_levels=True, most_lines=1) if suits and not settings.observables else None
+        return Grouping(share_levels=True, most_lines=1) if suits and not settings.requests.shapes else None
     if settings.observables:
         raise no_gpu("`observables` are Python functions, which cannot run on the card")
+    if settings.requests.shapes:
+        raise no_gpu("the card measures no `order_bins` or `distances`")
     if settings.sampler not in ("auto", "tempering"):
         raise no_gpu(f'the card samples by tempering, and not with sampler = "{settings.sampler}"')
     gpu_layout(model)

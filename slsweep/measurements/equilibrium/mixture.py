@@ -12,7 +12,7 @@ from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
 from slsweep.models import Mixture, Target
 from slsweep.models.continuous import Reals
-from slsweep.sampling.observables import observed
+from slsweep.schema.observables import observed
 from slsweep.schema.quantities import ThermalMeans
 from slsweep.schema.variables import Status
 from slsweep.stats.estimators import jackknife_error, leave_one_out

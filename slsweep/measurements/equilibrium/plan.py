@@ -2,12 +2,13 @@
 
 import copy
 import math
-from functools import partial
 from typing import Any
 
 from numpy.random import Generator
 
 from slsweep import exact
+from slsweep.errors import InputError
+from slsweep.exact.equilibrium import requested_values
 from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree, required_tree
 from slsweep.limits import EXACT_MOMENT_SITES
 from slsweep.measurements.equilibrium.eliminated import EliminatedAverages
@@ -16,7 +17,6 @@ from slsweep.measurements.equilibrium.sampled import SampledAverages
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
 from slsweep.models import SpinModel
-from slsweep.sampling.observables import observed
 from slsweep.sampling.perfect import direct_states
 from slsweep.sampling.states import states_of
 from slsweep.schema.variables import Status
@@ -25,14 +25,15 @@ _OBSERVED_SITES = 20  # users' observables are called on every state, so `auto` 
 
 
 def _exact(model: SpinModel, settings: Equilibrium) -> Result:
-    checked = {name: partial(observed, name, function) for name, function in settings.observables.items()}
-    values = exact.equilibrium_values(model, checked)
+    values = requested_values(model, settings.requests)
     if math.isnan(values["order"]):  # weights beyond what doubles resolve
         return Result(Status.UNCONVERGED)
     return Result(Status.EXACT, values | {f"{name}_err": 0 * abs(value) for name, value in values.items()})
 
 
 def plan(model: SpinModel, settings: Equilibrium) -> Measurement:
+    if settings.distances and model.network.geometry is None:
+        raise InputError("[equilibrium]: distances need a lattice; give a model of your own its `lattice`")
     averages = _averages(model, settings)
     if not settings.samples:
         return averages
@@ -49,7 +50,8 @@ def _averages(model: SpinModel, settings: Equilibrium) -> Measurement:
     lumped = exact.by_magnetization(model) and not settings.observables
     cheap = lumped or model.n <= (_OBSERVED_SITES if settings.observables else EXACT_MOMENT_SITES)
     enumerable = lumped or model.n <= EXACT_MOMENT_SITES
-    if (settings.method == "exact" and enumerable) or (settings.method == "auto" and cheap):
+    enumerated = (settings.method == "exact" and enumerable) or (settings.method == "auto" and cheap)
+    if enumerated and not settings.requests.needs_two_replicas:  # pairs of states are too many to enumerate
         states = model.n if lumped else 2**model.n
         return Immediate(lambda _: _exact(model, settings), Cost(5e-5 + 2e-8 * states, 32 * states))
     if settings.method == "exact":

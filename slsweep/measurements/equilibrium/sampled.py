@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from numpy.random import SeedSequence
 
@@ -34,7 +35,7 @@ class SampledAverages(Measurement[list[Run]]):
         work = Source(model, settings, lanes, settings.ess).typical_work
         worth_a_burn_in = settings.ess // (4 * CHAIN_ESS * lanes)  # each shard gives four times the fewest samples
         self.shards = max(1, min(math.ceil(work / _SHARD_WORK), worth_a_burn_in, _MOST_SHARDS))
-        self.source = Source(model, settings, lanes, settings.ess / self.shards, settings.observables)
+        self.source = Source(model, settings, lanes, settings.ess / self.shards, settings.requests)
 
     @property
     def cost(self) -> Cost:
@@ -83,13 +84,13 @@ class SampledAverages(Measurement[list[Run]]):
         checks["equilibrium_guarantee"] = source.guarantee_of(state)
         return Result(Status.CONVERGED if all(map(source.reached, state)) else Status.PARTIAL, values | checks)
 
-    def _estimates(self, runs: list[Run]) -> dict[str, float]:
+    def _estimates(self, runs: list[Run]) -> dict[str, Any]:
         model, source = self.model, self.source
         units = {name: pair_means(means) for name, means in source.means(runs).items()}
         independent = source.independent_states(runs)
         excitation = source.excitation_size(runs, independent)
         # Flipping a whole state reverses the field's term and nothing else.
         flip_chance = math.exp(-2 * model.level * model.n * abs(units["field_term"].mean()))
-        own = tuple(self.settings.observables)
+        own = tuple(self.settings.requests.shapes)
         found = with_errors(ThermalMeans.of(model, units), independent, excitation, flip_chance, own)
-        return {name: float(value) for name, value in found.items()}
+        return {name: value[()] for name, value in found.items()}

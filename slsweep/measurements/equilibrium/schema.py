@@ -1,21 +1,29 @@
 """The keys of `[equilibrium]`, and the variables that it stores."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, field_validator
+import numpy as np
+from pydantic import Field, PrivateAttr, field_validator
 
 from slsweep.errors import InputError
 from slsweep.measurements.names import check_names
 from slsweep.schema.guarantees import guarantee_of
+from slsweep.schema.observables import VECTOR_DIM, Requests, length_of
 from slsweep.schema.quantities import QUANTITIES
 from slsweep.schema.section import SPIN_FAMILIES, Grouping, Planners, Section, Study
-from slsweep.schema.values import Count
+from slsweep.schema.values import Count, Many
 from slsweep.schema.variables import Variable, sampler_of
 
 VARIABLES = (
     *(variable for quantity in QUANTITIES for variable in quantity.variable.with_error()),
     *Variable("log_partition", "log partition function per site (exact only)").with_error(),
+    *Variable(
+        "order_histogram", "chance of each bin of the order's size", dims=("order_bin",), families=SPIN_FAMILIES
+    ).with_error(),
+    *Variable(
+        "correlation", "correlation of spins along a lattice's axes", dims=("distance",), families=SPIN_FAMILIES
+    ).with_error(),
     Variable("ess", "effective samples of the slowest monitored quantity"),
     Variable("rhat", "largest R-hat of the monitored quantities"),
     Variable("burn_in", "discarded part of each chain", "sweeps"),
@@ -62,13 +70,42 @@ class Equilibrium(Section):
     stored: ClassVar[tuple[Variable, ...]] = VARIABLES
 
     ess: Count = Field(4000, ge=1, description="The number of effective samples to reach.")
-    observables: dict[str, Callable[[Any], Any]] = Field(
+    observables: dict[str, Callable[..., Any]] = Field(
         default_factory=dict,
-        description="Your own quantities by name: functions from int8 states (state, site) to one number a state.",
+        description="Your own quantities by name: functions from int8 states (state, site), or from those of two "
+        "replicas, to one number or one vector a state.",
+    )
+    order_bins: Count = Field(
+        0, ge=0, le=1000, description="The number of equal bins of [0, 1] for `order_histogram`, or 0 for none."
+    )
+    distances: Many[Annotated[Count, Field(ge=1)]] | None = Field(
+        default=None, description="The distances, in cells, at which a lattice's `correlation` is measured."
     )
     samples: Count = Field(
         0, ge=0, le=10**6, description="The number of equilibrium states to keep, for `slsweep.open_samples`."
     )
+
+    _lengths: dict[str, int] = PrivateAttr(default_factory=dict)
+
+    @property
+    def requests(self) -> Requests:
+        """What is to be measured beyond the built-in quantities."""
+        return Requests(self.observables, self._lengths, self.order_bins, tuple(self.distances or ()))
+
+    def for_family(self, family: str) -> Self:
+        if family not in SPIN_FAMILIES and (self.order_bins or self.distances):
+            raise InputError("[equilibrium]: order_bins and distances need a spin model")
+        return self
+
+    def for_sites(self, family: str, n: int) -> Self:
+        if family not in SPIN_FAMILIES or not self.observables:
+            return self
+        # The number of states differs from that of the sites, so that a function that mixes up its axes shows.
+        states = np.full((2 + (n == 2), n), 0 if family == "hardcore" else -1, np.int8)
+        lengths = {name: length_of(function, states) for name, function in self.observables.items()}
+        tried = self.model_copy()
+        tried._lengths = {name: length for name, length in lengths.items() if length}
+        return tried
 
     def planners(self) -> Planners:
         from slsweep.measurements.equilibrium import mixture, plan
@@ -82,7 +119,11 @@ class Equilibrium(Section):
         return observables
 
     def coords(self) -> dict[str, tuple]:
-        return super().coords() | ({SAMPLE_DIM: tuple(range(self.samples))} if self.samples else {})
+        coords: dict[str, tuple] = {VECTOR_DIM: tuple(range(max(self._lengths.values(), default=0)))}
+        coords[SAMPLE_DIM] = tuple(range(self.samples))
+        coords["order_bin"] = tuple((k + 0.5) / self.order_bins for k in range(self.order_bins))
+        coords["distance"] = self.requests.distances
+        return super().coords() | {dim: values for dim, values in coords.items() if values}
 
     def site_variables(self) -> tuple[Variable, ...]:
         return SPINS, POINTS
@@ -104,5 +145,8 @@ class Equilibrium(Section):
         return LadderAverages(lines, self, study)
 
     def variables(self, family: str) -> tuple[Variable, ...]:
-        own = (v for name in self.observables for v in Variable(name, f"mean of the observable {name}").with_error())
-        return *super().variables(family), *own
+        variables = super().variables(family)
+        for name in self.observables:
+            dims = (VECTOR_DIM,) if name in self._lengths else ()
+            variables += Variable(name, f"mean of the observable {name}", dims=dims).with_error()
+        return variables

@@ -25,7 +25,7 @@ def observed(layout: Layout) -> tuple[Reals, int, bool, bool]:
     model = layout.model
     patterns = model.order.patterns
     lattice = model.network.geometry
-    waves = model.order.wave_patterns(lattice) if lattice else []
+    waves = model.order.wave_patterns(lattice) if lattice else np.empty((0, 0, model.n))
     weights = np.vstack([np.ones((2, model.n)), patterns, *waves])[:, layout.sites] / model.n
     return np.ascontiguousarray(weights), len(patterns), model.order.kind == "overlap", model.flip_symmetric
 
