@@ -45,7 +45,10 @@ def worst_tilts(ds: xr.Dataset, x: str = "progress", hue: str | None = None, ax:
     >>> ax = slsweep.plot.worst_tilts(slsweep.run(sweep, "sk_worst.zarr", workers=0, report=False))
     """
     layout.require(ds, _FOUND, "worst_case")
-    check_axis(ds, x)
+    if x != "progress":
+        check_axis(ds, x)
+    elif x not in ds.dims:
+        ds = ds.expand_dims(x)
     check_hue(ds, _FOUND, hue)
     hue = hue or (next(iter(layout.swept_dims(ds)), None) if x == "progress" else None)
     ds = fix(layout.ascending(ds, x), _FOUND, (x, hue, "instance"))
