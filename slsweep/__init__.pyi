@@ -8,6 +8,7 @@ from . import measure as measure
 from . import models as models
 from . import plot as plot
 from . import report as report
+from . import store as store
 from . import thresholds as thresholds
 from .api import run as run
 from .dynamics import Chain as Chain
