@@ -13,7 +13,8 @@ import slsweep
 from slsweep.measurements import REGISTRY
 
 ROOT = Path(__file__).parents[1]
-MODULES = re.findall(r"automodule:: (\S+)", (ROOT / "docs/api.md").read_text("utf-8"))
+# Each module of the reference, with the names that it lists if those are not all of `__all__`.
+MODULES = dict(re.findall(r"automodule:: (\S+)(?:\s+:members: (.*))?", (ROOT / "docs/api.md").read_text("utf-8")))
 WITH_EXAMPLES = sorted(
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     for path in ROOT.glob("slsweep/**/*.py")
@@ -25,8 +26,8 @@ NOT_CHECKED = {"GL01", "ES01", "SA01", "PR08", "RT04"}
 
 
 def public(module):
-    module = import_module(module)
-    for name in module.__all__:
+    listed, module = MODULES[module], import_module(module)
+    for name in listed.split(", ") if listed else module.__all__:
         if inspect.isfunction(thing := getattr(module, name)) or inspect.isclass(thing):
             yield f"{module.__name__}.{name}", thing
 

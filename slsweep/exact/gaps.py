@@ -96,8 +96,8 @@ def absolute_gap_of(transition: Transition) -> float:
     Returns
     -------
     float
-        1 - |λ| for the eigenvalue λ of one step that has the largest modulus after 1, times the steps in a sweep. The
-        distance from equilibrium decays as |λ|ᵗ in the long run. It is NaN where it is too small to be resolved, as
+        1 - `|λ|` for the eigenvalue λ of one step that has the largest modulus after 1, times the steps in a sweep. The
+        distance from equilibrium decays as `|λ|ᵗ` in the long run. It is NaN where it is too small to be resolved, as
         for a periodic chain.
 
     References

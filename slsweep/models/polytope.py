@@ -39,8 +39,8 @@ class _Proposals(NamedTuple):
 class Polytope(Target):
     """The uniform law on the bounded convex set of all x with normals·x ≤ offsets.
 
-    It serves the views in `slsweep.localization` and `slsweep.measure.equilibrium`. Draws are exact, by rejection,
-    whose cost grows exponentially with the dimension: it suits up to about six.
+    It serves the views in `slsweep.localization`, `slsweep.sample` and `slsweep.measure.equilibrium`. Draws are exact,
+    by rejection, whose cost grows exponentially with the dimension.
 
     Parameters
     ----------

@@ -58,7 +58,9 @@ def reference() -> str:
     lines += ["## Matrices", "", "They come from `[covariance]`, and `slsweep.open_matrices` opens them.", ""]
     lines += [*_table(MATRICES), "", "## States", ""]
     lines += ["They come from `samples` in `[equilibrium]`, and `slsweep.open_samples` opens them.", ""]
-    return "\n".join([*lines, *_table((SPINS, POINTS))])
+    lines += [*_table((SPINS, POINTS)), "", "## Witnesses", ""]
+    lines += ["They come from `[worst_case]`, and `slsweep.open_witnesses` opens them.", ""]
+    return "\n".join([*lines, *_table(SECTIONS["worst_case"]().site_variables())])
 
 
 if __name__ == "__main__":

@@ -37,6 +37,11 @@ def test_the_process_ends_uniformly_on_the_body(control):
     assert stats.kstest(ends[:, 0], stats.uniform.cdf).pvalue < 1e-3
 
 
+def test_restricted_gaussian_dynamics_spreads_over_the_body():
+    states = slsweep.sample(Polytope([[2], [-1]], [6, -1]), chains=500, sweeps=20, start=[1.1], seed=1)
+    assert stats.kstest(states.values.ravel(), stats.uniform(1, 2).cdf).pvalue > 1e-3
+
+
 def test_a_body_has_equilibrium_averages():
     found = slsweep.measure.equilibrium(Polytope([[2], [-1]], [6, -1]), seed=1)
     assert abs(found.order - 2) < 5 * found.order_err < 0.1
