@@ -1,6 +1,6 @@
 """CPU seconds to an equilibrium answer on one core, burn-in included, with the kernels compiled.
 
-python benchmarks/equilibrium.py [binder] [covariance] [hard]      (binder needs: pip install ".[peers]")
+python benchmarks/equilibrium.py [binder] [covariance] [hard] [starts]      (binder needs: pip install ".[peers]")
 """
 
 import os
@@ -14,6 +14,7 @@ import time
 import numpy as np
 
 from slsweep import Hardcore, Ising, SherringtonKirkpatrick, generate, measure
+from slsweep.sampling.starts import annealed_states
 from slsweep.schema.variables import SAMPLERS, Status
 
 CRITICAL = np.log(1 + np.sqrt(2)) / 2
@@ -86,7 +87,25 @@ def hard():
         print(f"{name:30}{line} η in [{result.eta_lower:.2f}, {result.eta_upper:.2f}]", flush=True)
 
 
+def starts():
+    """The share of a glass's run that the annealing of its starts takes."""
+    cases = {
+        "SK, n=32, β=0.8": lambda seed: SherringtonKirkpatrick(32, 0.8, seed=seed),
+        "SK, n=128, β=1": lambda seed: SherringtonKirkpatrick(128, 1.0, seed=seed),
+        "SK, n=256, β=1.35": lambda seed: SherringtonKirkpatrick(256, 1.35, seed=seed),
+        "±J, L=6, T=1.4": lambda seed: Ising(generate("cubic", 6, couplings="bimodal", seed=seed), 1 / 1.4),
+    }
+    for name, make in cases.items():
+        models = [make(seed) for seed in range(5)]
+        timed("equilibrium", models[0], method="sampled")
+        whole = sum(timed("equilibrium", model, method="sampled")[1] for model in models)
+        start = time.process_time()
+        for model in models:
+            annealed_states(model, np.random.default_rng(0))
+        print(f"{name:20}{1e3 * whole / 5:7.1f} ms a run, annealing {(time.process_time() - start) / whole:.0%}")
+
+
 if __name__ == "__main__":
-    for part in (binder, covariance, hard):
+    for part in (binder, covariance, hard, starts):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

@@ -70,9 +70,9 @@ def test_sampled_matrices_equal_the_exact_ones(model):
         np.testing.assert_allclose(result[name], truth[name], atol=0.015)
 
 
-@pytest.mark.parametrize(("n", "looks"), [(7, 3), (133, 150)])
-def test_pair_counts_give_the_sample_covariance(n, looks):
-    states, pairs = random_bits(np.random.default_rng(0), (looks, n, 2)), PairCounts(n)
+@pytest.mark.parametrize(("n", "draws"), [(7, 3), (133, 150)])
+def test_pair_counts_give_the_sample_covariance(n, draws):
+    states, pairs = random_bits(np.random.default_rng(0), (draws, n, 2)), PairCounts(n)
     spins, sums = unpack(states, (-1, 1)).reshape(-1, n), pairs.zeros()
     pairs.add(sums, states)
     found = pairs.covariance(sums, len(spins), spins.mean(axis=0))

@@ -30,7 +30,7 @@ _SOLVER_SHARE = 1 / 40
 
 @dataclass
 class Tally:
-    """Sums over `looks` states of each lane.
+    """Sums over `draws` states of each lane.
 
     `ups` counts each site's upper value, `moments` holds the sums of the `SecondMoments`, and `overlap_squares` those
     of χ_SG. `flipped` is the expected number of these states that would be flipped as a whole, against the field.
@@ -44,7 +44,7 @@ class Tally:
     ups: NDArray[np.int64]
     moments: NDArray[Any] | None
     overlap_squares: Numbers
-    looks: int = 0
+    draws: int = 0
     flipped: float = 0.0
     lifetime: float = 1.0
     excitation: float = 0.0
@@ -56,13 +56,13 @@ class Tally:
 
     @property
     def samples(self) -> int:
-        return self.looks * self.lanes
+        return self.draws * self.lanes
 
     def absorb(self, other: "Tally") -> None:
         """Add the sums of another shard."""
         self.ups = self.ups + other.ups
         self.overlap_squares = self.overlap_squares + other.overlap_squares
-        self.looks += other.looks
+        self.draws += other.draws
         self.flipped += other.flipped
         self.scores = self.scores + other.scores
         self.lifetime = max(self.lifetime, other.lifetime)
@@ -137,7 +137,7 @@ class Estimator:
 
     def add(self, tally: Tally, states: Bits) -> None:
         """`states` is (time, site, limb), from chains at equilibrium."""
-        tally.looks += len(states)
+        tally.draws += len(states)
         tally.overlap_squares += _overlap_squares(self.statistics, states, self.symmetric)
         if not self.symmetric:
             tally.ups += site_counts(states)
@@ -206,7 +206,7 @@ class Estimator:
         scores = self._best_scores(tally)
         sigmas = self._sigmas(tally)
         n = self.model.n
-        scored = sum(score.draws for score in scores) / tally.looks
+        scored = sum(score.draws for score in scores) / tally.draws
         unseen = self._unseen(tally, sigmas)
         brackets = []
         for which, least in (NORM, 0.0), (ETA, 1.0):
@@ -268,7 +268,7 @@ class Estimator:
 
     def chi_sg(self, tally: Tally) -> tuple[float, float]:
         """Return χ_SG and its standard error, which allows for one unseen departure of a site."""
-        units = tally.overlap_squares / tally.looks
+        units = tally.overlap_squares / tally.draws
         one_departure = 0 if self.symmetric else 16 / (self.model.n * tally.samples)
         widening = student_widening(units.size)
         return float(units.mean()), widening * math.hypot(units.std(ddof=1) / math.sqrt(units.size), one_departure)

@@ -30,13 +30,13 @@ _MOST_SAMPLES = 2**32 - 1  # pairs are counted in 32 bits
 class Sampling:
     """The state of the measurement. Samples come from the first of the `runs`; the others are merged shards.
 
-    Each lane has given `looks` samples, and gives `left` more before the brackets are next computed. `width` is the
+    Each lane has given `draws` samples, and gives `left` more before the brackets are next computed. `width` is the
     larger of their relative widths when that was last done.
     """
 
     runs: list[Run]
     tally: Tally
-    looks: int = 0
+    draws: int = 0
     left: int = 0
     width: float = math.inf
     shard_fell_short: bool = False
@@ -89,7 +89,7 @@ class SampledCovariance(Measurement[Sampling]):
         run = state.runs[0]
         fewest = max(_FEWEST_SAMPLES / run.lanes, 8 * run.stride / self._stride(run))
         growth = np.clip(1.05 * (state.width / self._target(state)) ** 2 - 1, 0.1, 0.5)
-        return math.ceil(max(fewest, growth * state.looks))
+        return math.ceil(max(fewest, growth * state.draws))
 
     def advance(self, state: Sampling) -> Sampling:
         run = state.runs[0]
@@ -102,7 +102,7 @@ class SampledCovariance(Measurement[Sampling]):
         # The opposed starts hold the excitations, and were forgotten within half the burn-in.
         state.tally.lifetime = max(1, self.source.recent(run).start / 4 / stride)
         self.estimator.add(state.tally, self.source.draw(run, count, stride))
-        state.looks, state.left = state.looks + count, state.left - count
+        state.draws, state.left = state.draws + count, state.left - count
         if not state.left:
             if not self.model.flip_symmetric:
                 independent = state.tally.samples / state.tally.lifetime
@@ -121,9 +121,9 @@ class SampledCovariance(Measurement[Sampling]):
             return len(state.runs) > 1 or self.source.done(run)
         if state.left or state.width <= self._target(state):
             return not state.left
-        looks = self._stretch(state)
-        countable = (state.tally.looks + looks) * run.lanes <= _MOST_SAMPLES * len(state.runs) / self.shards
-        return not (countable and self.source.affords(run, looks * self._stride(run)))
+        draws = self._stretch(state)
+        countable = (state.tally.draws + draws) * run.lanes <= _MOST_SAMPLES * len(state.runs) / self.shards
+        return not (countable and self.source.affords(run, draws * self._stride(run)))
 
     def merge(self, states: Sequence[Sampling]) -> Sampling:
         merged, *others = states
@@ -131,7 +131,7 @@ class SampledCovariance(Measurement[Sampling]):
         for other in others:
             merged.runs.extend(other.runs)
             merged.tally.absorb(other.tally)
-        if others and merged.tally.looks:
+        if others and merged.tally.draws:
             self._judge(merged)
         return merged
 

@@ -95,7 +95,7 @@ def advance_posteriors(
     if not chains.run_round(inner):
         return []
     effort.inner = None
-    effort.draws = _adjusted(inner.looks, inner.width / settings.precision)
+    effort.draws = _adjusted(inner.draws, inner.width / settings.precision)
     return [chains.estimate(inner)]
 
 
@@ -254,7 +254,7 @@ class InnerChains(SampledCovariance):
     def _stretch(self, state: Sampling) -> int:
         run = state.runs[0]
         affordable = (self.settings.max_sweeps // self.source.sweeps(run, 1) - run.moves) // self._stride(run)
-        planned = min(self._planned_draws - state.looks, affordable) * (1 if state.looks else _CHOOSING_SHARE)
+        planned = min(self._planned_draws - state.draws, affordable) * (1 if state.draws else _CHOOSING_SHARE)
         usual = super()._stretch(state) if state.tally.scores or not self._planned_draws else 8
         return max(usual, math.ceil(planned))
 
@@ -286,7 +286,7 @@ class InnerChains(SampledCovariance):
         etas = np.array([eta.below, eta.above, min(eta.above + eta.unseen, self.model.n)]) - 1
         covariance = self._sample_matrices(tally, scale)["covariance"] if self.settings.matrices else None
         values = PosteriorValues(scale * (1 - mean**2).sum(), *norms, *etas)
-        fell_short = state.width > self._target(state) or state.looks < self._planned_draws
+        fell_short = state.width > self._target(state) or state.draws < self._planned_draws
         status = Status.PARTIAL if fell_short else Status.CONVERGED
         site_mean = lower + (upper - lower) * (1 + mean) / 2
         return PosteriorEstimate(values, site_mean, covariance, status, state.runs[0].sampler, state.runs[0].guarantee)
