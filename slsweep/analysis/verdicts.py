@@ -84,7 +84,10 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
     transient = transient | flat(stalls)
     swept = [dim for dim in layout.swept_dims(ds) if dim in layout.CONTROLS or layout.from_function(ds)]
     looks_ordered = (final["binder"].exponent.low > _FLAT) | (final["eta"].exponent.low > _NEARLY_LINEAR)
-    if swept and "order2" in read and "binder" in read and looks_ordered.any() and (ds[swept[0]] > 0).sum() > 1:
+    # Generated graphs without disorder have no drifting crossing, and their grids can be too large to test each line.
+    clean = layout.word(ds, "graph") != "" and "instance" not in ds.dims and not layout.from_function(ds)
+    can_cross = bool(swept) and "order2" in read and "binder" in read and (ds[swept[0]] > 0).sum() > 1
+    if can_cross and looks_ordered.any() and not clean:
         # What happens at one temperature will happen at the colder ones too, at larger sizes.
         transient = transient | flat(has_no_settled_crossing(read, swept[0], stalls.any(swept[0])))
     form = _Form(

@@ -14,7 +14,7 @@ from tests.analysis.synthetic import CRITICAL, NU, axis, scaling_sweep, stored
 from tests.fakes import run_fake, sweep_of
 
 BETAS = np.linspace(0.1, 0.5, 41).round(6)
-QUENCH = {"quench", "memory"}  # these are tested with their section
+OTHER_SECTIONS = {"quench", "memory", "worst"}  # these are tested with their sections
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,7 @@ def test_one_missing_instance_leaves_a_hole_in_maps_and_curves():
     np.testing.assert_array_equal(mark.get_segments(), [[[BETAS[3], 0], [BETAS[3], 1]]])
 
 
-@pytest.mark.parametrize("kind", sorted(plot.KINDS.keys() - QUENCH))
+@pytest.mark.parametrize("kind", sorted(plot.KINDS.keys() - OTHER_SECTIONS))
 def test_a_store_with_only_pending_points_is_refused(kind, pending, tmp_path):
     with pytest.raises(slsweep.InputError, match=r"nothing to draw.* are \d+ pending;"):
         plot.save(pending, tmp_path / "a.png", kind)
@@ -166,7 +166,7 @@ def test_the_mixing_figure_draws_the_point_in_its_title():
     np.testing.assert_array_equal(drawn, ds.tv_lower.sel(size=6, beta=0.6, field=0, dynamics="glauber", time=times))
 
 
-@pytest.mark.parametrize("kind", sorted(plot.KINDS.keys() - {"collapse", *QUENCH}))
+@pytest.mark.parametrize("kind", sorted(plot.KINDS.keys() - {"collapse", *OTHER_SECTIONS}))
 def test_every_kind_is_saved(kind, tmp_path):
     assert plot.save(stores.cycles(), tmp_path / "a.svg", kind).read_text(encoding="utf-8").count("<path") > 20
 
