@@ -119,6 +119,9 @@ class Reader:
                     tree.place.name,
                     repair.described(faults),
                 )
+        self._paths: dict[str, list[str]] = {}
+        for path in tree.arrays():
+            self._paths.setdefault(layout.group_of(path), []).append(path)
         self._coords, self._sources = self._members("")
         paths = {name: layout.status_path(name) for name in tree.sections}
         statuses = {name: self._sources[path] for name, path in paths.items() if path in self._sources}
@@ -128,7 +131,7 @@ class Reader:
     def _members(self, group: str) -> tuple[dict[Any, Source], dict[Any, Source]]:
         """Return a group's coordinates and its variables. The root also has the arrays that users added."""
         tree = self.tree
-        own = {path: _OpenedArray(tree, path) for path in tree.arrays() if layout.group_of(path) == group}
+        own = {path: _OpenedArray(tree, path) for path in self._paths.get(group, ())}
         coords: dict[Any, Source] = {}
         sources: dict[Any, Source] = {}
         for path, array in own.items():

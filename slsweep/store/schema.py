@@ -188,7 +188,7 @@ class Schema:
     ) -> None:
         attrs = variable.attrs | {"section": section.name}
         structure.add_array(self.tree, path, self._sizes(section.name, variable, shape), dtype, attrs)
-        structure.repeat_coordinates(self.tree, [layout.group_of(path)])
+        structure.add_coordinates(self.tree, layout.group_of(path), self.tree.nodes[path]["dimension_names"])
 
     def _placed(self, section: Section, path: str, variable: Variable, rows: NDArray[Any]) -> NDArray[Any]:
         """Move values to where their labels lie along the variable's own dimensions, which may have more in store."""

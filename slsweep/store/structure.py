@@ -132,26 +132,33 @@ def _copy(old: Array, placed: Mapping[str, int]) -> None:
             new.save(chunk, new.padded(old.gather(positions, placed)))
 
 
-def repeat_coordinates(tree: Tree, groups: Collection[str] = ()) -> None:
-    """Copy the root's coordinates into these groups, or into all that hold results, so that `sel` works in each."""
-    top = (tree.nodes[path] | {"path": path} for path in tree.arrays() if "/" not in path)
-    others = [
-        meta["path"]
-        for meta in top
-        if "section" not in meta["attributes"] and meta["dimension_names"] != [meta["path"]]
-    ]
-    tree.attrs["coordinates"] = " ".join(others)
-    groups = groups or (layout.DIAGNOSTICS, *layout.site_groups(tree.nodes))
-    used = {group: [*tree.model_dims, *others] for group in groups}
+def repeat_coordinates(tree: Tree) -> None:
+    """Copy the root's coordinates into every group that holds results, so that `sel` works in each."""
+    used: dict[str, list[str]] = {group: [] for group in (layout.DIAGNOSTICS, *layout.site_groups(tree.nodes))}
+    others = []
     for path in tree.arrays():
-        used.get(layout.group_of(path), []).extend(tree.nodes[path]["dimension_names"])
-    values: dict[str, NDArray[Any]] = {}
-    for group, names in used.items():
-        tree.add_group(group, {"coordinates": " ".join(others)})
-        for name in dict.fromkeys(name for name in names if name in tree.nodes):
-            if name not in values:
-                values[name] = tree[name].read()
-            put_array(tree, f"{group}/{name}", tree[name].dims, values[name], tree[name].attrs)
+        meta = tree.nodes[path]
+        used.get(layout.group_of(path), []).extend(meta["dimension_names"])
+        if "/" not in path and "section" not in meta["attributes"] and meta["dimension_names"] != [path]:
+            others.append(path)
+    tree.attrs["coordinates"] = " ".join(others)
+    for group, dims in used.items():
+        add_coordinates(tree, group, dims)
+
+
+def add_coordinates(tree: Tree, group: str, dims: Collection[str]) -> None:
+    """Give a group the root's coordinates of the model, and those along `dims`, exactly as the root has them."""
+    others = tree.attrs["coordinates"]
+    tree.add_group(group, {"coordinates": others})
+    for name in dict.fromkeys(name for name in (*tree.model_dims, *others.split(), *dims) if name in tree.nodes):
+        path = f"{group}/{name}"
+        root = tree[name]
+        old = tree[path] if path in tree.nodes else None
+        copies: dict[str, bytes | None] = dict.fromkeys(map(old.key, old.all_chunks())) if old else {}
+        copies |= {f"{group}/{key}": tree.copies.get(key) for key in map(root.key, root.all_chunks())}
+        tree.set_node(path, tree.nodes[name] | {"attributes": dict(root.attrs)})
+        for key, data in copies.items():
+            tree.set_copy(key, data)
 
 
 def note_listed(tree: Tree, section: str, listed: NDArray[np.bool_]) -> None:

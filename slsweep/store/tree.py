@@ -137,7 +137,8 @@ class Tree:
         self.attrs = state["attributes"]
         self.nodes = state["nodes"]
         self.user_digests = state["user_digests"]
-        self.copies = {key: b64decode(text) for key, text in state["copies"].items()}
+        for text, keys in state["copies"].items():
+            self.copies |= dict.fromkeys(keys, b64decode(text))
         self.entries = {
             path: {key: Entry(signature and tuple(signature), digest) for key, (signature, digest) in entries.items()}
             for path, entries in state["entries"].items()
@@ -268,11 +269,14 @@ class Tree:
             self._structure = structure
 
     def _state(self) -> dict[str, Any]:
+        keys_of: dict[bytes, list[str]] = {}  # every group repeats the coordinates, and one copy serves them all
+        for key, data in self.copies.items():
+            keys_of.setdefault(data, []).append(key)
         return {
             "attributes": self.attrs,
             "nodes": self.nodes,
             "user_digests": self.user_digests,
-            "copies": {key: b64encode(data).decode() for key, data in self.copies.items()},
+            "copies": {b64encode(data).decode(): keys for data, keys in keys_of.items()},
             "entries": {path: entries for path, entries in self.entries.items() if entries},
         }
 
