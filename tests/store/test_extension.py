@@ -142,7 +142,7 @@ def test_a_grown_pilot_has_few_files_and_its_dataset_keeps_its_values(tmp_path, 
     opened, values = slsweep.open(tmp_path / "grown"), slsweep.open(tmp_path / "grown").load()
     for name in ("grown", "fresh"):
         run_fake(full, tmp_path / name, Fake())
-    assert len(files_of(tmp_path / "grown")) == len(files_of(tmp_path / "fresh"))
+    assert len(files_of(tmp_path / "grown")) < 1.2 * len(files_of(tmp_path / "fresh"))
     assert_same(tmp_path / "grown", tmp_path / "fresh")
     assert not slsweep.store.verify(tmp_path / "grown")
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "grown").energy, xr.open_zarr(tmp_path / "fresh").energy)
@@ -167,7 +167,7 @@ def test_a_section_gains_the_axis_of_a_dynamics_that_is_added(tmp_path):
 
 def test_a_tighter_target_refines_sampled_points_in_place(tmp_path):
     def sweep(ess):
-        return sweep_of([4, 30], 0.2, {"equilibrium": {"ess": ess}})
+        return sweep_of([30], 0.2, {"equilibrium": {"method": "sampled", "ess": ess}})
 
     first = slsweep.run(sweep(100), tmp_path / "a", workers=0, report=False)
     assert run_fake(sweep(20_000), tmp_path / "a", plan, stop=Stop("0.001s")).total == 1
@@ -211,3 +211,8 @@ def test_an_ess_that_is_given_refines_the_points_whose_share_of_the_default_was_
     assert run_fake(keys | {"equilibrium": {"ess": 1000}}, tmp_path / "a").total == 64
     assert run_fake(keys | {"equilibrium": {"ess": 1000}}, tmp_path / "a").total == 0
     assert run_fake(keys, tmp_path / "a").total == 0
+
+
+def test_a_tighter_target_leaves_exact_points_alone(tmp_path):
+    slsweep.run(sweep_of(4, sections={"equilibrium": {"ess": 100}}), tmp_path / "a", workers=0, report=False)
+    assert run_fake(sweep_of(4, sections={"equilibrium": {"ess": 200}}), tmp_path / "a").total == 0

@@ -31,7 +31,8 @@ def test_a_merge_keeps_its_inputs_bits_and_extends_to_a_whole_run(tmp_path):
 @pytest.mark.parametrize("order", ["ab", "ba"])
 def test_of_a_shared_point_the_more_precise_result_is_kept(tmp_path, order):
     loose, tight = (
-        sweep_of(30, beta, {"equilibrium": {"ess": ess}}) for beta, ess in (([0.1, 0.2], 100), (0.2, 20_000))
+        sweep_of(30, beta, {"equilibrium": {"method": "sampled", "ess": ess}})
+        for beta, ess in (([0.1, 0.2], 100), (0.2, 20_000))
     )
     a, b = (slsweep.run(keys, tmp_path / name, workers=0, report=False) for name, keys in (("a", loose), ("b", tight)))
     merge([tmp_path / name for name in order], tmp_path / "c")

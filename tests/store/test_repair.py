@@ -123,15 +123,15 @@ def test_a_repair_keeps_the_group_numbers_and_redo_clears_them(tmp_path):
     def writer(keys):
         return Writer(Tree(locate(tmp_path / "a")), load(keys))
 
+    run_fake(sweep_of(), tmp_path / "a")
     first = writer(sweep_of())
     with first.tree.place.lock():
         first.prepare()
         first.record_groups([(first.variants[0], np.arange(4), np.array([5, 5, 0, -(2**62)]))])
-    run_fake(sweep_of(), tmp_path / "a")
     (tmp_path / "a/energy/c.0.0.0.0").unlink()
     (tmp_path / "a/manifest/equilibrium_group/c.0.0.0.0").unlink()
-    run_fake(sweep_of(), tmp_path / "a")
-    slsweep.store.redo(tmp_path / "a", {"size": 6})
+    slsweep.store.redo(tmp_path / "a", {"size": 6})  # which repairs the store first
+    assert not slsweep.store.verify(tmp_path / "a")
     later = writer(sweep_of(beta=[0.1, 0.4]))
     assert later.group_numbers(later.variants[0]).tolist() == [0, 5, 0, 0]
     members = later.group_members(later.variants[0], [5])[5]
