@@ -37,3 +37,8 @@ def test_reading_a_sweep_file_needs_no_numba():
     )
     model = {"family": "ising", "graph": "cycle", "size": 4, "beta": 0.1}
     assert subprocess.check_output([sys.executable, "-c", program % model], text=True) == "False\n"
+
+
+def test_opening_a_store_loads_neither_the_sections_nor_the_models():
+    program = "import sys, slsweep; slsweep.open; print({'slsweep.measurements', 'slsweep.models'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -56,6 +56,8 @@ class Variable:
         return self, *ends
 
 
+SAMPLE_DIM = "kept_sample"
+"""The dimension of the equilibrium states that a point keeps."""
 THEOREMS = ("spectral", "trickle_down", "susceptibility", "dobrushin", "hardcore_spectral", "spectral_independence")
 SAMPLERS = ("none", "glauber", "cluster", "tempering", "direct")
 

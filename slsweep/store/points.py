@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 
 from slsweep.errors import InputError
-from slsweep.measurements.equilibrium.schema import POINTS, SAMPLE_DIM, SPINS
+from slsweep.measurements.equilibrium.schema import POINTS, SPINS
+from slsweep.schema.variables import SAMPLE_DIM
 from slsweep.store import instances
 from slsweep.store.place import Store
 from slsweep.store.reading import Reader, open_site_arrays, select

@@ -12,8 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from slsweep.errors import InputError
-from slsweep.measurements.equilibrium.schema import SAMPLE_DIM
-from slsweep.schema.variables import Status
+from slsweep.schema.variables import SAMPLE_DIM, Status
 from slsweep.store import layout, repair, user_arrays
 from slsweep.store.arrays import Array, Chunk, FaultyFileError, digest_of, outer
 from slsweep.store.files import ROOT

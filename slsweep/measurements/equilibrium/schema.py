@@ -13,7 +13,7 @@ from slsweep.schema.observables import VECTOR_DIM, Requests, length_of
 from slsweep.schema.quantities import QUANTITIES
 from slsweep.schema.section import SPIN_FAMILIES, Grouping, Planners, Section, Study
 from slsweep.schema.values import Count, Many
-from slsweep.schema.variables import Variable, sampler_of
+from slsweep.schema.variables import SAMPLE_DIM, Variable, sampler_of
 
 VARIABLES = (
     *(variable for quantity in QUANTITIES for variable in quantity.variable.with_error()),
@@ -32,7 +32,6 @@ VARIABLES = (
 )
 
 # Spins are stored as ±1 in both families, so that 0, which fills an integer array, can only mean a missing state.
-SAMPLE_DIM = "kept_sample"
 SPINS = Variable(
     "equilibrium_spins",
     "kept states: +1 is plus or occupied, and -1 is minus or empty",
