@@ -1,8 +1,8 @@
 """How often sampled `[mixing]` covers the exact relaxation time and the exact curve, on awkward models.
 
-python -m benchmarks.mixing_zoo [--first 1000] [--models 120] [--seeds 2] [--dynamics glauber] [--precision 0.01]
+python -m benchmarks.mixing_zoo [--first 3000] [--models 120] [--seeds 2] [--dynamics glauber] [--precision 0.01]
 
-Odd seeds permute the sites and rename the spins. The models below number 1000 served in developing the errors.
+Odd seeds permute the sites and rename the spins. The models below number 2000 served in developing the errors.
 """
 
 import os
@@ -211,7 +211,7 @@ def summary(table, by):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    for option, default in {"first": 1000, "models": 120, "seeds": 2, "dynamics": "glauber", "precision": 0.01}.items():
+    for option, default in {"first": 3000, "models": 120, "seeds": 2, "dynamics": "glauber", "precision": 0.01}.items():
         parser.add_argument(f"--{option}", type=type(default), default=default)
     asked = parser.parse_args()
     numbers = range(asked.first, asked.first + asked.models)

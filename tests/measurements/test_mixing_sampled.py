@@ -14,7 +14,6 @@ from slsweep.chains import Glauber
 from slsweep.measurements.mixing import lower
 from slsweep.measurements.mixing.forecast import guess
 from slsweep.measurements.mixing.plan import plan
-from slsweep.measurements.mixing.sampled import SampledMixing
 from slsweep.measurements.mixing.schema import LOWER_SOURCES, UPPER_SOURCES, Mixing
 from slsweep.measurements.mixing.spins import SpinSpace
 from slsweep.measurements.protocol import complete, settle
@@ -144,7 +143,7 @@ def test_a_collective_mode_is_found_without_a_covariance_matrix(monkeypatch):
 
 def test_sites_that_remember_a_missed_mode_void_the_relaxation_time(monkeypatch):
     monkeypatch.setattr("slsweep.measurements.mixing.sampled.slow_directions", lambda model, _: np.eye(model.n)[30:32])
-    monkeypatch.setattr(SampledMixing, "_may_have_traps", False)
+    monkeypatch.setattr("slsweep.measurements.mixing.sampled.may_have_traps", lambda _: False)
     model, t_rel = hidden_community()
     found = mixing(model, precision=0.04)
     assert found.mixing_status == Status.PARTIAL

@@ -101,7 +101,7 @@ def _sampler_seconds(setup: SpinSetup, guessed: RelaxationGuess, budget: int) ->
 
 
 def forecast(
-    setup: SpinSetup, settings: Mixing, stationary_shape: tuple[int, int], starts: int, pairs_meet: bool
+    setup: SpinSetup, settings: Mixing, stationary_shape: tuple[int, int], starts: int, pairs_meet: bool, traps: bool
 ) -> StageSeconds:
     """Forecast a point that has so many `starts`, and stationary chains in these batches and lanes."""
     dynamics, model, budget = setup.dynamics, setup.space.model, settings.max_sweeps
@@ -137,4 +137,9 @@ def forecast(
     effort = (0.01 / settings.precision) ** 2
     samples = max(20, effort * (32 if barrier > 1 else 100), min(1000 * effort, CURVE_WORK / sample))
     search = sampler + time * stationary_sweep + 200 * statistic
-    return StageSeconds(search, curves, min(samples, 8 * budget / time) * sample)
+    relaxation = min(samples, 8 * budget / time) * sample
+    if traps:  # the trials and the final run, each limited by its chains and by its work
+        chain = narrow_sweep / dynamics.widths[0]
+        search += np.clip(3e5 * time * chain, 0.01, max(CURVE_WORK / 4, 8e3 * time * chain))
+        relaxation += np.clip(1e6 * max(effort, 1 / 16) * time * chain, 0.01, max(CURVE_WORK / 2, 4e3 * time * chain))
+    return StageSeconds(search, curves, relaxation)

@@ -36,11 +36,11 @@ MOST_SAMPLES = 4096
 """The series ends after so many samples, or proportionally more where the precision asked for is finer than 1%."""
 BIAS_PER_DRIFT = 1 / 3
 """The bias of a window over its change since the window of half its lags, if the bias falls fourfold between them."""
-MISSED_LINEAR_MODES = 0.02
+MISSED_LINEAR_MODES = 0.012
 """Where many modes are nearly as slow as the slowest, directions that were fitted to draws miss it by this fraction.
 
-That was the typical shortfall on paths with random bonds of up to 3,000 sites, and on many small hardcore models side
-by side (benchmarks/mixing_zoo.py).
+That was the root mean square shortfall on paths with random bonds of up to 3,000 sites, and on many small hardcore
+models side by side (benchmarks/mixing_zoo.py).
 """
 LARGEST_TRANSIENT = 0.1
 """Under scans of small models, transients made a time at most twice this fraction too long. More must be a trap."""
@@ -177,7 +177,8 @@ class ModeSeries:
         self.next_estimate = max(self.count + max(2, self.count // 16), int(growth * self.count))
         if latest - 3 * error > 2 * max(self.rough_time, 1):
             # The mode is much slower than the search thought, so all the lags are too short. Begin again.
-            vars(self).update(vars(self.start(setup, self.ensemble, float(latest))))
+            # Rare events can make a window show no decay at all, so the lags grow at most fourfold.
+            vars(self).update(vars(self.start(setup, self.ensemble, min(float(latest), 4 * max(self.rough_time, 1)))))
 
     def _times(self, earlier: Reals, later: Reals, lags: int) -> Reals:
         """Return 1/(1 - λ) for each replicate, where λ is the decay in one step between two autocorrelations."""

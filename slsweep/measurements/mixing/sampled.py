@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from slsweep.chains import Dynamics
-from slsweep.measurements.mixing import stationarity
+from slsweep.limits import EXACT_GAP_SITES
 from slsweep.measurements.mixing.curves import Clock, decay_rate
 from slsweep.measurements.mixing.directions import COVARIANCE_SITES, by_symmetry, slow_directions
 from slsweep.measurements.mixing.exact import affordable_log_gap
@@ -29,7 +29,8 @@ from slsweep.measurements.mixing.simulation import (
     widest_lanes,
 )
 from slsweep.measurements.mixing.spins import SHARED_STATISTICS, SOURCE_LANES, OneState, SpinSpace, Start, Statistic
-from slsweep.measurements.mixing.traps import TRIAL_TIMES, TrapSearch
+from slsweep.measurements.mixing.stationarity import StationarityTest
+from slsweep.measurements.mixing.traps import TRIAL_TIMES, TrapSearch, may_have_traps
 from slsweep.measurements.mixing.upper import PILOT_BATCHES, Coupling, fewest_batches, pair_rules
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 
@@ -64,6 +65,7 @@ class SampledMixing(Measurement[MixingState]):
         )
         self._risk = (1 - settings.confidence) / 2  # for each end of the bracket
         self._opposites_mix_alike = self.model.flip_symmetric and dynamics.flip_equivariant
+        self._may_have_traps = may_have_traps(dynamics)
         search, curves, relaxation = self._seconds
         worth_splitting = min(curves, relaxation) > 5 * max(search, ROUND_WORK)
         # Models without symmetry come as many instances, which keep every worker busy anyway.
@@ -72,12 +74,17 @@ class SampledMixing(Measurement[MixingState]):
     @cached_property
     def _seconds(self) -> StageSeconds:
         starts = 1 if self._opposites_mix_alike or self.settings.start != "worst" else 2
-        return forecast(self.setup, self.settings, self._stationary_shape, starts, self.dynamics.monotone)
+        return forecast(
+            self.setup, self.settings, self._stationary_shape, starts, self.dynamics.monotone, self._may_have_traps
+        )
 
     @property
     def cost(self) -> Cost:
         search, curves, relaxation = self._seconds
-        return Cost(self.shards * search + curves + relaxation, 5e7 + min(3e4 * self.model.n, 1.5e9))
+        n = self.model.n
+        states = 2**n if self.settings.method == "auto" and n <= EXACT_GAP_SITES else 0  # for the exact gap
+        seconds = self.shards * search + curves + relaxation + 5e-6 * states
+        return Cost(seconds, 5e7 + min(3e4 * n, 1.5e9) + 500 * states)
 
     def start(self, seed: SeedSequence, shard: int) -> MixingState:
         later = CURVE_STAGES + RELAXATION_STAGES if self.shards == 1 else (CURVE_STAGES, RELAXATION_STAGES)[shard]
@@ -178,7 +185,7 @@ class SampledMixing(Measurement[MixingState]):
                 self.setup, ensemble, state.directions, CROSSINGS_RISK * self._risk, complete
             )
             if not self.dynamics.known_stationary:
-                state.stationarity = stationarity.StationarityTest(ensemble.states.copy())
+                state.stationarity = StationarityTest(ensemble.states.copy())
         state.draws = []
         state.directions = state.directions[:1].copy()
         return None
@@ -201,34 +208,18 @@ class SampledMixing(Measurement[MixingState]):
         if not (state.stationarity and state.search):
             return None
         ensemble = state.search.ensemble
-        fewest = stationarity.FEWEST_SWEEPS * self.setup.clock.steps_per_sweep
-        long_enough = min(np.fmax(fewest, stationarity.FEWEST_RELAXATION_TIMES * state.search.time), self.setup.budget)
-        if ensemble.now >= long_enough:
+        due = state.stationarity.next_due(self.setup, state.search.time)
+        if ensemble.now >= due:
             return None
-        ensemble.due = min(math.ceil(long_enough), max(1, 2 * state.stationarity.tested_at))
+        ensemble.due = due
         work = ensemble.advance(self.setup)
         self._observe_stationary(state, state.search)
         return work
 
     # The search for traps
 
-    @cached_property
-    def _may_have_traps(self) -> bool:
-        """Whether the slowest mode may live on states that equilibrium avoids.
-
-        That of a reversible monotone chain tells its two extreme states apart. Where a symmetry exchanges the two, the
-        mode splits equilibrium into equal halves, and stationary chains show it.
-        """
-        model, signs = self.model, self.model.monotone_signs
-        if signs is None or not (self.dynamics.monotone and self.dynamics.reversible):
-            return True
-        return not (model.flip_symmetric or (model.lattice is not None and (signs < 0).any()))
-
     def _rank_starts(self, state: MixingState) -> float | None:
-        """Find the slowest among the extreme states, the known and the deepest states, and some local minima.
-
-        The extreme states are the slowest under a monotone chain, so it needs no others.
-        """
+        """Find the slowest start, and add it to the candidates for the worst."""
         search = state.search
         if not (state.source.converged or self.dynamics.monotone):
             # Without equilibrium means nothing can be ranked, and the deepest state is the best guess.
@@ -237,12 +228,8 @@ class SampledMixing(Measurement[MixingState]):
         if not (search and self._may_have_traps and TRIAL_TIMES[1] * search.time < self.setup.budget):
             return None
         if state.traps is None:
-            candidates = state.starts[:1] if self._opposites_mix_alike else state.starts[:]
-            if not self.dynamics.monotone:
-                candidates += self.space.deep_states(state.trap_rng)
-                count = TrapSearch.affordable_candidates(self.setup, search.time)
-                candidates += self.space.local_minima(max(1, count - len(candidates)), state.trap_rng)
-            state.traps = TrapSearch(state.trap_rng, search.time, candidates)
+            extremes = state.starts[:1] if self._opposites_mix_alike else state.starts
+            state.traps = TrapSearch.begin(self.setup, extremes, search.time, state.trap_rng)
         if len(state.traps.candidates) > 1:
             return state.traps.try_candidates(self.setup, state.means)
         slowest = state.traps.candidates[0]

@@ -4,6 +4,7 @@ Chains that start in equilibrium must stay there. So for every statistic, the ch
 have mean 0 at every later time. A wrong rule moves the chains towards some other law, and some mean then drifts.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from slsweep.exact.enumeration import Reals
 from slsweep.measurements.mixing.schema import DRIFT_STATISTICS
 from slsweep.measurements.mixing.simulation import Ensemble, States
-from slsweep.measurements.mixing.spins import SpinSpace
+from slsweep.measurements.mixing.spins import SpinSetup, SpinSpace
 
 DRIFT_LIMIT = 6.5
 """A chain is rejected once a mean has moved by so many standard errors.
@@ -44,6 +45,11 @@ class StationarityTest:
     @property
     def rejected(self) -> bool:
         return self.drift > DRIFT_LIMIT
+
+    def next_due(self, setup: SpinSetup, rough_time: float) -> int:
+        """Return the step of the next test that must come before the curves. The `rough_time` may be NaN."""
+        enough = np.fmax(FEWEST_SWEEPS * setup.clock.steps_per_sweep, FEWEST_RELAXATION_TIMES * rough_time)
+        return min(math.ceil(enough), setup.budget, max(1, 2 * self.tested_at))
 
     def observe(self, space: SpinSpace, ensemble: Ensemble) -> None:
         if ensemble.now < max(1, 2 * self.tested_at):

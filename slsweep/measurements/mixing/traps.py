@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.chains import Dynamics
 from slsweep.exact.enumeration import Reals
 from slsweep.measurements.mixing.relaxation import DecayTime, beyond_noise
 from slsweep.measurements.mixing.search import GROUPS
@@ -33,12 +34,26 @@ TRIAL_CHAINS = 1 << 16
 """The most chains for one round of trials, over all its candidates."""
 FINAL_CHAINS = 1 << 18
 """The most chains from the slowest start at a precision of 1%. They measure a mean spin to 0.002."""
+COARSEST_PRECISION = 0.04
+"""A coarser precision saves no chains. With fewer than these 16,384, the decay of a small model is hardly clear."""
 NOISE_LIMIT = 0.1
 """The final run ends once the standard error of D is this fraction of D."""
 LEAST_BIAS = 0.01
 """The relative error of the decay that was left beyond its noise on the traps of benchmarks/mixing_zoo.py."""
 TIME_RATIO = 2 ** (1 / 4)
 """The ratio of the successive times at which the final run is observed."""
+
+
+def may_have_traps(dynamics: Dynamics) -> bool:
+    """Whether the slowest mode may live on states that equilibrium avoids.
+
+    That of a reversible monotone chain tells its two extreme states apart. Where a symmetry exchanges the two, the
+    mode splits equilibrium into equal halves, and stationary chains show it.
+    """
+    model, signs = dynamics.model, dynamics.model.monotone_signs
+    if signs is None or not (dynamics.monotone and dynamics.reversible):
+        return True
+    return not (model.flip_symmetric or (model.lattice is not None and (signs < 0).any()))
 
 
 def _group_means(ensemble: Ensemble) -> NDArray[np.float32]:
@@ -156,9 +171,20 @@ class TrapSearch:
     decay: Decay | None = None
     done: bool = False
 
-    @staticmethod
-    def affordable_candidates(setup: SpinSetup, rough_time: float) -> int:
-        return min(MOST_CANDIDATES, _batches(setup, math.inf, TRIAL_TIMES[1] * rough_time, CURVE_WORK / 8) // GROUPS)
+    @classmethod
+    def begin(
+        cls, setup: SpinSetup, extremes: list[OneState], rough_time: float, rng: np.random.Generator
+    ) -> "TrapSearch":
+        """The candidates are the extreme states, the known and the deepest ones, and some local minima.
+
+        The extreme states are the slowest under a monotone chain, so it needs no others.
+        """
+        candidates = list(extremes)
+        if not setup.dynamics.monotone:
+            candidates += setup.space.deep_states(rng)
+            affordable = _batches(setup, math.inf, TRIAL_TIMES[1] * rough_time, CURVE_WORK / 8) // GROUPS
+            candidates += setup.space.local_minima(max(1, min(MOST_CANDIDATES, affordable) - len(candidates)), rng)
+        return cls(rng, rough_time, candidates)
 
     def try_candidates(self, setup: SpinSetup, equilibrium: EquilibriumMeans) -> float:
         """Run the next candidate for at most one round, and return the work done."""
@@ -184,7 +210,7 @@ class TrapSearch:
     def follow_slowest(self, setup: SpinSetup, equilibrium: EquilibriumMeans, precision: float) -> float:
         """Run the chains from the slowest start for at most one round, and return the work done."""
         if self.decay is None:
-            chains = FINAL_CHAINS * (0.01 / precision) ** 2
+            chains = FINAL_CHAINS * (0.01 / min(precision, COARSEST_PRECISION)) ** 2
             batches = _batches(setup, chains, 4 * self.rough_time, CURVE_WORK / 2)
             self.decay = Decay.begin(setup, self.candidates[0], batches, self.rough_time / 4, self.rng)
             self.decay.observe(equilibrium)
