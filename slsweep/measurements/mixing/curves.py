@@ -1,4 +1,9 @@
-"""The times at which d(t) is observed and stored, bounds on it, and the best of several bounds as stored variables."""
+"""The times at which d(t) is observed and stored, bounds on it, and the best of several bounds as stored variables.
+
+d(t) is the total variation from equilibrium after t steps, and the mixing time is the first t at which d(t) ≤ ε. The
+relaxation time is 1/(1 - |λ|), where λ is the eigenvalue of one step with the second largest modulus, and its "rate" is
+-log |λ|. A "bracket" is a lower and an upper bound together. The "lattice" is a fixed geometric grid of times.
+"""
 
 import math
 from bisect import bisect_right
@@ -23,6 +28,7 @@ FINE_RATIO = 2 ** (1 / 48)
 CUTOFF_DISTANCES = (0.25, 0.75)
 """The cutoff ratio is the mixing time to the first of these distances over that to the second."""
 _LARGEST_LOG = 709  # exp overflows beyond this
+_SMALLEST_RATE = 1e-300  # a smaller rate counts as 0, so that its reciprocal cannot overflow
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,7 @@ class CurveBound(NamedTuple):
 def lower_from_observations(source: str, steps: ArrayLike, limits: ArrayLike) -> CurveBound:
     """Extend lower limits at some steps to all steps. d(t) never grows, so each holds at every earlier step."""
     observed = np.array(steps, np.float64)
+    # The largest limit at each observation or after it. The appended 0 serves the steps beyond the last.
     best = np.maximum.accumulate(np.append(limits, 0)[::-1])[::-1]
 
     def mixing_time(epsilon: float) -> float:
@@ -94,6 +101,7 @@ def lower_from_observations(source: str, steps: ArrayLike, limits: ArrayLike) ->
 def upper_from_observations(source: str, steps: ArrayLike, limits: ArrayLike) -> CurveBound:
     """Extend upper limits at some steps to all steps. d(t) never grows, so each holds at every later step."""
     observed = np.array(steps, np.float64)
+    # The smallest limit so far. The leading 1 serves the steps before the first observation.
     best = np.minimum.accumulate(np.append(1, limits))
 
     def mixing_time(epsilon: float) -> float:
@@ -111,7 +119,7 @@ def from_slow_mode(rate: float, since: float = 0, height: float = 0.5) -> CurveB
     has no negative eigenvalue, since autocorrelations are then log-convex. The height is then the larger of the
     probabilities of the event and of its complement.
     """
-    rate = max(rate, 1e-300)
+    rate = max(rate, _SMALLEST_RATE)
 
     def mixing_time(epsilon: float) -> float:
         last = math.log(height / epsilon) / rate
@@ -121,12 +129,13 @@ def from_slow_mode(rate: float, since: float = 0, height: float = 0.5) -> CurveB
 
 
 def from_few_crossings(rate: float, since: float, height: float) -> CurveBound:
-    """Return what an event's autocorrelation, as in `from_slow_mode`, shows of a chain with any spectrum.
+    """Return a lower bound on d(t) for the worst start of any chain, from an event that it seldom enters or leaves.
 
-    A stationary chain that changes sides within k lags does so in one of them. So one minus the autocorrelation grows
-    at most k-fold.
+    The event's stationary autocorrelation at a lag of `since` steps is at least exp(-rate · since). Call one minus that
+    the loss. A chain that enters or leaves the event over k lags does so in one of them, so the loss over k lags is at
+    most k times as large. Hence d(t) ≥ height · (1 - loss · ⌈t / since⌉), with the `height` of `from_slow_mode`.
     """
-    loss = max(-math.expm1(-rate * since), 1e-300)
+    loss = max(-math.expm1(-rate * since), _SMALLEST_RATE)
 
     def at(steps: Reals) -> Reals:
         return height * np.maximum(1 - loss * np.ceil(steps / since), 0)
@@ -170,7 +179,11 @@ def bracket_values(
 
 
 def _cutoff_ratio(lower: list[CurveBound], upper: list[CurveBound]) -> dict[str, float]:
-    """The ratio is NaN where the start is already known to lie within the larger distance."""
+    """Bracket t_mix(¼) / t_mix(¾), which tends to 1 with the size if the chain has a cutoff.
+
+    "Late" is the mixing time to ¼, and "early" that to ¾. Nothing is returned where the start is already known to lie
+    within ¾ of equilibrium, since the ratio would then divide by 0.
+    """
     late_lower, early_lower = (max(bound.mixing_time(distance) for bound in lower) for distance in CUTOFF_DISTANCES)
     late_upper, early_upper = (min(bound.mixing_time(distance) for bound in upper) for distance in CUTOFF_DISTANCES)
     if early_upper == 0:
@@ -199,16 +212,19 @@ def ends_cross(values: dict[str, Any]) -> bool:
 
 def time_of_rate(rate: float) -> float:
     """Return the relaxation time 1/(1 - λ), in steps, of the eigenvalue λ = exp(-rate)."""
-    return -1 / math.expm1(-rate) if rate > 1e-300 else math.inf
+    return -1 / math.expm1(-rate) if rate > _SMALLEST_RATE else math.inf
 
 
 def relaxation_from_lower_curve(model: SpinModel, steps: ArrayLike, limits: ArrayLike) -> float:
     """Return a lower limit on the relaxation time of a reversible chain, in steps, from lower limits on d(t).
 
-    It follows from d(t) ≤ |λ|ᵗ / (2√μ(x)), which holds for every start x (Levin and Peres, chapter 12).
+    Every start has d(t) ≤ C·|λ|ᵗ, where C = 1/(2√μ_min) and μ_min is the least probability of a state (Levin and Peres,
+    chapter 12). So a lower limit d > 0 at the step t > 0 shows that -log |λ| ≤ (log C - log d)/t. The smallest of these
+    rates gives the longest time.
     """
-    log_start = bounds.from_gap(model, 1, 1).log_start
-    rates = [(log_start - math.log(d)) / t for t, d in zip(np.ravel(steps), np.ravel(limits), strict=True) if t * d > 0]
+    log_c = bounds.from_gap(model, gap=1, steps_per_sweep=1).log_start  # C does not depend on these two arguments
+    rates = [(log_c - math.log(d)) / t for t, d in zip(np.ravel(steps), np.ravel(limits), strict=True) if t * d > 0]
+    # The rate is kept above `_SMALLEST_RATE`, because a lower limit must stay finite.
     return time_of_rate(max(min(rates, default=math.inf), 1e-299))
 
 
@@ -222,7 +238,7 @@ def relaxation_bracket(lower: Iterable[float], upper: Iterable[float], clock: Cl
 
 def relaxation_from_theorems(theorems: Iterable[Bound]) -> list[float]:
     """Return the upper limits on the relaxation time, in steps, that these proved gaps give."""
-    return [bound.steps_per_sweep / bound.gap for bound in theorems if bound.gap > 1e-280]
+    return [bound.steps_per_sweep / bound.gap for bound in theorems if bound.gap > 1e-280]  # else it may overflow
 
 
 def decay_rate(log_gap: float, clock: Clock) -> float:
@@ -231,7 +247,11 @@ def decay_rate(log_gap: float, clock: Clock) -> float:
 
 
 def exact_relaxation(log_gap: float, clock: Clock, steps: Reals) -> dict[str, Any]:
-    """Return the variables that follow from an exact gap, or none if `log_gap` is NaN."""
+    """Return the variables that follow from an exact gap, or none if `log_gap` is NaN.
+
+    `log_gap` is the logarithm of the absolute spectral gap per sweep. Where the time overflows, its lower limit and its
+    logarithm stay finite. The autocorrelation is that of the slowest mode, |λ|ᵗ.
+    """
     if math.isnan(log_gap):
         return {}
     t_rel = math.exp(-log_gap) if -log_gap < _LARGEST_LOG else math.inf

@@ -4,6 +4,10 @@ By the variational principle, a linear function Σ v_i s_i relaxes slowly under 
 large beside Σ v_i² E Var(s_i | the other sites). That mean conditional variance is called a site's mobility here.
 
 The constants only choose candidates. The search then weighs each by how slowly it really decays.
+
+A "direction" is such a vector v. `draws` are equilibrium states as bits (batch, site, limb), where a limb is a 64-bit
+word that holds one site of 64 chains. A model is "monotone" if its `monotone_signs` order the states so that Glauber
+dynamics keeps the order.
 """
 
 import numpy as np
@@ -27,10 +31,14 @@ UNEQUAL_MOBILITY = 1.5
 LEAST_MOBILITY = 0.004
 """A site that is hardly ever free in the draws is given this mobility, so that its weight stays finite."""
 LANCZOS_STEPS = 24
+"""The products with the covariance that are spent on finding its top modes, where the matrix is not formed."""
 
 
 def by_symmetry(model: SpinModel) -> Reals | None:
-    """Return the directions of a monotone model whose sites are all alike, or None for any other model."""
+    """Return the directions of a monotone model whose sites are all alike, or None for any other model.
+
+    They are the signs of the monotone order and, if some of those are negative, the uniform direction too.
+    """
     signs = model.monotone_signs
     if signs is None or not (model.lattice is not None or isinstance(model.network, CompleteNetwork)):
         return None
@@ -60,6 +68,7 @@ def slow_directions(model: SpinModel, draws: Bits | None) -> Reals:
 
 
 def _mobility(model: SpinModel, draws: Bits) -> Reals:
+    """Estimate each site's mobility, E Var(s_i | the other sites), from the first 64 chains of each batch."""
     total = sum(part.sum(axis=0) for bits in draws for part in local_variances(model, bits))
     return np.maximum(total / (64 * len(draws)), LEAST_MOBILITY)
 
@@ -73,9 +82,10 @@ def _from_covariance(model: SpinModel, draws: Bits) -> list[Reals]:
     sample = unpack_lanes(draws.transpose(1, 0, 2).reshape(n, -1)).astype(np.float32)
     sample -= sample.mean(axis=1, keepdims=True)
     covariance = (sample @ sample.T).astype(np.float64)
-    first = 0 if n <= ALL_DIRECTIONS_SITES else n - DIRECTIONS
+    first = 0 if n <= ALL_DIRECTIONS_SITES else n - DIRECTIONS  # `eigh` orders the eigenvalues upwards
 
     def top_modes(scale: Reals) -> list[Reals]:
+        """Return the top modes of the covariance of scale_i · s_i, largest first, as weights on the sites."""
         vectors = eigh(covariance * np.outer(scale, scale), subset_by_index=(first, n - 1))[1]
         return list(vectors.T[::-1] * scale)
 
@@ -90,25 +100,32 @@ def _from_covariance(model: SpinModel, draws: Bits) -> list[Reals]:
 def _without_covariance(model: SpinModel, draws: Bits) -> list[Reals]:
     """Return collective modes, from the draws or from the couplings, and then the slowest single sites.
 
-    Among so many sites a mode can stand out by chance, so the modes are ranked on draws that did not suggest them.
+    This serves models that are too large for the covariance matrix. A mode v is ranked by the ratio of Var(Σ v_i s_i)
+    to Σ v_i² · mobility_i, which bounds the relaxation time of Glauber dynamics from below. Among so many sites a mode
+    can stand out by chance, so the ratio is taken on draws that did not suggest it. A site is ranked by the same ratio,
+    and is kept only if it is clearly slower than the median site.
     """
     mobility = _mobility(model, draws[:4])
     held_out = len(draws) // 8
     modes = [*_by_lanczos(draws[held_out:], mobility**-0.5), *_from_couplings(model)]
     modes.sort(key=lambda mode: -project(draws[:held_out], mode).var() / (mobility @ mode**2))
     share_up = site_counts(draws) / (64 * draws[:, 0].size)
-    slowness = 4 * share_up * (1 - share_up) / mobility
+    slowness = 4 * share_up * (1 - share_up) / mobility  # the numerator is the variance of a spin of ±1
     sites = np.argsort(-slowness, kind="stable")[:DIRECTIONS]
     slow_sites = sites[slowness[sites] > UNEQUAL_MOBILITY * np.median(slowness)]
     return [*modes[: 2 * DIRECTIONS // 3], *(1.0 * (np.arange(model.n) == site) for site in slow_sites)]
 
 
 def _by_lanczos(draws: Bits, scale: Reals) -> Reals:
-    """Return the top modes of the covariance of scale_i · s_i, as weights on the sites themselves."""
+    """Return the top modes of the covariance of scale_i · s_i, as weights on the sites themselves.
+
+    Lanczos's method needs only products of the covariance with a vector, and each is two passes over the draws. The
+    eigenvectors of its small tridiagonal matrix say how to combine its `basis` into the modes.
+    """
 
     def covariance_times(vector: Reals) -> Reals:
-        values = project(draws, scale * vector)
-        return scale * weigh_lanes(draws, values - values.mean())
+        projections = project(draws, scale * vector)
+        return scale * weigh_lanes(draws, projections - projections.mean())
 
     lanczos = Lanczos(covariance_times, np.random.default_rng(0).standard_normal(scale.size))
     basis = np.empty((LANCZOS_STEPS, scale.size), np.float32)
@@ -127,7 +144,7 @@ def _from_couplings(model: SpinModel) -> Reals:
     the most negative eigenvalues do not win.
     """
     network = model.network
-    sign = -1 if model.excludes_neighbours else 1
+    sign = -1 if model.excludes_neighbours else 1  # exclusion acts as an antiferromagnetic coupling
     basis = np.random.default_rng(0).standard_normal((network.n, min(network.n, DIRECTIONS // 2)))
     for _ in range(8):
         for _ in range(8):

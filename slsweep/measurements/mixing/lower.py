@@ -1,7 +1,11 @@
 """Lower curves: d(t) is at least the gap between an event's probability at time t and in equilibrium.
 
-The event is a threshold on one statistic. At each observation it is chosen on some batches and tested on the others,
-so that the choice cannot bias the gap upwards.
+The event is a threshold on one statistic. At each observation it is chosen on some batches and tested on the others, so
+that the choice cannot bias the gap upwards.
+
+d(t) is the total variation from equilibrium after t steps. Chains come in independent batches, and the chains of one
+batch, its "lanes", may be correlated. The "design effect" is the factor by which that inflates a variance. A "risk" is
+the chance that a confidence limit is wrong. "Work" is a fixed price of computing, of about a second a unit.
 """
 
 import math
@@ -32,6 +36,10 @@ SMALL_GAP = 0.2
 """A curve may end only below this gap, because in the first sweeps the margin of error can swallow any gap."""
 RARE_SHARE = 0.02
 """An event rarer than this, or as nearly sure, shows too little of how the lanes of a batch agree."""
+NEGLIGIBLE_GAP = 1e-3
+"""A lower limit below this counts as lost in the noise, whatever the estimate."""
+NEAR_EPSILON = 1.6
+"""A curve is observed at finer times while it lies between ε and this multiple of ε."""
 
 Singles = NDArray[np.float32]
 
@@ -60,22 +68,25 @@ def best_event(first: list[Singles], second: list[Singles]) -> tuple[int, float,
 
 
 def tested_gap(first: NDArray, second: NDArray, threshold: float, side: float, risk: float) -> EventGap:
-    """Measure an event's gap between two independent samples (batch, lane) of its statistic.
+    """Estimate P(first is in the event) - P(second is in it), with its error and a lower confidence limit.
 
-    The gap is 1 - P(first is outside the event) - P(second is inside it). Each of these gets an upper confidence
+    `first` and `second` are independent samples (batch, lane) of one statistic. The event is that the statistic lies
+    above the `threshold` if `side` is +1, and not above it if `side` is -1.
+
+    The gap is 1 - P(first is outside the event) - P(second is inside it). Each of these two gets an upper confidence
     limit, and the two margins are added in quadrature (Newcombe).
     """
     shares, margins, variance = [], [], 0.0
     for values, counts_above in (first, side < 0), (second, side > 0):
         batches, lanes = values.shape
-        above, between_shares, spread, between_means = tally_above(values, threshold)
+        above, batch_share_variance, value_variance, batch_mean_variance = tally_above(values, threshold)
         share = above if counts_above else 1 - above
-        effect = design_effect(between_shares, above * (1 - above), lanes)
-        if min(share, 1 - share) < RARE_SHARE:
-            effect = max(effect, design_effect(between_means, spread, lanes))
+        effect = design_effect(batch_share_variance, above * (1 - above), lanes)
+        if min(share, 1 - share) < RARE_SHARE:  # the statistic itself then shows better how the lanes agree
+            effect = max(effect, design_effect(batch_mean_variance, value_variance, lanes))
         shares.append(share)
         margins.append(upper_limit(share, batches, lanes, effect, risk) - share)
-        variance += between_shares / batches
+        variance += batch_share_variance / batches
     estimate = 1 - sum(shares)
     return EventGap(estimate, math.sqrt(variance), max(estimate - math.hypot(*margins), 0.0))
 
@@ -120,8 +131,11 @@ class LowerCurve:
 
     @property
     def arrived(self) -> bool:
-        """Whether the margin of error has taken at least half of a small gap, at two observations in a row."""
-        lost = (estimate <= SMALL_GAP and limit <= max(estimate / 2, 1e-3) for estimate, _, limit in self.gaps[-2:])
+        """Whether the chains can no longer be told from those that they are compared with.
+
+        That is so once the margin of error has taken at least half of a small gap, at two observations in a row.
+        """
+        lost = (gap <= SMALL_GAP and limit <= max(gap / 2, NEGLIGIBLE_GAP) for gap, _, limit in self.gaps[-2:])
         return len(self.gaps) > 1 and all(lost)
 
     def may_have_mixed(self, epsilon: float) -> bool:
@@ -147,9 +161,10 @@ class LowerCurve:
         self.gaps.append((gap.estimate, gap.error, gap.limit))
 
         # Observe seldom while the curve is still at its top, and often just before it reaches ε.
+        # The top is 1, or ½ where the gap between two starts is halved.
         at_top = gap.estimate > (0.4999 if self.opposed else 0.9999)
-        near_epsilon = setup.epsilon < gap.limit < 1.6 * setup.epsilon
-        due = setup.clock.next_observation(now, 4 if at_top else 1, near_epsilon)
+        near_epsilon = setup.epsilon < gap.limit < NEAR_EPSILON * setup.epsilon
+        due = setup.clock.next_observation(now, skip=4 if at_top else 1, fine=near_epsilon)
         # A curve that lasts much longer than expected goes on with a quarter of its chains.
         too_costly = self.ensemble.batches * now * setup.step_work(self.ensemble.lanes) > 2 * CURVE_WORK
         for ensemble in ensembles:
@@ -159,6 +174,12 @@ class LowerCurve:
         return work
 
     def _observe(self, statistics: list[Statistic]) -> EventGap:
+        """Measure the present gap: choose the best event on the first few batches, and test it on the others.
+
+        Each observation spends its own part of the curve's risk, so that all the limits hold together. A gap from the
+        `opposed` chains is halved, which makes it a bound on the distance from equilibrium.
+        """
+
         def split(ensemble: Ensemble) -> tuple[list[Singles], States]:
             few = choosing_batches(ensemble.batches)
             choose = [np.sort(evaluated(statistic, ensemble.states[:few]), None) for statistic in statistics]
@@ -179,6 +200,6 @@ class LowerCurve:
 
 def ensemble_from(setup: SpinSetup, start: Start, expected_steps: float, rng: np.random.Generator) -> Ensemble:
     """Start many narrow batches if the expected steps allow it, and otherwise a few wide ones."""
-    batches = affordable_batches(setup, expected_steps, FEWEST_BATCHES)
+    batches = affordable_batches(setup, expected_steps, fewest=FEWEST_BATCHES)
     lanes = widest_lanes(setup.dynamics, batches) if batches < 4 * FEWEST_BATCHES else setup.dynamics.widths[0]
     return Ensemble.start(setup.space.initial_states(start, batches, lanes, rng), lanes, rng)

@@ -1,6 +1,9 @@
 """`[mixing]` of a mixture under restricted Gaussian dynamics, from its centres.
 
 On R^d a start that is far enough away is as slow as one likes, so `worst` means the worst centre.
+
+d(t) is the total variation from equilibrium after t steps. `step` is the variance of the noise with which the dynamics
+observes the state. Along one line the chain can be discretised and solved, and across it the chain is Gaussian.
 """
 
 import math
@@ -23,11 +26,12 @@ def plan(model: Mixture, settings: Mixing) -> Measurement:
     if not settings.definition.applies_to(model):
         return Immediate(lambda _: Result(Status.NOT_APPLICABLE), Cost(0))
     known = MixtureBounds(model, settings)
-    rank = model.span.shape[1]
+    rank = model.span.shape[1]  # the dimension of the affine subspace that the centres span
     if settings.method != "sampled" and rank == 0:
         return Immediate(lambda _: _one_gaussian(known), Cost(0.01))
     if settings.method != "sampled" and rank == 1 and (terms := collinear.Line(model, known.step).terms) < math.inf:
-        return Immediate(lambda _: _on_a_line(known), Cost(0.03 + 1e-7 * terms, 1e8 + 40 * terms))
+        # `terms` counts the numbers that the discretised chain holds, and is infinite where they are too many.
+        return Immediate(lambda _: _on_a_line(known), Cost(seconds=0.03 + 1e-7 * terms, memory=1e8 + 40 * terms))
     if settings.method == "exact":
         raise InputError(
             "[mixing]: method = 'exact' needs a mixture whose centres lie on one line, and are not too many or too "
@@ -37,15 +41,18 @@ def plan(model: Mixture, settings: Mixing) -> Measurement:
 
 
 def _one_gaussian(known: MixtureBounds) -> Result:
+    """Solve a single Gaussian in closed form. Its chain is autoregressive, with the gap step/(step + variance)."""
     model, step = known.model, known.step
     log_gap = -math.log1p(model.variance / step)
     return _exact(known, lambda steps: collinear.across(model, step, steps, model.n), log_gap)
 
 
 def _on_a_line(known: MixtureBounds) -> Result:
+    """Solve a mixture whose centres lie on one line, from the discretised chain along that line."""
     line = collinear.Line(known.model, known.step)
 
     def distance(steps: int) -> float:
+        """Return d(steps), or NaN where both it and ε are smaller than the discretisation resolves."""
         found = float(line.distances(known.starts, steps).max())
         return math.nan if max(found, known.epsilon) < collinear.RESOLVED else found
 
@@ -53,7 +60,11 @@ def _on_a_line(known: MixtureBounds) -> Result:
 
 
 def _exact(known: MixtureBounds, distance: Callable[[int], float], log_gap: float) -> Result:
-    """Store an exact curve. If it goes out of reach before ε, the theorems complete it."""
+    """Build the result from the exact `distance` after each number of steps, and the logarithm of the exact gap.
+
+    The status is `partial` if the gap is NaN, or if the distance becomes NaN before it has fallen to ε. The proved
+    bounds then complete the curve.
+    """
     clock, epsilon = known.clock, known.epsilon
     at_start = float(collinear.start_distances(known.model, known.starts).max())
     steps, (curve,) = evaluate_curves(lambda steps: (distance(steps) if steps else at_start,), clock, epsilon)

@@ -1,4 +1,9 @@
-"""What `[mixing]` of a mixture knows without sampling: its starts, proved bounds, and the chain on fewer axes."""
+"""What `[mixing]` of a mixture knows without sampling: its starts, proved bounds, and the chain on fewer axes.
+
+d(t) is the total variation from equilibrium after t steps. One step of restricted Gaussian dynamics observes the state
+with Gaussian noise of variance `step`, and then draws a new state from the posterior. A "label" is the index of a
+component of the mixture, and so of a centre.
+"""
 
 import math
 from collections.abc import Iterable
@@ -22,6 +27,7 @@ from slsweep.models.continuous import Reals, as_variance, choose
 MOST_STARTS = 64
 """The most centres from which chains are run. With more centres, the worst start has no sampled upper curve."""
 _LINEAR_MODES = 8
+"""The search for slow modes takes at most so many coordinate axes as directions."""
 
 
 class MixtureBounds:
@@ -59,7 +65,7 @@ class MixtureBounds:
     @cached_property
     def slow_centres(self) -> np.ndarray:
         """The centres that are likeliest to be slow starts: one from each cluster, and then the most isolated."""
-        to_nearest = KDTree(self.centres).query(self.centres, [2])[0][:, 0]
+        to_nearest = KDTree(self.centres).query(self.centres, k=[2])[0][:, 0]  # the very nearest is the centre itself
         order = [*(cluster[0] for cluster in self._clusters), *np.argsort(-to_nearest, kind="stable").tolist()]
         return np.array(list(dict.fromkeys(order))[:MOST_STARTS])
 
@@ -72,9 +78,13 @@ class MixtureBounds:
         return [self._confined(np.array(labels)) for labels in (*self._clusters, *([k] for k in single))]
 
     def _confined(self, labels: np.ndarray) -> CurveBound:
-        """d(t) is at least the start's excess weight on these components, less the chance of having left them."""
+        """Return a lower bound on d(t) from how slowly a chain leaves the components with these `labels`.
+
+        The start gives them more probability than equilibrium does, by the `excess`. At most `rate` of probability
+        escapes in a step, so d(t) ≥ excess - rate·t. The worst start can lie wholly inside them.
+        """
         inside = 1.0 if self.named is None else self.named[labels].sum()
-        excess = inside - self.model.weights[labels].sum() - 1e-12
+        excess = inside - self.model.weights[labels].sum() - 1e-12  # rounding must not raise the bound
         rate = restricted.escape(self.model, self.step, labels)
 
         def mixing_time(epsilon: float) -> float:
@@ -118,7 +128,7 @@ class ProjectedChain:
         self.nonlinear_features = [self._squared_length]
 
     def step_work(self, lanes: int) -> float:
-        """Return the work of one step of so many chains, in the units of `spin_step_work`."""
+        """Return the work of one step of so many chains, at fixed prices. One unit is roughly a second."""
         axes, count = self.centres.shape
         return 1e-9 * lanes * (20 + 14 * axes + 6 * count + 0.1 * axes * count)
 
@@ -131,15 +141,18 @@ class ProjectedChain:
         return self.shrinkage * observed + ((1 - self.shrinkage) * self.centres).take(labels, axis=1), labels
 
     def stationary_states(self, batches: int, lanes: int, rng: np.random.Generator) -> Reals:
+        """Draw independent stationary states, each of which is an exact draw of the mixture plus the noise."""
         count = batches * lanes
         observed = self.model.draw(count, rng).T + math.sqrt(self.step) * rng.standard_normal((self.model.n, count))
         return self._states(observed, batches)
 
     def _states(self, observed: Reals, batches: int) -> Reals:
+        """Append the watched labels' probabilities to the observations, and split the chains into batches."""
         rows = np.vstack([observed, self._posterior(observed)[self._watched]])
         return rows.reshape(len(rows), batches, -1).swapaxes(0, 1)
 
     def advance(self, chains: Chains, steps: int) -> None:
+        """Advance the chains in place. `chains.bits` holds real states here, and `chains.random` seeds the steps."""
         states: Any = chains.bits
         rng = np.random.default_rng(chains.random)
         observed = np.hstack(states[:, : self.model.n])

@@ -1,8 +1,12 @@
 """Sampled `[mixing]` of a mixture. Chains from each centre are coupled with chains in equilibrium.
 
-d(t) is at most the chance that a pair is still apart. It is at least the excess probability of any set of cells. A
-cell is a label and a spherical shell about that label's centre, and its probability in equilibrium is known exactly.
-The relaxation time comes from the same search and the same series as for spins.
+d(t) is at most the chance that a pair is still apart. It is at least the excess probability of any set of cells. A cell
+is a label and a spherical shell about that label's centre, and its probability in equilibrium is known exactly. The
+relaxation time comes from the same search and the same series as for spins.
+
+Here d(t) is the total variation from equilibrium after t steps, and a "label" is the index of a component. The chains
+are simulated only within the subspace that the centres span. A "risk" is the chance that a confidence limit is wrong.
+"Work" is a fixed price of computing, of about a second a unit.
 """
 
 import math
@@ -37,12 +41,17 @@ ALL_PAIRS = 1 << 15
 FEWEST_PAIRS, MOST_PAIRS = 256, 1 << 14
 """The pairs of one start. They give its probabilities a standard error of at most 0.03, and at best 0.004."""
 SHELLS = 8
+"""The shells about each centre, which are equally likely in equilibrium."""
 TYPICAL_OBSERVATIONS = 64
 """Half of a curve's risk is spent on so many observations."""
 BATCHES, LANES = 32, 128
 """The stationary chains."""
 RARE_WEIGHT = 0.005
 """A centre with less weight holds fewer than 20 stationary chains, too few to measure how long it holds them."""
+ARRIVED = 1 / 16
+"""The pairs stop once the share that is apart is at most this fraction of ε, for every start."""
+NEAR_EPSILON = 1.3
+"""The pairs are observed at finer times while either curve lies between ε and this multiple of ε."""
 
 
 @dataclass
@@ -70,13 +79,19 @@ class MixtureState:
 
 
 class SampledMixture(Measurement[MixtureState]):
-    """Chains run from the slow centres whatever the start, since a relaxation time is given only if they all mix."""
+    """Runs the coupled pairs until they have met, and then measures the relaxation time on stationary chains.
+
+    Chains run from the slow centres whatever the start, since a relaxation time is given only if they all mix.
+    """
 
     def __init__(self, known: MixtureBounds, settings: Mixing) -> None:
-        self.known, self.settings, self.model = known, settings, known.model
-        self._risk = (1 - settings.confidence) / 2
+        self.known = known
+        self.settings = settings
+        self.model = known.model
+        self._risk = (1 - settings.confidence) / 2  # for each end of the bracket
         self._centres = len(self.model.centres)
         self._starts = min(self._centres, MOST_STARTS) + (known.named is not None)  # a named start comes last
+        # The indices of the starts whose largest distance from equilibrium is d(t).
         self._asked = range(self._starts) if known.named is None else [self._starts - 1]
 
     @cached_property
@@ -97,6 +112,7 @@ class SampledMixture(Measurement[MixtureState]):
         return Cost(2 + 100 * self.chain.step_work(ALL_PAIRS), 100 * ALL_PAIRS * sum(self.chain.centres.shape))
 
     def start(self, seed: SeedSequence, shard: int) -> MixtureState:
+        """Put equally many chains at each start, and give each a partner that is drawn from equilibrium."""
         rng = np.random.default_rng(seed)
         pairs = min(ALL_PAIRS // self._starts, MOST_PAIRS)
         labels = np.repeat(self.known.slow_centres, pairs)
@@ -105,18 +121,25 @@ class SampledMixture(Measurement[MixtureState]):
         return MixtureState(rng, self.chain.centres[:, labels], self.chain.model.draw(labels.size, rng).T, labels)
 
     def done(self, state: MixtureState) -> bool:
+        """Whether the pairs cannot meet within the budget, or have met and the relaxation time needs no more work."""
         if not state.arrived:
             return self._proved_too_slow or state.now >= self.settings.max_sweeps
         search, series = state.search, state.series
         return bool(search and search.done and (math.isnan(search.time) or (series and series.done)))
 
     def advance(self, state: MixtureState) -> MixtureState:
+        """Do one round of work: on the pairs until they have met, and after that on the relaxation time."""
         work = 0.0
         while work < ROUND_WORK and not self.done(state):
             work += self._follow_mode(state) if state.arrived else self._step_pairs(state)
         return state
 
     def _step_pairs(self, state: MixtureState) -> float:
+        """Advance every pair by one step, observe the pairs if that is due, and return the work done.
+
+        The two chains of a pair make their noisy observations by the reflection coupling, and draw their labels with
+        one uniform. So a pair that has met stays together.
+        """
         chain, size = self.chain, state.labels.size
         deviation = chain.deviation if state.now else chain.step**0.5  # a start has no noise of its own
         observed, partners_observed = reflection_coupled(state.means, state.partners, deviation, state.rng)
@@ -136,6 +159,12 @@ class SampledMixture(Measurement[MixtureState]):
         return work
 
     def _observe(self, state: MixtureState) -> None:
+        """Record a lower and an upper confidence limit on d(t) at the present step, and set the next observation.
+
+        The upper limit is the chance that a coupling fails, either within the subspace of the centres or across it. The
+        lower limit is the largest of three: the exact distance across the subspace, the distance that the labels show,
+        and the distance that the cells show. It also records how many chains a rare centre still holds.
+        """
         model, known, epsilon = self.model, self.known, self.settings.epsilon
         labels = state.labels.reshape(self._starts, -1)
         pairs = labels.shape[1]
@@ -153,9 +182,9 @@ class SampledMixture(Measurement[MixtureState]):
         state.lower.append(lower)
         state.upper.append(upper)
         state.held.append(1 - _at_most(escaped, pairs, risk) - RARE_WEIGHT)
-        state.arrived = max(apart.max(), across) <= epsilon / 16
-        near_epsilon = epsilon < lower < 1.3 * epsilon or epsilon < upper < 1.3 * epsilon
-        state.due = min(known.clock.next_observation(state.now, 1, near_epsilon), self.settings.max_sweeps)
+        state.arrived = max(apart.max(), across) <= ARRIVED * epsilon
+        near_epsilon = epsilon < lower < NEAR_EPSILON * epsilon or epsilon < upper < NEAR_EPSILON * epsilon
+        state.due = min(known.clock.next_observation(state.now, fine=near_epsilon), self.settings.max_sweeps)
 
     def _cells(self, state: MixtureState) -> np.ndarray:
         """Draw each chain's state in all n dimensions, and return its cell, as (start, chain).
@@ -166,22 +195,34 @@ class SampledMixture(Measurement[MixtureState]):
         chain, model, rng = self.chain, self.model, state.rng
         states = rng.normal(state.means, math.sqrt(chain.shrinkage * chain.step))
         squares = ((states - chain.centres[:, state.labels]) ** 2).sum(axis=0) / (model.variance or 1)
+        # Across the subspace the state is Gaussian, so its squared length there is a scaled χ², or gamma, variable.
         variance_reached = 1 - collinear.lack_after(model, chain.step, state.now)
         squares += variance_reached * rng.gamma((model.n - chain.model.n) / 2, 2, squares.size)
         shells = np.searchsorted(2 * gammainccinv(model.n / 2, 1 - np.arange(1, SHELLS) / SHELLS), squares)
+        # Components of variance 0 are points and have no shells, so a uniform one is drawn, which shows nothing.
         shells = shells if model.variance else rng.integers(SHELLS, size=squares.size)
         return (SHELLS * state.labels + shells).reshape(self._starts, -1)
 
     def _follow_mode(self, state: MixtureState) -> float:
+        """Advance the search for the slowest mode or, once that is done, the series that times it. Return the work."""
         if state.search is None:
             ensemble = Ensemble.start(self.chain.stationary_states(BATCHES, LANES, state.rng), LANES, state.rng)
-            state.search = ModeSearch.start(self._setup, ensemble, self.chain.directions(), self._risk / 2, False)
+            state.search = ModeSearch.start(
+                self._setup, ensemble, self.chain.directions(), risk=self._risk / 2, complete=False
+            )
         if not state.search.done:
             return state.search.advance(self._setup)
         state.series = state.series or ModeSeries.start(self._setup, state.search.ensemble, state.search.time)
         return state.series.advance(self._setup, state.search, self.settings.precision)
 
     def finish(self, state: MixtureState) -> Result:
+        """Turn the recorded limits and the relaxation time into the stored variables and a status.
+
+        The point is `unconverged` if a lower end passes its upper end. It is `partial`, and `t_rel` is withheld, if
+        there is no estimate, if its error is too large, or if a rare centre held its chains for longer than the
+        estimate allows: stationary chains would then have missed the slowest mode. Otherwise it is `converged` if the
+        precision was reached.
+        """
         known = self.known
         at_start = 1.0 if self.model.variance else float(collinear.start_distances(self.model, known.starts).max())
         lower = curves.lower_from_observations("statistic", [0, *state.steps], [at_start, *state.lower])
@@ -204,24 +245,34 @@ class SampledMixture(Measurement[MixtureState]):
 
 
 def reflection_coupled(first: Reals, second: Reals, deviation: float, rng: np.random.Generator) -> tuple[Reals, Reals]:
-    """Draw Gaussians about two means, so that they are equal as often as can be, and otherwise mirror images."""
+    """Draw Gaussians about two means, so that they are equal as often as can be, and otherwise mirror images.
+
+    The means are columns (axis, chain), and `deviation` is the standard deviation on each axis. The second draw equals
+    the first with the probability min(1, ratio of the second density to the first there). Minus the logarithm of that
+    ratio is `along + squares / 2`, so it is compared with an exponential variable. Otherwise the noise is reflected in
+    the plane midway between the means.
+    """
     noise = rng.standard_normal(first.shape)
-    apart = (first - second) / deviation
-    along = (noise * apart).sum(axis=0)
-    squares = (apart * apart).sum(axis=0)
+    separation = (first - second) / deviation
+    along = (noise * separation).sum(axis=0)
+    squares = (separation * separation).sum(axis=0)
     met = rng.standard_exponential(along.size) >= along + squares / 2
-    mirrored = noise - apart * (2 * along / np.maximum(squares, 1e-300))
+    mirrored = noise - separation * (2 * along / np.maximum(squares, 1e-300))
     moved = first + deviation * noise
     return moved, np.where(met, moved, second + deviation * mirrored)
 
 
 def _at_most(share: float, count: int, risk: float) -> float:
     """Return the upper confidence limit of a share among so many independent chains."""
-    return upper_limit(share, count, 1, 1, risk)
+    return upper_limit(share, batches=count, lanes=1, effect=1, risk=risk)
 
 
 def _excess(cells: np.ndarray, law: Reals, risk: float) -> float:
-    """Return a lower limit on the distance from `law`. A quarter of the chains choose the cells, and the rest test."""
+    """Return a lower confidence limit on the total variation between the law of the sample `cells` and `law`.
+
+    A quarter of the chains choose the set of cells that they visit more often than `law` says. The others estimate the
+    probability of that set, and its excess over the probability under `law` bounds the distance.
+    """
     few = cells.size // 4
     chosen = np.bincount(cells[:few], minlength=law.size) > few * law
     return max(1 - _at_most(1 - chosen[cells[few:]].mean(), cells.size - few, risk) - law[chosen].sum(), 0.0)

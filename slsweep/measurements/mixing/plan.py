@@ -32,9 +32,17 @@ def plan(model: SpinModel, settings: Mixing) -> Measurement:
 
 
 def _exact_measurement(dynamics: Dynamics, settings: Mixing) -> Measurement | None:
-    model, n = dynamics.model, dynamics.model.n
+    """Return an exact measurement, or None where the model is too large for one.
+
+    Glauber dynamics on a large Curie–Weiss model is solved through its number of plus spins. Any other chain needs its
+    transition operator on all 2ⁿ states. The costs are rough forecasts of seconds and bytes, and change no result.
+    """
+    model = dynamics.model
+    n = model.n
 
     def immediate(compute: Callable[[], Result], cost: Cost) -> Measurement:
+        """Wrap `compute` as a measurement of one round, which also stores the cost of a sweep."""
+
         def with_step_cost(seed: object) -> Result:
             result = compute()
             if result.values:
@@ -45,12 +53,12 @@ def _exact_measurement(dynamics: Dynamics, settings: Mixing) -> Measurement | No
 
     if dynamics.is_glauber and exact.by_magnetization(model) and n > EXACT_WORST_CURVE_SITES:
         seconds = 0.02 + 3 * min(n / EXACT_MAGNETIZATION_CURVE_SITES, 1) ** 2
-        return immediate(lambda: from_magnetization(dynamics, settings), Cost(seconds, 400 * n))
+        return immediate(lambda: from_magnetization(dynamics, settings), Cost(seconds, memory=400 * n))
     if settings.start == "worst" and n > EXACT_WORST_CURVE_SITES:
         return None
     if not has_transition(dynamics, quickly=settings.method == "auto"):
         return None
-    cost = Cost(dynamics.transition_seconds + 0.3, 5e8)
+    cost = Cost(dynamics.transition_seconds + 0.3, memory=5e8)
     if dynamics.is_glauber:
         cost = Cost(0.005 + (2e-6 * 4**n if n <= EXACT_WORST_CURVE_SITES else 2e-5 * 2**n), min(500 * 4**n, 1e9))
     return immediate(lambda: from_transition(dynamics, transition_of(dynamics), settings), cost)

@@ -1,4 +1,9 @@
-"""The state of a sampled `[mixing]` measurement of spins, and the variables and status that it ends with."""
+"""The state of a sampled `[mixing]` measurement of spins, and the variables and status that it ends with.
+
+d(t) is the total variation from equilibrium after t steps, and `t_rel` is the relaxation time. A "bracket" is a lower
+and an upper limit together. The "budget" is the most steps that a chain may take. A "trap" is a state that is too rare
+to be seen in equilibrium, but holds a chain that starts there for long.
+"""
 
 import logging
 import math
@@ -71,7 +76,16 @@ class MixingState:
 
 
 def result_of(state: MixingState, setup: SpinSetup, settings: Mixing) -> Result:
-    """Combine what the finished stages found."""
+    """Combine what the finished stages found into the stored variables and a status.
+
+    - `unconverged`: a user's chain does not keep the measure, a lower end passes its upper end, or no lower curve ran.
+    - `partial`: the brackets hold, but the sampler or the budget fell short, or `t_rel` is missing or imprecise.
+    - `converged`: every stage ended by itself, and `t_rel` is exact or precise.
+
+    Values that cannot be trusted are passed as `last`, apart from the results. An estimate of `t_rel` goes there if a
+    trap had not decayed by the end of its run, if it lies over three errors below its own lower limit, or if its error
+    is too large.
+    """
     about_run: dict[str, Any] = {"mixing_sampler": state.source.sampler, "step_cost": setup.dynamics.step_cost}
     about_run["mixing_guarantee"] = state.source.guarantee
     if test := state.stationarity:
@@ -124,7 +138,7 @@ def _last_step(state: MixingState, lower: list[CurveBound], upper: list[CurveBou
 
 
 def _met_budget(state: MixingState, setup: SpinSetup) -> bool:
-    """Whether any part might have gone otherwise with a larger budget."""
+    """Whether any stage reached the step budget, and so might have gone otherwise with a larger one."""
     if not all(curve.arrived for curve in state.lower_curves):
         return True
     ends = [curve.steps[-1] for curve in state.lower_curves]
@@ -135,6 +149,10 @@ def _met_budget(state: MixingState, setup: SpinSetup) -> bool:
 
 
 def _lower_bounds(state: MixingState, setup: SpinSetup, settings: Mixing) -> list[CurveBound]:
+    """Collect the lower bounds on d(t): the sampled curves and, for the worst start, those of a slow mode.
+
+    A slow mode is known from the exact gap, or from how few stationary chains crossed the mean of a projection.
+    """
     found = [curves.lower_from_observations("statistic", curve.steps, curve.limits) for curve in state.lower_curves]
     if settings.start == "worst" and not math.isnan(state.log_gap):
         found.append(curves.from_slow_mode(curves.decay_rate(state.log_gap, setup.clock)))
@@ -144,13 +162,20 @@ def _lower_bounds(state: MixingState, setup: SpinSetup, settings: Mixing) -> lis
 
 
 def _upper_bounds(state: MixingState, setup: SpinSetup, theorems: list[Bound]) -> list[CurveBound]:
-    """A theorem that says nothing before the time lattice ends is left out."""
+    """Collect the upper bounds on d(t), from the theorems and from the couplings.
+
+    A theorem that says nothing before the last time that can be stored is left out.
+    """
     found = [curves.from_theorem(bound) for bound in theorems if bound.t_mix(setup.epsilon) <= TIME_LATTICE[-1]]
     return found + [bound for coupling in state.couplings.values() if (bound := coupling.bound())]
 
 
 def _relaxation_bracket(state: MixingState, setup: SpinSetup, theorems: list[Bound], risk: float) -> dict[str, float]:
-    """A chain that is not reversible can remember for long and then forget at once, so no run bounds it from below."""
+    """Return the best lower and upper limits on the relaxation time, in sweeps, where the gap is not known exactly.
+
+    Lower limits come from autocorrelations and from the lower curves, and upper limits from theorems and couplings. A
+    chain that is not reversible can remember for long and then forget at once, so no run bounds it from below.
+    """
     lower = []
     if setup.dynamics.reversible:
         lower = lower_limits(state.search, state.series, risk)

@@ -49,6 +49,7 @@ VARIABLES = (
 
 
 TIME_LATTICE = (0.0, *(float(f"{2 ** (k / 16):.6g}") for k in range(-6 * 16, 40 * 16 + 1)))
+"""The default times of the curves, in sweeps: 0, and then 16 to each doubling from 2⁻⁶ to 2⁴⁰, rounded to 6 digits."""
 
 
 class Mixing(DynamicsSettings, Section):

@@ -2,6 +2,13 @@
 
 Among the linear combinations of some features of the state, it finds the one whose autocorrelation at a given lag is
 the largest. This is the variational method of Noé and Nüske.
+
+The "leading projection" is Σ v_i s_i for the first of the proposed directions v. A chain has "crossed" if that lies on
+the other side of its mean than at the start. A function's "change" is half the mean square of its difference over one
+lag, which in equilibrium is its variance times one minus its autocorrelation.
+
+Chains come in independent batches of correlated "lanes". The "budget" is the most steps that a chain may take, a "risk"
+is the chance that a confidence limit is wrong, and "work" is a fixed price of about a second a unit.
 """
 
 import math
@@ -28,6 +35,10 @@ PARTLY_DECAYED = 0.9
 """A point that cannot converge stops once its mode has decayed to this, which gives its rate well enough."""
 LEAST_WEIGHT = 0.03
 """A nonlinear feature is costly to follow, so it is dropped from a mode of whose variance it has under a thousandth."""
+TYPICAL_LAGS = 16
+"""Half of the risk of the crossings is spent on the first so many lags."""
+LEAST_CORRELATION = 0.01
+"""A smaller autocorrelation is taken as this when it is turned into a rate, since noise can make it negative."""
 
 
 @dataclass
@@ -88,7 +99,11 @@ class FeatureValues:
 
 @dataclass
 class LaggedSums:
-    """Sums over `count` pairs of states one lag apart. `changes` sums half the products of the features' changes."""
+    """Sums over `count` pairs of states one lag apart.
+
+    `total` sums the features and `products` their outer products, each averaged over the two ends of a pair. `changes`
+    sums half the outer products of the features' differences. `largest` is each feature's largest size so far.
+    """
 
     count: int = 0
     total: Reals | float = 0
@@ -116,18 +131,24 @@ class LaggedSums:
 
         Also return the ratio of its change to that of the second slowest, which is near 1 where modes lie close.
         Features that are constant, and combinations that vanish, are left out before the eigenproblem is solved.
+
+        The weights w minimise wᵀ·changes·w subject to wᵀ·covariance·w = 1. In the `whitened` basis the covariance is
+        the identity, so that is an ordinary eigenproblem. Features from the index `first_nonlinear` on lose their
+        weight if it is negligible.
         """
         covariance = (self.products - np.outer(self.total, self.total) / self.count) / self.count
-        sizes = np.sqrt(np.maximum(covariance.diagonal(), 0))
-        units = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 1e-9 * sizes.max())
-        variances, axes = np.linalg.eigh(units[:, None] * covariance * units)
+        deviations = np.sqrt(np.maximum(covariance.diagonal(), 0))
+        inverse_deviations = np.divide(
+            1, deviations, out=np.zeros_like(deviations), where=deviations > 1e-9 * deviations.max()
+        )
+        variances, axes = np.linalg.eigh(inverse_deviations[:, None] * covariance * inverse_deviations)
         kept = variances > 1e-8
-        whitened = units[:, None] * axes[:, kept] / np.sqrt(variances[kept])
+        whitened = inverse_deviations[:, None] * axes[:, kept] / np.sqrt(variances[kept])
         # A feature that only a few chains excite may persist by luck, so each is charged two of its largest changes.
         penalised = self.changes + np.diag(np.square(self.largest))
         changes, modes = np.linalg.eigh(whitened.T @ penalised @ whitened)
         weights = whitened @ modes[:, 0]
-        weights[first_nonlinear:] *= np.abs(weights * sizes)[first_nonlinear:] > LEAST_WEIGHT
+        weights[first_nonlinear:] *= np.abs(weights * deviations)[first_nonlinear:] > LEAST_WEIGHT
         return weights, float(changes[0] / changes[1]) if changes.size > 1 else 0.0
 
 
@@ -150,7 +171,7 @@ class ModeSearch:
     complete: bool
     """Whether the directions are sure to hold the slowest linear function, by symmetry or because they span all."""
     crowding: float = 0
-    """The second result of `LaggedSums.slowest`."""
+    """The slowest mode's change over that of the second slowest. It is near 1 where modes lie close together."""
     steps: list[int] = field(default_factory=list)
     changes: list[Reals] = field(default_factory=list)
     """What `LaggedSums.add` returned at each of the `steps`."""
@@ -170,6 +191,10 @@ class ModeSearch:
 
     @classmethod
     def start(cls, setup: Setup, ensemble: Ensemble, directions: Reals, risk: float, complete: bool) -> "ModeSearch":
+        """Record the features of the stationary `ensemble`, and set the first lag to about 1/64 of a sweep.
+
+        If every feature is the same in all the chains, there is nothing to search, and the search is done at once.
+        """
         leading = setup.space.project(ensemble.states, directions[0])
         features = Features(directions, float(leading.mean()), float(leading.std()) if np.ptp(leading) else 1.0)
         values = features.evaluate(setup.space, ensemble.states)
@@ -180,7 +205,11 @@ class ModeSearch:
         return cls(ensemble, features, initial, means, risk, np.zeros(len(values)), complete, done=all_constant)
 
     def advance(self, setup: Setup) -> float:
-        """Run for at most one round, observe the chains if that is due, and return the work done."""
+        """Run for at most one round, observe the chains if that is due, and return the work done.
+
+        Lags are tried until the rough `time` is known. The last lag is then repeated, each time from the states at the
+        end of the one before, and the final weights come from all those pairs.
+        """
         ensemble = self.ensemble
         work = ensemble.advance(setup)
         if ensemble.now < ensemble.due:
@@ -205,7 +234,10 @@ class ModeSearch:
         self.features.combine(space, states, self.weights, -float(self.weights @ self.means), out)
 
     def bound(self, setup: Setup) -> curves.CurveBound | None:
-        """Return the lower curve for the worst start that the crossings give, if they give one."""
+        """Return the lower bound on the worst start's distance from equilibrium that the crossings give, or None.
+
+        The more is known of the chain's spectrum, the further the autocorrelation at one lag can be extrapolated.
+        """
         if math.isinf(self.crossing_rate):
             return None
         if setup.dynamics.nonnegative_spectrum:
@@ -220,16 +252,23 @@ class ModeSearch:
         return bound is not None and bound.mixing_time(min(setup.epsilon, 0.25)) > setup.budget
 
     def _try_lag(self, setup: Setup, current: FeatureValues) -> None:
-        """Find the slowest mode at the lag since the start, and decide whether a longer lag is needed."""
+        """Find the slowest mode at the lag since the start, and decide whether a longer lag is needed.
+
+        Once the mode's autocorrelation is below `DECAYED`, its rate gives the rough relaxation time. The search is
+        given up as `too_slow` if the mixing time is shown to exceed the budget, or if the budget holds too few
+        relaxation times. The lag doubles while the mode has hardly decayed, and then grows by about √2.
+        """
         ensemble = self.ensemble
         self.sums = LaggedSums()
         self.changes.append(self.sums.add(self.initial, current))
         self.weights, self.crowding = self.sums.slowest(self.features.first_nonlinear)
         self.steps.append(ensemble.now)
-        rows = [0] if setup.dynamics.nonnegative_spectrum else [0, -1]  # the last is the parity
+        # Crossings are counted for the leading projection. Where eigenvalues may be negative, they are also counted
+        # for the last feature, the parity of the spins. The slower of the two is kept.
+        rows = [0] if setup.dynamics.nonnegative_spectrum else [0, -1]
         self.crossing_rate, self.height = min(self._crossings(setup, current, row, len(rows)) for row in rows)
         correlation = self.early_correlations()[0][-1]
-        rate = -math.log(max(correlation, 0.01)) / ensemble.now
+        rate = -math.log(max(correlation, LEAST_CORRELATION)) / ensemble.now
         # If the point stops here, the crossings give its lower curve, so their rate must be nearly the mode's.
         short_budget = rate * setup.budget < FEWEST_RELAXATION_TIMES and self.crossing_rate < 1.5 * rate
         self.too_slow = self.exceeds_budget(setup) or (short_budget and correlation < PARTLY_DECAYED)
@@ -243,30 +282,41 @@ class ModeSearch:
         ensemble.due = min(max(longer, setup.lag(ensemble.now + 1.4)), setup.budget)
 
     def _crossings(self, setup: Setup, current: FeatureValues, row: int, rows: int) -> tuple[float, float]:
-        """Return the `crossing_rate` and the `height` for the event A that one of `rows` features is above its mean.
+        """Bound the rate at which chains forget the event A that the feature in this `row` is above its mean.
 
-        The autocorrelation of A is 1 - P(the chain has changed sides) / (2 P(A) (1 - P(A))).
+        The autocorrelation of A is 1 - P(the chain has changed sides) / (2 P(A) (1 - P(A))). Confidence limits on these
+        probabilities give a lower limit on it, and so an upper limit on its rate of decay in a step. Return that rate,
+        which is infinite if A may be forgotten, and a lower limit on max(P(A), 1 - P(A)). The risk is shared among the
+        `rows` features that are tested.
         """
         ensemble = self.ensemble
         sweeps = ensemble.now / setup.clock.steps_per_sweep
         above_at_first = self.initial.values[row] > 0
         above_now = current.values[row] > 0
-        risk = spent(self.risk, len(self.steps), 16) / (3 * rows)  # three probabilities get a limit
+        risk = spent(self.risk, len(self.steps), TYPICAL_LAGS) / (3 * rows)  # three probabilities get a limit
 
         def at_most(event: NDArray[np.bool_], least_effect: float = 1) -> float:
+            """Return an upper confidence limit on the probability of the event.
+
+            Correlated lanes inflate its variance by a factor, which is taken to be at least `least_effect`.
+            """
             shares = event.reshape(ensemble.batches, -1).mean(axis=1)
             effect = max(share_effect(shares, ensemble.lanes), least_effect)
             return upper_limit(float(shares.mean()), ensemble.batches, ensemble.lanes, effect, risk)
 
         smaller, larger = sorted([at_most(above_at_first), at_most(~above_at_first)])
-        if_forgotten = 2 * larger * (1 - larger)
+        if_forgotten = 2 * larger * (1 - larger)  # the least share that would have crossed, had A been forgotten
         # Few crossings cannot show whether a batch's lanes cross together. They do so only in the first few sweeps.
         crossed = at_most(above_at_first != above_now, max(2, ensemble.lanes / max(sweeps, 1) ** 2))
         rate = -math.log1p(-crossed / if_forgotten) / ensemble.now if crossed < if_forgotten else math.inf
         return rate, max(1 - smaller, 0.5)
 
     def early_correlations(self) -> tuple[Reals, Reals]:
-        """Return the mode's autocorrelation at each of the `steps`, and its standard error."""
+        """Return the mode's autocorrelation at each of the `steps`, and its standard error.
+
+        The autocorrelation is one minus the mode's change over its variance. The error is that of a ratio of two sums
+        over the independent groups, by the delta method.
+        """
         changes = np.array(self.changes) @ self.weights @ self.weights
         variances = np.square(self.weights @ self.initial.values).reshape(GROUPS, -1).mean(axis=1)
         total = variances.sum() or math.inf

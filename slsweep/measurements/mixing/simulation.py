@@ -1,7 +1,11 @@
 """What every sampled part of `[mixing]` shares: ensembles of chains, and the rule that sets their sizes.
 
-An ensemble is made of batches. The chains of a batch, its lanes, may share their sequence of sites, so only batches
-are independent of each other, and every error is taken over batches.
+An ensemble is made of batches. The chains of a batch, its lanes, may share their sequence of sites, so only batches are
+independent of each other, and every error is taken over batches.
+
+A "limb" is a 64-bit word that holds one site of 64 lanes, and a dynamics' `widths` are the numbers of lanes that it can
+run in a batch, in increasing order. "Work" is a fixed price of computing, of about a second a unit. A "round" is the
+work between two checkpoints.
 """
 
 from collections.abc import Callable, Sequence
@@ -81,7 +85,9 @@ def spin_step_work(dynamics: Dynamics, lanes: int) -> float:
     Work decides how many chains run, and so it is part of the method. One unit was about a second of one core when
     these prices were set. They follow no kernel's forecast, so that a faster kernel changes no result.
     """
+    # The price is in nanoseconds for one update of one site in one chain.
     network = dynamics.model.network
+    # On the complete graph an update needs only the total spin, so it is priced as on a sparse graph.
     degree = 4 if isinstance(network, CompleteNetwork) else network.mean_degree
     if dynamics.widths[-1] >= 512:  # all the lanes of a batch are updated at once, as the bits of a vector
         price = (14 + 2 * degree) * (1 if lanes > 128 else 0.7) / lanes
@@ -99,7 +105,10 @@ def widest_lanes(dynamics: Dynamics, batches: int) -> int:
 
 
 def affordable_batches(setup: Setup[Dynamics, Any], steps: float, fewest: int) -> int:
-    """Return how many batches of the narrowest width can take so many steps within `CURVE_WORK`."""
+    """Return how many batches of the narrowest width can take so many steps within `CURVE_WORK`.
+
+    The limits on the chains and on their memory also apply, but the answer is never below `fewest`.
+    """
     lanes, n = setup.dynamics.widths[0], setup.dynamics.model.n
     # On a small model, observing the chains costs more than advancing them, so its batches are limited too.
     most = min(MOST_CHAINS // lanes, MOST_BITS // (lanes * n), max(256, 2 * n))
@@ -132,12 +141,12 @@ class Ensemble:
 
         An ensemble of coupled pairs is advanced by their `pair_rule`.
         """
-        work = self.batches * setup.step_work(self.lanes) * (2 if pair_rule else 1)
-        steps = min(self.due - self.now, max(1, int(ROUND_WORK / work)))
+        step_work = self.batches * setup.step_work(self.lanes) * (2 if pair_rule else 1)
+        steps = min(self.due - self.now, max(1, int(ROUND_WORK / step_work)))
         if steps:
             (pair_rule or setup.dynamics).advance(self.chains, steps)
         self.now += steps
-        return work * (steps + setup.clock.steps_per_sweep) + 1e-3
+        return step_work * (steps + setup.clock.steps_per_sweep) + 1e-3  # even the smallest call has a price
 
     def keep(self, batches: slice | np.ndarray) -> None:
         """Drop all the other batches."""

@@ -1,4 +1,9 @@
-"""What sampled `[mixing]` needs of a spin model: equilibrium draws, starts, and statistics of packed states."""
+"""What sampled `[mixing]` needs of a spin model: equilibrium draws, starts, and statistics of packed states.
+
+Packed states are bits (batch, site, limb), where a limb is a 64-bit word that holds one site of 64 chains. The chains
+of a batch are its "lanes". A statistic maps packed states to an array (batch, lane). A model's "level" is its β or its
+fugacity.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -61,17 +66,26 @@ class SpinSpace:
         return -state if self.model.spins_can_flip else max(others, key=lambda other: np.count_nonzero(other != state))
 
     def local_minima(self, count: int, rng: np.random.Generator) -> list[OneState]:
-        """Return at most `count` different states in which a quench from a random start ends."""
+        """Return at most `count` different states in which a quench from a random start ends, as candidates for traps.
+
+        The quench runs Glauber dynamics at `QUENCH_FACTOR` times the model's level, where a chain mostly falls into a
+        nearby local minimum of the energy and stays there. A model so hot that even this does not freeze it gives
+        nearly random states. Those are still valid starts, and the search for traps ranks each by how slowly it really
+        decays.
+        """
         model = self.model
-        frozen = Glauber(model.at_level(QUENCH_FACTOR * model.level))
-        chains = Chains.start(self.initial_states(None, 1, frozen.widths[0], rng), rng)
-        frozen.scan(chains, QUENCH_SWEEPS)
+        cold = Glauber(model.at_level(QUENCH_FACTOR * model.level))
+        random_states = starts.start_bits(model, "random", batches=1, lanes=cold.widths[0], rng=rng)
+        chains = Chains.start(random_states, rng)
+        cold.scan(chains, QUENCH_SWEEPS)
         states = unpack(chains.bits[0], model.values)
         if model.flip_symmetric:
-            states = states * states[:, :1]  # opposite states count as one
-        return list({state.tobytes(): state.copy() for state in states}.values())[:count]
+            states = states * states[:, :1]  # make the first spin +1, so that opposite states count as one
+        distinct = {state.tobytes(): state.copy() for state in states}
+        return list(distinct.values())[:count]
 
     def initial_states(self, start: Start, batches: int, lanes: int, rng: np.random.Generator) -> States:
+        """Return packed states with every chain at `start`, or each at a random state if that is None."""
         if start is None:
             return starts.start_bits(self.model, "random", batches, lanes, rng)
         return starts.repeated(start, batches, lanes)
@@ -104,6 +118,7 @@ class SpinSpace:
         projection = self.projection(direction)
 
         def order(states: States) -> Reals:
+            """Return the order parameter's size. A glass's would need two replicas, so the projection stands in."""
             if self.model.order.kind == "overlap":
                 return np.abs(projection(states))
             return self.model.order.size(self._statistics.class_sums(states))

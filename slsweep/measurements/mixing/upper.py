@@ -3,6 +3,10 @@
 A bounding pair (Huber) encloses the chains from every start, so d(t) is at most the chance that the pair is still
 apart. For one start, the lagged coupling of Biswas, Jacob and Vanetti lets one chain run `lag` steps ahead of the
 other, and sums the chances of being apart at t, t + lag, t + 2·lag and so on.
+
+d(t) is the total variation from equilibrium after t steps. A pair is stored as one state on 2n sites. Pairs come in
+independent batches, and the pairs of one batch, its "lanes", may share their sequence of sites. A "risk" is the chance
+that a confidence limit is wrong, and the "budget" is the most steps that a chain may take.
 """
 
 import math
@@ -33,7 +37,12 @@ PILOT_SHARE = 0.3
 
 
 def fewest_batches(risk: float, epsilon: float = 1) -> int:
-    """Return how many batches are needed for a limit to be able to fall below `epsilon`, and below a quarter."""
+    """Return how many batches are needed for a limit to be able to fall below `epsilon`, and below a quarter.
+
+    Even if every pair of B batches has met, a kind of site sequence with the probability p may have gone unseen, with
+    the chance (1 - p)^B. So no limit is below the p at which that chance equals its part of the risk. This solves for
+    the B at which that p lies a little below the target.
+    """
     target = max(0.95 * min(epsilon, 0.25), 0.004)  # a smaller target would take thousands of batches
     return math.ceil(math.log(risk * UNSEEN_RISK) / math.log1p(-target))
 
@@ -55,6 +64,11 @@ class UnlockedPairs:
         self._statistics = Statistics(single.model)
 
     def advance(self, chains: Chains, steps: int) -> None:
+        """Advance the pairs in place, one sweep at a time.
+
+        All pairs take the coupled sweep. A copy of the second chains takes an independent sweep too, and replaces the
+        coupled result in the lanes whose overlap was negative.
+        """
         n, sweep = self._single.model.n, math.ceil(self._single.steps_per_sweep)
         for done in range(0, steps, sweep):
             opposed = pack_lanes(self._statistics.overlap(chains.bits[:, :n], chains.bits[:, n:]) < 0)[:, None]
@@ -63,11 +77,16 @@ class UnlockedPairs:
             self._pair.advance(chains, min(sweep, steps - done))
             if batches.size:
                 self._single.advance(alone, min(sweep, steps - done))
+                # Copy the bits of `alone` in the lanes where `opposed` is set.
                 chains.bits[batches, n:] ^= (chains.bits[batches, n:] ^ alone.bits) & opposed[batches]
 
 
 def pair_rules(dynamics: Dynamics, start: str) -> dict[str, Stepper]:
-    """Return the rules of the couplings that can bound d(t) from this start, under "bounding" and "lagged"."""
+    """Return the rules of the couplings that can bound d(t) from this start, under "bounding" and "lagged".
+
+    A bounding pair serves every start, and a lagged coupling only a named one. A chain that may propose flips, and not
+    resample its sites, can lock into opposite states, so its lagged pairs are run as `UnlockedPairs`.
+    """
     rules: dict[str, Stepper] = {}
     if bounding := dynamics.bounding():
         rules["bounding"] = bounding
@@ -116,6 +135,7 @@ class Coupling:
         risk: float,
         rng: np.random.Generator,
     ) -> "Coupling":
+        """Start bounding pairs if `lag` is 0, and otherwise only the leading chains, at `start`."""
         space, lanes = setup.space, setup.dynamics.widths[0]
         states = space.initial_states(start, batches, lanes, rng) if lag else space.bounding_start(batches, lanes)
         ensemble = Ensemble.start(states, lanes, rng)
@@ -133,7 +153,11 @@ class Coupling:
         return self.met or self.out_of_budget or (bool(self.steps) and self.steps[-1] >= self.step_limit)
 
     def full_run(self, setup: SpinSetup, rng: np.random.Generator) -> "Coupling":
-        """Begin the run that this pilot has shown to be worth making, sized by the time that the pilot took."""
+        """Begin the run that this pilot has shown to be worth making, sized by the time that the pilot took.
+
+        A lagged run gets a lag of at least twice that time, so that few terms of its sum matter. The pairs may run for
+        at least 64 times as long as the pilot did.
+        """
         time = max(self.steps[-1], 1)
         fewest = fewest_batches(self.risk, setup.epsilon if self.lag else 1)
         expected_steps = (8 if self.lag else 3) * time
@@ -144,7 +168,11 @@ class Coupling:
         return self.begin(setup, self.start, lag, batches, max(self.step_limit, 64 * time), self.risk, rng)
 
     def advance(self, setup: SpinSetup, rule: Stepper, rng: np.random.Generator) -> float:
-        """Run for at most one round, with `rule` for the pairs. Observe them if that is due, and return the work."""
+        """Run for at most one round, with `rule` for the pairs. Observe them if that is due, and return the work.
+
+        When the leading chains of a lagged run have had their `lag` steps, their partners join them at the start, and
+        the steps are counted from 0 again.
+        """
         ensemble = self.ensemble
         work = ensemble.advance(setup, rule if self.paired else None)
         if ensemble.now < ensemble.due:
@@ -160,12 +188,15 @@ class Coupling:
         self.met = share == 0 or enough
         self.out_of_budget = not self.met and self.lag + ensemble.now >= setup.budget
         near_epsilon = not self.is_pilot and setup.epsilon / 4 < share < 1.3 * setup.epsilon
-        due = setup.clock.next_observation(ensemble.now, 2 if share == 1 else 1, near_epsilon)
+        due = setup.clock.next_observation(ensemble.now, skip=2 if share == 1 else 1, fine=near_epsilon)
         ensemble.due = min(due, setup.budget - self.lag)
         return work
 
     def _observe(self, setup: SpinSetup) -> float:
-        """Record the share of pairs that are apart, and return it."""
+        """Record and return the share of pairs that are apart, and stop advancing the batches in which all have met.
+
+        A full run also records the upper confidence limit of that share.
+        """
         apart = setup.space.count_apart(self.ensemble.states)
         shares = np.zeros(self.batches)
         shares[self.running] = apart / self.ensemble.lanes
@@ -181,6 +212,7 @@ class Coupling:
 
     @property
     def _smallest_limit(self) -> float:
+        """The probability of a kind of batch that all these batches may have missed. No limit can be smaller."""
         return unseen(self.batches, self.risk * UNSEEN_RISK)
 
     def _upper_limit(self, share: float) -> float:
@@ -205,7 +237,12 @@ class Coupling:
         return [time_of_rate(-math.log(limit) / steps) for steps, limit in limits if steps]
 
     def _lagged_limits(self) -> list[float]:
-        """With the meeting time T and the lag L, E⌈(T - L - t)/L⌉₊ sums the chances of being apart at t + kL."""
+        """Return the lagged coupling's upper limit on d(t) at each of the `steps`.
+
+        With the meeting time T and the lag L, d(t) ≤ E⌈(T - L - t)/L⌉₊. That is the sum over k ≥ 0 of the chances of
+        being apart t + kL steps after the pairing. Each is taken from the latest observation up to then, which can only
+        overstate it.
+        """
         steps, shares = np.array(self.steps), np.array(self.shares)
         later = steps[:, None] + self.lag * np.arange(steps[-1] // self.lag + 1)
         latest_observations = np.searchsorted(steps, later, "right") - 1
@@ -216,6 +253,9 @@ def _with_restarts(steps: list[int], limits: list[float]) -> CurveBound:
     """Extend a bounding pair's limits to later times.
 
     A pair that is still apart can start afresh, so the chances of not meeting in successive stretches multiply.
+
+    If the pair is apart after s steps with a chance of at most p, then d(k·s + r) ≤ pᵏ times the limit at r. Every
+    observed s is tried as the length of a stretch, and the smallest bound is taken.
     """
     once = upper_from_observations("bounding_chain", steps, limits)
     useful = (np.array(limits) < 1) & (np.array(steps) > 0)

@@ -2,6 +2,10 @@
 
 Chains that share their sites are correlated out of equilibrium. So the unit of the standard error is the mean of a
 batch, unless the dynamics shares nothing, and then it is one chain.
+
+The chains of a batch are its "lanes", and only the first `live` of them count. A "shard" is a set of batches that one
+worker runs, and a "round" is the work between two checkpoints. A "stop" is a step at which something is recorded. The
+"memory" is the overlap per site of the states at the times t_w and t_w + t, for a waiting time t_w.
 """
 
 import math
@@ -63,7 +67,13 @@ class SampledQuench(Measurement[QuenchState]):
     """Each shard runs some of the batches to the end. They come in pairs, since an overlap needs two replicas."""
 
     def __init__(self, dynamics: Dynamics, settings: Quench) -> None:
-        self.model, self.settings = dynamics.model, settings
+        """Divide the chains into equal batches and the batches into shards, and list the stops.
+
+        There are `_pairs` pairs of batches. Each batch has `_live` chains that count, in the narrowest width `_lanes`
+        that holds them. Chains that share their sites are spread over about `LEAST_BATCHES` batches or more.
+        """
+        self.model = dynamics.model
+        self.settings = settings
         self._statistics = Statistics(self.model)
         in_batch = math.ceil(settings.chains / LEAST_BATCHES)
         self.dynamics = dynamics.for_sample(settings.chains, share_sites=in_batch > _FEW_CHAINS)
@@ -84,12 +94,14 @@ class SampledQuench(Measurement[QuenchState]):
 
     @property
     def cost(self) -> Cost:
+        """The forecast of seconds and bytes. Recording at a stop counts as half a sweep."""
         sweeps = self._stops[-1] / self.dynamics.steps_per_sweep
         seconds = 2 * self._pairs * (sweeps + len(self._stops) / 2) * self.dynamics.sweep_seconds(self._lanes)
         spins = 2 * self._shard_pairs * self._lanes * self.model.n
         return Cost(0.01 + seconds, spins * (4 + (2 + len(self._waiting_steps)) / 8))
 
     def start(self, seed: SeedSequence, shard: int) -> QuenchState:
+        """Put this shard's batches at the start, with a random stream of their own and empty moments."""
         rng = np.random.default_rng(stream(seed, shard))
         pairs = min(self._shard_pairs, self._pairs - shard * self._shard_pairs)
         bits = start_bits(self.model, self.settings.start, 2 * pairs, self._lanes, rng)
@@ -98,12 +110,13 @@ class SampledQuench(Measurement[QuenchState]):
         return QuenchState(Chains.start(bits, rng, self._live), moments)
 
     def advance(self, state: QuenchState) -> QuenchState:
+        """Run for one round, and record at each stop on the way. After the last stop only the moments are kept."""
         chains, dynamics = state.chains, self.dynamics
         assert chains is not None
         sweep_updates = dynamics.step_cost * len(chains.bits) * self._live * (1 + self.model.network.mean_degree / 32)
-        end = state.steps + math.ceil(max(1, _ROUND_UPDATES / sweep_updates) * dynamics.steps_per_sweep)
+        round_end = state.steps + math.ceil(max(1, _ROUND_UPDATES / sweep_updates) * dynamics.steps_per_sweep)
         for stop in self._stops[state.stops_done :]:
-            reached = min(stop, end)
+            reached = min(stop, round_end)
             dynamics.advance(chains, reached - state.steps)
             state.steps = reached
             if reached < stop:
@@ -134,7 +147,11 @@ class SampledQuench(Measurement[QuenchState]):
         return self.model.order.size(self._statistics.class_sums(bits))
 
     def _moments(self, values: Reals) -> Reals:
-        """Return, as a column, the number of independent units in `values` (batch, lane), their mean and spread."""
+        """Return a column of the number of independent units, their mean and their sum of squared deviations.
+
+        `values` is (batch, lane). A unit is the mean of a batch if its chains share their sites, and otherwise one
+        chain.
+        """
         units = values[:, : self._live]
         if self.dynamics.shares_sites:
             units = units.mean(axis=1)
@@ -142,25 +159,33 @@ class SampledQuench(Measurement[QuenchState]):
         return np.array([[units.size], [mean], [np.square(units - mean).sum()]])
 
     def merge(self, states: Sequence[QuenchState]) -> QuenchState:
+        """Pool the shards' moments. The squared deviations are those within the shards plus those between them."""
         merged = {}
         for name in states[0].moments:
-            counts, means, spreads = np.stack([state.moments[name] for state in states], axis=1)
+            counts, means, squared_deviations = np.stack([state.moments[name] for state in states], axis=1)
             mean = np.average(means, axis=0, weights=counts)
-            merged[name] = np.array([counts.sum(axis=0), mean, (spreads + counts * (means - mean) ** 2).sum(axis=0)])
+            merged[name] = np.array(
+                [counts.sum(axis=0), mean, (squared_deviations + counts * (means - mean) ** 2).sum(axis=0)]
+            )
         return QuenchState(None, merged)
 
     def finish(self, state: QuenchState) -> Result:
+        """Turn the moments into means and standard errors, and keep those that this family of models stores.
+
+        A value has no error where nothing random has happened yet: at time 0 from a fixed start, and for the memory at
+        t = 0. The hardcore model's energy is minus its number of occupied sites, which gives the density.
+        """
         model, moments = self.model, state.moments
         moved = self._time_steps > 0
-        random = moved | (self.settings.start == "random")
+        is_random = moved | (self.settings.start == "random")
         # A flip changes a sum of spins by 2. In a frozen state it changes the energy by about 4 times that of a site.
         energy_change = 1 if model.excludes_neighbours else 4 * np.abs(moments["energy"][1])
-        energy, energy_error = self._estimate(moments["energy"], energy_change, random)
+        energy, energy_error = self._estimate(moments["energy"], energy_change, is_random)
         found = {
             "quench_energy": (energy + model.offset / model.n, energy_error),
             "quench_density": (0.0 - energy, energy_error),
-            "quench_magnetization": self._estimate(moments["magnetization"], 2, random),
-            "quench_order": self._estimate(moments["order"], 2, random),
+            "quench_magnetization": self._estimate(moments["magnetization"], 2, is_random),
+            "quench_order": self._estimate(moments["order"], 2, is_random),
             "quench_memory": self._estimate(moments["memory"], 2, moved),
         }
         values = {}
@@ -175,7 +200,7 @@ class SampledQuench(Measurement[QuenchState]):
         In a cold system few flips or none may be seen, and the scatter of the units then understates the error. So
         the error also allows for unseen flips, each of which would change one chain's sum by `flip_change`.
         """
-        count, mean, spread = moments
-        scatter = np.sqrt(spread / (count * (count - 1))) * student_widening(count)
+        count, mean, squared_deviations = moments
+        scatter = np.sqrt(squared_deviations / (count * (count - 1))) * student_widening(count)
         unseen = _UNSEEN_EVENTS * np.asarray(flip_change) / (self.model.n * 2 * self._pairs * self._live)
         return mean, np.where(random, np.hypot(scatter, unseen), 0.0)
