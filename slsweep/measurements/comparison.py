@@ -94,7 +94,7 @@ def compare(
 
 
 def _checked(model: "SpinModel", samples: Any) -> NDArray[np.int8]:
-    """The user's states in the model's own values."""
+    """Check the shape and values of the user's states, and return them in the model's own site order and values."""
     from slsweep.models.checks import as_states, real_array
 
     array = real_array(samples, "samples")
@@ -103,10 +103,10 @@ def _checked(model: "SpinModel", samples: Any) -> NDArray[np.int8]:
             f"samples must have the shape (samples, {model.n}), with a row for each of two or more states and a column "
             f"for each site, not {array.shape}"
         )
-    found = np.unique(array)
-    values = (0, 1) if 0 in found else (-1, 1)
-    if not np.isin(found, values).all():
-        shown = ", ".join(f"{value:g}" for value in found[:6].astype(float)) + ", ..." * (found.size > 6)
+    distinct = np.unique(array)
+    values = (0, 1) if 0 in distinct else (-1, 1)
+    if not np.isin(distinct, values).all():
+        shown = ", ".join(f"{value:g}" for value in distinct[:6].astype(float)) + ", ..." * (distinct.size > 6)
         raise InputError(f"samples must hold only -1 and 1, or only 0 and 1, but it holds {shown}")
     upper = as_states("samples", samples, model.labels, values, order_unseen=False) > 0
     return np.where(upper, np.int8(model.values[1]), np.int8(model.values[0]))

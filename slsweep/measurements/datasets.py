@@ -1,4 +1,8 @@
-"""One section on one model, run in this process and returned as a Dataset with the store's names."""
+"""Run one section on one model in this process, and return a Dataset with the names that a store uses.
+
+A section is one kind of measurement with its settings, such as `[mixing]`. Its axes are the settings that may list
+several values, such as `dynamics`. A variant is the section with one value chosen on each axis.
+"""
 
 import zlib
 from collections.abc import Mapping
@@ -21,11 +25,15 @@ from slsweep.schema.variables import Variable, status_of
 _NAMING_AXES = ("dynamics", "scheme")
 
 
-def _filled(variable: Variable, givens: list[Any], lengths: Mapping[str, int]) -> np.ndarray:
-    """One variable's array, with a row for each variant of the section. What a result does not give is NaN."""
-    shape = [len(givens), *(lengths[dim] for dim in variable.dims)]
+def _filled(variable: Variable, variant_values: list[Any], lengths: Mapping[str, int]) -> np.ndarray:
+    """Build one variable's array from the value that each variant gave for it, with a row for each variant.
+
+    Missing values, and the end of a value that is shorter than its dimension, stay NaN. A variable whose values are
+    words (`flags`) holds each word's number, and 0 where it is missing.
+    """
+    shape = [len(variant_values), *(lengths[dim] for dim in variable.dims)]
     cells = np.zeros(shape, np.int8) if variable.flags else np.full(shape, np.nan)
-    for row, given in enumerate(givens):
+    for row, given in enumerate(variant_values):
         if given is not None:
             value = variable.flags.index(given) if isinstance(given, str) else given
             cells[row, ...][tuple(map(slice, np.shape(value)))] = value
@@ -33,7 +41,11 @@ def _filled(variable: Variable, givens: list[Any], lengths: Mapping[str, int]) -
 
 
 def _results(model: Any, variants: list[Section], seed: np.random.SeedSequence) -> list[Result]:
-    """A result for each variant. All are planned before any runs, so bad input fails at once. Equal ones run once."""
+    """Run each variant, and return the results in their order.
+
+    All are planned before any runs, so that bad input fails at once. A variant's random stream is keyed on a hash of
+    its settings, so it does not depend on the other variants, and equal variants run only once.
+    """
     keys = [zlib.crc32(repr(variant.identity()).encode()) for variant in variants]
     planned = {key: plan(model, variant) for key, variant in zip(keys, variants, strict=True)}
     results = {key: complete(measurement, stream(seed, key)) for key, measurement in planned.items()}
@@ -41,12 +53,16 @@ def _results(model: Any, variants: list[Section], seed: np.random.SeedSequence) 
 
 
 def measured(kind: type[Section], model: Any, seed: int | None, keys: Mapping[str, Any]) -> xr.Dataset:
+    """Measure the section `kind`, with the user's `keys`, on a model, and return its variables as a Dataset.
+
+    Each axis with several values becomes a dimension. This is the body of the section functions in `slsweep.measure`.
+    """
     if not hasattr(model, "family"):
         raise InputError(f"{kind.name} needs a model such as slsweep.Ising, not {type(model).__name__}")
     if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
         raise InputError(f"seed = {seed!r}: give a whole number that is not negative")
     settings = parse(kind, keys, kind.name).for_family(model.family).for_sites(model.family, model.n)
-    axes, own = settings.axes(), settings.coords()
+    axes, section_coords = settings.axes(), settings.coords()
     variants = [settings.variant(**dict(zip(axes, chosen, strict=True))) for chosen in product(*axes.values())]
     results = _results(model, variants, np.random.SeedSequence(seed))
     values = [
@@ -54,7 +70,8 @@ def measured(kind: type[Section], model: Any, seed: int | None, keys: Mapping[st
         for result in results
     ]
 
-    lengths, data = {dim: len(coord) for dim, coord in (axes | own).items()}, {}
+    lengths = {dim: len(coord) for dim, coord in (axes | section_coords).items()}
+    data = {}
     for variable in (*settings.variables(model.family), status_of(settings.name)):
         dims = (*axes, *variable.dims)
         cells = _filled(variable, [given.get(variable.name) for given in values], lengths)
@@ -63,10 +80,11 @@ def measured(kind: type[Section], model: Any, seed: int | None, keys: Mapping[st
     matrices = results[0].matrices
     kept = [variable for variable in settings.site_variables() if variable.name in matrices]
     data |= {variable.name: xr.Variable(variable.dims, matrices[variable.name], variable.attrs) for variable in kept}
-    coords: dict[str, Any] = {dim: coordinate(dim, coord) for dim, coord in (axes | own).items()}
+    coords: dict[str, Any] = {dim: coordinate(dim, coord) for dim, coord in (axes | section_coords).items()}
     coords |= {dim: model.labels for variable in kept for dim in variable.dims if dim in ("site_i", "site_j")}
     coords |= {"n_sites": model.n, "family": model.family}
     if hasattr(model, "order"):
         coords["order_parameter"] = model.order.kind
-    found, plain = xr.Dataset(data, coords), [dim for dim in axes if lengths[dim] == 1 and dim not in _NAMING_AXES]
-    return found.squeeze(plain) if plain else found
+    dataset = xr.Dataset(data, coords)
+    single_valued = [dim for dim in axes if lengths[dim] == 1 and dim not in _NAMING_AXES]
+    return dataset.squeeze(single_valued) if single_valued else dataset

@@ -39,7 +39,7 @@ def check_names(parameters: Iterable[Any] = (), observables: Iterable[Any] = ())
 
 @cache
 def _built_in() -> dict[str, str]:
-    """The names that a store may hold for any model, under their lower-case spellings."""
+    """Collect the names that a store may hold for any model, keyed by their lower-case spellings."""
     from slsweep.measurements import REGISTRY, SECTIONS  # each section's schema may import this module
 
     names = set(OF_THE_STORE)

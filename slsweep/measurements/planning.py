@@ -9,7 +9,10 @@ from slsweep.schema.section import Section
 
 
 def plan(model: Any, settings: Section) -> Measurement:
-    """The measurement for one variant of a section. Raises InputError where the settings cannot serve the model."""
+    """Return the measurement that computes a section on a model, using the planner for the model's family.
+
+    `settings` has one value for each of its keys that can list several. Raises InputError if it cannot serve the model.
+    """
     planners = settings.planners()
     if model.family not in planners:
         others = [name for name, section in SECTIONS.items() if model.family in section().planners()]

@@ -1,4 +1,11 @@
-"""Confidence limits for a mean over random posteriors, which a kind too rare to have been seen may dominate."""
+"""Confidence limits for a mean over random posteriors, which a kind too rare to have been drawn may dominate.
+
+A posterior is the model given an observation of one of its states, such as the values of some sites (pins). `progress`
+p runs from 0, where nothing is observed, to 1, and corresponds to the localization time T = p/(1 - p). In an ordered
+phase, the few posteriors that have not yet chosen a phase have a far larger covariance than the rest, and a run may
+draw none of them. The allowances for them are reasoned and tested, but are not theorems: see
+docs/methods/localization.md.
+"""
 
 import math
 from typing import NamedTuple
@@ -14,14 +21,17 @@ _FAR_WIDER = 5  # a bracket so many times wider than `precision` no longer has a
 
 
 def without_field(model: SpinModel) -> SpinModel:
-    """The model without its field. No tilt or pinning of a ferromagnet has a larger covariance."""
+    """Return an Ising model with its field removed, and any other model unchanged.
+
+    No tilt or pinning of a ferromagnet has a larger covariance than it has in zero field (Ding, Song and Sun).
+    """
     if not model.spins_can_flip:
         return model
     return Ising.unchecked(model.network, model.level, np.zeros(model.n), model.known_states)
 
 
 def too_wide(lower: float, upper: float, precision: float, unit: float = 1.0) -> bool:
-    """Whether a bracket is so far from `precision` that no single value should stand for it."""
+    """Say whether a bracket is so much wider than `precision` that no single value should stand for it."""
     return upper - lower > _FAR_WIDER * precision * (unit + lower)
 
 
@@ -45,30 +55,38 @@ class Average(NamedTuple):
         return proportions.unseen(self.size, (1 - self.confidence) / 2) if self.progress else 0.0
 
     def ceiling(self, seen: float, unresolved: float, unit: float = 1.0, freedom: float = 1.0) -> float:
-        """Return the value that an unseen posterior is taken to have.
+        """Return the largest value that a posterior which was not drawn is taken to have.
 
-        It lies between the largest value `seen` and `unresolved`, the value of the model without any field.
-        A mode of variance Λ survives a time T with a chance below about exp(-TΛ/4), so a large one counts for less.
-        `unit` is a free site's variance, and `freedom` the share of it that the value is measured against.
+        It is at least the largest value `seen`, and otherwise at most `unresolved`, the value of the model without any
+        field. An eigenvector of variance Λ stays undecided for a time T with a chance below about exp(-TΛ/4). That
+        chance falls to `unseen` at Λ = 4·log(1/unseen)/T, so the ceiling exceeds `seen` by at most 1 plus this. With
+        `one_mode`, the excess is also limited by `unresolved` times its own chance to stay undecided, over `unseen`.
+
+        `unit` is a free site's variance, in which Λ is measured. `freedom` is the share of it that the sites still
+        have. It matters for a value such as η, which divides by their variance.
         """
         if not self.progress:
             return seen
         if not self.speed:
             return max(seen, unresolved)
-        rarity = -math.log(self.unseen * min(max(freedom, 1e-300), 1))
-        reach = unit * (1 + 4 * rarity / isotropic_time(self.progress) / self.speed)
+        log_rarity = -math.log(self.unseen * min(max(freedom, 1e-300), 1))  # the floor avoids log 0
+        most_excess = unit * (1 + 4 * log_rarity / isotropic_time(self.progress) / self.speed)
         if self.one_mode:
-            survives = math.exp(min(rarity - self.progress * unresolved / unit / 4, 0))
-            reach = min(reach, max(unit + seen, survives * unresolved))
-        return max(seen, min(unresolved, seen + reach))
+            survives = math.exp(min(log_rarity - self.progress * unresolved / unit / 4, 0))
+            most_excess = min(most_excess, max(unit + seen, survives * unresolved))
+        return max(seen, min(unresolved, seen + most_excess))
 
     def floor(self, values: Reals) -> float:
         """Return the least value that an unseen posterior is taken to have."""
         return 0.0 if self.jumps else float(values.min())
 
     def margin(self, values: Reals, extreme: float) -> float:
-        """Student's margin and, in quadrature, what unseen posteriors of the `extreme` value would move the mean by."""
-        error = np.std(values - values[0], ddof=1) / math.sqrt(self.size)
+        """Return the distance from the mean of the `values` to its confidence limit on the side of `extreme`.
+
+        It adds in quadrature Student's margin, and the shift of the mean if a share `unseen` of all posteriors had the
+        `extreme` value.
+        """
+        error = np.std(values - values[0], ddof=1) / math.sqrt(self.size)  # the shift gives equal values exactly 0
         student = stdtrit(self.size - 1, (1 + self.confidence) / 2) * error
         return math.hypot(student, self.unseen * (extreme - values.mean()))
 

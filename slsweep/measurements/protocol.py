@@ -1,4 +1,9 @@
-"""The shape of every measurement: start, advance, merge, finish."""
+"""The interface of every measurement: start, advance, merge and finish.
+
+A section is one kind of measurement in a sweep file, and a point is one model of the sweep. A shard is an independent
+part of the work, which may run in a process of its own. A round is one call of `advance`, after which the state can be
+saved.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -120,12 +125,13 @@ def stream(seed: SeedSequence, *key: int) -> SeedSequence:
 
 
 def settle(measurement: Measurement[State], state: State) -> State:
+    """Advance a state until it is done."""
     while not measurement.done(state):
         state = measurement.advance(state)
     return state
 
 
 def complete(measurement: Measurement[State], seed: SeedSequence) -> Result:
-    """All the steps, in this process."""
+    """Run a whole measurement in this process: each shard in turn, and then their merged state."""
     shards = [settle(measurement, measurement.start(seed, shard)) for shard in range(measurement.shards)]
     return measurement.finish(settle(measurement, measurement.merge(shards)))

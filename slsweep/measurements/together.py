@@ -9,6 +9,7 @@ from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.schema.variables import Status
 
 Parts = dict[int, Any]
+"""The states of some of the measurements, keyed by their positions. A shard holds one, and the merged state all."""
 
 
 class Together(Measurement[Parts]):
@@ -19,6 +20,7 @@ class Together(Measurement[Parts]):
 
     def __init__(self, parts: Sequence[Measurement], known: Callable[[], dict[str, Any]]) -> None:
         self._parts, self._known = parts, known
+        # For each shard of the whole: the part that it belongs to, and its number among that part's shards.
         self._owners = [(k, shard) for k, part in enumerate(parts) for shard in range(part.shards)]
         self.shards = len(self._owners)
 
@@ -42,6 +44,10 @@ class Together(Measurement[Parts]):
         return {k: part.merge([state[k] for state in states if k in state]) for k, part in enumerate(self._parts)}
 
     def finish(self, state: Parts) -> Result:
+        """Join the parts' results under the largest status, which is the worst.
+
+        The whole is final, so that a larger budget would not change it, if each part is final or met its target.
+        """
         results = [part.finish(state[k]) for k, part in enumerate(self._parts)]
         whole = Result(max(result.status for result in results), self._known())
         whole.final = all(result.final or result.status <= Status.CONVERGED for result in results)

@@ -89,7 +89,7 @@ def test_elimination_gives_the_search_the_same_moments_as_enumeration(seed, monk
     laws.append(exact_search._tilted_laws(model))
     one, other = (law(odds) for law in laws)
     np.testing.assert_allclose(one.covariance, other.covariance, atol=1e-12)
-    np.testing.assert_allclose(one.skew(vector), other.skew(vector), atol=1e-5)
+    np.testing.assert_allclose(one.variance_gradient(vector), other.variance_gradient(vector), atol=1e-5)
     one, other = (law(odds).log_partition - law(0 * odds).log_partition for law in laws)
     assert one == pytest.approx(other)
 

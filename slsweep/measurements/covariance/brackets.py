@@ -1,7 +1,14 @@
-"""A tally of equilibrium samples, and the brackets for ‖Cov‖ and η that it supports.
+"""Confidence intervals ("brackets") for ‖Cov‖ and η, from running sums over equilibrium samples.
 
-The top eigenvalue of the sample matrix is biased up, and the score of its eigenvector on later samples is biased
-down. Each is widened by its sampling error. Values here are those of the spins s = ±1.
+‖Cov‖ is the top eigenvalue of the covariance matrix. Spectral independence η is the top eigenvalue of the correlation
+matrix, less 1. χ_SG = tr(Cov²)/n is the spin-glass susceptibility. Every site is coded here as a spin s = ±1.
+
+The top eigenvalue of a sample matrix is biased up. Its eigenvector serves as a trial vector, whose Rayleigh quotient on
+later samples (its "score") is biased down. A bracket runs from the score to the eigenvalue, and each end is widened by
+its sampling error.
+
+A lane is one of the chains that run side by side, and a limb is a 64-bit word that holds one site of 64 lanes. A site
+"departs" when it takes its rarer value. An excitation is a rare, lasting flip of a domain of sites.
 """
 
 import math
@@ -26,18 +33,22 @@ _NEARLY_FROZEN = 0.02
 """A site that takes one value less often than this is nearly frozen: a short run sees few joint departures."""
 _SOLVER_SHARE = 1 / 40
 """The share of `precision` that the eigenvalue solver's tolerance may use up."""
+_TINY = 1e-300
+"""The floor on a variance, which keeps a site that never changed from causing a division by zero."""
 
 
 @dataclass
 class Tally:
-    """Sums over `draws` states of each lane.
+    """Running sums over `draws` states of each lane, and the trial vectors that were chosen from them.
 
-    `ups` counts each site's upper value, `moments` holds the sums of the `SecondMoments`, and `overlap_squares` those
-    of χ_SG. `flipped` is the expected number of these states that would be flipped as a whole, against the field.
-    `lifetime` is the most consecutive states that one excitation may last, and `excitation` the most that one
-    may change the order parameter by. There is one of the `scores` for each
-    choice of `trial` vectors, and `scoring` says whether the latest choice has its own yet. `tops` are the sample's
-    ‖Cov‖ and 1 + η at that choice, and `frozen_top` is 1 + η among the nearly frozen sites alone.
+    `ups` counts how often each site was +1, `moments` holds the sums of the `SecondMoments`, and `overlap_squares`
+    those of χ_SG. `flipped` is the expected number of the states that would be flipped as a whole, against the field.
+    `lifetime` is the most consecutive states that one excitation may last, and `excitation` is the most that one may
+    change the order parameter by.
+
+    `scores` has an entry for each choice of `trial` vectors, and `scoring` says whether the latest choice has its entry
+    yet. `tops` are the sample matrix's ‖Cov‖ and 1 + η at that choice, and `frozen_top` is its 1 + η among the nearly
+    frozen sites alone.
     """
 
     lanes: int
@@ -72,9 +83,10 @@ class Tally:
 
 
 class EigenvalueBracket(NamedTuple):
-    """`below` and `above` are the two biased estimates, and `lower` and `upper` the confidence limits.
+    """Two estimates of a top eigenvalue, and its confidence limits `lower` and `upper`.
 
-    `unseen` is the part of `upper` that allows for rare events.
+    The estimate `below` is biased down, and `above` is biased up. `unseen` is the part of `upper` that allows for
+    events too rare to have been sampled. `width` is relative to `lower`.
     """
 
     lower: float
@@ -93,22 +105,30 @@ class EigenvalueBracket(NamedTuple):
 
 
 def known_mode(model: SpinModel) -> Numbers | None:
-    """Where all sites are alike and the measure is monotone, its signs are the top eigenvector (Perron and FKG)."""
+    """Return the top unit eigenvector of the covariance where symmetry fixes it, and otherwise None.
+
+    If flipping some spins makes the model a ferromagnet, no covariance is negative after that flip (the FKG
+    inequality). If all sites are also alike, the constant vector is then the top eigenvector (Perron and Frobenius). In
+    the model's own spins it has the signs of the flip.
+    """
     alike = model.lattice is not None or (isinstance(model, Ising) and model.is_curie_weiss)
     signs = model.monotone_signs if alike else None
     return None if signs is None else signs / math.sqrt(model.n)
 
 
 def _overlap_squares(statistics: Statistics, states: Bits, mean_is_zero: bool) -> Numbers:
-    """For each four lanes, sum over time an estimate of χ_SG = tr(Cov²)/n that has none of a sample matrix's bias.
+    """Estimate χ_SG from each group of four lanes, and return each group's sum over time.
 
-    The estimate is ((s₁ - s₂)·(s₃ - s₄))²/4n, or (s₁·s₂)²/n where the mean is 0, averaged over the pairings.
+    For independent states s₁ to s₄, ((s₁ - s₂)·(s₃ - s₄))²/4n has the mean χ_SG, with none of a sample matrix's bias.
+    It is averaged over the three ways to pair four lanes. Where the spins' mean is 0, (s₁·s₂)²/n serves instead, and is
+    averaged over the six pairs.
     """
     one, two, three = (statistics.overlap_along(states, lanes).reshape(len(states), -1, 4) for lanes in (1, 2, 3))
     with_first = np.array([one[..., 0], two[..., 0], three[..., 0]])  # s₁·s₂, s₁·s₃ and s₁·s₄
     other_two = np.array([one[..., 2], two[..., 1], one[..., 1]])  # s₃·s₄, s₂·s₄ and s₂·s₃
     if mean_is_zero:
         return (with_first**2 + other_two**2).sum(axis=(0, 1)) / (6 * statistics.model.n)
+    # (s₁ - s₂)·(s₃ - s₄) = (s₁·s₃ + s₂·s₄) - (s₁·s₄ + s₂·s₃) is the difference of two of these sums.
     pairings = with_first + other_two
     return ((pairings - pairings[[2, 0, 1]]) ** 2).sum(axis=(0, 1)) / (12 * statistics.model.n)
 
@@ -121,6 +141,7 @@ class Estimator:
     """
 
     def __init__(self, statistics: Statistics, confidence: float, precision: float, matrices: bool = False) -> None:
+        """Choose how to sum second moments. A known top eigenvector needs none, unless `matrices` are wanted."""
         self.statistics = statistics
         self.confidence = confidence
         self._tolerance = precision * _SOLVER_SHARE
@@ -136,12 +157,13 @@ class Estimator:
         return Tally(lanes, np.zeros(self.model.n, np.int64), moments, np.zeros(lanes // 4))
 
     def add(self, tally: Tally, states: Bits) -> None:
-        """`states` is (time, site, limb), from chains at equilibrium."""
+        """Add equilibrium `states` (time, site, limb) to the tally, and score the current trial vectors on them."""
         tally.draws += len(states)
         tally.overlap_squares += _overlap_squares(self.statistics, states, self.symmetric)
         if not self.symmetric:
             tally.ups += site_counts(states)
             if self.model.spins_can_flip:
+                # A state and its reverse differ only in the field's term. This is the chance of the less likely one.
                 tally.flipped += expit(-2 * self.model.level * np.abs(self.statistics.field_term(states))).sum()
         if self.moments and tally.moments is not None:
             self.moments.add(tally.moments, states)
@@ -152,10 +174,15 @@ class Estimator:
             tally.scores[-1].add(tally.trial, states)
 
     def _pooled_ups(self, tally: Tally) -> tuple[Numbers, int]:
-        """Each site's count among all the sites that a symmetry makes alike, and the number of draws behind it."""
+        """Count the values +1 over all sites that symmetry makes alike, to sharpen each site's mean.
+
+        Returns the pooled count for each site, and the number of spins that each count is out of.
+        """
         lattice, n = self.model.lattice, self.model.n
-        kinds = lattice.basis if lattice else n if self.known_mode is None else 1
-        return np.tile(tally.ups.reshape(-1, kinds).sum(axis=0), n // kinds), tally.samples * (n // kinds)
+        site_classes = lattice.basis if lattice else n if self.known_mode is None else 1
+        return np.tile(tally.ups.reshape(-1, site_classes).sum(axis=0), n // site_classes), tally.samples * (
+            n // site_classes
+        )
 
     def mean(self, tally: Tally) -> Numbers:
         ups, draws = self._pooled_ups(tally)
@@ -167,26 +194,36 @@ class Estimator:
         Unresolved sites get 0, since two of them that once departed together would look perfectly correlated.
         """
         mean = self.mean(tally)
-        return self.resolved(tally) / np.sqrt(np.maximum((1 - mean) * (1 + mean), 1e-300))
+        return self.resolved(tally) / np.sqrt(np.maximum((1 - mean) * (1 + mean), _TINY))
 
     def _frozen(self, tally: Tally) -> NDArray[np.bool_]:
         return np.abs(self.mean(tally)) > 1 - 2 * _NEARLY_FROZEN
 
     def refresh(self, tally: Tally) -> None:
-        """Choose the trial vectors anew from all that has been seen."""
+        """Choose new trial vectors for ‖Cov‖ and η from all the samples so far.
+
+        Each is the top eigenvector of a_i·Cov_ij·a_j, multiplied by the scale a. For ‖Cov‖ the scale is 1, and for η it
+        is one over each site's standard deviation. Without a field the two are equal, and one vector serves. If some
+        sites are nearly frozen, a third scale keeps only those, and gives `frozen_top`.
+        """
         mean = self.mean(tally)
         scales = [np.ones(self.model.n)] if self.symmetric else [np.ones(self.model.n), self._eta_scale(tally)]
         if self.known_mode is not None:
-            tally.trial = TrialVectors(np.array(scales) * self.known_mode, mean, math.inf)
+            tally.trial = TrialVectors(np.array(scales) * self.known_mode, mean, chosen_from=math.inf)
         else:
             assert self.moments
             assert tally.moments is not None
-            frozen = self._frozen(tally) * scales[-1]
-            asked = [*scales, frozen] if frozen.any() and not np.array_equal(frozen, scales[-1]) else scales
-            modes = self.moments.top_modes(tally.moments, tally.samples, mean, asked, self._tolerance)
+            frozen_scale = self._frozen(tally) * scales[-1]
+            all_scales = (
+                [*scales, frozen_scale]
+                if frozen_scale.any() and not np.array_equal(frozen_scale, scales[-1])
+                else scales
+            )
+            modes = self.moments.top_modes(tally.moments, tally.samples, mean, all_scales, self._tolerance)
             tops, vectors = zip(*modes[: len(scales)], strict=True)
-            tally.tops, tally.frozen_top = (tops[0], tops[-1]), modes[-1][0] * frozen.any()
-            tally.trial = TrialVectors(np.array(scales) * vectors, mean, tally.samples)
+            tally.tops = (tops[0], tops[-1])
+            tally.frozen_top = modes[-1][0] * frozen_scale.any()
+            tally.trial = TrialVectors(np.array(scales) * vectors, mean, chosen_from=tally.samples)
         tally.scoring = False
 
     def _sigmas(self, tally: Tally) -> float:
@@ -198,25 +235,36 @@ class Estimator:
 
     @staticmethod
     def _best_scores(tally: Tally) -> list[Score]:
-        """Drop the early vectors, which were chosen from under a quarter of the samples behind the latest."""
+        """Return the scores of the later trial vectors, which are the closest to the true eigenvectors.
+
+        A vector is left out if it was chosen from under a quarter as many samples as the latest one.
+        """
         return [score for score in tally.scores if score.chosen_from >= max(s.chosen_from for s in tally.scores) / 4]
 
     def brackets(self, tally: Tally) -> tuple[EigenvalueBracket, EigenvalueBracket]:
-        """Return the brackets for ‖Cov‖ and for 1 + η."""
+        """Return the brackets for ‖Cov‖ and for 1 + η.
+
+        The lower limit is the trial vectors' score less its margin of error. The upper limit is the sample matrix's top
+        eigenvalue, plus a margin and the allowance for unseen events. That margin is the score's, rescaled to the
+        larger value and to all the samples, of which only a share were scored. Neither limit can exceed n.
+        """
         scores = self._best_scores(tally)
         sigmas = self._sigmas(tally)
         n = self.model.n
-        scored = sum(score.draws for score in scores) / tally.draws
+        scored_share = sum(score.draws for score in scores) / tally.draws
         unseen = self._unseen(tally, sigmas)
         brackets = []
-        for which, least in (NORM, 0.0), (ETA, 1.0):
+        for which, least_possible in (NORM, 0.0), (ETA, 1.0):
             below, error = quotient(scores, which)
             above, margin = below, sigmas * error
             if tally.tops:
                 above = tally.tops[which]
-                margin *= math.sqrt(scored) * max(1, above / below if below > 0 else 1)
-            # States as rare as sigmas²/2 in all those scored may have been missed, and may project to nothing.
-            lower = min(max(below * (1 - sigmas**2 / 2 / (scored * tally.samples)) - sigmas * error, least), n)
+                margin *= math.sqrt(scored_share) * max(1, above / below if below > 0 else 1)
+            # A kind of state that is expected sigmas²/2 times among those scored may have been missed. At worst it
+            # adds nothing to the variance, and so lowers the score by its share.
+            lower = min(
+                max(below * (1 - sigmas**2 / 2 / (scored_share * tally.samples)) - sigmas * error, least_possible), n
+            )
             upper = max(above + margin + unseen[which], below, lower)
             brackets.append(EigenvalueBracket(lower, below, above, min(upper, n), unseen[which]))
         return brackets[NORM], brackets[ETA]
@@ -234,21 +282,26 @@ class Estimator:
         if self.symmetric:
             return 0.0, 0.0
         mean = self.mean(tally)
-        rare = sigmas**2 / 2
-        weights = self._eta_scale(tally) ** 2
-        one_site = 4 * rare / self._pooled_ups(tally)[1]
-        whole = 4 * min(tally.flipped, rare) / tally.samples * mean**2
-        eta = one_site * tally.lifetime * self._largest_neighbourhood(weights * self._frozen(tally))
+        missed_count = sigmas**2 / 2
+        inverse_variances = self._eta_scale(tally) ** 2
+        # A spin that departs with a small chance p has the variance 4p.
+        one_site = 4 * missed_count / self._pooled_ups(tally)[1]
+        whole_flip = 4 * min(tally.flipped, missed_count) / tally.samples * mean**2
+        eta = one_site * tally.lifetime * self._largest_neighbourhood(inverse_variances * self._frozen(tally))
         if tally.frozen_top > 1:
             eta += max(0, tally.frozen_top + math.sqrt(2 * eta * (tally.frozen_top - 1)) - tally.tops[ETA])
-        eta += float(whole @ weights) + np.count_nonzero(~self.resolved(tally))
+        eta += float(whole_flip @ inverse_variances) + np.count_nonzero(~self.resolved(tally))
         # A domain of k sites flips their means: it adds a matrix of rank one, whose norm is a sum over those sites.
-        share = max(tally.excitation**2 - 1 / self.model.n, 0)  # the least excitation is a single site's
-        domain = 4 * rare * tally.lifetime / tally.samples * share * mean**2
-        return float(one_site + whole.sum() + domain.sum()), float(eta + domain @ weights)
+        domain_share = max(tally.excitation**2 - 1 / self.model.n, 0)  # the least excitation is a single site's
+        domain = 4 * missed_count * tally.lifetime / tally.samples * domain_share * mean**2
+        return float(one_site + whole_flip.sum() + domain.sum()), float(eta + domain @ inverse_variances)
 
     def _largest_neighbourhood(self, values: Numbers) -> float:
-        """The largest sum over one site and its neighbours, of which weakly coupled ones count for less."""
+        """Return the largest sum of `values` over one site and its neighbours.
+
+        It measures how much one site and the neighbours that depart with it can add to η. In an Ising model weakly
+        coupled neighbours seldom follow, so their part is capped at Σ_j 2β|J_ij|·values_j.
+        """
         model, network = self.model, self.model.network
         if not values.any():
             return 0.0
@@ -259,7 +312,7 @@ class Estimator:
         return float((values + around).max())
 
     def resolved(self, tally: Tally) -> NDArray[np.bool_]:
-        """The sites that have taken each value often enough to be conditioned on."""
+        """Say which sites have taken each value often enough for their correlations to be estimated."""
         ups, draws = self._pooled_ups(tally)
         return (np.minimum(ups, draws - ups) >= _FEWEST_DEPARTURES) | self.symmetric
 
@@ -267,8 +320,13 @@ class Estimator:
         return gap_limit(self._best_scores(tally), self._sigmas(tally))
 
     def chi_sg(self, tally: Tally) -> tuple[float, float]:
-        """Return χ_SG and its standard error, which allows for one unseen departure of a site."""
-        units = tally.overlap_squares / tally.draws
+        """Return χ_SG and its standard error, from the spread between the independent groups of four lanes.
+
+        In a field, the error also allows for one departure of a site that the samples missed.
+        """
+        group_means = tally.overlap_squares / tally.draws
         one_departure = 0 if self.symmetric else 16 / (self.model.n * tally.samples)
-        widening = student_widening(units.size)
-        return float(units.mean()), widening * math.hypot(units.std(ddof=1) / math.sqrt(units.size), one_departure)
+        widening = student_widening(group_means.size)
+        return float(group_means.mean()), widening * math.hypot(
+            group_means.std(ddof=1) / math.sqrt(group_means.size), one_departure
+        )

@@ -1,4 +1,8 @@
-"""The two numbers of `[covariance]` that variable elimination does not always give cheaply, and so are sampled."""
+"""Sampled estimates of χ_SG and of a limit on the gap, for models that variable elimination otherwise solves.
+
+χ_SG = tr(Cov²)/n is the spin-glass susceptibility. Elimination gives exact products of the correlation matrix with
+vectors, and perfect samples, but it does not always give these two numbers cheaply.
+"""
 
 import math
 
@@ -10,15 +14,18 @@ from slsweep.stats import proportions
 from slsweep.stats.eigenpairs import top_eigenpair
 from slsweep.stats.estimators import student_widening
 
-_PROBES = 128
-_FEWEST_SAMPLES, _MOST_SAMPLES, _SAMPLED_SITES = 256, 8192, 1 << 22
+_PROBES = 128  # the number of random vectors that estimate a trace
+# The gap's limit uses as many perfect samples as hold _SAMPLED_SITES sites in all, within the other two numbers.
+_SAMPLED_SITES = 1 << 22
+_FEWEST_SAMPLES = 256
+_MOST_SAMPLES = 8192
 # Samples say little about a site whose indicator has a smaller variance than this, since it hardly ever changes.
 _SMALLEST_SAMPLED_VARIANCE = 0.005
 _VECTOR_TOLERANCE = 1e-2  # any vector gives a valid bound, so it need not be accurate
 
 
 def estimated_chi_sg(moments: EliminatedMoments, rng: np.random.Generator) -> tuple[float, float]:
-    """tr(Cov²)/n and its standard error, as the mean of |Cov·g|²/n over random signs g (Hutchinson)."""
+    """Estimate tr(Cov²)/n and its standard error, as the mean of |Cov·g|²/n over random signs g (Hutchinson)."""
     model = moments.model
     deviations = (model.values[1] - model.values[0]) * np.sqrt(moments.variances)[:, None]
     products = deviations * moments.correlation_times(deviations * rng.choice([-1.0, 1.0], (model.n, _PROBES)))
@@ -27,10 +34,11 @@ def estimated_chi_sg(moments: EliminatedMoments, rng: np.random.Generator) -> tu
 
 
 def gap_upper_limit(moments: EliminatedMoments, confidence: float, rng: np.random.Generator) -> float:
-    """An upper confidence limit on Glauber's gap, from the Rayleigh quotient of the linear function that gives η.
+    """Return an upper confidence limit on the spectral gap of Glauber dynamics, per sweep.
 
-    Its variance is exact. Its Dirichlet form needs each site's variance given the others, which is averaged over
-    perfect samples. A nearly frozen site counts with its whole variance, which is larger.
+    The gap is at most Σ_i E Var(f | the sites other than i) / Var f for any function f. Here f is the linear function
+    along the top eigenvector of the correlation matrix. Its variance is exact. The numerator, its Dirichlet form, is
+    averaged over perfect samples. A nearly frozen site counts there with its unconditional variance, which is larger.
     """
     model = moments.model
     vector = top_eigenpair(moments.correlation_times, np.ones(model.n), _VECTOR_TOLERANCE)[1]
@@ -40,10 +48,11 @@ def gap_upper_limit(moments: EliminatedMoments, confidence: float, rng: np.rando
     count = min(max(_SAMPLED_SITES // model.n, _FEWEST_SAMPLES), _MOST_SAMPLES)
     states = moments.elimination.samples(count, rng)
     parts = np.array_split(states, 1 + states.size // _SAMPLED_SITES)
-    forms = np.concatenate([(chances * (1 - chances)) @ weights for chances in map(model.conditional, parts)])
+    state_forms = np.concatenate([(chances * (1 - chances)) @ weights for chances in map(model.conditional, parts)])
     # Half of the risk goes to the sampling error, and half to a kind of state that no sample has shown.
     risk = (1 - confidence) / 2
-    margin = stdtrit(count - 1, 1 - risk) * forms.std(ddof=1) / math.sqrt(count)
-    margin += proportions.unseen(count, risk) * (weights.sum() / 4 - forms.mean())
-    form = forms.mean() + margin + (vector[~sampled] ** 2).sum()
-    return min(float(form / variance), moments.gap_upper)
+    margin = stdtrit(count - 1, 1 - risk) * state_forms.std(ddof=1) / math.sqrt(count)
+    # No indicator has a variance above 1/4, so no state gives more than a quarter of the weights' sum.
+    margin += proportions.unseen(count, risk) * (weights.sum() / 4 - state_forms.mean())
+    form_limit = state_forms.mean() + margin + (vector[~sampled] ** 2).sum()
+    return min(float(form_limit / variance), moments.gap_upper)

@@ -1,6 +1,7 @@
-"""Sums over packed samples that give the covariance of the spins s = ±1, and its top modes.
+"""Sums over packed samples that give the covariance of the spins s = ±1, and its top eigenpairs ("modes").
 
-The sums are plain arrays that add when shards merge.
+Packed states have the axes (time, site, limb), where a limb is a 64-bit word with one bit for each of 64 chains. The
+sums are plain arrays, so those of separate runs can be added.
 """
 
 from abc import ABC, abstractmethod
@@ -44,14 +45,19 @@ class SecondMoments(ABC):
     def top_modes(
         self, sums: NDArray[Any], samples: int, mean: Numbers, scales: list[Numbers], tolerance: float
     ) -> list[Mode]:
-        """For each scale a, the top eigenvalue of a_i Cov_ij a_j, at most `tolerance` too high, and a unit vector."""
+        """For each scale a, return the top eigenvalue of a_i·Cov_ij·a_j and its unit eigenvector.
+
+        The eigenvalue may be too high by up to `tolerance`.
+        """
 
 
 class PairCounts(SecondMoments):
-    """A count for each pair of sites."""
+    """For each pair of sites, the number of samples in which they disagree. It fills the lower triangle."""
 
     def __init__(self, n: int) -> None:
-        self.n, self._rows = n, -(-n // TILE) * TILE
+        """Set the padded size of the counts, and rough figures for a sample's work and for the bytes needed."""
+        self.n = n
+        self._rows = -(-n // TILE) * TILE  # n, rounded up to the kernel's whole tiles
         self.work = n * n / 4000 + n / 200
         self.memory = 12.0 * n * n
 
@@ -59,9 +65,11 @@ class PairCounts(SecondMoments):
         return np.zeros((self._rows, self._rows), np.uint32)
 
     def add(self, sums: NDArray[np.uint32], states: Bits) -> None:
+        """Add the states' disagreements to the counts, after gathering each site's samples into one row of bits."""
         for part in np.array_split(states, -(-states[:, 0].size // _ROW_LIMBS)):
             limbs = part[:, 0].size
-            rows = aligned_zeros((self._rows, (-(-limbs // LIMBS) | 1) * LIMBS))  # odd, so rows do not collide in cache
+            # A row is padded to an odd number of vectors of LIMBS words, so that rows do not collide in the cache.
+            rows = aligned_zeros((self._rows, (-(-limbs // LIMBS) | 1) * LIMBS))
             rows[: self.n, :limbs] = part.transpose(1, 0, 2).reshape(self.n, -1)
             count_disagreements(rows, sums)
 
@@ -73,6 +81,7 @@ class PairCounts(SecondMoments):
     def top_modes(
         self, sums: NDArray[np.uint32], samples: int, mean: Numbers, scales: list[Numbers], tolerance: float
     ) -> list[Mode]:
+        """Form the covariance matrix once, and find its top eigenpair under each scale."""
         matrix = self.covariance(sums, samples, mean)
         return [top_mode(matrix, scale, tolerance) for scale in scales]
 
@@ -88,24 +97,29 @@ def top_mode(matrix: NDArray[np.float32], scale: Numbers, tolerance: float) -> M
 
 
 class StructureFactor(SecondMoments):
-    """On a periodic lattice, the structure factor: a basis × basis matrix for each wave vector."""
+    """The second moments on a periodic lattice, kept as the structure factor.
+
+    By translation symmetry the covariance depends only on the offset between two cells, so a Fourier transform splits
+    it into a basis × basis matrix for each wave vector. `basis` is the number of sites in a cell.
+    """
 
     def __init__(self, lattice: Lattice) -> None:
+        """Choose between counting pairs and transforming each sample, and note the work and memory of that choice."""
         self.shape, self.basis, self.cells = lattice.shape, lattice.basis, int(np.prod(lattice.shape))
         self.n = self.cells * self.basis
-        self._uniform: tuple[Any, ...] = (..., *[0] * len(self.shape))
+        self._zero_wave: tuple[Any, ...] = (..., *[0] * len(self.shape))  # the index of the wave vector 0
         self._pairs = PairCounts(self.n) if self.n <= _PAIRED_SITES else None
         self.work = self._pairs.work if self._pairs else 2 * self.n
         self.memory = 2 * self._pairs.memory if self._pairs else 2000.0 * self.n
 
     @cached_property
     def _offsets(self) -> NDArray[np.intp]:
-        """For each two sites, their place in an array (basis, basis, *offset)."""
-        *places, basis = np.indices((*self.shape, self.basis)).reshape(-1, self.n)
+        """For each pair of sites, its flat index in an array (basis, basis, *offset between their cells)."""
+        *coordinates, basis = np.indices((*self.shape, self.basis)).reshape(-1, self.n)
         index = basis[:, None] * self.basis + basis
-        for place, side in zip(places, self.shape, strict=True):
+        for coordinate, side in zip(coordinates, self.shape, strict=True):
             index *= side
-            index += ((np.arange(side)[:, None] - place) % side)[place]
+            index += ((np.arange(side)[:, None] - coordinate) % side)[coordinate]
         return index
 
     def zeros(self) -> NDArray[np.complex128]:
@@ -118,29 +132,38 @@ class StructureFactor(SecondMoments):
             self._add_transformed(sums, states)
 
     def _add_counted(self, sums: NDArray[np.complex128], states: Bits, pairs: PairCounts) -> None:
-        """On small lattices, counting every pair in the packed states beats a transform of each sample."""
+        """Add the samples by counting disagreements, summing those by offset, and transforming the sums once.
+
+        s_i·s_j is 1, less 2 if the sites disagree, and the constant 1 goes to the wave vector 0 alone. The counts hold
+        each pair in one order only, and the conjugate transpose adds the other order.
+        """
         counts, axes = pairs.zeros(), range(2, sums.ndim)
         pairs.add(counts, states)
         one_way = np.bincount(self._offsets.ravel(), np.tril(counts[: self.n, : self.n]).ravel())
         waves = fft.rfftn(one_way.reshape(self.basis, self.basis, *self.shape), axes=axes)
         sums -= 2 * (waves + waves.swapaxes(0, 1).conj())
-        sums[self._uniform] += 64 * states[:, 0].size * self.cells**2
+        sums[self._zero_wave] += 64 * states[:, 0].size * self.cells**2
 
     def _add_transformed(self, sums: NDArray[np.complex128], states: Bits) -> None:
-        """Add the outer product of each sample's Fourier transform with itself."""
+        """Add the outer product of each sample's Fourier transform with itself.
+
+        The transforms are in single precision. The wave vector 0 is added apart in double precision, because the
+        squared mean is later subtracted from it.
+        """
         limbs = states.transpose(0, 2, 1).reshape(-1, self.n, 1)
         for part in np.array_split(limbs, min(len(limbs), 1 + 64 * limbs.size // _TRANSFORMED_SITES)):
             spins = np.swapaxes(unpack(np.hstack(list(part)), (-1, 1)), 0, 1).reshape(*self.shape, self.basis, -1)
             waves = np.moveaxis(fft.rfftn(spins.astype(np.float32), axes=range(len(self.shape))), -2, 0)
-            zero: tuple[Any, ...] = (slice(None), *self._uniform[1:])
+            zero: tuple[Any, ...] = (slice(None), *self._zero_wave[1:])
             uniform = waves[zero].real.astype(np.float64)  # whole numbers, whose squares need double precision
             waves[zero] = 0
             sums += np.vecdot(waves[None], waves[:, None])
-            sums[self._uniform] += uniform @ uniform.T
+            sums[self._zero_wave] += uniform @ uniform.T
 
     def _spectrum(self, sums: NDArray[np.complex128], samples: int, mean: Numbers) -> NDArray[np.complex128]:
+        """Return the Fourier transform of the covariance. Subtracting the mean changes only the wave vector 0."""
         spectrum, cell = sums / (samples * self.cells), mean[: self.basis]
-        spectrum[self._uniform] -= self.cells * np.outer(cell, cell)
+        spectrum[self._zero_wave] -= self.cells * np.outer(cell, cell)
         return spectrum
 
     def covariance(self, sums: NDArray[np.complex128], samples: int, mean: Numbers) -> NDArray[np.float32]:
@@ -150,11 +173,16 @@ class StructureFactor(SecondMoments):
     def top_modes(
         self, sums: NDArray[np.complex128], samples: int, mean: Numbers, scales: list[Numbers], tolerance: float
     ) -> list[Mode]:
+        """Find the top eigenpair over all wave vectors for each scale, which must be the same in every cell."""
         blocks = np.moveaxis(self._spectrum(sums, samples, mean), (0, 1), (-2, -1))
         return [self._top_wave(blocks * np.outer(scale[: self.basis], scale[: self.basis])) for scale in scales]
 
     def _top_wave(self, blocks: NDArray[np.complex128]) -> Mode:
-        """Return the largest eigenvalue over all wave vectors, and its plane wave as a real unit vector."""
+        """Return the largest eigenvalue of the `blocks`, one for each wave vector, and a real unit eigenvector.
+
+        The real and the imaginary part of the complex plane wave are both eigenvectors. One may vanish, so the longer
+        is taken.
+        """
         values, vectors = np.linalg.eigh(blocks)
         best = np.unravel_index(values[..., -1].argmax(), blocks.shape[:-2])
         phase = np.tensordot(np.divide(best, self.shape), np.indices(self.shape), 1)

@@ -1,4 +1,9 @@
-"""η under typical pinnings: random sites, pinned to their values in an equilibrium state."""
+"""The mean of spectral independence η over typical pinnings.
+
+A pinning fixes the values of some sites. In a typical one the sites are chosen at random, and their values are those of
+an equilibrium state. Its η is the top eigenvalue of the free sites' correlation matrix, less 1. A bracket is a value
+with its two confidence limits.
+"""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +29,7 @@ from slsweep.models import SpinModel
 from slsweep.sampling.source import Run, Source
 from slsweep.schema.variables import Status
 
-PINNINGS = 64  # one for each lane of the narrowest batch
+PINNINGS = 64  # for each fraction: one from each chain of the smallest batch of chains
 MOST_PINNINGS = 4096  # where each pinning is solved exactly, more are drawn until the bracket is narrow
 _EXACT_SITES = 20  # pinned models up to this size are enumerated
 
@@ -55,7 +60,12 @@ class Pinnings:
 def mean_bracket(
     etas: Sequence[Ends], zero_field_eta: float, share: float, settings: Covariance, one_mode: bool = False
 ) -> Ends:
-    """Bracket the mean η over independent pinnings of a `share` of the sites. A very wide bracket gets no value."""
+    """Bracket the mean η over independent pinnings of a `share` of the sites, from each one's bracket in `etas`.
+
+    The upper limit allows for pinnings too rare to have been drawn, whose η may be as large as `zero_field_eta`. The
+    value is NaN if the spread between pinnings alone makes the bracket far wider than `precision`. `one_mode` says that
+    the model can order in only one pattern.
+    """
     lows, values, highs = np.transpose(etas)
     average = Average(len(etas), settings.confidence, share, one_mode=one_mode)
     ceiling = average.ceiling(highs.max(), zero_field_eta)
@@ -65,6 +75,7 @@ def mean_bracket(
 
 
 def reported(brackets: Sequence[Ends]) -> Result:
+    """Return the stored variables for a bracket at each fraction. The status is `partial` if a value is missing."""
     lower, value, upper = np.transpose(brackets)
     values: dict[str, Any] = {"eta_pinned": value, "eta_pinned_lower": lower, "eta_pinned_upper": upper}
     return Result(Status.PARTIAL if np.isnan(value).any() else Status.CONVERGED, values)
@@ -79,16 +90,18 @@ def _share(model: SpinModel, fraction: float) -> float:
 def _spin_bracket(
     model: SpinModel, fraction: float, etas: Sequence[Ends], zero_field_eta: float, settings: Covariance
 ) -> Ends:
+    """Bracket the mean η over pinnings of a spin model. With at most one free site, no pinning has an η above 0."""
     share = _share(model, fraction)
-    return mean_bracket(etas, zero_field_eta * (share < 1), share, settings, known_mode(model) is not None)
+    return mean_bracket(etas, zero_field_eta * (share < 1), share, settings, one_mode=known_mode(model) is not None)
 
 
 def solved_pinnings(
     model: SpinModel, settings: Covariance, rng: np.random.Generator, most: int = MOST_PINNINGS
 ) -> Result:
-    """Average exact values of η: over all pinnings of a small model, or else over drawn ones.
+    """Compute the mean η at each pinned fraction, for a model whose pinnings can each be solved exactly.
 
-    Those are drawn until `precision` is met, or there are `most` of them.
+    A small model averages over all its pinnings. A larger one draws them until `precision` is met, or until it has
+    `most` of them.
     """
     fractions = settings.coords()["pinned_fraction"]
     if model.n <= EXACT_PINNING_SITES:
@@ -100,6 +113,10 @@ def solved_pinnings(
 def _drawn(
     model: SpinModel, fraction: float, zero_field_eta: float, settings: Covariance, rng: np.random.Generator, most: int
 ) -> Ends:
+    """Bracket the mean η at one fraction, doubling the number of drawn pinnings until the bracket is narrow.
+
+    Nothing is drawn if no site is pinned, which leaves the model's own η, or if all are, which gives 0.
+    """
     if (share := _share(model, fraction)) in (0, 1):
         return (0.0 if share else quick_eta(model),) * 3
     etas: list[Ends] = []
@@ -113,7 +130,11 @@ def _drawn(
 
 
 class TypicalPinnings(Measurement[list[Pinnings]]):
-    """A shard for each fraction. Each pinning has a lane's equilibrium state, and a measurement of its own."""
+    """The mean η over typical pinnings of a model whose equilibrium states need Markov chains.
+
+    Each fraction is a shard, which can run in a process of its own. Each pinning takes its values from the state of a
+    different chain, and its η is then measured as that of a new model.
+    """
 
     def __init__(self, model: SpinModel, settings: Covariance) -> None:
         self.model, self.settings = model, settings
@@ -129,21 +150,25 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
         return Cost(seconds, self.source.typical_memory + 12 * free.max() ** 2)
 
     def start(self, seed: SeedSequence, shard: int) -> list[Pinnings]:
+        """Start the chains for this shard's fraction."""
         fraction = self.fractions[shard]
+        # The stream is keyed on the fraction's value, so that asking for other fractions too leaves it unchanged.
         own = stream(seed, round(fraction * 10**9))
         return [Pinnings(fraction, self.source.start(own), own)]
 
     def advance(self, state: list[Pinnings]) -> list[Pinnings]:
+        """Run one round of the first unfinished step: the burn-in, the η in zero field, or the next pinning."""
         (work,) = state
         if not work.run.converged:
             self.source.advance(work.run)
         elif work.zero_field_eta is not None:
             self._advance_pinning(work)
-        elif ends := self._eta(work, without_field(self.model), PINNINGS):
-            work.zero_field_eta = ends[2]
+        elif ends := self._eta(work, without_field(self.model), number=PINNINGS):  # a number that no pinning has
+            work.zero_field_eta = ends[2]  # the upper limit
         return state
 
     def _advance_pinning(self, work: Pinnings) -> None:
+        """Work for one round on the next pinning, choosing its sites if it is new, and record its η once known."""
         model, number = self.model, len(work.etas)
         if work.pins is None:
             work.pins = work.run.state.rng.permutation(model.n) < round(work.fraction * model.n)
@@ -154,7 +179,11 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
             work.pins = None
 
     def _eta(self, work: Pinnings, model: SpinModel | None, number: int) -> Ends | None:
-        """Work for one round on the η of a pinned model, and return it, or None while its chains still run."""
+        """Work for one round on the η of a pinned model, and return its bracket, or None while its chains still run.
+
+        It is enumerated, solved by variable elimination or sampled, whichever first serves. A `model` of None has at
+        most one free site, and so has η = 0. `number` selects the random stream.
+        """
         if model is None or model.n <= _EXACT_SITES:
             return (0.0 if model is None else quick_eta(model),) * 3
         if work.inner is None and self.settings.method == self.settings.sampler == "auto":
@@ -162,7 +191,7 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
             if tree and not math.isnan(eta := eliminated_moments(exact.Elimination(model, tree)).eta):
                 return (eta,) * 3
         inner = SampledCovariance(model, self._inner_settings, sharded=False)
-        work.inner = inner.advance(work.inner or inner.start(stream(work.seed, number), 0))
+        work.inner = inner.advance(work.inner or inner.start(stream(work.seed, number), shard=0))
         if not inner.done(work.inner):
             return None
         result, work.inner = inner.finish(work.inner), None
@@ -177,6 +206,7 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
         return [work for state in states for work in state]
 
     def finish(self, state: list[Pinnings]) -> Result:
+        """Report the brackets. The result is final unless the budget of sweeps cut some part of it short."""
         result = reported([self._bracket(work) for work in state])
         if any(work.fell_short or work.zero_field_eta is None for work in state):
             return Result(Status.PARTIAL, result.values)

@@ -1,4 +1,10 @@
-"""`[covariance]`: η, ‖Cov‖, the matrices and the theorems' bounds, exactly or by sampling."""
+"""Choose how to compute `[covariance]` for a spin model: by enumeration, by variable elimination or by sampling.
+
+The section gives spectral independence η (the top eigenvalue of the correlation matrix, less 1), the covariance's top
+eigenvalue ‖Cov‖, χ_SG = tr(Cov²)/n, the matrices, and the bounds that theorems give. A pinning fixes the values of some
+sites. An elimination `tree` is an order in which to sum out the sites, and its work is counted in the rows of the
+tables that this makes. The numbers in the cost functions are rough forecasts of seconds and bytes.
+"""
 
 import math
 from typing import Any
@@ -32,40 +38,55 @@ _CHEAP_GAP_SITES, _CHEAP_PINNED_SITES = 16, 20
 # with method = "exact", and for the pinnings of one fraction beyond the first PINNINGS.
 _EXACT_THEOREM_WORK = 2e9
 _PINNING_WORK = 2e8
-# With `auto`, that theorem may cost so many times the rest. This is enough for every forest.
+# The susceptibility theorem bounds the gap by exact zero-field covariances, which take further eliminations. With
+# `auto` it may cost this many times as much as the model's own moments, which is enough for every forest.
 _THEOREM_FACTOR = 8
 
 
 def _has_gap(model: SpinModel, settings: Covariance) -> bool:
+    """Say whether to compute the exact spectral gap: for small models, and for Curie–Weiss at any size."""
     most = EXACT_GAP_SITES if settings.method == "exact" else _CHEAP_GAP_SITES
     return model.n <= most or exact.by_magnetization(model)
 
 
 def _exact(model: SpinModel, settings: Covariance, seed: SeedSequence) -> Result:
+    """Compute the section by summing over all states, or for Curie–Weiss over the magnetization.
+
+    Each exact value is also its own lower and upper limit. Only the pinnings of a larger model are drawn at random.
+    """
     moments = exact.moments(model)
     values: dict[str, Any] = moments.values
     if math.isnan(values["eta"]):  # weights beyond what doubles resolve
         return Result(Status.UNCONVERGED, bounds.theorem_values(model))
     values |= {f"{name}_{end}": values[name] for name in ("eta", "cov_norm") for end in ("lower", "upper")}
-    values["chi_sg_err"], status = 0.0, Status.EXACT
+    values["chi_sg_err"] = 0.0
+    status = Status.EXACT
     if _has_gap(model, settings):
         values["gap"] = exact.gap(model)
     if model.n <= EXACT_PINNING_SITES:
         values["eta_worst"] = exact.eta_worst(model)
     if settings.pinned_fraction:
         pinned = solved_pinnings(model, settings, np.random.default_rng(seed))
-        values, status = values | pinned.values, pinned.status
+        values |= pinned.values
+        status = pinned.status
     values |= bounds.theorem_values(model, values.get("eta_worst"))
     return Result(status, values, moments.matrices if settings.keeps_matrices(model.n) else {})
 
 
 def _eliminated(model: SpinModel, settings: Covariance, tree: EliminationTree, seed: SeedSequence) -> Result:
-    """η, ‖Cov‖ and the matrices are exact. The status is `converged` if any other value had to be sampled."""
+    """Compute the section by variable elimination along `tree`.
+
+    η, ‖Cov‖ and the matrices are exact. χ_SG, the upper limit on the gap and the mean over pinnings may need random
+    draws, and the status is then `converged` and not `exact`. If η cannot be resolved, the status is `partial`, and
+    only ‖Cov‖, the theorems' bounds and the trivial limits on η are given.
+    """
     rng = np.random.default_rng(seed)
     keeps_matrices = settings.keeps_matrices(model.n)
     moments = eliminated_moments(exact.Elimination(model, tree), keeps_matrices)
-    in_auto = min(max(_THEOREM_FACTOR * moments_work(tree), QUICK_WORK), _EXACT_THEOREM_WORK)
-    values = bounds.theorem_values(model, most_work=_EXACT_THEOREM_WORK if settings.method == "exact" else in_auto)
+    default_theorem_work = min(max(_THEOREM_FACTOR * moments_work(tree), QUICK_WORK), _EXACT_THEOREM_WORK)
+    values = bounds.theorem_values(
+        model, most_work=_EXACT_THEOREM_WORK if settings.method == "exact" else default_theorem_work
+    )
     if math.isnan(moments.cov_norm):  # weights beyond what doubles resolve
         return Result(Status.UNCONVERGED, values)
     values |= {name + end: getattr(moments, name) for name in ("eta", "cov_norm") for end in ("", "_lower", "_upper")}
@@ -77,20 +98,22 @@ def _eliminated(model: SpinModel, settings: Covariance, tree: EliminationTree, s
     values["gap_upper"] = (
         moments.gap_upper if moments.has_exact_gap_upper else gap_upper_limit(moments, settings.confidence, rng)
     )
-    values["covariance_sampler"] = "direct"
+    values["covariance_sampler"] = "direct"  # any samples were perfect ones, with no chain
     status = Status.EXACT if moments.has_cheap_chi_sg and moments.has_exact_gap_upper else Status.CONVERGED
     if settings.pinned_fraction:
         pinned = solved_pinnings(model, settings, rng, _most_pinnings(tree))
         values |= pinned.values
-        status = max(status, pinned.status)
+        status = max(status, pinned.status)  # a larger status is a worse one
     return Result(status, values, moments.matrices if keeps_matrices else {})
 
 
 def _most_pinnings(tree: EliminationTree) -> int:
+    """Return the number of pinnings for one fraction that the allowance of work pays for."""
     return min(max(int(_PINNING_WORK / moments_work(tree)), PINNINGS), MOST_PINNINGS)
 
 
 def _elimination_cost(model: SpinModel, settings: Covariance, tree: EliminationTree) -> Cost:
+    """Forecast the seconds and bytes of `_eliminated`."""
     keeps_matrices = settings.keeps_matrices(model.n)
     seconds = 5e-3 + 1.5e-8 * moments_work(tree, keeps_matrices)
     seconds *= 1 + PINNINGS / 4 * len(settings.pinned_fraction or ())
@@ -99,7 +122,11 @@ def _elimination_cost(model: SpinModel, settings: Covariance, tree: EliminationT
 
 
 def _elimination_tree(model: SpinModel, settings: Covariance) -> EliminationTree | None:
-    """The order to use, or None where the model is to be sampled."""
+    """Return the elimination order to use, or None if the model is to be sampled.
+
+    `method = "exact"` gets an order or an error. `auto` gets one only if the user named no sampler, and if elimination
+    is cheaper than sampling to `precision`.
+    """
     keeps_matrices = settings.keeps_matrices(model.n)
     if settings.method == "exact":
         check_count(model.n * keeps_matrices, COVARIANCE_SITES, "sites", "[covariance] with matrices")
@@ -110,7 +137,10 @@ def _elimination_tree(model: SpinModel, settings: Covariance) -> EliminationTree
 
 
 def _empty(model: Hardcore, settings: Covariance) -> Result:
-    """At fugacity 0 no site is ever occupied, so no number of samples would resolve one."""
+    """Return the exact result for a hardcore model at fugacity 0, whose only state is the empty set.
+
+    Sampling cannot give it, because η needs to see each site take both values.
+    """
     zeros: dict[str, Any] = {"eta": 0.0, "cov_norm": 0.0}
     if settings.pinned_fraction:
         zeros["eta_pinned"] = np.zeros(len(settings.pinned_fraction))
@@ -124,6 +154,7 @@ def _empty(model: Hardcore, settings: Covariance) -> Result:
 
 
 def _exact_cost(model: SpinModel, settings: Covariance) -> Cost:
+    """Forecast the seconds and bytes of `_exact`."""
     if exact.by_magnetization(model):
         return Cost(1e-3 + 1e-5 * model.n, 24 * model.n**2 if settings.keeps_matrices(model.n) else 0)
     states = 2**model.n
@@ -132,8 +163,9 @@ def _exact_cost(model: SpinModel, settings: Covariance) -> Cost:
 
 
 def plan(model: SpinModel, settings: Covariance) -> Measurement:
-    most = _CHEAP_PINNED_SITES if settings.pinned_fraction else EXACT_MOMENT_SITES
-    cheap = model.n <= most or exact.by_magnetization(model)
+    """Return the measurement that uses the first method to serve: enumeration, variable elimination or sampling."""
+    most_cheap_sites = _CHEAP_PINNED_SITES if settings.pinned_fraction else EXACT_MOMENT_SITES
+    cheap = model.n <= most_cheap_sites or exact.by_magnetization(model)
     if (settings.method == "exact" and (cheap or model.n <= EXACT_MOMENT_SITES)) or (
         settings.method == "auto" and cheap
     ):

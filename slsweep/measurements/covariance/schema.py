@@ -71,6 +71,7 @@ class Covariance(Section):
         return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": mixture.plan}
 
     def keeps_matrices(self, sites: int, first_instance: bool = True) -> bool:
+        """Say whether to keep the matrices. Unless the user chose, they are kept for models that are small enough."""
         if self.matrices is None:
             return sites <= (1024 if first_instance else 256)
         return self.matrices

@@ -2,6 +2,9 @@
 
 log Z and the means and variances of sums over sites and edges are exact, and get the error 0. The size of the order
 parameter is no such sum, so its moments, and users' observables, are averages over perfect samples.
+
+A lane is one of the streams of samples that are drawn side by side, and a limb is a word that holds one site of 64
+lanes. A shard is an independent part of the work, and a round is the work between two chances to save.
 """
 
 import math
@@ -27,8 +30,10 @@ from slsweep.schema.variables import Status
 
 _LIMBS = 2
 _LANES = 64 * _LIMBS
+# A round draws at most about this many site values in all, and this many states in each lane.
 _SITES_A_ROUND = 1 << 26
 _DRAWS_A_ROUND = 1024
+# A shard draws about this many site values, or this many for each row of the elimination's tables if that is more.
 _SITES_A_SHARD = 1 << 31
 _SITES_PER_ROW = 50
 _MOST_SHARDS = 64
@@ -46,9 +51,13 @@ class Sums:
 
 
 class EliminatedAverages(Measurement[Sums]):
-    """The tables are no part of the state: a process that resumes the measurement computes them again."""
+    """Exact values from variable elimination, and averages over perfect samples for the rest.
+
+    The elimination's tables are no part of the state: a process that resumes the measurement computes them again.
+    """
 
     def __init__(self, model: SpinModel, settings: Equilibrium, tree: EliminationTree) -> None:
+        """Work out how many states give `ess` independent samples, and divide them among the shards."""
         self.model = model
         self.settings = settings
         self._elimination = Elimination(model, tree)
@@ -62,6 +71,7 @@ class EliminatedAverages(Measurement[Sums]):
 
     @property
     def cost(self) -> Cost:
+        """A rough forecast of the seconds and bytes. Each shard pays for an elimination and for its own draws."""
         tree = self._elimination.tree
         return Cost(
             3e-3 + self.shards * (6e-8 * tree.work + 3e-9 * self._draws * _LANES * self.model.n),
@@ -72,6 +82,7 @@ class EliminatedAverages(Measurement[Sums]):
         return Sums(np.random.default_rng(stream(seed, shard)), np.zeros((self._observables.monitored.size, _LANES)))
 
     def advance(self, state: Sums) -> Sums:
+        """Draw one round of perfect samples, and add their observables to the sums."""
         count = min(self._draws - state.draws, 1 + _SITES_A_ROUND // (_LANES * self.model.n), _DRAWS_A_ROUND)
         state.totals += self._observables(self._elimination.packed_samples(state.rng, count, _LIMBS)).sum(axis=1)
         state.draws += count
@@ -86,15 +97,21 @@ class EliminatedAverages(Measurement[Sums]):
         )
 
     def finish(self, state: Sums) -> Result:
+        """Compute every quantity and its error from the samples, and then replace those that are known exactly.
+
+        The errors come from independent pairs of lanes. They allow for an excitation, a flip of a whole domain, that is
+        too rare to have been drawn. No chain ran that could limit its size, so every site counts as undecided. Weights
+        beyond what doubles resolve give the status `unconverged`.
+        """
         if not self._elimination.is_resolved:
             return Result(Status.UNCONVERGED, final=True)
         model = self.model
         count = state.draws * _LANES
-        units = self._observables.by_name(pair_means(state.totals / state.draws))
-        means = {name: float(values.mean()) for name, values in units.items()}
+        means_by_pair = self._observables.by_name(pair_means(state.totals / state.draws))
+        means = {name: float(values.mean()) for name, values in means_by_pair.items()}
         excitation = excitation_size(model, means, count, undecided=1.0, local_time=math.inf)
-        own = tuple(self.settings.requests.shapes)
-        sampled = with_errors(ThermalMeans.of(model, units), count, excitation, own=own)
+        requested_names = tuple(self.settings.requests.shapes)
+        sampled = with_errors(ThermalMeans.of(model, means_by_pair), count, excitation, own=requested_names)
         exact = exact_quantities(self._elimination)
         values: dict = {name: value[()] for name, value in sampled.items()}
         values |= exact | {f"{name}_err": 0 * abs(value) for name, value in exact.items()}
@@ -104,7 +121,11 @@ class EliminatedAverages(Measurement[Sums]):
 
 
 def exact_quantities(elimination: Elimination) -> dict[str, float]:
-    """log Z per site, and every stored quantity whose formula needs only the means that elimination gives."""
+    """Return log Z per site, and every stored quantity whose formula needs only what elimination gives exactly.
+
+    That is the mean and variance of the energy and of any linear function of the sites. `order2` is the mean square of
+    the order parameter, and `order2_k` is the same at the smallest nonzero wave vector.
+    """
     model = elimination.model
     n = model.n
     energy, energy_variance = elimination.energy_moments()
@@ -117,6 +138,7 @@ def exact_quantities(elimination: Elimination) -> dict[str, float]:
     }
 
     def squared_size(patterns: np.ndarray) -> float:
+        """Return Σ E (pattern·x)²/n² over the patterns."""
         moments = map(elimination.linear_moments, patterns.reshape(-1, n))
         return sum(mean**2 + variance for mean, variance in moments) / n**2
 

@@ -20,6 +20,8 @@ Draw = Callable[[Any, Generator], np.ndarray]
 
 @dataclass
 class Seeded:
+    """The `inner` measurement's state, and the point's seed, from which the kept states get their own stream."""
+
     seed: SeedSequence
     inner: Any
 
@@ -52,6 +54,7 @@ class KeepingStates(Measurement[Seeded]):
         return Seeded(states[0].seed, self._inner.merge([state.inner for state in states]))
 
     def finish(self, state: Seeded) -> Result:
+        """Finish the inner measurement and, if it converged, draw the states and add them to its result."""
         result = self._inner.finish(state.inner)
         if result.status in (Status.EXACT, Status.CONVERGED, Status.PARTIAL):
             states = self._draw(state.inner, np.random.default_rng(stream(state.seed, _OWN_STREAM)))

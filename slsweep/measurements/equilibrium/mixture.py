@@ -1,4 +1,7 @@
-"""`[equilibrium]` on R^d: the moments of the first coordinate's size in closed form, and the rest from exact draws."""
+"""`[equilibrium]` for measures on R^d, where the order parameter is |x₁|, the size of the first coordinate.
+
+For a Gaussian mixture its moments are known in closed form. Everything else is an average over independent draws.
+"""
 
 from typing import Any
 
@@ -22,6 +25,7 @@ _NUMBERS = 1 << 22  # the most coordinates that are drawn at once
 
 
 def _quantities(model: Target, moments: Reals) -> dict[str, Any]:
+    """Return the stored quantities, from the means of |x₁|, x₁² and x₁⁴ and the variance of |x₁|."""
     means = dict(zip(("order", "order2", "order4", "order_variance"), moments, strict=True))
     return ThermalMeans(model.family, model.n, means).quantities()
 
@@ -32,6 +36,11 @@ def _exact(model: Mixture) -> dict[str, Any]:
 
 
 def _sampled(model: Target, settings: Equilibrium, seed: SeedSequence) -> dict[str, Any]:
+    """Estimate the quantities and the user's observables from at least `ess` draws, with jackknife errors.
+
+    The draws are summed in equal blocks. Each quantity is then computed from all the blocks, which gives its value, and
+    with each block left out in turn, which gives its error.
+    """
     rng = np.random.default_rng(seed)
     block_size = -(-settings.ess // _JACKKNIFE_BLOCKS)
     count = block_size * _JACKKNIFE_BLOCKS
@@ -40,13 +49,13 @@ def _sampled(model: Target, settings: Equilibrium, seed: SeedSequence) -> dict[s
     typical = abs(model.draw(1, rng)[0, 0])  # the variance is taken about this, so that no digits cancel
     for first in range(0, count, at_once):
         states: Any = model.draw(min(at_once, count - first), rng)
-        users = [observed(name, function, states.copy()) for name, function in settings.observables.items()]
+        user_values = [observed(name, function, states.copy()) for name, function in settings.observables.items()]
         order = np.abs(states[:, 0])
-        table = np.column_stack([order, order**2, order**4, (order - typical) ** 2, *users])
+        table = np.column_stack([order, order**2, order**4, (order - typical) ** 2, *user_values])
         np.add.at(sums, (first + np.arange(len(states))) // block_size, table)
     blocks = sums.T / block_size
     means = np.column_stack([blocks.mean(axis=1), leave_one_out(blocks)])
-    means[3] -= (means[0] - typical) ** 2
+    means[3] -= (means[0] - typical) ** 2  # from the mean square about `typical` to the variance
     estimates = _quantities(model, means[:4]) | dict(zip(settings.observables, means[4:], strict=True))
     values: dict[str, Any] = {"ess": count, "burn_in": 0, "equilibrium_sampler": "direct"}
     for name, row in estimates.items():
@@ -58,6 +67,7 @@ def _sampled(model: Target, settings: Equilibrium, seed: SeedSequence) -> dict[s
 
 
 def plan(model: Target, settings: Equilibrium) -> Measurement:
+    """Return the measurement of the averages, which also keeps `samples` states if any are asked for."""
     averages = _averages(model, settings)
     if not settings.samples:
         return averages
@@ -65,12 +75,18 @@ def plan(model: Target, settings: Equilibrium) -> Measurement:
 
 
 def _averages(model: Target, settings: Equilibrium) -> Measurement:
-    closed = model if isinstance(model, Mixture) and settings.method != "sampled" else None
-    if closed and not settings.observables:
-        return Immediate(lambda _: Result(Status.EXACT, _exact(closed)), Cost(1e-4))
+    """Return the closed form for a mixture without observables, and otherwise the averages over draws.
+
+    Where a closed form exists, its values replace the sampled ones.
+    """
+    exact_mixture = model if isinstance(model, Mixture) and settings.method != "sampled" else None
+    if exact_mixture and not settings.observables:
+        return Immediate(lambda _: Result(Status.EXACT, _exact(exact_mixture)), Cost(1e-4))
     if settings.method == "exact":
         raise InputError("[equilibrium]: on R^d, method = 'exact' serves a mixture without observables; use 'auto'")
     return Immediate(
-        lambda seed: Result(Status.CONVERGED, _sampled(model, settings, seed) | (_exact(closed) if closed else {})),
+        lambda seed: Result(
+            Status.CONVERGED, _sampled(model, settings, seed) | (_exact(exact_mixture) if exact_mixture else {})
+        ),
         Cost(1e-3 + 3e-8 * settings.ess * model.n, 40 * max(_NUMBERS, model.n)),
     )

@@ -25,6 +25,7 @@ _OBSERVED_SITES = 20  # users' observables are called on every state, so `auto` 
 
 
 def _exact(model: SpinModel, settings: Equilibrium) -> Result:
+    """Compute every value by enumeration, with the error 0."""
     values = requested_values(model, settings.requests)
     if math.isnan(values["order"]):  # weights beyond what doubles resolve
         return Result(Status.UNCONVERGED)
@@ -32,6 +33,7 @@ def _exact(model: SpinModel, settings: Equilibrium) -> Result:
 
 
 def plan(model: SpinModel, settings: Equilibrium) -> Measurement:
+    """Return the measurement of the averages, which also keeps `samples` equilibrium states if any are asked for."""
     if settings.distances and model.network.geometry is None:
         raise InputError("[equilibrium]: distances need a lattice; give a model of your own its `lattice`")
     averages = _averages(model, settings)
@@ -47,6 +49,11 @@ def plan(model: SpinModel, settings: Equilibrium) -> Measurement:
 
 
 def _averages(model: SpinModel, settings: Equilibrium) -> Measurement:
+    """Return the measurement that uses the first method to serve: enumeration, variable elimination or chains.
+
+    Curie–Weiss is "lumped": at any size it is summed over the magnetization, unless observables need whole states. With
+    `auto`, elimination is used only if the user named no sampler, and if it is cheaper than chains.
+    """
     lumped = exact.by_magnetization(model) and not settings.observables
     cheap = lumped or model.n <= (_OBSERVED_SITES if settings.observables else EXACT_MOMENT_SITES)
     enumerable = lumped or model.n <= EXACT_MOMENT_SITES

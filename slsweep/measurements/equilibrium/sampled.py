@@ -1,4 +1,9 @@
-"""Sampled `[equilibrium]`: time averages after burn-in, with jackknife errors over independent pairs of chains."""
+"""Sampled `[equilibrium]`: time averages after burn-in, with jackknife errors over independent pairs of chains.
+
+A run is a batch of chains, called lanes, and a shard is a run that may have a process of its own. `ess` is the number
+of effective samples asked for, and `CHAIN_ESS` is the fewest that each chain must give to pass its checks. An
+excitation is a rare, lasting flip of a domain of sites. Errors allow for those that a run was too short to see.
+"""
 
 import math
 from collections.abc import Sequence
@@ -28,6 +33,7 @@ class SampledAverages(Measurement[list[Run]]):
     """Each shard is a run with its share of `ess`, and passes the checks of convergence by itself."""
 
     def __init__(self, model: SpinModel, settings: Equilibrium) -> None:
+        """Choose the number of chains in a run, and split the work into shards if each is worth its own burn-in."""
         self.model = model
         self.settings = settings
         widths = Glauber(model).widths
@@ -45,6 +51,7 @@ class SampledAverages(Measurement[list[Run]]):
         return [self.source.start(stream(seed, shard))]
 
     def advance(self, state: list[Run]) -> list[Run]:
+        """Run one round. A run that has reached its `ess` is extended once, if that is worth while."""
         (run,) = state
         self.source.advance(run)
         if self.source.reached(run) and not run.least_moves and self._worth_extending(run):
@@ -52,15 +59,20 @@ class SampledAverages(Measurement[list[Run]]):
         return state
 
     def _worth_extending(self, run: Run) -> bool:
-        """Say whether the allowance for unseen excitations spoils a susceptibility that a longer run would resolve."""
+        """Say whether the allowance for unseen excitations spoils a susceptibility that a longer run would resolve.
+
+        The susceptibility is n times the order parameter's `variance`, which `ess` samples give to a relative error of
+        √(2/ess). Extending pays if the allowance is over three times that error, is still below the variance itself,
+        and would be more than halved.
+        """
         means = self.source.means([run])
         variance = means["order2"].mean() - means["order"].mean() ** 2
         independent = self.source.independent_states([run])
-        now, later = (
+        allowance, later_allowance = (
             RARE_EVENTS * self.source.excitation_size([run], states) ** 2 / states
             for states in (independent, _EXTENSION * independent)
         )
-        return 3 * math.sqrt(2 / self.source.ess) * variance < now < variance and later < now / 2
+        return 3 * math.sqrt(2 / self.source.ess) * variance < allowance < variance and later_allowance < allowance / 2
 
     def done(self, state: list[Run]) -> bool:
         return all(self.source.done(run) for run in state)
@@ -69,6 +81,12 @@ class SampledAverages(Measurement[list[Run]]):
         return [run for state in states for run in state]
 
     def finish(self, state: list[Run]) -> Result:
+        """Report the estimates, together with the diagnostics of convergence.
+
+        If any run did not converge, the estimates go to `last` and not among the values. If all did, but the budget
+        ended before they reached their target, the status is `partial`. R-hat is that of the slowest run, from its
+        effective samples m in each chain: R-hat² = m/(m - 1).
+        """
         source = self.source
         checks: dict = {"equilibrium_sampler": source.sampler_of(state)}
         if not all(run.blocks for run in state):
@@ -85,12 +103,15 @@ class SampledAverages(Measurement[list[Run]]):
         return Result(Status.CONVERGED if all(map(source.reached, state)) else Status.PARTIAL, values | checks)
 
     def _estimates(self, runs: list[Run]) -> dict[str, Any]:
+        """Return each quantity and its error, which allows for unseen excitations and for flips of the whole state."""
         model, source = self.model, self.source
-        units = {name: pair_means(means) for name, means in source.means(runs).items()}
+        means_by_pair = {name: pair_means(means) for name, means in source.means(runs).items()}
         independent = source.independent_states(runs)
         excitation = source.excitation_size(runs, independent)
         # Flipping a whole state reverses the field's term and nothing else.
-        flip_chance = math.exp(-2 * model.level * model.n * abs(units["field_term"].mean()))
-        own = tuple(self.settings.requests.shapes)
-        found = with_errors(ThermalMeans.of(model, units), independent, excitation, flip_chance, own)
+        flip_chance = math.exp(-2 * model.level * model.n * abs(means_by_pair["field_term"].mean()))
+        requested_names = tuple(self.settings.requests.shapes)
+        found = with_errors(
+            ThermalMeans.of(model, means_by_pair), independent, excitation, flip_chance, requested_names
+        )
         return {name: value[()] for name, value in found.items()}

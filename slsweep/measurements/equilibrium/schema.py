@@ -97,6 +97,7 @@ class Equilibrium(Section):
         return self
 
     def for_sites(self, family: str, n: int) -> Self:
+        """Return these settings with the length of each vector observable, found by calling it on dummy states."""
         if family not in SPIN_FAMILIES or not self.observables:
             return self
         # The number of states differs from that of the sites, so that a function that mixes up its axes shows.
@@ -118,6 +119,7 @@ class Equilibrium(Section):
         return observables
 
     def coords(self) -> dict[str, tuple]:
+        """Return the coordinates of the dimensions that these settings use, leaving out those that are empty."""
         coords: dict[str, tuple] = {VECTOR_DIM: tuple(range(max(self._lengths.values(), default=0)))}
         coords[SAMPLE_DIM] = tuple(range(self.samples))
         coords["order_bin"] = tuple((k + 0.5) / self.order_bins for k in range(self.order_bins))
@@ -128,7 +130,10 @@ class Equilibrium(Section):
         return SPINS, POINTS
 
     def may_group(self, study: Study) -> bool:
-        """A shared ladder has too few replicas to give many independent states, so points that keep some run alone."""
+        """Say whether the points of a study may share one run, as the temperatures of a tempering ladder.
+
+        A shared ladder has too few replicas to give many independent states, so points that keep some run alone.
+        """
         if self.samples and study.device == "gpu":
             raise InputError('[equilibrium]: samples are not kept with device = "gpu"; leave out one of the two keys')
         return not self.samples and (study.device == "gpu" or study.instances >= MANY_INSTANCES)
@@ -144,6 +149,7 @@ class Equilibrium(Section):
         return LadderAverages(lines, self, study)
 
     def variables(self, family: str) -> tuple[Variable, ...]:
+        """Return the built-in variables, and the mean and the error of each of the user's observables."""
         variables = super().variables(family)
         for name in self.observables:
             dims = (VECTOR_DIM,) if name in self._lengths else ()

@@ -1,4 +1,12 @@
-"""Planted paths: draw a state from the model, observe it, and measure each posterior. Paths are the unit of error."""
+"""Means over planted paths of a localization scheme.
+
+A planted path draws a state from the model, and observes more and more of it as `progress` goes from 0 to 1. The
+posterior is the model given the observation so far. Its variance, the top eigenvalue ‖Cov‖ of its covariance, and its
+spectral independence η are measured at each progress. Paths are independent, so their spread gives the error.
+
+Posteriors are either all solved exactly by the scheme, or taken one by one, with "inner" Markov chains where needed. A
+term is one summand of an exact solution, and is the unit of work here. Of two statuses, the larger is the worse.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -47,6 +55,8 @@ _RUNS_AT_THE_START = 16
 _SAMPLES_AT_THE_START = 4096
 # The zero-field values only cap what an unseen path may have, so they need little precision.
 _ZERO_FIELD_PRECISION = 0.1
+# A chain that gives the states of several paths runs this many times its decorrelation time between them.
+_STRIDES_BETWEEN_PATHS = 4
 # The spread between paths is forecast once there are so many.
 _PATHS_FOR_A_SPREAD = 4
 # For forecasts: the overhead of one progress, and the memory of one site of one observation.
@@ -83,7 +93,7 @@ class Stage:
 
 @dataclass
 class Paths:
-    """The state of one shard. `numbers` are the places of its values in the list of the progress.
+    """The state of one shard, which measures the progress values at the indices `numbers`.
 
     Every shard plants the same states. `run` holds the chains that give them, where they are not drawn exactly.
     """
@@ -101,6 +111,11 @@ class PlantedPaths(Measurement[Paths]):
     """
 
     def __init__(self, scheme: Scheme, settings: Localization, keep: bool = False) -> None:
+        """Choose how posteriors are measured, the number of paths, and the number of shards.
+
+        `_source` runs Markov chains on the model, and is None if the scheme solves all posteriors exactly. `_perfect`
+        says that the paths' own states are exact draws, which need no chain.
+        """
         self.scheme, self.model, self.settings, self._keep = scheme, scheme.model, settings, keep
         self.progress = settings.coords()["progress"]
         self._source: Source | None = None
@@ -118,10 +133,12 @@ class PlantedPaths(Measurement[Paths]):
         self.shards = len(self.progress) if count * terms > _TERMS_A_SHARD and not keep else 1
 
     def _wanted(self, progress: float) -> int:
+        """Return the number of posteriors to measure. At progress 0 all are the model itself, so a few are enough."""
         return self.paths if progress else min(self.paths, _RUNS_AT_THE_START if self._source else 2)
 
     @property
     def cost(self) -> Cost:
+        """A rough forecast of the seconds and bytes."""
         scheme, n = self.scheme, self.model.n
         memory = _BYTES_A_SITE * self.paths * len(self.progress) * n
         if not self._source:
@@ -138,11 +155,17 @@ class PlantedPaths(Measurement[Paths]):
         return Paths(seed, list(range(shard, len(self.progress), self.shards)), run)
 
     def done(self, state: Paths) -> bool:
+        """Say whether every stage is done, or the chains that were to give the paths' states failed to converge."""
         if state.stages:
             return all(stage.done for stage in state.stages)
         return bool(self._source and state.run and not state.run.converged and self._source.done(state.run))
 
     def advance(self, state: Paths) -> Paths:
+        """Run one round of the first unfinished step.
+
+        The steps are the burn-in of the model's chains, the planting of the paths, and then for each stage its
+        zero-field values followed by its posteriors.
+        """
         if state.stages:
             stage = next(stage for stage in state.stages if not stage.done)
             if stage.zero_field is None:
@@ -158,22 +181,27 @@ class PlantedPaths(Measurement[Paths]):
         return state
 
     def _plant(self, state: Paths) -> None:
-        """Draw a state for each path, and observe it up to each progress."""
+        """Draw a state for each path, observe it up to each progress, and begin the stages of this shard."""
         rng, count, run = np.random.default_rng(stream(state.seed, _OBSERVING)), self.paths, state.run
         if self._source and run:
-            draws = self._source.draw(run, -(-count // run.lanes), 4 * run.stride)
+            draws = self._source.draw(run, -(-count // run.lanes), _STRIDES_BETWEEN_PATHS * run.stride)
             states = unpack(draws, self.model.values).reshape(-1, self.model.n)[:count].copy()
         else:
             states = self.scheme.draw(count, rng)
         for number, observation in enumerate(self.scheme.observe(states, self.progress, rng)):
             if number in state.numbers:
                 wanted = self._wanted(observation.progress)
-                effort = Effort() if observation.progress else Effort(_SAMPLES_AT_THE_START)
-                source = (run.sampler, run.guarantee) if run else ("direct", "proved")
-                state.stages.append(Stage(number, observation, wanted, *source, effort))
+                effort = Effort() if observation.progress else Effort(fewest=_SAMPLES_AT_THE_START)
+                sampler_and_guarantee = (run.sampler, run.guarantee) if run else ("direct", "proved")
+                state.stages.append(Stage(number, observation, wanted, *sampler_and_guarantee, effort))
 
     def _zero_field_values(self, stage: Stage, state: Paths) -> tuple[float, float] | None:
-        """The stage's `zero_field`, or None while its chains run. If they fail, it is the most that any model has."""
+        """Return ‖Cov‖ and η for the stage's `zero_field`, or None while the chains that measure them still run.
+
+        A mixture takes its proved bounds. At progress 0, and once everything is revealed, no path can be unusual, so
+        the values are 0. An earlier stage's values are reused if the scheme leaves the same model. If the chains fail,
+        the values are the largest that any model of this size can have, and the stage is at worst `partial`.
+        """
         scheme, progress = self.scheme, stage.observation.progress
         if not isinstance(scheme, SpinScheme):
             return scheme.cov_bound(progress), self.model.n - 1
@@ -194,11 +222,12 @@ class PlantedPaths(Measurement[Paths]):
         return float(np.fmin(norm, model.n * np.var(model.values))), float(np.fmin(eta, model.n - 1))
 
     def _estimate_once(self, stage: Stage, model: SpinModel, seed: SeedSequence) -> PosteriorEstimate | None:
+        """Measure the zero-field `model` roughly, or exactly where posteriors are solved. None means not done yet."""
         if self._source:
             settings = self._covariance(_ZERO_FIELD_PRECISION).model_copy(update={"matrices": False})
             return next(iter(advance_posteriors(stage.effort, [model], settings, stream(seed, _ZERO_FIELD))), None)
         moments = exact.moments(model)
-        return PosteriorEstimate(PosteriorValues.exactly(0, moments.cov_norm, moments.eta))
+        return PosteriorEstimate(PosteriorValues.exactly(variance=0, norm=moments.cov_norm, eta=moments.eta))
 
     def _solve(self, stage: Stage) -> None:
         """Solve as many of the remaining posteriors exactly as fit in a round."""
@@ -216,19 +245,28 @@ class PlantedPaths(Measurement[Paths]):
             stage.covariances.extend(posteriors.covariance)
 
     def _sample(self, stage: Stage, seed: SeedSequence) -> None:
-        """Work for a round on the next posterior, and on any that can share its chains."""
+        """Work for a round on the next posterior, and on any that can share its chains, and record those that finish.
+
+        Posteriors are built only as they are needed, and each comes with its free sites. The stage keeps the worst
+        status and guarantee so far, and the sampler that comes last in `SAMPLERS`.
+        """
         scheme, path = self.scheme, len(stage.rows)
         assert isinstance(scheme, SpinScheme)
-        posteriors, again = tee(scheme.posterior(stage.observation, each) for each in range(path, stage.wanted))
+        posteriors, for_free_sites = tee(
+            scheme.posterior(stage.observation, each) for each in range(path, stage.wanted)
+        )
         models: Iterator[Any] = takewhile(bool, (model for model, _ in posteriors))
         # A posterior with no free site is None, and has no variance.
-        estimates = [PosteriorEstimate(PosteriorValues.exactly(0, 0, 0), np.zeros(0), np.zeros((0, 0)))]
+        estimates = [PosteriorEstimate(PosteriorValues.exactly(0, 0, 0), mean=np.zeros(0), covariance=np.zeros((0, 0)))]
         if first := next(models, None):
-            settings, own = self._covariance(self._inner_precision(stage)), stream(seed, _INNER, stage.number, path)
-            estimates = advance_posteriors(stage.effort, chain([first], models), settings, own)
+            settings, own_seed = (
+                self._covariance(self._inner_precision(stage)),
+                stream(seed, _INNER, stage.number, path),
+            )
+            estimates = advance_posteriors(stage.effort, chain([first], models), settings, own_seed)
         if not stage.observation.progress and [each.status for each in estimates] == [Status.EXACT]:
             estimates *= stage.wanted - path  # every path starts at the model itself
-        for found, (_, free) in zip(estimates, again, strict=False):
+        for found, (_, free) in zip(estimates, for_free_sites, strict=False):
             stage.status = max(stage.status, Status.UNCONVERGED if np.isnan(found.values).any() else found.status)
             stage.sampler = max(stage.sampler, found.sampler, key=SAMPLERS.index)
             stage.guarantee = max(stage.guarantee, found.guarantee, key=GUARANTEES.index)
@@ -236,13 +274,18 @@ class PlantedPaths(Measurement[Paths]):
                 self._record(stage, found, free)
 
     def _inner_precision(self, stage: Stage) -> float:
-        """The bias allowed to inner chains: `precision` less the spread between paths, and at least a fifth of it."""
+        """Return the relative bias of ‖Cov‖ that is allowed to the next posterior's chains.
+
+        It is what the spread between paths leaves of `precision`, but at least a fifth of it. Until that spread can be
+        forecast, it is half.
+        """
         if len(stage.rows) < _PATHS_FOR_A_SPREAD:
             return self.settings.precision / 2
         left = self.settings.precision - path_spread(np.array(stage.rows), self._limits(stage), self._average(stage))
         return max(left, self.settings.precision / 5)
 
     def _covariance(self, precision: float) -> Covariance:
+        """Return the `[covariance]` settings for one posterior, with the risk divided equally among the paths."""
         settings = self.settings
         return Covariance(
             method=settings.method,
@@ -254,6 +297,11 @@ class PlantedPaths(Measurement[Paths]):
         )
 
     def _record(self, stage: Stage, found: PosteriorEstimate, free: np.ndarray) -> None:
+        """Append one posterior's values to the stage, with its variance divided by the number of sites.
+
+        If means and covariances are kept, they are widened from the `free` sites to all sites. A pinned site has its
+        observed value, and no variance.
+        """
         n = self.model.n
         if self._keep:
             mean = stage.observation.states[len(stage.rows)].astype(np.float64)
@@ -269,6 +317,7 @@ class PlantedPaths(Measurement[Paths]):
         return Paths(states[0].seed, [stage.number for stage in stages], states[0].run, stages)
 
     def _limits(self, stage: Stage) -> PosteriorLimits:
+        """Collect what limits the ‖Cov‖ and η of a path that was not drawn."""
         scheme, progress = self.scheme, stage.observation.progress
         assert stage.zero_field is not None
         unit, within = (
@@ -279,15 +328,24 @@ class PlantedPaths(Measurement[Paths]):
         )
 
     def _average(self, stage: Stage) -> Average:
+        """Return the rule that gives confidence limits for a mean over the stage's paths."""
         seen = stage.observation
         one_mode = isinstance(self.scheme, SpinScheme) and known_mode(self.model) is not None
-        return Average(stage.wanted, self.settings.confidence, seen.progress, seen.pins is not None, one_mode)
+        return Average(
+            stage.wanted, self.settings.confidence, seen.progress, jumps=seen.pins is not None, one_mode=one_mode
+        )
 
     def _summary(self, stage: Stage) -> dict[str, float]:
         table = np.array([] if stage.status == Status.UNCONVERGED else stage.rows)
         return summary(table, self._limits(stage), self._average(stage), self.settings.precision)
 
     def finish(self, state: Paths) -> Result:
+        """Average each stage's paths into the stored variables.
+
+        The status is the worst of the stages', and is never `exact`, since the paths are random. It is at best
+        `partial` if a bracket was too wide to have a value. More sweeps would not narrow such a bracket, so the result
+        is final whenever all the chains converged.
+        """
         bounds = np.array([self.scheme.cov_bound(share) for share in self.progress])
         values: dict[str, Any] = {"path_cov_bound": bounds, "path_count": self.paths}
         if not state.stages:
@@ -299,19 +357,23 @@ class PlantedPaths(Measurement[Paths]):
         if self.progress[0] == 0:  # the paths have one posterior there
             values["path_cov_norm_max"][0] = values["path_cov_norm"][0]
         withheld = np.isnan([values["path_cov_norm"], values["path_eta"]]).any()
-        inner = max(Status.CONVERGED, *(stage.status for stage in state.stages))
-        return Result(max(inner, Status.PARTIAL) if withheld else inner, values, final=inner == Status.CONVERGED)
+        stages_status = max(Status.CONVERGED, *(stage.status for stage in state.stages))
+        return Result(
+            max(stages_status, Status.PARTIAL) if withheld else stages_status,
+            values,
+            final=stages_status == Status.CONVERGED,
+        )
 
 
 def _solves(scheme: SpinScheme, settings: Localization) -> bool:
-    """Whether the scheme solves all the posteriors together. If not, they are taken one by one."""
+    """Say whether the scheme solves all the posteriors exactly and together. If not, they are taken one by one."""
     if settings.method == "exact":
         return scheme.solvable or scheme.model.n <= EXACT_MOMENT_SITES
     return settings.method == "auto" and scheme.solvable
 
 
 def _plants_exactly(model: SpinModel, settings: Localization) -> bool:
-    """Whether the states of the paths are perfect samples, by variable elimination."""
+    """Say whether the states of the paths are perfect samples, drawn by variable elimination."""
     if settings.method == "exact":
         return bool(required_tree(model))
     return settings.method == settings.sampler == "auto" and bool(cheaper_tree(model, BURN_IN_SAMPLES))

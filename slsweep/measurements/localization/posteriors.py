@@ -3,6 +3,11 @@
 A posterior that is narrow enough for variable elimination, or has fallen into such pieces, is solved exactly. A
 weakly coupled one needs few samples, since its linear response is known (see `response`). Any other gets the sample
 matrix of its own chains.
+
+A posterior is the model given an observation of one of its states, and each path of `[localization]` has its own. ‖Cov‖
+is the top eigenvalue of its covariance, and η is that of its correlation matrix, less 1. Sampling overestimates ‖Cov‖
+by the top eigenvalue of the estimated matrix, and underestimates it by that eigenvector's variance on later samples,
+its "score". The "bias" here is the difference between the two.
 """
 
 import math
@@ -51,6 +56,10 @@ _CHOOSING_SHARE = 0.75
 _SINGLE_POSTERIOR_SLACK = 1.5
 # The plan changes by a factor within these limits from one posterior to the next, so that no outlier swings it.
 _ADJUSTMENT_LIMITS = (0.8, 1.3)
+# Where the linear response's bias is too large, it starts again with this many times the samples.
+_RETRY_FACTOR = 4
+# The fewest draws in a stretch whose length comes from the plan.
+_SHORTEST_STRETCH = 8
 # The costs of sampling one posterior, in rows of variable elimination. Its own chains need about this share of the work
 # of `[covariance]`, since only their bias matters. The linear response has a fixed cost, and one for each site.
 _SAMPLING_SHARE = 0.25
@@ -78,7 +87,9 @@ def advance_posteriors(
 ) -> list[PosteriorEstimate]:
     """Work for about a round on the first of the `models`, and on those after it that can share its chains.
 
-    The list is empty until they are done, which is when the bias of ‖Cov‖ is within about `precision`.
+    Returns an estimate for each model that was finished, in order, or an empty list if more rounds are needed. A model
+    is finished once the bias of ‖Cov‖ is within about `precision`. `effort` is changed in place: it holds the chains
+    between calls, and the number of samples to plan for the next posterior.
     """
     models = iter(models)
     model = next(models)
@@ -91,7 +102,7 @@ def advance_posteriors(
         return _by_response(effort, [model, *others], settings, seed)
     chains = InnerChains(model, settings, effort.draws)
     effort.run = None
-    effort.inner = inner = effort.inner or chains.start(seed, 0)
+    effort.inner = inner = effort.inner or chains.start(seed, shard=0)
     if not chains.run_round(inner):
         return []
     effort.inner = None
@@ -100,13 +111,13 @@ def advance_posteriors(
 
 
 def _adjusted(effort: float, excess: float) -> float:
-    """The effort for the next posterior, after one whose bias was `excess` times what is allowed."""
+    """Return the effort to plan for the next posterior, after one whose bias was `excess` times that allowed."""
     least, most = _ADJUSTMENT_LIMITS
     return effort * min(max(excess, least), most)
 
 
 def cheap_tree(model: SpinModel, settings: Covariance) -> EliminationTree | None:
-    """An order with which variable elimination solves a posterior for less than sampling it would cost, or None."""
+    """Return an order in which variable elimination solves a posterior more cheaply than sampling, or None."""
     if settings.method == "exact":
         return required_tree(model)
     if not settings.method == settings.sampler == "auto":
@@ -120,28 +131,33 @@ def cheap_tree(model: SpinModel, settings: Covariance) -> EliminationTree | None
 def by_pieces(model: SpinModel, settings: Covariance) -> PosteriorEstimate | None:
     """Solve each connected piece exactly: small ones by enumeration, and large ones by variable elimination.
 
-    Returns None if some piece is better sampled.
+    The pieces are independent, so their variances add, and ‖Cov‖ and η are the largest of any piece. Returns None if
+    some piece is better sampled.
     """
     network, n = model.network, model.n
-    largest = 1 if settings.method == "sampled" else QUICK_SITES
-    if settings.method != "exact" and network.n_edges > n * (largest - 1) / 2:
+    most_enumerated = 1 if settings.method == "sampled" else QUICK_SITES
+    # With more edges than this, the graph cannot consist of small pieces, and is too dense to be worth eliminating.
+    if settings.method != "exact" and network.n_edges > n * (most_enumerated - 1) / 2:
         return None
     matrices = bool(settings.matrices)
-    piece = connected_components(network.csr, directed=False)[1]
-    counts = np.bincount(piece)
-    sizes = counts[piece]
+    piece_of = connected_components(network.csr, directed=False)[1]
+    piece_sizes = np.bincount(piece_of)
+    size_of_own_piece = piece_sizes[piece_of]
     eliminations = []
-    for k in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > largest)]:
-        part, members = model.pinned(piece != k, np.zeros(n, np.int8)) if counts.size > 1 else (model, np.arange(n))
+    # The largest piece comes first, as the likeliest to fail. A piece is cut out by pinning all the others.
+    for k in np.argsort(-piece_sizes, kind="stable")[: np.count_nonzero(piece_sizes > most_enumerated)]:
+        part, members = (
+            model.pinned(piece_of != k, np.zeros(n, np.int8)) if piece_sizes.size > 1 else (model, np.arange(n))
+        )
         if (tree := cheap_tree(part, settings)) is None:
             return None
         eliminations.append((members, exact.Elimination(part, tree)))
-    order = np.argsort(piece, kind="stable")
+    sites_by_piece = np.argsort(piece_of, kind="stable")
     edges = network.csr.tocoo()
-    singles = model.site_log_odds
+    site_log_odds = model.site_log_odds
     mean = np.empty(n)
     covariance = np.zeros((n, n)) if matrices else None
-    place = np.empty(n, np.intp)
+    position = np.empty(n, np.intp)
     variance = norm = eta = 0.0
     while eliminations:
         members, elimination = eliminations.pop()
@@ -155,15 +171,15 @@ def by_pieces(model: SpinModel, settings: Covariance) -> PosteriorEstimate | Non
         if covariance is not None:
             covariance[np.ix_(members, members)] = moments.covariance
     # All the small pieces of one size are solved together, a piece to a row of `sites`.
-    for size in np.unique(counts[counts <= largest]):
-        sites = order[sizes[order] == size].reshape(-1, size)
-        place[sites] = np.arange(sites.size).reshape(sites.shape)
-        own = sizes[edges.row] == size
+    for size in np.unique(piece_sizes[piece_sizes <= most_enumerated]):
+        sites = sites_by_piece[size_of_own_piece[sites_by_piece] == size].reshape(-1, size)
+        position[sites] = np.arange(sites.size).reshape(sites.shape)
+        of_this_size = size_of_own_piece[edges.row] == size
         weights = np.zeros((sites.size, size))
-        weights[place[edges.row[own]], place[edges.col[own]] % size] = edges.data[own]
-        found = small_models(model, weights.reshape(-1, size, size), singles[sites])
+        weights[position[edges.row[of_this_size]], position[edges.col[of_this_size]] % size] = edges.data[of_this_size]
+        found = small_models(model, weights.reshape(-1, size, size), site_log_odds[sites])
         for k in np.flatnonzero(np.isnan(found.eta)):  # pieces whose weights need a sum in log space
-            moments = exact.moments(model.pinned(piece != piece[sites[k, 0]], np.zeros(n, np.int8))[0])
+            moments = exact.moments(model.pinned(piece_of != piece_of[sites[k, 0]], np.zeros(n, np.int8))[0])
             found.mean[k], found.covariance[k], found.eta[k] = moments.mean, moments.covariance, moments.eta
         variances, norms, etas = found.summaries.T
         variance += size * variances.sum()
@@ -176,12 +192,12 @@ def by_pieces(model: SpinModel, settings: Covariance) -> PosteriorEstimate | Non
 
 
 def _suits_response(model: SpinModel) -> bool:
-    """Whether to use the linear response. A model whose top eigenvector is known by symmetry has no need of it."""
+    """Say whether to use the linear response. Lattices and models with a known top eigenvector do not need it."""
     return model.lattice is None and known_mode(model) is None and weakly_coupled(model)
 
 
 def _side_by_side(models: list[Ising]) -> Ising:
-    """One model whose connected parts are the given ones, which share their β."""
+    """Return one model whose independent parts are the given ones, which share their β."""
     if len(models) == 1:
         return models[0]
     network = Network(sparse.block_diag([model.network.csr for model in models], format="csr"))
@@ -190,14 +206,19 @@ def _side_by_side(models: list[Ising]) -> Ising:
 
 
 def _run_is_long(source: Source, run: Run, first_move: int) -> bool:
-    """Whether the moves since `first_move` fill a round, so that the runner should get a chance to save them."""
+    """Say whether the moves since `first_move` took so long that the caller should get a chance to save them."""
     return abs(run.moves - first_move) * source.move_seconds(run) > ROUND_SECONDS / 4
 
 
 def _by_response(
     effort: Effort, models: list[Any], settings: Covariance, seed: SeedSequence
 ) -> list[PosteriorEstimate]:
-    """Estimate weakly coupled posteriors together. Samples are cheap here, so it aims at half the bias allowed."""
+    """Estimate weakly coupled posteriors by their linear response, running their chains as one model.
+
+    The earlier samples fit each estimate, and the later ones score it. Returns an empty list if it must be called
+    again: the burn-in is unfinished, the response was unstable, or more samples are needed. Samples are cheap here, so
+    the plan for the next posteriors aims at half the bias that is allowed.
+    """
     whole = _side_by_side(models)
     source = Source(whole, settings, Glauber(whole).widths[0])
     effort.run = run = effort.run or source.start(seed)
@@ -227,8 +248,8 @@ def _by_response(
     status = Status.CONVERGED
     # Start again with more samples if the bias is too large beyond two standard errors, or cannot be judged.
     if not max(bias - 2 * error / math.sqrt(len(models)), error) <= allowed:
-        if source.affords(run, 4 * count * run.stride):
-            effort.samples *= 4
+        if source.affords(run, _RETRY_FACTOR * count * run.stride):
+            effort.samples *= _RETRY_FACTOR
             return []
         status = Status.PARTIAL
     effort.run = None
@@ -252,13 +273,19 @@ class InnerChains(SampledCovariance):
         return self.settings.precision * (_SINGLE_POSTERIOR_SLACK if self._planned_draws else 1)
 
     def _stretch(self, state: Sampling) -> int:
+        """Return the number of draws from each chain before the bias is next judged.
+
+        With a plan, the first stretch chooses the test vectors and the second scores them, and together they make the
+        planned draws, if the budget allows. Without one, or beyond it, stretches grow as in `[covariance]`.
+        """
         run = state.runs[0]
         affordable = (self.settings.max_sweeps // self.source.sweeps(run, 1) - run.moves) // self._stride(run)
         planned = min(self._planned_draws - state.draws, affordable) * (1 if state.draws else _CHOOSING_SHARE)
-        usual = super()._stretch(state) if state.tally.scores or not self._planned_draws else 8
+        usual = super()._stretch(state) if state.tally.scores or not self._planned_draws else _SHORTEST_STRETCH
         return max(usual, math.ceil(planned))
 
-    def _judge(self, state: Sampling) -> None:
+    def _update_width(self, state: Sampling) -> None:
+        """Choose new test vectors, and record the relative bias of ‖Cov‖ as the width that decides when to stop."""
         self.estimator.refresh(state.tally)
         if state.tally.scores:
             norm = self.estimator.brackets(state.tally)[0]
@@ -275,6 +302,10 @@ class InnerChains(SampledCovariance):
         return True
 
     def estimate(self, state: Sampling) -> PosteriorEstimate:
+        """Convert the finished tally into the posterior's estimate, in the model's own site values.
+
+        The status is `partial` if the budget ended before the bias was small enough, or before the planned draws.
+        """
         tally, estimator = state.tally, self.estimator
         if not (tally.scores and state.runs[0].converged):
             return NO_ESTIMATE
@@ -293,7 +324,11 @@ class InnerChains(SampledCovariance):
 
 
 def posterior_seconds(scheme: SpinScheme, progress: float, precision: float) -> float:
-    """A rough forecast for one posterior, by the method that a typical one will get. It foresees no slow mixing."""
+    """Forecast the seconds for one posterior, by the method that a typical one will get.
+
+    The three formulas are rough timings of solving small pieces, of the linear response, and of the sample matrix. None
+    foresees slow mixing.
+    """
     if scheme.reveals_all(progress):
         return 2e-4
     model, share = scheme.remaining_at(progress), scheme.free_share(progress)

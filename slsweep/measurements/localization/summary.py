@@ -1,5 +1,9 @@
 """What is measured of each posterior, and how the paths at one progress are averaged into the stored variables.
 
+Each path observes a random state of the model, and its posterior is the model given that observation. ‖Cov‖ is the top
+eigenvalue of the posterior's covariance, and η is that of its correlation matrix, less 1. A bracket is a pair of
+confidence limits. An "unseen" path is one of a kind too rare to have been drawn.
+
 docs/methods/localization.md gives the reasoning behind the brackets and the allowance for rare paths.
 """
 
@@ -78,7 +82,7 @@ class PosteriorLimits(NamedTuple):
     within: float | None = None
 
     def norm_ceiling(self, norms: Reals, average: Average) -> float:
-        """The ‖Cov‖ that an unseen path is taken to have, given the `norms` of the paths that were seen."""
+        """Return the largest ‖Cov‖ that an unseen path is taken to have, given the `norms` of those drawn."""
         return average.ceiling(norms.max(), np.fmin(self.zero_field_norm, self.cov_bound), self.unit)
 
 
@@ -95,9 +99,11 @@ def path_spread(table: Reals, limits: PosteriorLimits, average: Average) -> floa
 def _bracket(
     estimates: Sequence[Reals], ceiling: float, bound: float, average: Average, precision: float, unit: float = 1.0
 ) -> tuple[float, float, float]:
-    """The mean over paths and its two confidence limits, from each path's estimates `below`, `above` and `most`.
+    """Return the mean over paths and its two confidence limits, from each path's `below`, `above` and `most`.
 
-    The mean is NaN where the spread of the paths alone leaves the bracket far wider than `precision`.
+    The value is halfway between the estimates from below and from above. It is NaN where the spread of the paths alone
+    leaves the bracket far wider than `precision`. `ceiling` is the most that an unseen path is taken to have, and
+    `bound` is a proved upper bound, or NaN.
     """
     below, above, most = estimates
     lower, upper = average.limits(below, most, max(ceiling, most.max()))
@@ -108,14 +114,15 @@ def _bracket(
 
 
 def _capped(estimate: float, lower: float, bound: float) -> float:
-    """An estimate that noise carried past a proved bound is reported at the bound, but never below its lower limit."""
+    """Lower an estimate that noise carried past a proved `bound` to that bound, but never below `lower`."""
     return max(float(np.fmin(estimate, bound)), lower)
 
 
 def _variance_error(paths: PosteriorValues, limits: PosteriorLimits, average: Average) -> float:
-    """A standard error that allows for unseen paths: half of the larger margin at two standard deviations.
+    """Return the standard error of the mean variance per site, with an allowance for unseen paths.
 
-    An unseen posterior is taken to differ from the most extreme one seen by the variance of one eigenvector.
+    It is half of the larger margin at two standard deviations. An unseen posterior is taken to differ from the most
+    extreme one seen in one eigenvector only, which changes the variance per site by its change of ‖Cov‖ over n.
     """
     average = average._replace(confidence=TWO_SIGMA_COVERAGE)
     variances, norms = paths.variance, paths.norm_above
@@ -125,7 +132,11 @@ def _variance_error(paths: PosteriorValues, limits: PosteriorLimits, average: Av
 
 
 def summary(table: Reals, limits: PosteriorLimits, average: Average, precision: float) -> dict[str, float]:
-    """The stored variables at one progress, from a row of `PosteriorValues` for each path. No rows give NaN."""
+    """Return the stored variables at one progress, from a `table` with a row of `PosteriorValues` for each path.
+
+    They are the mean variance with its error, the largest ‖Cov‖ seen, and the means of ‖Cov‖ and η with their
+    confidence limits. All are NaN if there are no rows.
+    """
     if not len(table):
         return dict.fromkeys(_NAMES, math.nan)
     paths = PosteriorValues(*table.T)
@@ -136,11 +147,13 @@ def summary(table: Reals, limits: PosteriorLimits, average: Average, precision: 
     norm = _bracket(norms, norm_ceiling, limits.cov_bound, average, precision, limits.unit)
 
     etas = paths.eta_below, paths.eta_above, paths.eta_most
+    # A mixture's η measures a direction against one component's variance, which rescales the localization time.
     eta_average = average if limits.within is None else average._replace(jumps=True, speed=limits.within)
     unresolved_eta = np.fmin(limits.zero_field_eta, limits.eta_bound)
-    eta_ceiling = eta_average.ceiling(paths.eta_above.max(), unresolved_eta, 1, variance / limits.unit)
+    eta_ceiling = eta_average.ceiling(paths.eta_above.max(), unresolved_eta, unit=1, freedom=variance / limits.unit)
     eta = _bracket(etas, eta_ceiling, limits.eta_bound, eta_average, precision)
 
+    # The largest estimate from above is corrected by half of the mean distance between the two estimates.
     largest = float(paths.norm_above.max() - np.mean(paths.norm_above - paths.norm_below) / 2)
     largest = _capped(largest, float(np.fmax(paths.norm_lower.max(), norm[0])), limits.cov_bound)
     return dict(zip(_NAMES, (variance, _variance_error(paths, limits, average), largest, *norm, *eta), strict=True))

@@ -1,6 +1,11 @@
-"""Searches on exact moments: by gradient over tilts, and by single changes over pinnings.
+"""Searches for the worst tilt or pinning, on models whose moments can be computed exactly.
+
+A tilt multiplies the measure μ by exp(v·x), and a pinning fixes some sites. A pinning is written as a tilt that is ±inf
+at the pinned sites and 0 elsewhere. The searches maximise ‖Cov‖, the top eigenvalue of the covariance, or η, that of
+the correlation matrix less 1, or the ratio that defines entropic independence.
 
 Within this module a site is z = 0 or 1, and a tilt is given by the `odds` that it adds to each site's log odds.
+Dividing those by the distance between the model's two site values gives v, which is what the searches return.
 """
 
 import math
@@ -35,7 +40,11 @@ _STEPS = 60
 _MOST_ASCENTS = 16
 # A site's log odds stay within this of what its neighbours can undo, which leaves it a variance of about 1e-9.
 _FROZEN_ODDS = 20
-_LEAST_VARIANCE = 1e-200
+_LEAST_VARIANCE = 1e-200  # a floor that keeps logarithms and reciprocals finite
+# A start for an ascent leaves a site that it freezes this share of a free site's variance. Random starts draw each
+# site's share between the second figure and 1.
+_FROZEN_FREEDOM = 0.04
+_LEAST_FREEDOM = 0.02
 # A ratio whose divergence is below this has lost half of its digits, and stands for the limit of no tilt.
 _LEAST_DIVERGENCE = 1e-7
 # Up to this size all neighbours of a pinning are solved together, and the search restarts so many times.
@@ -44,7 +53,11 @@ _RESTARTS = 96
 
 
 def evaluation_work(model: SpinModel, most: float = _MOST_WORK) -> float:
-    """The cost of the covariance and its gradient at one tilt, or inf if that is above `most`."""
+    """Return the cost of the covariance and its gradient at one tilt, in table rows of a variable elimination.
+
+    A small model is enumerated. A larger one pays for its eliminations and for a dense eigenproblem, and gets inf if
+    either would cost more than `most`.
+    """
     n = model.n
     if n <= _ENUMERATED_SITES:
         return _OVERHEAD_WORK / 4 + 2**n * n / 4
@@ -55,27 +68,28 @@ def evaluation_work(model: SpinModel, most: float = _MOST_WORK) -> float:
 class _EnumeratedLaw:
     """The moments of a tilted law. They are taken about the likeliest state, so that rare values keep their digits."""
 
-    def __init__(self, states: Reals, logs: Reals) -> None:
-        mode = logs.argmax()
-        weights = np.exp(logs - logs[mode])
-        self.log_partition = logs[mode] + math.log(weights.sum())
+    def __init__(self, states: Reals, log_weights: Reals) -> None:
+        """Normalise the `log_weights` of the `states`, and find `marginals`: each site's chances of 0 and of 1."""
+        likeliest = log_weights.argmax()
+        weights = np.exp(log_weights - log_weights[likeliest])
+        self.log_partition = log_weights[likeliest] + math.log(weights.sum())
         self._law = weights / weights.sum()
-        self._centred = states - states[mode]
+        self._centred = states - states[likeliest]
         shift = self._law @ self._centred
         self._centred -= shift
-        self.marginals = np.stack([(1 - states[mode]) - shift, states[mode] + shift], axis=1)
+        self.marginals = np.stack([(1 - states[likeliest]) - shift, states[likeliest] + shift], axis=1)
 
     @cached_property
     def covariance(self) -> Reals:
         return (self._centred.T * self._law) @ self._centred
 
-    def skew(self, vector: Reals) -> Reals:
-        """The gradient of Var(vector·z) in the odds, which is a third cumulant."""
+    def variance_gradient(self, vector: Reals) -> Reals:
+        """Return the gradient of Var(vector·z) in the odds, which is a third cumulant."""
         return (self._law * (self._centred @ vector) ** 2) @ self._centred
 
 
 class _EliminatedLaw:
-    """The same by variable elimination."""
+    """The moments of a tilted law, by variable elimination."""
 
     def __init__(self, model: SpinModel, odds: Reals) -> None:
         self._model, self._odds = model, odds
@@ -87,8 +101,12 @@ class _EliminatedLaw:
     def covariance(self) -> Reals:
         return eliminated_moments(self._elimination, matrices=True).covariance / np.ptp(self._model.values) ** 2
 
-    def skew(self, vector: Reals) -> Reals:
-        """It is the second derivative of the means along the vector, taken here from each site's rarer value."""
+    def variance_gradient(self, vector: Reals) -> Reals:
+        """Return the gradient of Var(vector·z) in the odds, by finite differences.
+
+        It equals the second derivative of the sites' means along the vector, since both are the same third derivative
+        of log Z. Each site's difference is taken in the chance of its rarer value, which keeps more digits.
+        """
         step = 1e-3 / np.abs(vector).max()
         ahead, behind = (_EliminatedLaw(self._model, self._odds + side * step * vector) for side in (1, -1))
         lower, upper = ((ahead.marginals + behind.marginals - 2 * self.marginals) / step**2).T
@@ -96,16 +114,17 @@ class _EliminatedLaw:
 
 
 def _tilted_laws(model: SpinModel) -> Callable[[Reals], Any]:
+    """Return a function from a tilt's odds to the moments of the tilted model."""
     if model.n > _ENUMERATED_SITES:
         return lambda odds: _EliminatedLaw(model, odds)
-    logs = exact.log_probabilities(model)
-    possible = np.flatnonzero(logs != -np.inf)
-    states, logs = (exact.states(model, possible) > 0).astype(np.float64), logs[possible]
-    return lambda odds: _EnumeratedLaw(states, logs + states @ odds)
+    log_probabilities = exact.log_probabilities(model)
+    possible = np.flatnonzero(log_probabilities != -np.inf)
+    states, log_probabilities = (exact.states(model, possible) > 0).astype(np.float64), log_probabilities[possible]
+    return lambda odds: _EnumeratedLaw(states, log_probabilities + states @ odds)
 
 
 def _top_mode(law: Any, quantity: Quantity) -> tuple[float, Reals]:
-    """The largest Var(u·z) with Σ u_i² = 1 or, for 1 + η, with Σ u_i²·Var z_i = 1; and that vector u."""
+    """Return the largest Var(u·z) and its vector u: with Σ u_i² = 1 for ‖Cov‖, or Σ u_i²·Var z_i = 1 for 1 + η."""
     covariance = np.nan_to_num(law.covariance)
     scale = np.maximum(covariance.diagonal(), _LEAST_VARIANCE) ** (-0.5 if quantity == "eta" else 0)
     values, vectors = np.linalg.eigh(scale[:, None] * covariance * scale)
@@ -113,17 +132,24 @@ def _top_mode(law: Any, quantity: Quantity) -> tuple[float, Reals]:
 
 
 def _ascents(model: SpinModel) -> int:
+    """Return the number of gradient ascents that a search can afford on this model."""
     return int(np.clip(_SEARCH_WORK / _STEPS / evaluation_work(model, math.inf), 2, _MOST_ASCENTS))
 
 
 def ascended_tilts(model: SpinModel, quantity: Quantity, sets: list[starts.Sites], rng: Any) -> list[Reals]:
-    """Local maxima over tilts, the best first. The guessed starts leave one of the `sets` free, and freeze the rest."""
-    laws, step = _tilted_laws(model), np.ptp(model.values)
+    """Maximise the quantity over tilts by L-BFGS from several starts, and return the local maxima, the best first.
+
+    Up to half of the starts leave one of the `sets` of sites free and nearly freeze the rest, and the others are
+    random. Hardcore tilts may only lower the fugacities. The gradient of a top eigenvalue is that of the variance along
+    its eigenvector, with the vector held fixed.
+    """
+    laws, value_gap = _tilted_laws(model), np.ptp(model.values)
 
     def loss(odds: Reals) -> tuple[float, Reals]:
+        """Return minus the logarithm of the top eigenvalue, and its gradient."""
         law = laws(odds)
         value, vector = _top_mode(law, quantity)
-        gradient = law.skew(vector) / value
+        gradient = law.variance_gradient(vector) / value
         if quantity == "eta":  # the variances in the denominator change too
             gradient -= law.covariance @ (vector**2 * (law.marginals[:, 0] - law.marginals[:, 1]))
         return -math.log(value), -np.nan_to_num(gradient)
@@ -131,48 +157,52 @@ def ascended_tilts(model: SpinModel, quantity: Quantity, sets: list[starts.Sites
     if model.excludes_neighbours:
         limits = Bounds(-_FROZEN_ODDS - np.maximum(model.site_log_odds, 0), np.zeros(model.n))
     else:
-        zero_field = step * starts.cancelling_tilt(model, np.zeros(model.n))
-        reach = _FROZEN_ODDS + step * model.level * abs(model.network.csr).sum(axis=1)
+        zero_field = value_gap * starts.cancelling_tilt(model, np.zeros(model.n))
+        reach = _FROZEN_ODDS + value_gap * model.level * abs(model.network.csr).sum(axis=1)
         limits = Bounds(zero_field - reach, zero_field + reach)
     count = _ascents(model)
-    freedoms = [np.where(free, 1.0, 0.04) for free in sets[: count // 2]]
-    freedoms += list(rng.uniform(0.02, 1, (count - len(freedoms), model.n)))
+    freedoms = [np.where(free, 1.0, _FROZEN_FREEDOM) for free in sets[: count // 2]]
+    freedoms += list(rng.uniform(_LEAST_FREEDOM, 1, (count - len(freedoms), model.n)))
     found = []
     for freedom in freedoms:
-        start = np.clip(step * starts.soft_tilt(model, freedom, rng), limits.lb, limits.ub)
+        start = np.clip(value_gap * starts.soft_tilt(model, freedom, rng), limits.lb, limits.ub)
         options = {"maxfun": _STEPS, "ftol": 1e-7, "gtol": 1e-6}
         found.append(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=limits, options=options))
-    return [each.x / step for each in sorted(found, key=lambda each: each.fun)]
+    return [each.x / value_gap for each in sorted(found, key=lambda each: each.fun)]
 
 
 def entropic_independence(model: SpinModel, rng: np.random.Generator) -> tuple[float, Reals]:
-    """The largest Σ_i KL(ν_i‖μ_i)/KL(ν‖μ) that was found over tilts ν, and that tilt.
+    """Search over tilts ν for the largest Σ_i KL(ν_i‖μ_i)/KL(ν‖μ), and return that ratio and its tilt.
 
     At a maximum with the ratio r, the tilt's odds are the changes of the sites' marginal log odds, divided by r.
     Iterating that equation never lowers the ratio, since each step maximises a lower bound on the numerator less r
     times the denominator.
+
+    The starts are multiples of η's eigenvector in both directions, the tilt that cancels each site's marginal log odds,
+    and random tilts. All get a few steps, and the best few then get many.
     """
     laws, n = _tilted_laws(model), model.n
-    own = laws(np.zeros(n))
+    untilted = laws(np.zeros(n))
     best, witness = 0.0, np.zeros(n)
-    if not (own.marginals > 0).all():  # a site so frozen that a divergence from it overflows
+    if not (untilted.marginals > 0).all():  # a site so frozen that a divergence from it overflows
         return best, witness
 
     def ratio_and_next(odds: Reals) -> tuple[float, Reals]:
+        """Return the ratio at a tilt, or 0 if rounding would decide it, and the next tilt of the iteration."""
         law = laws(odds)
-        divergence = odds @ law.marginals[:, 1] - law.log_partition + own.log_partition
+        divergence = odds @ law.marginals[:, 1] - law.log_partition + untilted.log_partition
         if not divergence > _LEAST_DIVERGENCE * (1 + np.abs(odds).sum()):
             return 0.0, odds
-        ratio = rel_entr(law.marginals, own.marginals).sum() / divergence
-        lower, upper = np.log(np.maximum(law.marginals, 1e-300) / own.marginals).T
+        ratio = rel_entr(law.marginals, untilted.marginals).sum() / divergence
+        lower, upper = np.log(np.maximum(law.marginals, 1e-300) / untilted.marginals).T
         return ratio, (upper - lower) / max(ratio, 1)
 
-    mode = _top_mode(own, "eta")[1]
+    mode = _top_mode(untilted, "eta")[1]
     guesses = [side * size * mode / np.abs(mode).max() for size in (0.3, 1.5, 6) for side in (1, -1)]
     guesses += [
-        side * size * mode / np.sqrt(mode**2 @ own.marginals.prod(axis=1)) for size in (1, 3) for side in (1, -1)
+        side * size * mode / np.sqrt(mode**2 @ untilted.marginals.prod(axis=1)) for size in (1, 3) for side in (1, -1)
     ]
-    guesses.append(np.log(own.marginals[:, 0] / own.marginals[:, 1]))
+    guesses.append(np.log(untilted.marginals[:, 0] / untilted.marginals[:, 1]))
     count = _ascents(model)
     guesses += list(rng.standard_normal((3 * count, n)) * rng.choice([2, 6], (3 * count, 1)))
     rated = [ratio_and_next(odds.clip(-100, 100)) for odds in guesses]
@@ -190,7 +220,7 @@ def entropic_independence(model: SpinModel, rng: np.random.Generator) -> tuple[f
 
 
 def _neighbours(model: SpinModel, pinning: Reals) -> Reals:
-    """The feasible pinnings that flip one pin, or free one site and pin another."""
+    """Return the feasible pinnings, one to a row, that flip one pin, or that free one site and pin another."""
     pinned, free = np.flatnonzero(pinning), np.flatnonzero(pinning == 0)
     flips = np.tile(pinning, (pinned.size, 1))
     flips[np.arange(pinned.size), pinned] *= -1
@@ -204,14 +234,17 @@ def _neighbours(model: SpinModel, pinning: Reals) -> Reals:
 
 
 def climbed_pinning(model: SpinModel, guesses: list[Reals], rng: Any, target: float = math.nan) -> Reals:
-    """The best pinning that single changes reach from the `guesses`, and from random pinnings of the same size.
+    """Climb by single changes from the `guesses` and from random pinnings, and return the pinning of largest η.
 
-    Where an exhaustive search has given the `target`, the restarts go on, within a limit, until one reaches it.
+    A small model is `batched`: each step solves all the neighbouring pinnings together, and the climb is restarted many
+    times. A larger one climbs once from the best guess, and tries a random choice of neighbours at each step. Where an
+    exhaustive search has given the `target`, the restarts go on, within a limit, until one reaches it.
     """
     batched, scheme = model.n <= _BATCHED_SITES, make_scheme("coordinate", model)
     assert scheme is not None
 
     def etas(pinnings: Reals) -> Reals:
+        """Return the exact η of each pinning, or 0 where it cannot be resolved."""
         if batched:
             states = np.array(model.values, np.int8)[(pinnings > 0).astype(np.intp)]
             return np.nan_to_num(scheme.posteriors(Observation(0.0, states, pins=pinnings != 0)).eta)
@@ -239,28 +272,36 @@ def climbed_pinning(model: SpinModel, guesses: list[Reals], rng: Any, target: fl
 
 
 def _redrawn(model: SpinModel, pinning: Reals, same_sites: bool, rng: np.random.Generator) -> Reals:
-    """A random feasible pinning of the same sites, or of as many. Hardcore pins are all empty, so they must move."""
+    """Return a random feasible pinning of the same sites, or of as many other sites.
+
+    In a hardcore model the new pins are all empty, so only new sites can make the pinning differ.
+    """
     values = -np.inf if model.excludes_neighbours else rng.choice([-np.inf, np.inf], model.n)
     pins = pinning != 0
     return np.where(pins if same_sites and not model.excludes_neighbours else rng.permutation(pins), values, 0.0)
 
 
 def uniform_entropic_independence(model: Any) -> tuple[float, Reals]:
-    """For Curie–Weiss at any size: the largest ratio over tilts that are the same at every site, and that tilt."""
+    """Maximise Σ_i KL(ν_i‖μ_i)/KL(ν‖μ) for Curie–Weiss, over tilts ν that are the same at every site.
+
+    Such a tilt depends only on the number of plus spins, so any size can be summed. The best point of a grid is refined
+    between its neighbours. Returns the ratio and the tilt.
+    """
     chain, n = Magnetization(model), model.n
     shares = np.stack([1 - chain.plus / n, chain.plus / n], axis=1)
-    own = chain.law @ shares
+    untilted_marginal = chain.law @ shares
 
     def ratio(tilt: float) -> float:
-        logs = log_softmax(chain.log_law + tilt * chain.total)
-        divergence = np.exp(logs) @ (logs - chain.log_law)
-        resolved = divergence > _LEAST_DIVERGENCE * n and own.all()
-        return n * rel_entr(np.exp(logs) @ shares, own).sum() / divergence if resolved else 0.0
+        """Return the ratio at a uniform tilt, or 0 if rounding would decide it."""
+        log_tilted = log_softmax(chain.log_law + tilt * chain.total)
+        divergence = np.exp(log_tilted) @ (log_tilted - chain.log_law)
+        resolved = divergence > _LEAST_DIVERGENCE * n and untilted_marginal.all()
+        return n * rel_entr(np.exp(log_tilted) @ shares, untilted_marginal).sum() / divergence if resolved else 0.0
 
     # The ratio can change over tilts of order 1/n, both near 0 and near the tilt that cancels the field.
     sizes = np.geomspace(0.1 / n, 4 + model.beta, 60)
     grid = np.unique([centre + side * sizes for centre in (0, -model.beta * model.field[0]) for side in (1, -1)])
-    place = int(np.argmax([ratio(tilt) for tilt in grid]))
-    between = grid[max(place - 1, 0)], grid[min(place + 1, grid.size - 1)]
-    tilt = max(grid[place], minimize_scalar(lambda tilt: -ratio(tilt), bounds=between).x, key=ratio)
+    best = int(np.argmax([ratio(tilt) for tilt in grid]))
+    between = grid[max(best - 1, 0)], grid[min(best + 1, grid.size - 1)]
+    tilt = max(grid[best], minimize_scalar(lambda tilt: -ratio(tilt), bounds=between).x, key=ratio)
     return ratio(tilt), np.full(n, tilt)

@@ -1,4 +1,13 @@
-"""`[worst_case]`: a list of independent searches, whose findings are joined with the theorems at the end."""
+"""`[worst_case]`: a list of independent searches, whose findings are joined with the theorems at the end.
+
+Each quantity is a supremum or an infimum, and is given as a bracket. One end is the value of a witness: a tilt, a
+pinning or a test function that a search found. The other end is the `limit`, which a proof gives. A tilt multiplies the
+measure by exp(v·x), and a pinning fixes some sites. ‖Cov‖ is the top eigenvalue of the covariance, and η is that of the
+correlation matrix, less 1. `lsi` and `mlsi` are the log-Sobolev constant and its modified form.
+
+α(τ) is the largest ‖Cov‖ over all tilts of the model with its couplings multiplied by 1 - τ, where τ is the progress. w
+is the distance between the extreme eigenvalues of βJ.
+"""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +35,7 @@ from slsweep.schemes.spins import reweighted
 
 # The measured bound sums α(τ) over the left ends of these pieces. They are shortest near 0, where α falls fastest.
 _PIECES = np.linspace(0, 1, 17) ** 2
-# A search is a kind, and its place in the list of the progress, the pinned fractions or the pieces.
+# A search is named by its kind and its `place`: an index into the progress values, pinned fractions or pieces.
 _KINDS = ("tilted_cov_norm", "tilted_eta", "pinned_eta", "entropic_independence", "log_sobolev", "zero_field")
 # An exact witness may pass a bound that it attains by this much, from rounding alone.
 _ROUNDING = 1e-7
@@ -34,7 +43,11 @@ _ROUNDING = 1e-7
 
 @dataclass
 class Searches:
-    """The state of a shard: the numbers of the searches that are `waiting`, and the findings by name and place."""
+    """The state of a shard: the numbers of the searches that are `waiting`, and the findings by "name place".
+
+    `sampled` says that some chain ran, `fell_short` that a larger budget could change a finding, and `unproved` that a
+    value rests on chains that were not proved to have mixed.
+    """
 
     seed: SeedSequence
     waiting: list[int]
@@ -48,8 +61,13 @@ class WorstCases(Measurement[Searches]):
     """A round is one whole search. Each has its own random stream, so the shards change nothing."""
 
     def __init__(self, model: SpinModel, settings: WorstCase) -> None:
+        """List the searches, and give each a shard of its own unless the model is quick to solve.
+
+        An unfrustrated Ising model outside the tree-uniqueness region also gets a search at each of the `_PIECES`, for
+        `_measured_bound`.
+        """
         if settings.method == "exact" and model.n > EXACT_MOMENT_SITES and not exact.by_magnetization(model):
-            required_tree(model)
+            required_tree(model)  # raises InputError if the model is too wide for variable elimination
         self.model: Any = model
         self.settings = settings
         self.progress, fractions = settings.coords().values()
@@ -63,15 +81,18 @@ class WorstCases(Measurement[Searches]):
 
     @property
     def cost(self) -> Cost:
+        """A rough forecast of the seconds and bytes."""
         n = self.model.n
         if n <= EXACT_PINNING_SITES or exact.by_magnetization(self.model):
-            each = 0.03
+            seconds_a_search = 0.03
         elif searches.is_unfrustrated(self.model):
-            each = 0.02 + 5e-4 * n
+            seconds_a_search = 0.02 + 5e-4 * n
         else:
-            each = 0.5 + 5e-3 * n + 1e-8 * n**3 if n <= SEARCHED_SITES else 0.1
-        constants = 0.3 + 1e-4 * 2**n if n <= 16 else 0
-        return Cost(len(self._searches) * each + constants, 3e8 + 32 * min(n, SEARCHED_SITES) ** 2)
+            seconds_a_search = 0.5 + 5e-3 * n + 1e-8 * n**3 if n <= SEARCHED_SITES else 0.1
+        log_sobolev_seconds = 0.3 + 1e-4 * 2**n if n <= 16 else 0
+        return Cost(
+            len(self._searches) * seconds_a_search + log_sobolev_seconds, 3e8 + 32 * min(n, SEARCHED_SITES) ** 2
+        )
 
     def start(self, seed: SeedSequence, shard: int) -> Searches:
         return Searches(seed, list(range(shard, len(self._searches), self.shards)))
@@ -80,16 +101,23 @@ class WorstCases(Measurement[Searches]):
         return not state.waiting
 
     def _zero_field(self, progress: float) -> SpinModel:
+        """Return the Ising model with its couplings multiplied by 1 - `progress`, and its field removed."""
         return reweighted(self.model, 1 - progress, -self.model.beta * self.model.field)
 
     def _remaining(self, progress: float) -> tuple[SpinModel, float]:
-        """The model that the family's scheme leaves, and the tilt of every site that is part of it."""
+        """Return the model whose tilts are searched at `progress`, and the uniform tilt that it already includes.
+
+        An Ising model has its couplings multiplied by 1 - progress. A hardcore model has its fugacity multiplied by
+        that, which is a tilt of log(1 - progress) at every site. Witnesses include it, so as to be tilts of the
+        original model.
+        """
         if not self.model.excludes_neighbours:
             return reweighted(self.model, 1 - progress, 0.0), 0.0
-        common = math.log1p(-progress) if progress < 1 else -math.inf
-        return self.model.at_level(self.model.level * (1 - progress)), common
+        uniform_tilt = math.log1p(-progress) if progress < 1 else -math.inf
+        return self.model.at_level(self.model.level * (1 - progress)), uniform_tilt
 
     def advance(self, state: Searches) -> Searches:
+        """Run the next waiting search to its end, and add its findings to the state."""
         kind, place = self._searches[state.waiting[0]]
         # The limits of all the searches hold together at the stated confidence.
         error = (1 - self.settings.confidence) / (len(self._searches) + 1)
@@ -102,16 +130,20 @@ class WorstCases(Measurement[Searches]):
         return state
 
     def _search(self, kind: str, place: int, scorer: Scorer) -> dict[str, Finding]:
+        """Run one search, and return its findings by "name place", each with the best limit that is known so far.
+
+        The search for entropic independence also gives "eta 0", the η of the model itself.
+        """
         model, key = self.model, f"{kind} {place}"
         if kind == "tilted_cov_norm":
-            remaining, common = self._remaining(self.progress[place])
+            remaining, uniform_tilt = self._remaining(self.progress[place])
             empty = model.excludes_neighbours and not remaining.level
             found = (
                 Finding(0.0, "exact", np.zeros(model.n))
                 if empty
                 else searches.worst_tilt(remaining, "cov_norm", scorer)
             )
-            found.witness = None if found.witness is None else found.witness + common
+            found.witness = None if found.witness is None else found.witness + uniform_tilt
             return {key: _with_limit(found, *_proved(remaining)[0])}
         if kind == "tilted_eta":
             return {key: _with_limit(searches.worst_tilt(model, "eta", scorer), *_proved(model)[1])}
@@ -126,7 +158,10 @@ class WorstCases(Measurement[Searches]):
         return self._constants(scorer.rng)
 
     def _constants(self, rng: np.random.Generator) -> dict[str, Finding]:
-        """The two log-Sobolev constants, each with the best lower bound that needs no samples."""
+        """Bracket `mlsi` and `lsi`: from above by test functions if the model is small, and from below by theorems.
+
+        The theorems take the best lower bound on the gap, and the best proved rate at which entropy decays.
+        """
         model, gap = self.model, math.nan
         found = {"mlsi": Finding(), "lsi": Finding()}
         if log_sobolev.is_within_reach(model):
@@ -147,6 +182,12 @@ class WorstCases(Measurement[Searches]):
         return Searches(states[0].seed, [], findings, sampled, fell_short, any(state.unproved for state in states))
 
     def finish(self, state: Searches) -> Result:
+        """Tighten the findings by one another, and lay them out as the stored variables.
+
+        A quantity in `counts` has an array of findings, with its sources as numbers, and any other has one finding. A
+        witness gives the lower end of a supremum, and the upper end of a log-Sobolev constant. The status is `partial`
+        if any search has no value, or was cut short by the budget.
+        """
         counts = {"tilted_cov_norm": len(self.progress), "pinned_eta": len(self.pinned)}
         names = (*counts, "tilted_eta", "entropic_independence", "mlsi", "lsi")
         found = {name: [state.findings[f"{name} {k}"] for k in range(counts.get(name, 1))] for name in names}
@@ -173,7 +214,12 @@ class WorstCases(Measurement[Searches]):
         return result
 
     def _join_etas(self, found: dict[str, list[Finding]], own: Finding) -> None:
-        """A pinning is a limit of tilts, and so is the model itself. Each end for one serves the other."""
+        """Tighten, in place, the brackets that are related through η.
+
+        The model itself, whose finding is `own`, is a tilt, and a pinning is a limit of tilts. So their witnesses serve
+        `tilted_eta` too, and its upper limit holds for every pinning. Entropic independence is at most n, and at most 1
+        plus the largest η over all tilts.
+        """
         (tilted,), (entropic,) = found["tilted_eta"], found["entropic_independence"]
         for other in (own, *found["pinned_eta"]):
             if other.witness is not None and not other.value <= tilted.value:
@@ -188,7 +234,12 @@ class WorstCases(Measurement[Searches]):
             _with_limit(entropic, 1 + tilted.limit, tilted.proof)
 
     def _measured_bound(self, state: Searches, found: dict[str, list[Finding]]) -> dict[str, Any]:
-        """Chen and Eldan's rate exp(-w∫α), with α from the upper limits in zero field. α falls as τ grows."""
+        """Return Chen and Eldan's bounds on the gap and the mixing time, from the measured upper limits on α.
+
+        Their rate is exp(-w·∫α(τ)dτ) over [0, 1]. Without frustration α is attained in zero field, and falls as τ
+        grows. So a sum over the left ends of the pieces is an upper bound, and each limit also holds for all later
+        pieces. The rate also raises the lower limits of `mlsi` and `lsi` in `found`, where it beats them.
+        """
         pieces = [finding for key, finding in sorted(state.findings.items()) if key.startswith("zero_field")]
         if not pieces:
             return {}
@@ -204,23 +255,24 @@ class WorstCases(Measurement[Searches]):
 
 
 def _with_limit(finding: Finding, limit: float, proof: str) -> Finding:
-    """Keep the smaller of two upper ends."""
+    """Give the finding this upper `limit` and its `proof`, unless it has one that is no larger, and return it."""
     if not finding.limit <= limit:
         finding.limit, finding.proof = limit, proof
     return finding
 
 
 def _rounded(finding: Finding, end: str) -> float:
-    """The witness's value, unless rounding alone has carried it past the other end."""
+    """Return the witness's value, or the proved limit if rounding alone has carried the value past it."""
     excess = (finding.value - finding.limit) * (1 if end == "lower" else -1)
     return finding.limit if 0 < excess <= _ROUNDING * (finding.limit + 1e-3) else finding.value
 
 
 def _proved(model: SpinModel) -> tuple[tuple[float, str], tuple[float, str]]:
-    """Upper bounds on ‖Cov‖ and on η under every tilt, or under every lowering of the fugacities, with their sources.
+    """Return upper bounds on ‖Cov‖ and on η that hold under every tilt, each with its source.
 
-    Each theorem holds for all of those. Glauber's gap is at most 1/(1 + η), and by the Poincaré inequality ‖Cov‖ is at
-    most a site's largest variance over the gap.
+    For a hardcore model they hold under every lowering of the fugacities. Each theorem's bound on the gap holds for all
+    of those. Glauber's gap is at most 1/(1 + η), and by the Poincaré inequality ‖Cov‖ is at most a site's largest
+    variance over the gap. The trivial bounds are n times that variance, and n - 1.
     """
     theorems = bounds.theorems(model).values()
     gap = max((bound.gap for bound in theorems), default=0.0)
@@ -234,24 +286,31 @@ def _proved(model: SpinModel) -> tuple[tuple[float, str], tuple[float, str]]:
 
 
 def _two_point_constant(log_odds: float) -> float:
-    """(1 - 2p)/log((1 - p)/p): the log-Sobolev constant of a fresh draw, if the rarest state has the chance p."""
+    """Return (1 - 2p)/log((1 - p)/p), given `log_odds` = log((1 - p)/p).
+
+    It is the log-Sobolev constant of drawing a state afresh, if the rarest state has the chance p. It falls as the log
+    odds grow, so any upper bound on them gives a lower bound on the constant.
+    """
     return math.tanh(log_odds / 2) / log_odds if log_odds > 1e-8 else 0.5
 
 
 def _largest_row_sum(network: Network) -> float:
+    """Return the largest Σ_j |J_ij| over the sites i."""
     if network.unit is not None:
         return network.unit * network.max_degree
     return float(abs(network.weights).sum(axis=1).max())
 
 
 def _lower_bounds(model: Any, gap: float, rate: float) -> dict[str, float]:
-    """From a lower bound on the gap, and a `rate` c with c·Ent f ≤ Σ_i E Ent(f given the sites other than i).
+    """Return lower bounds on `mlsi` and `lsi`, from a lower bound on the `gap` and from a `rate`.
+
+    The rate is a c with c·Ent f ≤ Σ_i E Ent(f given the sites other than i), or 0 if none is known.
 
     The gap gives `lsi` through the rarest state (Diaconis and Saloff-Coste), and the rate gives it through the rarest
     value of one site. `mlsi` is at least the rate, and at least four times `lsi`.
     """
     lsi = gap * _two_point_constant(log_rarest(model))
     if rate:
-        strongest = 2 * model.beta * (np.abs(model.field).max() + _largest_row_sum(model.network))
-        lsi = max(lsi, rate * _two_point_constant(strongest))
+        largest_site_log_odds = 2 * model.beta * (np.abs(model.field).max() + _largest_row_sum(model.network))
+        lsi = max(lsi, rate * _two_point_constant(largest_site_log_odds))
     return {"mlsi": max(rate, 4 * lsi) * (1 - _ROUNDING), "lsi": lsi * (1 - _ROUNDING)}

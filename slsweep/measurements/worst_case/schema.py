@@ -17,7 +17,11 @@ PROOF_SOURCES = ("none", "trivial", "theorem", "exhaustive", "measured")
 
 
 def _bracket(name: str, meaning: str, units: str = "1", dims: tuple[str, ...] = ()) -> tuple[Variable, ...]:
-    """A witness gives the lower end of a supremum. The constants per sweep are infima, so there it gives the upper."""
+    """Return a quantity's four variables: its lower and upper limits, and the source of each.
+
+    A witness gives the lower end of a supremum, and a proof the upper. The constants per sweep are infima, so for them
+    it is the other way round.
+    """
     sources = {"lower": WITNESS_SOURCES, "upper": PROOF_SOURCES}
     if units == "1/sweep":
         sources = {"lower": PROOF_SOURCES, "upper": WITNESS_SOURCES}

@@ -1,4 +1,8 @@
-"""The value of a tilted model: exact where that is cheap, and otherwise confidence limits from its own samples.
+"""Score a tilted model: find its ‖Cov‖ or η exactly where that is cheap, and otherwise confidence limits.
+
+A tilt v multiplies the measure μ by exp(v·x), and an infinite entry pins its site. With sites coded as z = 0 or 1, it
+adds `odds` to their log odds. ‖Cov‖ is the top eigenvalue of the covariance, and η is that of the correlation matrix,
+less 1. To screen a tilt is to score it roughly, only so as to compare it with others.
 
 The searches that need samples are here too. They only propose. What they find is scored on new chains, so that
 choosing the best of many noisy values cannot bias a confidence limit.
@@ -42,11 +46,16 @@ _LARGEST_STEP = 0.7
 # A divergence is an integral along the tilt, taken in so many steps by a pilot, and by the final score.
 _PILOT_NODES = 8
 _SCORING_NODES = 48
-_DRAWS_FOR_MEANS = 32
+_DRAWS_FOR_MEANS = 32  # the states of each chain that give its means at one node
+# The power method takes this many steps from a random vector, and this many from the previous step's eigenvector.
+_COLD_POWER_STEPS = 30
+_WARM_POWER_STEPS = 4
+# The ascent's steps on single sites have shrunk to half after this many, so that their noise averages out.
+_HALVING_STEPS = 8
 
 
 class Limits(NamedTuple):
-    """All are NaN if the chains did not converge."""
+    """Confidence limits on a value, which are equal if it is exact, and NaN if the chains did not converge."""
 
     lower: float
     upper: float
@@ -73,6 +82,7 @@ class Scorer:
         return SeedSequence(self.rng.integers(1 << 62, size=2).tolist())
 
     def _keys(self, screening: bool) -> Covariance:
+        """Return the `[covariance]` settings for a rough screening, or for a final score."""
         settings = self.settings
         return Covariance(
             sampler=settings.sampler,
@@ -83,10 +93,12 @@ class Scorer:
         )
 
     def _note(self, reached: bool, screening: bool) -> None:
+        """Record that chains ran, and whether `max_sweeps` was what kept them from reaching their target."""
         self.sampled = True
         self.fell_short |= not reached and (not screening or self.settings.max_sweeps < _SCREENING_SWEEPS)
 
     def _solved(self, model: SpinModel) -> exact.Moments | None:
+        """Return the model's exact moments, or None if it is to be sampled."""
         method = self.settings.method
         if method == "sampled" and model.network.n_edges:
             return None
@@ -98,24 +110,25 @@ class Scorer:
         return exact.moments(model) if method == "exact" else None
 
     def can_score(self, model: SpinModel, tilt: Reals) -> bool:
-        """Whether a finite tilt of the model is within the size that `[covariance]` serves."""
+        """Say whether the model under a finite tilt is one that `[covariance]` serves: small, or highly symmetric."""
         if model.n <= COVARIANCE_SITES or exact.by_magnetization(model):
             return True
         return with_tilt(model, tilt).lattice is not None
 
     def score(self, model: SpinModel, tilt: Reals, quantity: Quantity, screening: bool = False) -> Limits:
-        """‖Cov‖ or η of the tilted model."""
+        """Return limits on ‖Cov‖ or η of the tilted model. With no free site, both quantities are 0."""
         rest = tilted_model(model, tilt)[0]
         moments = rest and self._solved(rest)
         if rest is None or moments:
             value = getattr(moments, quantity) if moments else 0.0
-            return Limits(value, value, True)
+            return Limits(value, value, is_exact=True)
         found = complete(SampledCovariance(rest, self._keys(screening), sharded=False), self._seed())
         self._note(found.status <= Status.CONVERGED, screening)
         self.unproved |= not screening and found.values.get("covariance_guarantee") != "proved"
         return Limits(*(found.values.get(f"{quantity}_{end}", math.nan) for end in ("lower", "upper")))
 
     def _run(self, model: SpinModel, screening: bool) -> tuple[Source, Run]:
+        """Run new chains on the model until they converge or their budget is spent."""
         source = Source(model, self._keys(screening))
         run = source.start(self._seed())
         while not source.done(run):
@@ -123,7 +136,7 @@ class Scorer:
         return source, run
 
     def _samples(self, model: SpinModel, draws: int, screening: bool = True) -> np.ndarray | None:
-        """Sites z = 0 or 1 as (draw, chain, site), or None if the chains did not converge."""
+        """Draw equilibrium states z as (draw, chain, site), or return None if the budget does not reach that far."""
         source, run = self._run(model, screening)
         reached = run.converged and source.affords(run, draws * run.stride)
         self._note(reached, screening)
@@ -131,20 +144,23 @@ class Scorer:
         return unpack(source.draw(run, draws), (0, 1)) if reached else None
 
     def _rough_samples(self, model: SpinModel) -> np.ndarray:
-        """Sites z = 0 or 1 as (sample, site) for a gradient, which is of use even if the chains have not converged."""
-        source, run = self._run(model, True)
+        """Draw states z as (sample, site) for a gradient, which is of use even if the chains have not converged."""
+        source, run = self._run(model, screening=True)
         draws = math.ceil(min(_SAMPLES_A_SITE * model.n, _MOST_NUMBERS / model.n) / run.lanes)
-        self._note(run.converged, True)
+        self._note(run.converged, screening=True)
         stride = max(1, min(run.stride, run.moves // draws))
         return unpack(source.draw(run, draws, stride), (0, 1)).reshape(-1, model.n)
 
     def ascended(self, model: SpinModel, tilt: Reals, quantity: Quantity, steps: int = ASCENT_STEPS) -> Reals:
-        """Stochastic gradient ascent on the finite entries of a tilt.
+        """Raise ‖Cov‖ or η by stochastic gradient ascent on the finite entries of a tilt, and return the new tilt.
 
-        A site's log odds change the logarithm of the value with a curvature of about that site's share of the top
-        eigenvector. Along the eigenvector itself the curvature is about the eigenvalue. Each step divides by these.
+        Each step samples the tilted model and finds the top eigenvector u by the power method. The gradient of log
+        Var(u·z) in the odds is Cov((u·z)², z)/Var(u·z), with z centred. It is split into a part along u and a `local`
+        rest. Along u the curvature is about the eigenvalue, and for one site it is about that site's share of u. Each
+        part is divided by its curvature, as in Newton's method, and its size is then limited. Hardcore tilts may only
+        lower the fugacities.
         """
-        tilt, step = tilt.copy(), np.ptp(model.values)
+        tilt, value_gap = tilt.copy(), np.ptp(model.values)
         for number in range(steps):
             rest, free = tilted_model(model, tilt)
             if rest is None:
@@ -156,7 +172,7 @@ class Scorer:
             scale = variance**-0.5 if quantity == "eta" else np.ones_like(variance)
             if not number:
                 vector = self.rng.standard_normal(free.size).astype(np.float32)
-            for _ in range(4 if number else 30):  # the power method, from the last step's vector
+            for _ in range(_WARM_POWER_STEPS if number else _COLD_POWER_STEPS):
                 vector = scale * ((centred @ (scale * vector)) @ centred) + 1e-6
                 vector /= np.linalg.norm(vector)
             squares = (centred @ (scale * vector)) ** 2
@@ -171,16 +187,19 @@ class Scorer:
             response = (centred @ along) @ centred / len(centred)
             slope = gradient @ along
             local = (gradient - slope * response) / (vector**2 + 1 / free.size)
-            local = (local * 8 / (8 + number)).clip(-1, 1)
+            local = (local * _HALVING_STEPS / (_HALVING_STEPS + number)).clip(-1, 1)
             local -= (local @ response) * along
             local /= max((centred @ local).std() / _LARGEST_STEP, 1)
-            tilt[free] += (local + np.clip(slope / 4, -_LARGEST_STEP, _LARGEST_STEP) * along) / step
+            tilt[free] += (local + np.clip(slope / 4, -_LARGEST_STEP, _LARGEST_STEP) * along) / value_gap
             if model.excludes_neighbours:
                 tilt = np.minimum(tilt, 0)
         return tilt
 
     def _means_along(self, model: SpinModel, odds: Reals, nodes: int, screening: bool) -> Reals:
-        """Each chain's means of z as (node, chain, site), for tilts from 0 to `odds`, until chains first fail."""
+        """Return each chain's means of z as (node, chain, site), at evenly spaced tilts from 0 to `odds`.
+
+        There are `nodes` + 1 of them, or fewer if the chains fail to converge at one.
+        """
         means = []
         for share in np.linspace(0, 1, nodes + 1):
             samples = self._samples(with_tilt(model, share * odds / np.ptp(model.values)), _DRAWS_FOR_MEANS, screening)
@@ -190,56 +209,68 @@ class Scorer:
         return np.array(means)
 
     def entropic_independence(self, model: SpinModel, least: float) -> tuple[float, Reals]:
-        """A lower confidence limit on Σ_i KL(ν_i‖μ_i)/KL(ν‖μ) at a tilt ν, and that tilt.
+        """Return a lower confidence limit on Σ_i KL(ν_i‖μ_i)/KL(ν‖μ) at a promising tilt ν, and that tilt.
 
-        The limit is 0 unless a pilot finds a ratio above `least`.
-        The pilot tries tilts against the sites' own preferences, and both ways along the top eigenvector.
+        A pilot follows three rays: against the sites' own log odds, and both ways along the top eigenvector of the
+        correlation matrix. On a ray, KL(ν‖μ) is the end value of odds·mean less its average along the way. The best
+        point is then scored on new chains. The limit is 0 unless the pilot finds a ratio above `least`.
         """
         samples = self._samples(model, 4 * _DRAWS_FOR_MEANS)
         best = least, np.zeros(model.n), np.zeros(model.n)
         if samples is None:
             return 0.0, best[1]
         sites = samples.reshape(-1, model.n).astype(np.float32)
-        own = (sites.sum(axis=0, dtype=np.float64) + 1) / (len(sites) + 2)
-        standard = (sites - own.astype(np.float32)) / np.sqrt(own * (1 - own), dtype=np.float32)
+        untilted_means = (sites.sum(axis=0, dtype=np.float64) + 1) / (len(sites) + 2)
+        standardized = (sites - untilted_means.astype(np.float32)) / np.sqrt(
+            untilted_means * (1 - untilted_means), dtype=np.float32
+        )
         mode = self.rng.standard_normal(model.n).astype(np.float32)
-        for _ in range(30):
-            mode = (standard @ mode) @ standard
+        for _ in range(_COLD_POWER_STEPS):
+            mode = (standardized @ mode) @ standardized
             mode /= np.abs(mode).max()
-        for odds in np.array([-logit(own), 2 * mode, -2 * mode]):
-            means = self._means_along(model, odds, _PILOT_NODES, True).mean(axis=-2).clip(1e-4, 1 - 1e-4)
+        for odds in np.array([-logit(untilted_means), 2 * mode, -2 * mode]):
+            means = self._means_along(model, odds, _PILOT_NODES, screening=True).mean(axis=-2).clip(1e-4, 1 - 1e-4)
             for node in range(1, len(means)):
                 heights = means[: node + 1] @ odds / _PILOT_NODES
                 divergence = node * heights[-1] - np.trapezoid(heights)
-                duals = logit(means[node]) - logit(own)
+                log_odds_changes = logit(means[node]) - logit(untilted_means)
                 # Below one nat the sampling error of the n marginals would decide the ratio.
-                ratio = _marginal_divergence(duals, means[node], own) / divergence if divergence > 1 else 0
+                ratio = (
+                    _marginal_divergence(log_odds_changes, means[node], untilted_means) / divergence
+                    if divergence > 1
+                    else 0
+                )
                 if ratio > best[0]:
-                    best = ratio, odds * node / _PILOT_NODES, duals
-        _, odds, duals = best
-        lower = self._scored_ratio(model, odds, duals) if odds.any() else 0.0
+                    best = ratio, odds * node / _PILOT_NODES, log_odds_changes
+        _, odds, log_odds_changes = best
+        lower = self._scored_ratio(model, odds, log_odds_changes) if odds.any() else 0.0
         return lower, odds / np.ptp(model.values)
 
     def _scored_ratio(self, model: SpinModel, odds: Reals, duals: Reals) -> float:
-        """The least ratio within the confidence limits of its numerator and denominator.
+        """Return a lower confidence limit on the ratio at a tilt: its least numerator over its largest denominator.
 
-        KL(ν‖μ) is the rise of odds·mean from μ to ν, less its integral along the tilt. Since it rises all the way, a
-        sum over left ends makes the divergence too large, which errs on the safe side.
+        The numerator is `_marginal_divergence` with the pilot's `duals`, and its error is taken to first order. The
+        denominator KL(ν‖μ) is the rise of odds·mean from μ to ν, less the integral of that rise along the tilt. Since
+        it rises all the way, a sum over left ends makes the divergence too large, which errs on the safe side. The
+        limit is 0 if any chains fail.
         """
-        means = self._means_along(model, odds, _SCORING_NODES, False)
+        means = self._means_along(model, odds, _SCORING_NODES, screening=False)
         if len(means) <= _SCORING_NODES:
             return 0.0
-        chains, own = means.shape[1], means[0].mean(axis=0)
-        sigmas = stdtrit(chains - 1, 1 - self.error / 2) / math.sqrt(chains)
+        chains, untilted_means = means.shape[1], means[0].mean(axis=0)
+        margin_factor = stdtrit(chains - 1, 1 - self.error / 2) / math.sqrt(chains)
         divergences = (means[-1] - means[:-1].mean(axis=0)) @ odds
-        slopes = np.expm1(duals) / (1 + own * np.expm1(duals))
+        slopes = np.expm1(duals) / (1 + untilted_means * np.expm1(duals))
         spread = np.std(means[-1] @ duals - means[0] @ slopes, ddof=1)
         bias = slopes**2 @ means[0].var(axis=0, ddof=1) / chains / 2  # of a logarithm of estimated means
-        numerator = _marginal_divergence(duals, means[-1].mean(axis=0), own) - bias - sigmas * spread
-        denominator = divergences.mean() + sigmas * divergences.std(ddof=1)
+        numerator = _marginal_divergence(duals, means[-1].mean(axis=0), untilted_means) - bias - margin_factor * spread
+        denominator = divergences.mean() + margin_factor * divergences.std(ddof=1)
         return max(numerator / denominator, 0.0) if denominator > 0 else 0.0
 
 
 def _marginal_divergence(duals: Reals, means: Reals, own: Reals) -> float:
-    """Donsker and Varadhan's lower bound on Σ_i KL(means_i‖own_i), which is tight for the differences of log odds."""
+    """Return Donsker and Varadhan's lower bound on Σ_i KL(means_i‖own_i), for sites that are 0 or 1.
+
+    It holds for any `duals`, and is an equality when they are the differences between the two laws' log odds.
+    """
     return float(duals @ means - np.log1p(own * np.expm1(duals)).sum())

@@ -1,4 +1,10 @@
-"""One search for each quantity. Each returns a witness with its value, and what it learnt of the other end."""
+"""One search for each quantity of `[worst_case]`, which finds a witness and what it can of the proved limit.
+
+A tilt v multiplies the measure by exp(v·x). A pinning fixes some sites, and is written as a tilt that is ±inf there. A
+witness is the worst tilt or pinning that was found, so its value is a lower end for the supremum. ‖Cov‖ is the top
+eigenvalue of the covariance, and η is that of the correlation matrix, less 1. To screen a candidate is to score it
+roughly, only so as to compare it with others.
+"""
 
 import math
 from dataclasses import dataclass
@@ -26,7 +32,10 @@ _MOST_SYMMETRIC_PINNINGS = 2048
 
 @dataclass
 class Finding:
-    """A bracket: a witness's `value` with its `source`, and the other end `limit` with its `proof`."""
+    """A bracket: a witness's `value` with its `source`, and the other end `limit` with its `proof`.
+
+    The defaults describe a model that is too large to search.
+    """
 
     value: float = math.nan
     source: str = "too_large"
@@ -36,13 +45,18 @@ class Finding:
 
 
 def _finding(limits: Limits, tilt: Reals) -> Finding:
+    """Return the finding for a scored tilt. Its value is the lower confidence limit, which errs on the safe side."""
     if math.isnan(limits.lower):
         return Finding(source="unconverged")
     return Finding(max(limits.lower, 0.0), "exact" if limits.is_exact else "sampled", tilt)
 
 
 def _best(model: SpinModel, quantity: Quantity, screened: list[tuple[Limits, Reals]], scorer: Scorer) -> Finding:
-    """The best of the candidates. A sampled one is scored again, and so is the first if it was too slow to screen."""
+    """Return the finding for the best of the `screened` tilts.
+
+    The largest of many noisy values is biased up, so a sampled winner is scored again on new chains. The first
+    candidate is scored in full too if its chains were too slow to screen, since slow mixing suggests a large value.
+    """
     rated = sorted((pair for pair in screened if pair[0].lower >= 0), key=lambda pair: -pair[0].middle)
     found = [_finding(*pair) for pair in rated if pair[0].is_exact][:1]
     again = rated[:1] + [pair for pair in screened[:1] if math.isnan(pair[0].lower)]
@@ -52,12 +66,12 @@ def _best(model: SpinModel, quantity: Quantity, screened: list[tuple[Limits, Rea
 
 
 def is_unfrustrated(model: SpinModel) -> bool:
-    """Whether the model is a ferromagnet, once some of its spins are renamed."""
+    """Say whether the model is an Ising ferromagnet, once some of its spins are reversed."""
     return not model.excludes_neighbours and (model.monotone_signs is not None or not model.level)
 
 
 def _is_exact(model: SpinModel, scorer: Scorer) -> bool:
-    """Whether a gradient search can afford exact moments."""
+    """Say whether a search can afford exact moments at every step."""
     method = scorer.settings.method
     if method == "exact":
         return model.n <= SEARCHED_SITES and exact_search.evaluation_work(model, math.inf) < math.inf
@@ -65,7 +79,11 @@ def _is_exact(model: SpinModel, scorer: Scorer) -> bool:
 
 
 def worst_tilt(model: SpinModel, quantity: Quantity, scorer: Scorer) -> Finding:
-    """Without frustration, zero field is the worst for both quantities (Ding, Song and Sun). Otherwise it searches."""
+    """Bracket the largest ‖Cov‖ or η over all tilts.
+
+    Without frustration, zero field is the worst for both (Ding, Song and Sun), so scoring it gives both ends. Otherwise
+    a search gives the lower end only.
+    """
     if not is_unfrustrated(model):
         return searched_tilt(model, quantity, scorer) if model.n <= SEARCHED_SITES else Finding()
     tilt = starts.isolating_tilt(model, np.ones(model.n, bool))
@@ -78,7 +96,11 @@ def worst_tilt(model: SpinModel, quantity: Quantity, scorer: Scorer) -> Finding:
 
 
 def searched_tilt(model: SpinModel, quantity: Quantity, scorer: Scorer) -> Finding:
-    """Try zero field on ever smaller sets of strongly coupled sites, and the model itself. Then ascend by gradient."""
+    """Search for the tilt with the largest ‖Cov‖ or η.
+
+    The first candidates leave ever smaller sets of strongly coupled sites free, in zero field, and pin all others. The
+    untilted model is one too. Gradient ascent then starts from the best of them.
+    """
     n, is_exact = model.n, _is_exact(model, scorer)
 
     def screen(tilt: Reals) -> tuple[Limits, Reals]:
@@ -106,6 +128,10 @@ def searched_tilt(model: SpinModel, quantity: Quantity, scorer: Scorer) -> Findi
 
 
 def worst_pinning(model: SpinModel, pinned: int, scorer: Scorer) -> Finding:
+    """Bracket the largest η over all pinnings of `pinned` sites.
+
+    For a small model an exhaustive search gives the value, and a local search then looks for a pinning that attains it.
+    """
     if exact.by_magnetization(model) and scorer.settings.method != "sampled":
         return _symmetric_pinning(model, pinned, scorer)
     if model.n > SEARCHED_SITES:
@@ -119,7 +145,11 @@ def worst_pinning(model: SpinModel, pinned: int, scorer: Scorer) -> Finding:
 
 
 def searched_pinning(model: SpinModel, pinned: int, scorer: Scorer, target: float = math.nan) -> Finding:
-    """Leave strongly coupled sites free, and balance the pins' fields on them. Then improve by single changes."""
+    """Search for the pinning of `pinned` sites with the largest η, stopping early if it reaches a known `target`.
+
+    The guesses leave strongly coupled sites free, and choose the pins so that their fields on those sites cancel. Where
+    exact moments are cheap, the guesses are improved by single changes. A lone free site has η = 0.
+    """
     if pinned >= model.n - 1:
         return Finding(0.0, "exact", np.where(np.arange(model.n) < pinned, -np.inf, 0.0))
     sets = starts.coupled_sets(model, model.n - pinned, scorer.rng)
@@ -132,7 +162,10 @@ def searched_pinning(model: SpinModel, pinned: int, scorer: Scorer, target: floa
 
 
 def _symmetric_pinning(model: Any, pinned: int, scorer: Scorer) -> Finding:
-    """In Curie–Weiss only the number of plus pins matters."""
+    """Bracket the largest η over pinnings of Curie–Weiss, where only the number of plus pins matters.
+
+    Every number is tried or, if there are too many, the three that leave the least field on the free sites.
+    """
     counts = np.arange(pinned + 1)
     fields = np.abs(model.field[0] + model.network.weight * (2 * counts - pinned))
     exhaustive = counts.size <= _MOST_SYMMETRIC_PINNINGS
@@ -151,13 +184,18 @@ def _symmetric_pinning(model: Any, pinned: int, scorer: Scorer) -> Finding:
 
 
 def entropic_independence(model: SpinModel, scorer: Scorer) -> tuple[Finding, Finding]:
-    """It is at least 1 + η, which is its limit at no tilt. The second finding is that η."""
+    """Search for the supremum of Σ_i KL(ν_i‖μ_i)/KL(ν‖μ) over tilts ν. Return its finding, and that of the model's η.
+
+    The ratio tends to 1 + η as the tilt vanishes, so that is the value unless a search beats it by more than rounding.
+    """
     if model.n > SEARCHED_SITES and not scorer.can_score(model, np.zeros(model.n)):
         return Finding(), Finding()
-    own = _finding(scorer.score(model, np.zeros(model.n), "eta"), np.zeros(model.n))
-    found = Finding(1 + own.value, own.source, own.witness)
-    if own.witness is None or (is_unfrustrated(model) and model.flip_symmetric):  # there 1 + η is also the upper end
-        return found, own
+    untilted_eta = _finding(scorer.score(model, np.zeros(model.n), "eta"), np.zeros(model.n))
+    found = Finding(1 + untilted_eta.value, untilted_eta.source, untilted_eta.witness)
+    if untilted_eta.witness is None or (
+        is_unfrustrated(model) and model.flip_symmetric
+    ):  # there 1 + η is also the upper end
+        return found, untilted_eta
     if exact.by_magnetization(model) and scorer.settings.method != "sampled" and model.n > EXACT_PINNING_SITES:
         ratio, tilt, source = *exact_search.uniform_entropic_independence(model), "exact"
     elif _is_exact(model, scorer):
@@ -168,5 +206,5 @@ def entropic_independence(model: SpinModel, scorer: Scorer) -> tuple[Finding, Fi
             "sampled",
         )
     else:
-        return found, own
-    return (Finding(ratio, source, tilt) if ratio > found.value * (1 + 1e-7) else found), own
+        return found, untilted_eta
+    return (Finding(ratio, source, tilt) if ratio > found.value * (1 + 1e-7) else found), untilted_eta

@@ -19,11 +19,11 @@ Sites = NDArray[np.bool_]
 # The power method runs from so many starts for so many steps. It only proposes, so it need not converge.
 _POWER_STARTS = 16
 _POWER_STEPS = 40
-_BALANCING_STARTS = 8
+_BALANCING_STARTS = 8  # the random pinnings from which the pins' fields are balanced
 
 
 def with_tilt(model: Any, tilt: Reals) -> SpinModel:
-    """The model under a finite tilt. A field that cancels but for rounding is made 0, so that symmetry can be used."""
+    """Return the model under a finite tilt. A field that cancels but for rounding is made 0, to keep its symmetry."""
     if model.excludes_neighbours:
         return model.tilted(tilt)
     cancelling = -model.beta * model.field
@@ -31,7 +31,7 @@ def with_tilt(model: Any, tilt: Reals) -> SpinModel:
 
 
 def tilted_model(model: SpinModel, tilt: Reals) -> tuple[SpinModel | None, NDArray[np.intp]]:
-    """The tilted law as a model on the sites that are left free, or None if there are none, and those sites."""
+    """Return the tilted law as a model on the sites that are left free, or None if there are none, and those sites."""
     pins, free = np.isinf(tilt), np.arange(model.n)
     if pins.any():
         model, free = model.pinned(pins, np.array(model.values, np.int8)[(tilt == np.inf).astype(np.intp)])
@@ -39,10 +39,11 @@ def tilted_model(model: SpinModel, tilt: Reals) -> tuple[SpinModel | None, NDArr
 
 
 def coupled_sets(model: SpinModel, size: int, rng: np.random.Generator) -> list[tuple[Sites, Reals]]:
-    """Sets of so many sites among which the couplings have a large eigenvalue, with its vector. The best comes first.
+    """Find sets of `size` sites among which the couplings have a large top eigenvalue.
 
-    This is the power method, with all but the largest entries set to 0 after each step. It starts from random vectors,
-    and from single sites, around which it grows compact sets. Exclusion counts as a negative coupling.
+    Returns each set with its eigenvector, the best first. This is the power method, with all but the largest entries
+    set to 0 after each step. Half of its starts are random vectors, and the others (`local`) are single sites, around
+    which it grows compact sets. A hardcore model's exclusion counts as a negative coupling.
     """
     n, sign = model.n, -1 if model.excludes_neighbours else 1
     low, high = sorted(sign * end for end in bounds.spectrum(model.network))
@@ -64,19 +65,27 @@ def coupled_sets(model: SpinModel, size: int, rng: np.random.Generator) -> list[
 
 
 def cancelling_tilt(model: Any, means: Reals) -> Reals:
-    """For an Ising model, the tilt that cancels its field and the mean field of sites that have these `means`."""
+    """Return the tilt that cancels an Ising model's field, and the mean field of sites that have these `means`."""
     return -model.beta * (model.field + model.network.times(means))
 
 
 def isolating_tilt(model: SpinModel, free: Sites) -> Reals:
-    """The tilt that leaves just these sites: with no field in an Ising model, and with their own fugacity otherwise."""
+    """Return the tilt that pins all but the `free` sites to their lower value.
+
+    In an Ising model it also cancels all field on the free sites, that of the pins included. In a hardcore model they
+    keep their fugacity.
+    """
     if model.excludes_neighbours:
         return np.where(free, 0.0, -np.inf)
     return np.where(free, cancelling_tilt(model, np.where(free, 0.0, -1.0)), -np.inf)
 
 
 def soft_tilt(model: SpinModel, freedom: Reals, rng: np.random.Generator) -> Reals:
-    """A finite tilt to start an ascent from. A site of `freedom` 1 is as free as can be, and near 0 it is frozen."""
+    """Return a finite tilt to start an ascent from. A site of `freedom` 1 is left free, and one near 0 is frozen.
+
+    In an Ising model, the mean-field equations then give each site the variance `freedom`, with a random sign of its
+    mean. In a hardcore model, a site's fugacity falls with its freedom.
+    """
     if model.excludes_neighbours:
         return 1.5 * np.log(freedom) - np.maximum(model.site_log_odds, 0) * (1 - freedom)
     # A site whose mean is m has the variance 1 - m². Noise breaks the symmetry of zero field, where the gradient is 0.
@@ -85,9 +94,10 @@ def soft_tilt(model: SpinModel, freedom: Reals, rng: np.random.Generator) -> Rea
 
 
 def balanced_pinning(model: Any, free: Sites, vector: Reals, rng: np.random.Generator) -> Reals:
-    """Pin all other sites, to values that leave little field on the free sites, most of all where `vector` is large.
+    """Pin all but the `free` sites, to values that leave little field on those, most of all where `vector` is large.
 
-    In a hardcore model that means to empty them. In an Ising model, single pins are flipped while that helps.
+    In a hardcore model that means to empty them. In an Ising model it minimises the weighted sum of the squared fields,
+    |field + links·values|², by flipping the most helpful pin while any helps, from several random starts.
     """
     tilt = np.where(free, 0.0, -np.inf)
     if model.excludes_neighbours or free.all():
@@ -99,7 +109,7 @@ def balanced_pinning(model: Any, free: Sites, vector: Reals, rng: np.random.Gene
     for values in rng.choice([-1.0, 1.0], (_BALANCING_STARTS, len(gram))):
         slopes = links.T @ field + gram @ values
         for _ in range(4 * values.size):
-            gains = values * slopes - gram.diagonal()
+            gains = values * slopes - gram.diagonal()  # a quarter of what each flip takes off the sum
             if gains[site := gains.argmax()] <= 1e-12 * gram[site, site]:
                 break
             slopes -= 2 * values[site] * gram[site]
