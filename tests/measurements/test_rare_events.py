@@ -8,7 +8,7 @@ from benchmarks import zoo
 from benchmarks.zoo_models import FAMILIES
 from benchmarks.zoo_truths import by_transfer_matrix
 from slsweep import Ising, generate
-from slsweep.measure import equilibrium
+from slsweep.measure import covariance, equilibrium
 from slsweep.sampling.errors import with_errors
 from slsweep.sampling.excitations import lightest_cuts
 from slsweep.schema.quantities import ThermalMeans
@@ -40,6 +40,14 @@ def test_a_domain_wall_too_rare_to_be_seen_stays_within_the_error(model):
     for seed in range(8):
         found = equilibrium(model, method="sampled", seed=seed)
         assert (np.abs(errors_off(found, truth, ["susceptibility", "binder", "order", "specific_heat"])) < 5).all()
+
+
+def test_the_glass_susceptibility_of_a_frozen_ring_has_an_error_that_covers():
+    model = Ising(generate("cycle", 64), 4.8)
+    truth = by_transfer_matrix(model)
+    found = covariance(model, method="sampled", seed=1)
+    assert abs(errors_off(found, truth, ["chi_sg"])) < 3
+    assert found.chi_sg_err < 0.01 * truth["chi_sg"]
 
 
 def test_costly_walls_leave_the_ordered_torus_its_small_error():

@@ -25,6 +25,7 @@ from slsweep.chains.statistics import site_counts
 from slsweep.measurements.covariance.moments import Numbers, PairCounts, SecondMoments, StructureFactor
 from slsweep.measurements.covariance.scores import ETA, NORM, Score, TrialVectors, gap_limit, quotient
 from slsweep.models import Ising, SpinModel
+from slsweep.sampling.errors import RARE_EVENTS
 from slsweep.stats.estimators import student_widening
 
 _FEWEST_DEPARTURES = 30
@@ -319,14 +320,15 @@ class Estimator:
     def gap_upper(self, tally: Tally) -> float:
         return gap_limit(self._best_scores(tally), self._sigmas(tally))
 
-    def chi_sg(self, tally: Tally) -> tuple[float, float]:
-        """Return χ_SG and its standard error, from the spread between the independent groups of four lanes.
-
-        In a field, the error also allows for one departure of a site that the samples missed.
-        """
-        group_means = tally.overlap_squares / tally.draws
-        one_departure = 0 if self.symmetric else 16 / (self.model.n * tally.samples)
-        widening = student_widening(group_means.size)
-        return float(group_means.mean()), widening * math.hypot(
-            group_means.std(ddof=1) / math.sqrt(group_means.size), one_departure
-        )
+    def chi_sg(self, tally: Tally, norm: float) -> tuple[float, float]:
+        """Return χ_SG and its standard error, which allows for rare events. `norm` is the estimate of ‖Cov‖."""
+        n = self.model.n
+        units = tally.overlap_squares / tally.draws
+        value = float(units.mean())
+        if self.symmetric:
+            # χ_SG is n·q², and an unseen excitation changes the overlap q.
+            unseen = RARE_EVENTS * 2 * math.sqrt(n * value) * tally.excitation * tally.lifetime / tally.samples
+        else:
+            # The estimate needs two replicas to depart at once, which is far rarer than one. But tr(Cov²) ≥ ‖Cov‖².
+            unseen = max(16 / (n * tally.samples), norm**2 / n - value)
+        return value, math.hypot(student_widening(units.size) * units.std(ddof=1) / math.sqrt(units.size), unseen)

@@ -131,9 +131,8 @@ class SampledCovariance(Measurement[Sampling]):
         state.draws += count
         state.left -= count
         if not state.left:
-            if not self.model.flip_symmetric:
-                independent = state.tally.samples / state.tally.lifetime
-                state.tally.excitation = self.source.excitation_size(state.runs, independent)
+            independent = state.tally.samples / state.tally.lifetime
+            state.tally.excitation = self.source.excitation_size(state.runs, independent)
             self._update_width(state)
         return state
 
@@ -184,7 +183,7 @@ class SampledCovariance(Measurement[Sampling]):
         norm, eta = estimator.brackets(tally)
         values |= {f"cov_norm{end}": scale * value for end, value in self._reported(norm).items()}
         values |= {f"eta{end}": value - 1 for end, value in self._reported(eta).items()}
-        values["chi_sg"], values["chi_sg_err"] = scale**2 * np.array(estimator.chi_sg(tally))
+        values["chi_sg"], values["chi_sg_err"] = scale**2 * np.array(estimator.chi_sg(tally, norm.middle))
         values["gap_upper"] = estimator.gap_upper(tally)
         status = Status.PARTIAL if state.shard_fell_short or state.width > self.settings.precision else Status.CONVERGED
         return Result(status, values, self._sample_matrices(tally, scale) if self._matrices else {})
