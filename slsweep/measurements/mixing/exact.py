@@ -1,4 +1,9 @@
-"""`[mixing]` without sampling: from a transition operator, or from the magnetisation of the Curie–Weiss model."""
+"""`[mixing]` without sampling: from a transition operator, or from the magnetisation of the Curie–Weiss model.
+
+d(t) is the total variation from equilibrium after t steps, and the mixing time is the first t at which d(t) ≤ ε. The
+"gap" is the absolute spectral gap per sweep, whose reciprocal is the relaxation time. It is passed as `log_gap`, since
+it can underflow, and is NaN where it is unknown. `auto` is the default `method`.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -52,7 +57,10 @@ def transition_of(dynamics: Dynamics) -> exact.Transition:
 
 
 def affordable_log_gap(dynamics: Dynamics) -> float:
-    """Return the logarithm of the exact absolute gap per sweep, or NaN where that would take too long."""
+    """Return the logarithm of the exact absolute gap per sweep, or NaN where that would take too long.
+
+    Glauber dynamics is solved on each connected component. Any other chain needs its whole transition operator.
+    """
     if dynamics.is_glauber:
         components = _small_components(dynamics.model)
         return float(np.log(np.min([1.0, *map(exact.gap, components)]))) if components is not None else math.nan
@@ -74,6 +82,7 @@ def _small_components(model: SpinModel) -> list[SpinModel] | None:
     sizes = np.bincount(labels)
     if sizes.max() > EXACT_GAP_SITES or (2.0**sizes).sum() > 2 ** (EXACT_GAP_SITES + 1):
         return None
+    # A component is cut out by fixing all the other sites. They are not its neighbours, so their values do not matter.
     lowest = np.full(model.n, model.values[0], np.int8)
     return [model.pinned(labels != label, lowest)[0] for label in np.flatnonzero(sizes > 1)]
 
@@ -86,7 +95,11 @@ def theorems_of(dynamics: Dynamics, log_gap: float) -> list[bounds.Bound]:
 
 
 def start_law(model: SpinModel, start: str) -> Reals:
-    """Return the law of a named start over all 2ⁿ states, as sampled chains would draw it."""
+    """Return the law of a named start over all 2ⁿ states, as sampled chains would draw it.
+
+    The `random` start proposes a uniform state, and the hardcore model then empties the neighbours that clash. So its
+    law is found by putting every state through that rule once, and counting the outcomes.
+    """
     if start != "random":
         return exact.point_law(named_state(model, start))
     every_state = np.arange(max(64, 1 << model.n)) % (1 << model.n)  # packing needs a multiple of 64 states
@@ -96,7 +109,10 @@ def start_law(model: SpinModel, start: str) -> Reals:
 
 
 def from_transition(dynamics: Dynamics, transition: exact.Transition, settings: Mixing) -> Result:
-    """Compute the whole result from a chain's one-step operator."""
+    """Compute the whole result from a chain's one-step operator.
+
+    The point is `unconverged` if the operator's stationary law could not be computed.
+    """
     if np.isnan(transition.stationary).any():
         return Result(Status.UNCONVERGED)
     clock = Clock(transition.steps_per_sweep, settings.times)
@@ -115,11 +131,12 @@ def from_magnetization(dynamics: Dynamics, settings: Mixing) -> Result:
     model: Any = dynamics.model
     n = model.n
     chain = Magnetization(model)
-    clock = Clock(n, settings.times)
+    clock = Clock(steps_per_sweep=n, times=settings.times)
     log_gap = chain.log_gap()
     if math.isnan(log_gap):
         return Result(Status.UNCONVERGED)
     work = math.inf if n <= EXACT_MAGNETIZATION_CURVE_SITES else LARGE_MAGNETIZATION_WORK
+    # Each start is a law of the number of plus spins, whose values 0 to n are `chain.plus`.
     binomial = np.exp(gammaln(n + 1) - gammaln(chain.plus + 1) - gammaln(n - chain.plus + 1) - n * math.log(2))
     laws = {"plus": 1.0 * (chain.plus == n), "minus": 1.0 * (chain.plus == 0), "random": binomial / binomial.sum()}
     from_start = {start: MagnetizationCurve(chain, law, log_gap, work) for start, law in laws.items()}
@@ -132,6 +149,11 @@ def from_magnetization(dynamics: Dynamics, settings: Mixing) -> Result:
     rounding = 4 * TOLERANCE * n  # each of the two laws is off by at most 2·TOLERANCE in the sum of its entries
 
     def from_both_ends(steps: int) -> tuple[float, float]:
+        """Return a lower and an upper bound on the worst start's d(steps), from all-plus and all-minus.
+
+        `top` and `bottom` are their laws less the stationary law. Under the monotone coupling, the mean number of sites
+        at which they differ is the difference of their mean numbers of plus spins.
+        """
         top = from_start["plus"].excess(steps)
         bottom = top[::-1] if symmetric else from_start["minus"].excess(steps)
         disagreements = float(chain.plus @ (top - bottom)) + rounding
@@ -142,10 +164,15 @@ def from_magnetization(dynamics: Dynamics, settings: Mixing) -> Result:
 
 
 def evaluate_curves(distances: Distances, clock: Clock, epsilon: float, floor: float = 0) -> tuple[Reals, Reals]:
-    """Evaluate curves at the stored times that they need, and on both sides of the step where each reaches ε.
+    """Evaluate falling curves at the stored times, and on both sides of the step where each reaches ε.
 
-    They are also resolved at the `CUTOFF_DISTANCES`. Return the steps, and the values as (curve, step).
-    No curve is followed below `floor`.
+    The steps at which they reach the `CUTOFF_DISTANCES` are found too. Return all the steps, and the values as (curve,
+    step).
+
+    On the default times, the curves are followed until they have fallen to `TAIL` times ε. Times that the user listed
+    are all evaluated. Past the last stored time, the step doubles until every curve is below ε and the cutoff
+    distances. Neither target is set below `floor`, which allows for the curves' rounding errors. A NaN ends the
+    evaluation.
     """
     at = cache(distances)
     evaluated: set[int] = set()
@@ -174,6 +201,7 @@ def evaluate_curves(distances: Distances, clock: Clock, epsilon: float, floor: f
 
 
 def _stored_then_doubled(clock: Clock) -> Iterator[int]:
+    """Yield step 0, then the steps of the stored times, and then steps that keep doubling up to `LARGEST_STEPS`."""
     steps = 0
     yield steps
     for steps in map(int, np.unique(clock.stored)):
@@ -184,16 +212,23 @@ def _stored_then_doubled(clock: Clock) -> Iterator[int]:
 
 
 def _ends_are_slowest(dynamics: Dynamics) -> bool:
-    """Whether the slowest mode has its largest size at both all-plus and all-minus."""
+    """Whether the slowest mode has its largest size at both all-plus and all-minus.
+
+    The lower bound d(t) ≥ |λ|ᵗ/2 holds for the start at which the mode is largest, and so then for these two.
+    """
     return dynamics.is_glauber and exact.by_magnetization(dynamics.model) and dynamics.model.flip_symmetric
 
 
 def _result(
     dynamics: Dynamics, settings: Mixing, clock: Clock, log_gap: float, steps: Reals, lower: Reals, upper: Reals
 ) -> Result:
-    """Store two curves, which are one array where d(t) is exact.
+    """Turn a `lower` and an `upper` curve at these `steps` into the stored variables and a status.
 
-    A curve that went out of reach, or that is only bracketed, is completed by what the gap proves.
+    Where d(t) is exact, the two are the same array. Where they only bracket it, or where they could not be followed far
+    enough, the bounds that the gap and the theorems give are added.
+
+    The status is `partial` if the upper curve stopped before ε or before the last listed time, or if the gap is
+    unknown. Otherwise it is `exact` for one curve, and `converged` for a bracket.
     """
     epsilon = settings.epsilon
     bracketed = upper is not lower

@@ -1,6 +1,10 @@
 """What a sampled `[mixing]` point will cost, from a mean-field guess at its relaxation time.
 
 The numbers here are rough fits to timings. They serve the schedule and `slsweep plan`, and no result depends on them.
+
+"On a tree" means in the Bethe approximation. The "branching number" is the mean number of further edges at the end of
+an edge, and the transition lies where a site's influence on a neighbour times that number is 1. Times are in sweeps,
+and the "budget" is `max_sweeps`. Chains come in batches, and the chains of one batch are its "lanes".
 """
 
 import math
@@ -21,7 +25,7 @@ from slsweep.sampling.samplers import automatic_samplers
 
 OBSERVATION_SECONDS = 3e-4
 """The time that Python takes over one observation, whatever the model."""
-_LARGEST_EXPONENT = 99
+_LARGEST_EXPONENT = 99  # a time of e^99 is beyond any budget, and its products cannot overflow
 
 
 class RelaxationGuess(NamedTuple):
@@ -40,24 +44,34 @@ class StageSeconds(NamedTuple):
 
 
 def _ising_on_a_tree(model: Ising, branching: float) -> tuple[float, float]:
+    """Return a spin's influence on a neighbour, and the sweeps between its flips, for a typical coupling J.
+
+    J is the root mean square of the couplings. The influence is tanh(βJ), scaled by the variance that the external
+    field leaves to a spin. A flip waits for about exp(local field) sweeps, and that field is about βJ√degree, scaled
+    likewise.
+    """
     network = model.network
-    ends = 2 * max(network.n_edges, 1)
+    edge_ends = 2 * max(network.n_edges, 1)
     if isinstance(network, CompleteNetwork):
         coupling = abs(network.weight)
     else:
-        coupling = math.sqrt(network.entries @ network.entries / ends)
+        coupling = math.sqrt(network.entries @ network.entries / edge_ends)
     free_variance = 1 - float(np.mean(np.tanh(model.beta * model.field) ** 2))
-    local_field = free_variance * model.beta * coupling * (ends / model.n) ** 0.5
+    local_field = free_variance * model.beta * coupling * (edge_ends / model.n) ** 0.5
     return free_variance * math.tanh(model.beta * coupling), math.exp(min(local_field, _LARGEST_EXPONENT))
 
 
 def _hardcore_on_a_tree(model: Hardcore, branching: float) -> tuple[float, float]:
-    """The odds R of a site solve R(1 + R)^branching = λ. Newton's method finds log(1 + R)."""
-    log_odds = math.log1p(model.level)
+    """Return a site's influence on a neighbour, R/(1 + R), and the sweeps between its flips, about 1 + λ.
+
+    R is the odds that a site is occupied when one neighbour is removed, and λ is the fugacity. On a tree, R(1 +
+    R)^branching = λ. Newton's method solves that for log(1 + R).
+    """
+    log1p_odds = math.log1p(model.level)
     for _ in range(32):
-        odds = model.level * math.exp(-branching * log_odds)
-        log_odds -= (log_odds - math.log1p(odds)) / (1 + branching * odds / (1 + odds))
-    return -math.expm1(-log_odds), 1 + model.level
+        odds = model.level * math.exp(-branching * log1p_odds)
+        log1p_odds -= (log1p_odds - math.log1p(odds)) / (1 + branching * odds / (1 + odds))
+    return -math.expm1(-log1p_odds), 1 + model.level
 
 
 _ON_A_TREE: dict[str, Callable[[Any, float], tuple[float, float]]] = {
@@ -78,6 +92,8 @@ def guess(model: SpinModel) -> RelaxationGuess:
     branching = max(float(degrees @ degrees / max(degrees.sum(), 1)) - 1, 0.0)
     influence, flip_time = _ON_A_TREE[model.family](model, branching)
     dimension = len(model.lattice.shape) if model.lattice else 0
+    # `loops` is 0 on a tree and largest on a plane lattice. `past_transition` is negative before the transition, and
+    # `depth` is its positive part in units of the critical window, whose width is 1/√n.
     loops = 1 / dimension**2 if dimension > 1 else 0
     frustrated = model.monotone_signs is None  # influences of random signs add in quadrature
     past_transition = influence * (branching**0.5 if frustrated else branching) / (1 + loops) - 1
@@ -88,7 +104,11 @@ def guess(model: SpinModel) -> RelaxationGuess:
 
 
 def _sampler_seconds(setup: SpinSetup, guessed: RelaxationGuess, budget: int) -> float:
-    """Return the seconds that the equilibrium sampler takes to converge and to give its draws."""
+    """Return the seconds that the equilibrium sampler takes to converge and to give its draws.
+
+    Every sampler has a fixed cost. Cluster moves add nothing to it. Local moves add 100 relaxation times, within the
+    budget, and a high barrier adds a run of parallel tempering.
+    """
     model = setup.space.model
     sweep = Glauber(model).sweep_seconds(128)
     seconds = setup.space.source.typical_seconds + 2000 * sweep
@@ -103,12 +123,18 @@ def _sampler_seconds(setup: SpinSetup, guessed: RelaxationGuess, budget: int) ->
 def forecast(
     setup: SpinSetup, settings: Mixing, stationary_shape: tuple[int, int], starts: int, pairs_meet: bool, traps: bool
 ) -> StageSeconds:
-    """Forecast a point that has so many `starts`, and stationary chains in these batches and lanes."""
+    """Forecast the seconds of the three parts of a sampled point: the search, the curves and the relaxation time.
+
+    `stationary_shape` is the batches and the lanes of the chains that start in equilibrium. `starts` is the number of
+    lower curves. `pairs_meet` says whether coupled pairs are sure to meet, and `traps` whether slow starts are searched
+    for. Each part costs the sweeps that the guessed relaxation time asks of it, times the seconds of one sweep of its
+    chains.
+    """
     dynamics, model, budget = setup.dynamics, setup.space.model, settings.max_sweeps
     time, barrier = guess(model)
     if isinstance(dynamics, SwendsenWang):  # cluster moves hardly slow down
         time = min(time, 2 * math.log(model.n + 1))
-    sampler = _sampler_seconds(setup, RelaxationGuess(time, barrier), budget)
+    sampler_seconds = _sampler_seconds(setup, RelaxationGuess(time, barrier), budget)
 
     # The seconds for one sweep of each kind of ensemble, and for one statistic of the stationary chains.
     batches, lanes = stationary_shape
@@ -116,30 +142,36 @@ def forecast(
     stationary_sweep = batches * dynamics.sweep_seconds(lanes)
     lower_sweep = starts * FEWEST_BATCHES * dynamics.sweep_seconds(widest_lanes(dynamics, FEWEST_BATCHES))
     coupled_sweep = 15 * 1.6 * narrow_sweep * pairs_meet
-    statistic = batches * Glauber(model).sweep_seconds(lanes)
+    statistic_seconds = batches * Glauber(model).sweep_seconds(lanes)
 
     if time * FEWEST_RELAXATION_TIMES > budget:  # the point will stop early
         hopeless = time > 10 * budget
         searched = budget / 50 if hopeless else budget / 8
         lower = lower_sweep * (searched / 4 if settings.start == "worst" else budget)
         upper = 0 if hopeless else coupled_sweep * budget / 8
-        return StageSeconds(sampler + searched * stationary_sweep, lower + upper, 0)
+        return StageSeconds(sampler_seconds + searched * stationary_sweep, lower + upper, 0)
 
     t_mix = time * (2.5 if barrier > 1 else 2 + math.log(model.n) / 2)
 
     def curve_seconds(ensembles: float, cheapest_sweep: float) -> float:
-        affordable = affordable_batches(setup, ensembles * t_mix * dynamics.steps_per_sweep, 1)
+        """Return the seconds for so many ensembles to reach the mixing time, and to be observed 100 times.
+
+        They get as many batches as they can afford, but one sweep of them all costs at least `cheapest_sweep`.
+        """
+        affordable = affordable_batches(setup, ensembles * t_mix * dynamics.steps_per_sweep, fewest=1)
         advancing = max(ensembles * affordable * narrow_sweep * (t_mix + 60), cheapest_sweep * min(t_mix, budget))
         return advancing + 100 * OBSERVATION_SECONDS
 
     curves = curve_seconds(starts, lower_sweep) + (curve_seconds(3, coupled_sweep) if pairs_meet else 0)
-    sample = time / 8 * stationary_sweep + 2 * statistic + OBSERVATION_SECONDS
-    effort = (0.01 / settings.precision) ** 2
-    samples = max(20, effort * (32 if barrier > 1 else 100), min(1000 * effort, CURVE_WORK / sample))
-    search = sampler + time * stationary_sweep + 200 * statistic
-    relaxation = min(samples, 8 * budget / time) * sample
+    sample_seconds = time / 8 * stationary_sweep + 2 * statistic_seconds + OBSERVATION_SECONDS
+    effort = (0.01 / settings.precision) ** 2  # the samples needed, relative to those for the default precision
+    samples = max(20, effort * (32 if barrier > 1 else 100), min(1000 * effort, CURVE_WORK / sample_seconds))
+    search = sampler_seconds + time * stationary_sweep + 200 * statistic_seconds
+    relaxation = min(samples, 8 * budget / time) * sample_seconds
     if traps:  # the trials and the final run, each limited by its chains and by its work
-        chain = narrow_sweep / dynamics.widths[0]
-        search += np.clip(3e5 * time * chain, 0.01, max(CURVE_WORK / 4, 8e3 * time * chain))
-        relaxation += np.clip(1e6 * max(effort, 1 / 16) * time * chain, 0.01, max(CURVE_WORK / 2, 4e3 * time * chain))
+        chain_sweep = narrow_sweep / dynamics.widths[0]
+        search += np.clip(3e5 * time * chain_sweep, 0.01, max(CURVE_WORK / 4, 8e3 * time * chain_sweep))
+        relaxation += np.clip(
+            1e6 * max(effort, 1 / 16) * time * chain_sweep, 0.01, max(CURVE_WORK / 2, 4e3 * time * chain_sweep)
+        )
     return StageSeconds(search, curves, relaxation)

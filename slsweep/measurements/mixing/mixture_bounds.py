@@ -119,6 +119,10 @@ class ProjectedChain:
     nonnegative_spectrum = True
 
     def __init__(self, centres: Reals, model: Mixture, step: float, watched: np.ndarray) -> None:
+        """Restrict `model` to the coordinates in which `centres` (centre, axis) are given.
+
+        The noise of the next observation has the variance r·step from the posterior draw, plus `step` from observing.
+        """
         self.model = Mixture(centres, model.variance, model.weights)
         self.step = step
         self.centres = np.ascontiguousarray(centres.T)

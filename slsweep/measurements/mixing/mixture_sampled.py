@@ -85,6 +85,7 @@ class SampledMixture(Measurement[MixtureState]):
     """
 
     def __init__(self, known: MixtureBounds, settings: Mixing) -> None:
+        """Count the starts: the slow centres, and after them the named start if there is one."""
         self.known = known
         self.settings = settings
         self.model = known.model

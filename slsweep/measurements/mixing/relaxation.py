@@ -2,6 +2,11 @@
 
 The mode that the search found is followed, and its rate is read from the ratio of its autocorrelations at two lags.
 Faster modes that it still holds make the rate too high, and they matter less at later lags.
+
+A "mode" is a function of the state, and the relaxation time is 1/(1 - |λ|) for the slowest eigenvalue λ of one step.
+The "rough" time is the search's first estimate of it. A "window" is a pair of lags. Chains come in independent batches,
+whose "lanes" are summed in groups of `GROUP`. A "replicate" is an estimate of the jackknife. A "trap" is a rare state
+that holds a chain for long, and a "risk" is the chance that a confidence limit is wrong.
 """
 
 import math
@@ -95,6 +100,7 @@ class ModeSeries:
 
     @classmethod
     def start(cls, setup: Setup, ensemble: Ensemble, rough_time: float) -> "ModeSeries":
+        """Begin an empty series on these stationary chains, with about eight samples to a rough relaxation time."""
         ensemble.due = ensemble.now
         groups = ensemble.batches * ensemble.lanes // GROUP
         recent = np.zeros((LAGS[-1] + 1, groups, GROUP), np.float32)
@@ -109,7 +115,11 @@ class ModeSeries:
         return self.interval * int(LAGS[max(self.count, 1) > LAGS][-1])
 
     def advance(self, setup: Setup, search: ModeSearch, precision: float) -> float:
-        """Run for at most one round, sample the mode if that is due, and return the work done."""
+        """Run for at most one round, sample the mode if that is due, and return the work done.
+
+        The estimate is renewed at `next_estimate` samples. The series ends when that says so, or else at the step
+        budget or at the limit on the samples.
+        """
         ensemble = self.ensemble
         work = ensemble.advance(setup)
         self.work += work
@@ -130,6 +140,10 @@ class ModeSeries:
         """Return the autocorrelations as (lag, replicate).
 
         The first replicate is from all the chains. The next leave out each batch in turn, and the rest each group.
+
+        For a pair of samples (a, b), let m = (a + b)/2 and h = (a - b)/2. The variance of the mode is Var m + E h², and
+        the covariance is Var m - E h². So the autocorrelation is 1 - 2 E h² / (Var m + E h²), which keeps its digits
+        near 1.
         """
         seen = self.count > LAGS
         sums = self.sums[:, seen]
@@ -138,8 +152,8 @@ class ModeSeries:
         left_out = np.concatenate([np.zeros((*sums.shape[:2], 1)), by_batch, sums], 2)
         kept_share = np.repeat([1, 1 - 1 / batches, 1 - 1 / groups], [1, batches, groups])
         pairs = (self.count - LAGS[seen, None]) * groups * GROUP * kept_share
-        mean, mean_square, change = (sums.sum(axis=2, keepdims=True) - left_out) / pairs
-        return 1 - 2 * change / np.maximum(mean_square - mean**2 + change, 1e-30)
+        mean, mean_square, half_difference_square = (sums.sum(axis=2, keepdims=True) - left_out) / pairs
+        return 1 - 2 * half_difference_square / np.maximum(mean_square - mean**2 + half_difference_square, 1e-30)
 
     def error(self, replicates: Reals) -> float:
         """Return the jackknife error over batches. Few batches can agree by luck, so that over groups is a floor."""
@@ -147,9 +161,14 @@ class ModeSeries:
         return float(max(jackknife_error(replicates[1:first_group]), jackknife_error(replicates[first_group:])))
 
     def _estimate(self, setup: Setup, precision: float) -> None:
-        """Take the latest window that has the precision asked for, unless a later one shows a slower rate.
+        """Renew the `estimate` of the relaxation time, and decide whether the series is `precise` and `done`.
 
-        A cheap run goes on until its last window is precise with some room to spare.
+        Each window gives a time. Later windows have less bias but more noise, so the latest one that has the relative
+        `precision` is taken. If there is none, or a later window shows a time that is two errors longer, the last
+        window is taken, and the series is not yet precise. The bias is judged from the change since the window before.
+
+        A precise series ends once its work passes `CURVE_WORK`, or once even its last window is precise with some room
+        to spare.
         """
         correlations = dict(zip(LAGS, self.correlations(), strict=False))
         windows = [(a, b) for a, b in WINDOWS if a * self.interval <= LATEST_WINDOW * self.rough_time]
@@ -170,7 +189,7 @@ class ModeSeries:
         self.estimate = DecayTime(time, noise, BIAS_PER_DRIFT * beyond_noise(time - before, noise))
 
         latest, error = times[-1][0], self.error(times[-1])
-        shortfall = error / (0.7 * precision * latest)
+        shortfall = error / (0.7 * precision * latest)  # over 1 until the last window has 0.7 of the error allowed
         self.done = self.precise and (shortfall <= 1 or self.work > CURVE_WORK)
         # Errors fall as the square root of the count, which says when a cheap run may next be precise enough.
         growth = min(0.9 * shortfall**2, 2) if self.work < CURVE_WORK / 2 else 1
@@ -181,7 +200,11 @@ class ModeSeries:
             vars(self).update(vars(self.start(setup, self.ensemble, min(float(latest), 4 * max(self.rough_time, 1)))))
 
     def _times(self, earlier: Reals, later: Reals, lags: int) -> Reals:
-        """Return 1/(1 - λ) for each replicate, where λ is the decay in one step between two autocorrelations."""
+        """Return the relaxation time 1/(1 - λ) for each replicate, from two autocorrelations `lags` samples apart.
+
+        λ is the root of their ratio that gives the decay in one step. It is kept below 1 so that the time is finite,
+        and it may be negative only over a single step, where no root is taken.
+        """
         steps = lags * self.interval
         ratio = np.clip(later / np.maximum(earlier, 1e-9), 0 if steps > 1 else -1, 1 - 1e-9)
         return 1 / (1 - ratio ** (1 / steps))
@@ -208,6 +231,9 @@ def combined(
     The stationary estimate is the more precise, but it cannot see a trap. So the other replaces it where that is
     clearly longer. Where it is not, the error is widened until two errors reach one error beyond the other estimate.
     Without reversibility either can be too long as well as too short, so half their difference joins the error.
+
+    First, the stationary error is widened for the modes that the search's directions may have missed. The estimate from
+    the slowest start is also taken where it is compatible and has less than half the error.
     """
     missed = 0 if search.complete else MISSED_LINEAR_MODES * search.crowding**2 * stationary.time
     time, error = stationary.time, math.hypot(stationary.error, missed)
@@ -231,7 +257,10 @@ def estimate_values(time: float, error: float, bracket: dict[str, Any], clock: C
 
 
 def autocorrelation(search: ModeSearch, series: ModeSeries | None, steps: Reals) -> dict[str, Reals]:
-    """Return the mode's autocorrelation and its error at `steps`, interpolated between lags and NaN beyond the last."""
+    """Return the mode's autocorrelation and its error at `steps`, interpolated between lags and NaN beyond the last.
+
+    Lags shorter than the series' interval come from the search, and the others from the series where there is one.
+    """
     lags = np.array(search.steps, np.float64)
     values, errors = search.early_correlations()
     if series and series.count > 1:
@@ -265,6 +294,12 @@ class SingleSiteCheck:
         return cls(ensemble.states.copy(), ensemble.now, ensemble.now + math.ceil(SITE_LAG * rough_time))
 
     def observe(self, ensemble: Ensemble, last: bool) -> None:
+        """Compare the chains with their earlier states, if that is due or this is the `last` chance, and set `time`.
+
+        A site's autocorrelation is one minus the number of chains in which it has changed, over the number in which it
+        would have changed had it been drawn afresh. Each site gets a lower confidence limit c, with the risk shared
+        among the sites. Since c ≤ exp(-lag/time) for the slowest mode, the largest c gives time ≥ lag / -log c.
+        """
         if self.earlier is None or not (last or ensemble.now >= self.due):
             return
         up_before, up_now, changed = (
@@ -273,10 +308,10 @@ class SingleSiteCheck:
         )
         # So many lanes of each batch would differ at each site if the two states were independent.
         if_independent = up_before + up_now - 2 * up_before * up_now / ensemble.lanes
-        unchanged = if_independent - changed
-        total = if_independent.sum(axis=0)
-        error = np.sqrt(np.maximum(ensemble.batches * unchanged.var(axis=0, ddof=1), total))
-        quantile = stdtrit(ensemble.batches - 1, SITE_RISK / total.size)  # negative
-        largest = float(((unchanged.sum(axis=0) + quantile * error) / np.maximum(total, 1)).max())
+        missing_changes = if_independent - changed
+        total_if_independent = if_independent.sum(axis=0)
+        error = np.sqrt(np.maximum(ensemble.batches * missing_changes.var(axis=0, ddof=1), total_if_independent))
+        quantile = stdtrit(ensemble.batches - 1, SITE_RISK / total_if_independent.size)  # negative
+        largest = float(((missing_changes.sum(axis=0) + quantile * error) / np.maximum(total_if_independent, 1)).max())
         self.time = (ensemble.now - self.since) / -math.log(largest) if largest > 0 else 0
         self.earlier = None

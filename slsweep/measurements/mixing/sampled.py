@@ -1,4 +1,20 @@
-"""`[mixing]` of spins by sampling. Its stages run in an order that lets each be sized by those before it."""
+"""`[mixing]` of spins by sampling. Its stages run in an order that lets each be sized by those before it.
+
+First, the search draws equilibrium states, finds the slowest mode among "stationary" chains that start at them, and
+finds the slowest start. A slow start that equilibrium avoids is a "trap".
+
+Then the curves bound d(t), the total variation from equilibrium after t steps. A lower curve follows chains from one
+start until they have "arrived", which means that no statistic tells them from equilibrium. An upper curve comes from
+coupled pairs of chains, after a small "pilot" run has shown that they meet.
+
+Last, the relaxation time is read from the decay of the slowest mode, and of the chains from the slowest start.
+
+The "budget" is the most steps that a chain may take, and a "risk" is the chance that a confidence limit is wrong.
+"Work" is a fixed price of computing, of about a second a unit, and a "round" is the work between two checkpoints.
+Chains come in independent batches, and the chains of one batch are its "lanes".
+
+
+"""
 
 import math
 from collections.abc import Sequence
@@ -49,14 +65,19 @@ RELAXATION_STAGES = ("_follow_mode", "_follow_slowest_start")
 
 
 class SampledMixing(Measurement[MixingState]):
-    """A stage is a method that does a little work and returns how much, or returns None once it has ended.
+    """Runs the stages of a sampled measurement in order.
+
+    A stage is a method that does a little work and returns how much, or returns None once it has ended.
 
     Where there are two shards, both make the same search. One then goes on to the curves and the other to the
     relaxation time, which gives the same numbers as one shard would.
     """
 
     def __init__(self, dynamics: Dynamics, settings: Mixing) -> None:
-        self.dynamics, self.model, self.settings = dynamics, dynamics.model, settings
+        """Fix what the stages share, and use two shards if both later parts far outlast the search that they repeat."""
+        self.dynamics = dynamics
+        self.model = dynamics.model
+        self.settings = settings
         self.space = SpinSpace(dynamics, settings)
         clock = Clock(dynamics.steps_per_sweep, settings.times)
         budget = max(1, int(clock.steps(settings.max_sweeps)))
@@ -73,13 +94,20 @@ class SampledMixing(Measurement[MixingState]):
 
     @cached_property
     def _seconds(self) -> StageSeconds:
+        """The forecast for the search, the curves and the relaxation time. The worst start may need both extremes."""
         starts = 1 if self._opposites_mix_alike or self.settings.start != "worst" else 2
         return forecast(
-            self.setup, self.settings, self._stationary_shape, starts, self.dynamics.monotone, self._may_have_traps
+            self.setup,
+            self.settings,
+            self._stationary_shape,
+            starts,
+            pairs_meet=self.dynamics.monotone,
+            traps=self._may_have_traps,
         )
 
     @property
     def cost(self) -> Cost:
+        """The forecast of seconds and bytes. Each shard pays for the search, and an exact gap for all 2ⁿ states."""
         search, curves, relaxation = self._seconds
         n = self.model.n
         states = 2**n if self.settings.method == "auto" and n <= EXACT_GAP_SITES else 0  # for the exact gap
@@ -87,11 +115,13 @@ class SampledMixing(Measurement[MixingState]):
         return Cost(seconds, 5e7 + min(3e4 * n, 1.5e9) + 500 * states)
 
     def start(self, seed: SeedSequence, shard: int) -> MixingState:
+        """List this shard's stages. Both shards get the same random streams, so that they make the same search."""
         later = CURVE_STAGES + RELAXATION_STAGES if self.shards == 1 else (CURVE_STAGES, RELAXATION_STAGES)[shard]
         rng, trap_rng = (np.random.default_rng(stream(seed, key)) for key in (0, 2))
         return MixingState(rng, trap_rng, self.space.source.start(stream(seed, 1)), [*SEARCH_STAGES, *later])
 
     def advance(self, state: MixingState) -> MixingState:
+        """Run the stages in order for one round. A chain that is found not to keep the measure ends them all."""
         total = 0.0
         while total < ROUND_WORK and state.stages:
             work = getattr(self, state.stages[0])(state)
@@ -106,6 +136,7 @@ class SampledMixing(Measurement[MixingState]):
         return not state.stages
 
     def merge(self, states: Sequence[MixingState]) -> MixingState:
+        """Take the curves from the first shard, and what was found of the relaxation time from the last."""
         merged, relaxation = states[0], states[-1]
         if self._worst_starts_arrived(merged):  # otherwise one shard would not have followed the mode
             merged.search = relaxation.search
@@ -120,6 +151,7 @@ class SampledMixing(Measurement[MixingState]):
     # The search for the slowest mode
 
     def _equilibrate(self, state: MixingState) -> float | None:
+        """Run the equilibrium sampler until it stops. Then compute the exact gap, if `auto` can afford it."""
         if not self.space.source.done(state.source):
             self.space.source.advance(state.source)
             return ROUND_WORK
@@ -175,6 +207,11 @@ class SampledMixing(Measurement[MixingState]):
         return None
 
     def _begin_search(self, state: MixingState) -> float | None:
+        """Start the stationary chains and the search for their slowest mode, and release the draws.
+
+        No search is made if the gap is known exactly, or if the sampler did not converge. A chain that is not known to
+        keep the measure is also tested for that on these chains.
+        """
         needed = math.isnan(state.log_gap)
         if needed and (work := self._draw_stationary(state)):
             return work
@@ -191,6 +228,7 @@ class SampledMixing(Measurement[MixingState]):
         return None
 
     def _search(self, state: MixingState) -> float | None:
+        """Advance the search for the slowest mode, until it is done."""
         if not state.search or state.search.done:
             return None
         work = state.search.advance(self.setup)
@@ -198,6 +236,7 @@ class SampledMixing(Measurement[MixingState]):
         return work
 
     def _observe_stationary(self, state: MixingState, search: ModeSearch) -> None:
+        """Show the stationary chains to the test of stationarity, and add them to the mean spins that traps need."""
         if state.stationarity:
             state.stationarity.observe(self.space, search.ensemble)
         if self._may_have_traps and not self.model.flip_symmetric and not math.isnan(search.time):
@@ -219,7 +258,11 @@ class SampledMixing(Measurement[MixingState]):
     # The search for traps
 
     def _rank_starts(self, state: MixingState) -> float | None:
-        """Find the slowest start, and add it to the candidates for the worst."""
+        """Find the slowest start, and add it to the candidates for the worst.
+
+        The ranking is skipped where there was no search, where there can be no traps, or where a trial would not fit
+        within the budget. That includes a search whose time is NaN.
+        """
         search = state.search
         if not (state.source.converged or self.dynamics.monotone):
             # Without equilibrium means nothing can be ranked, and the deepest state is the best guess.
@@ -248,7 +291,11 @@ class SampledMixing(Measurement[MixingState]):
         return self.space.statistics(state.directions[0], self._fixed_starts(state))
 
     def _statistics_used(self, state: MixingState, start: Start, index: int) -> list[int]:
-        """Return the statistics for the start at this `index`. Its overlap is left out if it repeats the projection."""
+        """Return the statistics for the start at this `index`. Its overlap is left out if it repeats the projection.
+
+        They are indices into `_statistics`, which lists the shared statistics and then the overlap with each fixed
+        start.
+        """
         shared = list(range(SHARED_STATISTICS))
         if start is None or any((np.where(start > 0, side, -side) == state.directions[0]).all() for side in (1, -1)):
             return shared
@@ -258,7 +305,11 @@ class SampledMixing(Measurement[MixingState]):
         state.equilibrium_values.append(np.array([evaluated(f, draws) for f in self._statistics(state)]))
 
     def _draw_equilibrium_values(self, state: MixingState) -> float | None:
-        """Draw for about one round, but not far more states than a lower curve has chains."""
+        """Draw the equilibrium states with which the lower curves are compared, and keep only their statistics.
+
+        Drawing takes about one round, but gives not far more states than a lower curve has chains. A point that is
+        known to be too slow for its budget gets only the fewest.
+        """
         most = min(2 * MOST_CHAINS // SOURCE_LANES, max(256, self.model.n))
         too_slow = state.search and state.search.too_slow
         wanted = FEWEST_DRAWS if too_slow else int(np.clip(self._draws_a_round(state), FEWEST_DRAWS, most))
@@ -270,6 +321,7 @@ class SampledMixing(Measurement[MixingState]):
         return work
 
     def _follow_lower_curves(self, state: MixingState) -> float | None:
+        """Begin the lower curves if need be, and advance those that are not done for one round in all."""
         if not state.lower_curves:
             self._begin_lower_curves(state)
         statistics, work = self._statistics(state), 0.0
@@ -280,7 +332,12 @@ class SampledMixing(Measurement[MixingState]):
         return work or None
 
     def _last_step_from_worst(self, state: MixingState) -> int:
-        """Where a slow mode shows that the worst start cannot arrive, only the beginning of its curve is needed."""
+        """Return the step at which the lower curves from the worst start end, if they have not arrived by then.
+
+        That is the budget, unless a slow mode shows that they cannot arrive within it. The mode then gives the late
+        part of the bound, and only the beginning of the curve is needed. The search may show this, or an exact gap,
+        through d(t) ≥ exp(-rate·t)/2.
+        """
         setup = self.setup
         if state.search and state.search.too_slow:
             return math.ceil(state.search.steps[-1] / 4)
@@ -289,6 +346,11 @@ class SampledMixing(Measurement[MixingState]):
         return setup.budget
 
     def _begin_lower_curves(self, state: MixingState) -> None:
+        """Start one lower curve for each candidate for the worst start, or one for the named start.
+
+        Their numbers of chains are set by a guess of the mixing time, which is the relaxation time times 2 + (log n)/4,
+        or else the budget. If the sampler did not converge, pairs of starts are compared with each other.
+        """
         setup, asked, search, n = self.setup, self.settings.start, state.search, self.model.n
         time = search.time if search else math.exp(-state.log_gap) * setup.clock.steps_per_sweep
         expected_steps = time * (2 + math.log(n) / 4) if time > 0 else setup.budget  # the time may be NaN
@@ -297,13 +359,15 @@ class SampledMixing(Measurement[MixingState]):
             del worst[1]  # the opposite of the first
 
         def begin(starts: dict[int, Start], last_step: int) -> list[LowerCurve]:
+            """Return a curve for each start, keyed by its index in `_fixed_starts`. They share the risk equally."""
             values = np.concatenate(state.equilibrium_values, axis=1)
             risk = (1 - CROSSINGS_RISK) * self._risk / len(starts)
             found = []
             for index, start in starts.items():
                 ensemble = ensemble_from(setup, start, len(starts) * expected_steps, state.rng)
                 used = self._statistics_used(state, start, index)
-                found.append(LowerCurve(ensemble, EquilibriumValues.split(values[used]), None, used, last_step, risk))
+                equilibrium = EquilibriumValues.split(values[used])
+                found.append(LowerCurve(ensemble, equilibrium, opposed=None, used=used, last_step=last_step, risk=risk))
             return found
 
         if not state.source.converged:
@@ -314,7 +378,12 @@ class SampledMixing(Measurement[MixingState]):
             state.lower_curves = begin({len(state.starts): self.space.named(asked)}, setup.budget)
 
     def _from_opposed_starts(self, state: MixingState) -> list[LowerCurve]:
-        """Without equilibrium samples, two starts can still be told apart, if that bears on the start asked for."""
+        """Return lower curves that compare the chains from two starts, for use without equilibrium samples.
+
+        Half the distance between two starts bounds the worse of them. For the worst start, the two extreme states are
+        compared and, unless the chain is monotone, so are the deepest state and the state furthest from it. A named
+        start can be bounded only if its opposite mixes alike. Otherwise the list is empty.
+        """
         setup, asked = self.setup, self.settings.start
         pairs: dict[int, Sequence[OneState]] = {}
         if asked == "worst":
@@ -331,7 +400,11 @@ class SampledMixing(Measurement[MixingState]):
             steps = 2 * len(pairs) * setup.budget
             ensemble, opposed = (ensemble_from(setup, start, steps, state.rng) for start in pair)
             used = self._statistics_used(state, pair[0], index)
-            found.append(LowerCurve(ensemble, None, opposed, used, setup.budget, self._risk / len(pairs)))
+            risk = self._risk / len(pairs)
+            curve = LowerCurve(
+                ensemble, equilibrium=None, opposed=opposed, used=used, last_step=setup.budget, risk=risk
+            )
+            found.append(curve)
         return found
 
     # The upper curves
@@ -341,6 +414,11 @@ class SampledMixing(Measurement[MixingState]):
         return pair_rules(self.dynamics, self.settings.start)
 
     def _couple(self, state: MixingState) -> float | None:
+        """Advance the first coupling that is not done: its pilot, and then a full run if the pilot's pairs met.
+
+        Unless every lower curve has arrived or fallen to ε, no coupling could bound the mixing time, and at most a
+        brief one is run.
+        """
         if not (state.lower_curves and all(curve.may_have_mixed(self.setup.epsilon) for curve in state.lower_curves)):
             return self._couple_briefly(state)
         for name, rule in self._pair_rules.items():
@@ -353,17 +431,33 @@ class SampledMixing(Measurement[MixingState]):
         return None
 
     def _couple_briefly(self, state: MixingState) -> float | None:
-        """Where the lower curve was cut short, the few bounding pairs that meet early still give an upper one."""
+        """Run a few bounding pairs, where the search was too slow and the lower curve was therefore cut short.
+
+        A bounding pair encloses the chains from every start. The few that meet early still give an upper curve, by
+        restarting the others. This is tried only for a monotone chain whose mixing time may lie within the budget.
+        """
         setup, search, rule = self.setup, state.search, self._pair_rules.get("bounding")
         if not (rule and self.dynamics.monotone and search and search.too_slow) or search.exceeds_budget(setup):
             return None
         if not state.couplings:
-            batches, step_limit = fewest_batches(self._risk), 2 * search.steps[-1]
-            state.couplings["bounding"] = Coupling.begin(setup, None, 0, batches, step_limit, self._risk, state.rng)
+            state.couplings["bounding"] = Coupling.begin(
+                setup,
+                start=None,
+                lag=0,
+                batches=fewest_batches(self._risk),
+                step_limit=2 * search.steps[-1],
+                risk=self._risk,
+                rng=state.rng,
+            )
         coupling = state.couplings["bounding"]
         return None if coupling.done else coupling.advance(setup, rule, state.rng)
 
     def _pilot(self, state: MixingState, name: str) -> Coupling:
+        """Begin the pilot run of the coupling with this `name`, which is "bounding" or "lagged".
+
+        The length of the lower curves stands in for the mixing time. It sets the lag, and how long the pairs may try to
+        meet. For the worst start of a monotone chain they are sure to meet, so only the budget limits them.
+        """
         sweep = self.setup.clock.steps_per_sweep
         lower_length = max(1, round(sweep), *(curve.steps[-1] for curve in state.lower_curves))
         must_meet = self.dynamics.monotone and self.settings.start == "worst"
@@ -376,10 +470,18 @@ class SampledMixing(Measurement[MixingState]):
     # The relaxation time
 
     def _worst_starts_arrived(self, state: MixingState) -> bool:
-        """If they did not, the budget is too short for the slowest mode, and following it would be in vain."""
+        """Whether the curves from the worst starts arrived, or a named start was asked for.
+
+        If they did not, the budget is too short for the slowest mode, and following it would be in vain.
+        """
         return self.settings.start != "worst" or all(curve.arrived for curve in state.lower_curves)
 
     def _follow_mode(self, state: MixingState) -> float | None:
+        """Sample the slowest mode of the stationary chains, until its relaxation time is precise or the run must end.
+
+        The stage is skipped if the search found no time, or if too little of the budget is left. The same chains also
+        serve the check on single sites.
+        """
         search = state.search
         if not search or math.isnan(search.time) or not self._worst_starts_arrived(state):
             return None
@@ -396,6 +498,7 @@ class SampledMixing(Measurement[MixingState]):
         return work
 
     def _follow_slowest_start(self, state: MixingState) -> float | None:
+        """Measure the decay from the slowest start, whose rate may be slower than any that stationary chains show."""
         if not (state.traps and state.series) or state.traps.done:
             return None
         return state.traps.follow_slowest(self.setup, state.means, self.settings.precision)

@@ -2,6 +2,8 @@
 
 Chains that start in equilibrium must stay there. So for every statistic, the change of its value since the start must
 have mean 0 at every later time. A wrong rule moves the chains towards some other law, and some mean then drifts.
+
+States are bits (batch, site, limb). Batches are independent, but the chains of one batch, its "lanes", need not be.
 """
 
 import math
@@ -52,20 +54,27 @@ class StationarityTest:
         return min(math.ceil(enough), setup.budget, max(1, 2 * self.tested_at))
 
     def observe(self, space: SpinSpace, ensemble: Ensemble) -> None:
+        """Test for a drift, if the chains' age has doubled since the last test, and keep the largest drift so far.
+
+        The means tested are, in the order of `DRIFT_STATISTICS`, those of the energy, the magnetisation, its square,
+        the squared deviation of the energy from its first mean, and each single spin.
+        """
         if ensemble.now < max(1, 2 * self.tested_at):
             return
         self.tested_at = ensemble.now
         before, after = _statistics(space, self.initial), _statistics(space, ensemble.states)
-        spreads = [(values[0] - before[0].mean()) ** 2 for values in (before, after)]
-        changes = np.array([*(after - before), spreads[1] - spreads[0]])
+        squared_deviations = [(values[0] - before[0].mean()) ** 2 for values in (before, after)]
+        changes = np.array([*(after - before), squared_deviations[1] - squared_deviations[0]])
+        # The variance includes a rounding error, so that a statistic that is really constant shows no drift.
         rounding = 1e-9 * np.abs([*before, before[0] ** 2]).max(axis=(1, 2))
         drifts = _in_errors(changes.sum(axis=2).T, (changes**2).sum(axis=(1, 2)) + changes[0].size ** 2 * rounding**2)
 
-        def count(bits: States) -> NDArray[np.float32]:
+        def count_up(bits: States) -> NDArray[np.float32]:
             return np.bitwise_count(bits).sum(axis=2, dtype=np.float32)
 
-        flips = count(self.initial ^ ensemble.states).sum(axis=0)
-        by_site = _in_errors(count(ensemble.states) - count(self.initial), flips)
+        # A site's bit changes by 0 or ±1, so the sum of its squared changes is the number of chains that flipped it.
+        flips = count_up(self.initial ^ ensemble.states).sum(axis=0)
+        by_site = _in_errors(count_up(ensemble.states) - count_up(self.initial), flips)
         drifts = np.append(drifts, by_site.max())
         if drifts.max() > self.drift:
             self.drift = float(drifts.max())

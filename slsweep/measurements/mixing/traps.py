@@ -6,9 +6,13 @@ they escape, so the mode shows at full size in
 
     D(t) = Σ_i (E s_i(t) - E_μ s_i)².
 
-For any chain, reversible or not, √D decays in the long run at the rate of the slowest mode that the start excites.
-Many starts are tried with a few chains each. The slowest is then run afresh with many chains, so that choosing it does
-not bias its rate.
+For any chain, reversible or not, √D decays in the long run at the rate of the slowest mode that the start excites. Many
+starts are tried with a few chains each. The slowest is then run afresh with many chains, so that choosing it does not
+bias its rate.
+
+The "rough" relaxation time is the first estimate from stationary chains. Chains come in independent batches, which are
+pooled into `GROUPS` groups for the jackknife. "Work" is a fixed price of computing, of about a second a unit, and a
+"round" is the work between two checkpoints.
 """
 
 import math
@@ -47,8 +51,9 @@ TIME_RATIO = 2 ** (1 / 4)
 def may_have_traps(dynamics: Dynamics) -> bool:
     """Whether the slowest mode may live on states that equilibrium avoids.
 
-    That of a reversible monotone chain tells its two extreme states apart. Where a symmetry exchanges the two, the
-    mode splits equilibrium into equal halves, and stationary chains show it.
+    The slowest mode of a reversible monotone chain tells its two extreme states apart. Where a symmetry exchanges the
+    two, which is a flip of all spins or a swap of a lattice's sublattices, the mode splits equilibrium into equal
+    halves. Stationary chains then show it. In every other case a trap is possible.
     """
     model, signs = dynamics.model, dynamics.model.monotone_signs
     if signs is None or not (dynamics.monotone and dynamics.reversible):
@@ -94,13 +99,19 @@ class Decay:
 
     @classmethod
     def begin(cls, setup: SpinSetup, start: OneState, batches: int, due: float, rng: np.random.Generator) -> "Decay":
+        """Start so many batches of the narrowest width at one state, to be observed after `due` steps."""
         lanes = setup.dynamics.widths[0]
         ensemble = Ensemble.start(setup.space.initial_states(start, batches, lanes, rng), lanes, rng)
         ensemble.due = math.ceil(due)
         return cls(ensemble)
 
     def observe(self, equilibrium: EquilibriumMeans) -> None:
-        """Estimate D from the products of different groups alone, since a group's own square would add its noise."""
+        """Record an estimate of D at the present step, and the estimates that leave out each group in turn.
+
+        Each group gives a vector of mean spins less their equilibrium values. D is the mean scalar product of the
+        vectors of two different groups. A group's product with itself is left out, since its noise would bias D
+        upwards.
+        """
         excess = _group_means(self.ensemble) - equilibrium.means
         products = (excess @ excess.T).astype(np.float64)
         np.fill_diagonal(products, 0)
@@ -124,7 +135,10 @@ class Decay:
         return (second - second_error) / (max(first, second, 0) + first_error + 1e-12)
 
     def _times(self, first: int, second: int) -> Reals:
-        """Return the relaxation time 1/(1 - |λ|) between two observations, for each replicate of the jackknife."""
+        """Return the relaxation time 1/(1 - |λ|) between two observations, for each replicate of the jackknife.
+
+        D falls by the factor λ² in a step. Its ratio is kept strictly between 0 and 1, so that the time is finite.
+        """
         ratios = np.clip(self.distances[second] / np.maximum(self.distances[first], 1e-300), 1e-300, 1 - 1e-9)
         return -1 / np.expm1(np.log(ratios) / (2 * (self.steps[second] - self.steps[first])))
 
@@ -132,6 +146,9 @@ class Decay:
         """Read the relaxation time from the end of the decay, or return None if too little of it is clear.
 
         The last clear observation is left out where there are others, because it may be clear only by luck.
+
+        The time is read over a window from about half of the `end` step to that step. It is then corrected by the part
+        of its change since an earlier window that noise does not explain.
         """
         clear = [index for index in range(len(self.steps)) if self.is_clear(index)]
         if len(clear) < 2:
@@ -139,6 +156,7 @@ class Decay:
         end = clear[-2] if len(clear) > 4 else clear[-1]
 
         def earlier(index: int, factor: float) -> int:
+            """Return the first observation from steps[index] / factor on, but not `index` itself unless that is 0."""
             return max(0, min(int(np.searchsorted(self.steps, self.steps[index] / factor)), index - 1))
 
         times = self._times(earlier(end, 2), end)
@@ -175,22 +193,29 @@ class TrapSearch:
     def begin(
         cls, setup: SpinSetup, extremes: list[OneState], rough_time: float, rng: np.random.Generator
     ) -> "TrapSearch":
-        """The candidates are the extreme states, the known and the deepest ones, and some local minima.
+        """List the starts to be tried: the `extremes`, the user's known states, an annealed one, and some local minima.
 
-        The extreme states are the slowest under a monotone chain, so it needs no others.
+        The extreme states are the slowest under a monotone chain, so it needs no others. For any other chain, local
+        minima are added for as long as each candidate can afford `GROUPS` batches, and there is always at least one.
         """
         candidates = list(extremes)
         if not setup.dynamics.monotone:
             candidates += setup.space.deep_states(rng)
-            affordable = _batches(setup, math.inf, TRIAL_TIMES[1] * rough_time, CURVE_WORK / 8) // GROUPS
+            affordable = (
+                _batches(setup, chains=math.inf, steps=TRIAL_TIMES[1] * rough_time, work=CURVE_WORK / 8) // GROUPS
+            )
             candidates += setup.space.local_minima(max(1, min(MOST_CANDIDATES, affordable) - len(candidates)), rng)
         return cls(rng, rough_time, candidates)
 
     def try_candidates(self, setup: SpinSetup, equilibrium: EquilibriumMeans) -> float:
-        """Run the next candidate for at most one round, and return the work done."""
+        """Run the next candidate for at most one round, and return the work done.
+
+        A candidate is observed at the two `TRIAL_TIMES`, and scored by the share of D that it keeps between them. When
+        all have a score, a long list is cut to the `FINALISTS`, which are tried again, and a short list to its best.
+        """
         first, second = (time * self.rough_time for time in TRIAL_TIMES)
         if self.decay is None:
-            batches = _batches(setup, TRIAL_CHAINS, second, CURVE_WORK / 8, len(self.candidates))
+            batches = _batches(setup, TRIAL_CHAINS, steps=second, work=CURVE_WORK / 8, ensembles=len(self.candidates))
             self.decay = Decay.begin(setup, self.candidates[len(self.scores)], batches, first, self.rng)
         decay, ensemble = self.decay, self.decay.ensemble
         work = ensemble.advance(setup)
@@ -208,10 +233,13 @@ class TrapSearch:
         return work
 
     def follow_slowest(self, setup: SpinSetup, equilibrium: EquilibriumMeans, precision: float) -> float:
-        """Run the chains from the slowest start for at most one round, and return the work done."""
+        """Run the chains from the slowest start for at most one round, and return the work done.
+
+        D is observed at geometrically growing times, until it is lost in its noise or the step budget is reached.
+        """
         if self.decay is None:
             chains = FINAL_CHAINS * (0.01 / min(precision, COARSEST_PRECISION)) ** 2
-            batches = _batches(setup, chains, 4 * self.rough_time, CURVE_WORK / 2)
+            batches = _batches(setup, chains, steps=4 * self.rough_time, work=CURVE_WORK / 2)
             self.decay = Decay.begin(setup, self.candidates[0], batches, self.rough_time / 4, self.rng)
             self.decay.observe(equilibrium)
         decay, ensemble = self.decay, self.decay.ensemble

@@ -267,6 +267,7 @@ def _with_restarts(steps: list[int], limits: list[float]) -> CurveBound:
         return np.minimum(once.at(steps), (chances**stretches * once.at(rest)).min(axis=1, initial=1))
 
     def mixing_time(epsilon: float) -> float:
+        """Return the earliest step found at which the bound is at most ε, from whole stretches and a finer grid."""
         in_whole_stretches = lengths * np.ceil(math.log(epsilon) / np.log(chances))
         time = in_whole_stretches.min(initial=once.mixing_time(epsilon))
         if time == math.inf:

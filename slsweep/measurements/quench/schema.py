@@ -53,6 +53,7 @@ class Quench(DynamicsSettings, Section):
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
+        """Reject the exact method, and times that need more sweeps than `max_sweeps` allows."""
         if self.method == "exact":
             raise ValueError('method = "exact": a quench is always sampled')
         if (last := max(self.times) + max(self.waiting_times)) > self.max_sweeps:
