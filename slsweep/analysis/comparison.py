@@ -1,4 +1,12 @@
-"""The comparison of sizes along one swept parameter, with the other parameters fixed."""
+"""The comparison of sizes along one swept parameter, with every other parameter of the model fixed.
+
+Such a slice of a sweep is called a line, and x is the logarithm of its parameter. n is the number of sites, and o is
+the order parameter. The moment is ⟨o²⟩, which is stored as `order2`. For a spin glass in a field it is the spin-glass
+susceptibility `chi_sg` instead, which takes the place of n⟨o²⟩.
+
+`using` names the dimensionless quantity whose curves are compared: the Binder cumulant "binder", the correlation length
+"xi", "order_ratio" for ⟨o⁴⟩/⟨o²⟩, or "chi_sg". See `Line.dimensionless`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,7 +44,12 @@ _TWO_COMPONENTS = ("three_sublattice", "stripe")
 
 @dataclass(frozen=True)
 class Comparison:
-    """What one dimensionless quantity says before any fit. `change` is None if its curves do not cross."""
+    """What one dimensionless quantity says of a line, before any fit.
+
+    `no_order` is the value of the curves in a disordered phase. `change` brackets the place where order stops fading
+    with the size and starts to grow, and is None if the curves do not cross. `fate` says whether the `crossings` of
+    successive sizes settle.
+    """
 
     curves: Curves
     no_order: float
@@ -46,9 +59,11 @@ class Comparison:
     fate: Fate
 
     def exceeds_corrections(self, point: int) -> bool:
-        """Return whether the trend at a point is too strong for a correction to scaling at the transition.
+        """Return whether the trend at the `point`-th value of x is too strong to be a correction to scaling.
 
-        Small sizes can cross outside a range that holds the transition, so a weaker trend does not tell the phase.
+        Small sizes can cross outside a range that holds the transition, so a weaker trend does not tell the phase. The
+        correction is taken as n^(-1/3) at the second largest size, times that curve's height above `no_order`, which
+        counts up to 1.
         """
         second = self.curves.ranks[:, point] == 2
         if not second.any():
@@ -62,24 +77,28 @@ class Comparison:
 
 
 def _is_one_step(curves: Curves, change: SignChange, no_order: float) -> bool:
-    """Return whether one step of the grid leads from no order to well-developed order."""
+    """Return whether the two ends of `change` are neighbours on the grid, and one has well-developed order."""
     between = (curves.x >= change.low) & (curves.x <= change.high)
     return bool(between.sum() == 2 and (curves.largest()[between] > no_order + _DEVELOPED_ORDER).any())
 
 
 class Line:
-    """The results along one parameter. `mean` is `ds` averaged over instances, and `moment` names n⟨o²⟩ or `chi_sg`.
-
-    Of a very fine grid it keeps only some points: evenly spread, or densest at `centre` if that is given.
-    """
+    """The results at all sizes along one parameter."""
 
     def __init__(self, ds: xr.Dataset, mean: xr.Dataset, along: str, moment: str, centre: float | None = None) -> None:
-        self.along, self.moment = along, moment
+        """Select the sizes and the values of the parameter `along` at which `moment` was requested.
+
+        `mean` is `ds` averaged over the instances. Of a very fine grid only some points are kept, which are evenly
+        spread, or densest at x = `centre` if that is given. `x` holds those, and `every_x` the whole grid.
+        """
+        self.along = along
+        self.moment = moment
         self._whole = ds, mean
         self.every_x = np.log(ds[along].values.astype(float))
         asked = layout.requested(mean, moment).transpose("size", along).values
         kept = {"size": asked.any(axis=1), along: thinned(self.every_x, asked, MOST_POINTS, centre).any(axis=0)}
-        self.ds, self.mean = ds.isel(kept), mean.isel(kept)
+        self.ds = ds.isel(kept)
+        self.mean = mean.isel(kept)
         self.x = self.every_x[kept[along]]
         self._sizes = np.asarray(kept["size"])
 
@@ -94,10 +113,12 @@ class Line:
         return spread
 
     def table(self, values: xr.DataArray) -> Reals:
+        """Return a variable as a plain array whose first two axes are (size, x)."""
         return values.transpose("size", self.along, ...).values
 
     @cached_property
     def sites(self) -> Reals:
+        """The number of sites of each size, which is the largest along the line if it varies."""
         sites = self.mean["n_sites"].broadcast_like(self.mean["size"]).fillna(0)
         return sites.max([dim for dim in sites.dims if dim != "size"]).values.astype(float)
 
@@ -114,15 +135,22 @@ class Line:
         )
 
     def curves(self, name: str, **variant: int) -> Curves:
+        """Return the curves of the variable `name`, averaged over the instances, with bootstrap noise.
+
+        `variant` gives the position along each further dimension of the variable, such as `dynamics`. A value without a
+        finite error counts as missing.
+        """
         values, errors = (self.table(self.mean[key][variant]) for key in (name, f"{name}_err"))
         values = np.where(np.isfinite(errors), values, np.nan)
         if "instance" not in self.ds.dims:
-            return Curves(self.x, self.sites, values, bootstrap_noise(errors, None), np.zeros(len(self.sites), int))
+            noise = bootstrap_noise(errors, shares=None)
+            return Curves(self.x, self.sites, values, noise, instances=np.zeros(len(self.sites), int))
         wanted = self.table(layout.requested(self.ds, name)[variant])
         counts = wanted.sum(axis=-1)
+        # An instance's share in the error of a mean is its deviation over the number of instances.
         shares = np.where(wanted, self.table(deviations(self.ds, name)[variant]), 0) / np.maximum(counts, 1)[..., None]
         fewest = np.where(counts > 1, counts, wanted.shape[-1]).min(axis=1)
-        return Curves(self.x, self.sites, values, bootstrap_noise(errors, shares), fewest)
+        return Curves(self.x, self.sites, values, bootstrap_noise(errors, shares), instances=fewest)
 
     @cached_property
     def susceptibility(self) -> Curves:
@@ -130,48 +158,64 @@ class Line:
         return self.curves(self.moment).scaled(self.sites[:, None] if self.moment == "order2" else 1).log()
 
     def decay(self, name: str) -> Curves:
-        """Return the exponent with which ⟨o²⟩, `chi_sg`/n or `order_ratio` falls with n: 1 without order, 0 with it."""
+        """Return the exponent with which ⟨o²⟩, `chi_sg`/n or `order_ratio` falls with n: 1 without order, 0 with it.
+
+        It is 1 less the exponent with which n times that quantity grows, from each size to the next.
+        """
         logs = self.susceptibility if name == self.moment else self.curves(name).scaled(self.sites[:, None]).log()
-        return logs.interpolated(self.untried).slopes().scaled(-1, 1)
+        return logs.interpolated(self.untried).slopes().scaled(-1, shift=1)
 
     def dimensionless(self, using: str) -> Curves:
         """Return curves that do not depend on the size at a transition, and rise as log n in an ordered phase.
 
-        The Binder cumulant does that only for two ordered states. The others do it for any number of them.
+        - For the Binder cumulant U they are -log(1 - 3U/2). These rise so only if there are two ordered states, while
+          the others do for any number.
+        - For the correlation length ξ on a lattice of side L they are log(1 + (2πξ/L)²). This is the logarithm of the
+          ratio S(0)/S(k) of structure factors, without the lattice's corrections.
+        - For any other quantity they are -log of the exponent that `decay` gives.
         """
         if using == "binder":
             return self.curves("binder").scaled(1.5).stretched()
-        if using == "xi":  # this is the logarithm of S(0)/S(k), without the lattice's corrections
+        if using == "xi":
             wave_number = 2 * np.pi / layout.side(self.ds).values[:, None]
-            return self.curves("xi").scaled(wave_number).squared().scaled(1, 1).log()
+            return self.curves("xi").scaled(wave_number).squared().scaled(1, shift=1).log()
         return self.decay(using).log().scaled(-1)
 
     def compare(self, using: str) -> Comparison:
+        """Decide at each x whether order grows or fades with the size, and find where the curves of `using` cross.
+
+        The trends of the curves are checked against the exponent with which the order parameter falls with n. That can
+        cancel a fall of the Binder cumulant, or decide a point that the curves leave open. An exponent that is clearly
+        near 1 always means that there is no order.
+        """
         curves = self.dimensionless(using)
         if using in ("binder", "xi"):
             curves = curves.interpolated(self.untried)
         two_components = using == "binder" and layout.word(self.ds, "order_parameter") in _TWO_COMPONENTS
         no_order = np.log(2) if two_components else 0.0
-        found = trends(curves, no_order)
+        trend = trends(curves, no_order)
         decay = self.decay("order_ratio" if using == "order_ratio" else self.moment)
         exponent, error = decay.largest(), decay.largest_error()
-        side = found.side
+        side = trend.side
         if using == "binder":  # with more than two ordered states it can fall although the order stays
             side = np.where((side < 0) & (exponent < np.maximum(LEAST_CRITICAL_DECAY, 2 * error)), 0, side)
         elif using == "order_ratio":
             side = np.where((side == 0) & lasting_order(decay), 1, side)
-        falls = ((side < 0) & (found.slope < 0)).any()
+        falls = ((side < 0) & (trend.slope < 0)).any()
         vanishing = exponent - 3 * error > _DISORDERED_DECAY
-        found = Trends(np.where(vanishing, -1, side), np.where(vanishing, -1.0, found.slope))
-        change = sign_change(self.x, found)
+        trend = Trends(np.where(vanishing, -1, side), np.where(vanishing, -1.0, trend.slope))
+        change = sign_change(self.x, trend)
         # Curves that are never seen to fall may only be shifting with the size, unless the grid stepped over the fall.
         if change is None or not (falls or _is_one_step(curves, change, no_order)):
-            return Comparison(curves, no_order, found, None, [], "settles")
+            return Comparison(curves, no_order, trend, change=None, crossings=[], fate="settles")
         crossings = crossings_by_size(curves, change, no_order)
-        return Comparison(curves, no_order, found, change, crossings, fate(crossings, change, decay, self.dips()))
+        return Comparison(curves, no_order, trend, change, crossings, fate(crossings, change, decay, self.dips()))
 
     def dips(self) -> bool:
-        """Return whether the Binder cumulant has a negative minimum that deepens with the size, as at first order."""
+        """Return whether the Binder cumulant has a negative minimum that deepens with the size, as at first order.
+
+        At some x the largest size must lie three errors below both -`SOME_ORDER` and the minimum of the next size.
+        """
         if self.moment != "order2":
             return False
         binder = self.curves("binder")
@@ -179,15 +223,19 @@ class Line:
         return bool(((ceiling < -SOME_ORDER) & (ceiling < np.fmin.reduce(binder.largest(2)))).any())
 
     def extreme_points(self, most_ordered: bool) -> list[int]:
-        """Return where the order is strongest or weakest: by the data, and at the cold or hot end of the range.
+        """Return the indices of x at which the order is strongest, or weakest if `most_ordered` is false.
 
-        The range is that in which at least two sizes can be compared, or were meant to be.
+        The first is the extreme of the susceptibility, at the size that has the most values. Along β, the temperature
+        or the fugacity, the cold or hot end of the range follows. Only points at which two or more sizes have a value
+        or were requested count, and without any the result is [0].
         """
-        logs = self.susceptibility.interpolated(self.untried)
-        points = np.flatnonzero((np.isfinite(logs.values) | (self.status != Status.UNREQUESTED)).sum(axis=0) > 1)
+        susceptibility = self.susceptibility.interpolated(self.untried)
+        points = np.flatnonzero(
+            (np.isfinite(susceptibility.values) | (self.status != Status.UNREQUESTED)).sum(axis=0) > 1
+        )
         if not points.size:
             return [0]
-        order = logs.values[np.isfinite(logs.values[:, points]).sum(axis=1).argmax(), points]
+        order = susceptibility.values[np.isfinite(susceptibility.values[:, points]).sum(axis=1).argmax(), points]
         found = [points[np.argmax(np.nan_to_num(order if most_ordered else -order, nan=-np.inf))]]
         if self.along in layout.CONTROLS:
             found.append(points[-1] if most_ordered != (self.along == "temperature") else points[0])

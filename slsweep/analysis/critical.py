@@ -1,4 +1,12 @@
-"""Transitions along one parameter, for each value of the others."""
+"""Locating phase transitions by finite-size scaling.
+
+A line is the results at all sizes along one swept parameter, `along`, with the model's other parameters fixed, such as
+its field or degree. x is the logarithm of `along`. Each line gets one of the `VERDICTS`, from the curves of a
+dimensionless quantity that `using` names. `mean` is always `ds` averaged over the instances.
+
+n is the number of sites, and o is the order parameter. η is the largest eigenvalue of the influence matrix, which stays
+bounded inside one phase and grows with n where phases coexist.
+"""
 
 import hashlib
 import pickle
@@ -45,9 +53,12 @@ _NUMBERS = {
     "xi_critical": "correlation length over the side, at the transition",
     "chi2": "misfit per point; above 1 the errors were scaled up",
 }
+# These are the only variables that are loaded from the store.
 _READ = ("binder", "order2", "order4", "order_ratio", "xi", "structure_factor", "structure_factor_k")
 _READ_TOO = ("magnetization", "chi_sg", "eta", "t_rel")
-_SUGGESTIONS = 5
+_SUGGESTIONS = 5  # the most values of the parameter that are suggested for the next run
+_SUGGESTED_Z = 0.6  # around a fitted transition they reach this value of the largest size's scaling variable,
+_WIDEST_SUGGESTION = 0.3  # but they lie no further than this from it in x
 _COEXISTING = 0.25  # the least exponent with which η grows where two phases coexist; at a transition it is 1/3 or more
 TWO_STATES = 0.635  # a Binder cumulant above this is within 5% of 2/3, which only two ordered states reach
 _MEAN_FIELD_WINDOW = 0.5  # times 1/√n, this is the half-width of the critical window of a mean-field ferromagnet
@@ -108,7 +119,11 @@ def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = No
 
 
 def _prepared(ds: xr.Dataset, along: str) -> tuple[xr.Dataset, xr.Dataset]:
-    """Load what is needed, and return it with its average over instances and what the model's form says."""
+    """Load the variables that are needed, at the positive values of `along`, and return them with their mean.
+
+    The mean also gets three flags that follow from the form of the model, and that `structure` explains: `symmetric`,
+    `may_be_biased` and `one_dimensional`.
+    """
     ds = layout.with_uncertainties(ds, [*_READ, *_READ_TOO])
     ds = layout.ascending(layout.with_size(ds), along)
     ds = ds.isel({along: ds[along].values > 0}).compute()
@@ -125,16 +140,17 @@ def _prepared(ds: xr.Dataset, along: str) -> tuple[xr.Dataset, xr.Dataset]:
 
 
 def has_no_settled_crossing(ds: xr.Dataset, along: str, stalls: xr.DataArray) -> xr.DataArray:
-    """Return, for each value of the other parameters, whether order sets in, but not as it does at a transition.
+    """Return, for each line, whether order sets in, but not as it does at a transition.
 
-    Either the Binder curves cross and the crossing does not settle, or the cumulant `stalls` near 2/3 somewhere along
-    the line without the signs of a first-order transition.
+    Either the Binder curves cross and the crossing does not settle, or the line is marked in `stalls` and has no sign
+    of a first-order transition. `stalls` marks the lines on which the cumulant somewhere comes near 2/3 but gets no
+    nearer as the size grows.
     """
     ds, mean = _prepared(ds, along)
     others = [dim for dim in layout.parameter_dims(ds) if dim != along]
     found = []
     for row in layout.rows(ds, others):
-        line = Line(ds.isel(row), mean.isel(row), along, "order2")
+        line = Line(ds.isel(row), mean.isel(row), along, moment="order2")
         fate = line.compare("binder").fate if len(line.sites) > 1 else "settles"
         found.append(fate in ("drifting", "unresolved") or (bool(stalls[row]) and fate != "first_order"))
     return xr.DataArray(np.reshape(found, [ds.sizes[dim] for dim in others]), dims=others)
@@ -142,11 +158,15 @@ def has_no_settled_crossing(ds: xr.Dataset, along: str, stalls: xr.DataArray) ->
 
 @lru_cache(maxsize=256)
 def _remembered(digest: bytes) -> Finding:
-    """Return the finding for the line with this content, empty at first. A report asks for it in many figures."""
+    """Return the dictionary that caches the finding for the line with this hash, which `_located` fills.
+
+    A report asks for the same line in many figures, and a Dataset cannot itself be the key of a cache.
+    """
     return {}
 
 
 def _located(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> Finding:
+    """Return the result of `_locate`, which is computed only once for a line with the same content."""
     content = sorted((name, v.dims, v.values.copy()) for name, v in ds.variables.items())
     found = _remembered(hashlib.sha256(pickle.dumps((along, using, layout.from_function(ds), content))).digest())
     found.update(found or _locate(ds, mean, along, using))
@@ -154,6 +174,15 @@ def _located(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) ->
 
 
 def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> Finding:
+    """Choose the quantities that can show a transition on one line, and return what they say.
+
+    If the order parameter vanishes by symmetry, the choice is `using`. By default it is the Binder cumulant, checked
+    against the correlation length where there is one. If these decide nothing and the cumulant never comes near 2/3,
+    there may be more than two ordered states, so ⟨o⁴⟩/⟨o²⟩ is tried.
+
+    A spin glass in a field has no such symmetry, and is judged by its susceptibility `chi_sg`. That needs three sizes,
+    since the curves which cross are its exponents from one size to the next.
+    """
     symmetric = bool(mean["symmetric"].all())
     by_moments = symmetric and "binder" in ds
     if not by_moments and layout.word(ds, "order_parameter") != "overlap":
@@ -183,7 +212,13 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
 
 
 def _reconciled(by_binder: Finding, by_xi: Finding) -> Finding:
-    """Take the better of two findings, and widen its error or withhold it if the other disagrees."""
+    """Combine the findings from the Binder cumulant and from the correlation length into one.
+
+    If both give a critical point, a fitted one is preferred to a bracketed one, and then the more precise. Where they
+    differ by more than two errors, the difference is added to the error. Otherwise an unresolved finding gives way to
+    the other. Two different verdicts are unresolved if either claims a transition or order, and else the Binder
+    cumulant's stands.
+    """
     decided = [found for found in (by_binder, by_xi) if found["verdict"] != "unresolved"]
     located = [found for found in decided if "critical" in found]
     if len(located) == 2:
@@ -201,7 +236,12 @@ def _reconciled(by_binder: Finding, by_xi: Finding) -> Finding:
 
 
 def _judge(line: Line, using: str) -> Finding:
-    """Return what one dimensionless quantity says of a line."""
+    """Return what the dimensionless quantity `using` says of a line.
+
+    Apparent order is first checked against a bias of the fields and against a one-dimensional graph. Curves that cross
+    and settle then get a scaling fit. Where the transition is of first order or the fit fails, the critical point is
+    only bracketed between points of the grid.
+    """
     compared = line.compare(using)
     side, change = compared.trends.side, compared.change
     if (side > 0).any() and line.mean["may_be_biased"].any() and (verdict := _bias_verdict(line, compared)):
@@ -220,13 +260,12 @@ def _judge(line: Line, using: str) -> Finding:
         return _bracketed(line, change, compared.curves) | {"using": using}
     centre = fit.scaling.centre
     if max(line.x[0] - centre, centre - line.x[-1]) > 2 * fit.errors[0]:
-        return {"verdict": "outside", "suggested": _beyond(line, centre > line.x[0]), "using": using}
-    fit = fit.widened(np.array([shortfall(compared.crossings, centre), 0]))
+        return {"verdict": "outside", "suggested": _beyond(line, upward=centre > line.x[0]), "using": using}
+    fit = fit.widened(np.array([shortfall(compared.crossings, centre), 0]))  # the exponent's error stays as it is
     found = _fitted(near, fit, curves, using)
-    if found["gamma_over_nu"] - found["gamma_over_nu_err"] > (1 - SATURATED_DECAY) * (
-        layout.lattice_dimension(line.ds) or 1
-    ):
-        # The order is complete at this point, so it is no continuous transition.
+    dimension = layout.lattice_dimension(line.ds) or 1
+    if found["gamma_over_nu"] - found["gamma_over_nu_err"] > (1 - SATURATED_DECAY) * dimension:
+        # The susceptibility grows as n, so the order is complete at this point, and it is no continuous transition.
         found = _bracketed(line, change, compared.curves) if line.dips() else {"verdict": "unresolved"}
     return found | {"using": using}
 
@@ -235,12 +274,17 @@ def _bias_verdict(line: Line, compared: Comparison) -> str | None:
     """Return the verdict if apparent order may be only a bias of the user's fields or sublattices, and else None.
 
     A bias gives one phase a non-zero order parameter, and η stays bounded in it. With two coexisting phases η grows
-    with the size. Random fields are an exception, since each instance picks one of the two phases.
+    with the size. So the order is real if 1 + η grows fast enough between the two largest sizes, at some point that
+    looks ordered.
+
+    Without η, the only sign of a real transition is a point at which order fades from well above none. That sign is
+    also enough for a random model, because in random fields each instance picks one of the two phases and η stays
+    small.
     """
     approaches_transition = compared.fades_from_some_order()
     if "eta" in line.mean and not (approaches_transition and "instance" in line.ds.dims):
-        logs = np.log1p(line.table(line.mean["eta"]))
-        exponents = (np.diff(logs, axis=0) / np.diff(np.log(line.sites))[:, None])[:, compared.trends.side > 0]
+        log_eta = np.log1p(line.table(line.mean["eta"]))
+        exponents = (np.diff(log_eta, axis=0) / np.diff(np.log(line.sites))[:, None])[:, compared.trends.side > 0]
         exponents = exponents[np.isfinite(exponents).any(axis=1)]
         if exponents.size:
             return None if np.nanmax(exponents[-1]) > _COEXISTING else "no_symmetry"
@@ -248,7 +292,12 @@ def _bias_verdict(line: Line, compared: Comparison) -> str | None:
 
 
 def _without_crossing(line: Line, compared: Comparison) -> Finding:
-    """The whole range is one phase only if the trend shows at the end that is nearest to the other phase."""
+    """Judge a line whose curves do not cross: it is ordered throughout, disordered throughout, or unresolved.
+
+    The whole range is one phase only if no point has the opposite trend, and the trend shows at the end that is nearest
+    to the other phase. There it must also be stronger than a correction to scaling. The suggested values continue the
+    range towards the other phase.
+    """
     side = int(np.sign(compared.trends.side.sum()))
     ends = line.extreme_points(most_ordered=side < 0)
     if not side or (compared.trends.side[ends] != side).any() or (compared.trends.side == -side).any():
@@ -262,7 +311,12 @@ def _without_crossing(line: Line, compared: Comparison) -> Finding:
 
 
 def _bracketed(line: Line, change: SignChange, curves: Curves) -> Finding:
-    """Without a fit the drift is unknown, but a crossing lies within the critical window of its smaller size."""
+    """Place the critical point midway in x between the two points that bracket the crossing, without a fit.
+
+    The error combines half the bracket with the drift of the crossing with the size. Without a fit that drift is
+    unknown, but a crossing lies within the critical window of the smaller of its two sizes. So the drift is taken as
+    the mean-field window of the second largest size.
+    """
     drift = _MEAN_FIELD_WINDOW / np.sqrt(curves.sites[np.isfinite(curves.values).any(axis=1)][-2])
     critical = np.exp((change.low + change.high) / 2)
     return {
@@ -275,16 +329,22 @@ def _bracketed(line: Line, change: SignChange, curves: Curves) -> Finding:
 
 
 def _fitted(line: Line, fit: ScalingFit, curves: Curves, using: str) -> Finding:
+    """Turn a scaling fit of `curves` into a finding, with the exponents of the susceptibility and of `t_rel`.
+
+    The fit works in x and in powers of n. Errors in x become relative errors of the parameter, and on a lattice of
+    dimension d the exponents are converted to powers of the side, with n = side^d.
+    """
     scaling = fit.scaling
     centre_err, power_err = fit.errors
     dimension = layout.lattice_dimension(line.ds) or 1
     critical = np.exp(scaling.centre)
     nu = 1 / (scaling.power * dimension)
     gamma, gamma_err = dimension * np.array(fit_growth(line.susceptibility, fit))
+    # The rows are x and its error. Curves of exponents have one size fewer than the line, so fill from the end.
     crossings = np.full((2, len(line.sites)), np.nan)
     crossings[:, -len(curves.sites) :] = pair_crossings(curves, scaling)
     # The next values should cover the middle of the largest size's window, and two errors of the critical point.
-    reach = min(0.3, max(0.6 / abs(scaling.slope(line.sites)[-1]), 2 * centre_err))
+    reach = min(_WIDEST_SUGGESTION, max(_SUGGESTED_Z / abs(scaling.slope(line.sites)[-1]), 2 * centre_err))
     found = {
         "verdict": "found",
         "critical": critical,
@@ -300,6 +360,7 @@ def _fitted(line: Line, fit: ScalingFit, curves: Curves, using: str) -> Finding:
         "window": line.at_every_size(WINDOW / abs(scaling.slope(line.sites))),
         "suggested": _new_values(line, scaling.centre + reach * np.linspace(-1, 1, _SUGGESTIONS)),
     }
+    # These two undo the transformations of `Line.dimensionless`.
     if using == "binder":
         found["binder_critical"] = -np.expm1(-fit.height) / 1.5
     if using == "xi":
@@ -318,7 +379,11 @@ def _beyond(line: Line, upward: bool) -> Reals:
 
 
 def _new_values(line: Line, wanted: Reals) -> Reals:
-    """Turn evenly spaced values of x into short numbers in the file's units, without those that the grid nearly has."""
+    """Turn evenly spaced values of x into values of the parameter that a user can add to the sweep file.
+
+    Those within a third of a step of the present grid are dropped. The rest are rounded to the fewest decimals that
+    resolve a third of a step, and padded with NaN to the length `_SUGGESTIONS`.
+    """
     step = wanted[1] - wanted[0]
     values = np.exp(wanted[abs(wanted[:, None] - line.every_x).min(axis=1) > step / 3])
     short = [round(value, int(np.ceil(-np.log10(value * step / 3)))) for value in values]
@@ -326,11 +391,17 @@ def _new_values(line: Line, wanted: Reals) -> Reals:
 
 
 def _variant_dims(ds: xr.Dataset) -> list[str]:
+    """Return the dimensions of the relaxation time that choose the dynamics and its settings."""
     return [str(dim) for dim in ds["t_rel"].dims if dim in layout.VARIANT_DIMS]
 
 
 def _assemble(ds: xr.Dataset, along: str, others: list[str], found: list[dict[str, Any]]) -> xr.Dataset:
+    """Build the Dataset that `transitions` returns, from the findings of all lines in C order over `others`.
+
+    A number that a finding lacks becomes NaN.
+    """
     sizes, shape = {**ds.sizes, "suggestion": _SUGGESTIONS}, [ds.sizes[dim] for dim in others]
+    # Each variable has a long name, and the dimensions that it has besides `others`.
     described: dict[str, tuple[str, list[str]]] = {name: (text, []) for name, text in _NUMBERS.items()}
     described["crossing"] = "where this size crosses the one below", ["size"]
     described["crossing_err"] = "standard error of the crossing", ["size"]

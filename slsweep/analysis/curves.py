@@ -1,4 +1,12 @@
-"""Curves of one quantity for several sizes, as plain arrays that carry their bootstrap replicas."""
+"""Curves of one quantity for several sizes, as plain arrays that carry their bootstrap replicas.
+
+A curve is the quantity at one size as a function of x, the logarithm of the swept parameter. n is the number of sites.
+A replica is one bootstrap copy of all the curves, and its `noise` is its difference from the data. Each transformation
+of the values is applied to the noise to first order, so that errors and correlations carry through.
+
+All noise is drawn from fixed seeds, so the same data always give the same result. Each source of noise has a seed of
+its own, which keeps the sources independent.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,8 +18,9 @@ Reals = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 REPLICAS = 500  # which gives an error to 1/√(2·500) = 3%
+TINY = 1e-300  # replaces a denominator of zero, so that the quotient stays finite
 MOST_POINTS = 160  # of one size; more would slow the fit and hardly improve it
-_MOST_EXACT_POINTS = 32
+_MOST_EXACT_POINTS = 32  # of one size, where the values are exact; see `Curves.around`
 _MOST_BLOCKS = 500  # more instances than this are resampled in blocks, which changes no variance
 _SMALLEST_ERROR = 1e-4  # exact logarithms get this error, so that they can be weighted in a fit
 _EXACT_MISFIT = 0.03  # divided by the sites, this is how far exact values may miss the fitted form
@@ -21,10 +30,11 @@ _LARGEST_RELATIVE_ERROR = 0.3  # beyond this, the error of a logarithm is far fr
 
 @dataclass(frozen=True)
 class Curves:
-    """`values` over (size, x), NaN where missing, with x the logarithm of the swept parameter.
+    """One curve for each size, in ascending order of the number of `sites`.
 
-    `noise` (size, x, replica) holds bootstrap deviations of the values, with all their correlations. `instances` is
-    the least number of instances behind the values of each size, and 0 for a model without disorder.
+    `values` is an array over (size, x), with NaN where a value is missing. `noise` (size, x, replica) holds the
+    bootstrap deviations of the values, with all their correlations. `instances` is the least number of instances behind
+    the values of each size, and 0 for a model without disorder.
     """
 
     x: Reals
@@ -35,6 +45,7 @@ class Curves:
 
     @cached_property
     def errors(self) -> Reals:
+        """The standard errors of the values."""
         return np.where(np.isfinite(self.values), root_mean_square(self.noise), np.nan)
 
     @cached_property
@@ -56,11 +67,13 @@ class Curves:
         return self.values[size, :, None] + np.pad(self.noise[size], ((0, 0), (1, 0)))
 
     def around(self, centre: float) -> "Curves":
-        """Return the points to fit. Of exact values these are only a few, which are densest at `centre`.
+        """Return the points to use in a scaling fit near x = `centre`. Sampled curves are returned whole.
 
-        Exact values miss the fitted form by a smooth amount, which is largest on few sites. More points do not
-        average it away.
+        Exact values miss the fitted form by a smooth amount, which is largest on few sites, and more points do not
+        average it away. So if all the values are exact, only a few are kept, densest at `centre`, and they get an error
+        that stands for this misfit.
         """
+        # `log` gave exact values the smallest error, and the factor allows for rounding.
         if (self.errors > 1.01 * _SMALLEST_ERROR).any():
             return self
         kept = thinned(self.x, np.isfinite(self.values), _MOST_EXACT_POINTS, centre)
@@ -68,13 +81,14 @@ class Curves:
         return few._with_errors_of_at_least(_EXACT_MISFIT / self.sites[:, None], seed=1)
 
     def _with_errors_of_at_least(self, least: float | Reals, seed: int) -> "Curves":
+        """Add independent noise to the values whose error is below `least`, so that it reaches that size."""
         lacking = np.sqrt(np.maximum(np.square(least) - self.errors**2, 0))
         if not (lacking > 0).any():
             return self
         return replace(self, noise=self.noise + lacking[..., None] * unit_noise(self.values.shape, seed))
 
     def log(self) -> "Curves":
-        """Return the logarithm, where it is well determined."""
+        """Return the logarithm, with NaN where a value is tiny or too noisy. Every error of the result is positive."""
         known = (self.values > _SMALLEST_VALUE) & (self.errors < _LARGEST_RELATIVE_ERROR * self.values)
         values = np.where(known, self.values, np.nan)
         logs = replace(self, values=np.log(values), noise=self.noise / values[..., None])
@@ -86,7 +100,7 @@ class Curves:
         return replace(self, values=factors * self.values + shift, noise=self.noise * factors[..., None])
 
     def squared(self) -> "Curves":
-        """Return the square, where the values stand out from their errors."""
+        """Return the square, with NaN where a value does not exceed its error."""
         values = np.where(self.errors < self.values, self.values, np.nan)
         return replace(self, values=values**2, noise=2 * values[..., None] * self.noise)
 
@@ -95,10 +109,13 @@ class Curves:
 
         In an ordered phase 1 - g falls as 1/n. So the curves of g crowd together, but these stay log n apart.
         """
-        return self.scaled(-1, 1).log().scaled(-1)
+        return self.scaled(-1, shift=1).log().scaled(-1)
 
     def slopes(self) -> "Curves":
-        """Return the derivative by log n from each size to the next. For logarithms it is the exponent of growth."""
+        """Return the derivative by log n from each size to the next. For logarithms it is the exponent of growth.
+
+        The result has one size fewer, and its sites are the geometric means of neighbouring sizes.
+        """
         steps = np.diff(np.log(self.sites))[:, None]
         return Curves(
             self.x,
@@ -118,7 +135,7 @@ class Curves:
         from scipy.interpolate import PchipInterpolator, make_interp_spline
 
         values, noise = self.values.copy(), self.noise.copy()
-        further = unit_noise(self.values.shape, seed=3)
+        interpolation_noise = unit_noise(self.values.shape, seed=3)
         for size, known in enumerate(np.isfinite(self.values)):
             x = self.x[known]
             if len(x) < 3:
@@ -127,7 +144,7 @@ class Curves:
             values[size, gaps] = PchipInterpolator(x, values[size, known])(self.x[gaps])
             straight = np.interp(self.x[gaps], x, values[size, known])
             noise[size, gaps] = make_interp_spline(x, noise[size, known], k=1)(self.x[gaps])
-            noise[size, gaps] += (values[size, gaps] - straight)[:, None] * further[size, gaps]
+            noise[size, gaps] += (values[size, gaps] - straight)[:, None] * interpolation_noise[size, gaps]
         return replace(self, values=values, noise=noise)
 
 
@@ -143,40 +160,46 @@ def unit_noise(shape: tuple[int, ...], seed: int) -> Reals:
 
 
 def bootstrap_noise(errors: Reals, shares: Reals | None) -> Reals:
-    """Return deviations (size, x, replica) that have these standard errors.
+    """Draw bootstrap deviations (size, x, replica) for values that have these standard `errors` (size, x).
 
-    `shares` (size, x, instance) say how much each instance moves a disorder average. They sum to zero, and are zero
-    for instances that were not requested. An instance is resampled whole, so its values at different x stay as
-    correlated as they are, whether through the couplings or through a shared tempering run. What the instances leave
-    of the errors is taken as independent noise.
+    `shares` (size, x, instance) say how much each instance moves a disorder average, and are None for a model without
+    disorder. They sum to zero, and are zero for instances that were not requested. An instance is resampled whole, so
+    its values at different x stay as correlated as they are, whether through the couplings or through a shared
+    tempering run. The part of an error that the scatter of the instances does not explain is drawn as independent
+    noise.
     """
     resampled = np.zeros((*errors.shape, REPLICAS))
     rng = np.random.default_rng(4)
-    for size, own in enumerate(() if shares is None else np.nan_to_num(shares)):
-        own = own[:, own.any(axis=0)]
-        count = own.shape[1]
+    for size, of_size in enumerate(() if shares is None else np.nan_to_num(shares)):
+        of_size = of_size[:, of_size.any(axis=0)]
+        count = of_size.shape[1]
         if count < 2:
             continue
-        blocks = np.add.reduceat(own, np.unique(np.arange(_MOST_BLOCKS) * count // _MOST_BLOCKS), axis=1)
-        draws = rng.multinomial(blocks.shape[1], np.full(blocks.shape[1], 1 / blocks.shape[1]), REPLICAS)
-        deviations = blocks @ draws.T.astype(float)
-        scatter = np.sqrt(np.vecdot(own, own) * count / (count - 1))
-        resampled[size] = deviations * (scatter / np.maximum(root_mean_square(deviations), 1e-300))[:, None]
-    rest = np.sqrt(np.maximum(errors**2 - root_mean_square(resampled) ** 2, 0))
-    return resampled + rest[..., None] * unit_noise(errors.shape, seed=0)
+        blocks = np.add.reduceat(of_size, np.unique(np.arange(_MOST_BLOCKS) * count // _MOST_BLOCKS), axis=1)
+        times_drawn = rng.multinomial(blocks.shape[1], np.full(blocks.shape[1], 1 / blocks.shape[1]), REPLICAS)
+        deviations = blocks @ times_drawn.T.astype(float)
+        # Rescale the deviations, so that their size is exactly the usual standard error of a mean.
+        error_of_mean = np.sqrt(np.vecdot(of_size, of_size) * count / (count - 1))
+        resampled[size] = deviations * (error_of_mean / np.maximum(root_mean_square(deviations), TINY))[:, None]
+    unexplained = np.sqrt(np.maximum(errors**2 - root_mean_square(resampled) ** 2, 0))
+    return resampled + unexplained[..., None] * unit_noise(errors.shape, seed=0)
 
 
 def thinned(x: Reals, known: Mask, most: int, centre: float | None = None) -> Mask:
-    """Choose at most `most` of each size's `known` points: evenly, or densest at `centre` if that is given."""
+    """Choose at most `most` of each size's `known` points, and return them as a mask over (size, x).
+
+    They are evenly spread in their order along x. If `centre` is given they follow a sinh instead, so that they are
+    dense near the centre and ever sparser away from it.
+    """
     kept = known.copy()
     for size in np.flatnonzero(known.sum(axis=1) > most):
-        own = np.flatnonzero(known[size])
-        positions = np.linspace(0, len(own) - 1, most)
+        available = np.flatnonzero(known[size])
+        positions = np.linspace(0, len(available) - 1, most)
         if centre is not None:
-            middle = np.searchsorted(x[own], centre)
+            middle = np.searchsorted(x[available], centre)
             reach = MOST_POINTS / 8  # the spacing is even within about this many points of the centre
-            ends = np.arcsinh(np.array([-middle, len(own) - 1 - middle]) / reach)
+            ends = np.arcsinh(np.array([-middle, len(available) - 1 - middle]) / reach)
             positions = middle + reach * np.sinh(np.linspace(ends[0], ends[1], most))
         kept[size] = False
-        kept[size, own[np.round(positions).astype(int)]] = True
+        kept[size, available[np.round(positions).astype(int)]] = True
     return kept

@@ -1,4 +1,8 @@
-"""Averages over the instances of a random model."""
+"""Averages over the instances of a random model, which are its independent draws of the graph, couplings or fields.
+
+`wanted` marks the instances that a sweep file asked for, at each size and value of the parameters. Only these enter an
+average. A section is one kind of measurement, such as `[mixing]`, and has a status for each instance.
+"""
 
 from typing import Any
 
@@ -13,6 +17,7 @@ _USABLE = (Status.EXACT, Status.CONVERGED, Status.PARTIAL)
 _BEST_TO_WORST = np.array(
     [Status.UNREQUESTED, *_USABLE, Status.NOT_APPLICABLE, Status.PENDING, Status.UNCONVERGED, Status.FAILED]
 )
+# These diagnostics and bounds are reported for the worst instance, and not as a mean.
 _LARGEST = ("rhat", "burn_in", "uniqueness_ratio", "path_cov_norm_max")
 _SMALLEST = ("ess",)
 
@@ -82,11 +87,13 @@ def average_instances(ds: xr.Dataset) -> xr.Dataset:
 
 
 def _mean(values: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
+    """Return the mean over the wanted instances. It is NaN if there is none, or if one lacks its value."""
     count = wanted.sum("instance")
     return values.where(wanted, 0).sum("instance", skipna=False) / count.where(count > 0)
 
 
 def _reduced(name: str, values: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
+    """Reduce a variable over the wanted instances: to its worst value if it is listed so, and else to its mean."""
     if name in _LARGEST:
         return values.where(wanted, -np.inf).max("instance", skipna=False).where(wanted.any("instance"))
     if name in _SMALLEST:
@@ -95,34 +102,45 @@ def _reduced(name: str, values: xr.DataArray, wanted: xr.DataArray) -> xr.DataAr
 
 
 def _is_ratio(ds: xr.Dataset, name: str) -> bool:
+    """Return whether `name` is formed from two averaged variables, and `ds` has both."""
     return name in INGREDIENTS and all(part in ds for part in INGREDIENTS[name])
 
 
 def _ratio(ds: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray]:
-    """Return a function of two averaged variables, and each instance's effect on it to first order."""
+    """Return a function of two averaged variables, and each instance's effect on it to first order.
+
+    With a and b the averages of the two `INGREDIENTS`, `binder` is 1 - a/(3b²), `order_ratio` is a/b, and `xi` is
+    proportional to √(a/b - 1). An instance's effect is the differential of that function, at the instance's relative
+    deviations δa/a and δb/b.
+    """
     wanted = requested(ds, name)
-    upper, lower = (ds[part] for part in INGREDIENTS[name])
-    top, bottom = (_mean(part, wanted).where(lambda mean: mean > 0) for part in (upper, lower))
-    upper, lower = upper / top - 1, lower / bottom - 1
+    numerators, denominators = (ds[part] for part in INGREDIENTS[name])
+    a, b = (_mean(part, wanted).where(lambda mean: mean > 0) for part in (numerators, denominators))
+    relative_a = numerators / a - 1
+    relative_b = denominators / b - 1
     if name == "binder":
-        binder = binder_cumulant(bottom, top)
-        return binder, (binder - 1) * (upper - 2 * lower)
+        binder = binder_cumulant(b, a)
+        return binder, (binder - 1) * (relative_a - 2 * relative_b)
     if name == "order_ratio":
-        return top / bottom, top / bottom * (upper - lower)
-    excess = (top / bottom - 1).where(top > bottom)
+        return a / b, a / b * (relative_a - relative_b)
+    excess = (a / b - 1).where(a > b)
     xi = _length_unit(ds) * excess**0.5
-    return xi, xi * top / (2 * excess * bottom) * (upper - lower)
+    return xi, xi * a / (2 * excess * b) * (relative_a - relative_b)
 
 
 def _length_unit(ds: xr.Dataset) -> xr.DataArray:
-    """Return 1/(2 sin(k/2)) in ξ = √(S(0)/S(k) - 1)/(2 sin(k/2)), from the instances that have a length."""
+    """Recover the factor 1/(2 sin(k/2)) in the correlation length ξ = √(S(0)/S(k) - 1)/(2 sin(k/2)).
+
+    S is the structure factor, and k is a wave number of the lattice. The factor is the same for all instances, so it
+    follows from the stored ξ and S of those that have a length.
+    """
     excess = ds["structure_factor"] / ds["structure_factor_k"].where(ds["structure_factor_k"] > 0) - 1
     known = (excess > 0) & (ds["xi"] > 0)
     return (_mean(ds["xi"] ** 2, known) / _mean(excess, known)) ** 0.5
 
 
 def deviations(ds: xr.Dataset, name: str) -> xr.DataArray:
-    """Return each instance's deviation from the disorder average, whose mean is the error of that average.
+    """Return each instance's deviation from the disorder average. Their scatter gives the error of that average.
 
     For a ratio of averaged moments this is the instance's effect to first order, as in the delta method.
     """
@@ -133,7 +151,11 @@ def deviations(ds: xr.Dataset, name: str) -> xr.DataArray:
 
 
 def _error(deviation: xr.DataArray, errors: xr.DataArray, wanted: xr.DataArray, attrs: dict[str, Any]) -> xr.DataArray:
-    """The scatter of the instances includes their sampling noise, so that noise only sets a floor."""
+    """Return the standard error of a disorder average, from each instance's `deviation` and own sampling error.
+
+    The scatter of the instances already includes their sampling noise, so `errors` are not added to it. They only set a
+    floor, in case a few instances agree by chance. One instance gives NaN. `attrs` are those of the averaged variable.
+    """
     count = wanted.sum("instance")
     count = count.where(count > 1)
     scatter = _mean(deviation**2, wanted) * count / (count - 1)
@@ -145,6 +167,8 @@ def _error(deviation: xr.DataArray, errors: xr.DataArray, wanted: xr.DataArray, 
 
 
 def _worst(status: xr.DataArray) -> xr.DataArray:
+    """Return the worst status of any instance, in the order of `_BEST_TO_WORST`. A missing one is pending."""
+    # Sums of comparisons translate the codes to ranks and back. Unlike indexing, they keep a lazy array lazy.
     rank = sum(k * (status.fillna(Status.PENDING) == code) for k, code in enumerate(_BEST_TO_WORST))
     worst = xr.DataArray(rank).max("instance")
     codes = xr.DataArray(sum(code * (worst == k) for k, code in enumerate(_BEST_TO_WORST)))
@@ -152,7 +176,11 @@ def _worst(status: xr.DataArray) -> xr.DataArray:
 
 
 def _weakest(guarantee: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
-    """A mean is proved only if every instance is, and has no guarantee if one instance has none."""
+    """Return the weakest guarantee that the chains of any wanted instance reached equilibrium.
+
+    A mean is "proved" if every instance is. It is "checked", by diagnostics only, if every instance is at least that.
+    Otherwise it gets the code 0, for no guarantee.
+    """
     meanings = guarantee.attrs["flag_meanings"].split()
     proved, checked = ((guarantee == meanings.index(word)) | ~wanted for word in ("proved", "checked"))
     codes = xr.where(proved.all("instance"), meanings.index("proved"), meanings.index("checked"))
@@ -161,6 +189,13 @@ def _weakest(guarantee: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
 
 
 def _counts(ds: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Count the instances that were requested, that each section finished, and that all sections finished.
+
+    For the last count, a section that was not requested or does not apply counts as finished, and one with several
+    dynamics must have finished them all. Results that are already averaged keep their counts, so nothing is returned
+    for them.
+    """
+
     def count(done: xr.DataArray, what: str) -> xr.DataArray:
         total = done.sum("instance") if "instance" in done.dims else done.astype(int)
         return total.drop_attrs(deep=False).assign_attrs(long_name=f"instances {what}", units="1")

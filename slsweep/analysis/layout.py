@@ -1,4 +1,10 @@
-"""What the dimensions and coordinates of a sweep's Dataset mean."""
+"""What the dimensions and coordinates of a sweep's Dataset mean.
+
+A key is an entry of the sweep file, such as `beta` or `graph`. It is stored as a coordinate, and as a dimension if it
+was swept. A point is one model, so its dimensions are the swept keys, `size` and `instance`. A section is one kind of
+measurement, such as `[mixing]`. Its variants are its dynamics and their settings, which add dimensions to its
+variables. The inner dimensions are those within one result, such as time or the sites.
+"""
 
 import json
 import math
@@ -13,8 +19,8 @@ from slsweep.measurements import REGISTRY, SECTIONS
 from slsweep.schema.parsing import suggestion
 from slsweep.schema.variables import Status
 
-CONTROLS = ("beta", "temperature", "fugacity")
-LEADING = (*CONTROLS, "separation")
+CONTROLS = ("beta", "temperature", "fugacity")  # the keys that drive a spin model from disorder to order
+LEADING = (*CONTROLS, "separation")  # the keys that come first among the swept ones
 LATTICE_DIMENSIONS = {"square": 2, "triangular": 2, "honeycomb": 2, "kagome": 2, "cubic": 3}
 _SAME_LENGTH = 1.1  # removed sites change the ratio of `size` to n^(1/d) by a few percent from one size to another
 VARIANT_DIMS = tuple(dim for section in SECTIONS.values() for dim in section().axis_keys())
@@ -42,7 +48,11 @@ def lattice_dimension(ds: xr.Dataset) -> int | None:
 
 
 def side(ds: xr.Dataset) -> xr.DataArray:
-    """Return the side of the lattice. That is `size`, unless a user's function means something else by it."""
+    """Return the side of the lattice at each size.
+
+    That is `size`, unless a user's function means something else by it. So for a function, `size` is used only if it is
+    proportional to n^(1/d), for n sites in d dimensions, and otherwise n^(1/d) itself is.
+    """
     size, dimension = key(ds, "size"), lattice_dimension(ds)
     if not (dimension and from_function(ds) and size.ndim):
         return size
@@ -53,11 +63,16 @@ def side(ds: xr.Dataset) -> xr.DataArray:
 
 
 def _status_name(ds: xr.Dataset, name: str) -> str:
+    """Return the name of the status variable of the section that measures `name`."""
     return name if name.endswith("_status") else f"{ds[name].attrs.get('section')}_status"
 
 
 def status_of(ds: xr.Dataset, name: str) -> xr.DataArray:
-    """Return the status of a variable's section, with the variable's dimensions. It is pending if `ds` lacks it."""
+    """Return the status of a variable's section, with the variable's dimensions. It is pending if `ds` lacks it.
+
+    Along a dimension that the variable does not have, the least status code is taken. `UNREQUESTED` is the largest, so
+    a cell is unrequested only if it is so all along that dimension.
+    """
     values = ds[name]
     status = ds.variables.get(_status_name(ds, name), xr.Variable((), Status.PENDING.value))
     if further := [dim for dim in status.dims if dim not in values.dims]:
@@ -74,23 +89,23 @@ def requested(ds: xr.Dataset, name: str) -> xr.DataArray:
 
 
 def point_dims(ds: xr.Dataset) -> list[str]:
-    """The dimensions that tell one model from another."""
+    """Return the dimensions that tell one model from another."""
     return [str(dim) for dim in ds.dims if dim not in (*VARIANT_DIMS, *_INNER_DIMS)]
 
 
 def parameter_dims(ds: xr.Dataset) -> list[str]:
-    """The dimensions of a phase diagram: those of a point, without `size` and `instance`."""
+    """Return the dimensions of a phase diagram: those of a point, without `size` and `instance`."""
     return [dim for dim in point_dims(ds) if dim not in ("size", "instance")]
 
 
 def swept_dims(ds: xr.Dataset) -> list[str]:
-    """The numeric parameters with several values, β, temperature or fugacity first."""
+    """Return the numeric parameters that have several values, with those of `LEADING` first."""
     swept = [dim for dim in parameter_dims(ds) if ds.sizes[dim] > 1 and ds[dim].dtype.kind in "if"]
     return sorted(swept, key=lambda dim: dim not in LEADING)
 
 
 def control(ds: xr.Dataset, along: str | None = None) -> str:
-    """The dimension along which to look for a transition."""
+    """Return the dimension along which to look for a transition: `along` if it is swept, or by default the first."""
     swept = swept_dims(ds)
     if not swept:
         raise InputError("no parameter is swept: list several values of beta, temperature or fugacity")
@@ -104,7 +119,7 @@ def ascending(ds: xr.Dataset, dim: str) -> xr.Dataset:
 
 
 def with_size(ds: xr.Dataset) -> xr.Dataset:
-    """`ds` with a sorted dimension `size`, even where there is only one."""
+    """Return `ds` with an ascending dimension `size`, even where there is only one size."""
     return ascending(ds, "size") if "size" in ds.dims else ds.expand_dims("size")
 
 
@@ -113,16 +128,17 @@ def _settings(ds: xr.Dataset) -> dict[str, Any]:
 
 
 def mixing_key(ds: xr.Dataset, name: str) -> Any:
-    """The value that a key of `[mixing]`, such as `start`, had in the sweep."""
+    """Return the value that a key of `[mixing]`, such as `start`, had in the sweep."""
     return _settings(ds).get("sections", {}).get("mixing", {}).get(name, SECTIONS["mixing"].model_fields[name].default)
 
 
 def from_function(ds: xr.Dataset) -> bool:
-    """Whether a user's function made the models, so that the names of its keys say nothing about them."""
+    """Return whether a user's function made the models, so that the names of its keys say nothing about them."""
     return "function" in _settings(ds)
 
 
 def check_dataset(ds: object) -> None:
+    """Raise an InputError unless `ds` is a Dataset that holds at least one point."""
     if not isinstance(ds, xr.Dataset):
         raise InputError(f"give the Dataset from slsweep.open(store), not a {type(ds).__name__}")
     if empty := [dim for dim in point_dims(ds) if not ds.sizes[dim]]:
@@ -141,19 +157,24 @@ def with_uncertainties(ds: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
 
 
 def require(ds: xr.Dataset, variable: str, section: str) -> None:
+    """Raise an InputError that names the `section` to add, unless `ds` has the variable."""
     check_dataset(ds)
     if variable not in ds:
         raise InputError(f"the store has no '{variable}': add [{section}] to the sweep file and run it again")
 
 
 def rows(ds: xr.Dataset | xr.DataArray, dims: list[str]) -> Iterator[dict[str, int]]:
-    """Every combination of positions along `dims`, in C order."""
+    """Yield every combination of positions along `dims`, in C order, as an argument for `isel`."""
     for index in np.ndindex(*(ds.sizes[dim] for dim in dims)):
         yield dict(zip(dims, index, strict=True))
 
 
 def thinned(ds: xr.Dataset, dims: list[str], most: int) -> xr.Dataset:
-    """Keep evenly spread values of `dims`, so that they have at most `most` combinations. Zero field is kept."""
+    """Keep evenly spread values of `dims`, so that they have at most `most` combinations.
+
+    The longest dimension is shortened first. A field of zero replaces the nearest kept value, since most transitions
+    exist only there.
+    """
     counts = {dim: ds.sizes[dim] for dim in dims}
     while math.prod(counts.values()) > most:
         counts[max(counts, key=counts.__getitem__)] -= 1
@@ -164,6 +185,6 @@ def thinned(ds: xr.Dataset, dims: list[str], most: int) -> xr.Dataset:
 
 
 def describe(ds: xr.Dataset | xr.DataArray, dims: list[str]) -> str:
-    """The values that `dims` were fixed at, as "degree = 3, field = 0.1"."""
+    """Return the values at which `dims` are fixed as text, such as "degree = 3, field = 0.1"."""
     values = {dim: ds[dim].item() for dim in dims if dim in ds.coords and ds[dim].size == 1}
     return ", ".join(f"{dim} = {v:g}" if isinstance(v, float) else f"{dim} = {v}" for dim, v in values.items())

@@ -1,4 +1,7 @@
-"""Reductions over the stored matrices. They are lazy and take a few matrices at a time, so any store will do."""
+"""Reductions over the stored matrices. They are lazy and take a few matrices at a time, so any store will do.
+
+The influence of site i on site j is Cov(i, j)/Var(i), and is zero for i = j.
+"""
 
 from functools import lru_cache
 from numbers import Integral
@@ -54,12 +57,18 @@ def spectra(store: File, modes: int | None = None, **selection: Any) -> xr.Datas
         values = _each_matrix(lambda matrix: _eigenvalues(matrix, of_influence)[:count], {"mode": count}, covariance)
         return values.assign_attrs(long_name=f"eigenvalues of the {'influence' if of_influence else 'covariance'}")
 
-    found = xr.Dataset({"covariance_spectrum": spectrum(False), "influence_spectrum": spectrum(True)})
+    found = xr.Dataset(
+        {"covariance_spectrum": spectrum(of_influence=False), "influence_spectrum": spectrum(of_influence=True)}
+    )
     return found.assign_coords(mode=np.arange(count))
 
 
 def _eigenvalues(covariance: NDArray[Any], of_influence: bool) -> Reals:
-    """The influence matrix is not symmetric, but it is similar to the correlation matrix less the identity."""
+    """Return the eigenvalues of a covariance matrix, or of its influence matrix, in falling order.
+
+    The influence matrix is not symmetric, but it is similar to the correlation matrix less the identity, which is. A
+    site without variance gets a row and a column of zeros. A matrix with a missing entry gives NaN.
+    """
     if not np.isfinite(covariance).all():
         return np.full(len(covariance), np.nan)
     matrix = covariance.astype(float)
@@ -104,12 +113,14 @@ def influence_decay(store: File, max_distance: int = 32, **selection: Any) -> xr
         raise InputError("a mixture has no graph, so its coordinates have no distance")
     points = influence.isel(dict.fromkeys(_SITES, 0), drop=True)
     ds = stores.open(store)
+    # Points that differ only in β, the fugacity or the field share their graph, so the graphs are numbered apart.
     same_graph = [dim for dim in points.dims if dim in (*CONTROLS, "field") and not from_function(ds)]
     graphs = points.isel(dict.fromkeys(same_graph, 0))
     keys = [key for key in ds.attrs["model_dims"].split() if key in graphs.coords]
 
     @lru_cache(maxsize=4)
     def distances(number: int) -> NDArray[np.intp]:
+        """Return the flattened matrix of distances in one graph, with 0 for pairs beyond `max_distance`."""
         from scipy.sparse.csgraph import dijkstra
 
         from slsweep.store.points import model_at
@@ -120,10 +131,12 @@ def influence_decay(store: File, max_distance: int = 32, **selection: Any) -> xr
         return np.where(np.isfinite(steps), steps, 0).astype(np.intp).ravel()
 
     def profile(matrix: NDArray[Any], number: int) -> Reals:
+        """Return three rows over the distances: mean influence, mean absolute influence, and pairs per site."""
         known = np.isfinite(matrix).ravel()
         if not known.any():
             return np.full((3, max_distance), np.nan)
-        steps, values = distances(int(number)) * known, np.where(known, matrix.ravel(), 0)
+        steps = distances(int(number)) * known  # unknown entries go to the distance 0, which is dropped
+        values = np.where(known, matrix.ravel(), 0)
         pairs, signed, sizes = (np.bincount(steps, w, max_distance + 1)[1:] for w in (None, values, abs(values)))
         return np.array([*(np.array([signed, sizes]) / np.where(pairs, pairs, np.nan)), pairs / len(matrix)])
 
@@ -135,6 +148,10 @@ def influence_decay(store: File, max_distance: int = 32, **selection: Any) -> xr
 
 
 def _each_matrix(reduce: Any, sizes: dict[str, int], matrices: xr.DataArray, *more: xr.DataArray) -> xr.DataArray:
+    """Apply `reduce` lazily to the matrix of each point, together with that point's entry of each of `more`.
+
+    `sizes` gives the names and lengths of the axes of the array that `reduce` returns.
+    """
     return xr.apply_ufunc(
         reduce,
         matrices,

@@ -1,4 +1,9 @@
-"""How a quantity grows with the number of sites."""
+"""How a quantity Q grows with the number of sites n.
+
+The exponent is the slope of log Q against log n, and the bend is the second derivative, which is zero for a power law.
+A point is one combination of the swept parameters, such as β and the field. Each point has a value of Q at each size,
+and all points are fitted at once, as the rows of arrays over (point, size).
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +25,10 @@ _SMALLEST_ERROR = 1e-7  # the relative error that exact values get, so that they
 _CLEAR_BEND = 3  # in standard errors
 _SMALLEST_BEND = 0.01  # a smaller change of the exponent over the whole range is not flagged, even in exact values
 _WIDEST_BRACKET = 2  # the ratio of the bounds on a mixing time, beyond which they give no estimate of it
+_ADDED_VARIANCE_DECADES = (-20.0, 6.0)  # powers of ten that bracket the variance which `power_law` adds to log Q
+_BISECTIONS = 16  # these narrow that bracket to 0.1% of the variance
+_CHI2_ROUNDING = 1e-6  # a line through two points has a χ² of zero, apart from rounding
+_LEAST_ERROR_RATIO = 1e-3  # no size then has more than 10⁶ times the weight of another, which keeps rounding small
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,8 @@ class PowerLaw:
     """A fit of log Q against log n at each point.
 
     `exponent` is the slope of a straight line, and `bend` is the second derivative of a parabola. A power law has no
-    bend, exp(n^p) has p times its exponent, and a quantity that levels off has a negative one.
+    bend, exp(n^p) has p times its exponent, and a quantity that levels off has a negative one. `bends` is true where
+    the bend is clearly not zero.
     """
 
     exponent: Measured
@@ -52,34 +62,46 @@ class PowerLaw:
 
 
 class _Parabola:
-    """Weighted least squares in polynomials of log n that are orthogonal over each point's sizes."""
+    """A weighted least-squares fit of log Q = a + b·P₁ + c·P₂ at each point.
 
-    def __init__(self, logs: Reals, values: Reals, weights: Reals) -> None:
+    P₁ and P₂ are polynomials in log n of degrees 1 and 2, with leading coefficient 1. They are orthogonal to each other
+    and to a constant, under the weights of the point's sizes. So b and c have independent errors, and b is also the
+    slope of the best straight line. `slope` is b, `quadratic` is c, and `line_chi2` is the χ² of that straight line.
+    """
+
+    def __init__(self, log_sites: Reals, log_values: Reals, weights: Reals) -> None:
+        """Build P₁ and P₂ by Gram–Schmidt, and project `log_values` on them.
+
+        The arrays are (point, size). A weight is an inverse variance, and is zero for a size that is left out.
+        """
         self.weights = weights
         self.count = np.count_nonzero(weights, axis=1)
-        self.mean_log = self._coefficient(logs, np.ones_like(logs)).value
-        linear = logs - self.mean_log[:, None]
-        self.skew = self._coefficient(linear**2, linear).value
-        square = linear**2 - self.skew[:, None] * linear
-        square = square - self._coefficient(square, np.ones_like(logs)).value[:, None]
-        values = values - self._coefficient(values, np.ones_like(logs)).value[:, None]
-        self.slope = self._coefficient(values, linear, least=2)
-        self.quadratic = self._coefficient(values, square, least=3)
-        self.misfit = (weights * (values - self.slope.value[:, None] * linear) ** 2).sum(axis=1)
+        self.mean_log_sites = self._coefficient(log_sites, np.ones_like(log_sites)).value
+        linear = log_sites - self.mean_log_sites[:, None]  # P₁
+        self.linear_part_of_square = self._coefficient(linear**2, linear).value
+        square = linear**2 - self.linear_part_of_square[:, None] * linear
+        square = square - self._coefficient(square, np.ones_like(log_sites)).value[:, None]  # P₂
+        log_values = log_values - self._coefficient(log_values, np.ones_like(log_sites)).value[:, None]
+        self.slope = self._coefficient(log_values, linear, fewest_sizes=2)
+        self.quadratic = self._coefficient(log_values, square, fewest_sizes=3)
+        self.line_chi2 = (weights * (log_values - self.slope.value[:, None] * linear) ** 2).sum(axis=1)
 
-    def _coefficient(self, values: Reals, basis: Reals, least: int = 1) -> Measured:
+    def _coefficient(self, values: Reals, basis: Reals, fewest_sizes: int = 1) -> Measured:
+        """Return the least-squares coefficient of `basis` in `values`, or NaN at a point with too few sizes."""
         norm = (self.weights * basis**2).sum(axis=1)
-        norm = np.where((self.count >= least) & (norm > 0), norm, np.nan)
+        norm = np.where((self.count >= fewest_sizes) & (norm > 0), norm, np.nan)
         return Measured((self.weights * basis * values).sum(axis=1) / norm, norm**-0.5)
 
     @property
     def bend(self) -> Measured:
+        """The second derivative of the parabola."""
         return Measured(2 * self.quadratic.value, 2 * self.quadratic.error)
 
     def slope_at(self, log_sites: Reals) -> Measured:
-        lever = 2 * (log_sites - self.mean_log) - self.skew
-        value = self.slope.value + lever * self.quadratic.value
-        return Measured(value, np.hypot(self.slope.error, lever * self.quadratic.error))
+        """Return the slope of each point's parabola at one value of log n, which is b + c·P₂′."""
+        square_slope = 2 * (log_sites - self.mean_log_sites) - self.linear_part_of_square
+        value = self.slope.value + square_slope * self.quadratic.value
+        return Measured(value, np.hypot(self.slope.error, square_slope * self.quadratic.error))
 
 
 def _logarithms(sites: Reals, values: Reals, errors: Reals) -> tuple[Mask, Reals, Reals, Reals]:
@@ -91,30 +113,33 @@ def _logarithms(sites: Reals, values: Reals, errors: Reals) -> tuple[Mask, Reals
 
 
 def power_law(sites: Reals, values: Reals, errors: Reals) -> PowerLaw:
-    """Fit all the sizes. The arrays are (point, size), and a point with fewer than two values gets NaN.
+    """Fit a power of n to each point's values at all its sizes, and test whether they bend away from it.
+
+    The arrays are (point, size). The exponent needs two sizes and the bend three, and each is NaN with fewer.
 
     Exact values among sampled ones count as much as the best sampled one, or else the smallest sizes would decide the
-    fit alone. Where the points scatter about the line by more than their errors, one variance is added to them all
-    until it fits (Paule and Mandel).
+    fit alone. Where the sizes scatter about the line by more than their errors, one variance is added to them all until
+    χ² equals the degrees of freedom (Paule and Mandel). The bend is judged without that variance, which would hide it.
     """
-    usable, logs, values, errors = _logarithms(sites, values, errors)
-    best = np.where(usable & (errors > _SMALLEST_ERROR), errors, np.inf).min(axis=1, keepdims=True)
-    variances = np.maximum(errors, np.where(np.isfinite(best), best, 0)) ** 2
-    plain = _Parabola(logs, values, usable / variances)
-    low, high = np.full(len(logs), -20.0), np.full(len(logs), 6.0)  # decades that bracket the added variance
-    for _ in range(16):
+    usable, log_sites, log_values, log_errors = _logarithms(sites, values, errors)
+    best_sampled = np.where(usable & (log_errors > _SMALLEST_ERROR), log_errors, np.inf).min(axis=1, keepdims=True)
+    variances = np.maximum(log_errors, np.where(np.isfinite(best_sampled), best_sampled, 0)) ** 2
+    plain = _Parabola(log_sites, log_values, usable / variances)
+
+    def with_added_variance(decades: Reals) -> _Parabola:
+        return _Parabola(log_sites, log_values, usable / (variances + 10 ** decades[:, None]))
+
+    degrees_of_freedom = plain.count - 2
+    low, high = (np.full(len(log_sites), end) for end in _ADDED_VARIANCE_DECADES)
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        too_little = (
-            _Parabola(logs, values, usable / (variances + 10 ** middle[:, None])).misfit > plain.count - 2 + 1e-6
-        )
+        too_little = with_added_variance(middle).line_chi2 > degrees_of_freedom + _CHI2_ROUNDING
         low = np.where(too_little, middle, low)
         high = np.where(too_little, high, middle)
-    line = _Parabola(logs, values, usable / (variances + 10 ** high[:, None]))
-    span = logs.max(axis=1) - np.where(usable, logs, np.inf).min(axis=1)
+    span = log_sites.max(axis=1) - np.where(usable, log_sites, np.inf).min(axis=1)
     bend = plain.bend
-    return PowerLaw(
-        line.slope, bend, (abs(bend.value) > _CLEAR_BEND * bend.error) & (abs(bend.value) * span > _SMALLEST_BEND)
-    )
+    bends = (abs(bend.value) > _CLEAR_BEND * bend.error) & (abs(bend.value) * span > _SMALLEST_BEND)
+    return PowerLaw(with_added_variance(high).slope, bend, bends)
 
 
 @dataclass(frozen=True)
@@ -127,29 +152,37 @@ class FinalGrowth:
 
 
 def final_growth(sites: Reals, values: Reals, errors: Reals, requested: Mask) -> FinalGrowth:
-    """Fit a parabola from the third largest well-spaced size upward, so that small sizes cannot outvote large ones.
+    """Estimate the exponent and the bend at the largest sizes, where small sizes cannot outvote them.
 
-    The arrays are (point, size), with the sizes ascending. Points with too few or too small sizes get NaN.
+    Going down from the largest usable size, it picks three that are each a factor `SPACING` or more apart. It fits a
+    parabola to all the sizes from the smallest of these upward, and takes the slope midway between the two largest.
+
+    The arrays are (point, size), with the sizes ascending, and `requested` marks the sizes that the sweep asked for. A
+    point gets NaN if it lacks three such sizes, or if the largest has fewer than `_FEWEST_SITES` sites.
     """
-    usable, logs, values, errors = _logarithms(sites, values, errors)
-    spaced = [np.where(usable & (sites >= _FEWEST_SITES), logs, -np.inf).max(axis=1)]
+    usable, log_sites, log_values, log_errors = _logarithms(sites, values, errors)
+    # `spaced` holds log n of the three sizes, the largest first, and -inf where there is none.
+    spaced = [np.where(usable & (sites >= _FEWEST_SITES), log_sites, -np.inf).max(axis=1)]
     for _ in range(2):
-        spaced.append(np.where(usable & (logs + np.log(SPACING) <= spaced[-1][:, None]), logs, -np.inf).max(axis=1))
+        spaced.append(
+            np.where(usable & (log_sites + np.log(SPACING) <= spaced[-1][:, None]), log_sites, -np.inf).max(axis=1)
+        )
     enough = np.isfinite(spaced[2])
-    used = usable & (logs >= spaced[2][:, None]) & enough[:, None]
-    # An exact size gets no more than 10⁶ times the weight of another, which keeps the rounding errors small.
-    errors = np.maximum(errors, 1e-3 * np.where(used, errors, 0).max(axis=1, keepdims=True))
-    parabola = _Parabola(logs, values, used / errors**2)
-    largest = requested.shape[1] - 1 - requested[:, ::-1].argmax(axis=1)
-    between = np.where(enough, (spaced[0] + spaced[1]) / 2, np.nan)
-    return FinalGrowth(parabola.slope_at(between), parabola.bend, usable[np.arange(len(usable)), largest])
+    used = usable & (log_sites >= spaced[2][:, None]) & enough[:, None]
+    log_errors = np.maximum(log_errors, _LEAST_ERROR_RATIO * np.where(used, log_errors, 0).max(axis=1, keepdims=True))
+    parabola = _Parabola(log_sites, log_values, used / log_errors**2)
+    last_requested = requested.shape[1] - 1 - requested[:, ::-1].argmax(axis=1)
+    midway = np.where(enough, (spaced[0] + spaced[1]) / 2, np.nan)
+    complete = usable[np.arange(len(usable)), last_requested]
+    return FinalGrowth(parabola.slope_at(midway), parabola.bend, complete)
 
 
 def estimate_of(mean: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray]:
     """Return a quantity and its standard error, from results that are already averaged over the instances.
 
-    A confidence bracket counts as a 95% interval. The mixing time has only bounds. Where they are close, it is taken
-    as their geometric mean with an error that reaches both, and elsewhere it is NaN.
+    Where the quantity has a confidence bracket, from `X_lower` to `X_upper`, the error is at least that which would
+    make the bracket a normal 95% interval. The mixing time has only bounds. Where they are close, it is taken as their
+    geometric mean with an error that reaches both, and elsewhere it is NaN.
     """
     if name == "t_mix":
         lower, upper = mean["t_mix_lower"], mean["t_mix_upper"]
@@ -165,7 +198,7 @@ def estimate_of(mean: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray
 
 
 def with_mixing_time(ds: xr.Dataset) -> xr.Dataset:
-    """Add the middle of the bounds on the mixing time, so that an average over instances gives its scatter."""
+    """Add `t_mix`, the middle of the mixing time's bounds, so that an average over instances gives it an error."""
     if "t_mix_lower" not in ds or "t_mix_upper" not in ds:
         return ds
     middle = (ds["t_mix_lower"] + ds["t_mix_upper"]) / 2
@@ -236,5 +269,7 @@ def growth(ds: xr.Dataset, variable: str) -> xr.Dataset:
         "n_sizes": (_logarithms(sites, values, errors)[0].sum(axis=1), "sizes that had a value"),
     }
     dims, shape = value.dims[:-1], value.shape[:-1]
-    result = xr.Dataset({k: (dims, v.reshape(shape), {"long_name": text}) for k, (v, text) in columns.items()})
-    return result.assign_coords({name: c for name, c in ds.coords.items() if set(c.dims) <= set(dims)})
+    result = xr.Dataset(
+        {key: (dims, column.reshape(shape), {"long_name": text}) for key, (column, text) in columns.items()}
+    )
+    return result.assign_coords({name: coord for name, coord in ds.coords.items() if set(coord.dims) <= set(dims)})

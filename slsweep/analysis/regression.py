@@ -1,4 +1,9 @@
-"""Linear least squares with normal priors, averaged over rival models by their evidence."""
+"""Linear least squares with normal priors, averaged over rival models by their Bayesian evidence.
+
+The evidence of a model is the probability of the data under it, with its coefficients integrated over their priors. To
+whiten data is to multiply them by a matrix that makes their errors independent and of unit size. A replica is one
+bootstrap copy of the data.
+"""
 
 from dataclasses import dataclass
 
@@ -6,6 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.analysis.curves import Curves, Reals
+
+_LEAST_DIAGONAL_SHARE = 0.05  # keeps a covariance invertible, however strongly its points are correlated
+_ERROR_SCALE_STEP = 1.05  # errors that are too small for the fit are scaled up by this factor at a time
 
 
 @dataclass(frozen=True)
@@ -24,22 +32,36 @@ class FitPoints:
 
 
 def points_of(curves: Curves, chosen: NDArray[np.bool_]) -> FitPoints:
-    size, at = np.nonzero(chosen)
-    whiten = np.zeros((size.size, size.size))
-    for k in np.unique(size):
-        whiten[np.ix_(size == k, size == k)] = _whitener(curves, k, chosen[k])
-    return FitPoints(curves.x[at], curves.sites[size], curves.values[chosen], whiten @ curves.noise[chosen], whiten)
+    """Gather the `chosen` (size, x) points of the curves for a fit.
 
-
-def _whitener(curves: Curves, size: int, chosen: NDArray[np.bool_]) -> Reals:
-    """Return the inverse Cholesky factor of the covariance between the points of one size.
-
-    The points share their instances, and so are correlated. Few instances say little about that, so the covariance is
-    shrunk towards its diagonal. This only sets the weights: the errors come from the bootstrap.
+    Different sizes are independent, so the whitening matrix has one block for each size.
     """
-    errors, noise = curves.errors[size, chosen], curves.noise[size, chosen]
-    weight = max(0, 1 - len(errors) / max(1, min(curves.instances[size], noise.shape[1])) - 0.05)
-    covariance = weight * noise @ noise.T / noise.shape[1] + (1 - weight) * np.diag(errors**2)
+    size_index, x_index = np.nonzero(chosen)
+    whiten = np.zeros((size_index.size, size_index.size))
+    for k in np.unique(size_index):
+        whiten[np.ix_(size_index == k, size_index == k)] = _whitener(curves, k, chosen[k])
+    return FitPoints(
+        curves.x[x_index], curves.sites[size_index], curves.values[chosen], whiten @ curves.noise[chosen], whiten
+    )
+
+
+def _whitener(curves: Curves, size_index: int, chosen: NDArray[np.bool_]) -> Reals:
+    """Return the matrix that whitens the `chosen` points of one size: the inverse Cholesky factor of their covariance.
+
+    The points share their instances, and so are correlated. But a covariance of p points is poorly estimated from m
+    samples unless m is much larger than p. So it is mixed with its own diagonal, which gets the share p/m and a little
+    more. Here m is the number of instances or of replicas, whichever is smaller. Without disorder only the diagonal is
+    left.
+
+    The matrix sets the weights of a fit, its χ² and the evidence of its models. The statistical errors of the
+    coefficients come from the replicas, which keep the full correlations. No error may be zero, and `Curves.log`,
+    through which all fitted curves pass, sees to that.
+    """
+    errors, noise = curves.errors[size_index, chosen], curves.noise[size_index, chosen]
+    replicas = noise.shape[1]
+    samples = max(1, min(curves.instances[size_index], replicas))
+    full_share = max(0, 1 - len(errors) / samples - _LEAST_DIAGONAL_SHARE)
+    covariance = full_share * noise @ noise.T / replicas + (1 - full_share) * np.diag(errors**2)
     return np.linalg.inv(np.linalg.cholesky(covariance))
 
 
@@ -48,7 +70,7 @@ class Regression:
     """Fitted coefficients, with their bootstrap deviations `noise` (coefficient, replica).
 
     `systematic` is the covariance that the noise does not explain. It comes from the priors, and from the disagreement
-    of the models. `chi2` is the best model's misfit per point.
+    of the models. `chi2` is the least χ² per point of any model, with the penalty of its priors.
     """
 
     mean: Reals
@@ -58,40 +80,52 @@ class Regression:
 
     @property
     def covariance(self) -> Reals:
+        """The covariance of the coefficients, statistical and systematic together."""
         return self.noise @ self.noise.T / self.noise.shape[1] + self.systematic
 
 
 def regress(points: FitPoints, values: Reals, columns: Reals, picks: NDArray[np.intp], widths: Reals) -> Regression:
-    """Fit `values` by several linear models, and average the results by the models' Bayesian evidence.
+    """Fit `values` by several linear models, and average the coefficients with the models' evidence as weights.
 
-    Each row of `picks` lists the `columns` of one model, and the same row of `widths` gives the widths of their normal
-    priors about 0. If even the best model fits badly, all errors are scaled up until it fits.
+    `columns` (point, column) holds the basis functions of all the models, and `points` supplies the errors. Each row of
+    `picks` lists the columns of one model, and the same row of `widths` gives the standard deviations of their normal
+    priors about 0. The k-th coefficient must mean the same in every model for its average to be of use.
+
+    If even the best model has a χ² above the number of points, all errors are multiplied by a common factor c until it
+    does not. In units of the prior widths, let a model's whitened design matrix be U·diag(s)·Vᵀ, and let y be the
+    whitened data. Its coefficients then have the posterior mean V·diag(s/(c² + s²))·Uᵀy, and the posterior covariance
+    I - V·diag(s²/(c² + s²))·Vᵀ.
     """
     # One QR factorisation serves all the models, and leaves no more rows than there are columns.
-    span, reduced = np.linalg.qr(points.whiten @ np.c_[columns, values])
+    orthonormal, reduced = np.linalg.qr(points.whiten @ np.c_[columns, values])
     designs = reduced[:, picks].swapaxes(0, 1) * widths[:, None, :]
     data = reduced[:, -1]
     left, singular, right = np.linalg.svd(designs, full_matrices=False)
     projected = data @ left
     residual = np.sum((data - np.einsum("mpk,mk->mp", left, projected)) ** 2, axis=1)
 
-    def misfit(scale: float) -> Reals:
-        return residual / scale**2 + np.sum(projected**2 / (scale**2 + singular**2), axis=1)
+    def penalised_chi2(error_scale: float) -> Reals:
+        """Return each model's χ² at its best coefficients, with the penalty of the priors."""
+        return residual / error_scale**2 + np.sum(projected**2 / (error_scale**2 + singular**2), axis=1)
 
-    chi2 = float(misfit(1).min() / len(values))
-    scale = 1.0
-    while misfit(scale).min() > len(values):
-        scale *= 1.05
-    minus_twice_log_evidence = misfit(scale) + np.log1p((singular / scale) ** 2).sum(axis=1)
+    chi2 = float(penalised_chi2(1).min() / len(values))
+    error_scale = 1.0
+    while penalised_chi2(error_scale).min() > len(values):
+        error_scale *= _ERROR_SCALE_STEP
+    minus_twice_log_evidence = penalised_chi2(error_scale) + np.log1p((singular / error_scale) ** 2).sum(axis=1)
     weights = np.exp((minus_twice_log_evidence.min() - minus_twice_log_evidence) / 2)
     weights /= weights.sum()
 
+    # A gain is the matrix that takes the data to the posterior mean of the coefficients.
     basis = right.transpose(0, 2, 1) * widths[:, :, None]
-    gains = basis * (singular / (scale**2 + singular**2))[:, None, :] @ left.transpose(0, 2, 1)
+    gains = basis * (singular / (error_scale**2 + singular**2))[:, None, :] @ left.transpose(0, 2, 1)
     means = gains @ data
     gain = np.tensordot(weights, gains, 1)
     mean = weights @ means
-    explained = basis * (singular**2 / (scale**2 + singular**2))[:, None, :] @ basis.transpose(0, 2, 1)
+    explained = basis * (singular**2 / (error_scale**2 + singular**2))[:, None, :] @ basis.transpose(0, 2, 1)
     posterior = np.diag(weights @ widths**2) - np.tensordot(weights, explained, 1)
-    posterior += (means - mean).T * weights @ (means - mean)
-    return Regression(mean, scale * gain @ span.T @ points.noise, posterior - scale**2 * gain @ gain.T, chi2)
+    posterior += (means - mean).T * weights @ (means - mean)  # the disagreement of the models
+    noise = error_scale * gain @ orthonormal.T @ points.noise
+    # The replicas take the place of the part of the posterior covariance that comes from the errors of the data.
+    systematic = posterior - error_scale**2 * gain @ gain.T
+    return Regression(mean, noise, systematic, chi2)

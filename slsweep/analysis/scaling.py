@@ -1,9 +1,18 @@
 """The finite-size-scaling fit.
 
-Near a transition a quantity on n sites is A·log n + F(z) + corrections, with z = u(x - x_c)·n^y. F is a Chebyshev
-series in asinh z, and u is the scaling field, which is linear only at first. The corrections are functions of z times
-n^(-Δy) and n^(-2Δy). Neither Δ nor their size is known, so the fit is averaged over both, and what the sizes at hand
-cannot settle ends up in the error. No value of any model enters.
+x is the logarithm of the swept parameter, and x_c its critical value. Near x_c a quantity on n sites is A·log n + F(z)
++ corrections, with the scaling variable z = u(x - x_c)·n^y up to a constant factor. In the code x_c is the `centre`,
+and y = 1/(νd) is the `power`.
+
+- A is 0 for a dimensionless quantity, whose curves cross at the `height` F(0). For the logarithm of a quantity that
+  diverges, A is its exponent.
+- The scaling function F is a Chebyshev series in asinh z, whose coefficients are called `series`. It is fitted only in
+  a window of small |z|.
+- The scaling field u is linear only near 0.
+- The corrections to scaling are functions of z times n^(-Δy) and n^(-2Δy). Neither Δ nor their size is known, so the
+  fit is averaged over both, and what the sizes at hand cannot settle ends up in the error.
+
+No critical value of any model enters. A replica is one bootstrap copy of the data.
 """
 
 from dataclasses import dataclass, replace
@@ -16,7 +25,7 @@ from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 from scipy.special import exprel
 
-from slsweep.analysis.crossings import SignChange, natural_correction
+from slsweep.analysis.crossings import LEAST_CROSSING_REPLICAS, SignChange, natural_correction
 from slsweep.analysis.curves import Curves, Reals
 from slsweep.analysis.regression import FitPoints, Regression, points_of, regress
 
@@ -35,15 +44,28 @@ _GENEROUS_WIDTH = 2.5
 _SERIES_SCALE = 4  # the prior width of F, whose values at a crossing are a few at most
 _SERIES_WIDTHS = np.minimum(1, 2.0 ** (1 - np.arange(13)))  # an analytic function's coefficients fall geometrically
 _TERMS = len(_SERIES_WIDTHS)
+_FIRST_CORRECTION_TERMS = 9  # Chebyshev terms in the correction that falls as n^(-Δy)
+_SECOND_CORRECTION_TERMS = 5  # and in the one that falls as n^(-2Δy)
+_GROWTH_WIDTHS = np.array([3, 2, 2.0])  # priors on A, and on a smooth background's terms in x - x_c and its square
 _STEP_WIDTHS = np.array([1, 0.5, 1, 0.3, 0.3])  # priors on the steps of x_c and y, and on three coefficients of u
 _POWERS = (0.05, 2)  # y = 1/(νd) is 0.13 for the 3D spin glass and 1 at first order; a fit that leaves this has failed
+
+# These constants steer the iteration.
+_WINDOW_ROUNDS = 3
 _MOST_STEPS = 24
+_UNDAMPED_STEPS = 8
+_DAMPING = 0.4  # the share of each later step that is taken
+_OSCILLATING_STEPS = 8  # the last so many steps give the size of an oscillation
+_GRID_POINTS = 201  # on which the crossing of two smoothed curves is searched for
 _CONVERGED = 0.05  # the iteration ends when its step is this share of the errors
 
 
 @dataclass(frozen=True)
 class ScalingVariable:
-    """z = rate·u(x - centre)·(n/sites)^power, with the scaling field u(t) = (exp(curvature·t) - 1)/curvature."""
+    """The scaling variable z = rate·u(x - centre)·(n/sites)^power.
+
+    The scaling field is u(t) = (exp(curvature·t) - 1)/curvature, and `sites` is a fixed reference size.
+    """
 
     centre: float
     power: float
@@ -70,21 +92,27 @@ class ScalingVariable:
         return near & np.isfinite(curves.values)
 
     def gradient(self, points: FitPoints, series: Reals) -> Reals:
-        """dF/dz at each point."""
+        """Return dF/dz at each point, for the F whose Chebyshev coefficients are `series`."""
         gradient = chebyshev.chebval(self.argument(points.x, points.sites), chebyshev.chebder(series))
         return gradient / (np.hypot(1, self.z(points.x, points.sites)) * np.arcsinh(WINDOW))
 
     def derivatives(self, points: FitPoints, series: Reals) -> Reals:
-        """Return the derivatives of F at each point by the centre, the power, and three coefficients of u."""
-        t, z, slope = points.x - self.centre, self.z(points.x, points.sites), self.slope(points.sites)
-        moves = (
+        """Return the derivatives of F by the five parameters of z, as an array (point, parameter).
+
+        The parameters are the centre, the power, and a, b and c in a factor 1 + a·t/2 + b·t² + c·t³ on the scaling
+        field, where t = x - centre. To first order a is a change of the curvature.
+        """
+        t = points.x - self.centre
+        z = self.z(points.x, points.sites)
+        slope = self.slope(points.sites)
+        z_derivatives = (
             -slope * np.exp(self.curvature * t),
             z * np.log(points.sites / self.sites),
             z * t / 2,
             z * t**2,
             z * t**3,
         )
-        return (np.array(moves) * self.gradient(points, series)).T
+        return (np.array(z_derivatives) * self.gradient(points, series)).T
 
 
 @dataclass(frozen=True)
@@ -100,6 +128,7 @@ class ScalingFit:
 
     @property
     def errors(self) -> Reals:
+        """The standard errors of the centre and of the power."""
         return np.sqrt(np.diag(self.regression.covariance)[:2])
 
     def widened(self, errors: Reals) -> "ScalingFit":
@@ -109,54 +138,71 @@ class ScalingFit:
 
 
 def resolves(scaling: ScalingVariable, curves: Curves) -> bool:
-    """Whether the grid is fine enough: two sizes have three points in the window, on both sides of the centre."""
+    """Return whether the grid is fine enough to fit.
+
+    Two sizes must each have three points in the window, with some on each side of the centre.
+    """
     chosen, above = scaling.window(curves), curves.x > scaling.centre
     return bool(np.sum((chosen.sum(axis=1) >= 3) & (chosen & above).any(axis=1) & (chosen & ~above).any(axis=1)) >= 2)
 
 
 def first_guess(curves: Curves, change: SignChange) -> ScalingVariable:
-    """Guess the slope from the secants across the sign change, for a window that narrows as n^(-1/2)."""
+    """Return a scaling variable from which to start the fit, with the mean-field power 1/2.
+
+    z is scaled so that d(log F)/dz = 1 at the crossing. So each size's secant of log F, between the two points that
+    bracket the crossing, estimates dz/dx. The rate is the median of these after scaling to the reference size, or 0 if
+    there is none.
+    """
     ends = np.searchsorted(curves.x, [change.low, change.high])
-    secants = np.diff(np.log(np.maximum(curves.values[:, ends], 0.1)))[:, 0] / np.diff(curves.x[ends])
+    least_value = 0.1  # without order the curves are near 0, and their logarithm would be wild
+    secants = np.diff(np.log(np.maximum(curves.values[:, ends], least_value)))[:, 0] / np.diff(curves.x[ends])
     sites = float(np.exp(np.log(curves.sites).mean()))
     rates = (secants * np.sqrt(sites / curves.sites))[np.isfinite(secants)]
-    return ScalingVariable(change.guess, 0.5, 0.0, float(np.median(rates)) if rates.size else 0.0, sites)
+    rate = float(np.median(rates)) if rates.size else 0.0
+    return ScalingVariable(centre=change.guess, power=0.5, curvature=0.0, rate=rate, sites=sites)
 
 
 def fit_crossing(curves: Curves, scaling: ScalingVariable) -> ScalingFit | None:
-    """Collapse curves that cross at the transition, so that A = 0. Return None if the data do not allow it.
+    """Fit the scaling form with A = 0 to curves that cross, starting from the guess `scaling`.
 
-    The window depends on the result, so the fit is made three times, each on the window of the last.
+    The window depends on the result, so the fit is made several times, each on the window of the last. Return None if
+    the grid is too coarse or a fit fails.
     """
     fit, curves = None, curves.around(scaling.centre)
-    for _ in range(3):
+    for _ in range(_WINDOW_ROUNDS):
         if not scaling.rate or not resolves(scaling, curves):
             return None
         fit = _gauss_newton(points_of(curves, scaling.window(curves)), scaling)
         if fit is None:
             return None
+        # Rescale z towards dF/dz = F at the crossing. A low crossing counts as 0.2, and z changes at most twofold.
         gradient = chebyshev.chebval(0, chebyshev.chebder(fit.regression.mean[-_TERMS:])) / np.arcsinh(WINDOW)
         scaling = replace(fit.scaling, rate=fit.scaling.rate * np.clip(gradient / max(fit.height, 0.2), 0.5, 2))
     return fit
 
 
 def _gauss_newton(points: FitPoints, scaling: ScalingVariable) -> ScalingFit | None:
-    """Fit the scaling variable by Gauss–Newton steps. All the other coefficients enter linearly.
+    """Fit the centre, power and curvature of z by Gauss–Newton steps, or return None if that fails.
+
+    Each step linearises F(z) in these parameters. F and the corrections enter linearly, so one regression finds them
+    together with the step.
 
     On very precise data the steps can oscillate for ever between two forms of the corrections. If the oscillation is
     small it is added to the errors, and otherwise the fit fails.
     """
     series, changes = np.zeros(_TERMS), []
     for step in range(_MOST_STEPS):
-        moves = scaling.derivatives(points, series)
-        values = points.values + scaling.curvature * moves[:, 2]
-        solve = partial(_regress, points, values, scaling, series, moves, _STEP_WIDTHS)
+        derivatives = scaling.derivatives(points, series)
+        # With this term the regression finds the curvature itself and not its step, so its prior is centred on 0.
+        values = points.values + scaling.curvature * derivatives[:, 2]
+        solve = partial(_regress, points, values, scaling, series, derivatives, _STEP_WIDTHS)
         regression = solve()
-        damping = 1 if step < 8 else 0.4
+        damping = 1 if step < _UNDAMPED_STEPS else _DAMPING
         change = regression.mean[:3] - [0, 0, scaling.curvature]
         series = series + damping * (regression.mean[-_TERMS:] - series)
-        limits = np.array([0.5 / max(5, abs(scaling.rate)), 0.1, 0.5])
-        taken = damping * change / max(1, *(abs(change) / limits))
+        # These limit the steps of the centre, the power and the curvature. The first is half a unit of z, up to 0.1.
+        largest_steps = np.array([0.5 / max(5, abs(scaling.rate)), 0.1, 0.5])
+        taken = damping * change / max(1, *(abs(change) / largest_steps))
         centre, power, curvature = np.array([scaling.centre, scaling.power, scaling.curvature]) + taken
         scaling = replace(scaling, centre=centre, power=power, curvature=curvature)
         fit = ScalingFit(scaling, regression, float(chebyshev.chebval(0, series)))
@@ -165,20 +211,20 @@ def _gauss_newton(points: FitPoints, scaling: ScalingVariable) -> ScalingFit | N
         if step and (abs(change[:2]) < _CONVERGED * fit.errors).all():
             return fit.widened(_undetected_drift(fit, solve(_GENEROUS_WIDTH), points.sites))
         changes.append(change[:2])
-    oscillation = abs(np.array(changes[-8:])).max(axis=0)
-    small = (oscillation < limits[:2] / 4).all()
-    return (
-        fit.widened(np.hypot(oscillation, _undetected_drift(fit, solve(_GENEROUS_WIDTH), points.sites)))
-        if small
-        else None
-    )
+    oscillation = abs(np.array(changes[-_OSCILLATING_STEPS:])).max(axis=0)
+    if not (oscillation < largest_steps[:2] / 4).all():
+        return None
+    return fit.widened(np.hypot(oscillation, _undetected_drift(fit, solve(_GENEROUS_WIDTH), points.sites)))
 
 
 def _undetected_drift(fit: ScalingFit, generous: Regression, sites: Reals) -> Reals:
-    """Return what must be added to the errors of the centre and the power, so that they reach the `generous` fit.
+    """Return further errors on the centre and the power, for corrections to scaling that the fit may have missed.
 
-    That fit allows large corrections unless the data rule them out. Two sizes cannot show any drift, so they get at
-    least that of a correction of natural size.
+    The `generous` fit allows large corrections unless the data rule them out. Added in quadrature, the result makes
+    each error cover both that fit's error and its distance from `fit`.
+
+    Two sizes cannot show any drift, so they get at least that of a correction of natural size, n^(-1/3). It is divided
+    by the largest dz/dx for the centre, and by twice the range of log n for the power.
     """
     moved = generous.mean[:2] - fit.regression.mean[:2]
     lacking = np.sqrt(np.maximum(np.diag(generous.covariance)[:2] + moved**2 - fit.errors**2, 0))
@@ -192,39 +238,60 @@ def _regress(
     points: FitPoints,
     values: Reals,
     scaling: ScalingVariable,
-    last: Reals,
-    own: Reals,
-    own_widths: Reals,
+    last_series: Reals,
+    leading: Reals,
+    leading_widths: Reals,
     degenerate_width: float = _DEGENERATE_WIDTH,
 ) -> Regression:
-    """Fit `values` by the columns `own`, the corrections and F, whose coefficients come in that order.
+    """Fit `values` by the caller's `leading` columns, the corrections to scaling and F, with z held fixed.
 
-    `last` is the previous estimate of F. A correction that only shifts, stretches or lifts F looks like another
-    critical point, exponent or crossing height, and the curves collapse just as well. A good collapse is therefore no
-    evidence against these three. They keep the prior `degenerate_width`, however small the other corrections prove.
+    The coefficients come in that order, and `leading_widths` are the prior widths of the first group. The result is
+    averaged over one model for each pair of an exponent in `_DELTAS` and a strength in `_STRENGTHS`. `last_series` is
+    the previous estimate of F.
+
+    A correction that only shifts, stretches or lifts F looks like another critical point, exponent or crossing height,
+    and the curves collapse just as well. A good collapse is therefore no evidence against these three. They keep the
+    prior `degenerate_width`, however small the other corrections prove.
     """
-    series = chebyshev.chebvander(scaling.argument(points.x, points.sites), _TERMS - 1)
-    gradient = scaling.gradient(points, last)
-    first = np.c_[gradient, gradient * scaling.z(points.x, points.sites), series[:, 0], series[:, :9]]
+    polynomials = chebyshev.chebvander(scaling.argument(points.x, points.sites), _TERMS - 1)
+    gradient = scaling.gradient(points, last_series)
+    shift_stretch_lift = np.c_[gradient, gradient * scaling.z(points.x, points.sites), polynomials[:, 0]]
+    first_correction = np.c_[shift_stretch_lift, polynomials[:, :_FIRST_CORRECTION_TERMS]]
+    second_correction = polynomials[:, :_SECOND_CORRECTION_TERMS]
     smallest = points.sites.min()
     natural = natural_correction(smallest)
     decays = [(points.sites[:, None] / smallest) ** (-delta * scaling.power) for delta in _DELTAS]
-    blocks = [own, *(np.c_[decay * first, decay**2 * series[:, :5]] for decay in decays), series]
+    blocks = [
+        leading,
+        *(np.c_[decay * first_correction, decay**2 * second_correction] for decay in decays),
+        polynomials,
+    ]
     starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
-    own_columns, *correction_columns, shape = (np.arange(start, stop) for start, stop in pairwise(starts))
-    picks = [np.r_[own_columns, correction, shape] for correction in correction_columns]
-    corrections = (
-        np.r_[[degenerate_width] * 3, size * _SERIES_WIDTHS[:9], natural * size * _SERIES_WIDTHS[:5]]
-        for size in _STRENGTHS
+    leading_columns, *correction_columns, series_columns = (np.arange(start, stop) for start, stop in pairwise(starts))
+    picks = [np.r_[leading_columns, correction, series_columns] for correction in correction_columns]
+    correction_widths = (
+        np.r_[
+            [degenerate_width] * 3,
+            strength * _SERIES_WIDTHS[:_FIRST_CORRECTION_TERMS],
+            natural * strength * _SERIES_WIDTHS[:_SECOND_CORRECTION_TERMS],
+        ]
+        for strength in _STRENGTHS
     )
-    widths = [np.r_[own_widths, natural * correction, _SERIES_SCALE * _SERIES_WIDTHS] for correction in corrections]
-    return regress(points, values, np.hstack(blocks), np.repeat(picks, len(widths), 0), np.array(widths * len(picks)))
+    widths = [
+        np.r_[leading_widths, natural * correction, _SERIES_SCALE * _SERIES_WIDTHS] for correction in correction_widths
+    ]
+    # `picks` has a row for each exponent and `widths` one for each strength, so these are all the pairs.
+    model_picks = np.repeat(picks, len(widths), axis=0)
+    model_widths = np.array(widths * len(picks))
+    return regress(points, values, np.hstack(blocks), model_picks, model_widths)
 
 
 def fit_growth(logs: Curves, fit: ScalingFit) -> tuple[float, float]:
-    """Return the exponent A with which a quantity grows with the sites at the transition, and its error.
+    """Return the exponent A with which a quantity grows as n^A at the transition, and its error.
 
-    The error includes the effect of moving the fitted centre and power by their own errors.
+    `logs` holds the logarithm of the quantity, which is fitted by the scaling form with the z of `fit`. The error
+    includes the effect of moving that fit's centre and power by their own errors. Both results are NaN unless two sizes
+    have a point with |z| < 1.
     """
     scaling, logs = fit.scaling, logs.around(fit.scaling.centre)
     chosen = scaling.window(logs)
@@ -232,17 +299,22 @@ def fit_growth(logs: Curves, fit: ScalingFit) -> tuple[float, float]:
     if close.any(axis=1).sum() < 2:
         return np.nan, np.nan
     points = points_of(logs, chosen)
-    t, size = points.x - scaling.centre, np.log(points.sites / scaling.sites)
-    own, widths, values = np.c_[size, t, t**2], np.array([3, 2, 2.0]), points.values - points.values.mean()
-    series = _regress(points, values, scaling, np.zeros(_TERMS), own, widths).mean[-_TERMS:]
+    t = points.x - scaling.centre
+    leading = np.c_[np.log(points.sites / scaling.sites), t, t**2]
+    values = points.values - points.values.mean()
+    # A first fit gives F, whose derivative is needed both for the corrections and for moving the centre and the power.
+    series = _regress(points, values, scaling, np.zeros(_TERMS), leading, _GROWTH_WIDTHS).mean[-_TERMS:]
     moves = scaling.derivatives(points, series)[:, :2] * fit.errors
-    best, *moved = (_regress(points, values + move, scaling, series, own, widths) for move in (0, *moves.T))
+    best, *moved = (_regress(points, values + move, scaling, series, leading, _GROWTH_WIDTHS) for move in (0, *moves.T))
     inherited = sum((other.mean[0] - best.mean[0]) ** 2 for other in moved)
     return float(best.mean[0]), float(np.sqrt(best.covariance[0, 0] + inherited))
 
 
 def pair_crossings(curves: Curves, scaling: ScalingVariable) -> tuple[Reals, Reals]:
-    """Return where each size's smoothed curve crosses that of the size below, and the bootstrap errors."""
+    """Return the x at which each size's smoothed curve crosses that of the size below, and its bootstrap error.
+
+    Both are NaN for the smallest size, and where the data or too many replicas have no crossing inside the window.
+    """
     curves = curves.around(scaling.centre)
     chosen = scaling.window(curves)
     found = np.full((2, len(curves.sites)), np.nan)
@@ -250,26 +322,33 @@ def pair_crossings(curves: Curves, scaling: ScalingVariable) -> tuple[Reals, Rea
         smaller, larger = curves.x[chosen[k - 1]], curves.x[chosen[k]]
         if min(len(smaller), len(larger)) < 2 or max(smaller[0], larger[0]) >= min(smaller[-1], larger[-1]):
             continue
-        grid = np.linspace(max(smaller[0], larger[0]), min(smaller[-1], larger[-1]), 201)
-        gaps = _smooth(curves, chosen, scaling, k, grid) - _smooth(curves, chosen, scaling, k - 1, grid)
-        roots = _roots(grid, gaps, scaling.centre)
-        if np.isfinite(roots[0]) and np.isfinite(roots).mean() > 0.8:
+        grid = np.linspace(max(smaller[0], larger[0]), min(smaller[-1], larger[-1]), _GRID_POINTS)
+        differences = _smooth(curves, chosen, scaling, k, grid) - _smooth(curves, chosen, scaling, k - 1, grid)
+        roots = _roots(grid, differences, scaling.centre)
+        if np.isfinite(roots[0]) and np.isfinite(roots).mean() > LEAST_CROSSING_REPLICAS:
             found[:, k] = roots[0], np.nanstd(roots[1:])
     return found[0], found[1]
 
 
-def _smooth(curves: Curves, chosen: NDArray[np.bool_], scaling: ScalingVariable, size: int, grid: Reals) -> Reals:
-    """Return one size's smoothed curve on `grid`: that of the data in the first column, then the replicas."""
-    points = points_of(curves, chosen & (np.arange(len(chosen)) == size)[:, None])
+def _smooth(curves: Curves, chosen: NDArray[np.bool_], scaling: ScalingVariable, size_index: int, grid: Reals) -> Reals:
+    """Fit a Chebyshev series to the `chosen` points of one size, and evaluate it at the values of x in `grid`.
+
+    The result has the curve of the data in its first column, and then one column for each replica.
+    """
+    points = points_of(curves, chosen & (np.arange(len(chosen)) == size_index)[:, None])
     design: Any = chebyshev.chebvander(scaling.argument(points.x, points.sites), _TERMS - 1)
     regression = regress(points, points.values, design, np.arange(_TERMS)[None], _SERIES_SCALE * _SERIES_WIDTHS[None])
     series = regression.mean[:, None] + np.c_[np.zeros(_TERMS), regression.noise]
-    return chebyshev.chebvander(scaling.argument(grid, curves.sites[size]), _TERMS - 1) @ series
+    return chebyshev.chebvander(scaling.argument(grid, curves.sites[size_index]), _TERMS - 1) @ series
 
 
-def _roots(grid: Reals, gaps: Reals, near: float) -> Reals:
-    """Return the zero of each column of `gaps` that is nearest to `near`, or NaN where it has none."""
-    changes = gaps[1:] * gaps[:-1] < 0
-    at, column = np.argmin(np.where(changes, abs(grid[1:, None] - near), np.inf), axis=0), np.arange(gaps.shape[1])
-    fall = np.where(changes.any(axis=0), gaps[at, column] - gaps[at + 1, column], np.nan)
-    return grid[at] + (grid[1] - grid[0]) * gaps[at, column] / fall
+def _roots(grid: Reals, differences: Reals, near: float) -> Reals:
+    """Return the zero of each column of `differences` that is nearest to `near`, or NaN where it has none.
+
+    The rows are values on the evenly spaced `grid`, and a zero is interpolated linearly between two of them.
+    """
+    changes_sign = differences[1:] * differences[:-1] < 0
+    before = np.argmin(np.where(changes_sign, abs(grid[1:, None] - near), np.inf), axis=0)
+    column = np.arange(differences.shape[1])
+    fall = np.where(changes_sign.any(axis=0), differences[before, column] - differences[before + 1, column], np.nan)
+    return grid[before] + (grid[1] - grid[0]) * differences[before, column] / fall

@@ -1,8 +1,13 @@
 """What the form of a model says about its phases: its symmetry, its cutwidth, and whether a phase can be metastable.
 
-The keys of a generated model say this. For a user's function it comes from the stored coordinates `field_rms`,
-`ordering_field` and `cutwidth`, which do not depend on how sites or spins are named. Each function takes results that
-are averaged over the instances, and answers for each parameter point.
+Each function takes `mean`, the results averaged over the instances, and answers for each value of the parameters. It
+reads the keys of the model, and three stored coordinates that do not depend on how sites or spins are named:
+
+- `field_rms` is the root mean square of the sites' fields h_i.
+- `ordering_field` is |Σ g_i h_i|/n on n sites, for the signs g that satisfy every coupling. It is NaN if the couplings
+  are frustrated.
+- `cutwidth` bounds the total coupling across any cut of the best ordering of the sites in a line. Where it stays
+  bounded as n grows, there is no phase transition.
 """
 
 import numpy as np
@@ -23,18 +28,22 @@ _CUTWIDTH_EXPONENTS = {"cycle": 0.0, "path": 0.0, "tree": (BOUNDED_CUTWIDTH + LO
 
 
 def _at_every_size(holds: xr.DataArray, mean: xr.Dataset) -> xr.DataArray:
-    """Sizes that were not requested at a point have no sites there, and do not count."""
+    """Return where `holds` is true at all sizes. One that was not requested has no sites, and does not count."""
     holds = holds | ~(mean["n_sites"] > 0)
     return holds.all("size") if "size" in holds.dims else holds
 
 
 def _has_structure(mean: xr.Dataset) -> bool:
-    """A store from version 0.2 lacks these coordinates until its sweep is run again."""
+    """Return whether the three coordinates are stored. A store from version 0.2 lacks them until it is run again."""
     return "field_rms" in mean.coords and bool(mean["field_rms"].notnull().any())
 
 
 def has_no_field(mean: xr.Dataset) -> xr.DataArray:
-    """Return where every state is as likely as its opposite."""
+    """Return where there is no field, so that every state is as likely as its opposite.
+
+    That is never so for hardcore models and mixtures. Without the stored `field_rms`, it is read from the keys of a
+    generated model, and from the magnetisation of a user's function or file.
+    """
     if word(mean, "family") in ("hardcore", "mixture"):
         return xr.DataArray(False)
     if _has_structure(mean):
@@ -47,7 +56,12 @@ def has_no_field(mean: xr.Dataset) -> xr.DataArray:
 
 
 def has_symmetry(mean: xr.Dataset) -> xr.DataArray:
-    """Return where the order parameter may vanish by symmetry, at least on average, until a transition breaks it."""
+    """Return where the order parameter may vanish by symmetry, at least on average, until a transition breaks it.
+
+    That holds without a field. It also holds in fields that favour neither ordered state, such as random fields or a
+    uniform field on an antiferromagnet. The overlap of a spin glass is the exception, since any field makes it
+    positive.
+    """
     if word(mean, "family") == "mixture":
         return xr.DataArray(False)
     kind = key(mean, "order_parameter", "magnetization")
@@ -59,9 +73,8 @@ def has_symmetry(mean: xr.Dataset) -> xr.DataArray:
     else:
         # Most of a tree's sites are leaves, so nothing exchanges its sublattices.
         unequal = (key(mean, "graph", "") == "tree") & (key(mean, "degree") > 2)
-        unbiased = ((kind != "magnetization") & ~unequal) | (word(mean, "family") != "hardcore") & (
-            key(mean, "field") == 0
-        )
+        no_uniform_field = (word(mean, "family") != "hardcore") & (key(mean, "field") == 0)
+        unbiased = ((kind != "magnetization") & ~unequal) | no_uniform_field
     return has_no_field(mean) | (unbiased & (kind != "overlap"))
 
 
@@ -74,8 +87,12 @@ def cannot_be_metastable(mean: xr.Dataset) -> xr.DataArray:
     """Return where no long-lived phase can hide behind an equilibrium that looks disordered.
 
     For couplings without frustration and without a field, that is a theorem: a bounded susceptibility implies a
-    log-Sobolev inequality (Bauerschmidt and Dagallier). The generated models below are known to have only continuous
-    transitions, which leave no metastable phase. Any other model may have one, and only a bound on its mixing tells.
+    log-Sobolev inequality (Bauerschmidt and Dagallier). Any other model may have such a phase, and only a bound on its
+    mixing tells.
+
+    In a store without `ordering_field`, a user's model counts as unfrustrated if its order parameter is the plain or
+    the staggered magnetisation. A generated model then counts if it is known to have only continuous transitions, which
+    leave no metastable phase.
     """
     no_field = has_no_field(mean)
     if _has_structure(mean):
@@ -90,7 +107,11 @@ def cannot_be_metastable(mean: xr.Dataset) -> xr.DataArray:
 
 
 def cutwidth_exponent(mean: xr.Dataset) -> xr.DataArray:
-    """Return the exponent with which the cutwidth grows with the sites, or NaN where nothing suggests a small one."""
+    """Return the exponent with which the cutwidth grows with the sites, or NaN where nothing suggests a small one.
+
+    Among generated graphs it is known for chains and trees. For a user's function it is the slope of log cutwidth
+    against log n, between the largest size and the largest that has at most 1/`_LEAST_SPAN` of its sites.
+    """
     if not from_function(mean):
         exponent = xr.DataArray(_CUTWIDTH_EXPONENTS.get(word(mean, "graph"), np.nan))
         return exponent.where((word(mean, "graph") != "hypercubic") | (key(mean, "dimension") != 1), 0.0)
@@ -98,7 +119,9 @@ def cutwidth_exponent(mean: xr.Dataset) -> xr.DataArray:
         return xr.DataArray(np.nan)
     widths = key(mean, "cutwidth").where(key(mean, "cutwidth") > 0)
     sites = key(mean, "n_sites").where(widths.notnull())
-    most = sites.fillna(0).max("size")
-    fewer = sites.where(sites * _LEAST_SPAN <= most).fillna(0).max("size")
-    widest, narrower = (widths.where(sites == count).fillna(0).max("size") for count in (most, fewer))
-    return xr.DataArray(np.log(widest / narrower.where(narrower > 0)) / np.log(most / fewer.where(fewer > 0)))
+    most_sites = sites.fillna(0).max("size")
+    fewer_sites = sites.where(sites * _LEAST_SPAN <= most_sites).fillna(0).max("size")
+    widest, narrower = (widths.where(sites == count).fillna(0).max("size") for count in (most_sites, fewer_sites))
+    return xr.DataArray(
+        np.log(widest / narrower.where(narrower > 0)) / np.log(most_sites / fewer_sites.where(fewer_sites > 0))
+    )

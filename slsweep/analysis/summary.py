@@ -1,4 +1,8 @@
-"""Results as plain text."""
+"""The transitions of a sweep as plain text.
+
+A `row` is the result of `transitions` at one value of each parameter other than the one that was searched along. ν is
+the exponent of the correlation length, and z is that of the relaxation time.
+"""
 
 import math
 
@@ -14,7 +18,11 @@ _MOST_ROWS = 12
 
 
 def with_error(value: float, error: float) -> str:
-    """A value and its error, both rounded to two digits of the error."""
+    """Format a value and its error, both rounded to two digits of the error, as in "0.4407 ± 0.0012".
+
+    A very large or very small error gives a shared power of ten. A value without a positive finite error is shown
+    alone, and one that is not finite as a dash.
+    """
     if not math.isfinite(value):
         return MISSING
     if not 0 < error < math.inf:
@@ -28,13 +36,13 @@ def with_error(value: float, error: float) -> str:
 
 
 def can_locate(ds: xr.Dataset) -> bool:
-    """Whether the sweep has what `transitions` needs."""
+    """Return whether the sweep has what `transitions` needs: a suitable quantity, two sizes and a swept parameter."""
     measured = "binder" in ds or ("chi_sg" in ds and layout.word(ds, "order_parameter") == "overlap")
     return measured and ds.sizes.get("size", 1) > 1 and bool(layout.swept_dims(ds))
 
 
 def some_transitions(ds: xr.Dataset, most: int, along: str | None = None) -> xr.Dataset:
-    """`transitions` for at most `most` values of the other parameters."""
+    """Return `transitions` along one parameter, for at most `most` evenly spread combinations of the others."""
     along = layout.control(ds, along)
     return transitions(layout.thinned(ds, [dim for dim in layout.parameter_dims(ds) if dim != along], most), along)
 
@@ -45,7 +53,11 @@ def part_note(shown: int, total: int, whole: str) -> str:
 
 
 def dynamic_exponents(row: xr.Dataset) -> dict[str, str]:
-    """z with its error for each dynamics, named with those of its own settings that vary."""
+    """Return the formatted exponent z of each dynamics, keyed by a label such as "z (scan)".
+
+    A label lists those settings of its dynamics that were swept. The settings of other dynamics only repeat a value, so
+    each label is kept once. Where Glauber dynamics is the only one, the label is plain "z".
+    """
     if "z" not in row:
         return {}
     found: dict[str, str] = {}
@@ -75,8 +87,11 @@ def summary_lines(ds: xr.Dataset) -> list[str]:
     Returns
     -------
     list of str
-        A line for each value of the other parameters, for at most twelve of them. It is empty if the sweep cannot show
-        a transition.
+        The transition is searched for along one parameter, by default β, the temperature or the fugacity. There is a
+        line for each combination of the other swept parameters, such as the field. It gives their values, then the
+        critical point with any fitted exponents ν and z, or the reason why there is none, and then any values to add
+        next. Of more than twelve combinations only some are shown, and a last line says so. The list is empty if the
+        sweep has one size, no swept parameter, or neither the Binder cumulant nor a spin glass's `chi_sg`.
 
     Examples
     --------
@@ -110,4 +125,5 @@ def summary_lines(ds: xr.Dataset) -> list[str]:
 
 
 def suggested(row: xr.Dataset) -> str:
+    """Return the values of the parameter to add next, separated by commas."""
     return ", ".join(f"{value:.10g}" for value in row["suggested"].values if np.isfinite(value))

@@ -8,12 +8,18 @@ import xarray as xr
 
 from slsweep.analysis import layout
 
+# Variables along these dimensions are whole curves, and are left out.
 _CURVES = {"time", "waiting_time", "progress", "pinned", "order_bin", "distance"}
+# Each value along these dimensions gets a column of its own.
 _SPREAD = ("theorem", "pinned_fraction", "scheme", "vector_index")
 
 
 def scalar_table(ds: xr.Dataset) -> pd.DataFrame:
-    """A row for each point and dynamics, flags as words. Each theorem has columns such as `gap_lower[spectral]`."""
+    """Flatten the scalar results into a table, with a row for each model and dynamics.
+
+    Statuses and other flags appear as words. A variable with a value for each theorem, or along another dimension of
+    `_SPREAD`, gets columns such as `gap_lower[spectral]`.
+    """
     ds = ds.drop_dims(_CURVES & set(ds.dims)).compute()
     columns = dict(column for name in ds for column in _spread(str(name), flag_words(ds[name])))
     flat = ds.drop_dims([dim for dim in _SPREAD if dim in ds.dims]).assign(columns)
@@ -24,12 +30,14 @@ def scalar_table(ds: xr.Dataset) -> pd.DataFrame:
 
 
 def flag_words(values: xr.DataArray) -> xr.DataArray:
+    """Replace the codes of a flag, such as a status, by their words. Any other variable is returned as it is."""
     if "flag_meanings" not in values.attrs:
         return values
     return values.copy(data=np.array(values.attrs["flag_meanings"].split())[values.values])
 
 
 def _spread(name: str, values: xr.DataArray) -> Iterator[tuple[str, xr.Variable]]:
+    """Yield the named columns of a variable: one, or one for each value of a `_SPREAD` dimension."""
     dim = next((dim for dim in _SPREAD if dim in values.dims), None)
     if dim is None:
         yield name, values.variable

@@ -1,4 +1,9 @@
-"""The theorems' thresholds for the graphs of a sweep, in the limit of large size."""
+"""Where theorems prove that Glauber dynamics mixes fast on the graphs of a sweep, in the limit of large size.
+
+A threshold is the β, or the fugacity of a hardcore model, below which a theorem applies at every size. The theorems are
+named in `THRESHOLDS`. The first three depend on the extreme eigenvalues of the coupling matrix, or of its absolute
+values for Dobrushin's. Tree uniqueness depends only on the largest degree. `slsweep.thresholds` has the formulas.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,17 +16,20 @@ from slsweep.analysis.layout import check_dataset, from_function, key, lattice_d
 from slsweep.analysis.structure import has_no_field
 
 THRESHOLDS = ("spectral", "trickle_down", "dobrushin", "tree_uniqueness")
+# The degree of each lattice.
 _LATTICES = {"cycle": 2, "path": 2, "honeycomb": 3, "kagome": 4, "square": 4, "triangular": 6, "cubic": 6}
-_SOURCES = ("family", "graph", "couplings", "degree", "dimension")
+_SOURCES = ("family", "graph", "couplings", "degree", "dimension")  # the keys that `_limits` takes, in its order
 # A bound counts as constant if the largest size keeps this share of it. A gap that falls as 1/n keeps a half when n
 # doubles, and one that falls as 1/√n keeps 0.71.
 _STEADY = 0.9
+_ROUNDING = 1e-9  # a β that equals a threshold, apart from rounding, is not below it
+# What stands for a numeric key that the sweep does not have.
 _ABSENT = {"degree": 0, "dimension": 0, "field": math.nan, "fugacity": math.nan}
 
 
 @dataclass(frozen=True)
 class _Graph:
-    """Bounds that hold at every size: the degree, and the ends of the spectrum of the adjacency matrix."""
+    """The largest degree of a family of graphs, and the ends of its adjacency spectrum in the limit of large size."""
 
     degree: float
     low: float
@@ -29,6 +37,12 @@ class _Graph:
 
 
 def _graph(name: str, degree: float, dimension: int) -> _Graph | None:
+    """Return the degree and the ends of the spectrum of a generated graph, or None if they are not known.
+
+    For the degree Δ, the top eigenvalue of a regular graph is Δ, and a bipartite graph has a symmetric spectrum. The
+    spectrum of a tree lies within ±2√(Δ - 1). A large random regular graph has the same lower end, with high
+    probability (Friedman).
+    """
     if name in _LATTICES or name == "hypercubic":
         degree = _LATTICES.get(name, 2 * dimension)
         return _Graph(degree, {"triangular": -3, "kagome": -2}.get(name, -degree), degree)
@@ -38,7 +52,11 @@ def _graph(name: str, degree: float, dimension: int) -> _Graph | None:
 
 
 def _limits(family: str, graph: str, couplings: str, degree: float, dimension: int) -> list[float]:
-    """Return the limits in the order of THRESHOLDS. There are none if the degrees or couplings are unbounded."""
+    """Return the thresholds of one generated model, in the order of `THRESHOLDS`, with NaN where there is none.
+
+    The couplings of SK have the spectrum [-2, 2]. Those of the complete graph are ±1/n, and have the extreme
+    eigenvalues 0 and ±1. On any other graph there is no threshold if the degrees or the couplings are unbounded.
+    """
     nan = math.nan
     if family == "sk":
         return [*_spectral(-2, 2), nan, nan]
@@ -53,14 +71,16 @@ def _limits(family: str, graph: str, couplings: str, degree: float, dimension: i
             thresholds.dobrushin_fugacity(known.high),
         )
         return [spectral, nan, dobrushin, thresholds.tree_fugacity(known.degree)]
-    signed = known.high if graph in (*_LATTICES, "hypercubic") else 2 * math.sqrt(max(degree - 1, 1))
-    ends = {"antiferro": (-known.high, -known.low), "bimodal": (-signed, signed)}.get(
-        couplings, (known.low, known.high)
-    )
+    # Random signs leave a lattice's spectral radius as it is, since some patch has no frustration. On a graph that is
+    # locally a tree they bring it down to that of the tree.
+    signed_radius = known.high if graph in (*_LATTICES, "hypercubic") else 2 * math.sqrt(max(degree - 1, 1))
+    ends_by_couplings = {"antiferro": (-known.high, -known.low), "bimodal": (-signed_radius, signed_radius)}
+    ends = ends_by_couplings.get(couplings, (known.low, known.high))
     return [*_spectral(*ends), thresholds.dobrushin_beta(known.high), thresholds.tree_beta(known.degree)]
 
 
 def _spectral(low: float, high: float) -> tuple[float, float]:
+    """Return the spectral and the trickle-down threshold, for couplings with the spectrum [low, high]."""
     return thresholds.spectral_beta(low, high), thresholds.trickle_down_beta(low, high)
 
 
@@ -98,6 +118,7 @@ def proved_thresholds(ds: xr.Dataset) -> xr.DataArray:
     1.0
     """
     check_dataset(ds)
+    # The keys of a user's function say nothing about its graphs, so they are all treated as absent.
     limits = xr.apply_ufunc(
         lambda *keys: np.array(_limits(*keys)),
         *(_key(xr.Dataset() if from_function(ds) else ds, name) for name in _SOURCES),
@@ -114,14 +135,17 @@ def proved_thresholds(ds: xr.Dataset) -> xr.DataArray:
 
 
 def strength(ds: xr.Dataset) -> xr.DataArray:
-    """β or the fugacity, whichever the thresholds are in."""
+    """Return β or the fugacity, whichever the thresholds are in."""
     if "temperature" in ds.coords:
         return 1 / _key(ds, "temperature")
     return _key(ds, "beta" if "beta" in ds.coords else "fugacity")
 
 
 def regular_degree(ds: xr.Dataset) -> xr.DataArray | None:
-    """The degree, where every site has the same one and the couplings are uniform."""
+    """Return the degree if the model is one on a regular graph with equal couplings and no random field, else None.
+
+    Only such a model can be compared with the regular tree in a uniform field.
+    """
     graph = "" if from_function(ds) else word(ds, "graph")
     if word(ds, "couplings") not in ("ferro", "antiferro") or word(ds, "boundary") == "open" or graph == "path":
         return None
@@ -133,9 +157,11 @@ def regular_degree(ds: xr.Dataset) -> xr.DataArray | None:
 
 
 def proof(ds: xr.Dataset, mean: xr.Dataset) -> xr.DataArray:
-    """Return the first theorem that proves each point fast with a constant that does not decay with size, or "".
+    """Return the name of the first theorem that proves fast mixing at each value of the parameters, or "".
 
-    `mean` is `ds` averaged over the instances.
+    The theorem must give a constant that does not decay with the size. Generated models are compared with their
+    thresholds, and a user's own graphs are judged by the bounds that were stored for them. `mean` is `ds` averaged over
+    the instances.
     """
     if word(ds, "family") == "mixture":
         return xr.DataArray("")
@@ -143,26 +169,30 @@ def proof(ds: xr.Dataset, mean: xr.Dataset) -> xr.DataArray:
         holds = _stored_proofs(ds, mean)
     else:
         limits = proved_thresholds(ds)
-        holds = {name: strength(ds) < limits.sel(threshold=name, drop=True) * (1 - 1e-9) for name in THRESHOLDS}
+        holds = {name: strength(ds) < limits.sel(threshold=name, drop=True) * (1 - _ROUNDING) for name in THRESHOLDS}
         if word(ds, "couplings") == "antiferro" and (degree := regular_degree(ds)) is not None:
             # For a ferromagnet, uniqueness in a field proves nothing of the kind: pinned neighbours can cancel it.
-            needed = xr.apply_ufunc(thresholds.tree_field, degree, strength(ds), True, vectorize=True)
+            needed = xr.apply_ufunc(
+                thresholds.tree_field, degree, strength(ds), kwargs={"antiferro": True}, vectorize=True
+            )
             holds["tree_uniqueness"] = holds["tree_uniqueness"] | (abs(_key(ds, "field")) > needed)
     names = xr.DataArray("")
-    for name in reversed(holds):
+    for name in reversed(holds):  # so that an earlier theorem overwrites a later one
         names = xr.where(holds[name], name, names)
     return names
 
 
 def _stored_proofs(ds: xr.Dataset, mean: xr.Dataset) -> dict[str, xr.DataArray]:
-    """Return where each theorem holds on a user's own graphs.
+    """Return, for each theorem, where it proves fast mixing on a user's own graphs.
 
-    Every instance must have its bound at every size, and the bound must not decay between the two largest sizes.
+    A theorem's constant is its stored lower bound on the spectral gap, or for tree uniqueness the distance of
+    `uniqueness_ratio` below 1. It must be positive for every instance at every requested size. Its least value over the
+    instances must also keep the share `_STEADY` from the second largest size to the largest.
     """
     if "gap_lower" not in ds:
         return {}
-    local = ("spectral", "trickle_down", "dobrushin", "hardcore_spectral")
-    constants = {name: ds["gap_lower"].sel(theorem=name, drop=True) for name in local}
+    gap_theorems = ("spectral", "trickle_down", "dobrushin", "hardcore_spectral")
+    constants = {name: ds["gap_lower"].sel(theorem=name, drop=True) for name in gap_theorems}
     constants["tree_uniqueness"] = (1 - ds["uniqueness_ratio"]).where(
         has_no_field(mean) | (word(ds, "family") == "hardcore")
     )
@@ -172,7 +202,8 @@ def _stored_proofs(ds: xr.Dataset, mean: xr.Dataset) -> dict[str, xr.DataArray]:
         constant = constant.where(asked, np.inf)
         worst = constant.min("instance", skipna=False) if "instance" in constant.dims else constant
         measured = worst != np.inf
+        # The rank is 1 for the largest requested size, 2 for the next, and so on.
         rank = measured.isel(size=slice(None, None, -1)).cumsum("size").where(measured).reindex_like(worst)
-        last, last_two = (worst.where(rank <= count, 0).max("size") for count in (1, 2))
-        holds[name] = (worst > 0).all("size") & (last > _STEADY * last_two)
+        at_largest, best_of_largest_two = (worst.where(rank <= count, 0).max("size") for count in (1, 2))
+        holds[name] = (worst > 0).all("size") & (at_largest > _STEADY * best_of_largest_two)
     return holds

@@ -1,4 +1,12 @@
-"""The regime of Glauber dynamics at each parameter point."""
+"""The regime of Glauber dynamics at each point, that is, at each combination of the swept parameters.
+
+The regime follows from how several quantities grow with the number of sites n. The exponent of a quantity is the slope
+of its logarithm against log n, and its bend is the second derivative. The `low` and `high` of either lie two standard
+errors from its value.
+
+`t_rel` is the relaxation time in sweeps, and η is the largest eigenvalue of the influence matrix. The susceptibility is
+n⟨o²⟩, for the order parameter o. `_quantities` lists the others.
+"""
 
 from dataclasses import dataclass
 
@@ -8,7 +16,7 @@ from numpy.typing import NDArray
 
 from slsweep.analysis import layout, structure
 from slsweep.analysis.critical import TWO_STATES, has_no_settled_crossing
-from slsweep.analysis.curves import Mask, Reals
+from slsweep.analysis.curves import TINY, Mask, Reals
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.power_laws import FinalGrowth, estimate_of, final_growth, power_law, with_mixing_time
 from slsweep.analysis.theory import proof
@@ -20,12 +28,15 @@ _FLAT = 0.15  # log n has this exponent at n = 800; the smallest critical one is
 _SUBCRITICAL = 0.375  # log n has 1/4 at n = 64, and a critical relaxation time has 1/2 or more
 _CRITICAL_TIME = 0.5  # that of the mean-field ferromagnet; lattices have z/d, which is larger
 _ORDERED = 0.6  # n⟨o²⟩ has 1 in an ordered phase, and 1/2 at the mean-field transition
-_NEARLY_LINEAR, _LINEAR = 0.9, 0.95  # between 7/8, at the 2D Ising transition, and 1, where two phases coexist
+# These two lie between 7/8, at the 2D Ising transition, and 1, where two phases coexist.
+_NEARLY_LINEAR = 0.9
+_LINEAR = 0.95
 # These are bends, as shares of the exponent. exp(n^p) has the share p, and p = 1/3 is the least that a barrier gives.
 # The approach to a limit, as in 1 - c/n or 1 - c/√n, has -1 or -1/2.
 _STRAIGHT = 0.1
 _LEVELLING = -0.4
 _SATURATING = -0.02  # the bend of η where a finite correlation length begins to show
+_BINDER_ROUNDING = 1e-9  # a Binder cumulant that is nearer than this to 2/3 differs from it only by rounding
 
 _REPORTED = {
     "t_rel": "the relaxation time",
@@ -72,12 +83,15 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
     mean = average_instances(with_mixing_time(read))
 
     def flat(values: xr.DataArray) -> NDArray:
+        """Return one value for each point, as a flat array."""
         return values.variable.set_dims(dict(grid.sizes)).values.ravel()
 
-    sites, quantities = _quantities(mean, grid, "instance" in read.dims)
+    sites, quantities = _quantities(mean, grid, random="instance" in read.dims)
     final = {name: final_growth(sites, *quantity) for name, quantity in quantities.items()}
-    cutwidth = flat(structure.cutwidth_exponent(mean))
-    transient = cutwidth < structure.LOGARITHMIC_CUTWIDTH
+    # Order is transient where larger sizes will lose it, or its barrier. Three signs of that follow. The first is a
+    # cutwidth that grows no faster than log n.
+    cutwidth_exponent = flat(structure.cutwidth_exponent(mean))
+    transient = cutwidth_exponent < structure.LOGARITHMIC_CUTWIDTH
     # Behind a growing barrier, a cumulant near 2/3 comes ever closer to it. If it stalls, domain walls are getting in.
     near_limit = np.fmax.reduce(quantities["binder"][0], axis=1) > 1 / (2 / 3 - TWO_STATES)
     stalls = grid.copy(data=(near_limit & (final["binder"].exponent.high < _FLAT)).reshape(grid.shape))
@@ -96,7 +110,7 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
         cannot_be_metastable=flat(structure.cannot_be_metastable(mean)),
         homogeneous=not layout.from_function(ds),
         order_is_transient=transient,
-        one_dimensional=cutwidth < structure.BOUNDED_CUTWIDTH,
+        one_dimensional=cutwidth_exponent < structure.BOUNDED_CUTWIDTH,
         worst_start=layout.mixing_key(ds, "start") == "worst",
     )
     theorem = flat(proof(read, mean))
@@ -117,7 +131,10 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
 
 
 def _glauber(ds: xr.Dataset) -> xr.Dataset:
-    """Select Glauber dynamics. It has no settings, so any position along those of other dynamics will do."""
+    """Keep the results of Glauber dynamics only. If it was not run, drop the times of the other dynamics.
+
+    It has no settings, so any position along the settings of other dynamics will do.
+    """
     if "dynamics" not in ds.coords:
         return ds
     if "glauber" not in ds["dynamics"].values:
@@ -130,7 +147,18 @@ def _glauber(ds: xr.Dataset) -> xr.Dataset:
 def _quantities(
     mean: xr.Dataset, grid: xr.DataArray, random: bool
 ) -> tuple[Reals, dict[str, tuple[Reals, Reals, Mask]]]:
-    """Return the sites, and each quantity's values, errors and requested cells, all as arrays over (point, size)."""
+    """Return the sites, and each quantity whose growth is evidence, as arrays over (point, size).
+
+    A quantity is a triple of its values, its errors and the cells that were requested. It is all NaN if it was not
+    measured. `grid` has the dimensions of the points, and `random` says that the model has instances. The bounds on the
+    times and `t_mix` keep their stored meanings, and the others are these:
+
+    - "t_rel" and "t_rel_upper" are replaced by 1/gap where the spectral gap is known exactly.
+    - "eta" is 1 + η, which stays positive where η vanishes.
+    - "susceptibility" is n⟨o²⟩.
+    - "binder" is 1/(2/3 - U) for the Binder cumulant U. It grows as n where there are two ordered states.
+    - "bottleneck" is 1/`gap_upper`, a lower limit on the relaxation time.
+    """
     shape = dict(grid.sizes) | {"size": mean.sizes["size"]}
 
     def table(values: xr.DataArray) -> Reals:
@@ -155,10 +183,10 @@ def _quantities(
     order2, error, asked = stored("order2")
     found["susceptibility"] = sites * order2, sites * error, asked
     binder, error, asked = stored("binder")
-    room = np.where(2 / 3 - binder > 1e-9, 2 / 3 - binder, np.nan)  # any less is rounding
-    found["binder"] = 1 / room, error / room**2, asked
+    below_limit = np.where(2 / 3 - binder > _BINDER_ROUNDING, 2 / 3 - binder, np.nan)
+    found["binder"] = 1 / below_limit, error / below_limit**2, asked
     gap_upper, error, asked = stored("gap_upper")
-    found["bottleneck"] = 1 / np.maximum(gap_upper, 1e-300), error, asked
+    found["bottleneck"] = 1 / np.maximum(gap_upper, TINY), error, asked
     return sites, found
 
 
@@ -166,8 +194,14 @@ def _quantities(
 class _Form:
     """What is known of each point apart from how its quantities grow.
 
-    `homogeneous` says that no small part of the graph can be ordered on its own, which the susceptibility of the whole
-    would miss. `order_is_transient` says that larger sizes will lose the order, or at least its barrier.
+    - `symmetric`: the order parameter vanishes by symmetry unless there is order.
+    - `may_be_biased`: a user's fields or sublattices may favour one state, which would look like order.
+    - `cannot_be_metastable`: no long-lived phase can hide behind a disordered equilibrium.
+    - `homogeneous`: no small part of the graph can be ordered on its own, which the susceptibility of the whole would
+      miss.
+    - `order_is_transient`: larger sizes will lose the order, or at least its barrier.
+    - `one_dimensional`: the cutwidth is bounded, which rules out a transition.
+    - `worst_start`: the mixing time was measured from the worst start.
     """
 
     symmetric: Mask
@@ -180,27 +214,43 @@ class _Form:
 
 
 def _levels_off(grown: FinalGrowth) -> Mask:
+    """Return where a quantity stays bounded, or grows no faster than log n, up to the largest requested size.
+
+    Either its exponent is clearly small and does not clearly bend upward, or the exponent is below any critical time's
+    and clearly falls as it does on the approach to a limit.
+    """
     flat = (grown.exponent.high < _FLAT) & (grown.bend.low < _STRAIGHT / 2)
     slowing = (grown.exponent.high < _SUBCRITICAL) & (grown.bend.high < _LEVELLING * abs(grown.exponent.value))
     return grown.complete & (flat | slowing)
 
 
 def _is_power(grown: FinalGrowth) -> Mask:
-    room = _STRAIGHT * grown.exponent.value
-    straight = (abs(grown.bend.value) < room + grown.bend.error) & (grown.bend.error < room)
+    """Return where a quantity grows as a power of n, up to the largest requested size.
+
+    Its exponent must be clearly above `_FLAT`. Its bend must be within one error of a small share of the exponent, and
+    that error must itself be below this share, so that noise cannot pass for straightness.
+    """
+    allowed_bend = _STRAIGHT * grown.exponent.value
+    straight = (abs(grown.bend.value) < allowed_bend + grown.bend.error) & (grown.bend.error < allowed_bend)
     return grown.complete & (grown.exponent.low > _FLAT) & straight
 
 
 def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str], Mask]:
-    """Return where each piece of evidence holds, keyed by the regime that it speaks for and its description."""
-    time, eta, moment, binder = (grown[name] for name in ("t_rel", "eta", "susceptibility", "binder"))
+    """Return where each piece of evidence holds, keyed by the regime that it speaks for and its description.
+
+    `grown` holds the growth at the largest sizes of each of `_quantities`. A barrier, coexisting phases or growing
+    order speak for "slow", a power law for "critical", and a quantity that levels off for "fast". The "unresolved"
+    entries only explain why evidence was set aside. The order matters, since `_decide` reports the first description
+    that holds. A comparison with NaN is false, so `~(a > b)` also holds where `a` was not measured.
+    """
+    time, eta, susceptibility, binder = (grown[name] for name in ("t_rel", "eta", "susceptibility", "binder"))
     ordering = form.symmetric & (binder.exponent.low > _FLAT)
     disordering = form.symmetric & (binder.exponent.high < -_FLAT)
 
     barrier = (time.exponent.low > _CRITICAL_TIME) & (time.bend.low > _STRAIGHT * time.exponent.value)
     coexisting = eta.complete & (eta.exponent.low > _NEARLY_LINEAR) & (eta.exponent.value > _LINEAR)
     coexisting &= (eta.bend.high > _SATURATING) & (grown["bottleneck"].exponent.value > _LINEAR) & ~disordering
-    ordered = ordering & binder.complete & (moment.exponent.low > _ORDERED)
+    ordered = ordering & binder.complete & (susceptibility.exponent.low > _ORDERED)
     ordered &= ~form.may_be_biased | (eta.exponent.low > _ORDERED)  # a bias looks like order, but leaves η bounded
 
     scale_free = ~ordering & ~disordering & ~form.one_dimensional
@@ -208,12 +258,14 @@ def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str
 
     # Equilibrium samples never visit a metastable phase, and a sampled t_rel comes from them too. An upper bound on
     # the relaxation time, or on the mixing time from the worst start, does account for it.
-    bounded = grown["t_rel_upper"].complete & (grown["t_rel_upper"].exponent.value < _SUBCRITICAL)
-    bounded |= form.worst_start & grown["t_mix_upper"].complete & (grown["t_mix_upper"].exponent.value < _SUBCRITICAL)
-    excluded = form.cannot_be_metastable | bounded
-    unhindered = ~(grown["t_mix_lower"].exponent.value > _CRITICAL_TIME) & ~(time.exponent.low > _SUBCRITICAL)
-    level_time, level_eta = _levels_off(time) & unhindered, _levels_off(eta) & unhindered
-    level_moment = _levels_off(moment) & form.symmetric & unhindered
+    time_is_bounded = grown["t_rel_upper"].complete & (grown["t_rel_upper"].exponent.value < _SUBCRITICAL)
+    time_is_bounded |= (
+        form.worst_start & grown["t_mix_upper"].complete & (grown["t_mix_upper"].exponent.value < _SUBCRITICAL)
+    )
+    no_hidden_phase = form.cannot_be_metastable | time_is_bounded
+    no_time_grows = ~(grown["t_mix_lower"].exponent.value > _CRITICAL_TIME) & ~(time.exponent.low > _SUBCRITICAL)
+    level_time, level_eta = _levels_off(time) & no_time_grows, _levels_off(eta) & no_time_grows
+    level_susceptibility = _levels_off(susceptibility) & form.symmetric & no_time_grows
 
     return {
         ("slow", "t_rel grows faster than a power"): barrier & ~form.one_dimensional,
@@ -222,16 +274,18 @@ def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str
         ("critical", "t_rel grows as a power"): _is_power(time) & scale_free,
         ("critical", "η grows as a power"): _is_power(eta) & scale_free & (eta.exponent.high < _LINEAR),
         ("critical", "the susceptibility grows as a power"): (
-            _is_power(moment) & scale_free & steady_binder & (moment.exponent.high < _LINEAR)
+            _is_power(susceptibility) & scale_free & steady_binder & (susceptibility.exponent.high < _LINEAR)
         ),
-        ("fast", "t_rel levels off"): level_time & excluded,
-        ("fast", "η levels off"): level_eta & excluded,
-        ("fast", "the susceptibility levels off"): level_moment & excluded & (form.homogeneous | bounded),
+        ("fast", "t_rel levels off"): level_time & no_hidden_phase,
+        ("fast", "η levels off"): level_eta & no_hidden_phase,
+        ("fast", "the susceptibility levels off"): level_susceptibility
+        & no_hidden_phase
+        & (form.homogeneous | time_is_bounded),
         ("unresolved", "it levels off, but only an upper bound from [mixing] can exclude a metastable phase"): (
-            (level_time | level_eta | level_moment) & ~excluded
+            (level_time | level_eta | level_susceptibility) & ~no_hidden_phase
         ),
         ("unresolved", "the susceptibility levels off, but a part of the graph may be slow; add [covariance]"): (
-            level_moment
+            level_susceptibility
         ),
         ("unresolved", "these sizes are ordered, but the cutwidth or the crossings say that larger ones may not be"): (
             coexisting | ordered
@@ -240,11 +294,15 @@ def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str
 
 
 def _decide(proved: Mask, evidence: dict[tuple[str, str], Mask]) -> tuple[NDArray[np.str_], NDArray[np.str_]]:
-    """Return the regime and its reason. A proof settles it, and otherwise all the evidence that holds must agree."""
+    """Return the regime of each point, and the reason for it.
+
+    A proof settles it. Otherwise all the evidence that holds must speak for one regime, and the reason is the first
+    such piece. A point with conflicting evidence or with none is unresolved.
+    """
     kinds = ("fast", "critical", "slow")
     votes = [np.any([mask for (regime, _), mask in evidence.items() if regime == kind], axis=0) for kind in kinds]
     split = np.sum(votes, axis=0) > 1
-    regime = np.select([proved, split, *votes], ["proved_fast", "unresolved", *kinds], "unresolved")
+    regime = np.select([proved, split, *votes], ["proved_fast", "unresolved", *kinds], default="unresolved")
     reasons = ["a theorem applies at every size", "the evidence disagrees", *(reason for _, reason in evidence)]
     conditions = [proved, split, *evidence.values()]
-    return regime, np.select(conditions, reasons, "the sizes are too few, too small or too noisy")
+    return regime, np.select(conditions, reasons, default="the sizes are too few, too small or too noisy")

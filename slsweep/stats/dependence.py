@@ -1,4 +1,7 @@
-"""How many independent states a set of rows is worth, where nothing is known about how the rows were made."""
+"""The effective sample size of a sequence of states, where nothing is known about how the states were made.
+
+The effective size is the number of independent states whose mean would be as precise.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +14,17 @@ _SIGNIFICANT_ERRORS = 5
 
 
 def autocorrelation_times(series: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each column, the factor by which its order inflates the variance of its mean. It is at least 1.
+    """Return the integrated autocorrelation time 1 + 2 Σ ρ(t) of each column of `series`, and at least 1.
 
-    The sum of the autocorrelations runs over Geyer's initial positive sequence, and then over every later lag that
-    is significant. Those lags appear where several chains are interleaved, or a block of rows is repeated.
+    ρ(t) is the correlation between rows that are t apart. The time is the factor by which these correlations inflate
+    the variance of the column's mean.
+
+    The sum runs over Geyer's initial positive sequence, which lasts while ρ(2k) + ρ(2k + 1) is positive, and then over
+    every later lag that is significant. Those lags appear where several chains are interleaved, or a block of rows is
+    repeated.
     """
     count = len(series)
+    # Padding to twice the length keeps the transform from wrapping round. An even number of lags is kept.
     spectrum = fft.rfft(series - series.mean(axis=0), 2 * count, axis=0)
     covariances = fft.irfft(spectrum.real**2 + spectrum.imag**2, axis=0)[: count - count % 2]
     varies = np.ptp(series, axis=0) > 0
@@ -27,5 +35,9 @@ def autocorrelation_times(series: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def discounted(size: float, risk: float) -> float:
-    """Shrink an effective size that was itself estimated, by Student's factor at the tail probability `risk`."""
+    """Shrink an effective sample size to allow for the fact that it was itself estimated.
+
+    The factor is (z/t)², for the quantiles z of the normal law and t of Student's law at the tail probability `risk`. A
+    normal confidence limit at the smaller size is then as wide as Student's at the original size.
+    """
     return max(size * (ndtri(risk) / stdtrit(max(size - 1, 1), risk)) ** 2, 1.0)
