@@ -24,6 +24,8 @@ _TABLE = (
 
 DYNAMICS = {definition.name: definition for definition in _TABLE}
 SETTINGS = {setting.name: setting for definition in _TABLE for setting in definition.settings}
+# Metropolis names a rule that many chains follow, and no analysis selects it, so a user's chain may be called that.
+_RESERVED_NAMES = DYNAMICS.keys() - {single_site.METROPOLIS.name}
 
 
 def default_dynamics(family: str) -> str:
@@ -48,6 +50,17 @@ def _listed(given: Any) -> tuple:
     return tuple(Chain(one) if callable(one) and not isinstance(one, Chain) else one for one in choices)
 
 
+def _with_own_names(choices: tuple) -> tuple:
+    """Refuse a user's chain that has a built-in's name, since `regimes` and reports know a dynamics by its name."""
+    for choice in choices:
+        if isinstance(choice, Chain) and choice.name in _RESERVED_NAMES:
+            raise ValueError(
+                f"your chain is named '{choice.name}', so its results would pass for those of the built-in dynamics; "
+                "rename the function, or use slsweep.Chain(function, name=...)"
+            )
+    return choices
+
+
 def _named_apart(choices: tuple) -> tuple:
     if not choices:
         raise ValueError("the list is empty")
@@ -67,6 +80,7 @@ _Name: Any = _Word[_Literal[tuple(DYNAMICS)]]
 _Choices = Annotated[
     tuple[_Name | Callable[..., Any], ...],
     BeforeValidator(_listed),
+    AfterValidator(_with_own_names),
     AfterValidator(_named_apart),
     PlainSerializer(_names),
 ]

@@ -99,11 +99,22 @@ def test_bad_declarations_are_refused(keys, cause):
         Chain(**{"step": metropolis} | keys)
 
 
-def test_a_function_may_take_a_built_in_name_but_two_chains_may_not_share_one():
-    mine = Chain(metropolis, name="glauber", step_cost=lambda model: 3 * model.n)
+def test_a_function_may_be_named_metropolis_but_two_chains_may_not_share_a_name():
+    mine = Chain(metropolis, name="metropolis", step_cost=lambda model: 3 * model.n)
     settings = pickle.loads(pickle.dumps(DynamicsSettings(dynamics=["field", mine])))
-    assert settings.axes()["dynamics"] == ("field", "glauber")
-    dynamics = make_dynamics(RING, settings.variant(dynamics="glauber"))
+    assert settings.axes()["dynamics"] == ("field", "metropolis")
+    dynamics = make_dynamics(RING, settings.variant(dynamics="metropolis"))
     assert (dynamics.is_glauber, dynamics.known_stationary, dynamics.step_cost) == (False, False, 36)
-    with pytest.raises(ValueError, match="'glauber' is listed twice"):
-        DynamicsSettings(dynamics=["glauber", mine])
+    with pytest.raises(ValueError, match="'metropolis' is listed twice"):
+        DynamicsSettings(dynamics=["metropolis", mine])
+
+
+def test_a_function_may_not_pass_for_a_built_in_dynamics():
+    def glauber(model, states, rng):
+        return metropolis(model, states, rng)
+
+    with pytest.raises(InputError, match="your chain is named 'glauber'"):
+        slsweep.measure.mixing(RING, dynamics=glauber)
+    with pytest.raises(InputError, match="your chain is named 'field'"):
+        slsweep.sample(RING, 64, 2, Chain(metropolis, name="field"))
+    assert slsweep.sample(RING, 64, 2, Chain(glauber, name="mine")).attrs["dynamics"] == "mine"
