@@ -19,6 +19,7 @@ docker:
   container_name: slsweep
   run_options:
     - --ulimit nofile=65536:65536
+    - --env AWS_REGION=us-west-2 # the region of your bucket; without it, us-east-1 is assumed
 
 head_node_type: head
 available_node_types:
@@ -45,7 +46,7 @@ file_mounts:
 rsync_exclude: ["**/.git", "**/.venv", "**/results", "**/__pycache__"]
 
 setup_commands:
-  - pip install "/home/ray/slsweep-source[cluster]"
+  - pip install -c /home/ray/slsweep-source/constraints.txt "/home/ray/slsweep-source[cluster]"
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -18,7 +18,8 @@ def test_cluster_yaml_fits_rays_schema():
     assert workers["min_workers"] < workers["max_workers"]
     (source,) = config["file_mounts"]
     for role in ("head", "worker"):
-        assert config[f"{role}_setup_commands"] == [f'pip install "{source}[cluster]"']
+        assert config[f"{role}_setup_commands"] == [f'pip install -c {source}/constraints.txt "{source}[cluster]"']
+    assert f"--env AWS_REGION={config['provider']['region']}" in config["docker"]["run_options"]
     with pytest.raises(jsonschema.ValidationError):
         validate_config(prepare_config(written | {"max_wokers": 1}))
 
