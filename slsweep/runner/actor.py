@@ -1,22 +1,22 @@
-"""The Ray actor. This module imports nothing that would look for numba's cache before the user's home is back."""
+"""The Ray actor. It imports the kernels only once HOME is the user's again, since their cache is found from there."""
 
 import gc
 import os
 import pickle
-import sys
-from collections.abc import Sequence
 from typing import Any
 
 
 class Actor:
+    """A `Worker` in a process of its own. Tasks and outcomes travel pickled, so the gateway passes them on unread."""
+
     _worker: Any = None
 
-    def load(self, job: bytes, code: str, home: str | None = None, path: Sequence[str] = ()) -> None:
+    def load(self, job: bytes, code: str, home: str | None) -> None:
+        """Get ready for the job's tasks. Later calls only show that the actor is alive."""
         if self._worker:
             return
         if home:
-            os.environ["HOME"] = home
-        sys.path += [folder for folder in path if folder not in sys.path]
+            os.environ["HOME"] = os.environ["USERPROFILE"] = home
         from slsweep.store.checkpoints import code_digest
 
         if code != code_digest():  # its shards must never merge with those of other code
@@ -27,8 +27,8 @@ class Actor:
         self._worker = Worker(pickle.loads(job))
         one_thread()
 
-    def run(self, task: Any) -> Any:
-        return self._worker.run(task)
+    def run(self, task: bytes) -> bytes:
+        return pickle.dumps(self._worker.run(pickle.loads(task)), pickle.HIGHEST_PROTOCOL)
 
     def interrupt(self) -> None:
         self._worker.interrupted.set()

@@ -1,55 +1,66 @@
-"""A pool of Ray actors that grows with the cluster and outlives its losses."""
+"""A pool of Ray actors that grows with the cluster, shares it with other sweeps, and outlives the loss of nodes."""
 
-import sys
+import math
+import os
+import pickle
+import secrets
 from collections import Counter, defaultdict
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
-from queue import Empty, SimpleQueue
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import count
 from time import monotonic
-from typing import Any
-
-import ray
-from ray.exceptions import RayTaskError
 
 from slsweep.devices import no_gpu
 from slsweep.errors import InputError
-from slsweep.runner.actor import Actor
+from slsweep.runner.connection import Answer, Connection, Survey
 from slsweep.runner.pool import Pool
 from slsweep.runner.schedule import Schedule
 from slsweep.runner.tasks import Failure, Outcome, Reservation, Task
 from slsweep.store.checkpoints import code_digest
 
-_RESIZE_SECONDS, _SURVEY_SECONDS, _IDLE_SECONDS = 0.2, 2.0, 30.0
-_SPARE_ACTORS = 8
-_FAILED_STARTS = 10
+_RESIZE_SECONDS = 0.2
+_SURVEY_SECONDS = 2.0
+_IDLE_SECONDS = 30.0
+_GIVE_WAY_SECONDS = (
+    30.0  # for another sweep to take a released core, before this one asks for more than its share again
+)
+_SPARE_ACTORS = 8  # so that a cluster with no workers yet shows some demand
+_FAILED_STARTS = 10  # beyond those that the loss of every node would explain
 
 
 @dataclass(eq=False)
 class _Slot:
-    handle: Any
+    """What the driver knows of one actor."""
+
+    number: int
     reserved: Reservation
     task: Task | None = None
     idle_since: float = 0.0
 
 
 class ActorPool(Pool):
-    """Only an actor that has answered gets work. Those that wait for room are the autoscaler's demand.
+    """Gives work only to actors that have answered. Those that still wait for room are the autoscaler's demand.
 
-    `home` and the driver's import path go to the actors of a private Ray, which run on this machine.
+    `job` is the pickled `Job`, and `limit` is the most workers to use. The pool closes its connection.
     """
 
-    def __init__(self, job: bytes, limit: int | None, home: str | None = None) -> None:
-        self._limit, self._private = limit, home is not None
-        local = {"home": home, "path": sys.path} if self._private else {}
-        self._setup = {"job": ray.put(job), "code": code_digest(), **local}
-        self._class = ray.remote(Actor)
-        self._starting: dict[_Slot, None] = {}
+    def __init__(self, connection: Connection, job: bytes, limit: int | None) -> None:
+        self._connection = connection
+        self._limit = limit
+        self._name = secrets.token_hex(8)
+        self._numbers = count()
+        self._slots: dict[int, _Slot] = {}
+        self._starting: dict[_Slot, None] = {}  # an ordered set
         self._idle: dict[Reservation, list[_Slot]] = defaultdict(list)
         self._working: set[_Slot] = set()
-        self._events: SimpleQueue[tuple[_Slot, Future[Any]]] = SimpleQueue()
-        self._resized = self._surveyed = -float("inf")
-        self._cores, self._largest_node, self._failed_starts = 0, 0.0, 0
-        self._gpus = 0
+        self._cluster: Survey | None = None
+        self._share = math.inf
+        self._giving_way_until = -math.inf
+        self._failed_starts = 0
+        self._resize_due = self._survey_due = -math.inf
+        connection.send(
+            "set_up", self._name, job, code_digest(), os.path.expanduser("~") if connection.is_own else None
+        )
 
     @property
     def busy(self) -> int:
@@ -60,99 +71,120 @@ class ActorPool(Pool):
         return self.busy + sum(map(len, self._idle.values()))
 
     def dispatch(self, schedule: Schedule) -> None:
+        self._give_way()
         for reserved, idle in self._idle.items():
             while idle and (task := schedule.take(reserved, self.workers)):
                 slot = idle.pop()
                 slot.task = task
                 self._working.add(slot)
-                self._watch(slot, slot.handle.run.remote(task))
-        if monotonic() > self._resized + _RESIZE_SECONDS:
-            self._resize(schedule.demand())
-            self._resized = monotonic()
+                self._connection.send("run", slot.number, pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
+        if monotonic() > self._survey_due:
+            self._survey_due = math.inf  # until it has been answered
+            self._connection.send("survey")
+        if self._cluster and monotonic() > self._resize_due:
+            self._resize(schedule.demand(), self._cluster)
+            self._resize_due = monotonic() + _RESIZE_SECONDS
 
-    def _watch(self, slot: _Slot, answer: Any) -> None:
-        """A callback costs the same for any number of actors, which `ray.wait` does not."""
-        answer.future().add_done_callback(lambda future: self._events.put((slot, future)))
+    def _give_way(self) -> None:
+        """Release the idle workers beyond this sweep's share, and its waiting actors, which would take their cores."""
+        for idle in self._idle.values():
+            while idle and self.workers > self._share:
+                for slot in list(self._starting):
+                    self._kill(slot)
+                self._kill(idle.pop())
+                self._giving_way_until = monotonic() + _GIVE_WAY_SECONDS
 
-    def _resize(self, demand: dict[Reservation, int]) -> None:
-        self._survey()
-        for idle in self._idle.values():  # they have nothing to do, and hold cores that others may want
-            for slot in [slot for slot in idle if demand or monotonic() > slot.idle_since + _IDLE_SECONDS]:
+    def _resize(self, demand: dict[Reservation, int], cluster: Survey) -> None:
+        """Ask for an actor for each waiting task, as far as there is room, and release those that are of no use."""
+
+        def is_unwanted(slot: _Slot) -> bool:
+            return bool(demand) or monotonic() > slot.idle_since + _IDLE_SECONDS
+
+        for idle in self._idle.values():  # no waiting task fits them, and they hold cores
+            for slot in list(filter(is_unwanted, idle)):
                 idle.remove(slot)
-                ray.kill(slot.handle)
-        room = (self._limit or 2 * self._cores + _SPARE_ACTORS) - self.workers
+                self._kill(slot)
+        most = cluster.cores if self._connection.is_own else 2 * cluster.cores + _SPARE_ACTORS
+        room = (self._limit or most) - self.workers
+        if monotonic() < self._giving_way_until:
+            room = int(min(room, max(self._share - self.workers, 0)))
         wanted: Counter[Reservation] = Counter()
-        cards = self._cards_to_ask_for()
+        cards = self._cards_to_ask_for(cluster)
         for reserved, tasks in sorted(demand.items(), key=lambda item: -item[0].gpus):  # a card should never wait
-            if reserved.gpus and not self._gpus:
+            if reserved.gpus and not cluster.gpus and not self._connection.awaits_nodes:
                 raise no_gpu("no node of the Ray cluster has a GPU")
             wanted[reserved] = min(tasks, room - wanted.total(), cards if reserved.gpus else tasks)
             cards -= wanted[reserved] * reserved.gpus
         for slot in list(self._starting):
             wanted[slot.reserved] -= 1
-            if wanted[slot.reserved] < 0 and (demand or monotonic() > slot.idle_since + _IDLE_SECONDS):
-                del self._starting[slot]
-                ray.kill(slot.handle)
+            if wanted[slot.reserved] < 0 and is_unwanted(slot):
+                self._kill(slot)
         for reserved in wanted.elements():
-            self._greet(_Slot(self._launch(reserved), reserved))
+            self._launch(reserved, cluster)
 
-    def _cards_to_ask_for(self) -> int:
+    def _cards_to_ask_for(self, cluster: Survey) -> int:
         """The free cards, and on a cluster one more, which an autoscaler may supply. More would crowd out the rest."""
         held = sum(slot.reserved.gpus for slots in (self._working, *self._idle.values()) for slot in slots)
-        return max(self._gpus + (not self._private and self._limit is None) - held, 0)
+        return max(cluster.gpus + (not self._connection.is_own and self._limit is None) - held, 0)
 
-    def _survey(self) -> None:
-        if monotonic() > self._surveyed + _SURVEY_SECONDS:
-            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-            self._cores = int(sum(node["CPU"] for node in nodes))
-            self._gpus = int(sum(node.get("GPU", 0) for node in nodes))
-            self._largest_node = max((node.get("memory", 0) for node in nodes), default=0)
-            self._surveyed = monotonic()
+    def _launch(self, reserved: Reservation, cluster: Survey) -> None:
+        """Reservations are rounded up by as much as √2, so one that a node nearly holds takes that whole node."""
+        nearly_fits = self._connection.is_own or cluster.largest_memory > reserved.memory / 2**0.5
+        memory = int(min(reserved.memory, cluster.largest_memory)) if nearly_fits else reserved.memory
+        slot = _Slot(next(self._numbers), reserved)
+        self._slots[slot.number] = slot
+        self._connection.send("launch", slot.number, memory, reserved.gpus)
+        self._load(slot)
 
-    def _launch(self, reserved: Reservation) -> Any:
-        """Reservations are rounded up, so one that a node nearly holds takes that whole node."""
-        nearly_fits = self._private or self._largest_node > reserved.memory / 2**0.5
-        memory = int(min(reserved.memory, self._largest_node)) if nearly_fits else reserved.memory
-        return self._class.options(num_cpus=1, num_gpus=reserved.gpus, memory=memory, max_concurrency=2).remote()
-
-    def _greet(self, slot: _Slot) -> None:
+    def _load(self, slot: _Slot) -> None:
         slot.idle_since = monotonic()
         self._starting[slot] = None
-        self._watch(slot, slot.handle.load.remote(**self._setup))
+        self._connection.send("load", slot.number)
+
+    def _kill(self, slot: _Slot) -> None:
+        self._starting.pop(slot, None)
+        del self._slots[slot.number]
+        self._connection.send("kill", slot.number)
 
     def wait(self, seconds: float) -> tuple[Task, Outcome | Failure] | None:
-        try:
-            slot, future = self._events.get(timeout=seconds)
-        except Empty:
-            return None
-        task, error, slot.task = slot.task, future.exception(), None
-        if task is None:
-            self._greeted(slot, error)
-            return None
+        event = self._connection.receive(seconds)
+        if isinstance(event, Survey):
+            self._cluster = event
+            self._share = fair_share(event.cores, event.actors, self._name)
+            self._survey_due = monotonic() + _SURVEY_SECONDS
+        elif event and (slot := self._slots.get(event.actor)):
+            if task := slot.task:
+                return task, self._task_ended(slot, event)
+            self._load_ended(slot, event)
+        return None
+
+    def _task_ended(self, slot: _Slot, answer: Answer) -> Outcome | Failure:
+        slot.task = None
         self._working.remove(slot)
-        if error is None:
+        if answer.value is not None:
             self._rest(slot)
-            return task, _unshared(future.result())
-        ray.kill(slot.handle)
+            return pickle.loads(answer.value)
+        self._kill(slot)
         for idle in self._idle.values():  # they may have been lost with it, which must not count against a task
             while idle:
-                self._greet(idle.pop())
-        return task, Failure(f"the worker was lost: {error}")
+                self._load(idle.pop())
+        if answer.out_of_memory:
+            return Failure(f"the worker's node ran out of memory; fewer --workers leave more for each: {answer.lost}")
+        return Failure(f"the worker was lost: {answer.lost or answer.raised}")
 
-    def _greeted(self, slot: _Slot, error: BaseException | None) -> None:
-        if slot not in self._starting:
-            return
-        del self._starting[slot]
-        if error is None:
+    def _load_ended(self, slot: _Slot, answer: Answer) -> None:
+        if answer.raised:
+            raise InputError(f"a worker cannot load this sweep: {answer.raised}")
+        if answer.lost is None:
+            del self._starting[slot]
             self._failed_starts = 0
             self._rest(slot)
             return
-        ray.kill(slot.handle)
-        if isinstance(error, RayTaskError):
-            raise InputError(f"a worker cannot load this sweep: {type(error.cause).__name__}: {error.cause}")
+        self._kill(slot)
         self._failed_starts += 1
-        if not self.workers and self._failed_starts > _FAILED_STARTS + 2 * self._cores:
-            raise ChildProcessError(f"the workers die as they start; is slsweep installed on every node? {error}")
+        assert self._cluster
+        if not self.workers and self._failed_starts > _FAILED_STARTS + 2 * self._cluster.cores:
+            raise ChildProcessError(f"the workers die as they start{_likely_cause(answer)}: {answer.lost}")
 
     def _rest(self, slot: _Slot) -> None:
         slot.idle_since = monotonic()
@@ -160,15 +192,27 @@ class ActorPool(Pool):
 
     def interrupt(self) -> None:
         for slot in self._working:
-            slot.handle.interrupt.remote()
+            self._connection.send("interrupt", slot.number)
 
     def close(self) -> None:
-        for slot in (*self._starting, *self._working, *(slot for idle in self._idle.values() for slot in idle)):
-            ray.kill(slot.handle)
+        self._connection.close()
 
 
-def _unshared(outcome: Outcome) -> Outcome:
-    """States wait long for their merge, and must not pin Ray's shared memory meanwhile."""
-    if paused := outcome.paused:
-        paused.states = {shard: replace(saved, file=saved.file.copy()) for shard, saved in paused.states.items()}
-    return outcome
+def fair_share(cores: int, wanted: Mapping[str, int], sweep: str) -> float:
+    """Return the most cores that a sweep may hold. Each gets an equal part, and what one does not want goes round."""
+    if wanted.keys() <= {sweep} or sweep not in wanted:
+        return math.inf
+    shares: dict[str, int] = {}
+    left = cores
+    for name in sorted(wanted, key=lambda name: (wanted[name], name)):
+        shares[name] = min(wanted[name], math.ceil(left / (len(wanted) - len(shares))))
+        left -= shares[name]
+    return shares[sweep] + left
+
+
+def _likely_cause(answer: Answer) -> str:
+    if answer.out_of_memory:
+        return ", because their nodes are out of memory"
+    if any(error in str(answer.lost) for error in ("ImportError", "ModuleNotFoundError")):
+        return ", because slsweep or a package that it needs is missing on their nodes"
+    return ""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
@@ -15,7 +15,8 @@ from slsweep import limits
 from slsweep.devices import count_gpus
 from slsweep.errors import InputError
 from slsweep.measurements import planning
-from slsweep.runner import connection
+from slsweep.runner import connection, slurm
+from slsweep.runner.actors import ActorPool
 from slsweep.runner.groups import Group, form_groups, line_numbers, units_by_gpus
 from slsweep.runner.pool import InProcess, Pool
 from slsweep.runner.recorder import Recorder
@@ -63,9 +64,17 @@ def drive(
     watch: Watch = lambda progress: None,
     plan: Plan = planning.plan,
 ) -> Progress:
-    """Bad input is refused before the store changes or Ray starts."""
+    """Compute what the store lacks of a sweep. Bad input is refused before the store changes or Ray starts.
+
+    `workers` and `address` are those of `slsweep.run`. `watch` is called with the progress several times a second.
+    """
+    if address is None and workers != 0 and connection.JOB_VARIABLE in os.environ:
+        address = "auto"  # the cluster to which this job was submitted
     _check_workers(workers, address)
     local = workers == 0 or (address is None and not connection.has_ray())
+    nodes = slurm.other_nodes() if local and workers != 0 else {}
+    if nodes and not slurm.own_node():
+        local = False  # the driver is on a login node, and computes nothing there
     with place.lock():
         writer = Writer(Tree(place), sweep)
         remaining = [writer.remaining(variant) for variant in writer.variants]
@@ -78,7 +87,8 @@ def drive(
         writer.prepare()
         writer.record_groups(list(zip(writer.variants, remaining, map(line_numbers, remaining, groups), strict=True)))
         with stop, closing(Recorder(writer, groups)) as recorder:
-            schedule, sizes = Schedule(recorder, groups, _spare_memory(workers) if local else 0), Sizes(sweep)
+            schedule = Schedule(recorder, groups, _spare_memory(None if nodes else workers) if local else 0)
+            sizes = Sizes(sweep)
             for variant, points in enumerate(remaining):
                 units = units_by_gpus(points, groups[variant])
                 begun = recorder.resume(variant, np.concatenate(list(units.values())))
@@ -88,8 +98,8 @@ def drive(
             if schedule.total and not stop.reason:
                 watch(_progress(schedule, int(workers == 0)))
                 job = Job(sweep, [variant.settings for variant in writer.variants], plan, groups)
-                with _excused(stop), ExitStack() as stack:
-                    _feed(_open_pool(stack, job, workers, address, gpus), schedule, recorder, stop, watch)
+                with _excused(stop), closing(_open_pool(job, workers, address, gpus, nodes)) as pool:
+                    _feed(pool, schedule, recorder, stop, watch)
                     recorder.flush()
             stopped_by = stop.reason if schedule.done < schedule.total else None
             return replace(_progress(schedule, 0), stopped_by=stopped_by, checkpointed=len(recorder.checkpointed))
@@ -111,7 +121,10 @@ def _spare_memory(workers: int | None) -> int:
 
 @contextmanager
 def _excused(stop: Stop) -> Iterator[None]:
-    """A signal to a whole job can take its cluster down too. Errors of the store recur as the recorder closes."""
+    """Ignore errors after a signal, which may have taken the cluster down too.
+
+    An error of the store is not lost, since the recorder raises it again as it closes.
+    """
     try:
         yield
     except Exception:
@@ -119,22 +132,23 @@ def _excused(stop: Stop) -> Iterator[None]:
             raise
 
 
-def _open_pool(stack: ExitStack, job: Job, workers: int | None, address: str | None, gpus: int) -> Pool:
+def _open_pool(job: Job, workers: int | None, address: str | None, gpus: int, nodes: dict[str, int]) -> Pool:
+    """`gpus` are those of this machine, and `nodes` are the others of a Slurm job."""
     if workers == 0:
-        return stack.enter_context(closing(InProcess(job)))
-    stack.enter_context(connection.own_random_stream())
-    from slsweep.runner.actors import ActorPool
-
+        return InProcess(job)
     sent = cloudpickle.dumps(job)
     job.sweep.recipe.forget()
+    ray: connection.Connection
     if connection.has_ray():
-        return stack.enter_context(closing(ActorPool(sent, workers)))
-    if address is not None:  # from here on, the actors end with the connection
-        stack.enter_context(connection.cluster(address))
-        return ActorPool(sent, workers)
-    cores, home = int(workers or connection.usable_cores()), os.path.expanduser("~")
-    stack.enter_context(connection.private_ray(cores, gpus))
-    return ActorPool(sent, cores, home)
+        ray = connection.CallersRay()
+    elif address is not None:
+        ray = connection.cluster(address)
+    elif nodes:
+        cores = connection.usable_cores() if slurm.own_node() else 0
+        ray = slurm.Allocation(nodes, cores, gpus, job.sweep.device == "gpu")
+    else:
+        ray = connection.private_ray(int(workers or connection.usable_cores()), gpus)
+    return ActorPool(ray, sent, workers and int(workers))
 
 
 def _feed(pool: Pool, schedule: Schedule, recorder: Recorder, stop: Stop, watch: Watch) -> None:
@@ -153,7 +167,7 @@ def _feed(pool: Pool, schedule: Schedule, recorder: Recorder, stop: Stop, watch:
 
 
 def _wind_down(pool: Pool, schedule: Schedule, recorder: Recorder) -> None:
-    """A signal may have reached the workers too, so one that is lost now is no fault of its task."""
+    """Collect the workers' checkpoints. The signal may have reached them too, so a loss now counts as no failure."""
     until = monotonic() + GRACE_SECONDS
     pool.interrupt()
     recorder.flush()

@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from slsweep.runner.schedule import Schedule
 from slsweep.runner.stopping import THREAD_NAME
@@ -11,6 +12,8 @@ from slsweep.runner.worker import Job, Worker, one_thread
 
 
 class Pool(ABC):
+    """The workers of one run."""
+
     @property
     @abstractmethod
     def workers(self) -> int:
@@ -39,8 +42,17 @@ class Pool(ABC):
 class InProcess(Pool):
     """Computes in a thread, which leaves the driver free to write and to stop in the middle of a long call."""
 
+    # The limit on the threads of linear algebra is the whole process's. It is lifted when the last open pool closes.
+    _counting = threading.Lock()
+    _open = 0
+    _limits: Any = None
+
     def __init__(self, job: Job) -> None:
-        self._worker, self._limits = Worker(job), one_thread()
+        self._worker = Worker(job)
+        with self._counting:
+            if not InProcess._open:
+                InProcess._limits = one_thread()
+            InProcess._open += 1
         self._tasks: SimpleQueue[Task | None] = SimpleQueue()
         self._outcomes: SimpleQueue[tuple[Task, Outcome | Failure]] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=THREAD_NAME)
@@ -82,4 +94,7 @@ class InProcess(Pool):
         self.interrupt()
         self._tasks.put(None)
         self._thread.join(0.1)
-        self._limits.restore_original_limits()
+        with self._counting:
+            InProcess._open -= 1
+            if not InProcess._open:
+                self._limits.restore_original_limits()

@@ -1,10 +1,9 @@
 """A head and worker nodes as real processes on loopback, started as privately as the product's own Ray."""
 
-import os
+import json
+import math
 import socket
-from contextlib import suppress
-from pathlib import Path
-from unittest.mock import patch
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -14,8 +13,11 @@ from ray.cluster_utils import Cluster
 import slsweep
 from slsweep import InputError
 from slsweep.runner import connection, schedule
+from slsweep.runner.actors import fair_share
+from slsweep.runner.stopping import Stop
 from slsweep.schema.variables import Status
 from tests.fakes import Fake, assert_same, run_fake, sweep_of
+from tests.rays import private_settings, shut_down
 
 GB = 2**30
 SMALL = {"object_store_memory": 10**8, "resources": {"TPU": 0}, "num_gpus": 0}
@@ -23,27 +25,16 @@ SMALL = {"object_store_memory": 10**8, "resources": {"TPU": 0}, "num_gpus": 0}
 
 @pytest.fixture(scope="module")
 def cluster():
-    before = set(psutil.Process().children(recursive=True))
-    with connection.privacy() as home, patch.dict(os.environ, RAY_TMPDIR=str(home)):
-        with patch.dict(os.environ, HOME=str(home)):
-            quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
-            head = {"num_cpus": 0, "include_dashboard": False, "_system_config": quick, **SMALL}
-            cluster = Cluster(initialize_head=True, head_node_args=head)
-        cluster.strays = set()
-        try:
-            add_node(cluster)
-            yield cluster
-        finally:
-            strays = cluster.strays | set(psutil.Process().children(recursive=True)) - before
-            cluster.shutdown()
-            for process in strays:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+    with private_settings(), shut_down(lambda: cluster.shutdown()):
+        quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
+        head = {"num_cpus": 0, "include_dashboard": False, "_system_config": quick, **SMALL}
+        cluster = Cluster(initialize_head=True, head_node_args=head)
+        add_node(cluster)
+        yield cluster
 
 
 def add_node(cluster, memory=GB):
-    with patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[2])):
-        return cluster.add_node(num_cpus=1, memory=memory, **SMALL)
+    return cluster.add_node(num_cpus=1, memory=memory, **SMALL)
 
 
 def processes_of(node):
@@ -86,7 +77,7 @@ def test_a_node_is_killed_and_another_joins_late(cluster, tmp_path, monkeypatch)
 
 
 def test_a_unit_that_kills_its_worker_fails_alone_on_the_callers_ray(cluster, tmp_path):
-    with connection.cluster(cluster.address):
+    with ray.init(cluster.address, log_to_driver=False):
         progress = run_fake(sweep_of(4, [0.1, 0.2, 0.3, 0.4]), tmp_path / "a", Fake(dies_at=0.3), 1)
         assert ray.is_initialized()
     assert progress.failed == 1
@@ -101,7 +92,7 @@ def test_a_big_unit_shows_as_demand_and_waits_for_a_node_that_holds_it(cluster, 
     fake, nodes = Fake(memory=3 * GB, log=tmp_path / "log"), []
 
     def autoscale(progress):
-        if ray.is_initialized() and not nodes:
+        if not nodes:
             waiting = get_cluster_status(cluster.address).resource_demands.ray_task_actor_demand
             if any(count.bundle.get("memory", 0) >= 3 * GB for demand in waiting for count in demand.bundles_by_count):
                 nodes.append(add_node(cluster, 4 * GB))
@@ -114,15 +105,46 @@ def test_a_big_unit_shows_as_demand_and_waits_for_a_node_that_holds_it(cluster, 
 
 
 def test_a_wrong_token_is_named(cluster, tmp_path, monkeypatch):
-    from ray._private.authentication_test_utils import reset_auth_token_state
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "wrong")
+    with pytest.raises(InputError, match="disagree on authentication"):
+        run_fake(sweep_of(), tmp_path / "a", workers=None, address=cluster.address)
 
-    try:
-        with patch.dict(os.environ, RAY_AUTH_TOKEN="wrong"):
-            reset_auth_token_state()
-            with pytest.raises(InputError, match="disagree on authentication"):
-                run_fake(sweep_of(), tmp_path / "a", workers=None, address=cluster.address)
-    finally:
-        reset_auth_token_state()
+
+def test_a_ray_job_uses_its_cluster_whatever_it_excludes(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    monkeypatch.setenv(connection.JOB_VARIABLE, json.dumps({"runtime_env": {"excludes": ["store"]}, "metadata": {}}))
+    monkeypatch.delattr(connection, "private_ray")
+    progress = run_fake(sweep_of(4), tmp_path / "a", workers=None)
+    assert (progress.done, progress.failed) == (2, 0)
+
+
+def test_a_second_sweep_gets_its_share_of_a_busy_cluster(cluster, tmp_path, monkeypatch):
+    """The first sweep is endless, and is stopped once the second has finished."""
+    monkeypatch.setattr(schedule, "PAUSE_SECONDS", 0.2)
+    monkeypatch.setattr(schedule, "CHECKPOINT_SECONDS", 0.2)
+    while len(cluster.worker_nodes) < 2:
+        add_node(cluster)
+    stop, second = Stop(300), []
+
+    def start_second(progress):
+        if progress.workers == len(cluster.worker_nodes) and not second:
+            second.append(threads.submit(run_fake, sweep_of(4), tmp_path / "b", None, 1, Stop(240), **on_cluster))
+        if second and second[0].done():
+            stop._signal = "the test"
+
+    on_cluster = {"address": cluster.address}
+    with ThreadPoolExecutor() as threads:
+        run_fake(sweep_of(), tmp_path / "a", Fake(2, 10**9, 0.05), None, stop, watch=start_second, **on_cluster)
+    assert second[0].result().done == 2
+
+
+@pytest.mark.parametrize(
+    ("cores", "wanted", "shares"),
+    [(4, [16, 16, 16], [2, 1, 1]), (10, [28, 2], [8, 2]), (10, [3, 2], [8, 7]), (4, [16], [math.inf])],
+)
+def test_fair_shares(cores, wanted, shares):
+    by_name = dict(zip("abc", wanted, strict=False))
+    assert [fair_share(cores, by_name, name) for name in by_name] == shares
 
 
 def test_a_dead_address_is_refused_at_once_and_leaves_no_store(tmp_path):

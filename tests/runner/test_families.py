@@ -1,12 +1,16 @@
 """Every family and section, exact and sampled, gives one store however it is computed."""
 
+from unittest.mock import patch
+
 import pytest
 import xarray as xr
 
 import slsweep
-from slsweep.runner import connection, schedule
+from slsweep.measurements import planning
+from slsweep.runner import schedule
 from slsweep.schema.variables import Status
-from tests.fakes import assert_same
+from tests.fakes import assert_same, run_fake
+from tests.rays import callers_ray
 
 MODELS = {
     "ising": {"graph": "square", "size": [3, 5], "beta": 0.2},
@@ -18,7 +22,7 @@ SECTIONS = {"equilibrium": {}, "covariance": {}, "mixing": {"precision": 0.05}}
 
 @pytest.fixture(scope="module", autouse=True)
 def _one_ray():
-    with connection.private_ray(2):
+    with callers_ray(2):
         yield
 
 
@@ -35,17 +39,23 @@ def test_a_sweep_is_equal_on_no_one_and_two_workers_and_plain_xarray_reads_it(fa
 
 
 def test_the_shards_of_one_point_spread_over_the_workers_and_merge(tmp_path, monkeypatch):
-    model = {"family": "ising", "graph": "cycle", "size": 1000, "beta": 0.2}
-    keys = {"model": model, "equilibrium": {"method": "sampled", "ess": 3 * 10**7}}
+    model = {"family": "ising", "graph": "cycle", "size": 200, "beta": 0.2}
+    keys = {"model": model, "equilibrium": {"method": "sampled", "ess": 10**6}}
     pieces, take = [], schedule.Schedule.take
 
     def watched(*arguments):
         pieces.append(task := take(*arguments))
         return task
 
-    slsweep.run(keys, tmp_path / "0.zarr", workers=0, report=False)
+    def plan(model, settings):
+        """Only a long measurement is split, so the length from which it is has to be lowered in each worker."""
+        with patch("slsweep.measurements.equilibrium.sampled._SHARD_WORK", 10**7):
+            return planning.plan(model, settings)
+
+    run_fake(keys, tmp_path / "0.zarr", plan)
+    monkeypatch.setattr(schedule, "PAUSE_SECONDS", 0.0)
     monkeypatch.setattr(schedule.Schedule, "take", watched)
-    ds = slsweep.run(keys, tmp_path / "2.zarr", workers=2, report=False)
+    run_fake(keys, tmp_path / "2.zarr", plan, workers=2)
     assert {0, 1} <= {getattr(task, "shard", None) for task in pieces}
-    assert ds.ess >= 3 * 10**7
+    assert slsweep.open(tmp_path / "2.zarr").ess >= 10**6
     assert_same(tmp_path / "2.zarr", tmp_path / "0.zarr")

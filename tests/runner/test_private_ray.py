@@ -4,21 +4,30 @@ import ipaddress
 import os
 import random
 import signal
+import site
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from queue import SimpleQueue
+from types import SimpleNamespace
 
+import cloudpickle
 import numpy as np
 import psutil
 import pytest
 import ray
-from ray._common.usage import usage_lib
-from ray._private import ray_constants, services
 
 import slsweep
+from slsweep import InputError
 from slsweep.runner import connection
-from tests.fakes import assert_same
+from slsweep.runner.actors import ActorPool
+from slsweep.runner.gateway import answer_of
+from slsweep.runner.schedule import Schedule
+from slsweep.runner.worker import Job
+from slsweep.sweep import load
+from tests.fakes import Fake, assert_same, run_fake, sweep_of
 
 SWEEP = """
 seed = 5
@@ -31,58 +40,134 @@ degree = 3
 size = [6, 30]
 beta = [0.1, 0.3]
 [equilibrium]
+method = "sampled"
 ess = 300
+"""
+
+
+EXPOSURE = """
+import os
+from ray._common.usage import usage_lib
+from ray._private import services
+
+usage_lib.get_cloud_from_metadata_requests = lambda: print("metadata") or ""
+services.node_ip_address_from_perspective = lambda *_: print("network")
+usage_lib.get_cluster_config_to_report(os.path.expanduser("~/ray_bootstrap_config.yaml"))
+services.get_node_ip_address()
+if usage_lib._usage_stats_report_url() or os.environ.get("RAY_USAGE_STATS_ENABLED") != "0":
+    print("statistics")
 """
 
 
 @pytest.fixture
 def exposure(monkeypatch, tmp_path):
-    """Under a user's plain settings, tells what a Ray started now would do. Its ways out are stubs here."""
-    found = []
+    """Sets a user's plain settings, and tells what a Ray would do in an environment. Its ways out are stubs there."""
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", raising=False)
-    monkeypatch.delenv("RAY_USAGE_STATS_ENABLED", raising=False)
-    monkeypatch.delenv("RAY_USAGE_STATS_REPORT_URL", raising=False)
-    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
-    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: found.append("metadata") or "")
-    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda *_: found.append("network"))
-
-    def look():
-        found.clear()
-        usage_lib.get_cluster_config_to_report(os.path.expanduser("~/ray_bootstrap_config.yaml"))
-        services.get_node_ip_address()
-        if usage_lib._usage_stats_report_url():
-            found.append("usage report")
-        inherited = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED")
-        return found + [name for name in inherited if os.environ.get(name) != "0"]
-
-    return look
+    monkeypatch.setenv("PYTHONUSERBASE", site.getuserbase())
+    for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "RAY_USAGE_STATS_REPORT_URL"):
+        monkeypatch.delenv(name, raising=False)
+    return lambda env: subprocess.check_output([sys.executable, "-c", EXPOSURE], env=env, text=True).split()
 
 
 def test_a_plain_ray_would_be_caught(exposure):
-    assert exposure()[:3] == ["metadata", "network", "usage report"]
+    assert exposure(os.environ) == ["metadata", "network", "statistics"]
 
 
-def test_the_private_start_contacts_nothing(exposure, monkeypatch):
-    init = ray.init
+def rays_processes():
+    """The gateway of the run that is going on, and all that it has started."""
+    (gateway,) = (child for child in psutil.Process().children() if "runner.gateway" in " ".join(child.cmdline()))
+    return [gateway, *gateway.children(recursive=True)]
 
-    def guarded(**options):
-        assert exposure() == []
+
+def assert_gone(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            assert process.status() == psutil.STATUS_ZOMBIE or process.wait(20) is None
+
+
+def test_the_private_start_contacts_nothing_and_leaves_the_caller_as_it_was(exposure, monkeypatch, tmp_path):
+    start, sockets, folders = connection.Gateway, [], []
+
+    def guarded(options, folder, environment):
+        assert exposure(environment) == []
         assert options["address"] == "local"
-        return init(**options)
+        folders.append(folder)
+        return start(options, folder, environment)
 
-    monkeypatch.setattr(ray, "init", guarded)
-    environment = dict(os.environ)
-    with connection.private_ray(1):
-        assert ray.get(ray.remote(lambda: os.environ["RAY_AUTH_MODE"]).remote()) == "token"
-        children = psutil.Process().children(recursive=True)
-        sockets = [found for child in (psutil.Process(), *children) for found in child.net_connections()]
-        hosts = {ipaddress.ip_address(end.ip) for found in sockets for end in (found.laddr, found.raddr) if end}
-        assert any(found.status == psutil.CONN_LISTEN for found in sockets)
-        assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts), hosts
-    assert not ray.is_initialized()
-    assert dict(os.environ) == environment
-    assert ray_constants.ENABLE_RAY_CLUSTER
+    def plan(model, settings):
+        assert (os.environ["RAY_AUTH_MODE"], os.environ["HOME"]) == ("token", str(tmp_path))
+        return Fake()(model, settings)
+
+    def watch(progress):
+        assert dict(os.environ) == before
+        if progress.workers and not sockets:
+            sockets.extend(found for process in rays_processes() for found in process.net_connections())
+
+    monkeypatch.setattr(connection, "Gateway", guarded)
+    before = dict(os.environ)
+    assert not run_fake(sweep_of(4), tmp_path / "a", plan, 1, watch=watch).failed
+    hosts = {ipaddress.ip_address(end.ip) for found in sockets for end in (found.laddr, found.raddr) if end}
+    assert any(found.status == psutil.CONN_LISTEN for found in sockets)
+    assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts), hosts
+    assert not folders[0].exists()
+
+
+def test_the_heads_death_is_an_error_and_spares_a_run_in_another_thread(tmp_path):
+    killed, other = [], []
+
+    def kill_the_head(progress):
+        if progress.workers and not killed:
+            killed.extend(rays_processes())
+            other.append(threads.submit(run_fake, sweep_of(4), tmp_path / "b", workers=1))
+            next(process for process in killed if process.name() == "gcs_server").kill()
+
+    with ThreadPoolExecutor() as threads, pytest.raises(ConnectionError, match=r"has died.*run again"):
+        run_fake(sweep_of(4), tmp_path / "a", Fake(1, 10**9, 0.05), 1, watch=kill_the_head)
+    assert other[0].result().done == 2
+    assert_gone(killed)
+
+
+def test_a_reserved_card_and_the_library_path_reach_the_actor(tmp_path, monkeypatch):
+    """The cards are Ray's logical resources, so none is needed."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+
+    def plan(model, settings):
+        raise InputError(f"{os.environ['CUDA_VISIBLE_DEVICES']} {os.environ['LD_LIBRARY_PATH']}")
+
+    sweep, errors = load(sweep_of(4, 0.2)), []
+    waiting = Schedule(SimpleNamespace(failure=lambda *arguments: errors.append(arguments[-1])), [{}])
+    waiting.add(0, np.arange(1), 0, {}, gpus=1)
+    job = cloudpickle.dumps(Job(sweep, [sweep.sections["equilibrium"]], plan, [{}]))
+    with closing(ActorPool(connection.private_ray(1, 1), job, 1)) as pool:
+        while not waiting.done:
+            pool.dispatch(waiting)
+            if returned := pool.wait(0.1):
+                waiting.record(*returned)
+    assert errors == [f"5 {tmp_path}"]
+
+
+def test_workers_that_are_killed_for_memory_are_reported_so():
+    killed, events = Future(), SimpleQueue()
+    killed.set_exception(ray.exceptions.OutOfMemoryError("Task was killed"))
+    survey = connection.Survey("", frozenset(), 1, 0, 2**30, {})
+
+    def send(method, *arguments):
+        if method in ("survey", "load"):
+            events.put(survey if method == "survey" else answer_of(*arguments, killed))
+
+    def feed():
+        while True:
+            pool.dispatch(waiting)
+            pool.wait(0)
+
+    waiting = Schedule(None, [{}])
+    for _ in range(20):
+        waiting.add(0, np.arange(1), 0, {})
+    link = SimpleNamespace(is_own=False, send=send, receive=lambda _: None if events.empty() else events.get())
+    pool = ActorPool(link, b"", 20)
+    with pytest.raises(ChildProcessError, match="their nodes are out of memory"):
+        feed()
 
 
 def test_two_workers_take_closures_and_leave_the_callers_streams_alone(tmp_path):
@@ -145,6 +230,4 @@ def test_a_signal_to_the_whole_job_saves_its_work_and_leaves_nothing_running(tmp
     assert run.returncode == 1
     assert f"Stopped by {number.name}" in output
     assert "Traceback" not in output
-    for child in children:
-        with suppress(psutil.NoSuchProcess):
-            assert child.status() == psutil.STATUS_ZOMBIE or child.wait(20) is None
+    assert_gone(children)
