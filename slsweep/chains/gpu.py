@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from slsweep.chains.base import Dynamics, MarkovChain
 from slsweep.chains.glauber import Scan
-from slsweep.chains.layout import MOST_KINDS, Layout, WeightedLayout, layout_for
+from slsweep.chains.layout import MOST_KINDS, SiteLayout, WeightedLayout, layout_for
 from slsweep.chains.packed import Bits, random_bits, unpack
 from slsweep.chains.starts import checked_states, padded, start_bits
 from slsweep.devices import count_gpus, no_gpu
@@ -28,7 +28,7 @@ _STEPS_A_LAUNCH = 1 << 18
 """A kernel cannot be interrupted, so each launch is kept to about a second."""
 
 
-def gpu_layout(model: SpinModel) -> type[Layout]:
+def gpu_layout(model: SpinModel) -> type[SiteLayout]:
     """Return the layout in which the card serves a model. Raises InputError if it does not."""
     kind = layout_for(model)
     if kind is WeightedLayout:
@@ -39,7 +39,7 @@ def gpu_layout(model: SpinModel) -> type[Layout]:
     return kind
 
 
-def flat_rule(layout: Layout, inverse_temperatures: NDArray[np.float64]) -> tuple[tuple[Any, ...], Bits]:
+def flat_rule(layout: SiteLayout, inverse_temperatures: NDArray[np.float64]) -> tuple[tuple[Any, ...], Bits]:
     """Return the `rule` of the card's kernels, and their digits with a row for each part."""
     counted, hardcore, _ = layout.rules(inverse_temperatures)
     rule, digits = counted or hardcore
@@ -92,7 +92,7 @@ def run_on_gpu(
     return unpack(bits, model.values, chains), np.arange(chains) // batch
 
 
-def _advance_scan(layout: Layout, bits: Bits, sweeps: int, rng: np.random.Generator) -> None:
+def _advance_scan(layout: SiteLayout, bits: Bits, sweeps: int, rng: np.random.Generator) -> None:
     """Resample the sites of packed states (site, limb) in order, in place."""
     from slsweep.kernels.gpu.updates import THREADS, scan_sweeps
 
@@ -108,7 +108,7 @@ def _advance_scan(layout: Layout, bits: Bits, sweeps: int, rng: np.random.Genera
                 launch(scan_sweeps, limbs, words.reshape(limbs, 1, words.shape[1]), *arguments)
 
 
-def _advance_glauber(layout: Layout, bits: Bits, steps: int, rng: np.random.Generator, share_sites: bool) -> None:
+def _advance_glauber(layout: SiteLayout, bits: Bits, steps: int, rng: np.random.Generator, share_sites: bool) -> None:
     """Resample random sites of packed states (site, limb), in place."""
     from slsweep.kernels.gpu.updates import THREADS, random_steps
 
@@ -125,7 +125,7 @@ def _advance_glauber(layout: Layout, bits: Bits, steps: int, rng: np.random.Gene
                 launch(random_steps, -(-threads // THREADS), words, *generators, min(most, steps - done), rule, digits)
 
 
-def _rule_at_own_level(layout: Layout) -> tuple[tuple[Any, ...], Bits]:
+def _rule_at_own_level(layout: SiteLayout) -> tuple[tuple[Any, ...], Bits]:
     model = layout.model
     return flat_rule(layout, np.full(RUNGS_IN_PART, model.inverse_temperature(model.level)))
 
@@ -138,7 +138,7 @@ def _parts(bits: Bits) -> Iterator[Bits]:
 
 
 @contextmanager
-def _on_card(layout: Layout, bits: Bits, order: str) -> Iterator[Any]:
+def _on_card(layout: SiteLayout, bits: Bits, order: str) -> Iterator[Any]:
     """Yield the states as words (limb, word) on the card, in that memory order, and copy them back afterwards."""
     from numba import cuda
 

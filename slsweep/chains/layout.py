@@ -23,7 +23,7 @@ _PROPOSED = 15 / 16
 """The chance that Metropolis's rule proposes a flip. With 1, an ordered sweep can cycle through a few states."""
 
 
-class Layout(ABC):
+class SiteLayout(ABC):
     """The sites of a model in the order of a sweep, with the tables that update them and find their energy.
 
     A sweep takes the sites in *stages*. Neighbours never share a stage, so the sites of one may be updated all at once.
@@ -76,7 +76,7 @@ class Layout(ABC):
         return np.stack([starts, np.append(starts[1:], self.model.n), self.kind_of_site[starts]], axis=1)
 
 
-class HardcoreLayout(Layout):
+class HardcoreLayout(SiteLayout):
     """A rung is the logarithm of the largest fugacity. A kind of site has its own logarithm less that."""
 
     model: Hardcore
@@ -96,7 +96,7 @@ class HardcoreLayout(Layout):
         return np.zeros((0, 2), np.uint32), np.zeros(1), np.full(n, -0.5), -n / 2
 
 
-class IsingLayout(Layout):
+class IsingLayout(SiteLayout):
     model: Ising
 
     @cached_property
@@ -184,7 +184,7 @@ def site_kinds(model: Ising) -> tuple[Reals, Integers]:
     return np.column_stack([pairs // fields.size, fields[pairs % fields.size]]), kind
 
 
-def layout_for(model: SpinModel) -> type[Layout]:
+def layout_for(model: SpinModel) -> type[SiteLayout]:
     """The fastest layout that serves a model."""
     if isinstance(model, Hardcore):
         return HardcoreLayout

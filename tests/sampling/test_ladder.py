@@ -33,7 +33,7 @@ def test_every_rung_keeps_its_exact_law_and_the_next_rung_fails(name):
     generators = rng.bit_generator.random_raw((len(words), *engine.generator_shape))
     run = LadderRun.begin(model.inverse_temperature(levels), 1, np.array([0]), words, generators)
     run.window.block_rounds = 40
-    while run.window.done < run.window.rounds:
+    while run.window.rounds_done < run.window.rounds:
         engine.advance([run])
     bits = run.words[:, :, FIRST_SITE::2][:, :, np.argsort(layout.sites), None]
     states = unpack(bits, model.values).reshape(len(words), 32, 4, model.n)
@@ -125,3 +125,14 @@ def test_lost_points_run_again_with_their_own_line_and_get_equal_bits(tmp_path):
         run(tmp_path, model | {"beta": [0.3]}, 200, method="sampled").order2.sel(beta=0.3), grown.order2.sel(beta=0.3)
     )
     xr.testing.assert_equal(run(tmp_path, model | {"beta": [0.3, 0.4, 0.5]}, 200, method="sampled"), grown)
+
+
+def test_a_target_beyond_the_budget_leaves_partial_values(tmp_path):
+    found = run(tmp_path, LARGER | {"beta": 0.5}, method="sampled", ess=10**7, max_sweeps=20_000)
+    assert (found.equilibrium_status == Status.PARTIAL).all()
+    assert found.order2.notnull().all()
+
+
+def test_points_with_observables_run_alone_and_get_them(tmp_path):
+    found = run(tmp_path, LARGER | {"beta": 0.2}, ess=100, observables={"first": lambda states: states[:, 0]})
+    assert (abs(found["first"]) < 6 * found.first_err).all()

@@ -1,4 +1,8 @@
-"""`[equilibrium]` for a group of points: each instance runs all its temperatures on one tempering ladder."""
+"""`[equilibrium]` for a group of points: each instance runs all its temperatures on one tempering ladder.
+
+A *level* is a value of β or of the fugacity, and a *line* is one instance at several levels. A *study* is all the
+instances of one size. `sampling/ladder/run.py` says how a ladder is run and when it has converged.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +16,9 @@ from slsweep.chains.gpu import gpu_layout
 from slsweep.chains.layout import Reals, WeightedLayout, layout_for
 from slsweep.chains.packed import random_bits
 from slsweep.devices import no_gpu
+from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree
 from slsweep.kernels.ladder.rules import MOMENTS, REPLICAS, RUNGS_IN_PART, SWEEPS_PER_SWAP
+from slsweep.measurements.equilibrium.eliminated import EliminatedAverages
 from slsweep.measurements.equilibrium.plan import plan
 from slsweep.measurements.equilibrium.sampled import SampledAverages
 from slsweep.measurements.equilibrium.schema import MANY_INSTANCES, Equilibrium
@@ -38,51 +44,80 @@ _MOST_COPIES = 32
 """On a GPU, each of a few instances runs on up to this many independent ladders, since a card has room for hundreds."""
 
 _GPU_SITES, _GPU_LADDERS = 1 << 22, 4096
-"""A group on the GPU holds at most so many sites and ladders, which keeps its worker under 2 GB."""
+"""A group on the GPU holds at most so many sites and ladders, unless one line alone has more. That keeps its
+worker under 2 GB."""
 
 _EMPTY = -60.0
 """A log fugacity at which no site is ever occupied, since chances have 70 binary digits. It stands for log 0."""
 
 _LADDERS_BEGUN_AT_ONCE = 128
-_EXACT_PREFERENCE = 4
-"""Exact values are chosen while they are forecast to cost at most this many times the ladder."""
+"""Choosing a ladder's rungs takes milliseconds, so a large group begins in steps between which it can be stopped."""
+
+_CORES_IN_A_CARD = 100
+"""A rough ratio of speeds, for forecasts only."""
 
 
 def grouping(model: SpinModel, settings: Equilibrium, study: Study) -> Grouping | None:
-    """How the points like this one, which is the coldest of its instance, run together; or None if each runs alone."""
-    on_gpu, many = study.device == "gpu", study.instances >= MANY_INSTANCES
-    alone = plan(model, settings)
-    if not isinstance(alone, SampledAverages):
-        affordable = _EXACT_PREFERENCE * _ladder_cost(model, study.levels, _LEAST_ESS).seconds / study.levels
-        if settings.method == "exact" or model.n <= 24 or alone.cost.seconds <= affordable:
-            return None
-    if not on_gpu:
+    """Decide whether the points of a study run on ladders. `model` is its first instance at its coldest level.
+
+    Return None if each point should run alone: because its exact values are cheap or were asked for, or because a
+    ladder would be slower or cannot give what the settings ask. On a GPU the latter raises InputError.
+    """
+    if _is_better_solved(model, settings, study):
+        return None
+    extras = settings.requests.shapes
+    if study.device == "cpu":
+        # `auto` lists no tempering for the largest models, and lists cluster moves first where they do better.
         samplers = automatic_samplers(model) if settings.sampler == "auto" else (settings.sampler,)
-        suits = samplers in (("glauber", "tempering"), ("tempering",))
-        return Grouping(share_levels=True, most_lines=1) if suits and not settings.requests.shapes else None
-    if settings.observables:
-        raise no_gpu("`observables` are Python functions, which cannot run on the card")
-    if settings.requests.shapes:
-        raise no_gpu("the card measures no `order_bins` or `distances`")
+        suits = "tempering" in samplers and "cluster" not in samplers
+        return Grouping(share_levels=True, most_lines=1) if suits and not extras else None
+    if extras:
+        raise no_gpu("the card measures no `observables`, `order_bins` or `distances`")
     if settings.sampler not in ("auto", "tempering"):
         raise no_gpu(f'the card samples by tempering, and not with sampler = "{settings.sampler}"')
-    gpu_layout(model)
+    gpu_layout(model)  # this refuses a model that the card cannot serve
     ladders = min(_GPU_LADDERS, _GPU_SITES // model.n)
-    return Grouping(share_levels=many, most_lines=max(1, ladders // _copies(study)), gpus=1)
+    share_levels = study.instances >= MANY_INSTANCES
+    return Grouping(share_levels, most_lines=max(1, ladders // _copies(study)), gpus=1)
+
+
+def _is_better_solved(model: SpinModel, settings: Equilibrium, study: Study) -> bool:
+    """Say whether enumeration or variable elimination should serve the study in place of a ladder.
+
+    A lone point weighs elimination against all its own samples. Here it competes with one level's share of a ladder.
+    """
+    alone = plan(model, settings)
+    if isinstance(alone, EliminatedAverages) and settings.method == "auto":
+        return (
+            cheaper_tree(model, max(_ess_of_an_instance(settings, study), BURN_IN_SAMPLES / study.levels)) is not None
+        )
+    return not isinstance(alone, SampledAverages)
+
+
+def _ess_of_an_instance(settings: Equilibrium, study: Study) -> float:
+    if "ess" in settings.model_fields_set:
+        return settings.ess
+    return max(_LEAST_ESS, settings.ess * MANY_INSTANCES / max(study.instances, MANY_INSTANCES))
 
 
 def _copies(study: Study) -> int:
-    few = study.device == "gpu" and study.instances < MANY_INSTANCES
-    return _MOST_COPIES // study.instances if few else 1
+    """Return the number of independent ladders that each line runs on."""
+    if study.device == "gpu" and study.instances < MANY_INSTANCES:
+        return max(1, _MOST_COPIES // study.instances)
+    return 1
 
 
 def _ladder_cost(model: SpinModel, levels: int, ess: float) -> Cost:
-    """A forecast for one ladder on one core. The cubic ±J glass needs about 600·√n sweeps."""
+    """Forecast one ladder on one core. No result depends on this.
+
+    The numbers are those of the cubic ±J glass, which takes about √n/6 extra rungs, 600·√n sweeps to converge and
+    30 sweeps for each further effective sample.
+    """
     degree = model.network.mean_degree
-    word_seconds = 1e-9 * (14 + 1.2 * degree if layout_for(model) is WeightedLayout else 3 + 0.6 * degree)
+    word_seconds = 1e-9 * (14 + 1.0 * degree if layout_for(model) is WeightedLayout else 2.5 + 0.4 * degree)
     words = model.n * math.ceil((levels + math.sqrt(model.n) / 6) / RUNGS_IN_PART)
     sweeps = max(600 * math.sqrt(model.n), 30 * ess)
-    return Cost(2e-3 + sweeps * words * word_seconds, 64 * words + 48 * model.n * degree)
+    return Cost(8e-3 + sweeps * words * word_seconds, 64 * words + 48 * model.n * degree)
 
 
 def _of_one_hamiltonian(line: Line) -> list[Line]:
@@ -97,6 +132,8 @@ def _of_one_hamiltonian(line: Line) -> list[Line]:
 
 
 def _differ_only_in_level(first: SpinModel, second: SpinModel) -> bool:
+    """Say whether two models have the same graph, couplings, fields, known states and order parameter."""
+
     def parts(model: SpinModel) -> list[Any]:
         log_odds = model.site_log_odds
         fields = model.field if isinstance(model, Ising) else np.round(log_odds - log_odds.max(), 12)
@@ -116,11 +153,10 @@ class LadderAverages(Computation[list[LadderRun]]):
         self._lines = [part for line in lines for part in _of_one_hamiltonian(line)]
         self._study = study
         self._copies = _copies(study)
-        given = settings.model_fields_set
-        shared_ess = max(_LEAST_ESS, settings.ess * MANY_INSTANCES / max(study.instances, MANY_INSTANCES))
-        self._ess = settings.ess if "ess" in given else shared_ess
-        longer = 1 if "max_sweeps" in given else max(1, _CHAINS_OF_A_POINT // (REPLICAS * self._copies))
-        self._max_sweeps = settings.max_sweeps * longer
+        self._ess = _ess_of_an_instance(settings, study)
+        self._max_sweeps = settings.max_sweeps
+        if "max_sweeps" not in settings.model_fields_set:
+            self._max_sweeps *= max(1, _CHAINS_OF_A_POINT // (REPLICAS * self._copies))
         self._models = [max(line.models, key=lambda model: model.level) for line in self._lines]
 
     @cached_property
@@ -131,21 +167,23 @@ class LadderAverages(Computation[list[LadderRun]]):
     def cost(self) -> Cost:
         one = _ladder_cost(self._models[0], len(self._lines[0].models), self._ess / self._copies)
         ladders = len(self._lines) * self._copies
-        return Cost(
-            one.seconds * (max(1, ladders / 100) if self._study.device == "gpu" else ladders), one.memory * ladders
-        )
+        in_turn = max(1, ladders / _CORES_IN_A_CARD) if self._study.device == "gpu" else ladders
+        return Cost(one.seconds * in_turn, one.memory * ladders)
 
     def start(self, seed: SeedSequence, shard: int) -> list[LadderRun]:
         return []
 
     def advance(self, state: list[LadderRun]) -> list[LadderRun]:
+        """Begin the next ladders, or, once all are begun, run them on and test each that has completed a window."""
         if len(state) < len(self._lines):
             return state + [self._begin(k) for k in range(len(state), len(self._lines))[:_LADDERS_BEGUN_AT_ONCE]]
         self._engine.advance(state)
         for run, model in zip(state, self._models, strict=True):
-            if not run.finished and run.window.done == run.window.rounds:
-                goal = Goal(self._ess, self._max_sweeps, model.flip_symmetric, model.order.kind == "overlap")
-                close_window(run, goal)
+            if not run.finished and run.window.rounds_done == run.window.rounds:
+                by_overlap = model.order.kind == "overlap"
+                close_window(
+                    run, Goal(self._ess, self._max_sweeps, symmetric=model.flip_symmetric, order_is_overlap=by_overlap)
+                )
         return state
 
     def done(self, state: list[LadderRun]) -> bool:
@@ -156,6 +194,7 @@ class LadderAverages(Computation[list[LadderRun]]):
         return np.maximum(self._models[index].inverse_temperature(levels), _EMPTY)
 
     def _begin(self, index: int) -> LadderRun:
+        """Choose the rungs of one line, and put its chains in their opposed starts."""
         model, layout = self._models[index], self._engine.layout(index)
         rng = np.random.default_rng(self._lines[index].seed)
         wanted = np.unique(self._inverse_temperatures(index))
@@ -169,6 +208,7 @@ class LadderAverages(Computation[list[LadderRun]]):
         return [result for index, run in enumerate(state) for result in self._results(index, run)]
 
     def _results(self, index: int, run: LadderRun) -> list[Result]:
+        """Return a result for each model of one line. The estimates of an unconverged rung are only diagnostics."""
         window = run.window
         values = _with_errors(self._models[index], run)
         columns = {name: column.tolist() for name, column in values.items()}
@@ -190,7 +230,10 @@ class LadderAverages(Computation[list[LadderRun]]):
 
 
 def _with_errors(model: SpinModel, run: LadderRun) -> dict[str, Reals]:
-    """Every quantity and its error at each wanted rung, from the run's last window."""
+    """Every quantity and its error at each wanted rung, from the run's last window.
+
+    The jackknife's units are the two pairs of replicas in each block of time, because a pair shares its overlap.
+    """
     means = run.window.means
     units = ((means[:, :, 0::2] + means[:, :, 1::2]) / 2).reshape(*means.shape[:2], -1)
     if model.flip_symmetric:

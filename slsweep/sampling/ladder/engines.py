@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains.gpu import flat_rule, gpu_layout, launch, to_card
-from slsweep.chains.layout import Layout, Reals, layout_for
+from slsweep.chains.layout import Reals, SiteLayout, layout_for
 from slsweep.kernels.ladder.rules import MOMENTS, REPLICAS, SWEEPS_PER_SWAP
 from slsweep.kernels.ladder.tempering import temper
 from slsweep.kernels.simd.random import STATE_SIZE
@@ -18,16 +18,18 @@ from slsweep.models import SpinModel
 from slsweep.sampling.ladder.run import BLOCKS, LadderRun
 
 
-def observed(layout: Layout) -> tuple[Reals, int, bool, bool]:
-    """The weights (row, site) of the kernels' projections, the order parameter's components, whether it is an overlap,
-    and whether the model is symmetric under flipping every spin.
+def observed(layout: SiteLayout) -> tuple[Reals, int, bool, bool]:
+    """Return what the kernels need to measure a model.
+
+    That is the weights (row, site) of the sums that `rules.is_paired` lists, the number of the order parameter's
+    components, whether that parameter is an overlap, and whether flipping every spin is a symmetry.
     """
     model = layout.model
     patterns = model.order.patterns
     lattice = model.network.geometry
     waves = model.order.wave_patterns(lattice) if lattice else np.empty((0, 0, model.n))
     weights = np.vstack([np.ones((2, model.n)), patterns, *waves])[:, layout.sites] / model.n
-    return np.ascontiguousarray(weights), len(patterns), model.order.kind == "overlap", model.flip_symmetric
+    return np.ascontiguousarray(weights), len(patterns), model.order.kind == "overlap", bool(model.flip_symmetric)
 
 
 class Engine(ABC):
@@ -40,7 +42,7 @@ class Engine(ABC):
         self._models = models
 
     @abstractmethod
-    def layout(self, index: int) -> Layout: ...
+    def layout(self, index: int) -> SiteLayout: ...
 
     @abstractmethod
     def advance(self, runs: Sequence[LadderRun]) -> None:
@@ -53,10 +55,10 @@ class CpuEngine(Engine):
 
     def __init__(self, models: Sequence[SpinModel]) -> None:
         super().__init__(models)
-        self._layouts: dict[int, Layout] = {}
+        self._layouts: dict[int, SiteLayout] = {}
         self._tables: dict[int, tuple[Any, ...]] = {}
 
-    def layout(self, index: int) -> Layout:
+    def layout(self, index: int) -> SiteLayout:
         if index not in self._layouts:
             model = self._models[index]
             self._layouts[index] = layout_for(model)(model)
@@ -100,7 +102,7 @@ class GpuEngine(Engine):
         self.generator_shape = (THREADS, 4)
         self._launches: list[_Launch] | None = None
 
-    def layout(self, index: int) -> Layout:
+    def layout(self, index: int) -> SiteLayout:
         model = self._models[index]
         return gpu_layout(model)(model)
 

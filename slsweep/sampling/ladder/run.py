@@ -1,17 +1,19 @@
 """The course of one instance's tempering run: windows of doubling length, until one may be reported.
 
+A *round* is a few sweeps of every rung, followed by one turn of swaps. A *window* is a range of rounds.
+
 Every window is tested for convergence. Values come from the window *after* one that passed, so the decision to stop
 is taken on other samples than those that are reported, and cannot bias them.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains.layout import Integers, Reals
-from slsweep.chains.packed import Bits, unpack_lanes
+from slsweep.chains.packed import Bits, pack_lanes, unpack_lanes
 from slsweep.kernels.ladder.rules import MOMENTS, RENEWED, REPLICAS, SWEEPS_PER_SWAP
 
 BLOCKS = 8
@@ -42,13 +44,16 @@ _SQUARES = [MOMENTS.index(name) for name in _WATCHED.values()]
 
 @dataclass
 class Window:
-    """The sums over the rounds from `start` on, as (moment, wanted rung, replica, block). `done` rounds are in them."""
+    """The sums over the rounds from `start` on, as (moment, wanted rung, replica, block).
+
+    They cover the first `rounds_done` rounds so far. The chains are measured once in `stride` rounds.
+    """
 
     start: int
     block_rounds: int
     stride: int
     sums: Reals
-    done: int = 0
+    rounds_done: int = 0
 
     @property
     def rounds(self) -> int:
@@ -70,7 +75,7 @@ class LadderRun:
 
     `words` is (copy, part, word): each copy is an independent ladder with REPLICAS replicas. `passed` marks the rungs
     that passed the test of the window before the present one. When the run has `finished`, `converged` marks those
-    whose values in `window` can be reported. `history` has the end of each window in sweeps, and its means.
+    whose values in `window` can be reported.
     """
 
     rungs: Reals
@@ -83,7 +88,6 @@ class LadderRun:
     converged: NDArray[np.bool_]
     ess: Reals
     finished: bool = False
-    history: list[tuple[int, Reals]] = field(default_factory=list)
 
     @classmethod
     def begin(cls, rungs: Reals, hot_rungs: int, wanted: Integers, words: Bits, generators: Bits) -> "LadderRun":
@@ -94,20 +98,24 @@ class LadderRun:
 
     @property
     def hot_lanes(self) -> Bits:
-        return np.packbits(np.arange(REPLICAS * self.rungs.size) < REPLICAS * self.hot_rungs, bitorder="little").view(
-            np.uint64
-        )
+        """For each part of the ladder, the lanes of the rungs at which a chain forgets its past."""
+        return pack_lanes(np.arange(REPLICAS * self.rungs.size) < REPLICAS * self.hot_rungs)
 
     def schedule(self, most_rounds: int) -> tuple[int, int, int, int]:
         """The kernels' next rounds of this window: the first, the last, their stride and the length of a block."""
         window = self.window
-        return window.done, min(window.done + most_rounds, window.rounds), window.stride, window.block_rounds
+        return (
+            window.rounds_done,
+            min(window.rounds_done + most_rounds, window.rounds),
+            window.stride,
+            window.block_rounds,
+        )
 
     def add(self, sums: Reals, last: int) -> None:
         """Take the kernels' sums (copy, block, moment, lane) over the rounds up to `last`."""
         by_rung = sums.reshape(*sums.shape[:3], -1, REPLICAS)[:, :, :, self.wanted]
         self.window.sums += by_rung.transpose(2, 3, 0, 4, 1).reshape(self.window.sums.shape)
-        self.window.done = last
+        self.window.rounds_done = last
 
 
 @dataclass(frozen=True)
@@ -123,10 +131,7 @@ class Goal:
 def close_window(run: LadderRun, goal: Goal) -> None:
     """Test a complete window. Then end the run, lengthen that window, or begin the next."""
     window = run.window
-    end = window.start + window.rounds
-    means = window.means
-    run.history.append((SWEEPS_PER_SWAP * end, means.mean(axis=(2, 3))))
-    replica_ess, agreeing_ess, run.ess = _effective_samples(means, window.measurements, goal)
+    replica_ess, agreeing_ess, run.ess = _effective_samples(window.means, window.measurements, goal)
 
     # A slow mode that shows only now takes back the earlier pass. The bar is a quarter of what the window should hold.
     run.converged = run.passed & np.logical_and.accumulate(replica_ess >= REPLICA_ESS / 2)
@@ -136,23 +141,28 @@ def close_window(run: LadderRun, goal: Goal) -> None:
         passes = (replica_ess >= REPLICA_ESS) & (agreeing_ess >= AGREEING_ESS) & (_unrenewed(run) <= UNRENEWED)
         run.passed = np.logical_and.accumulate(passes) & (window.start > 0)
         needed = _MARGIN * window.rounds * goal.ess / run.ess.min() if run.passed.all() else 0
-        following = _next_window(window, needed, goal)
+        following = _next_window(window, needed)
         run.words[:, :, RENEWED] = 0
 
     if following is None or SWEEPS_PER_SWAP * (following.start + following.rounds) > goal.max_sweeps:
         run.finished = True
-        run.words, run.generators = run.words[:, :, :0].copy(), run.generators[:, :0].copy()
+        # The states are no longer needed, and would only swell the checkpoints.
+        run.words = run.words[:, :, :0].copy()
+        run.generators = run.generators[:, :0].copy()
     else:
         run.window = following
 
 
 def _effective_samples(means: Reals, measurements: int, goal: Goal) -> tuple[Reals, Reals, Reals]:
-    """For the slowest watched quantity of each rung: a replica's samples as the blocks count them, the same as the
-    spread between replicas counts them, and the samples of all replicas. Two replicas give one overlap.
+    """Count the effective samples of each rung's slowest watched quantity, from `means` as in `Window.sums`.
+
+    A mean of k independent samples has 1/k of the variance of one, so k is the ratio of the two variances. Return
+    one replica's samples as judged from the spread of the blocks, the same as judged from the spread of the replicas,
+    and the samples of all replicas together. An overlap takes two replicas, so it has half as many.
     """
     values, squares = means[_MEANS], means[_SQUARES].mean(axis=(2, 3))
     variance = squares - values.mean(axis=(2, 3)) ** 2
-    varies = variance > 1e-13 * squares
+    varies = variance > 1e-13 * squares  # less than this is rounding
     varies[list(_WATCHED).index("magnetization")] &= not goal.symmetric
 
     def samples(spread: Reals, most: int) -> Reals:
@@ -171,13 +181,18 @@ def _unrenewed(run: LadderRun) -> Reals:
     return 1 - (np.cumsum(renewed) / np.arange(1, renewed.size + 1))[run.wanted]
 
 
-def _next_window(window: Window, needed: float, goal: Goal) -> Window:
-    """A window as long as the whole run so far, or of the `needed` rounds if that is more."""
+def _next_window(window: Window, needed: float) -> Window:
+    """Return a window that is at least as long as the whole run so far, and less than twice that.
+
+    If more rounds are `needed`, its length is chosen so that doubling it reaches them. The budget may then end the
+    run at any of those steps and still leave values.
+    """
     start = window.start + window.rounds
-    block_rounds = max(start, needed) / BLOCKS
-    measurements = max(_LEAST_MEASUREMENTS, goal.ess / (BLOCKS * window.sums.shape[2] / 8))
-    stride = max(_LEAST_STRIDE, int(block_rounds / measurements))
-    return Window(start, stride * math.ceil(block_rounds / stride), stride, np.zeros_like(window.sums))
+    rounds = max(start, needed)
+    while rounds >= 2 * start:
+        rounds /= 2
+    stride = max(_LEAST_STRIDE, int(rounds / BLOCKS / _LEAST_MEASUREMENTS))
+    return Window(start, stride * math.ceil(rounds / BLOCKS / stride), stride, np.zeros_like(window.sums))
 
 
 def _doubled(window: Window) -> Window:

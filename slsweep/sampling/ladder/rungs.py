@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from slsweep.chains.layout import Layout, Reals
+from slsweep.chains.layout import Reals, SiteLayout
 from slsweep.chains.packed import Bits, pack_lanes, random_bits, rotated, unpack_lanes
 from slsweep.kernels.ladder.rules import FIRST_SITE, REPLICAS, RUNGS_IN_PART
 from slsweep.kernels.ladder.tempering import find_energies, sweep_parts
@@ -26,7 +26,7 @@ _ORDER_MEMORY = 0.5
 _LANES_OF_STARTS = pack_lanes(start_group(64) == np.arange(START_GROUPS)[:, None])[:, 0]
 
 
-def choose_rungs(layout: Layout, wanted: Reals, starts: Bits, rng: np.random.Generator) -> tuple[Reals, int]:
+def choose_rungs(layout: SiteLayout, wanted: Reals, starts: Bits, rng: np.random.Generator) -> tuple[Reals, int]:
     """Return rising rungs that include the sorted values `wanted`, and how many of the first ones are hot.
 
     At a hot rung, local moves alone forget the state within a few sweeps. `starts` is one state (site) of 64 chains.
@@ -49,7 +49,7 @@ def choose_rungs(layout: Layout, wanted: Reals, starts: Bits, rng: np.random.Gen
     return rungs, max(1, int(np.searchsorted(rungs, trial[hot], "right")))
 
 
-def _lengths(layout: Layout, hottest: float, coldest: float, starts: Bits, generator: Bits) -> tuple[Reals, Reals]:
+def _lengths(layout: SiteLayout, hottest: float, coldest: float, starts: Bits, generator: Bits) -> tuple[Reals, Reals]:
     """Trial rungs, and the distance to each from the first in units of one over the energy's spread.
 
     The energy's variance is minus the slope of its mean, so a step is √(Δβ·|ΔE|) long. The trial is repeated on
@@ -72,7 +72,7 @@ def _lengths(layout: Layout, hottest: float, coldest: float, starts: Bits, gener
     return rungs, lengths
 
 
-def _forgets(layout: Layout, rung: float, starts: Bits, generator: Bits) -> bool:
+def _forgets(layout: SiteLayout, rung: float, starts: Bits, generator: Bits) -> bool:
     """Whether chains come to differ from their own earlier state nearly as often as from another chain's."""
     words = layout.words_of(starts[None])
     rules = layout.rules(np.full(RUNGS_IN_PART, rung))
