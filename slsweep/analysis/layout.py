@@ -50,15 +50,18 @@ def lattice_dimension(ds: xr.Dataset) -> int | None:
 def side(ds: xr.Dataset) -> xr.DataArray:
     """Return the side of the lattice at each size.
 
-    That is `size`, unless a user's function means something else by it. So for a function, `size` is used only if it is
-    proportional to n^(1/d), for n sites in d dimensions, and otherwise n^(1/d) itself is.
+    On a built-in lattice that is `size`. Where a user's Python function builds the models, `size` may mean something
+    else, such as the number of sites n. It is then kept only if it is nearly proportional to n^(1/d) in d dimensions,
+    and otherwise n^(1/d) is returned. Here n is the most sites that any point of that size has. With a single size, or
+    an unknown d, `size` is returned unchecked.
     """
     size, dimension = key(ds, "size"), lattice_dimension(ds)
     if not (dimension and from_function(ds) and size.ndim):
         return size
     sites = key(ds, "n_sites").fillna(0)
     length = sites.max([dim for dim in sites.dims if dim != "size"]) ** (1 / dimension)
-    ratio = (length / size).where(length > 0)
+    length = length.where(length > 0)
+    ratio = length / size
     return size if ratio.max() < _SAME_LENGTH * ratio.min() else length
 
 

@@ -23,8 +23,9 @@ _SITES = ["site_i", "site_j"]
 def spectra(store: File, modes: int | None = None, **selection: Any) -> xr.Dataset:
     """Find the eigenvalues of the stored covariance and influence matrices, a few matrices at a time.
 
-    Sampling noise widens a spectrum, so its top is biased upward. For the top eigenvalue itself, use the brackets of
-    `eta` and `cov_norm`.
+    Sampling noise spreads the eigenvalues, so the largest is biased upward. For that one, use the confidence limits
+    that the sweep stored: `eta_lower` and `eta_upper` for the influence matrix, and `cov_norm_lower` and
+    `cov_norm_upper` for the covariance.
 
     Parameters
     ----------

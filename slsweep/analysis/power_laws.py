@@ -117,19 +117,23 @@ def power_law(sites: Reals, values: Reals, errors: Reals) -> PowerLaw:
 
     The arrays are (point, size). The exponent needs two sizes and the bend three, and each is NaN with fewer.
 
-    Exact values among sampled ones count as much as the best sampled one, or else the smallest sizes would decide the
-    fit alone. Where the sizes scatter about the line by more than their errors, one variance is added to them all until
-    χ² equals the degrees of freedom (Paule and Mandel). The bend is judged without that variance, which would hide it.
+    Each size is weighted by the inverse variance of its logarithm. Exact values mostly come from the smallest sizes and
+    would decide the fit alone, so they are given the smallest relative error among the sampled values. If χ² exceeds
+    the degrees of freedom, bisection finds a further variance, common to all sizes, that makes the two equal (Paule and
+    Mandel). The bend is fitted without that variance, which would hide it. It is flagged if it is more than
+    `_CLEAR_BEND` errors from 0, and changes the exponent by more than `_SMALLEST_BEND` over the range of sizes.
     """
-    usable, log_sites, log_values, log_errors = _logarithms(sites, values, errors)
-    best_sampled = np.where(usable & (log_errors > _SMALLEST_ERROR), log_errors, np.inf).min(axis=1, keepdims=True)
-    variances = np.maximum(log_errors, np.where(np.isfinite(best_sampled), best_sampled, 0)) ** 2
-    plain = _Parabola(log_sites, log_values, usable / variances)
+    usable, log_sites, log_values, relative_errors = _logarithms(sites, values, errors)
+    best_sampled = np.where(usable & (relative_errors > _SMALLEST_ERROR), relative_errors, np.inf).min(
+        axis=1, keepdims=True
+    )
+    variances = np.maximum(relative_errors, np.where(np.isfinite(best_sampled), best_sampled, 0)) ** 2
+    as_measured = _Parabola(log_sites, log_values, usable / variances)
 
-    def with_added_variance(decades: Reals) -> _Parabola:
-        return _Parabola(log_sites, log_values, usable / (variances + 10 ** decades[:, None]))
+    def with_added_variance(log10_variance: Reals) -> _Parabola:
+        return _Parabola(log_sites, log_values, usable / (variances + 10 ** log10_variance[:, None]))
 
-    degrees_of_freedom = plain.count - 2
+    degrees_of_freedom = as_measured.count - 2
     low, high = (np.full(len(log_sites), end) for end in _ADDED_VARIANCE_DECADES)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
@@ -137,7 +141,7 @@ def power_law(sites: Reals, values: Reals, errors: Reals) -> PowerLaw:
         low = np.where(too_little, middle, low)
         high = np.where(too_little, high, middle)
     span = log_sites.max(axis=1) - np.where(usable, log_sites, np.inf).min(axis=1)
-    bend = plain.bend
+    bend = as_measured.bend
     bends = (abs(bend.value) > _CLEAR_BEND * bend.error) & (abs(bend.value) * span > _SMALLEST_BEND)
     return PowerLaw(with_added_variance(high).slope, bend, bends)
 

@@ -132,17 +132,19 @@ class StructureFactor(SecondMoments):
             self._add_transformed(sums, states)
 
     def _add_counted(self, sums: NDArray[np.complex128], states: Bits, pairs: PairCounts) -> None:
-        """Add the samples by counting disagreements, summing those by offset, and transforming the sums once.
+        """Add the Fourier transform of the samples' products s_i·s_j to `sums`, with one transform for all samples.
 
-        s_i·s_j is 1, less 2 if the sites disagree, and the constant 1 goes to the wave vector 0 alone. The counts hold
-        each pair in one order only, and the conjugate transpose adds the other order.
+        Write s_i·s_j = 1 - 2·d_ij, where d_ij is 1 if the spins differ and 0 otherwise. The counts of d_ij are summed
+        over the pairs that have one offset, and transformed. They cover only i > j, so the conjugate transpose supplies
+        i < j. The transform of the constant 1 is cells² for each sample at the wave vector 0, and zero elsewhere.
         """
         counts, axes = pairs.zeros(), range(2, sums.ndim)
         pairs.add(counts, states)
-        one_way = np.bincount(self._offsets.ravel(), np.tril(counts[: self.n, : self.n]).ravel())
-        waves = fft.rfftn(one_way.reshape(self.basis, self.basis, *self.shape), axes=axes)
+        by_offset = np.bincount(self._offsets.ravel(), np.tril(counts[: self.n, : self.n]).ravel())
+        waves = fft.rfftn(by_offset.reshape(self.basis, self.basis, *self.shape), axes=axes)
         sums -= 2 * (waves + waves.swapaxes(0, 1).conj())
-        sums[self._zero_wave] += 64 * states[:, 0].size * self.cells**2
+        samples = 64 * states[:, 0].size
+        sums[self._zero_wave] += samples * self.cells**2
 
     def _add_transformed(self, sums: NDArray[np.complex128], states: Bits) -> None:
         """Add the outer product of each sample's Fourier transform with itself.

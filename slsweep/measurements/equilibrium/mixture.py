@@ -68,16 +68,18 @@ def _sampled(model: Target, settings: Equilibrium, seed: SeedSequence) -> dict[s
 
 def plan(model: Target, settings: Equilibrium) -> Measurement:
     """Return the measurement of the averages, which also keeps `samples` states if any are asked for."""
-    averages = _averages(model, settings)
+    averages = _plan_averages(model, settings)
     if not settings.samples:
         return averages
     return KeepingStates(averages, model, settings.samples, lambda _, rng: model.draw(settings.samples, rng))
 
 
-def _averages(model: Target, settings: Equilibrium) -> Measurement:
-    """Return the closed form for a mixture without observables, and otherwise the averages over draws.
+def _plan_averages(model: Target, settings: Equilibrium) -> Measurement:
+    """Return the measurement that will compute the averages.
 
-    Where a closed form exists, its values replace the sampled ones.
+    A Gaussian mixture has closed forms for the built-in quantities. A user's `observables` are averaged over
+    independent draws, and the built-in quantities then stay exact. For any other target, or with `method = "sampled"`,
+    everything is sampled. `method = "exact"` raises InputError if anything would have to be.
     """
     exact_mixture = model if isinstance(model, Mixture) and settings.method != "sampled" else None
     if exact_mixture and not settings.observables:

@@ -56,7 +56,10 @@ class MixtureBounds:
 
     @cached_property
     def _clusters(self) -> list[list[int]]:
-        """The centres on either side of the widest gap, by single-linkage clustering."""
+        """The numbers of the centres, in two groups whose shortest distance is as large as possible (single linkage).
+
+        A chain is likely to cross slowly between the groups. With one centre the list is empty.
+        """
         if len(self.centres) < 2:
             return []
         tree = to_tree(linkage(self.centres, "single"))
