@@ -10,6 +10,7 @@ from . import plot as plot
 from . import report as report
 from . import store as store
 from . import thresholds as thresholds
+from .api import plan as plan
 from .api import run as run
 from .dynamics import Chain as Chain
 from .dynamics import sample as sample

@@ -1,4 +1,4 @@
-"""`slsweep.run`: run a sweep, then report on it."""
+"""`slsweep.run` and `slsweep.plan`."""
 
 import logging
 import os
@@ -11,6 +11,7 @@ from slsweep.conclusion import report_on
 from slsweep.errors import InputError
 from slsweep.progress import shown
 from slsweep.runner.driver import drive
+from slsweep.runner.forecast import Forecast, forecast
 from slsweep.runner.stopping import Stop
 from slsweep.store.place import is_url, locate
 from slsweep.store.tree import stored_settings
@@ -93,6 +94,35 @@ def run(
     if progress.failed:
         log.warning("%d runs failed; `slsweep status %s` says why", progress.failed, store)
     return slsweep.open(store)
+
+
+def plan(sweep: PathLike | Mapping[str, Any], out: PathLike | None = None, pilot_seconds: float = 12.0) -> Forecast:
+    """Check a sweep and forecast its cost, from brief pilot runs in this process. Nothing is written.
+
+    Parameters
+    ----------
+    sweep : path or mapping
+        The path of a sweep file, or a dict with the same keys.
+    out : path or str, optional
+        The store, as in `run`. If it exists, only the runs that it lacks are counted.
+    pilot_seconds : float, default 12
+        The core time to spend on pilot runs. More time reaches larger sizes, and narrows the range.
+
+    Returns
+    -------
+    Forecast
+        It has `core_hours`, `core_hours_range`, the `memory` of a worker in bytes, the store's `bytes` and `files`,
+        and the figures of each section in `sections`.
+
+    Examples
+    --------
+    >>> import slsweep
+    >>> sweep = {"model": {"family": "ising", "graph": "cycle", "size": 12, "beta": [0.1, 0.3]}}
+    >>> slsweep.plan(sweep).core_hours < 0.01
+    True
+    """
+    loaded, store = load_for_store(sweep, out)
+    return forecast(loaded, locate(store), pilot_seconds)
 
 
 def load_for_store(source: PathLike | Mapping[str, Any], out: PathLike | None) -> tuple[Sweep, str]:

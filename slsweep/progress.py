@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from slsweep.runner.driver import Progress, Watch
 
 _NOTEBOOK_SECONDS, _LOG_SECONDS = 0.5, 30
-_LINE_WIDTH = 100
+_LINE_WIDTH = 160
 
 
 def shown(in_logs: bool) -> AbstractContextManager["Watch"]:
+    """Return a context that gives a function to show progress with. Without a terminal, `in_logs` prints lines."""
     if "ipykernel" in sys.modules:
         return _redrawn_line()
     if sys.stderr and sys.stderr.isatty():
@@ -36,7 +37,7 @@ def _printer(stream: TextIO, seconds: float, form: str) -> "Watch":
 
 @contextmanager
 def _redrawn_line() -> Iterator["Watch"]:
-    """rich's bar would need ipywidgets."""
+    """Redraw one line of a notebook. rich's bar would need ipywidgets there."""
     try:
         yield _printer(sys.stdout, _NOTEBOOK_SECONDS, f"\r{{:{_LINE_WIDTH}}}")
     finally:
@@ -63,7 +64,7 @@ def _describe(progress: "Progress") -> str:
     if progress.seconds_left is not None:
         parts.append(f"about {duration(progress.seconds_left)} left")
         parts += ["plus compiling on first use"] * (not progress.done)
-    return ", ".join(parts)
+    return ", ".join(parts) + (f"; slowest: {progress.slowest}" if progress.slowest else "")
 
 
 def counted(count: int, noun: str) -> str:

@@ -76,15 +76,19 @@ def run(
 
 
 @app.command()
-def plan(file: File, out: Out = None) -> None:
-    """Forecast a sweep's core-hours, memory, bytes and files."""
+def plan(
+    file: File,
+    out: Out = None,
+    pilot_seconds: Annotated[float, typer.Option(metavar="S", help="Longer pilot runs narrow the range.")] = 12.0,
+) -> None:
+    """Forecast a sweep's core-hours, memory, bytes and files, from brief pilot runs."""
     from slsweep import api
     from slsweep.cli import display
     from slsweep.runner.forecast import forecast
     from slsweep.store.place import locate
 
     loaded, store = api.load_for_store(file, out)
-    found = forecast(loaded, locate(store))
+    found = forecast(loaded, locate(store), pilot_seconds)
     display.introduce(loaded)
     display.show_forecast(found)
 

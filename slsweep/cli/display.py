@@ -88,12 +88,12 @@ def show_redone(counts: Mapping[str, int], selected: bool) -> None:
 
 def show_forecast(forecast: "Forecast") -> None:
     rows = [
-        [name, f"{part.runs:,}", f"{part.left:,}", f"{part.core_seconds / 3600:.3g}", _bytes(part.memory)]
+        [name, f"{part.runs:,}", f"{part.left:,}", f"{part.core_hours:.3g}", _bytes(part.memory)]
         for name, part in forecast.sections.items()
     ]
     _table(["section", "runs", "left", "core-hours", "memory a worker"], rows)
-    seconds = sum(part.core_seconds for part in forecast.sections.values())
-    print(f"Roughly {duration(seconds)} on one core. Points near a transition can take many times their forecast.")
+    likely, low, high = (duration(3600 * hours) for hours in (forecast.core_hours, *forecast.core_hours_range))
+    print(f"Roughly {likely} on one core like this machine's, and probably between {low} and {high}.")
     print(f"The store will hold up to {_bytes(forecast.bytes)} in about {forecast.files:,} files.")
 
 

@@ -25,6 +25,7 @@ from slsweep.runner.sizes import Sizes
 from slsweep.runner.stopping import TIME_LIMIT, Stop
 from slsweep.runner.tasks import Outcome
 from slsweep.runner.worker import Job, Plan
+from slsweep.store.layout import points_at
 from slsweep.store.place import Place
 from slsweep.store.tree import Tree
 from slsweep.store.writer import Writer
@@ -32,6 +33,8 @@ from slsweep.sweep import Sweep, check_feasible
 
 GRACE_SECONDS = 3.0
 """How long a stopping run waits for its workers' checkpoints."""
+SLOW_SECONDS = 10.0
+"""The progress line names the slowest point once it has run this long."""
 _TICK_SECONDS = 0.1
 
 
@@ -40,6 +43,7 @@ class Progress:
     """Counts are of this run's results: one for each variant of a section at each point. `done` includes `failed`.
 
     `checkpointed` counts the unfinished points, or groups of points, for which this run has saved a state.
+    `slowest` names the unfinished point that has run the longest.
     """
 
     total: int
@@ -50,6 +54,7 @@ class Progress:
     busy_seconds: float = 0.0
     stopped_by: str | None = None
     checkpointed: int = 0
+    slowest: str | None = None
 
 
 Watch = Callable[[Progress], None]
@@ -89,6 +94,7 @@ def drive(
         with stop, closing(Recorder(writer, groups)) as recorder:
             schedule = Schedule(recorder, groups, _spare_memory(None if nodes else workers) if local else 0)
             sizes = Sizes(sweep)
+            job = Job(sweep, [variant.settings for variant in writer.variants], plan, groups)
             for variant, points in enumerate(remaining):
                 units = units_by_gpus(points, groups[variant])
                 begun = recorder.resume(variant, np.concatenate(list(units.values())))
@@ -96,13 +102,12 @@ def drive(
                     for size in sizes.classes(chosen):
                         schedule.add(variant, size.points, size.memory, begun, cards)
             if schedule.total and not stop.reason:
-                watch(_progress(schedule, int(workers == 0)))
-                job = Job(sweep, [variant.settings for variant in writer.variants], plan, groups)
+                watch(_progress(schedule, job, int(workers == 0)))
                 with _excused(stop), closing(_open_pool(job, workers, address, gpus, nodes)) as pool:
-                    _feed(pool, schedule, recorder, stop, watch)
+                    _feed(pool, job, schedule, recorder, stop, watch)
                     recorder.flush()
             stopped_by = stop.reason if schedule.done < schedule.total else None
-            return replace(_progress(schedule, 0), stopped_by=stopped_by, checkpointed=len(recorder.checkpointed))
+            return replace(_progress(schedule, job, 0), stopped_by=stopped_by, checkpointed=len(recorder.checkpointed))
 
 
 def _check_workers(workers: int | None, address: str | None) -> None:
@@ -151,7 +156,7 @@ def _open_pool(job: Job, workers: int | None, address: str | None, gpus: int, no
     return ActorPool(ray, sent, workers and int(workers))
 
 
-def _feed(pool: Pool, schedule: Schedule, recorder: Recorder, stop: Stop, watch: Watch) -> None:
+def _feed(pool: Pool, job: Job, schedule: Schedule, recorder: Recorder, stop: Stop, watch: Watch) -> None:
     ticked = 0.0
     while schedule.done < schedule.total and not stop.reason:
         pool.dispatch(schedule)
@@ -159,11 +164,11 @@ def _feed(pool: Pool, schedule: Schedule, recorder: Recorder, stop: Stop, watch:
             schedule.record(*returned)
         recorder.poll()
         if monotonic() > ticked + _TICK_SECONDS:
-            watch(_progress(schedule, pool.workers))
+            watch(_progress(schedule, job, pool.workers))
             ticked = monotonic()
     if schedule.done < schedule.total:
         _wind_down(pool, schedule, recorder)
-    watch(_progress(schedule, pool.workers))
+    watch(_progress(schedule, job, pool.workers))
 
 
 def _wind_down(pool: Pool, schedule: Schedule, recorder: Recorder) -> None:
@@ -179,7 +184,15 @@ def _wind_down(pool: Pool, schedule: Schedule, recorder: Recorder) -> None:
             return
 
 
-def _progress(schedule: Schedule, workers: int) -> Progress:
+def _progress(schedule: Schedule, job: Job, workers: int) -> Progress:
     left = schedule.core_seconds_left() if workers else None
     seconds = None if left is None else left / workers
-    return Progress(schedule.total, schedule.done, schedule.failed, workers, seconds, schedule.busy_seconds)
+    progress = Progress(schedule.total, schedule.done, schedule.failed, workers, seconds, schedule.busy_seconds)
+    unit = schedule.slowest()
+    if unit is None or unit.seconds < SLOW_SECONDS:
+        return progress
+    dims, variant = job.sweep.dims, unit.backlog.variant
+    group = job.groups[variant].get(unit.point)
+    first, last = points_at(dims, [unit.point, group.points[-1] if group else unit.point])
+    place = ", ".join(f"{dim} = {first[dim]}" for dim in dims if len(dims[dim]) > 1 and first[dim] == last[dim])
+    return replace(progress, slowest=f"[{job.variants[variant].name}] at {place or 'its one point'}")

@@ -1,64 +1,99 @@
-"""What a sweep would take, from its measurements' own forecasts. Nothing is computed or written."""
+"""What a sweep would take in time, memory and storage. Nothing is written."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from slsweep.errors import InputError
 from slsweep.measurements import planning
 from slsweep.measurements.covariance.schema import Covariance
+from slsweep.runner import pilots
 from slsweep.runner.groups import form_groups, units_by_gpus
 from slsweep.runner.sizes import SizeClass, Sizes
-from slsweep.runner.tasks import Forecasting
-from slsweep.runner.worker import Job, Worker
+from slsweep.runner.worker import Job, Plan, Worker, one_thread
 from slsweep.store import layout
 from slsweep.store.place import Place
 from slsweep.store.tree import Tree
 from slsweep.store.writer import Writer
 from slsweep.sweep import Sweep, check_feasible
 
-_PROBED_POINTS = 16
-
 
 @dataclass
 class SectionForecast:
+    """One section's part of a `Forecast`: its `runs`, how many are `left`, their time, and the bytes of a worker."""
+
     runs: int = 0
     left: int = 0
-    core_seconds: float = 0.0
+    core_hours: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
     memory: float = 0.0
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Time and memory are for the runs that are left. Bytes, before compression, and files are of the whole store."""
+    """What `slsweep.plan` returns. Time and memory are for the runs that the store still lacks.
+
+    Attributes
+    ----------
+    sections : dict
+        The `SectionForecast` of each section.
+    bytes, files : int
+        The size of the whole store, before compression.
+    """
 
     sections: dict[str, SectionForecast]
     bytes: int
     files: int
 
+    @property
+    def core_hours(self) -> float:
+        """The likely time, on cores like this machine's."""
+        return sum(part.core_hours for part in self.sections.values())
 
-def forecast(sweep: Sweep, place: Place) -> Forecast:
+    @property
+    def core_hours_range(self) -> tuple[float, float]:
+        """A low and a high time. They are a rule of thumb, and lie further apart where the pilots told less."""
+        return sum(part.low for part in self.sections.values()), sum(part.high for part in self.sections.values())
+
+    @property
+    def memory(self) -> float:
+        """The bytes that the largest run needs."""
+        return max(part.memory for part in self.sections.values())
+
+
+def forecast(sweep: Sweep, place: Place, pilot_seconds: float, plan: Plan = planning.plan) -> Forecast:
+    """Forecast the runs that the store at `place` lacks, with up to `pilot_seconds` of pilot runs."""
+    if not pilot_seconds >= 0:
+        raise InputError(f"the time for pilot runs must be 0 or more seconds, not {pilot_seconds}")
     writer, sizes = Writer(Tree(place), sweep), Sizes(sweep)
     check_feasible(sweep, local=False)
     remaining = [writer.remaining(variant) for variant in writer.variants]
     groups = [form_groups(writer, v, left) for v, left in zip(writer.variants, remaining, strict=True)]
-    worker = Worker(Job(sweep, [variant.settings for variant in writer.variants], planning.plan, groups))
+    worker = Worker(Job(sweep, [variant.settings for variant in writer.variants], plan, groups))
     totals = {name: SectionForecast() for name in sweep.sections}
-    for number, variant in enumerate(writer.variants):
-        total = totals[variant.settings.name]
-        total.runs += int(sweep.requested().sum())
-        total.left += remaining[number].size
-        units = units_by_gpus(remaining[number], groups[number])
-        for size in (size for chosen in units.values() for size in sizes.classes(chosen)):
-            probe = Forecasting(number, np.random.default_rng(0).permutation(size.points)[:_PROBED_POINTS])
-            seconds, memory = np.array(worker.run(probe).costs or [(math.nan, 0.0)]).T
-            total.core_seconds += size.points.size * seconds.mean()
-            total.memory = max(total.memory, size.memory, memory.max())
+    strata = []
+    with one_thread():
+        for number, variant in enumerate(writer.variants):
+            total = totals[variant.settings.name]
+            total.runs += int(sweep.requested().sum())
+            total.left += remaining[number].size
+            for gpus, units in units_by_gpus(remaining[number], groups[number]).items():
+                for size in sizes.classes(units):
+                    strata += pilots.stratify(worker, sweep, number, size, can_run=not gpus)
+        pilots.run_pilots(worker, sweep, strata, pilot_seconds)
+    for stratum, seconds in zip(strata, pilots.unit_seconds(strata), strict=True):
+        total = totals[writer.variants[stratum.variant].settings.name]
+        total.core_hours += stratum.count * seconds.likely / 3600
+        total.low += stratum.count * seconds.low / 3600
+        total.high += stratum.count * seconds.high / 3600
+        total.memory = max(total.memory, stratum.memory)
     return Forecast(totals, *_footprint(writer, sizes))
 
 
 def _footprint(writer: Writer, sizes: Sizes) -> tuple[int, int]:
-    """The tree is declared in full and never committed."""
+    """Count the store's bytes and files, by declaring all its arrays without writing them."""
     sweep, tree = writer.sweep, writer.tree
     writer.schema.declare()
     coordinates = [path for path in tree.nodes if layout.group_of(path) == layout.DIAGNOSTICS]

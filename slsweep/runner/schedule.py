@@ -1,6 +1,7 @@
-"""What runs next: begun units first, then what takes only a moment, then the costliest.
+"""What runs next: begun units first, and then the cheapest, so that a run which stops early has whole small sizes.
 
-Cheap units travel in batches, and long ones in pieces.
+Only a unit so long that the other workers would end up waiting for it starts out of turn. Cheap units travel in
+batches, and long ones in pieces.
 """
 
 import heapq
@@ -25,13 +26,15 @@ PAUSE_SECONDS = 2.0
 """A batch that takes this long hands its work back, to be shared out."""
 CHECKPOINT_SECONDS = 30.0
 
-# With room to spare. Tasks lengthen as workers multiply, so that the driver keeps up.
+# What a task costs the driver, with room to spare. Tasks lengthen as workers multiply, so that the driver keeps up.
 _DRIVER_SECONDS_A_TASK, _DRIVER_SECONDS_A_BYTE = 0.01, 5e-9
-_MOMENT_SECONDS = 1.0
 _BATCH_POINTS, _PROBE_POINTS = 2048, 256
+_BEGUN, _UNKNOWN, _FORECAST = range(3)  # the kinds of waiting work, the most urgent first
 
 
 class Sink(Protocol):
+    """Where the schedule delivers what the workers return."""
+
     def results(self, variant: int, block: Block) -> None: ...
     def checkpoint(self, variant: int, point: int, states: dict[int, Saved]) -> None: ...
     def failure(self, variant: int, points: list[int], error: str) -> None: ...
@@ -39,7 +42,10 @@ class Sink(Protocol):
 
 @dataclass(eq=False)
 class Pace:
-    """Seconds a unit, for units that are alike: as forecast, as last seen, and in total."""
+    """The times of units that are alike.
+
+    `forecast` and `latest` are the seconds of one unit, as forecast and as last seen. `spent` is the sum over all.
+    """
 
     left: int
     forecast: float = math.inf
@@ -50,7 +56,10 @@ class Pace:
 
 @dataclass(frozen=True, eq=False)
 class Backlog:
-    """Units of one variant that are alike in cost and not yet begun. It is probed while its forecast is infinite."""
+    """Units of one variant that are alike in cost and not yet begun. A batch takes at most `most` of them.
+
+    The forecast is infinite until a worker has planned some of them.
+    """
 
     variant: int
     points: NDArray[np.intp]
@@ -73,13 +82,19 @@ class Unit:
     memory: float
     tries: dict[int, int] = field(default_factory=lambda: defaultdict(int))
     failed: bool = False
+    seconds: float = 0.0
 
 
-Queue = list[tuple[tuple[float, float], int, Backlog | tuple[Unit, int]]]
+Entry = tuple[tuple[float, float], int, Backlog | tuple[Unit, int]]
+"""How urgent some work is, the order in which it came, and either a backlog or one shard of a unit."""
+Queue = list[Entry]
 
 
 class Schedule:
-    """Work waits by the memory that it reserves. All that needs less than `least_reserved` shares its workers."""
+    """The work that is left, with a queue for each size of worker.
+
+    Every worker reserves at least `least_reserved` bytes, so all the work that needs less shares the same workers.
+    """
 
     def __init__(self, sink: Sink, groups: Sequence[Mapping[int, Group]], least_reserved: int = 0) -> None:
         self._groups = groups
@@ -88,13 +103,14 @@ class Schedule:
         self._running: dict[Task, Backlog | Unit] = {}
         self._order = count()
         self._paces: list[Pace] = []
+        self._begun: set[Unit] = set()
         self.total = self.done = self.failed = 0
         self.busy_seconds = 0.0
 
     def add(
         self, variant: int, points: NDArray[np.intp], memory: float, begun: dict[int, dict[int, Saved]], gpus: int = 0
     ) -> None:
-        """Units on models of one size, which take `memory` to build. `begun` holds checkpoints by unit."""
+        """Add units on models of one size, which take `memory` to build. `begun` holds checkpoints by unit."""
         self.total += len(self._members(variant, points.tolist()))
         resumed = np.isin(points, list(begun))
         if resumed.any():
@@ -120,24 +136,26 @@ class Schedule:
         if backlog.points.size:
             order = next(self._order) if order is None else order
             forecast = backlog.pace.forecast
-            early = forecast == math.inf or forecast * backlog.points.size < _MOMENT_SECONDS
-            heapq.heappush(self._queue(backlog.memory, backlog.gpus), ((1 if early else 2, -forecast), order, backlog))
+            urgency = (_UNKNOWN, 0.0) if forecast == math.inf else (_FORECAST, forecast)
+            heapq.heappush(self._queue(backlog.memory, backlog.gpus), (urgency, order, backlog))
 
     def _push_piece(self, unit: Unit, shard: int) -> None:
-        heapq.heappush(self._queue(unit.memory, unit.backlog.gpus), ((0, unit.rank), next(self._order), (unit, shard)))
+        heapq.heappush(
+            self._queue(unit.memory, unit.backlog.gpus), ((_BEGUN, unit.rank), next(self._order), (unit, shard))
+        )
 
     def reservations(self) -> list[Reservation]:
-        """Those for which tasks wait, the most urgent first."""
+        """Return the reservations for which tasks wait, the most urgent first."""
         return sorted((key for key, queue in self._queues.items() if queue), key=lambda key: self._queues[key][0][:2])
 
     def demand(self) -> dict[Reservation, int]:
-        """About how many tasks wait for each."""
+        """Return about how many tasks wait for each reservation."""
         return {key: sum(_tasks_in(item) for *_, item in self._queues[key]) for key in self.reservations()}
 
     def take(self, reserved: Reservation, workers: int) -> Task | None:
         queue = self._queues[reserved]
         while queue:
-            _, order, item = heapq.heappop(queue)
+            _, order, item = self._pop(queue, workers)
             if isinstance(item, Backlog):
                 return self._cut(item, order, reserved, workers)
             unit, shard = item
@@ -150,7 +168,19 @@ class Schedule:
                 return piece
         return None
 
+    def _pop(self, queue: Queue, workers: int) -> Entry:
+        """Take the most urgent entry, or the costliest if one of its units is half a worker's share of what is left."""
+        if workers > 1 and queue[0][0][0] == _FORECAST:
+            costliest = max(queue)
+            left = sum(pace.left * pace.forecast for pace in self._paces if pace.forecast < math.inf)
+            if costliest[0][1] > max(PAUSE_SECONDS, left / workers / 2):
+                queue.remove(costliest)
+                heapq.heapify(queue)
+                return costliest
+        return heapq.heappop(queue)
+
     def _cut(self, backlog: Backlog, order: int, reserved: Reservation, workers: int) -> Task:
+        """Make a task from the start of a backlog, and put the rest back in its place."""
         points, pace = backlog.points, backlog.pace
         task: Task
         if pace.forecast == math.inf:
@@ -166,7 +196,7 @@ class Schedule:
         return task
 
     def record(self, task: Task, outcome: Outcome | Failure) -> None:
-        """A Failure in place of an outcome says that the worker was lost."""
+        """Take in what a task returned. A Failure in place of an outcome says that the worker was lost."""
         source = self._running.pop(task)
         if isinstance(outcome, Outcome):
             self.busy_seconds += outcome.cpu_seconds
@@ -183,6 +213,7 @@ class Schedule:
             self._retry(source, {int(source.points[0]): outcome})
 
     def _record_probe(self, backlog: Backlog, costs: list[tuple[float, float]]) -> None:
+        """Sort a backlog into classes whose forecast times agree within a factor of two."""
         seconds, memory = np.array(costs or [(BATCH_SECONDS, 0.0)]).T
         backlog.pace.left = 0
         if seconds.size < backlog.points.size:
@@ -202,15 +233,18 @@ class Schedule:
         self._retry(backlog, outcome.failures)
         if outcome.paused:
             self._sink.checkpoint(backlog.variant, outcome.paused.point, outcome.paused.states)
-            self._split(backlog, outcome.paused)
+            self._split(backlog, outcome.paused, outcome.seconds / outcome.taken)
         rest = backlog.points[outcome.taken :]
         if outcome.memory:
             self._push(replace(backlog, points=rest[:1], memory=outcome.memory))
         self._push(replace(backlog, points=rest[1:] if outcome.memory else rest))
 
-    def _split(self, backlog: Backlog, paused: Paused) -> None:
+    def _split(self, backlog: Backlog, paused: Paused, seconds: float = 0.0) -> None:
+        """Queue each unfinished shard of a unit, which has run for `seconds`, as a task of its own."""
         states = {MERGED: paused.states[MERGED]} if MERGED in paused.states else paused.states
         unit = Unit(backlog, paused.point, paused.shards, dict(states), next(self._order), backlog.memory)
+        unit.seconds = seconds
+        self._begun.add(unit)
         for shard in _unfinished(unit) or [MERGED]:
             self._push_piece(unit, shard)
 
@@ -222,15 +256,18 @@ class Schedule:
             unit.tries[shard] += 1
             if failure.final or unit.tries[shard] == TRIES:
                 unit.failed = True
+                self._begun.remove(unit)
                 self._fail(unit.backlog, [unit.point], failure.text)
             else:
                 self._push_piece(unit, shard)
             return
         unit.backlog.pace.spent += outcome.seconds
+        unit.seconds += outcome.seconds
         if outcome.memory:
             unit.memory = outcome.memory
             self._push_piece(unit, shard)
         elif outcome.paused is None:
+            self._begun.discard(unit)
             self._deliver(unit.backlog, outcome)
         else:
             unit.tries[shard] = 0
@@ -267,15 +304,33 @@ class Schedule:
         backlog.pace.done += units
         backlog.pace.left -= units
 
+    def slowest(self) -> Unit | None:
+        """Return the unfinished unit that has run the longest."""
+        return max(self._begun, key=lambda unit: unit.seconds, default=None)
+
     def core_seconds_left(self) -> float | None:
-        """From the pace of finished units, and for the others from their forecast, scaled by how forecasts did."""
+        """Forecast the time that is left, from the time that the work so far has really taken.
+
+        Units go at the pace of the finished ones like them. Where none has finished, their forecast is scaled as that
+        of the nearest finished ones should have been. A unit that has outlasted this is taken to be half done.
+        """
         paces = [pace for pace in self._paces if pace.forecast < math.inf]
-        forecast = sum(pace.done * pace.forecast for pace in paces)
-        scale = sum(pace.spent for pace in paces if pace.done) / forecast if forecast else 1.0
-        left = sum(
-            pace.left * pace.spent / pace.done if pace.done else max(pace.left * pace.forecast * scale - pace.spent, 0)
-            for pace in paces
-        )
+        running: dict[Pace, list[float]] = defaultdict(list)
+        for unit in self._begun:
+            running[unit.backlog.pace].append(unit.seconds)
+        measured = {pace: (pace.spent - sum(running[pace])) / pace.done for pace in paces if pace.done}
+        left = 0.0
+        for pace in (pace for pace in paces if pace.left):
+            if pace in measured:
+                each = measured[pace]
+            elif nearest := min(measured, key=lambda other: abs(other.forecast - pace.forecast), default=None):
+                each = pace.forecast * measured[nearest] / max(nearest.forecast, 1e-9)
+            else:
+                each = pace.forecast
+            times = running[pace]
+            if times and not pace.done:
+                each = max(each, 2 * sum(times) / len(times))
+            left += (pace.left - len(times)) * each + sum(each - time if time < each else time for time in times)
         return left or None
 
 

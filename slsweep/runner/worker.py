@@ -1,14 +1,14 @@
 """Runs tasks, in an actor or in the driver's process. However a unit is cut, its steps are those of `complete`."""
 
-import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter, thread_time
 from typing import Any
 
+from numpy.random import SeedSequence
 from threadpoolctl import threadpool_limits
 
 from slsweep import limits
@@ -44,18 +44,38 @@ class _TooBigError(Exception):
 
 
 def one_thread() -> threadpool_limits:
-    """Threaded linear algebra would crowd the other workers, and make the last digits depend on the machine."""
+    """Limit linear algebra to one thread. More would crowd other workers, and tie the last digits to the machine."""
     import scipy.linalg  # noqa: F401  its library must be loaded to be limited
 
     return threadpool_limits(1)
 
 
-def _timing_compilation(seconds: list[float]) -> AbstractContextManager[Any]:
-    events = sys.modules.get("numba.core.event")
-    return events.install_timer("numba:compiler_lock", seconds.append) if events else nullcontext()
+@contextmanager
+def timing_compilation(seconds: list[float], clock: Callable[[], float] = perf_counter) -> Iterator[None]:
+    """Append to `seconds` the time of each compilation, or load from the cache, that numba makes in this thread."""
+    from numba.core import event
+
+    thread = threading.get_ident()
+    starts: list[float] = []  # compilations nest
+
+    class Timer(event.Listener):
+        def on_start(self, _: object) -> None:
+            if threading.get_ident() == thread:
+                starts.append(clock())
+
+        def on_end(self, _: object) -> None:
+            if threading.get_ident() == thread:
+                started = starts.pop()
+                if not starts:
+                    seconds.append(clock() - started)
+
+    with event.install_listener("numba:compiler_lock", Timer()):
+        yield
 
 
 class Worker:
+    """Runs the tasks of one job. Setting `interrupted` makes it hand its task back after the round at hand."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._until = 0.0
@@ -68,7 +88,7 @@ class Worker:
         started, cpu_started = perf_counter(), thread_time()
         compiling: list[float] = []
         self._until = started + (_PROBE_SECONDS if isinstance(task, Forecasting) else task.seconds)
-        with _timing_compilation(compiling):
+        with timing_compilation(compiling):
             outcome = self._probe(task) if isinstance(task, Forecasting) else self._compute(task)
         outcome.seconds, outcome.cpu_seconds = perf_counter() - started - sum(compiling), thread_time() - cpu_started
         return outcome
@@ -80,7 +100,7 @@ class Worker:
         outcome, job = Outcome(), self._job
         for number, point in zip(task.points.tolist(), points_at(job.sweep.dims, task.points), strict=True):
             try:
-                cost = self._planned(task.variant, number, point).cost
+                cost = self.planned(task.variant, number, point).cost
             except Exception:  # the unit will fail again when it runs, and be recorded then
                 break
             outcome.costs.append((cost.seconds, cost.memory))
@@ -88,8 +108,11 @@ class Worker:
                 break
         return outcome
 
-    def _planned(self, variant: int, number: int, point: Point) -> Computation:
-        """The latest group is kept, since a long one comes back many times and its tables take a while to make."""
+    def planned(self, variant: int, number: int, point: Point) -> Computation:
+        """Return a unit's computation.
+
+        The latest group's is kept, since a long one comes back many times and its tables take a while to make.
+        """
         sweep, settings = self._job.sweep, self._job.variants[variant]
         if (group := self._job.groups[variant].get(number)) is None:
             model = sweep.model(point)
@@ -104,6 +127,10 @@ class Worker:
             self._hashes = dict(zip(group.places, map(instance_hash, models), strict=True))
             self._latest[variant, number] = settings.plan_group(lines, group.lines[0].study)
         return self._latest[variant, number]
+
+    def seed_of(self, variant: int, number: int) -> SeedSequence:
+        (point,) = points_at(self._job.sweep.dims, [number])
+        return self._job.sweep.seed_of(point, self._job.variants[variant])
 
     def _compute(self, task: Batch | Piece) -> Outcome:
         sweep, settings, outcome = self._job.sweep, self._job.variants[task.variant], Outcome()
@@ -143,7 +170,7 @@ class Worker:
 
     def _unit(self, task: Batch | Piece, number: int, point: Point) -> list[Result] | Paused:
         sweep, settings = self._job.sweep, self._job.variants[task.variant]
-        measurement = self._planned(task.variant, number, point)
+        measurement = self.planned(task.variant, number, point)
         cost, shards = measurement.cost, measurement.shards
         if reserved_bytes(cost.memory) > task.reserved.memory:
             raise _TooBigError(cost.memory)
@@ -168,7 +195,7 @@ class Worker:
         return Paused(number, shards, {MERGED: Saved.of(shards, False, merged)})
 
     def _advance(self, measurement: Computation, state: Any) -> tuple[Any, bool]:
-        """At least one round, so that every task gets somewhere."""
+        """Advance until the state is done or time is up. One round is always run, so that every task gets somewhere."""
         while not measurement.done(state):
             state = measurement.advance(state)
             if self._due():

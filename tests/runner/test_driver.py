@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ import slsweep
 from slsweep import InputError
 from slsweep.cli import display
 from slsweep.measurements.protocol import Cost, Immediate, Result, complete
+from slsweep.progress import _describe
 from slsweep.runner import schedule, stopping
 from slsweep.runner.stopping import TIME_LIMIT, Stop, seconds_of
-from slsweep.runner.tasks import Batch, Reservation
+from slsweep.runner.tasks import Batch, Outcome, Paused, Reservation
 from slsweep.runner.worker import Job, Worker
 from slsweep.schema.variables import Status
 from slsweep.store import checkpoints
@@ -55,7 +57,7 @@ def test_however_a_unit_is_cut_it_equals_complete(tmp_path, request, shards, pau
         assert energy.sel(size=point["size"], beta=point["beta"]).item() == expected.values["energy"]
 
 
-def test_brief_work_starts_first_and_then_the_costliest(tmp_path):
+def test_the_cheapest_work_starts_first(tmp_path):
     started = []
 
     def plan(model, settings):
@@ -63,7 +65,47 @@ def test_brief_work_starts_first_and_then_the_costliest(tmp_path):
         return Immediate(lambda _: started.append(seconds) or Result(Status.EXACT), Cost(seconds))
 
     run_fake(sweep_of([4, 100], [0.125, 1], {"equilibrium": {}, "covariance": {}}), tmp_path / "a", plan)
-    assert started == [0.5, 1000, 125, 100, 40, 12.5, 5, 4]
+    assert started == [0.5, 4, 5, 12.5, 40, 100, 125, 1000]
+
+
+def forecast_schedule(*classes):
+    """A schedule of (number of units, forecast seconds of each)."""
+    waiting, first = schedule.Schedule(Mock(), [{}]), 0
+    for units, _ in classes:
+        waiting.add(0, np.arange(first, first := first + units), 0, {})
+    for units, seconds in classes:
+        waiting.record(waiting.take(*waiting.reservations(), 1), Outcome(costs=[(seconds, 0)] * units))
+    return waiting
+
+
+@pytest.mark.parametrize(("workers", "first"), [(1, 0), (2, 0), (20, 100)])
+def test_a_unit_for_which_the_others_would_wait_starts_out_of_turn(workers, first):
+    waiting = forecast_schedule((100, 10), (1, 100))
+    assert waiting.take(*waiting.reservations(), workers).points[0] == first
+
+
+def test_the_time_left_corrects_itself():
+    waiting = forecast_schedule((2, 1), (3, 10))
+    (reserved,) = waiting.reservations()
+    assert waiting.core_seconds_left() == 32
+    for _ in range(2):
+        waiting.record(
+            waiting.take(reserved, 1), Outcome(seconds=50, taken=1, finished=1, block=Mock(points=np.ones(1)))
+        )
+    assert waiting.core_seconds_left() == 3 * 500
+    waiting.record(waiting.take(reserved, 1), Outcome(seconds=4000, taken=1, paused=Paused(2, 1, {})))
+    assert waiting.core_seconds_left() == 3 * 8000 - 4000
+
+
+def test_progress_names_the_slowest_point(tmp_path, monkeypatch, pause_every_round):
+    monkeypatch.setattr("slsweep.runner.driver.SLOW_SECONDS", 0.1)
+    lines = []
+
+    def plan(model, settings):
+        return Fake(1, 10, 0.05 * (model.beta == 0.4))(model, settings)
+
+    run_fake(sweep_of(4), tmp_path / "a", plan, watch=lambda now: lines.append(_describe(now)))
+    assert any(line.endswith("; slowest: [equilibrium] at beta = 0.4") for line in lines)
 
 
 @pytest.mark.parametrize(("number", "rounds"), [(signal.SIGINT, 3), (signal.SIGTERM, 7), (signal.SIGTERM, 13)])
