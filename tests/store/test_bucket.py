@@ -1,5 +1,6 @@
 """Stores on an S3 server that the tests run on loopback, with dummy keys."""
 
+import os
 import time
 
 import boto3
@@ -19,9 +20,10 @@ from tests.fakes import assert_same, run_fake, sweep_of
 
 @pytest.fixture(scope="module")
 def s3():
+    """A stand-in for S3, or the real server at SLSWEEP_TEST_S3, whose key and secret must both be "test"."""
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    endpoint = "http://{}:{}".format(*server.get_host_and_port())
+    endpoint = os.environ.get("SLSWEEP_TEST_S3") or "http://{}:{}".format(*server.get_host_and_port())
     with pytest.MonkeyPatch.context() as patch:
         for name in ("AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_ENDPOINT", "AWS_ENDPOINT_URL_S3"):
             patch.delenv(name, raising=False)
