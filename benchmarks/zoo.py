@@ -1,6 +1,6 @@
 """How often the sampled errors and brackets cover the exact values of the models in `zoo_models.py`.
 
-python -m benchmarks.zoo [equilibrium] [covariance] [--first 2800] [--models 56] [--seeds 18]
+python -m benchmarks.zoo [equilibrium] [covariance] [ladder] [--first 2800] [--models 56] [--seeds 18]
 
 Odd seeds permute the sites and rename the spins. The first 140 models served in developing the errors.
 """
@@ -18,11 +18,19 @@ import pandas as pd
 from benchmarks.zoo_models import relabelled, specimen
 from slsweep.measurements import SECTIONS
 from slsweep.measurements.planning import plan
-from slsweep.measurements.protocol import complete
+from slsweep.measurements.protocol import Line, complete, settle
+from slsweep.schema.section import Study
+
+
+def on_ladder(model, settings, seed):
+    """The result that a model would get as one of thousands of instances."""
+    group = settings.plan_group([Line([model], seed)], Study(4096, 1, "cpu"))
+    return group.results(settle(group, group.start(seed, 0)))[0]
 
 
 def runs(section, numbers, seeds, **keys):
     """Return a row for each run and variable: its distance from the truth in errors, or whether its bracket held."""
+    shared, section = section == "ladder", section.replace("ladder", "equilibrium")
     rows = []
     for number in numbers:
         for seed in range(seeds):
@@ -33,7 +41,8 @@ def runs(section, numbers, seeds, **keys):
                 truth = truth | {"magnetization": truth["site_means"].mean()}
             start = time.process_time()
             settings = SECTIONS[section](method="sampled", **keys)
-            result = complete(plan(model, settings), np.random.SeedSequence([number, seed]))
+            stream = np.random.SeedSequence([number, seed])
+            result = on_ladder(model, settings, stream) if shared else complete(plan(model, settings), stream)
             run = {"model": name, "seed": seed, "status": result.status.name, "seconds": time.process_time() - start}
             run["sampler"] = result.values[f"{section}_sampler"]
             rows.append(run | {"variable": "run"})
