@@ -18,7 +18,7 @@ from slsweep.exact.orders import EliminationTree, elimination_tree, sampling_wor
 from slsweep.kernels.elimination import forests
 from slsweep.limits import COVARIANCE_SITES, check_count, check_memory
 from slsweep.models import SpinModel
-from slsweep.models.spins import LOG_OF_ZERO
+from slsweep.models.hardcore import LOG_OF_ZERO
 
 # Up to about this size the whole matrix costs no more than the Lanczos iterations that would replace it.
 MATRIX_SITES = 1024

@@ -3,13 +3,15 @@
 from slsweep.models.continuous import Mixture, Target
 from slsweep.models.generated import generate
 from slsweep.models.given import as_network
+from slsweep.models.hardcore import Hardcore
+from slsweep.models.ising import Ising
 from slsweep.models.log_concave import LogConcave
 from slsweep.models.mean_field import CurieWeiss, SherringtonKirkpatrick
 from slsweep.models.network import CompleteNetwork, Network
 from slsweep.models.order import Lattice, Order
 from slsweep.models.polytope import Polytope
 from slsweep.models.readers import GraphFile, read_graph
-from slsweep.models.spins import Hardcore, Ising, SpinModel
+from slsweep.models.spins import SpinModel
 
 __all__ = [
     "CompleteNetwork",

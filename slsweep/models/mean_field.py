@@ -10,9 +10,9 @@ from slsweep.limits import check_dense
 from slsweep.models.checks import as_count
 from slsweep.models.disorder import COUPLINGS, RANDOM_COUPLINGS, Seed, as_seed
 from slsweep.models.generated import generate
+from slsweep.models.ising import Ising
 from slsweep.models.network import Network
 from slsweep.models.order import Order
-from slsweep.models.spins import Ising
 from slsweep.schema.parsing import choice
 
 _STRIP = 64  # rows that are mirrored at once

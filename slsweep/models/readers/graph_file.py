@@ -14,9 +14,10 @@ from slsweep.errors import InputError
 from slsweep.limits import check_memory, check_sparse
 from slsweep.models.checks import as_field
 from slsweep.models.given import Attributes, diagonal_as_fields
+from slsweep.models.hardcore import Hardcore
+from slsweep.models.ising import Ising
 from slsweep.models.network import Network, symmetric_matrix
 from slsweep.models.readers.text import Rows, decoded
-from slsweep.models.spins import Hardcore, Ising
 from slsweep.schema.parsing import choice
 
 SIGNS = {"physics": 1.0, "energy": -1.0}
