@@ -5,7 +5,7 @@ the order parameter. The moment is ⟨o²⟩, which is stored as `order2`. For a
 susceptibility `chi_sg` instead, which takes the place of n⟨o²⟩.
 
 `using` names the dimensionless quantity whose curves are compared: the Binder cumulant "binder", the correlation length
-"xi", "order_ratio" for ⟨o⁴⟩/⟨o²⟩, or "chi_sg". See `Line.dimensionless`.
+"xi", "order_ratio" for ⟨o⁴⟩/⟨o²⟩, or "chi_sg". See `ParameterScan.dimensionless`.
 """
 
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ def _is_one_step(curves: Curves, change: SignChange, no_order: float) -> bool:
     return bool(between.sum() == 2 and (curves.largest()[between] > no_order + _DEVELOPED_ORDER).any())
 
 
-class Line:
+class ParameterScan:
     """The results at all sizes along one parameter."""
 
     def __init__(self, ds: xr.Dataset, mean: xr.Dataset, along: str, moment: str, centre: float | None = None) -> None:
@@ -102,9 +102,11 @@ class Line:
         self.x = self.every_x[kept[along]]
         self._sizes = np.asarray(kept["size"])
 
-    def near(self, centre: float) -> "Line":
+    def near(self, centre: float) -> "ParameterScan":
         """Return the line with the points that are best for a fit around `centre`."""
-        return self if len(self.x) == len(self.every_x) else Line(*self._whole, self.along, self.moment, centre)
+        return (
+            self if len(self.x) == len(self.every_x) else ParameterScan(*self._whole, self.along, self.moment, centre)
+        )
 
     def at_every_size(self, values: Reals) -> Reals:
         """Spread one value for each of this line's sizes over those of the sweep, with NaN for the others."""

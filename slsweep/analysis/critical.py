@@ -17,7 +17,7 @@ import numpy as np
 import xarray as xr
 
 from slsweep.analysis import layout, structure
-from slsweep.analysis.comparison import Comparison, Line
+from slsweep.analysis.comparison import Comparison, ParameterScan
 from slsweep.analysis.crossings import SATURATED_DECAY, SignChange, shortfall
 from slsweep.analysis.curves import Curves, Reals
 from slsweep.analysis.disorder import average_instances
@@ -150,7 +150,7 @@ def has_no_settled_crossing(ds: xr.Dataset, along: str, stalls: xr.DataArray) ->
     others = [dim for dim in layout.parameter_dims(ds) if dim != along]
     found = []
     for row in layout.rows(ds, others):
-        line = Line(ds.isel(row), mean.isel(row), along, moment="order2")
+        line = ParameterScan(ds.isel(row), mean.isel(row), along, moment="order2")
         fate = line.compare("binder").fate if len(line.sites) > 1 else "settles"
         found.append(fate in ("drifting", "unresolved") or (bool(stalls[row]) and fate != "first_order"))
     return xr.DataArray(np.reshape(found, [ds.sizes[dim] for dim in others]), dims=others)
@@ -199,7 +199,7 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
         return {"verdict": "too_few_sizes"}
     if "instance" in ds.dims and (mean["n_instances"] <= 1).all():
         return {"verdict": "one_instance"}
-    line = Line(ds, mean, along, moment)
+    line = ParameterScan(ds, mean, along, moment)
     if not by_moments or using:
         return _judge(line, using if by_moments and using else "chi_sg")
     found = _judge(line, "binder")
@@ -235,7 +235,7 @@ def _reconciled(by_binder: Finding, by_xi: Finding) -> Finding:
     return decided[0] if decided else by_binder
 
 
-def _judge(line: Line, using: str) -> Finding:
+def _judge(line: ParameterScan, using: str) -> Finding:
     """Return what the dimensionless quantity `using` says of a line.
 
     Apparent order is first checked against a bias of the fields and against a one-dimensional graph. Curves that cross
@@ -270,7 +270,7 @@ def _judge(line: Line, using: str) -> Finding:
     return found | {"using": using}
 
 
-def _bias_verdict(line: Line, compared: Comparison) -> str | None:
+def _bias_verdict(line: ParameterScan, compared: Comparison) -> str | None:
     """Return the verdict if apparent order may be only a bias of the user's fields or sublattices, and else None.
 
     A bias gives one phase a non-zero order parameter, and η stays bounded in it. With two coexisting phases η grows
@@ -291,7 +291,7 @@ def _bias_verdict(line: Line, compared: Comparison) -> str | None:
     return None if approaches_transition else "needs_covariance"
 
 
-def _without_crossing(line: Line, compared: Comparison) -> Finding:
+def _without_crossing(line: ParameterScan, compared: Comparison) -> Finding:
     """Judge a line whose curves do not cross: it is ordered throughout, disordered throughout, or unresolved.
 
     The whole range is one phase only if no point has the opposite trend, and the trend shows at the end that is nearest
@@ -310,7 +310,7 @@ def _without_crossing(line: Line, compared: Comparison) -> Finding:
     return found
 
 
-def _bracketed(line: Line, change: SignChange, curves: Curves) -> Finding:
+def _bracketed(line: ParameterScan, change: SignChange, curves: Curves) -> Finding:
     """Place the critical point midway in x between the two points that bracket the crossing, without a fit.
 
     The error combines half the bracket with the drift of the crossing with the size. Without a fit that drift is
@@ -328,7 +328,7 @@ def _bracketed(line: Line, change: SignChange, curves: Curves) -> Finding:
     }
 
 
-def _fitted(line: Line, fit: ScalingFit, curves: Curves, using: str) -> Finding:
+def _fitted(line: ParameterScan, fit: ScalingFit, curves: Curves, using: str) -> Finding:
     """Turn a scaling fit of `curves` into a finding, with the exponents of the susceptibility and of `t_rel`.
 
     The fit works in x and in powers of n. Errors in x become relative errors of the parameter, and on a lattice of
@@ -360,7 +360,7 @@ def _fitted(line: Line, fit: ScalingFit, curves: Curves, using: str) -> Finding:
         "window": line.at_every_size(WINDOW / abs(scaling.slope(line.sites))),
         "suggested": _new_values(line, scaling.centre + reach * np.linspace(-1, 1, _SUGGESTIONS)),
     }
-    # These two undo the transformations of `Line.dimensionless`.
+    # These two undo the transformations of `ParameterScan.dimensionless`.
     if using == "binder":
         found["binder_critical"] = -np.expm1(-fit.height) / 1.5
     if using == "xi":
@@ -372,13 +372,13 @@ def _fitted(line: Line, fit: ScalingFit, curves: Curves, using: str) -> Finding:
     return found
 
 
-def _beyond(line: Line, upward: bool) -> Reals:
+def _beyond(line: ParameterScan, upward: bool) -> Reals:
     """Suggest values that continue the range at one end, in steps of 1% to 15%."""
     steps = np.clip(np.ptp(line.x) / _SUGGESTIONS, 0.01, 0.15) * np.arange(1, _SUGGESTIONS + 1)
     return _new_values(line, line.x[-1] + steps if upward else line.x[0] - steps[::-1])
 
 
-def _new_values(line: Line, wanted: Reals) -> Reals:
+def _new_values(line: ParameterScan, wanted: Reals) -> Reals:
     """Turn evenly spaced values of x into values of the parameter that a user can add to the sweep file.
 
     Those within a third of a step of the present grid are dropped. The rest are rounded to the fewest decimals that

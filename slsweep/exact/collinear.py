@@ -65,7 +65,7 @@ def start_distances(model: Mixture, chances: Reals) -> Reals:
     return np.array([np.maximum(np.bincount(places, row - model.weights), 0).sum() for row in chances])
 
 
-class Line:
+class CollinearChain:
     """The chain along the line, discretised. Its tables are computed when they are first needed.
 
     Between one label and the next, two Gaussian noises are added. The state is recorded when half of their total

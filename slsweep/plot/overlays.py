@@ -23,10 +23,10 @@ _VERTICAL_TEXT |= {"fontsize": 8, "color": _DARK_GREY, "path_effects": _HALO}
 _DENSE_AT_START = np.linspace(0, 1, 40) ** 2  # a boundary in a field is steepest where it leaves zero field
 _MOST_ROWS = 16
 
-Line = tuple[str, dict[str, Any]]
+Overlay = tuple[str, dict[str, Any]]
 
 
-def _lines(ds: xr.Dataset, control: str, other: str | None) -> Iterator[Line]:
+def _lines(ds: xr.Dataset, control: str, other: str | None) -> Iterator[Overlay]:
     """Yield each threshold as a path through the values of `control` and, in a map, of the parameter `other`."""
 
     def units(beta: Any) -> Any:
@@ -47,9 +47,9 @@ def _lines(ds: xr.Dataset, control: str, other: str | None) -> Iterator[Line]:
                 yield name, {control: units(np.interp(abs(ds["field"].item()), fields, betas, right=np.nan))}
 
 
-def _merged(lines: Iterable[Line]) -> Iterator[tuple[list[str], str, dict[str, Any]]]:
+def _merged(lines: Iterable[Overlay]) -> Iterator[tuple[list[str], str, dict[str, Any]]]:
     """Yield each path once, with the names of all the theorems that have this threshold, and its dashes."""
-    names: dict[bytes, list[Line]] = {}
+    names: dict[bytes, list[Overlay]] = {}
     for name, path in lines:
         names.setdefault(np.round(list(path.values()), 9).tobytes(), []).append((name, path))
     for same in names.values():
@@ -116,7 +116,7 @@ def mark_thresholds(ax: Axes, ds: xr.Dataset, x: str) -> None:
             ax.annotate(text, (place, 0.985), (-1.5, 0), xycoords=ax.get_xaxis_transform(), **_VERTICAL_TEXT)
 
 
-def _lines_in_field(ds: xr.Dataset) -> Iterator[Line]:
+def _lines_in_field(ds: xr.Dataset) -> Iterator[Overlay]:
     for name, betas, fields in _field_boundaries(ds):
         field = np.interp(strength(ds), betas, fields, left=np.nan)
         yield from ((name, {"field": sign * field}) for sign in (-1, 1))

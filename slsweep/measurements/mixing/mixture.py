@@ -29,7 +29,11 @@ def plan(model: Mixture, settings: Mixing) -> Measurement:
     rank = model.span.shape[1]  # the dimension of the affine subspace that the centres span
     if settings.method != "sampled" and rank == 0:
         return Immediate(lambda _: _one_gaussian(known), Cost(0.01))
-    if settings.method != "sampled" and rank == 1 and (terms := collinear.Line(model, known.step).terms) < math.inf:
+    if (
+        settings.method != "sampled"
+        and rank == 1
+        and (terms := collinear.CollinearChain(model, known.step).terms) < math.inf
+    ):
         # `terms` counts the numbers that the discretised chain holds, and is infinite where they are too many.
         return Immediate(lambda _: _on_a_line(known), Cost(seconds=0.03 + 1e-7 * terms, memory=1e8 + 40 * terms))
     if settings.method == "exact":
@@ -49,7 +53,7 @@ def _one_gaussian(known: MixtureBounds) -> Result:
 
 def _on_a_line(known: MixtureBounds) -> Result:
     """Solve a mixture whose centres lie on one line, from the discretised chain along that line."""
-    line = collinear.Line(known.model, known.step)
+    line = collinear.CollinearChain(known.model, known.step)
 
     def distance(steps: int) -> float:
         """Return d(steps), or NaN where both it and ε are smaller than the discretisation resolves."""
