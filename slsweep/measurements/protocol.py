@@ -22,7 +22,8 @@ class Result:
     """One section of one point, as plain values under the registry's names. What is left out is NaN.
 
     A variable with flags is given as its word. `last` holds the estimates that did not converge, for diagnosis.
-    A `final` result is one that no larger `max_sweeps` would change.
+    A `final` result is one that no larger `max_sweeps` would change. `max_sweeps` is the budget that applied, for a
+    measurement in which that can differ from the section's.
     """
 
     status: Status
@@ -30,6 +31,7 @@ class Result:
     matrices: dict[str, Any] = field(default_factory=dict)
     last: dict[str, Any] = field(default_factory=dict)
     final: bool = False
+    max_sweeps: int | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import slsweep
 from slsweep import Hardcore, Ising, exact, generate
 from slsweep.chains.layout import layout_for
 from slsweep.chains.packed import unpack
-from slsweep.kernels.ladder.rules import FIRST_SITE
+from slsweep.kernels.ladder.rules import FIRST_SITE, REPLICAS
 from slsweep.runner import schedule
 from slsweep.sampling.ladder.engines import CpuEngine
 from slsweep.sampling.ladder.run import LadderRun
@@ -131,6 +131,17 @@ def test_a_target_beyond_the_budget_leaves_partial_values(tmp_path):
     found = run(tmp_path, LARGER | {"beta": 0.5}, method="sampled", ess=10**7, max_sweeps=20_000)
     assert (found.equilibrium_status == Status.PARTIAL).all()
     assert found.order2.notnull().all()
+
+
+def test_the_store_records_the_larger_budget_that_a_ladder_has_by_default(tmp_path, monkeypatch):
+    """The factor is lowered from 32 to 2, so that the budget is soon spent."""
+    monkeypatch.setattr("slsweep.measurements.equilibrium.ladder._CHAINS_OF_A_POINT", 2 * REPLICAS)
+    model = GLASS | {"size": 3, "beta": 0.4}
+    found = run(tmp_path, model, method="sampled", ess=10**9)
+    assert (found.equilibrium_status == Status.PARTIAL).all()
+    assert (slsweep.open_diagnostics(tmp_path / "a.zarr").equilibrium_max_sweeps == 400_000).all()
+    # A budget above the usual default, but below the one that applied, must not replace the results by shorter runs.
+    xr.testing.assert_equal(run(tmp_path, model, method="sampled", ess=10**9, max_sweeps=200_001), found)
 
 
 def test_points_with_observables_run_alone_and_get_them(tmp_path):

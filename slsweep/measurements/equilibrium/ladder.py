@@ -223,9 +223,10 @@ class LadderAverages(Computation[list[LadderRun]]):
                 "burn_in": SWEEPS_PER_SWAP * window.start,
             }
             if run.converged[rung]:
-                results.append(Result(Status.CONVERGED if run.ess[rung] >= self._ess else Status.PARTIAL, own | checks))
+                status = Status.CONVERGED if run.ess[rung] >= self._ess else Status.PARTIAL
+                results.append(Result(status, own | checks, max_sweeps=self._max_sweeps))
             else:
-                results.append(Result(Status.UNCONVERGED, checks, last=own))
+                results.append(Result(Status.UNCONVERGED, checks, last=own, max_sweeps=self._max_sweeps))
         return results
 
 
