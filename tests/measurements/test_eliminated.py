@@ -87,6 +87,10 @@ def test_a_frozen_site_of_a_long_strip_leaves_only_eta_open():
     assert found.covariance_status == Status.PARTIAL
     assert np.isnan(found.eta)
     assert 1 < found.cov_norm_lower == found.cov_norm_upper < 3
+    # One site of 4200 hardly matters, so a short strip that is closed into a ring has nearly the same values.
+    ring = exact.moments(Ising(nx.circular_ladder_graph(8), 0.2))
+    assert float(found.chi_sg) == pytest.approx(ring.chi_sg, rel=0.01)
+    assert float(found.gap_upper) == pytest.approx(ring.gap_upper, rel=0.03)
 
 
 def test_weights_beyond_double_precision_give_no_values():

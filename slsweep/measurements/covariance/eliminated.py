@@ -9,6 +9,7 @@ import math
 import numpy as np
 from scipy.special import stdtrit
 
+from slsweep.exact.influence import RARE
 from slsweep.exact.sparse_moments import EliminatedMoments
 from slsweep.stats import proportions
 from slsweep.stats.eigenpairs import top_eigenpair
@@ -42,6 +43,13 @@ def gap_upper_limit(moments: EliminatedMoments, confidence: float, rng: np.rando
     """
     model = moments.model
     vector = top_eigenpair(moments.correlation_times, np.ones(model.n), _VECTOR_TOLERANCE)[1]
+    known_limit = moments.gap_upper
+    if math.isnan(known_limit):
+        # The correlations of the most nearly frozen sites are unresolved, so f must not depend on those sites.
+        vector = vector * (moments.departs >= RARE)
+        known_limit = 1.0  # this is 1/(1 + η) at the least possible η
+        if not vector.any():
+            return known_limit
     variance = float(vector @ moments.correlation_times(vector))
     sampled = moments.variances >= _SMALLEST_SAMPLED_VARIANCE
     weights = sampled * vector**2 / np.maximum(moments.variances, _SMALLEST_SAMPLED_VARIANCE)
@@ -55,4 +63,4 @@ def gap_upper_limit(moments: EliminatedMoments, confidence: float, rng: np.rando
     # No indicator has a variance above 1/4, so no state gives more than a quarter of the weights' sum.
     margin += proportions.unseen(count, risk) * (weights.sum() / 4 - state_forms.mean())
     form_limit = state_forms.mean() + margin + (vector[~sampled] ** 2).sum()
-    return min(float(form_limit / variance), moments.gap_upper)
+    return min(float(form_limit / variance), known_limit)

@@ -77,8 +77,8 @@ def _eliminated(model: SpinModel, settings: Covariance, tree: EliminationTree, s
     """Compute the section by variable elimination along `tree`.
 
     η, ‖Cov‖ and the matrices are exact. χ_SG, the upper limit on the gap and the mean over pinnings may need random
-    draws, and the status is then `converged` and not `exact`. If η cannot be resolved, the status is `partial`, and
-    only ‖Cov‖, the theorems' bounds and the trivial limits on η are given.
+    draws, and the status is then `converged` and not `exact`. If η cannot be resolved, the status is `partial`. Then η
+    gets only its trivial limits and the pinnings are left out, but everything else is given.
     """
     rng = np.random.default_rng(seed)
     keeps_matrices = settings.keeps_matrices(model.n)
@@ -90,17 +90,20 @@ def _eliminated(model: SpinModel, settings: Covariance, tree: EliminationTree, s
     if math.isnan(moments.cov_norm):  # weights beyond what doubles resolve
         return Result(Status.UNCONVERGED, values)
     values |= {name + end: getattr(moments, name) for name in ("eta", "cov_norm") for end in ("", "_lower", "_upper")}
-    if math.isnan(moments.eta):  # some site is too nearly frozen for the Lanczos iteration, which leaves η open
-        return Result(Status.PARTIAL, values | {"eta_lower": 0.0, "eta_upper": model.n - 1.0})
+    eta_is_open = math.isnan(moments.eta)  # some site is too nearly frozen for the Lanczos iteration
     values["chi_sg"], values["chi_sg_err"] = (
         (moments.chi_sg, 0.0) if moments.has_cheap_chi_sg else estimated_chi_sg(moments, rng)
     )
-    values["gap_upper"] = (
-        moments.gap_upper if moments.has_exact_gap_upper else gap_upper_limit(moments, settings.confidence, rng)
-    )
+    if moments.has_exact_gap_upper and not eta_is_open:
+        values["gap_upper"] = moments.gap_upper
+    else:
+        values["gap_upper"] = gap_upper_limit(moments, settings.confidence, rng)
     values["covariance_sampler"] = "direct"  # any samples were perfect ones, with no chain
     status = Status.EXACT if moments.has_cheap_chi_sg and moments.has_exact_gap_upper else Status.CONVERGED
-    if settings.pinned_fraction:
+    if eta_is_open:
+        values |= {"eta_lower": 0.0, "eta_upper": model.n - 1.0}
+        status = Status.PARTIAL
+    elif settings.pinned_fraction:
         pinned = solved_pinnings(model, settings, rng, _most_pinnings(tree))
         values |= pinned.values
         status = max(status, pinned.status)  # a larger status is a worse one
