@@ -3,6 +3,7 @@
 `python -m slsweep.report.citations > docs/bibliography.md` writes the manual's bibliography.
 """
 
+import json
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -105,9 +106,11 @@ def _flagged(ending: str, *words: str) -> Used:
 
 
 def _dynamics(name: str) -> Used:
-    """Whether a section ran this dynamics."""
+    """Whether a section ran this built-in dynamics, and not a user's own chain of the same name."""
 
     def used(ds: xr.Dataset) -> bool:
+        if name in json.loads(ds.attrs.get("settings", "{}")).get("chains", {}):
+            return False
         ran = Status.EXACT, Status.CONVERGED, Status.PARTIAL
         statuses = [ds[key] for key in ds.data_vars if str(key).endswith("_status")]
         # Where one dynamics was selected, its name is a coordinate of every variable.
