@@ -8,7 +8,7 @@ to forecast time from the nearest pilots, and carries it to its own size by a po
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import thread_time
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from slsweep.store.layout import points_at
 from slsweep.sweep import Sweep
 
 _STRATA = 8
+_MORE_PILOTS = 15  # in a stratum, and never over a quarter of its units
 _PLANNING_SECONDS = 0.2  # for each size; the remaining strata then take the last forecast
 _LONGEST_SHARE = 0.4  # of the budget, for one pilot
 _SLOPES = (-0.5, 1.5)  # the powers of the size that a ratio may follow; beyond them a fit has caught noise
@@ -48,6 +49,7 @@ class Stratum:
 
     `position` runs from 0 to 1 along the other dimensions. Ratios are carried only between strata of one `kind`, that
     is, of one variant and one method. `seconds` is what a pilot took, and is a lower limit unless it `finished`.
+    With time to spare, `others` are run too, and `seconds` becomes the mean of so many `pilots`.
     """
 
     variant: int
@@ -59,8 +61,10 @@ class Stratum:
     forecast: float
     memory: float
     can_run: bool
+    others: list[int]
     seconds: float = 0.0
     finished: bool = False
+    pilots: int = 1
 
     @property
     def log_ratio(self) -> float:
@@ -71,7 +75,8 @@ def stratify(worker: Worker, sweep: Sweep, variant: int, size: SizeClass, can_ru
     """Cut the units of one size into strata, and plan one unit of each."""
     strata: list[Stratum] = []
     parts = np.array_split(_instances_last(sweep, size.points), min(_STRATA, size.points.size))
-    offsets = np.random.default_rng(0).random(len(parts))  # equal steps could all fall on one value of a dimension
+    rng = np.random.default_rng(0)
+    offsets = rng.random(len(parts))  # equal steps could all fall on one value of a dimension
     until = thread_time() + _PLANNING_SECONDS
     for k, part in enumerate(parts):
         unit = int(part[int(offsets[k] * part.size)])
@@ -82,7 +87,9 @@ def stratify(worker: Worker, sweep: Sweep, variant: int, size: SizeClass, can_ru
         forecast = max(cost.seconds, 1e-6)
         memory = max(size.memory, cost.memory)
         fits = memory < limits.machine_memory() / 4  # a login node is shared, and may be small
-        strata.append(Stratum(variant, unit, part.size, size.sites, position, kind, forecast, memory, can_run and fits))
+        others = rng.permutation(part[part != unit])[: min(_MORE_PILOTS, part.size // 4)].tolist()
+        place = (variant, unit, part.size, size.sites, position)
+        strata.append(Stratum(*place, kind, forecast, memory, can_run and fits, others))
     return strata
 
 
@@ -106,10 +113,22 @@ def run_pilots(worker: Worker, sweep: Sweep, strata: Sequence[Stratum], budget: 
         allowed = min(budget, longest)
         possible = [stratum for stratum in waiting if _is_worth_trying(stratum, times[stratum], allowed, strata)]
         if not possible:
-            return
+            break
         chosen = max(possible, key=lambda stratum: _gain(stratum, times) / (0.01 + times[stratum].likely))
         waiting.remove(chosen)
         budget -= _run(worker, sweep, chosen, allowed)
+    _repeat_pilots(worker, sweep, strata, budget)
+
+
+def _repeat_pilots(worker: Worker, sweep: Sweep, strata: Sequence[Stratum], budget: float) -> None:
+    """Average over more units of the costliest strata, since a few hard instances can take most of a sweep's time."""
+    while possible := [s for s in strata if s.finished and s.others and 2 * s.seconds < budget]:
+        stratum = max(possible, key=lambda s: s.count * s.seconds / s.pilots)
+        another = replace(stratum, unit=stratum.others.pop())
+        if isinstance(_plan(worker, sweep, another.variant, another.unit), stratum.kind[1]):
+            budget -= _run(worker, sweep, another, budget)
+            stratum.pilots += 1
+            stratum.seconds += (another.seconds * (1 if another.finished else 2) - stratum.seconds) / stratum.pilots
 
 
 def _is_worth_trying(stratum: Stratum, time: CoreSeconds, allowed: float, strata: Sequence[Stratum]) -> bool:
