@@ -14,6 +14,8 @@ _EXACT_SITES = 32  # below this, one more site can double the cost
 
 @dataclass(frozen=True)
 class SizeClass:
+    """Points whose models have about the same number of sites, and the most `sites` among them."""
+
     points: NDArray[np.intp]
     sites: int
     memory: int
@@ -21,6 +23,8 @@ class SizeClass:
 
 
 class Sizes:
+    """The number of sites at every point of a sweep."""
+
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
         dims = {dim: values if dim in sweep.site_dims else values[:1] for dim, values in sweep.dims.items()}
@@ -29,7 +33,10 @@ class Sizes:
         self._sites = np.broadcast_to(shaped, [len(values) for values in sweep.dims.values()]).ravel()
 
     def classes(self, points: NDArray[np.intp]) -> Iterator[SizeClass]:
-        """The largest first. Points keep their order, which is that of the store's chunks."""
+        """Yield the classes of these points, the largest first, with four classes to each doubling of the sites.
+
+        The points of a class keep their order, which is that of the store's chunks.
+        """
         sites = self._sites[points]
         levels = np.where(sites <= _EXACT_SITES, sites, _EXACT_SITES + np.ceil(4 * np.log2(sites)))
         for level in np.unique(levels)[::-1]:

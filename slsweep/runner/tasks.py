@@ -63,6 +63,8 @@ Task = Forecasting | Batch | Piece
 
 @dataclass
 class Paused:
+    """An unfinished unit of so many `shards`, with the states of those that the task worked on."""
+
     point: int
     shards: int
     states: dict[int, Saved]
@@ -70,7 +72,7 @@ class Paused:
 
 @dataclass
 class Failure:
-    """`final` where trying again cannot help."""
+    """Why a unit failed. It is `final` if trying again cannot help."""
 
     text: str
     final: bool = False
@@ -78,10 +80,11 @@ class Failure:
 
 @dataclass
 class Outcome:
-    """Of a batch's points, the first `taken` are in `block`, `failures` or `paused`; the rest were not started.
-    `finished` units are in `block`.
+    """What a task returns.
 
-    `memory` is what the next one needs, where that is more than was reserved. `costs` answers `Forecasting`.
+    The first `taken` units of a batch were started. Of those, the `finished` ones are in `block`, and the others are
+    in `failures` or `paused`. `memory` is what the next unit needs, where that is more than the worker reserved.
+    `costs` answers `Forecasting` with the seconds and the bytes of each unit.
     `seconds` sets the pace of later work, and so leaves out the compiling of kernels.
     """
 
