@@ -117,8 +117,12 @@ def _on_short(tree: Tree, section: str, index: Index) -> list[str]:
     variables = structure.results_of(tree, section)
     bracket_only = np.zeros(index.shape[1], bool)
     names = []
-    for name in (name for name in variables if f"{name}_lower" in variables and final.any()):
-        withheld = np.isnan(tree[name].read_cells(index)) & np.isfinite(tree[f"{name}_lower"].read_cells(index))
+    for name in variables if final.any() else ():
+        if f"{name}_lower" not in variables or f"{name}_upper" not in variables:
+            continue
+        # A bracket that reaches infinity, such as the trivial one from 1 for t_rel, is not worth quoting.
+        lower, upper = (tree[f"{name}_{end}"].read_cells(index) for end in ("lower", "upper"))
+        withheld = np.isnan(tree[name].read_cells(index)) & np.isfinite(lower) & ~np.isinf(upper)
         if (found := final & withheld.reshape(final.size, -1).any(axis=1)).any():
             bracket_only |= found
             names.append(name)
