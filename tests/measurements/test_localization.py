@@ -16,7 +16,7 @@ from slsweep.measurements.planning import plan
 from slsweep.measurements.posterior_means import Average
 from slsweep.measurements.protocol import complete
 from slsweep.models import generate
-from slsweep.schema.variables import Status
+from slsweep.schema.variables import SAMPLERS, Status
 from slsweep.store.checkpoints import pack, unpack_untrusted
 from slsweep.sweep import load
 
@@ -116,17 +116,11 @@ def test_stuck_chains_give_no_numbers():
 
 
 def test_a_short_budget_leaves_a_wide_bracket():
-    ds = localization(
-        Ising(generate("cycle", 300), 0.1),
-        method="sampled",
-        progress=0.5,
-        paths=2,
-        precision=0.003,
-        max_sweeps=400,
-        seed=1,
-    )
-    assert ds.localization_status == Status.PARTIAL
-    assert ds.path_cov_norm_lower < ds.path_cov_norm_upper
+    settings = Localization(method="sampled", progress=0.5, paths=2, precision=3e-5, max_sweeps=400)
+    found = complete(plan(Ising(generate("cycle", 300), 0.1), settings), np.random.SeedSequence(1))
+    assert found.status == Status.PARTIAL
+    assert not found.final  # the budget is the cause, and not the small number of paths
+    assert found.values["path_cov_norm_lower"] < found.values["path_cov_norm_upper"]
 
 
 def test_shards_and_checkpoints_change_nothing(monkeypatch):
@@ -207,3 +201,12 @@ def test_a_hot_model_has_all_its_values(scheme):
 def test_settings_that_cannot_serve_are_refused(model, keys, message):
     with pytest.raises(InputError, match=message):
         localization(model, **keys)
+
+
+@pytest.mark.parametrize("inner", ["glauber", "cluster", "tempering"])
+def test_the_sampler_of_the_inner_chains_is_named_although_the_planted_states_are_perfect(inner, monkeypatch):
+    monkeypatch.setattr(planted, "_plants_exactly", lambda model, settings: True)
+    found = localization(
+        Ising(generate("cycle", 6), 0.2), method="sampled", sampler=inner, progress=0.5, paths=2, precision=0.2, seed=1
+    )
+    assert SAMPLERS[found.localization_sampler.item()] == inner

@@ -38,7 +38,7 @@ from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import SpinModel
 from slsweep.sampling.source import ROUND_SECONDS, Run, Source
 from slsweep.schema.guarantees import GUARANTEES
-from slsweep.schema.variables import SAMPLERS, Status
+from slsweep.schema.variables import Status
 from slsweep.schemes import Observation, Scheme
 from slsweep.schemes.spins import SpinScheme
 
@@ -64,6 +64,8 @@ _STAGE_SECONDS = 4e-3
 _BYTES_A_SITE = 20
 # The keys of the independent random streams.
 _PLANTING, _OBSERVING, _INNER, _ZERO_FIELD = range(4)
+# The sources of samples, from the first choice to the last resort. A result names the last one that it used.
+_SAMPLERS_BY_RESORT = ("none", "direct", "glauber", "cluster", "tempering")
 
 
 @dataclass
@@ -248,7 +250,7 @@ class PlantedPaths(Measurement[Paths]):
         """Work for a round on the next posterior, and on any that can share its chains, and record those that finish.
 
         Posteriors are built only as they are needed, and each comes with its free sites. The stage keeps the worst
-        status and guarantee so far, and the sampler that comes last in `SAMPLERS`.
+        status and guarantee so far, and the last resort among the samplers.
         """
         scheme, path = self.scheme, len(stage.rows)
         assert isinstance(scheme, SpinScheme)
@@ -268,7 +270,7 @@ class PlantedPaths(Measurement[Paths]):
             estimates *= stage.wanted - path  # every path starts at the model itself
         for found, (_, free) in zip(estimates, for_free_sites, strict=False):
             stage.status = max(stage.status, Status.UNCONVERGED if np.isnan(found.values).any() else found.status)
-            stage.sampler = max(stage.sampler, found.sampler, key=SAMPLERS.index)
+            stage.sampler = max(stage.sampler, found.sampler, key=_SAMPLERS_BY_RESORT.index)
             stage.guarantee = max(stage.guarantee, found.guarantee, key=GUARANTEES.index)
             if stage.status != Status.UNCONVERGED:
                 self._record(stage, found, free)
@@ -350,7 +352,7 @@ class PlantedPaths(Measurement[Paths]):
         values: dict[str, Any] = {"path_cov_bound": bounds, "path_count": self.paths}
         if not state.stages:
             return Result(Status.UNCONVERGED, values | {"localization_sampler": state.run and state.run.sampler})
-        values["localization_sampler"] = max((stage.sampler for stage in state.stages), key=SAMPLERS.index)
+        values["localization_sampler"] = max((stage.sampler for stage in state.stages), key=_SAMPLERS_BY_RESORT.index)
         values["localization_guarantee"] = max((stage.guarantee for stage in state.stages), key=GUARANTEES.index)
         columns = [self._summary(stage) for stage in state.stages]
         values |= {name: np.array([column[name] for column in columns]) for name in columns[0]}
