@@ -160,11 +160,6 @@ class Source:
     def sweeps(self, run: Run, moves: int) -> int:
         return moves * self._sampler(run.sampler).sweeps_per_move
 
-    def move_seconds(self, run: Run) -> float:
-        """A rough forecast."""
-        sampler = self._sampler(run.sampler)
-        return sampler.sweep_equivalents(run.state) * sampler.glauber.sweep_seconds(run.lanes)
-
     @cached_property
     def sweep_work(self) -> int:
         """The work of one sweep of one batch. Dense rows are read in vectors, and equal couplings not at all."""

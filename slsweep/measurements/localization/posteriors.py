@@ -32,7 +32,7 @@ from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.localization.response import Response, weakly_coupled
 from slsweep.measurements.localization.summary import NO_ESTIMATE, PosteriorEstimate, PosteriorValues
 from slsweep.models import Ising, Network, SpinModel
-from slsweep.sampling.source import ROUND_SECONDS, Run, Source
+from slsweep.sampling.source import ROUND_WORK, Run, Source
 from slsweep.schema.variables import Status
 from slsweep.schemes.solved import small_models
 from slsweep.schemes.spins import QUICK_SITES, SpinScheme
@@ -71,12 +71,14 @@ _RESPONSE_ROWS_A_SITE = 2000
 class Effort:
     """How much sampling the posteriors so far have needed, which is the plan for the next one.
 
-    `samples` is for the linear response, and is at least `fewest`. `draws` is the number of times that
-    `InnerChains` read their states. `run` or `inner` holds the chains of the posterior that is under way.
+    `samples` is for the linear response, and is at least `fewest`. It is only a guess until `samples_are_tested`, which
+    means that some posterior was finished with it. `draws` is the number of times that `InnerChains` read their states.
+    `run` or `inner` holds the chains of the posterior that is under way.
     """
 
     fewest: int = FEWEST_SAMPLES
     samples: float = 0
+    samples_are_tested: bool = False
     draws: float = 0
     run: Run | None = None
     inner: Sampling | None = None
@@ -206,8 +208,8 @@ def _side_by_side(models: list[Ising]) -> Ising:
 
 
 def _run_is_long(source: Source, run: Run, first_move: int) -> bool:
-    """Say whether the moves since `first_move` took so long that the caller should get a chance to save them."""
-    return abs(run.moves - first_move) * source.move_seconds(run) > ROUND_SECONDS / 4
+    """Say whether the moves since `first_move` were so much work that the caller should get a chance to save them."""
+    return abs(run.moves - first_move) * source.move_work(run) > ROUND_WORK / 4
 
 
 def _by_response(
@@ -231,7 +233,7 @@ def _by_response(
     count = fitting + max(fitting // 2, FEWEST_SAMPLES // run.lanes)
     if not (run.converged and source.affords(run, count * run.stride)):
         effort.run = None
-        return [NO_ESTIMATE]
+        return [replace(NO_ESTIMATE, sampler=run.sampler)]
     states = np.split(source.draw(run, count), np.cumsum([model.n for model in models[:-1]]), axis=1)
     try:
         scored = [
@@ -246,13 +248,16 @@ def _by_response(
     bias = mean.norm_above - mean.norm_below
     allowed = settings.precision * max(mean.norm_below, _SMALL_NORM)
     status = Status.CONVERGED
-    # Start again with more samples if the bias is too large beyond two standard errors, or cannot be judged.
-    if not max(bias - 2 * error / math.sqrt(len(models)), error) <= allowed:
+    # Start again with more samples if the bias is too large, or cannot be judged. A tested plan is trusted within two
+    # standard errors. The first guess is not: the plan grows slowly, so a low one would bias several posteriors.
+    leeway = 2 * error / math.sqrt(len(models)) if effort.samples_are_tested else 0
+    if not max(bias - leeway, error) <= allowed:
         if source.affords(run, _RETRY_FACTOR * count * run.stride):
             effort.samples *= _RETRY_FACTOR
             return []
         status = Status.PARTIAL
     effort.run = None
+    effort.samples_are_tested = True
     effort.samples = _adjusted(effort.samples, max(2 * bias, 1.5 * error) / allowed)
     return [replace(estimate, status=status, sampler=run.sampler, guarantee=run.guarantee) for estimate, _ in scored]
 
@@ -308,7 +313,7 @@ class InnerChains(SampledCovariance):
         """
         tally, estimator = state.tally, self.estimator
         if not (tally.scores and state.runs[0].converged):
-            return NO_ESTIMATE
+            return replace(NO_ESTIMATE, sampler=state.runs[0].sampler)
         lower, upper = self.model.values
         scale = (upper - lower) ** 2 / 4  # the estimator codes every site as ±1
         mean = estimator.mean(tally)
