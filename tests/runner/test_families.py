@@ -29,6 +29,8 @@ def _one_ray():
 @pytest.mark.parametrize("family", MODELS)
 def test_a_sweep_is_equal_on_no_one_and_two_workers_and_plain_xarray_reads_it(family, tmp_path):
     keys = {"seed": 1, "model": {"family": family, **MODELS[family]}, **SECTIONS}
+    if family == "hardcore":  # unless a sampler is named, variable elimination solves the larger graph too
+        keys |= {section: {"sampler": "glauber"} for section in ("equilibrium", "covariance")}
     for workers in 0, 1, 2:
         slsweep.run(keys, tmp_path / f"{workers}.zarr", workers=workers, report=False)
         assert_same(tmp_path / f"{workers}.zarr", tmp_path / "0.zarr")
