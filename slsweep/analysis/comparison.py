@@ -88,8 +88,12 @@ class ParameterScan:
     def __init__(self, ds: xr.Dataset, mean: xr.Dataset, along: str, moment: str, centre: float | None = None) -> None:
         """Select the sizes and the values of the parameter `along` at which `moment` was requested.
 
-        `mean` is `ds` averaged over the instances. Of a very fine grid only some points are kept, which are evenly
-        spread, or densest at x = `centre` if that is given. `x` holds those, and `every_x` the whole grid.
+        A sweep need not cover every value at every size. `mean` is `ds` averaged over the instances. The analysis works
+        in x, the logarithm of the parameter, so the caller must have dropped the values that are not positive.
+
+        To keep the fits fast, only some points of a very fine grid are kept. They are evenly spread, or densest at
+        x = `centre` if that is given. `x` holds those, and `every_x` the whole grid. `_sizes` is a mask over the
+        sweep's sizes, and is true for those that are kept.
         """
         self.along = along
         self.moment = moment

@@ -76,9 +76,14 @@ def _exact(model: SpinModel, settings: Covariance, seed: SeedSequence) -> Result
 def _eliminated(model: SpinModel, settings: Covariance, tree: EliminationTree, seed: SeedSequence) -> Result:
     """Compute the section by variable elimination along `tree`.
 
-    η, ‖Cov‖ and the matrices are exact. χ_SG, the upper limit on the gap and the mean over pinnings may need random
-    draws, and the status is then `converged` and not `exact`. If η cannot be resolved, the status is `partial`. Then η
-    gets only its trivial limits and the pinnings are left out, but everything else is given.
+    η, ‖Cov‖ and the matrices are exact. χ_SG is exact where that is cheap (`has_cheap_chi_sg`), and is otherwise
+    estimated from random vectors. The upper limit on the gap is exact for forests and for hardcore models, and
+    otherwise comes from perfect samples. Pinnings are drawn at random, and each is solved exactly.
+
+    The status is `exact` if nothing was drawn at random, and `converged` if something was. It is `partial` if the mean
+    over pinnings is too imprecise, or if η cannot be resolved. In the second case η gets only its trivial limits and
+    the pinnings are left out, but everything else is given. It is `unconverged` if even ‖Cov‖ cannot be resolved, and
+    then only the theorems' bounds are given.
     """
     rng = np.random.default_rng(seed)
     keeps_matrices = settings.keeps_matrices(model.n)
@@ -139,10 +144,11 @@ def _elimination_tree(model: SpinModel, settings: Covariance) -> EliminationTree
     return tree_for_moments(model, covariance_work(model, settings.precision), keeps_matrices)
 
 
-def _empty(model: Hardcore, settings: Covariance) -> Result:
+def _at_zero_fugacity(model: Hardcore, settings: Covariance) -> Result:
     """Return the exact result for a hardcore model at fugacity 0, whose only state is the empty set.
 
-    Sampling cannot give it, because η needs to see each site take both values.
+    No site varies, so the correlations are 0/0 and sampling cannot estimate them. The value η = 0 is the limit at small
+    fugacity. The gap is that of Glauber dynamics, which is 1 per sweep, since one update empties a site for good.
     """
     zeros: dict[str, Any] = {"eta": 0.0, "cov_norm": 0.0}
     if settings.pinned_fraction:
@@ -175,7 +181,7 @@ def plan(model: SpinModel, settings: Covariance) -> Measurement:
         return Immediate(lambda seed: _exact(model, settings, seed), _exact_cost(model, settings))
     if isinstance(model, Hardcore) and model.level == 0:
         memory = 8 * model.n**2 * settings.keeps_matrices(model.n)
-        return Immediate(lambda _: _empty(model, settings), Cost(1e-3 + 1e-5 * model.n, memory))
+        return Immediate(lambda _: _at_zero_fugacity(model, settings), Cost(1e-3 + 1e-5 * model.n, memory))
     if tree := _elimination_tree(model, settings):
         return Immediate(
             lambda seed: _eliminated(model, settings, tree, seed), _elimination_cost(model, settings, tree)
