@@ -63,7 +63,7 @@ def launch(kernel: Any, blocks: int, *arguments: Any) -> None:
     from slsweep.kernels.gpu.updates import THREADS
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Grid size")
+        warnings.filterwarnings("ignore", ".*Grid size")
         kernel[blocks, THREADS](*arguments)
     cuda.synchronize()
 
