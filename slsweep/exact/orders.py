@@ -118,7 +118,8 @@ def sampling_work(model: SpinModel, samples: float) -> float:
     if model.network.degrees.min() > _most_members(ELIMINATION_WORK, model.excludes_neighbours, model.n):
         return 0.0  # the graph is too dense for any order, so the question does not arise
     slowdown = min(max(_coldness(model), 1), _MOST_COLDNESS) ** 4
-    return samples * (min(4 * model.n, _ROWS_PER_SAMPLE) + model.n / 4) * slowdown
+    burn_in = min(samples, BURN_IN_SAMPLES) * min(4 * model.n, _ROWS_PER_SAMPLE)
+    return (burn_in + samples * model.n / 4) * slowdown
 
 
 def _coldness(model: SpinModel) -> float:
