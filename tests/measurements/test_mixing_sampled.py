@@ -254,6 +254,13 @@ def test_a_trap_that_no_quench_finds_is_found_from_a_known_state():
     assert told.t_mix_lower > t_rel
 
 
+def test_the_error_covers_a_decay_from_a_trap_that_overshoots():
+    """From these glasses' slowest starts, modes of opposite signs hold the apparent time 10 to 25% above the truth."""
+    table = mixing_zoo.runs([3234, 3249], seeds=2)
+    assert (table.errors.abs() < 3).all()
+    assert (table.relative_error < 0.2).all()
+
+
 def test_a_quick_part_of_the_zoo():
     table = mixing_zoo.runs(range(2000, 2010), seeds=1, precision=0.04)
     assert table.errors.notna().sum() >= 9

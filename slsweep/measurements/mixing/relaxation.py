@@ -72,6 +72,27 @@ class DecayTime:
         return math.hypot(self.noise, self.bias)
 
 
+@dataclass(frozen=True)
+class TrapTime(DecayTime):
+    """A time that was read from the chains of one start, in a window whose middle lies `age` steps after that start."""
+
+    age: float
+
+    def interference(self, other_time: float) -> float:
+        """Return how far a faster mode, whose time is `other_time`, may have moved this time.
+
+        An autocorrelation is a sum of exponentials with positive weights, so its apparent time only rises towards the
+        true one. From one start, the weights of the modes in a mean spin can have either sign. The apparent time can
+        then overshoot and turn back, and near the turn two windows agree although both are wrong.
+
+        Let the other mode's rate be 1 + δ times this one. If both began with the same size, the other has the relative
+        size exp(-δ·age/time) in the window, and it changes the rate by δ times that. So the result is small both for a
+        mode of nearly the same time, and for one that is so much faster that it has died out.
+        """
+        excess_rate = max(self.time / other_time - 1, 0)
+        return self.time * excess_rate * math.exp(-excess_rate * self.age / self.time)
+
+
 def beyond_noise(drift: float, noise: float) -> float:
     """Return the part of the change between two windows that twice the `noise` of the later one does not explain."""
     return math.sqrt(max(drift**2 - (2 * noise) ** 2, 0))
@@ -224,7 +245,7 @@ def lower_limits(search: ModeSearch | None, series: ModeSeries | None, risk: flo
 
 
 def combined(
-    search: ModeSearch, stationary: DecayTime, trap: DecayTime | None = None, reversible: bool = True
+    search: ModeSearch, stationary: DecayTime, trap: TrapTime | None = None, reversible: bool = True
 ) -> tuple[float, float]:
     """Return the relaxation time in steps and its error, from the stationary chains and from the slowest start.
 
@@ -233,7 +254,8 @@ def combined(
     Without reversibility either can be too long as well as too short, so half their difference joins the error.
 
     First, the stationary error is widened for the modes that the search's directions may have missed. The estimate from
-    the slowest start is also taken where it is compatible and has less than half the error.
+    the slowest start is also taken where it is compatible and has less than half the error. Wherever it is taken, its
+    bias is at least what the mode of the stationary chains may have caused, as in `TrapTime.interference`.
     """
     missed = 0 if search.complete else MISSED_LINEAR_MODES * search.crowding**2 * stationary.time
     time, error = stationary.time, math.hypot(stationary.error, missed)
@@ -242,7 +264,8 @@ def combined(
     clearly_longer = trap.time - time > 3 * math.hypot(trap.noise, stationary.noise) + trap.bias
     much_more_precise = trap.error < error / 2 and trap.time > time - 2 * error
     if clearly_longer or much_more_precise:
-        time, error = trap.time, trap.error
+        time = trap.time
+        error = math.hypot(trap.noise, max(trap.bias, trap.interference(stationary.time)))
     else:
         error = max(error, (trap.time + trap.error - time) / 2)
     if not reversible:

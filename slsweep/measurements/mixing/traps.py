@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from slsweep.chains import Dynamics
 from slsweep.exact.enumeration import Reals
-from slsweep.measurements.mixing.relaxation import DecayTime, beyond_noise
+from slsweep.measurements.mixing.relaxation import TrapTime, beyond_noise
 from slsweep.measurements.mixing.search import GROUPS
 from slsweep.measurements.mixing.simulation import CURVE_WORK, MOST_BITS, Ensemble
 from slsweep.measurements.mixing.spins import OneState, SpinSetup
@@ -142,7 +142,7 @@ class Decay:
         ratios = np.clip(self.distances[second] / np.maximum(self.distances[first], 1e-300), 1e-300, 1 - 1e-9)
         return -1 / np.expm1(np.log(ratios) / (2 * (self.steps[second] - self.steps[first])))
 
-    def estimate(self) -> DecayTime | None:
+    def estimate(self) -> TrapTime | None:
         """Read the relaxation time from the end of the decay, or return None if too little of it is clear.
 
         The last clear observation is left out where there are others, because it may be clear only by luck.
@@ -166,7 +166,8 @@ class Decay:
         sooner = earlier(end, 1.45)
         change = time - self._times(earlier(sooner, 2), sooner)[0] if sooner else (1 - time) / 2
         bias = beyond_noise(change, noise / 2)
-        return DecayTime(time + math.copysign(bias, change), noise, math.hypot(bias, LEAST_BIAS * time))
+        age = (self.steps[earlier(end, 2)] + self.steps[end]) / 2
+        return TrapTime(time + math.copysign(bias, change), noise, math.hypot(bias, LEAST_BIAS * time), age)
 
 
 def _batches(setup: SpinSetup, chains: float, steps: float, work: float, ensembles: int = 1) -> int:
