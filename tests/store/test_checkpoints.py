@@ -92,7 +92,7 @@ def test_a_store_that_release_0_1_0_left_half_finished_keeps_its_points_and_rest
 
 def test_a_worker_with_other_code_takes_no_work():
     with pytest.raises(RuntimeError, match="not the driver's"):
-        Actor().load(b"", "0123456789ab")
+        Actor().load(b"", "0123456789ab", None)
 
 
 QUICK = {
