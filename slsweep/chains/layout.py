@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.chains.packed import Bits, aligned
+from slsweep.chains.rules import site_kinds, sparse_site_terms
 from slsweep.kernels.ladder.rules import FIRST_SITE, LARGEST_DEGREE, REPLICAS, ZERO, digit_words
 from slsweep.kernels.ladder.sweeps import SITES_AT_ONCE
 from slsweep.kernels.ladder.tempering import colouring, scan_stages
@@ -116,7 +117,8 @@ class CountedLayout(IsingLayout):
     """For couplings of one size, where a site's chance depends only on how many neighbours favour +1."""
 
     def _find_kinds(self) -> tuple[Reals, Integers]:
-        return site_kinds(self.model)
+        degrees, fields, kind = site_kinds(self.model.network, self.model.field)
+        return np.column_stack([degrees, fields]), kind
 
     def _bonds(self, others: NDArray[np.uint32], couplings: Reals) -> tuple[NDArray[np.uint32], Reals, float]:
         return others + (couplings < 0), np.array([2 * self._unit]), -self._unit * couplings.size
@@ -164,24 +166,13 @@ class WeightedLayout(IsingLayout):
     @cached_property
     def _rule(self) -> tuple[NDArray[Any], ...]:
         fields = self.model.field[self.sites]
-        owners = np.repeat(np.arange(self.model.n), self.degrees)
-        totals = np.bincount(owners, self.couplings, self.model.n)
-        sizes = np.bincount(owners, np.abs(self.couplings), self.model.n)
-        rounding = 2.0**-23 * (self.degrees + 4) * (sizes + np.abs(fields))
-        site_terms = np.stack([fields - totals, rounding], axis=1).astype(np.float32)
+        site_terms = sparse_site_terms(self.starts, self.couplings, fields)
         twice = (2 * self.couplings).astype(np.float32)
         return self.starts, self.neighbours, twice, site_terms, self.couplings, fields
 
     def rules(self, inverse_temperatures: Reals) -> tuple[Any, Any, Any]:
         betas = np.repeat(inverse_temperatures, REPLICAS).reshape(-1, 64)
         return None, None, (self._rule, betas, aligned(betas.astype(np.float32)))
-
-
-def site_kinds(model: Ising) -> tuple[Reals, Integers]:
-    """The distinct pairs of a degree and a field, and the pair that each site has."""
-    fields, field_kind = np.unique(model.field, return_inverse=True)
-    pairs, kind = np.unique(model.network.degrees * fields.size + field_kind, return_inverse=True)
-    return np.column_stack([pairs // fields.size, fields[pairs % fields.size]]), kind
 
 
 def layout_for(model: SpinModel) -> type[SiteLayout]:
@@ -191,4 +182,4 @@ def layout_for(model: SpinModel) -> type[SiteLayout]:
     assert isinstance(model, Ising)
     network = model.network
     counted = network.max_degree <= LARGEST_DEGREE and network.unit is not None
-    return CountedLayout if counted and len(site_kinds(model)[0]) <= MOST_KINDS else WeightedLayout
+    return CountedLayout if counted and len(site_kinds(network, model.field)[0]) <= MOST_KINDS else WeightedLayout

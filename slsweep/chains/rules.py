@@ -97,6 +97,23 @@ def site_kinds(network: Network, values: NDArray[np.float64]) -> tuple[Any, Any,
     return kinds // distinct.size, distinct[kinds % distinct.size], kind
 
 
+def sparse_site_terms(
+    starts: NDArray[np.int64], couplings: NDArray[np.float64], fields: NDArray[np.float64]
+) -> NDArray[np.float32]:
+    """Return each site's local field when all its neighbours are -1, and a bound on that field's rounding error.
+
+    `starts` marks each site's range of `couplings`. The kernels add twice the coupling of each neighbour at +1, in
+    single precision. No partial sum exceeds Σ|J| + |field|, and each addition errs by at most 2⁻²⁴ of that. The bound
+    allows twice as much, and four more operations, for the rounding of the terms themselves and of the product with β.
+    """
+    degrees = np.diff(starts)
+    owners = np.repeat(np.arange(fields.size), degrees)
+    totals = np.bincount(owners, couplings, fields.size)
+    sizes = np.bincount(owners, np.abs(couplings), fields.size)
+    rounding = 2.0**-23 * (degrees + 4) * (sizes + np.abs(fields))
+    return np.stack([fields - totals, rounding], axis=1).astype(np.float32)
+
+
 class SlicedIsing(Rule):
     """Multispin coding, for Ising couplings that all have the same size."""
 
@@ -162,9 +179,8 @@ class SparseIsing(Rule):
         edges = np.empty(matrix.nnz, [("neighbour", np.uint32), ("twice", np.float32)])
         edges["neighbour"] = matrix.indices
         edges["twice"] = 2 * matrix.data
-        rounding = 2.0**-23 * (np.diff(matrix.indptr) + 4) * (abs(matrix).sum(axis=1) + abs(fields))
-        site_terms = np.stack([fields - matrix.sum(axis=1), rounding], axis=1).astype(np.float32)
         starts = matrix.indptr.astype(np.int64)
+        site_terms = sparse_site_terms(starts, matrix.data, fields)
         self._arguments = copies, levels, starts, edges, site_terms, matrix.data, fields, metropolis or None
 
     @staticmethod
