@@ -1,0 +1,130 @@
+"""Cluster moves, which turn over a whole critical region at once and so remove most of the critical slowing down.
+
+Each move acts on one batch of packed chains. A cluster is a set of sites that bonds connect, and the seeds are a few
+random sites, the same in all the chains, whose clusters are the ones that change.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slsweep import thresholds
+from slsweep.chains.base import Chains
+from slsweep.chains.bonds import Bonds, Edges
+from slsweep.chains.packed import Bits, aligned_zeros, pack_lanes, width
+from slsweep.chains.statistics import Statistics
+from slsweep.kernels.cluster.geometric import bond_disagreements, swap_with_image
+from slsweep.kernels.cluster.wolff import STRETCH, flood
+from slsweep.models import Ising, SpinModel
+
+SEEDS = 3
+"""One seed misses the largest cluster too often, and many seeds flip all the large ones together."""
+_LEAST_BRANCHING = 0.9  # correlations die out quickly on a tree where this number is below 1; see `helps`
+# Growing the seeds' clusters takes more passes over the sites the wider the lattice is, while labelling all clusters
+# costs the same for each site and chain. They break even where the side is about this many times the number of chains.
+_SIDE_FOR_LABELLING = 2
+
+
+def serves(model: SpinModel) -> bool:
+    """Say whether there is a cluster move for the model: Ising, or hardcore on a bipartite periodic lattice."""
+    return model.spins_can_flip or (model.lattice is not None and model.monotone_signs is not None)
+
+
+def helps(model: SpinModel) -> bool:
+    """Say whether the model is sparse and unfrustrated, and whether correlations can spread far in it.
+
+    For Ising the last is judged by the mean over edges of tanh(β|J|) times the number of edges that lead on from there.
+    For hardcore the fugacity must exceed the threshold of uniqueness on a tree of the same degree.
+    """
+    network = model.network
+    if not serves(model) or network.is_dense or model.monotone_signs is None:
+        return False
+    if not model.spins_can_flip:
+        return model.level > thresholds.tree_fugacity(network.max_degree)
+    branching = np.tanh(model.level * np.abs(network.csr.data)) * (network.degrees[network.csr.indices] - 1)
+    return bool(branching.sum() > _LEAST_BRANCHING * network.csr.nnz)
+
+
+def _clusters_of(seeds: NDArray[np.int64], edges: Edges, bonds: Bits, like: Bits) -> Bits:
+    """Return the sites that the `bonds` (edge, limb) connect to a seed, packed like the states `like`."""
+    cluster = aligned_zeros(like.shape)
+    waiting = np.zeros(-(-like.shape[1] // STRETCH) * STRETCH, np.uint8)
+    flood(seeds, width(like), bonds, *edges.links, waiting, cluster)
+    return cluster
+
+
+class BondClusters:
+    """Wolff's move on Fortuin–Kasteleyn clusters, for Ising models. A field accepts or refuses the whole flip.
+
+    On a very wide lattice without a field it is Swendsen and Wang's step instead, which is cheaper there.
+    """
+
+    def __init__(self, statistics: Statistics) -> None:
+        model = statistics.model
+        assert isinstance(model, Ising)
+        self._statistics = statistics
+        self._model = model
+        self._bonds = Bonds(model)
+        self._side = max(model.network.geometry.shape) if model.network.geometry else 0
+
+    def apply(self, chains: Chains, seeds: NDArray[np.int64], rng: np.random.Generator) -> None:
+        """Draw each chain's bonds, and flip the clusters of the `seeds`."""
+        model, bits = self._model, chains.bits
+        bonds = self._bonds.draw(bits[0], chains.random)
+        if model.flip_symmetric and self._side >= _SIDE_FOR_LABELLING * chains.live:
+            self._flip_all_clusters(chains, bonds)
+            return
+        cluster = _clusters_of(seeds, self._bonds, bonds, like=bits)
+        if not model.flip_symmetric:
+            gain = self._statistics.field_term(bits ^ cluster) - self._statistics.field_term(bits)
+            cluster &= pack_lanes(rng.standard_exponential(gain.shape) >= -model.beta * gain)[:, None]  # Metropolis
+        bits ^= cluster
+
+    def _flip_all_clusters(self, chains: Chains, bonds: Bits) -> None:
+        """Flip each cluster of the `bonds` with the chance ½."""
+        from slsweep.kernels.cluster.swendsen_wang import LANES, bonded_step
+
+        parents = aligned_zeros((self._model.n, LANES), np.uint32)
+        flips = np.zeros(-(-parents.size // 512) * 512 // 16, np.uint16)  # a bit for each entry, in whole words
+        no_fields = np.zeros(0)
+        states = chains.bits[0].view(np.uint16), chains.live, chains.random
+        bonded_step(*states, bonds.view(np.uint16), *self._bonds.earlier_links, parents, no_fields, flips, no_fields)
+
+
+class GeometricClusters:
+    """Heringa and Blöte's geometric cluster move, for the hardcore model on a bipartite periodic lattice.
+
+    A state is compared with its image under a random inversion of the lattice that exchanges the two sublattices.
+    Neighbouring sites at which the two differ form a cluster. Every site next to a cluster is empty in both, so the
+    cluster can trade its particles with its image. That moves them to the other sublattice, and keeps their number.
+    """
+
+    def __init__(self, statistics: Statistics) -> None:
+        model = statistics.model
+        assert model.lattice is not None
+        assert model.monotone_signs is not None
+        self._edges = Edges(model.network)
+        self._shape = model.lattice.shape
+        self._sublattices = model.monotone_signs
+        # To reverse the order of the sites inverts the lattice. A translation after that gives any other inversion.
+        self._inverted = np.arange(model.n)[::-1].reshape(*self._shape, -1)
+
+    def random_inversion(self, rng: np.random.Generator) -> NDArray[np.intp]:
+        """Return the image of each site under a random inversion that exchanges the sublattices."""
+        shift = np.unravel_index(rng.integers(self._inverted[..., 0].size), self._shape)
+        image = np.roll(self._inverted, shift, axis=tuple(range(len(shift))))
+        if self._sublattices[image.flat[0]] == self._sublattices[0]:
+            image = np.roll(image, 1, axis=0)
+        return image.ravel()
+
+    def apply(self, chains: Chains, seeds: NDArray[np.int64], rng: np.random.Generator) -> None:
+        """Exchange the clusters of the `seeds` with their images, in each chain."""
+        bits = chains.bits
+        image = self.random_inversion(rng)
+        bonds = self._edges.room(bits.shape[-1])
+        bond_disagreements(bits, width(bits), image, self._edges.edges, bonds)
+        swap_with_image(bits, width(bits), image, _clusters_of(seeds, self._edges, bonds, like=bits))
+
+
+def cluster_move(statistics: Statistics) -> BondClusters | GeometricClusters:
+    """Return the cluster move of a model that `serves` accepts."""
+    return BondClusters(statistics) if statistics.model.spins_can_flip else GeometricClusters(statistics)
