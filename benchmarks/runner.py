@@ -14,8 +14,7 @@ import numpy as np
 import psutil
 
 import slsweep
-from slsweep.measurements import SECTIONS
-from slsweep.measurements.planning import plan
+from slsweep.measurements import SECTIONS, plan
 from slsweep.measurements.protocol import Cost, Measurement, Result, settle
 from slsweep.runner.driver import drive
 from slsweep.runner.stopping import Stop

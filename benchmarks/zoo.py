@@ -16,8 +16,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.zoo_models import relabelled, specimen
-from slsweep.measurements import SECTIONS
-from slsweep.measurements.planning import plan
+from slsweep.measurements import SECTIONS, plan
 from slsweep.measurements.protocol import Line, complete, settle
 from slsweep.schema.section import Study
 

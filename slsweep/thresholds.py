@@ -8,6 +8,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import ArrayLike, NDArray
 
+from slsweep.aliases import Reals
+
 __all__ = [
     "almeida_thouless_field",
     "dobrushin_beta",
@@ -20,7 +22,6 @@ __all__ = [
     "trickle_down_beta",
 ]
 
-Reals = NDArray[np.float64]
 
 # No trickle-down bound reaches this width: it ends soonest for δ = 0, at 1, and latest for δ = 1, at 1.402.
 TRICKLE_DOWN_REACH = 1.41

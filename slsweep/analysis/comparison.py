@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from slsweep.aliases import Mask, Reals
 from slsweep.analysis import layout
 from slsweep.analysis.crossings import (
     LEAST_CRITICAL_DECAY,
@@ -29,7 +30,7 @@ from slsweep.analysis.crossings import (
     sign_change,
     trends,
 )
-from slsweep.analysis.curves import MOST_POINTS, Curves, Mask, Reals, bootstrap_noise, thinned
+from slsweep.analysis.curves import MOST_POINTS, Curves, bootstrap_noise, thinned
 from slsweep.analysis.disorder import deviations
 from slsweep.schema.variables import Status
 

@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from slsweep.aliases import Reals
 from slsweep.analysis import layout, structure
 from slsweep.analysis.comparison import Comparison, ParameterScan
 from slsweep.analysis.crossings import SATURATED_DECAY, SignChange, shortfall
-from slsweep.analysis.curves import Curves, Reals
+from slsweep.analysis.curves import Curves
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.scaling import WINDOW, ScalingFit, first_guess, fit_crossing, fit_growth, pair_crossings
 from slsweep.errors import InputError

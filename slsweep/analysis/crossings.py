@@ -17,7 +17,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from slsweep.analysis.curves import TINY, Curves, Mask, Reals, root_mean_square, unit_noise
+from slsweep.aliases import Mask, Reals
+from slsweep.analysis.curves import TINY, Curves, root_mean_square, unit_noise
 from slsweep.analysis.power_laws import SPACING
 
 _FALSE_ALARM = 0.005  # the chance that noise alone gives a trend anywhere along a curve

@@ -14,8 +14,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-Reals = NDArray[np.float64]
-Mask = NDArray[np.bool_]
+from slsweep.aliases import Mask, Reals
 
 REPLICAS = 500  # which gives an error to 1/√(2·500) = 3%
 TINY = 1e-300  # replaces a denominator of zero, so that the quotient stays finite

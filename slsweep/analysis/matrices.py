@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from slsweep import store as stores
-from slsweep.analysis.curves import Reals
+from slsweep.aliases import Reals
 from slsweep.analysis.layout import CONTROLS, from_function
 from slsweep.errors import InputError
 from slsweep.output import File

@@ -12,8 +12,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
+from slsweep.aliases import Mask, Reals
 from slsweep.analysis import layout
-from slsweep.analysis.curves import Mask, Reals
 from slsweep.analysis.disorder import INGREDIENTS, average_instances
 from slsweep.errors import InputError
 from slsweep.schema.parsing import suggestion

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.analysis.curves import Curves, Reals
+from slsweep.aliases import Reals
+from slsweep.analysis.curves import Curves
 
 _LEAST_DIAGONAL_SHARE = 0.05  # keeps a covariance invertible, however strongly its points are correlated
 _ERROR_SCALE_STEP = 1.05  # errors that are too small for the fit are scaled up by this factor at a time

@@ -25,8 +25,9 @@ from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 from scipy.special import exprel
 
+from slsweep.aliases import Reals
 from slsweep.analysis.crossings import LEAST_CROSSING_REPLICAS, SignChange, natural_correction
-from slsweep.analysis.curves import Curves, Reals
+from slsweep.analysis.curves import Curves
 from slsweep.analysis.regression import FitPoints, Regression, points_of, regress
 
 # The constants below define the fit and its priors. They are choices, not derived values. What justifies them is that

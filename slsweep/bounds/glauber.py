@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from slsweep.aliases import Reals
 from slsweep.bounds import tilts
 from slsweep.bounds.families import dobrushin_norm, largest_site_variance, log_rarest, uniqueness_ratio
 from slsweep.bounds.spectra import ROUNDING, spectrum
-from slsweep.exact.enumeration import Reals
 from slsweep.models import Hardcore, Ising, SpinModel
 from slsweep.schema.variables import THEOREMS
 

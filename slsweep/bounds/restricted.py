@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from slsweep.aliases import Reals
 from slsweep.bounds.glauber import MARGIN, Bound
 from slsweep.errors import InputError
 from slsweep.models import Mixture, Target
-from slsweep.models.continuous import Reals, as_variance
+from slsweep.models.continuous import as_variance
 
 
 class Contraction(NamedTuple):

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import sparse
 
-from slsweep.exact.lanczos import Lanczos
 from slsweep.models import CompleteNetwork, Ising, Lattice, Network
+from slsweep.stats.eigenpairs import Lanczos
 
 # A generous allowance for the relative error of one operation on doubles, which is 1.1e-16.
 ROUNDING = 1e-14

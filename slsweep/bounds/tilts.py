@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from slsweep import thresholds
+from slsweep.aliases import Reals
 from slsweep.bounds.spectra import spectral_width, spectrum
 from slsweep.exact import by_magnetization, moments
 from slsweep.exact.covariance import joint_departures
 from slsweep.exact.elimination import Elimination
-from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, Reals, weights_of
+from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, weights_of
 from slsweep.exact.orders import elimination_tree
 from slsweep.exact.sparse_moments import LANCZOS_TOLERANCE, EliminatedMoments, ForestMoments
 from slsweep.limits import EXACT_MOMENT_SITES

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from slsweep.aliases import Reals, States
 from slsweep.chains.base import Chains, Dynamics
 from slsweep.chains.packed import aligned_zeros
 from slsweep.chains.rules import NOTHING, Given, Kind, Sites, neighbour_lists, rounded_couplings, site_kinds
@@ -23,8 +24,6 @@ from slsweep.kernels.simd.lanes import read_lanes, write_lanes
 from slsweep.kernels.simd.random import draw_sites, draw_uniforms
 from slsweep.models import CompleteNetwork, SpinModel
 
-States = NDArray[np.int8]
-Reals = NDArray[np.float64]
 Random = NDArray[np.uint64]
 
 # A kernel call makes about so many steps. With thresholds it is fewer, so that they stay in the cache.

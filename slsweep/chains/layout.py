@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.chains.packed import Bits, aligned
 from slsweep.chains.rules import site_kinds, sparse_site_terms
 from slsweep.kernels.ladder.rules import FIRST_SITE, LARGEST_DEGREE, REPLICAS, ZERO, digit_words
@@ -14,7 +15,6 @@ from slsweep.kernels.ladder.sweeps import SITES_AT_ONCE
 from slsweep.kernels.ladder.tempering import colouring, scan_stages
 from slsweep.models import Hardcore, Ising, SpinModel
 
-Reals = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 MOST_KINDS = 64

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from slsweep.chains.packed import ALL, Bits, pack, random_bits
 from slsweep.errors import InputError
-from slsweep.kernels.independent_sets import greedy_set, isolated_sites
+from slsweep.kernels.graphs import greedy_set, isolated_sites
 from slsweep.models import SpinModel
 
 STARTS = ("plus", "minus", "random")

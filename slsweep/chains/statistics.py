@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from slsweep.chains.packed import ALL, Bits, aligned, unpack, width
 from slsweep.kernels.simd.lanes import count_changes
-from slsweep.kernels.statistics.quadratic import BYTE_SIGNS, dense_bonds
-from slsweep.kernels.statistics.sums import count_terms, weigh_segments, weigh_terms
+from slsweep.kernels.statistics.sums import BYTE_SIGNS, count_terms, dense_bonds, weigh_segments, weigh_terms
 from slsweep.models import CompleteNetwork, Ising, SpinModel
 
 Numbers = NDArray[np.float64]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import States
 from slsweep.chains.base import Chains, Dynamics
 from slsweep.chains.packed import Bits, random_bits
 from slsweep.errors import InputError
@@ -18,8 +19,6 @@ from slsweep.portable import Portable, name_of
 from slsweep.schema.dynamics import Definition
 from slsweep.schema.section import SPIN_FAMILIES
 from slsweep.schema.values import is_number
-
-States = NDArray[np.int8]
 
 # The numbers of chains on which a function is tried. They are multiples of 4, since numpy draws bytes in fours.
 _TRIAL_CHAINS = (4, 8, 12, 16)

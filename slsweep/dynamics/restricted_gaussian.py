@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from slsweep.aliases import Reals
 from slsweep.chains.base import MarkovChain
 from slsweep.dynamics.localization import INNER_SWEEPS
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
 from slsweep.models import Mixture, Target
-from slsweep.models.continuous import Reals, as_points, as_variance
+from slsweep.models.continuous import as_points, as_variance
 from slsweep.schema.dynamics import Definition, Setting
 from slsweep.schema.section import ISING_FAMILIES
 from slsweep.schema.values import Number

@@ -12,9 +12,9 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy.special import gammaincc, softmax
 
+from slsweep.aliases import Reals
 from slsweep.exact.transitions import ResamplingMatrix
 from slsweep.models import Mixture
-from slsweep.models.continuous import Reals
 
 # The nodes reach this many standard deviations, beyond which a Gaussian has a mass of 1e-19.
 REACH = 9

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from slsweep.aliases import Reals
 from slsweep.exact import curie_weiss
 from slsweep.exact.elimination import Elimination
-from slsweep.exact.enumeration import Reals, bits, weights_of
+from slsweep.exact.enumeration import bits, weights_of
 from slsweep.exact.influence import RARE, ExchangeableMoments, Moments
 from slsweep.exact.orders import elimination_tree
 from slsweep.exact.sparse_moments import eliminated_moments
-from slsweep.kernels.enumeration.cube import flip_flows
+from slsweep.kernels.enumeration import flip_flows
 from slsweep.limits import EXACT_MOMENT_SITES
 from slsweep.models import Ising, SpinModel
 

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 from scipy.special import log_expit
 
-from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, Reals
+from slsweep.aliases import Reals
+from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT
 from slsweep.models import CompleteNetwork, Ising, SpinModel
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import eigh_tridiagonal
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.exact.curie_weiss import Magnetization
-from slsweep.exact.enumeration import Reals
-from slsweep.exact.lanczos import Lanczos
 from slsweep.exact.transitions import DENSE_STATES, Transition, checked_law
-from slsweep.kernels.enumeration.birth_death import advance_law
+from slsweep.kernels.enumeration import advance_law
+from slsweep.stats.eigenpairs import Lanczos
 
 TOLERANCE = 1e-10
 """The error in total variation that a shortcut over many steps may add."""

@@ -1,25 +1,62 @@
-"""Exact answers and perfect samples by variable elimination, for graphs of small treewidth and any number of sites."""
+"""Exact answers and perfect samples by variable elimination, for graphs of small treewidth and any number of sites.
+
+Both families of models are put in one form: sites z in {0, 1}, with a term for each site and a term for each edge.
+"""
 
 import math
-from functools import cached_property
+from functools import cached_property, singledispatch
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
-from slsweep.exact import binary
-from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, Reals
+from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT
 from slsweep.exact.orders import EliminationTree, required_tree
 from slsweep.kernels.elimination import tables
 from slsweep.kernels.simd.random import STATE_SIZE
 from slsweep.limits import check_memory
-from slsweep.models import SpinModel
+from slsweep.models import Hardcore, Ising, SpinModel
 
 # Eight columns of the covariance share a pass, unless the tables have so many rows that this would take over 1 GB.
 _COLUMNS = 8
 _MOST_ROWS_FOR_COLUMNS = 1 << 24
 # Log odds of this size make a value certain, since exp(-800) is 0 in double precision.
 _CERTAIN = 800.0
+
+
+class Quadratic(NamedTuple):
+    """The function constant + Σ singles_i·z_i + pair·Σ_edges w_ij·z_i·z_j, where w are the network's weights."""
+
+    constant: float
+    singles: Reals
+    pair: float
+
+
+@singledispatch
+def binary_energy(model: SpinModel) -> Quadratic:
+    """Write the energy in terms of sites z in {0, 1}. It is the Hamiltonian, or minus the number of occupied sites."""
+    raise InputError(f"this needs an Ising or a hardcore model, not {type(model).__name__}")
+
+
+@binary_energy.register
+def _(model: Ising) -> Quadratic:
+    row_sums = model.network.times(np.ones(model.n))
+    constant = model.offset + float(model.field.sum() - row_sums.sum() / 2)
+    return Quadratic(constant, -2 * (model.field - row_sums), -4.0)
+
+
+@binary_energy.register
+def _(model: Hardcore) -> Quadratic:
+    return Quadratic(0.0, np.full(model.n, -1.0), 0.0)
+
+
+def binary_log_weight(model: SpinModel) -> Quadratic:
+    """Write the log weight in terms of sites z in {0, 1}. Its `pair` is -inf where neighbours exclude each other."""
+    if model.excludes_neighbours:
+        return Quadratic(0.0, model.site_log_odds, -math.inf)
+    return Quadratic(-model.level * binary_energy(model).constant, model.site_log_odds, model.pair_log_odds)
 
 
 class Elimination:
@@ -54,7 +91,7 @@ class Elimination:
             raise InputError(f"elimination needs an Ising or a hardcore model, not {type(model).__name__}")
         self.model = model
         self.tree = tree or required_tree(model)
-        self.log_weight = binary.log_weight(model)
+        self.log_weight = binary_log_weight(model)
 
     @property
     def width(self) -> float:
@@ -130,7 +167,7 @@ class Elimination:
         variance : float
             Its variance.
         """
-        constant, singles, pair = binary.energy(self.model)
+        constant, singles, pair = binary_energy(self.model)
         mean, variance = tables.mean_and_variance(*self._arrays, singles[self.tree.order], self.on_separators(pair))
         return constant + mean, variance
 

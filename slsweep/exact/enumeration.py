@@ -9,12 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
-from slsweep.kernels.enumeration.cube import ising_energies, occupied_sums, relative_log_weights
+from slsweep.kernels.enumeration import ising_energies, occupied_sums, relative_log_weights
 from slsweep.limits import EXACT_MOMENT_SITES
 from slsweep.models import Hardcore, Ising, SpinModel
-
-Reals = NDArray[np.float64]
 
 # Beyond this size, the rounding of a log weight would show in the seventh digit of the weight.
 LARGEST_LOG_WEIGHT = 1e8

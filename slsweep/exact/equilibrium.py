@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.exact import curie_weiss
 from slsweep.exact.covariance import joint_departures
-from slsweep.exact.enumeration import Reals, bits, probabilities, states, weights_of
-from slsweep.kernels.enumeration.cube import tally, walsh_power, weighted_moments
+from slsweep.exact.enumeration import bits, probabilities, states, weights_of
+from slsweep.kernels.enumeration import tally, walsh_power, weighted_moments
 from slsweep.models import Ising, Order, SpinModel
 from slsweep.schema.observables import Requests, observed
 from slsweep.schema.quantities import ThermalMeans

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.exact import curie_weiss
 from slsweep.exact.curves import total_variation
-from slsweep.exact.enumeration import Reals
-from slsweep.exact.lanczos import Lanczos
 from slsweep.exact.transitions import GlauberTransition, Transition
 from slsweep.models import SpinModel
+from slsweep.stats.eigenpairs import Lanczos
 
 SMALLEST_GAP = 1e-9
 """An eigenvalue near 1 is known to about 1e-15, so a gap of this size a step still has six digits."""

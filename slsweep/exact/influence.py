@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from slsweep.exact.enumeration import Reals
+from slsweep.aliases import Reals
 from slsweep.models import SpinModel
 
 # A departure that is rarer than this is conditioned on in log space, so that no product of probabilities underflows.

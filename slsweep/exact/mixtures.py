@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import erfc, log_softmax, softmax
 
+from slsweep.aliases import Reals
 from slsweep.models import Mixture
-from slsweep.models.continuous import Reals
 
 _NUMBERS_AT_ONCE = 1 << 21
 _MOST_NEWTON_STEPS = 1000

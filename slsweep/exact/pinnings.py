@@ -7,9 +7,10 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.exact import curie_weiss
 from slsweep.exact.elimination import Elimination
-from slsweep.exact.enumeration import Reals, bits, log_probabilities, probabilities, require_sites, states
+from slsweep.exact.enumeration import bits, log_probabilities, probabilities, require_sites, states
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.models import SpinModel
 

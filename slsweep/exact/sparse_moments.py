@@ -10,15 +10,15 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
+from slsweep.aliases import Reals
 from slsweep.exact.elimination import Elimination
-from slsweep.exact.enumeration import Reals
 from slsweep.exact.influence import RARE, Moments, top_eigenvalue
-from slsweep.exact.lanczos import Lanczos
 from slsweep.exact.orders import EliminationTree, elimination_tree, sampling_work
 from slsweep.kernels.elimination import forests
 from slsweep.limits import COVARIANCE_SITES, check_count, check_memory
 from slsweep.models import SpinModel
 from slsweep.models.hardcore import LOG_OF_ZERO
+from slsweep.stats.eigenpairs import Lanczos
 
 # Up to about this size the whole matrix costs no more than the Lanczos iterations that would replace it.
 MATRIX_SITES = 1024

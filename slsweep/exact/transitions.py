@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.special import expit, logsumexp
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
-from slsweep.exact.enumeration import Reals, log_probabilities, require_sites
-from slsweep.kernels.enumeration.cube import along_edges
+from slsweep.exact.enumeration import log_probabilities, require_sites
+from slsweep.kernels.enumeration import along_edges
 from slsweep.limits import EXACT_GAP_SITES, EXACT_WORST_CURVE_SITES
 from slsweep.models import SpinModel
 

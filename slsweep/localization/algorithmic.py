@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from slsweep.aliases import Singles
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
 from slsweep.localization.arguments import family_of, seeded
@@ -15,8 +16,6 @@ from slsweep.models import Ising
 from slsweep.schema.parsing import parse
 from slsweep.schema.values import Count, Number
 from slsweep.thresholds import mmse
-
-Single = NDArray[np.float32]
 
 # A posterior mean takes so many passes of message passing, and then so many steps of descent at this rate.
 PASSES, DESCENTS, DESCENT_RATE = 12, 10, 0.3
@@ -99,7 +98,7 @@ def _overlaps(beta: float, times: NDArray[np.float64]) -> NDArray[np.float64]:
     return overlaps
 
 
-def _posterior_mean(couplings: Single, beta: float, tilt: Single, overlap: float) -> Single:
+def _posterior_mean(couplings: Singles, beta: float, tilt: Singles, overlap: float) -> Singles:
     """Message passing with Onsager's correction, then natural gradient descent on the TAP free energy."""
     fields, previous = tilt.copy(), np.zeros_like(tilt)
     for _ in range(PASSES - 1):

@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.special import kl_div
 
 from slsweep import exact
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.exact.enumeration import require_sites
 from slsweep.localization.arguments import family_of, scheme_on, seeded
@@ -23,10 +24,9 @@ from slsweep.models import SpinModel
 from slsweep.schema.observables import observed
 from slsweep.schema.parsing import parse
 from slsweep.schema.values import Count, Many
-from slsweep.schemes import enumerated
-from slsweep.schemes.base import Observation, Reals
+from slsweep.schemes import SCHEMES, enumerated
+from slsweep.schemes.base import Observation
 from slsweep.schemes.spins import SpinScheme
-from slsweep.schemes.table import SCHEMES
 from slsweep.stats.estimators import TWO_SIGMA_COVERAGE
 
 MOST_SITES = 16

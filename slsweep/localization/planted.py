@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
 from slsweep.localization.arguments import family_of, scheme_on, seeded
@@ -21,7 +22,6 @@ from slsweep.models.checks import as_count, as_parameter, real_array
 from slsweep.schema.parsing import parse
 from slsweep.schema.variables import Status, status_of
 from slsweep.schemes import Observation, Scheme
-from slsweep.schemes.base import Reals
 from slsweep.schemes.spins import reweighted
 
 _PATH = ("path", "progress")

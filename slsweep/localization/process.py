@@ -13,6 +13,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from slsweep import exact
+from slsweep.aliases import Reals
 from slsweep.chains.packed import aligned_zeros, random_bits
 from slsweep.errors import InputError
 from slsweep.exact.enumeration import require_sites
@@ -22,7 +23,7 @@ from slsweep.limits import EXACT_GAP_SITES, check_memory
 from slsweep.localization.arguments import family_of, seeded
 from slsweep.models import Mixture, SpinModel, Target
 from slsweep.models.checks import as_count, real_array
-from slsweep.models.continuous import Reals, Time, as_points
+from slsweep.models.continuous import Time, as_points
 
 STEPS, PATHS = 200, 100
 # The default times end where the noise of the observation is a hundredth of the target's finest scale.

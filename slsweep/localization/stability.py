@@ -5,11 +5,11 @@ import xarray as xr
 from scipy.optimize import minimize
 from scipy.special import rel_entr, softmax
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.localization.arguments import seeded
 from slsweep.localization.process import as_target
 from slsweep.models import Mixture, SpinModel
-from slsweep.models.continuous import Reals
 
 # The search starts towards so many centres, and in as many random directions, each at these strengths.
 _DIRECTIONS = 8

@@ -7,13 +7,14 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
 from slsweep.localization.arguments import seeded
 from slsweep.localization.process import PATHS, STEPS, as_target, normals
 from slsweep.models import Mixture, SpinModel, Target
 from slsweep.models.checks import as_count
-from slsweep.models.continuous import Reals, choose
+from slsweep.models.continuous import choose
 
 # A target with a density is stood in for by at least so many of its draws.
 FEWEST_DRAWS = 2048

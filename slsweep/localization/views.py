@@ -9,12 +9,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.localization.arguments import seeded
 from slsweep.localization.process import Control, Process, Step, Values, as_target, normals
 from slsweep.models import Mixture, SpinModel, Target
 from slsweep.models.checks import as_parameter
-from slsweep.models.continuous import Reals, as_points
+from slsweep.models.continuous import as_points
 
 View = TypeVar("View", bound=Callable[..., xr.Dataset])
 

@@ -13,13 +13,12 @@ import numpy as np
 import xarray as xr
 
 from slsweep.errors import InputError
-from slsweep.measurements.planning import plan
+from slsweep.measurements import plan
 from slsweep.measurements.protocol import Result, complete, stream
 from slsweep.schema.dynamics import coordinate
-from slsweep.schema.guarantees import with_guarantee
 from slsweep.schema.parsing import parse
 from slsweep.schema.section import Section
-from slsweep.schema.variables import Variable, status_of
+from slsweep.schema.variables import Variable, status_of, with_guarantee
 
 # These stay dimensions even with one value, so that `.sel(dynamics=...)` always works.
 _NAMING_AXES = ("dynamics", "scheme")

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from slsweep.aliases import Reals
 from slsweep.models import Ising, SpinModel
-from slsweep.schemes.base import Reals, isotropic_time
+from slsweep.schemes.base import isotropic_time
 from slsweep.stats import proportions
 
 _FAR_WIDER = 5  # a bracket so many times wider than `precision` no longer has a single value

@@ -18,12 +18,11 @@ from scipy import sparse
 from scipy.special import betaincinv
 from scipy.stats import hypergeom, rankdata
 
-from slsweep.kernels.statistics import distances
+from slsweep.aliases import Reals, States
+from slsweep.kernels.statistics.pairs import LIMBS, pairs_by_distance
 from slsweep.models import SpinModel
-from slsweep.stats.dependence import autocorrelation_times, discounted
+from slsweep.stats.estimators import autocorrelation_times, student_discount
 
-States = NDArray[np.int8]
-Reals = NDArray[np.float64]
 Statistic = Callable[[States], Reals]
 
 _PILOT_STATES = 1024
@@ -101,7 +100,7 @@ def test(model: SpinModel, states: States, reference: States, risk: float) -> tu
     size = min(_worth_in_order(states, user_values), _worth_despite_copies(states, reference))
     is_independent = size >= _NEARLY_INDEPENDENT * len(states)
     if not is_independent:
-        size = discounted(size, risk / _TYPICAL_TESTS)
+        size = max(size * student_discount(max(size, 2), risk / _TYPICAL_TESTS), 1.0)
     reference_size = _worth_in_order(reference, reference_values)
 
     events = {"value of one site": (Shares((states > 0).mean(axis=0), size), (reference > 0).mean(axis=0))}
@@ -261,7 +260,7 @@ def _worth_in_order(states: States, values: dict[str, Reals]) -> float:
 
 def _packed(states: States) -> NDArray[np.uint64]:
     """Pack each state into a row of bits, padded to the whole vectors that the distance kernel reads."""
-    padded = np.pad(states > 0, ((0, 0), (0, -states.shape[1] % (64 * distances.WORDS))))
+    padded = np.pad(states > 0, ((0, 0), (0, -states.shape[1] % (64 * LIMBS))))
     return np.ascontiguousarray(np.packbits(padded, axis=1)).view(np.uint64)
 
 
@@ -270,7 +269,7 @@ def _close_pairs(rows: NDArray[np.uint64], reach: Reals) -> Reals:
 
     A pair counts only if its distance is also below the `reach` of both of its rows.
     """
-    return np.cumsum(distances.pairs_by_distance(rows, reach)) / math.comb(len(rows), 2)
+    return np.cumsum(pairs_by_distance(rows, reach)) / math.comb(len(rows), 2)
 
 
 def _worth_despite_copies(states: States, reference: States) -> float:

@@ -15,11 +15,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.distance import cdist, pdist
 from scipy.special import logsumexp
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.limits import LARGEST_COORDINATE, SITES, check_count, check_memory
 from slsweep.models.checks import as_count, as_parameter, real_array
 
-Reals = NDArray[np.float64]
 Time = float | Reals
 """One time, or one for each coordinate."""
 

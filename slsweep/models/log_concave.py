@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.models.checks import as_count, as_parameter, real_array
-from slsweep.models.continuous import PosteriorValue, Reals, Target, Time
+from slsweep.models.continuous import PosteriorValue, Target, Time
 
 MEAN_DRAWS = 64  # the draws behind each posterior mean
 MASS_PROPOSALS = 256  # the proposals behind each normalising constant

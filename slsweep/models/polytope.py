@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.models.checks import real_array
-from slsweep.models.continuous import PosteriorValue, Reals, Target, Time, as_points
+from slsweep.models.continuous import PosteriorValue, Target, Time, as_points
 
 # A posterior's mean comes from so many exact draws, and its mass from so many proposals.
 _MEAN_DRAWS = 64

@@ -1,14 +1,13 @@
 """Figures of a sweep. Each draws on the matplotlib axes `ax`, or on new ones, and returns them."""
 
 from slsweep.plot.brackets import covariance_bounds, localization_paths, mixing_brackets, mixing_times
-from slsweep.plot.densities import posterior_density
 from slsweep.plot.finite_size import binder_crossings, collapse, xi_crossings
 from slsweep.plot.lines import curves
+from slsweep.plot.localization import posterior_density, worst_tilts
 from slsweep.plot.phases import phase_diagram
 from slsweep.plot.quench import quench_curves, quench_memory
 from slsweep.plot.saving import KINDS, save
 from slsweep.plot.sites import influence_decay, influence_map, spectrum, state
-from slsweep.plot.worst_cases import worst_tilts
 
 __all__ = [
     "KINDS",

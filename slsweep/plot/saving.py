@@ -15,7 +15,7 @@ from slsweep import store as stores
 from slsweep.analysis import layout
 from slsweep.errors import InputError
 from slsweep.output import File, checked, replacing
-from slsweep.plot import brackets, finite_size, lines, phases, quench, sites, style, worst_cases
+from slsweep.plot import brackets, finite_size, lines, localization, phases, quench, sites, style
 from slsweep.plot.slices import check_results, fix
 from slsweep.schema.parsing import suggestion
 from slsweep.store.reading import select
@@ -63,7 +63,7 @@ KINDS: dict[str, Callable[..., Axes]] = {
     "quench": quench.quench_curves,
     "memory": quench.quench_memory,
     "localization": brackets.localization_paths,
-    "worst": worst_cases.worst_tilts,
+    "worst": localization.worst_tilts,
     "influence": _influence,
     "decay": _decay,
     "spectrum": _spectrum,

@@ -11,10 +11,9 @@ from time import monotonic
 import cloudpickle
 import numpy as np
 
-from slsweep import limits
+from slsweep import limits, measurements
 from slsweep.devices import count_gpus
 from slsweep.errors import InputError
-from slsweep.measurements import planning
 from slsweep.runner import connection, slurm
 from slsweep.runner.actors import ActorPool
 from slsweep.runner.groups import Group, form_groups, line_numbers, units_by_gpus
@@ -67,7 +66,7 @@ def drive(
     workers: int | None = None,
     address: str | None = None,
     watch: Watch = lambda progress: None,
-    plan: Plan = planning.plan,
+    plan: Plan = measurements.plan,
 ) -> Progress:
     """Compute what the store lacks of a sweep. Bad input is refused before the store changes or Ray starts.
 
@@ -85,7 +84,7 @@ def drive(
         remaining = [writer.remaining(variant) for variant in writer.variants]
         groups: list[dict[int, Group]] = [{} for _ in remaining]
         gpus = 0
-        if plan is planning.plan and any(points.size for points in remaining):
+        if plan is measurements.plan and any(points.size for points in remaining):
             gpus = count_gpus() if local and sweep.device == "gpu" else 0
             stop.prepare(lambda: check_feasible(sweep, local))
             groups = stop.prepare(lambda: list(map(partial(form_groups, writer), writer.variants, remaining)))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slsweep import measurements
 from slsweep.errors import InputError
-from slsweep.measurements import planning
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.runner import pilots
 from slsweep.runner.groups import form_groups, units_by_gpus
@@ -63,7 +63,7 @@ class Forecast:
         return max(part.memory for part in self.sections.values())
 
 
-def forecast(sweep: Sweep, place: Place, pilot_seconds: float, plan: Plan = planning.plan) -> Forecast:
+def forecast(sweep: Sweep, place: Place, pilot_seconds: float, plan: Plan = measurements.plan) -> Forecast:
     """Forecast the runs that the store at `place` lacks, with up to `pilot_seconds` of pilot runs."""
     if not pilot_seconds >= 0:
         raise InputError(f"the time for pilot runs must be 0 or more seconds, not {pilot_seconds}")

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.kernels.statistics.cuts import sweep_cuts
+from slsweep.kernels.graphs import sweep_cuts
 from slsweep.models import Network, SpinModel
 from slsweep.sampling.errors import frozen_share
 from slsweep.stats.eigenpairs import top_eigenpair

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from slsweep import exact
+from slsweep.aliases import States
 from slsweep.chains import Chains, Glauber
 from slsweep.chains.packed import ALL, unpack
 from slsweep.errors import InputError
@@ -20,8 +21,6 @@ from slsweep.exact.elimination import Elimination
 from slsweep.exact.orders import elimination_tree
 from slsweep.kernels.cluster.from_the_past import run_from_the_past
 from slsweep.models import Network, SpinModel
-
-States = NDArray[np.int8]
 
 # For each site of a sample, bounding chains that meet quickly cost about as much as 4 rows of an elimination table,
 # and the random-cluster chain as much as 400. Any elimination of fewer than a million rows is quick enough.

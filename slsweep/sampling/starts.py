@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import States
 from slsweep.bounds.glauber import spectral
 from slsweep.chains.base import Chains
 from slsweep.chains.glauber import Glauber
@@ -16,8 +17,6 @@ from slsweep.chains.packed import ALL, Bits, pack, pack_lanes, unpack
 from slsweep.chains.starts import greedy_state, ordered_state, start_bits
 from slsweep.chains.statistics import Statistics
 from slsweep.models import Network, SpinModel
-
-States = NDArray[np.int8]
 
 START_GROUPS = 4
 """Two groups of ordered or optimised states, one of known or further states, and one of random states."""

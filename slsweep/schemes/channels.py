@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from slsweep.aliases import Reals
 from slsweep.bounds import spectrum
 from slsweep.chains.packed import Bits, aligned_zeros
 from slsweep.kernels.localization.channels import LARGEST_SIGNAL, add_noise, observe_sums, spread_spins
 from slsweep.limits import check_dense
 from slsweep.models import CompleteNetwork, Network
-from slsweep.schemes.base import Reals
 
 Tilts = NDArray[np.float32]
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from slsweep import exact
+from slsweep.aliases import Reals
 from slsweep.exact.transitions import DENSE_STATES, ResamplingMatrix
 from slsweep.models import SpinModel
-from slsweep.schemes.base import Reals
 from slsweep.schemes.spins import SpinScheme
 
 # No matrix is attempted beyond so many sites, or where it is forecast to take so long.

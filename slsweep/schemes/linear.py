@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep import bounds, exact
+from slsweep.aliases import Reals
 from slsweep.chains.packed import Bits
 from slsweep.chains.rules import Given
 from slsweep.limits import EXACT_WORST_CURVE_SITES
 from slsweep.models import CompleteNetwork, Ising
 from slsweep.schemes import channels
-from slsweep.schemes.base import Reals, isotropic_time
+from slsweep.schemes.base import isotropic_time
 from slsweep.schemes.spins import Outcomes, StepScheme, reweighted
 
 # The quadrature reaches this many standard deviations beyond every state's signal.

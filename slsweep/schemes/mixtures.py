@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from slsweep.aliases import Reals
 from slsweep.exact import mixtures
 from slsweep.limits import VARYING_COORDINATES, check_count
 from slsweep.models import Mixture
-from slsweep.schemes.base import Observation, Posteriors, Reals, Scheme, isotropic_time
+from slsweep.schemes.base import Observation, Posteriors, Scheme, isotropic_time
 
 
 class IsotropicMixture(Scheme):

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep import exact
+from slsweep.aliases import Reals
 from slsweep.chains.packed import Bits, width
 from slsweep.chains.rules import Given
 from slsweep.kernels.localization.pinnings import toss_all
 from slsweep.kernels.simd.random import digit_masks
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.models import SpinModel
-from slsweep.schemes.base import Observation, Reals
+from slsweep.schemes.base import Observation
 from slsweep.schemes.spins import Outcomes, SpinScheme, StepScheme, reweighted
 
 _LOWERED = {

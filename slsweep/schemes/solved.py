@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, softmax
 
-from slsweep.kernels.enumeration.components import departure_moments
+from slsweep.aliases import Reals
+from slsweep.kernels.enumeration import departure_moments
 from slsweep.models import CompleteNetwork, SpinModel
-from slsweep.schemes.base import Observation, Posteriors, Reals
+from slsweep.schemes.base import Observation, Posteriors
 
 # The product of two probabilities smaller than this would come near the least double, 1e-308.
 _RAREST = 1e-140

@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from slsweep import bounds, exact
+from slsweep.aliases import Reals
 from slsweep.chains.packed import Bits, random_bits, unpack_lanes
 from slsweep.chains.rules import Given, Kind
 from slsweep.chains.starts import padded
@@ -18,7 +19,7 @@ from slsweep.exact.covariance import Moments
 from slsweep.kernels.simd.random import STATE_SIZE
 from slsweep.models import CompleteNetwork, Ising, Network, SpinModel
 from slsweep.schemes import solved
-from slsweep.schemes.base import Observation, Posteriors, Reals, Scheme
+from slsweep.schemes.base import Observation, Posteriors, Scheme
 
 # Up to so many sites, a posterior is enumerated in a few milliseconds.
 QUICK_SITES = 20

@@ -1,12 +1,20 @@
-"""The largest eigenvalue of a symmetric matrix, with its eigenvector."""
+"""Extreme eigenvalues of a symmetric matrix that is known only through its products with vectors.
 
+`top_eigenpair` solves to a tolerance. `Lanczos` is for callers that need the recurrence's coefficients to bound their
+own errors.
+"""
+
+import math
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import eigh_tridiagonal
+from scipy.linalg.blas import daxpy
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-Reals = NDArray[np.float64]
+from slsweep.aliases import Reals
+
 DIRECT_SOLVER_SIZE = 96
 """Up to this many rows a full diagonalisation is quicker than Lanczos iteration."""
 
@@ -49,3 +57,34 @@ def top_eigenpair(
     shifted = LinearOperator((n, n), lambda x: scale * times(scale * x) - base * x, dtype=np.float64)
     values, vectors = eigsh(shifted, 1, which="LA", tol=tolerance, rng=0)
     return base + float(values[0]) * (1 + tolerance), vectors[:, 0]
+
+
+class Lanczos:
+    """Builds an orthonormal basis of a Krylov space, one `vector` at a time, without reorthogonalisation.
+
+    `apply` multiplies by a symmetric matrix A, and A·vₖ = betas[k-1]·vₖ₋₁ + alphas[k]·vₖ + betas[k]·vₖ₊₁.
+    """
+
+    def __init__(self, apply: Callable[[Reals], Reals], start: Reals) -> None:
+        self.alphas: list[float] = []
+        self.betas: list[float] = []
+        self.vector = start / np.linalg.norm(start)
+        self._apply = apply
+        self._previous = self.vector
+
+    def extend(self) -> None:
+        """Replace `vector` by the next one, and append its coefficients."""
+        following = self._apply(self.vector)
+        if self.betas:
+            following = daxpy(self._previous, following, a=-self.betas[-1])
+        self.alphas.append(float(following @ self.vector))
+        following = daxpy(self.vector, following, a=-self.alphas[-1])
+        self.betas.append(math.sqrt(following @ following))
+        following *= 1 / (self.betas[-1] or 1)
+        self._previous, self.vector = self.vector, following
+
+    def ritz(self, index: int) -> tuple[float, Reals]:
+        """Return one eigenvalue of the tridiagonal matrix, counted as in a sorted list, with its eigenvector."""
+        index %= len(self.alphas)
+        values, vectors = eigh_tridiagonal(self.alphas, self.betas[:-1], select="i", select_range=(index, index))
+        return float(values[0]), vectors[:, 0]

@@ -9,7 +9,9 @@ be wrong.
 import math
 
 from numpy.typing import NDArray
-from scipy.special import betainccinv, ndtri, stdtrit
+from scipy.special import betainccinv
+
+from slsweep.stats.estimators import student_discount
 
 
 def design_effect(between: float, spread: float, lanes: int) -> float:
@@ -36,7 +38,7 @@ def upper_limit(share: float, batches: int, lanes: int, effect: float, risk: flo
     """
     if share >= 1:
         return 1.0
-    size = batches * lanes / min(max(effect, 1), lanes) * (ndtri(risk) / stdtrit(batches - 1, risk)) ** 2
+    size = batches * lanes / min(max(effect, 1), lanes) * student_discount(batches, risk)
     return float(betainccinv(share * size + 1, (1 - share) * size, risk))
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.schema.guarantees import guarantee_of
-from slsweep.schema.variables import Status
+from slsweep.schema.variables import Status, guarantee_of
 from slsweep.store import format1, layout, repair, structure
 from slsweep.store.arrays import Index
 from slsweep.store.cells import cells_of

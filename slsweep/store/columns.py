@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.schema.guarantees import guarantee_of, with_guarantee
 from slsweep.schema.section import Section
-from slsweep.schema.variables import Status
+from slsweep.schema.variables import Status, guarantee_of, with_guarantee
 from slsweep.store import layout
 
 if TYPE_CHECKING:

@@ -35,7 +35,7 @@ def check_feasible(sweep: Sweep, local: bool = True) -> None:
     by_size = sweep.site_points()
     if local:
         limits.check_memory(sweep.recipe.memory(by_size[-1]), f"[model] at {_shown(by_size[-1])}")
-    from slsweep.measurements.planning import plan
+    from slsweep.measurements import plan
 
     for point in _trial_points(sweep, by_size, limits.machine_memory() / (1 if local else 4)):
         model = sweep.model(point)

@@ -6,8 +6,8 @@ from scipy import stats
 from scipy.special import softmax
 
 from slsweep import InputError, Mixture, measure
+from slsweep.measurements import plan
 from slsweep.measurements.mixing.schema import Mixing
-from slsweep.measurements.planning import plan
 from slsweep.measurements.protocol import complete
 from slsweep.schema.variables import Status
 from slsweep.store.checkpoints import pack, unpack_untrusted

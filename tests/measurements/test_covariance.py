@@ -5,10 +5,10 @@ import pytest
 from slsweep import CurieWeiss, Hardcore, Ising, exact
 from slsweep.chains.packed import random_bits, unpack
 from slsweep.measure import covariance
+from slsweep.measurements import plan
 from slsweep.measurements.covariance import sampled
 from slsweep.measurements.covariance.moments import PairCounts, StructureFactor
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.planning import plan
 from slsweep.measurements.protocol import complete
 from slsweep.models import Lattice, generate
 from slsweep.schema.variables import Status

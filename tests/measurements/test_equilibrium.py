@@ -6,9 +6,9 @@ import slsweep
 from slsweep import Hardcore, InputError, Ising, exact
 from slsweep.analysis.tables import scalar_table
 from slsweep.measure import equilibrium
+from slsweep.measurements import plan
 from slsweep.measurements.equilibrium import sampled
 from slsweep.measurements.equilibrium.schema import Equilibrium
-from slsweep.measurements.planning import plan
 from slsweep.measurements.protocol import complete
 from slsweep.models import generate
 from slsweep.schema.variables import SAMPLERS, Status

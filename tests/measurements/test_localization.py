@@ -7,12 +7,12 @@ from scipy.stats import binom
 
 from slsweep import CurieWeiss, Hardcore, InputError, Ising, SherringtonKirkpatrick, exact
 from slsweep.measure import localization
+from slsweep.measurements import plan
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.localization import planted
 from slsweep.measurements.localization.posteriors import by_pieces
 from slsweep.measurements.localization.schema import Localization
 from slsweep.measurements.localization.summary import PosteriorLimits, PosteriorValues, summary
-from slsweep.measurements.planning import plan
 from slsweep.measurements.posterior_means import Average
 from slsweep.measurements.protocol import complete
 from slsweep.models import generate

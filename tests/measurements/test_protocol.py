@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from slsweep import Hardcore, Ising, SherringtonKirkpatrick
+from slsweep.measurements import plan
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.localization.schema import Localization
-from slsweep.measurements.planning import plan
 from slsweep.measurements.protocol import complete
 from slsweep.models import generate
 

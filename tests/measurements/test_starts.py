@@ -8,8 +8,7 @@ import slsweep
 from slsweep import Hardcore, Ising, SherringtonKirkpatrick, generate, measure
 from slsweep.chains.packed import unpack
 from slsweep.sampling.starts import opposed_starts, prove_mixing
-from slsweep.schema.guarantees import GUARANTEES
-from slsweep.schema.variables import Status
+from slsweep.schema.variables import GUARANTEES, Status
 from tests.oracle import FIVE_SIGMA, p_value, small_models
 
 

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import slsweep
-from slsweep.measurements import planning
+from slsweep import measurements
 from slsweep.runner import schedule
 from slsweep.schema.variables import Status
 from tests.fakes import assert_same, run_fake
@@ -52,7 +52,7 @@ def test_the_shards_of_one_point_spread_over_the_workers_and_merge(tmp_path, mon
     def plan(model, settings):
         """Only a long measurement is split, so the length from which it is has to be lowered in each worker."""
         with patch("slsweep.measurements.equilibrium.sampled._SHARD_WORK", 10**7):
-            return planning.plan(model, settings)
+            return measurements.plan(model, settings)
 
     run_fake(keys, tmp_path / "0.zarr", plan)
     monkeypatch.setattr(schedule, "PAUSE_SECONDS", 0.0)

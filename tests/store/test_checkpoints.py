@@ -8,8 +8,7 @@ import pytest
 import xarray as xr
 
 import slsweep
-from slsweep.measurements import SECTIONS
-from slsweep.measurements.planning import plan
+from slsweep.measurements import SECTIONS, plan
 from slsweep.measurements.protocol import Cost, complete
 from slsweep.runner.actor import Actor
 from slsweep.schema.variables import Status

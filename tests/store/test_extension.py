@@ -7,7 +7,7 @@ import xarray as xr
 
 import slsweep
 from slsweep import InputError
-from slsweep.measurements.planning import plan
+from slsweep.measurements import plan
 from slsweep.measurements.protocol import Cost, Immediate, Result
 from slsweep.runner.stopping import Stop
 from slsweep.schema.variables import Status

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals, Singles
 from slsweep.kernels.jit import hot_kernel, inlined, kernel, reordered_kernel
 from slsweep.kernels.simd.vectors import popcount, total, view, where, zeros
-
-Reals = NDArray[np.float64]
-Singles = NDArray[np.float32]
 
 TRANSFORMS = 5
 """The number of functions of the leading projection that the search for slow modes combines."""

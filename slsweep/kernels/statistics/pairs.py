@@ -1,10 +1,10 @@
-"""Second moments of packed samples, by XOR and population count."""
+"""Compare every two rows of bits by XOR and population count, for second moments and for Hamming distances."""
 
 from typing import Any
 
 import numpy as np
 
-from slsweep.kernels.jit import hot_kernel
+from slsweep.kernels.jit import hot_kernel, kernel
 from slsweep.kernels.simd.vectors import popcount, scratch, total, view, zeros
 
 TILE = 4  # the sums of a TILE × TILE square of pairs stay in registers
@@ -43,3 +43,22 @@ def fill_covariance(counts: Any, samples: int, mean: Any, covariance: Any) -> No
         for i in range(band, mean.size):
             for j in range(band, min(band + _BAND, i + 1)):
                 covariance[i, j] = covariance[j, i] = 1 - scale * counts[i, j] - mean[i] * mean[j]
+
+
+@kernel
+def pairs_by_distance(rows: Any, reach: Any) -> Any:
+    """Count the pairs of rows at each Hamming distance. Each row is a state, padded to a whole number of LIMBS.
+
+    A pair counts only if its distance is below the `reach` of both rows.
+    """
+    vectors = view(rows, 0, zeros(np.uint64, LIMBS))
+    length = rows.shape[1] // LIMBS
+    counts = np.zeros(64 * rows.shape[1] + 1, np.int64)
+    for i in range(len(rows)):
+        for j in range(i):
+            differing = zeros(np.uint64, LIMBS)
+            for k in range(length):
+                differing = differing + popcount(vectors[i * length + k] ^ vectors[j * length + k])
+            distance = total(differing)
+            counts[distance] += distance < min(reach[i], reach[j])
+    return counts

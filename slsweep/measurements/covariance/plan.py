@@ -27,8 +27,7 @@ from slsweep.measurements.covariance.eliminated import estimated_chi_sg, gap_upp
 from slsweep.measurements.covariance.pinned import MOST_PINNINGS, PINNINGS, TypicalPinnings, solved_pinnings
 from slsweep.measurements.covariance.sampled import SampledCovariance
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
-from slsweep.measurements.together import Together
+from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result, Together
 from slsweep.models import Hardcore, SpinModel
 from slsweep.schema.variables import Status
 

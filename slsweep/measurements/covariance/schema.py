@@ -5,10 +5,9 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from slsweep.limits import EXACT_PINNING_SITES
-from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Many, Number
-from slsweep.schema.variables import THEOREMS, Variable, sampler_of
+from slsweep.schema.variables import THEOREMS, Variable, guarantee_of, sampler_of
 
 VARIABLES = (
     *Variable("eta", "spectral independence η").with_bracket(),

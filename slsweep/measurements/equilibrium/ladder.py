@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.random import SeedSequence
 
+from slsweep.aliases import Reals
 from slsweep.chains.gpu import gpu_layout
-from slsweep.chains.layout import Reals, WeightedLayout, layout_for
+from slsweep.chains.layout import WeightedLayout, layout_for
 from slsweep.chains.packed import random_bits
 from slsweep.devices import no_gpu
 from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.random import SeedSequence
 
+from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.exact.mixtures import order_moments
 from slsweep.measurements.equilibrium.kept import KeepingStates
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
 from slsweep.models import Mixture, Target
-from slsweep.models.continuous import Reals
 from slsweep.schema.observables import observed
 from slsweep.schema.quantities import ThermalMeans
 from slsweep.schema.variables import Status

@@ -8,12 +8,11 @@ from pydantic import Field, PrivateAttr, field_validator
 
 from slsweep.errors import InputError
 from slsweep.measurements.names import check_names
-from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.observables import VECTOR_DIM, Requests, length_of
 from slsweep.schema.quantities import QUANTITIES
 from slsweep.schema.section import SPIN_FAMILIES, Grouping, Planners, Section, Study
 from slsweep.schema.values import Count, Many
-from slsweep.schema.variables import SAMPLE_DIM, Variable, sampler_of
+from slsweep.schema.variables import SAMPLE_DIM, Variable, guarantee_of, sampler_of
 
 VARIABLES = (
     *(variable for quantity in QUANTITIES for variable in quantity.variable.with_error()),

@@ -11,12 +11,12 @@ import math
 import numpy as np
 from scipy.special import softmax
 
+from slsweep.aliases import Reals
 from slsweep.exact import mixtures
 from slsweep.measurements.localization.planted import PlantedPaths
 from slsweep.measurements.localization.schema import Localization
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
 from slsweep.models import Mixture, SpinModel
-from slsweep.models.continuous import Reals
 from slsweep.schema.variables import Status
 from slsweep.schemes import make_scheme
 from slsweep.schemes.base import Scheme, isotropic_time

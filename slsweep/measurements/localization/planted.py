@@ -37,8 +37,7 @@ from slsweep.measurements.posterior_means import Average, without_field
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import SpinModel
 from slsweep.sampling.source import ROUND_SECONDS, Run, Source
-from slsweep.schema.guarantees import GUARANTEES
-from slsweep.schema.variables import Status
+from slsweep.schema.variables import GUARANTEES, Status
 from slsweep.schemes import Observation, Scheme
 from slsweep.schemes.spins import SpinScheme
 

@@ -20,11 +20,11 @@ from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import lapack
 from scipy.special import stdtrit
 
+from slsweep.aliases import Reals, Singles
 from slsweep.chains.packed import Bits
 from slsweep.kernels.localization.responses import (
     LARGEST_ODDS,
@@ -38,10 +38,7 @@ from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.localization.summary import PosteriorEstimate, PosteriorValues
 from slsweep.models import Ising, Network, SpinModel
 from slsweep.schema.variables import Status
-from slsweep.schemes.base import Reals
 from slsweep.stats.eigenpairs import top_eigenpair
-
-Single = NDArray[np.float32]
 
 # Up to this many sites, dense matrices are quicker than sparse ones and iterative solves.
 _DENSE_SITES = 200
@@ -120,7 +117,7 @@ class Response:
         found = flip_responses(_words(states[:kept]), self._terms, self._roots, self._frozen)
         return [sparse.csr_array((values, columns, starts), (n, n)) for values in found]
 
-    def _explicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
+    def _explicit(self, ratios: Reals, rests: Singles, noises: Singles) -> tuple[Any, Any]:
         """Build `_solve` and `_times` from dense matrices. `ratios` are E d/a.
 
         K is inverted through its Cholesky factor, which exists only if the response is stable. The first term of M is
@@ -145,7 +142,7 @@ class Response:
         symmetric = (product + product.T) / 2
         return lambda given: inverse @ given.astype(np.float32), lambda given: symmetric @ given.astype(np.float32)
 
-    def _implicit(self, ratios: Reals, rests: Single, noises: Single) -> tuple[Any, Any]:
+    def _implicit(self, ratios: Reals, rests: Singles, noises: Singles) -> tuple[Any, Any]:
         """Build `_solve` and `_times` for a large sparse graph, with conjugate gradients in place of K⁻¹.
 
         M is applied in three parts: its diagonal `ratios`, which are E d/a, the terms that live on the edges, and

@@ -4,10 +4,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Count, Many, Number, Word
-from slsweep.schema.variables import Variable, sampler_of
+from slsweep.schema.variables import Variable, guarantee_of, sampler_of
 
 _ALONG = ("progress",)
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slsweep.aliases import Reals
 from slsweep.measurements.posterior_means import Average, too_wide
 from slsweep.schema.variables import Status
-from slsweep.schemes.base import Reals
 from slsweep.stats.estimators import TWO_SIGMA_COVERAGE
 
 _NAMES = (

@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slsweep import bounds
+from slsweep.aliases import Reals
 from slsweep.bounds import Bound
 from slsweep.chains.base import whole_steps
-from slsweep.exact.enumeration import Reals
 from slsweep.measurements.mixing.schema import TIME_LATTICE, UPPER_SOURCES
 from slsweep.models import SpinModel
 

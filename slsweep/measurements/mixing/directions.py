@@ -13,12 +13,12 @@ dynamics keeps the order.
 import numpy as np
 from scipy.linalg import eigh, eigh_tridiagonal
 
+from slsweep.aliases import Reals
 from slsweep.chains.packed import Bits, unpack_lanes
 from slsweep.chains.statistics import local_variances, project, site_counts
-from slsweep.exact.enumeration import Reals
-from slsweep.exact.lanczos import Lanczos
 from slsweep.kernels.statistics.mixing import weigh_lanes
 from slsweep.models import CompleteNetwork, SpinModel
+from slsweep.stats.eigenpairs import Lanczos
 
 DIRECTIONS = 12
 """The most directions that one method proposes. The cost of the search grows as the square of their number."""

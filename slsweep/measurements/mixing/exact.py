@@ -16,12 +16,12 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import gammaln
 
 from slsweep import bounds, exact
+from slsweep.aliases import Reals
 from slsweep.chains import Dynamics
 from slsweep.chains.packed import pack, unpack
 from slsweep.chains.starts import feasible_part, named_state
 from slsweep.exact.curie_weiss import Magnetization
 from slsweep.exact.curves import TOLERANCE, MagnetizationCurve, total_variation
-from slsweep.exact.enumeration import Reals
 from slsweep.limits import EXACT_GAP_SITES, EXACT_MAGNETIZATION_CURVE_SITES, EXACT_NAMED_CURVE_SITES
 from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.curves import Clock

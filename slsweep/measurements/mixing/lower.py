@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Singles
 from slsweep.kernels.statistics.mixing import best_cut, tally_above
 from slsweep.measurements.mixing.simulation import (
     CURVE_WORK,
@@ -40,8 +41,6 @@ NEGLIGIBLE_GAP = 1e-3
 """A lower limit below this counts as lost in the noise, whatever the estimate."""
 NEAR_EPSILON = 1.6
 """A curve is observed at finer times while it lies between ε and this multiple of ε."""
-
-Singles = NDArray[np.float32]
 
 
 class EventGap(NamedTuple):

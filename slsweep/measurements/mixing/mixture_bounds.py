@@ -14,6 +14,7 @@ import numpy as np
 from scipy.cluster.hierarchy import linkage, to_tree
 from scipy.spatial import KDTree
 
+from slsweep.aliases import Reals
 from slsweep.bounds import restricted
 from slsweep.chains import Chains
 from slsweep.chains.packed import random_bits
@@ -22,7 +23,7 @@ from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.curves import Clock, CurveBound
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.models import Mixture
-from slsweep.models.continuous import Reals, as_variance, choose
+from slsweep.models.continuous import as_variance, choose
 
 MOST_STARTS = 64
 """The most centres from which chains are run. With more centres, the worst start has no sampled upper curve."""

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.random import SeedSequence
 from scipy.special import gammainccinv
 
+from slsweep.aliases import Reals
 from slsweep.exact import collinear
 from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.mixture_bounds import MOST_STARTS, MixtureBounds, ProjectedChain
@@ -32,7 +33,6 @@ from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.search import ModeSearch
 from slsweep.measurements.mixing.simulation import CURVE_WORK, ROUND_WORK, Ensemble, Setup
 from slsweep.measurements.protocol import Cost, Measurement, Result
-from slsweep.models.continuous import Reals
 from slsweep.schema.variables import Status
 from slsweep.stats.proportions import spent, upper_limit
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from scipy.interpolate import PchipInterpolator
 from scipy.special import stdtrit
 
-from slsweep.exact.enumeration import Reals
+from slsweep.aliases import Reals
 from slsweep.kernels.statistics.mixing import GROUP, add_lagged
 from slsweep.measurements.mixing.curves import Clock, time_of_rate
 from slsweep.measurements.mixing.search import ModeSearch

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.bounds import Bound
-from slsweep.exact.enumeration import Reals
 from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.curves import CurveBound
 from slsweep.measurements.mixing.exact import theorems_of

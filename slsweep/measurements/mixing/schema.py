@@ -5,10 +5,9 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from slsweep.dynamics import DynamicsSettings
-from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Many, Number, Word
-from slsweep.schema.variables import Variable, sampler_of
+from slsweep.schema.variables import Variable, guarantee_of, sampler_of
 
 LOWER_SOURCES = ("none", "exact", "statistic", "slow_mode", "theorem")
 UPPER_SOURCES = ("none", "exact", "theorem", "bounding_chain", "lagged_coupling", "coupling")

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.exact.enumeration import Reals
+from slsweep.aliases import Reals
 from slsweep.kernels.statistics.mixing import TRANSFORMS, transform, weigh_transforms
 from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble, Setup, States, StateSpace

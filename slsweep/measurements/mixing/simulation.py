@@ -15,9 +15,9 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.chains import Chains, Dynamics
 from slsweep.chains.packed import aligned
-from slsweep.exact.enumeration import Reals
 from slsweep.measurements.mixing.curves import Clock
 from slsweep.models import CompleteNetwork
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.chains import Chains, Dynamics, Glauber, Statistics, starts
 from slsweep.chains.packed import ALL, unpack, unpack_lanes, width
 from slsweep.chains.statistics import project
-from slsweep.exact.enumeration import Reals
 from slsweep.kernels.statistics.mixing import count_apart
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.simulation import Setup, States

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.exact.enumeration import Reals
+from slsweep.aliases import Reals
 from slsweep.measurements.mixing.schema import DRIFT_STATISTICS
 from slsweep.measurements.mixing.simulation import Ensemble, States
 from slsweep.measurements.mixing.spins import SpinSetup, SpinSpace

@@ -21,8 +21,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.chains import Dynamics
-from slsweep.exact.enumeration import Reals
 from slsweep.measurements.mixing.relaxation import TrapTime, beyond_noise
 from slsweep.measurements.mixing.search import GROUPS
 from slsweep.measurements.mixing.simulation import CURVE_WORK, MOST_BITS, Ensemble

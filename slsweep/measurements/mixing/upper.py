@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.chains import Chains, Dynamics, Statistics
 from slsweep.chains.packed import aligned, pack_lanes
-from slsweep.exact.enumeration import Reals
 from slsweep.measurements.mixing.curves import CurveBound, time_of_rate, upper_from_observations
 from slsweep.measurements.mixing.simulation import Ensemble, Stepper, affordable_batches
 from slsweep.measurements.mixing.spins import SpinSetup, Start

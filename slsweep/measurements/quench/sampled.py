@@ -16,6 +16,7 @@ import numpy as np
 from numpy.random import SeedSequence
 from numpy.typing import ArrayLike, NDArray
 
+from slsweep.aliases import Reals
 from slsweep.chains import Chains, Dynamics, Statistics
 from slsweep.chains.base import whole_steps
 from slsweep.chains.packed import Bits
@@ -26,8 +27,6 @@ from slsweep.measurements.quench.schema import Quench
 from slsweep.models import SpinModel
 from slsweep.schema.variables import Status
 from slsweep.stats.estimators import student_widening
-
-Reals = NDArray[np.float64]
 
 # With so many independent units, an error bar is itself known to 1/√(2·31), which is 13%.
 LEAST_BATCHES = 32

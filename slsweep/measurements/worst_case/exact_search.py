@@ -18,8 +18,8 @@ from scipy.optimize import Bounds, minimize, minimize_scalar
 from scipy.special import log_softmax, rel_entr
 
 from slsweep import exact
+from slsweep.aliases import Mask, Reals
 from slsweep.exact.curie_weiss import Magnetization
-from slsweep.exact.enumeration import Reals
 from slsweep.exact.orders import elimination_tree
 from slsweep.exact.sparse_moments import eliminated_moments
 from slsweep.measurements.worst_case import starts
@@ -136,7 +136,7 @@ def _ascents(model: SpinModel) -> int:
     return int(np.clip(_SEARCH_WORK / _STEPS / evaluation_work(model, math.inf), 2, _MOST_ASCENTS))
 
 
-def ascended_tilts(model: SpinModel, quantity: Quantity, sets: list[starts.Sites], rng: Any) -> list[Reals]:
+def ascended_tilts(model: SpinModel, quantity: Quantity, sets: list[Mask], rng: Any) -> list[Reals]:
     """Maximise the quantity over tilts by L-BFGS from several starts, and return the local maxima, the best first.
 
     Up to half of the starts leave one of the `sets` of sites free and nearly freeze the rest, and the others are

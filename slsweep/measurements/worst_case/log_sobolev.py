@@ -17,9 +17,9 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from slsweep import exact
+from slsweep.aliases import Reals
 from slsweep.exact.curie_weiss import Magnetization
-from slsweep.exact.enumeration import Reals
-from slsweep.kernels.enumeration.dirichlet import entropy_form, root_form
+from slsweep.kernels.enumeration import entropy_form, root_form
 from slsweep.limits import LOG_SOBOLEV_SITES
 from slsweep.models import SpinModel
 

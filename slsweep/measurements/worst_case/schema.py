@@ -5,10 +5,9 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from slsweep.measurements.localization.schema import TENTHS, ProgressValues
-from slsweep.schema.guarantees import guarantee_of
 from slsweep.schema.section import ISING_FAMILIES, SPIN_FAMILIES, Planners, Section
 from slsweep.schema.values import Many, Number
-from slsweep.schema.variables import Variable
+from slsweep.schema.variables import Variable, guarantee_of
 
 WITNESS_SOURCES = ("none", "exact", "sampled", "too_large", "unconverged")
 """How a witness's value was found, or why there is none."""

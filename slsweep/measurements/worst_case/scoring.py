@@ -16,8 +16,8 @@ from numpy.random import SeedSequence
 from scipy.special import logit, stdtrit
 
 from slsweep import exact
+from slsweep.aliases import Reals
 from slsweep.chains.packed import unpack
-from slsweep.exact.enumeration import Reals
 from slsweep.exact.orders import elimination_tree
 from slsweep.exact.sparse_moments import eliminated_moments
 from slsweep.limits import COVARIANCE_SITES

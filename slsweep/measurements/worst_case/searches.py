@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from slsweep import exact
-from slsweep.exact.enumeration import Reals
+from slsweep.aliases import Reals
 from slsweep.limits import EXACT_PINNING_SITES, SEARCHED_SITES
 from slsweep.measurements.worst_case import exact_search, starts
 from slsweep.measurements.worst_case.exact_search import Quantity

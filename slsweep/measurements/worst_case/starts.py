@@ -10,11 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep import bounds
-from slsweep.exact.enumeration import Reals
+from slsweep.aliases import Mask, Reals
 from slsweep.models import SpinModel
 from slsweep.schemes.spins import reweighted
-
-Sites = NDArray[np.bool_]
 
 # The power method runs from so many starts for so many steps. It only proposes, so it need not converge.
 _POWER_STARTS = 16
@@ -38,7 +36,7 @@ def tilted_model(model: SpinModel, tilt: Reals) -> tuple[SpinModel | None, NDArr
     return (with_tilt(model, tilt[free]) if free.size else None), free
 
 
-def coupled_sets(model: SpinModel, size: int, rng: np.random.Generator) -> list[tuple[Sites, Reals]]:
+def coupled_sets(model: SpinModel, size: int, rng: np.random.Generator) -> list[tuple[Mask, Reals]]:
     """Find sets of `size` sites among which the couplings have a large top eigenvalue.
 
     Returns each set with its eigenvector, the best first. This is the power method, with all but the largest entries
@@ -69,7 +67,7 @@ def cancelling_tilt(model: Any, means: Reals) -> Reals:
     return -model.beta * (model.field + model.network.times(means))
 
 
-def isolating_tilt(model: SpinModel, free: Sites) -> Reals:
+def isolating_tilt(model: SpinModel, free: Mask) -> Reals:
     """Return the tilt that pins all but the `free` sites to their lower value.
 
     In an Ising model it also cancels all field on the free sites, that of the pins included. In a hardcore model they
@@ -93,7 +91,7 @@ def soft_tilt(model: SpinModel, freedom: Reals, rng: np.random.Generator) -> Rea
     return np.arctanh(means) + cancelling_tilt(model, means) + 0.02 * rng.standard_normal(model.n)
 
 
-def balanced_pinning(model: Any, free: Sites, vector: Reals, rng: np.random.Generator) -> Reals:
+def balanced_pinning(model: Any, free: Mask, vector: Reals, rng: np.random.Generator) -> Reals:
     """Pin all but the `free` sites, to values that leave little field on those, most of all where `vector` is large.
 
     In a hardcore model that means to empty them. In an Ising model it minimises the weighted sum of the squared fields,

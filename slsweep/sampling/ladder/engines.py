@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.chains.gpu import flat_rule, gpu_layout, launch, to_card
-from slsweep.chains.layout import Reals, SiteLayout, layout_for
+from slsweep.chains.layout import SiteLayout, layout_for
 from slsweep.kernels.ladder.rules import MOMENTS, REPLICAS, SWEEPS_PER_SWAP
 from slsweep.kernels.ladder.tempering import temper
 from slsweep.kernels.simd.random import STATE_SIZE

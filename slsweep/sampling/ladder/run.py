@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.chains.layout import Integers, Reals
+from slsweep.aliases import Reals
+from slsweep.chains.layout import Integers
 from slsweep.chains.packed import Bits, pack_lanes, unpack_lanes
 from slsweep.kernels.ladder.rules import MOMENTS, RENEWED, REPLICAS, SWEEPS_PER_SWAP
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from slsweep.chains.layout import Reals, SiteLayout
+from slsweep.aliases import Reals
+from slsweep.chains.layout import SiteLayout
 from slsweep.chains.packed import Bits, pack_lanes, random_bits, rotated, unpack_lanes
 from slsweep.kernels.ladder.rules import FIRST_SITE, REPLICAS, RUNGS_IN_PART
 from slsweep.kernels.ladder.tempering import find_energies, sweep_parts

@@ -1,10 +1,37 @@
-"""The lightest cuts that a sweep over the sites of a graph meets."""
+"""Single passes over a graph: independent sets to start hardcore chains from, and light cuts.
+
+The neighbours of site i are `neighbours[starts[i]:starts[i + 1]]`, as in a CSR matrix.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from slsweep.kernels.jit import kernel
+
+
+@kernel
+def greedy_set(starts: Any, neighbours: Any, order: Any) -> Any:
+    """Return the maximal independent set that takes each site in `order` unless a neighbour is taken."""
+    taken = np.zeros(order.size, np.int8)
+    for site in order:
+        taken[site] = 1
+        for edge in range(starts[site], starts[site + 1]):
+            if taken[neighbours[edge]]:
+                taken[site] = 0
+    return taken
+
+
+@kernel
+def isolated_sites(proposed: Any, starts: Any, neighbours: Any) -> Any:
+    """Packed states without the sites that have a proposed neighbour."""
+    kept = proposed.copy()
+    for batch in range(proposed.shape[0]):
+        for site in range(proposed.shape[1]):
+            for edge in range(starts[site], starts[site + 1]):
+                for limb in range(proposed.shape[2]):
+                    kept[batch, site, limb] &= ~proposed[batch, neighbours[edge], limb]
+    return kept
 
 
 @kernel

@@ -1,1 +1,0 @@
-"""Loops over every state of a small model."""
