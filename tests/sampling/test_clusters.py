@@ -22,7 +22,7 @@ def draws(model, scans, lanes=512):
     return unpack(np.array(states[200::20]), model.values)
 
 
-@pytest.mark.parametrize(("graph", "size"), [("square", 4), ("honeycomb", 3), ("cycle", 12)])
+@pytest.mark.parametrize(("graph", "size"), [("square", 4), ("honeycomb", 3), ("cycle", 12), ("triangular", 4)])
 def test_the_geometric_move_keeps_the_hardcore_law_and_the_wrong_fugacity_fails(graph, size):
     network = generate(graph, size)
     law = exact.probabilities(Hardcore(network, 3.0))
@@ -61,8 +61,8 @@ def test_the_step_for_wide_lattices_keeps_the_law_by_itself(monkeypatch):
     assert p_value(draws(Ising(generate("square", 3), 0.36), scans=0, lanes=128), law) < FIVE_SIGMA
 
 
-def test_hardcore_gets_cluster_moves_only_on_a_dense_enough_bipartite_torus():
+def test_hardcore_gets_cluster_moves_only_on_a_dense_enough_torus():
     assert clusters.helps(Hardcore(generate("square", 8), 3.0))
+    assert clusters.helps(Hardcore(generate("triangular", 9), 3.0))
     assert not clusters.helps(Hardcore(generate("square", 8), 1.0))
-    for network in generate("square", 7), generate("triangular", 6), generate("square", 8, boundary="open"):
-        assert not clusters.serves(Hardcore(network, 5.0))
+    assert not clusters.serves(Hardcore(generate("square", 8, boundary="open"), 5.0))

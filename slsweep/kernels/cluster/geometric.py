@@ -1,4 +1,4 @@
-"""The steps of the geometric cluster move, for all the chains of one batch at once.
+"""Hops of hardcore particles and the steps of the geometric cluster move, for all the chains of one batch at once.
 
 `bits` holds the packed states. `image` gives each site's image under a symmetry of the graph that is its own inverse.
 """
@@ -32,3 +32,23 @@ def swap_with_image(bits: Any, width: Any, image: Any, cluster: Any) -> None:
             change = (spins[site] ^ spins[other]) & (member[site] | member[other])
             spins[site] ^= change
             spins[other] ^= change
+
+
+@hot_kernel
+def hop(bits: Any, width: Any, table: Any, passes: int) -> None:
+    """Exchange the values at the two ends of each edge in turn, in the chains where no other neighbour is occupied.
+
+    A row of `table` holds an edge's two sites and then their other neighbours. Each exchange is its own inverse and
+    keeps the state's weight, so it keeps the law without any random number.
+    """
+    none = zeros(np.uint64, width)
+    occupied = view(bits, 0, none)
+    for _ in range(passes):
+        for row in range(table.shape[0]):
+            blocked = none
+            for column in range(2, table.shape[1]):
+                blocked |= occupied[table[row, column]]
+            first, second = table[row, 0], table[row, 1]
+            change = (occupied[first] ^ occupied[second]) & ~blocked
+            occupied[first] ^= change
+            occupied[second] ^= change
