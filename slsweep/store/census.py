@@ -22,10 +22,11 @@ _MORE_SWEEPS = (
 )
 _SLOW = "take more than {more} sweeps to mix. Quote t_mix_lower, or set max_sweeps far above it."
 _MORE_PATHS = "have a bracket but no mean, as their paths differ too much. Raise `paths` and run again."
-_BRACKET_ONLY = (
-    "have a bracket but no value for {names}, which no max_sweeps changes. "
+_PINNINGS_DIFFER = (
+    "have a bracket but no value for eta_pinned, as their pinnings differ too much for any max_sweeps to help. "
     "Quote the bracket, or raise `precision`, in a new store."
 )
+_BRACKET_ONLY = "have a bracket but no value for {names}, which no key of the sweep file changes. Quote the bracket."
 _NOT_STATIONARY = "come from a chain that does not keep the measure; stationarity_statistic names what drifts."
 _NO_CHAINS = "met the limit of a method that runs no chains, so no max_sweeps helps. What is stored there holds."
 
@@ -114,8 +115,7 @@ def _on_short(tree: Tree, section: str, index: Index) -> list[str]:
     final = np.isinf(budgets)
     budget = int(np.nan_to_num(budgets[~final]).max(initial=0))
     variables = structure.results_of(tree, section)
-    bracket_only = np.zeros(index.shape[1], bool)
-    names = []
+    bracket_only: dict[str, NDArray[np.bool_]] = {}
     for name in variables if final.any() else ():
         if f"{name}_lower" not in variables or f"{name}_upper" not in variables:
             continue
@@ -123,9 +123,11 @@ def _on_short(tree: Tree, section: str, index: Index) -> list[str]:
         lower, upper = (tree[f"{name}_{end}"].read_cells(index) for end in ("lower", "upper"))
         withheld = np.isnan(tree[name].read_cells(index)) & np.isfinite(lower) & ~np.isinf(upper)
         if (found := final & withheld.reshape(final.size, -1).any(axis=1)).any():
-            bracket_only |= found
-            names.append(name)
-    cases = [(bracket_only, _MORE_PATHS if "paths" in tree.settings["sections"][section] else _BRACKET_ONLY)]
+            bracket_only[name] = found
+    cases = [(bracket_only.pop("eta_pinned"), _PINNINGS_DIFFER)] if "eta_pinned" in bracket_only else []
+    if bracket_only:
+        advice = _MORE_PATHS if "paths" in tree.settings["sections"][section] else _BRACKET_ONLY
+        cases.append((np.any(list(bracket_only.values()), axis=0), advice))
     if "stationarity_statistic" in variables:
         cases.insert(0, (final & (tree["stationarity_statistic"].read_cells(index) != 0), _NOT_STATIONARY))
     if "t_mix_lower" in variables:
@@ -136,7 +138,7 @@ def _on_short(tree: Tree, section: str, index: Index) -> list[str]:
         chosen = left & fits
         left &= ~fits
         if count := int(chosen.sum()):
-            text = advice.format(section=section, budget=budget, more=10 * budget, names=" or ".join(names))
+            text = advice.format(section=section, budget=budget, more=10 * budget, names=" or ".join(bracket_only))
             lines += [
                 f"[{section}] {count:,} {text}",
                 f"    at {_places(tree, section, index[:, chosen][:, :_SHOWN], count)}",

@@ -223,7 +223,9 @@ def test_a_second_process_writes_the_report_or_else_this_one(cli, monkeypatch, l
         ("localization", {"path_eta_lower": [1.0]}, True, "Raise `paths`"),
         ("localization", {"path_eta_lower": [1.0]}, False, "Set max_sweeps"),
         ("mixing", {"stationarity_statistic": "energy"}, True, "does not keep the measure"),
-        ("covariance", {"eta": 1.0, "eta_pinned_lower": [1.0]}, True, "Quote the bracket"),
+        ("covariance", {"eta": 1.0, "eta_pinned_lower": [1.0]}, True, "raise `precision`"),
+        ("covariance", {"eta_lower": 0.0, "eta_upper": 15.0}, True, "no key of the sweep file changes"),
+        ("mixing", {"t_rel_lower": 5.0, "t_rel_upper": 9.0}, True, "no key of the sweep file changes"),
         ("covariance", {"eta": 1.0, "eta_pinned_lower": [1.0]}, False, "Set max_sweeps"),
     ],
 )
