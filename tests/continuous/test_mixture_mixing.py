@@ -7,6 +7,7 @@ from scipy.special import softmax
 
 from slsweep import InputError, Mixture, measure
 from slsweep.measurements import plan
+from slsweep.measurements.mixing.mixture_bounds import MixtureBounds
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.protocol import complete
 from slsweep.schema.variables import Status
@@ -138,3 +139,17 @@ def test_what_does_not_apply_says_so():
     assert mixing(three_modes(), dynamics="glauber").mixing_status == Status.NOT_APPLICABLE
     with pytest.raises(InputError, match="one line"):
         mixing(three_modes(), method="exact")
+
+
+@pytest.mark.parametrize("separation", [3, 8, 15])
+def test_a_bottleneck_bounds_the_relaxation_time_from_below(separation):
+    model = Mixture(separation * LINE[:, None], 1, WEIGHTS)
+    limit = max(MixtureBounds(model, Mixing(dynamics="gaussian"))._relaxation_limits())
+    t_rel = mixing(model).t_rel
+    assert t_rel / 50 < limit < t_rel
+
+
+def test_a_relaxation_time_beyond_the_exact_gap_is_bounded_as_the_mixing_time_is():
+    ds = mixing(Mixture([[-40.0], [40.0]], 1))
+    assert ds.t_rel.isnull()
+    assert ds.t_rel_lower > ds.t_mix_lower > 1e100

@@ -74,14 +74,28 @@ class MixtureBounds:
         return np.array(list(dict.fromkeys(order))[:MOST_STARTS])
 
     @cached_property
-    def lower(self) -> list[CurveBound]:
-        """Lower bounds from how seldom a chain leaves each cluster, or each slow centre."""
+    def _bottlenecks(self) -> list[tuple[np.ndarray, float]]:
+        """The labels of each cluster and of each slow centre, with a bound on the chance to leave them in one step."""
         if not self._clusters:
             return []
         single = self.slow_centres if self.named is None else [self.named.argmax()]
-        return [self._confined(np.array(labels)) for labels in (*self._clusters, *([k] for k in single))]
+        sets = [np.array(labels) for labels in (*self._clusters, *([k] for k in single))]
+        return [(labels, restricted.escape(self.model, self.step, labels)) for labels in sets]
 
-    def _confined(self, labels: np.ndarray) -> CurveBound:
+    @cached_property
+    def lower(self) -> list[CurveBound]:
+        """Lower bounds from how seldom a chain leaves each cluster, or each slow centre."""
+        return [self._confined(labels, rate) for labels, rate in self._bottlenecks]
+
+    def _relaxation_limits(self) -> list[float]:
+        """Return a lower limit on the relaxation time from each bottleneck, in steps.
+
+        Take the indicator of a set of labels as a test function. If the set has the weight w and is left with a chance
+        of at most `rate` in a step, the gap is at most rate/(1 - w).
+        """
+        return [np.delete(self.model.weights, labels).sum() / rate for labels, rate in self._bottlenecks]
+
+    def _confined(self, labels: np.ndarray, rate: float) -> CurveBound:
         """Return a lower bound on d(t) from how slowly a chain leaves the components with these `labels`.
 
         The start gives them more probability than equilibrium does, by the `excess`. At most `rate` of probability
@@ -89,7 +103,6 @@ class MixtureBounds:
         """
         inside = 1.0 if self.named is None else self.named[labels].sum()
         excess = inside - self.model.weights[labels].sum() - 1e-12  # rounding must not raise the bound
-        rate = restricted.escape(self.model, self.step, labels)
 
         def mixing_time(epsilon: float) -> float:
             last = (excess - epsilon) / rate
@@ -105,6 +118,7 @@ class MixtureBounds:
         proved = [curves.from_theorem(theorem)] if math.isfinite(theorem.t_mix(self.epsilon)) else []
         kl, log_sobolev = restricted.restricted_gaussian(self.model, self.step)
         values = curves.bracket_values([lower, *self.lower], [upper, *proved], self.clock, steps, self.epsilon)
+        at_least = [*at_least, *self._relaxation_limits()]
         values |= curves.relaxation_bracket(at_least, curves.relaxation_from_theorems([theorem]), self.clock)
         return values | {"kl_contraction_bound": kl, "log_sobolev_bound": log_sobolev, "step_cost": self.model.n}
 
