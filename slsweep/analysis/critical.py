@@ -122,8 +122,8 @@ def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = No
 def _prepared(ds: xr.Dataset, along: str) -> tuple[xr.Dataset, xr.Dataset]:
     """Load the variables that are needed, at the positive values of `along`, and return them with their mean.
 
-    The mean also gets three flags that follow from the form of the model, and that `structure` explains: `symmetric`,
-    `may_be_biased` and `one_dimensional`.
+    The mean also gets flags that follow from the form of the model, and that `structure` explains: `symmetric`,
+    `may_be_biased`, `one_dimensional`, `strength_diverges` and `strength_vanishes`.
     """
     ds = layout.with_uncertainties(ds, [*_READ, *_READ_TOO])
     ds = layout.ascending(layout.with_size(ds), along)
@@ -137,6 +137,8 @@ def _prepared(ds: xr.Dataset, along: str) -> tuple[xr.Dataset, xr.Dataset]:
         symmetric=structure.has_symmetry(mean),
         may_be_biased=structure.may_be_biased(mean),
         one_dimensional=structure.cutwidth_exponent(mean) < structure.BOUNDED_CUTWIDTH,
+        strength_diverges=structure.strength_diverges(mean),
+        strength_vanishes=structure.strength_vanishes(mean),
     )
 
 
@@ -239,9 +241,9 @@ def _reconciled(by_binder: Finding, by_xi: Finding) -> Finding:
 def _judge(line: ParameterScan, using: str) -> Finding:
     """Return what the dimensionless quantity `using` says of a line.
 
-    Apparent order is first checked against a bias of the fields and against a one-dimensional graph. Curves that cross
-    and settle then get a scaling fit. Where the transition is of first order or the fit fails, the critical point is
-    only bracketed between points of the grid.
+    Apparent order is first checked against a bias of the fields, and against graphs that can have no transition. Curves
+    that cross and settle then get a scaling fit. Where the transition is of first order or the fit fails, the critical
+    point is only bracketed between points of the grid.
     """
     compared = line.compare(using)
     side, change = compared.trends.side, compared.change
@@ -250,6 +252,12 @@ def _judge(line: ParameterScan, using: str) -> Finding:
     if line.mean["one_dimensional"].all():  # a bounded cutwidth rules out every transition
         verdict = "drifting" if (side > 0).any() else "disordered" if side.any() else "unresolved"
         return {"verdict": verdict, "using": using}
+    if line.mean["strength_diverges"].any() and (side < 0).any():  # larger sizes will be ordered there too
+        return {"verdict": "unresolved", "using": using}
+    if line.mean["strength_vanishes"].any() and (side > 0).any():  # larger sizes will lose that order
+        return {"verdict": "unresolved", "using": using}
+    if structure.graph_is_unknown(line.mean) and (side > 0).any() and len(compared.crossings) < 2:
+        return {"verdict": "unresolved", "using": using}  # only crossings that are seen to settle exclude a strip
     if change is None:
         return _without_crossing(line, compared) | {"using": using}
     if compared.fate in ("drifting", "unresolved"):

@@ -1,13 +1,15 @@
 """What the form of a model says about its phases: its symmetry, its cutwidth, and whether a phase can be metastable.
 
 Each function takes `mean`, the results averaged over the instances, and answers for each value of the parameters. It
-reads the keys of the model, and three stored coordinates that do not depend on how sites or spins are named:
+reads the keys of the model, and four stored coordinates that do not depend on how sites or spins are named:
 
 - `field_rms` is the root mean square of the sites' fields h_i.
 - `ordering_field` is |Σ g_i h_i|/n on n sites, for the signs g that satisfy every coupling. It is NaN if the couplings
   are frustrated.
 - `cutwidth` bounds the total coupling across any cut of the best ordering of the sites in a line. Where it stays
   bounded as n grows, there is no phase transition.
+- `neighbour_strength` is the mean total coupling of the site at the end of a bond. Where it diverges as n grows, as on
+  a scale-free network, so does the critical temperature.
 """
 
 import numpy as np
@@ -19,12 +21,18 @@ from slsweep.analysis.layout import from_function, key, word
 # Independent random fields have an ordering field of 0.8 times field_rms/√n on average, and exceed three times that in
 # 0.3% of instances. A uniform field has √n times that.
 _BIAS = 3
-_LEAST_SPAN = 2  # the ratio of sites over which the growth of the cutwidth is judged
+_LEAST_SPAN = 2  # the ratio of sites over which the growth of a coordinate is judged, where the sizes reach so far
 # Exponents of the cutwidth in n. It is 0 for a strip and 1/2 for a plane, and log n has the exponent 1/log n, which is
 # between these two limits from 55 to 22,000 sites.
 BOUNDED_CUTWIDTH = 0.1
 LOGARITHMIC_CUTWIDTH = 0.25
 _CUTWIDTH_EXPONENTS = {"cycle": 0.0, "path": 0.0, "tree": (BOUNDED_CUTWIDTH + LOGARITHMIC_CUTWIDTH) / 2}
+# The slowest divergence of the neighbours' strength is as log n, on a network grown by preferential attachment. Its
+# exponent 1/log n stays above this up to 270,000 sites.
+_DIVERGING_STRENGTH = 0.08
+# On a lattice with open sides the strength approaches its limit as n^(-1/d). So in up to three dimensions its rise for
+# each factor of e in n falls to less than this share when n doubles. Under log n that rise does not fall at all.
+_CONVERGING_RISE = 0.85
 
 
 def _at_every_size(holds: xr.DataArray, mean: xr.Dataset) -> xr.DataArray:
@@ -34,7 +42,7 @@ def _at_every_size(holds: xr.DataArray, mean: xr.Dataset) -> xr.DataArray:
 
 
 def _has_structure(mean: xr.Dataset) -> bool:
-    """Return whether the three coordinates are stored. A store from version 0.2 lacks them until it is run again."""
+    """Return whether the coordinates are stored. A store from version 0.2 lacks them until it is run again."""
     return "field_rms" in mean.coords and bool(mean["field_rms"].notnull().any())
 
 
@@ -106,22 +114,82 @@ def cannot_be_metastable(mean: xr.Dataset) -> xr.DataArray:
     return continuous & (key(mean, "next_coupling") == 0)
 
 
+def graph_is_unknown(mean: xr.Dataset) -> bool:
+    """Return whether a user's function made the graphs and the store holds nothing about them, as in version 0.2.
+
+    Such a graph may be a strip, whose short sizes order and cross just as a plane's do. Running the sweep again adds
+    the coordinates without computing any point.
+    """
+    return from_function(mean) and not _has_structure(mean) and (layout.lattice_dimension(mean) or 1) == 1
+
+
+def _at_spaced_sizes(mean: xr.Dataset, name: str, count: int) -> list[tuple[xr.DataArray, xr.DataArray]]:
+    """Return the sites and the coordinate `name` at `count` sizes, the largest first, with NaN where none is left.
+
+    Each is the largest size that has at most 1/`_LEAST_SPAN` of the sites of the one before. If no size is so small,
+    it is the smallest.
+    """
+    values = key(mean, name).where(key(mean, name) > 0)
+    left = key(mean, "n_sites").where(values.notnull())
+    chosen = left.fillna(0).max("size")
+    found = []
+    for _ in range(count):
+        value = values.where(left == chosen).fillna(0).max("size")
+        found.append((chosen.where(value > 0), value.where(value > 0)))
+        left = left.where(left < chosen)
+        spaced = left.where(left * _LEAST_SPAN <= chosen).fillna(0).max("size")
+        chosen = spaced.where(spaced > 0, left.fillna(np.inf).min("size"))
+    return found
+
+
+def _varies_with_size(mean: xr.Dataset, name: str) -> bool:
+    return from_function(mean) and name in mean.coords and "size" in mean[name].dims
+
+
 def cutwidth_exponent(mean: xr.Dataset) -> xr.DataArray:
     """Return the exponent with which the cutwidth grows with the sites, or NaN where nothing suggests a small one.
 
-    Among generated graphs it is known for chains and trees. For a user's function it is the slope of log cutwidth
-    against log n, between the largest size and the largest that has at most 1/`_LEAST_SPAN` of its sites.
+    Among generated graphs it is known for trees, and for chains, which include the regular graphs of degree up to 2.
+    For a user's function it is the slope of log cutwidth against log n at the largest sizes.
     """
     if not from_function(mean):
-        exponent = xr.DataArray(_CUTWIDTH_EXPONENTS.get(word(mean, "graph"), np.nan))
-        return exponent.where((word(mean, "graph") != "hypercubic") | (key(mean, "dimension") != 1), 0.0)
-    if not _has_structure(mean) or "size" not in mean["cutwidth"].dims:
+        graph = word(mean, "graph")
+        regular = graph in ("random_regular", "random_bipartite", "tree")
+        chain = (regular & (key(mean, "degree") <= 2)) | ((graph == "hypercubic") & (key(mean, "dimension") == 1))
+        return xr.where(chain, 0.0, _CUTWIDTH_EXPONENTS.get(graph, np.nan))
+    if not _varies_with_size(mean, "cutwidth"):
         return xr.DataArray(np.nan)
-    widths = key(mean, "cutwidth").where(key(mean, "cutwidth") > 0)
-    sites = key(mean, "n_sites").where(widths.notnull())
-    most_sites = sites.fillna(0).max("size")
-    fewer_sites = sites.where(sites * _LEAST_SPAN <= most_sites).fillna(0).max("size")
-    widest, narrower = (widths.where(sites == count).fillna(0).max("size") for count in (most_sites, fewer_sites))
-    return xr.DataArray(
-        np.log(widest / narrower.where(narrower > 0)) / np.log(most_sites / fewer_sites.where(fewer_sites > 0))
-    )
+    (most_sites, widest), (fewer_sites, narrower) = _at_spaced_sizes(mean, "cutwidth", count=2)
+    return xr.DataArray(np.log(widest / narrower) / np.log(most_sites / fewer_sites))
+
+
+def _diverges(mean: xr.Dataset, power: int) -> xr.DataArray:
+    """Return where this `power` of the `neighbour_strength` of a user's graphs keeps growing with the size.
+
+    It must have more than the exponent `_DIVERGING_STRENGTH` at the largest sizes, and its rise against log n must not
+    be seen to slow down there.
+    """
+    if not _varies_with_size(mean, "neighbour_strength"):
+        return xr.DataArray(False)
+    sites, strengths = zip(*_at_spaced_sizes(mean, "neighbour_strength", count=3), strict=True)
+    largest, second, third = (strength**power for strength in strengths)
+    last_span, earlier_span = np.log(sites[0] / sites[1]), np.log(sites[1] / sites[2])
+    slows = (largest - second) / last_span < _CONVERGING_RISE * (second - third) / earlier_span
+    return xr.DataArray((np.log(largest / second) / last_span > _DIVERGING_STRENGTH) & ~slows)
+
+
+def strength_diverges(mean: xr.Dataset) -> xr.DataArray:
+    """Return where the couplings keep growing with the size, so that every temperature is ordered in the end.
+
+    The apparent critical point then moves, but it may do so too slowly for the curves to show it.
+    """
+    return _diverges(mean, power=1)
+
+
+def strength_vanishes(mean: xr.Dataset) -> xr.DataArray:
+    """Return where the couplings keep shrinking with the size, so that no order lasts.
+
+    Frustrated couplings are not judged. Their strength is that of the squares, which vanishes in a mean-field model
+    that does order.
+    """
+    return _diverges(mean, power=-1) & _at_every_size(key(mean, "ordering_field").notnull(), mean)

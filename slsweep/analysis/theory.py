@@ -13,7 +13,7 @@ import xarray as xr
 
 from slsweep import thresholds
 from slsweep.analysis.layout import check_dataset, from_function, key, lattice_dimension, requested, word
-from slsweep.analysis.structure import has_no_field
+from slsweep.analysis.structure import has_no_field, strength_diverges
 
 THRESHOLDS = ("spectral", "trickle_down", "dobrushin", "tree_uniqueness")
 # The degree of each lattice.
@@ -136,7 +136,7 @@ def proved_thresholds(ds: xr.Dataset) -> xr.DataArray:
 
 def strength(ds: xr.Dataset) -> xr.DataArray:
     """Return β or the fugacity, whichever the thresholds are in."""
-    if "temperature" in ds.coords:
+    if "temperature" in ds.coords and "beta" not in ds.coords:
         return 1 / _key(ds, "temperature")
     return _key(ds, "beta" if "beta" in ds.coords else "fugacity")
 
@@ -187,7 +187,8 @@ def _stored_proofs(ds: xr.Dataset, mean: xr.Dataset) -> dict[str, xr.DataArray]:
 
     A theorem's constant is its stored lower bound on the spectral gap, or for tree uniqueness the distance of
     `uniqueness_ratio` below 1. It must be positive for every instance at every requested size. Its least value over the
-    instances must also keep the share `_STEADY` from the second largest size to the largest.
+    instances must also keep the share `_STEADY` from the second largest size to the largest. Where the couplings keep
+    growing with the size, every theorem fails in the end, however steady its constant is at these sizes.
     """
     if "gap_lower" not in ds:
         return {}
@@ -206,4 +207,5 @@ def _stored_proofs(ds: xr.Dataset, mean: xr.Dataset) -> dict[str, xr.DataArray]:
         rank = measured.isel(size=slice(None, None, -1)).cumsum("size").where(measured).reindex_like(worst)
         at_largest, best_of_largest_two = (worst.where(rank <= count, 0).max("size") for count in (1, 2))
         holds[name] = (worst > 0).all("size") & (at_largest > _STEADY * best_of_largest_two)
-    return holds
+    diverges = strength_diverges(mean)
+    return {name: proved & ~diverges for name, proved in holds.items()}

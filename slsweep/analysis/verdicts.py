@@ -90,9 +90,10 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
     sites, quantities = _quantities(mean, grid, random="instance" in read.dims)
     final = {name: final_growth(sites, *quantity) for name, quantity in quantities.items()}
     # Order is transient where larger sizes will lose it, or its barrier. Three signs of that follow. The first is a
-    # cutwidth that grows no faster than log n.
+    # cutwidth that grows no faster than log n, or is unknown, or couplings that fade away.
     cutwidth_exponent = flat(structure.cutwidth_exponent(mean))
-    transient = cutwidth_exponent < structure.LOGARITHMIC_CUTWIDTH
+    transient = (cutwidth_exponent < structure.LOGARITHMIC_CUTWIDTH) | structure.graph_is_unknown(mean)
+    transient = transient | flat(structure.strength_vanishes(mean))
     # Behind a growing barrier, a cumulant near 2/3 comes ever closer to it. If it stalls, domain walls are getting in.
     near_limit = np.fmax.reduce(quantities["binder"][0], axis=1) > 1 / (2 / 3 - TWO_STATES)
     stalls = grid.copy(data=(near_limit & (final["binder"].exponent.high < _FLAT)).reshape(grid.shape))
@@ -112,6 +113,9 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
         homogeneous=not layout.from_function(ds),
         order_is_transient=transient,
         one_dimensional=cutwidth_exponent < structure.BOUNDED_CUTWIDTH,
+        strength_diverges=flat(structure.strength_diverges(mean)),
+        strength_vanishes=flat(structure.strength_vanishes(mean)),
+        part_is_ordered=flat(_and_colder(grid.copy(data=_part_is_ordered(final).reshape(grid.shape)))),
         worst_start=layout.mixing_key(ds, "start") == "worst",
     )
     theorem = flat(proof(read, mean))
@@ -129,6 +133,14 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
             columns[f"{name}_{part}_err"] = measured.error, f"standard error of the {what} of the growth of {text}"
     result = xr.Dataset({k: (dims, v.reshape(grid.shape), {"long_name": text}) for k, (v, text) in columns.items()})
     return result.assign_coords({name: c for name, c in ds.coords.items() if set(c.dims) <= set(dims)})
+
+
+def _and_colder(holds: xr.DataArray) -> xr.DataArray:
+    """Return where `holds` is true at the point itself, or at one that differs from it only by being hotter."""
+    for dim in (dim for dim in layout.CONTROLS if dim in holds.dims):
+        hottest_first = holds.sortby(dim, ascending=dim != "temperature")
+        holds = (hottest_first.cumsum(dim) > 0).reindex_like(holds)
+    return holds
 
 
 def _glauber(ds: xr.Dataset) -> xr.Dataset:
@@ -202,6 +214,9 @@ class _Form:
       miss.
     - `order_is_transient`: larger sizes will lose the order, or at least its barrier.
     - `one_dimensional`: the cutwidth is bounded, which rules out a transition.
+    - `strength_diverges`: the couplings grow with the size, so larger sizes will be ordered, whatever these are.
+    - `strength_vanishes`: the couplings shrink with the size, so larger sizes will be disordered.
+    - `part_is_ordered`: a small part of the graph seems to be ordered on its own, here or at a hotter point.
     - `worst_start`: the mixing time was measured from the worst start.
     """
 
@@ -211,6 +226,9 @@ class _Form:
     homogeneous: bool
     order_is_transient: Mask
     one_dimensional: Mask
+    strength_diverges: Mask
+    strength_vanishes: Mask
+    part_is_ordered: Mask
     worst_start: bool
 
 
@@ -236,6 +254,27 @@ def _is_power(grown: FinalGrowth) -> Mask:
     return grown.complete & (grown.exponent.low > _FLAT) & straight
 
 
+def _part_is_ordered(grown: dict[str, FinalGrowth]) -> Mask:
+    """Return where η grows as it does if a small part of the graph is ordered, while the whole is not.
+
+    An ordered part of nᵃ sites has a barrier, so the dynamics is slow. Yet it makes η grow only as nᵃ, like a critical
+    point. The susceptibility of the whole tells the two apart: it grows as n^(2a - 1), or not at all.
+    """
+    eta, susceptibility = grown["eta"].exponent, grown["susceptibility"].exponent
+    return (eta.low > _SUBCRITICAL) & (susceptibility.high < _FLAT)
+
+
+def _whole_is_critical(grown: dict[str, FinalGrowth]) -> Mask:
+    """Return where the susceptibility grows because the whole graph is critical, and not because a part is ordered.
+
+    At a critical point the Binder cumulant stays put. Let an ordered part give r times as much to the susceptibility as
+    the rest does. Then 1/(2/3 - U) grows with 2r/(1 + 2r) times the susceptibility's exponent, which is more than half
+    of it once r exceeds 1/2. A smaller r gives the susceptibility an upward bend, which no power has.
+    """
+    susceptibility = grown["susceptibility"].exponent
+    return (susceptibility.low > _FLAT) & (grown["binder"].exponent.high < susceptibility.value / 2)
+
+
 def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str], Mask]:
     """Return where each piece of evidence holds, keyed by the regime that it speaks for and its description.
 
@@ -254,7 +293,9 @@ def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str
     ordered = ordering & binder.complete & (susceptibility.exponent.low > _ORDERED)
     ordered &= ~form.may_be_biased | (eta.exponent.low > _ORDERED)  # a bias looks like order, but leaves η bounded
 
-    scale_free = ~ordering & ~disordering & ~form.one_dimensional
+    scale_free = ~ordering & ~disordering & ~form.one_dimensional & ~form.strength_diverges & ~form.strength_vanishes
+    # On a user's graph, a power law in equilibrium may come from an ordered part, whose barrier only t_rel would show.
+    scale_free_whole = scale_free & (form.homogeneous | (_whole_is_critical(grown) & ~form.part_is_ordered))
     steady_binder = form.symmetric & (binder.exponent.error < _FLAT / 2)
 
     # Equilibrium samples never visit a metastable phase, and a sampled t_rel comes from them too. An upper bound on
@@ -265,6 +306,7 @@ def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str
     )
     no_hidden_phase = form.cannot_be_metastable | time_is_bounded
     no_time_grows = ~(grown["t_mix_lower"].exponent.value > _CRITICAL_TIME) & ~(time.exponent.low > _SUBCRITICAL)
+    no_time_grows &= ~form.strength_diverges
     level_time, level_eta = _levels_off(time) & no_time_grows, _levels_off(eta) & no_time_grows
     level_susceptibility = _levels_off(susceptibility) & form.symmetric & no_time_grows
 
@@ -273,22 +315,26 @@ def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str
         ("slow", "η and the bottleneck grow like the sites"): coexisting & ~form.order_is_transient,
         ("slow", "order grows with size"): ordered & ~form.order_is_transient,
         ("critical", "t_rel grows as a power"): _is_power(time) & scale_free,
-        ("critical", "η grows as a power"): _is_power(eta) & scale_free & (eta.exponent.high < _LINEAR),
+        ("critical", "η grows as a power"): _is_power(eta) & scale_free_whole & (eta.exponent.high < _LINEAR),
         ("critical", "the susceptibility grows as a power"): (
-            _is_power(susceptibility) & scale_free & steady_binder & (susceptibility.exponent.high < _LINEAR)
+            _is_power(susceptibility) & scale_free_whole & steady_binder & (susceptibility.exponent.high < _LINEAR)
         ),
         ("fast", "t_rel levels off"): level_time & no_hidden_phase,
         ("fast", "η levels off"): level_eta & no_hidden_phase,
         ("fast", "the susceptibility levels off"): level_susceptibility
         & no_hidden_phase
         & (form.homogeneous | time_is_bounded),
+        ("unresolved", "the couplings grow with the size, so larger sizes will be ordered"): form.strength_diverges,
+        ("unresolved", "η grows, but an ordered part of the graph may be the cause; add [mixing]"): (
+            _is_power(eta) & scale_free & ~scale_free_whole
+        ),
         ("unresolved", "it levels off, but only an upper bound from [mixing] can exclude a metastable phase"): (
             (level_time | level_eta | level_susceptibility) & ~no_hidden_phase
         ),
         ("unresolved", "the susceptibility levels off, but a part of the graph may be slow; add [covariance]"): (
             level_susceptibility
         ),
-        ("unresolved", "these sizes are ordered, but the cutwidth or the crossings say that larger ones may not be"): (
+        ("unresolved", "these sizes are ordered, but the graphs or the crossings leave open whether larger ones are"): (
             coexisting | ordered
         ),
     }

@@ -20,18 +20,41 @@ class Structure(NamedTuple):
     `field_rms` is the root mean square of the sites' fields, so it is 0 exactly where there is no field.
     `ordering_field` is |Σ g_i h_i|/n, for the signs g that satisfy every coupling. It is NaN for frustrated couplings.
     `cutwidth` is an upper bound on the weighted cutwidth of the graph.
+    `neighbour_strength` is the mean total coupling of the site at the end of a bond.
     """
 
     field_rms: float
     ordering_field: float
     cutwidth: float
+    neighbour_strength: float
 
 
 def structure_of(model: SpinModel) -> Structure:
+    """Compute the facts that `Structure` describes."""
     fields = model.site_fields
     signs = model.monotone_signs
     ordering_field = math.nan if signs is None else abs(float(signs @ fields)) / model.n
-    return Structure(float(np.linalg.norm(fields)) / math.sqrt(model.n), ordering_field, cutwidth(model.network))
+    return Structure(
+        field_rms=float(np.linalg.norm(fields)) / math.sqrt(model.n),
+        ordering_field=ordering_field,
+        cutwidth=cutwidth(model.network),
+        neighbour_strength=neighbour_strength(model.network, frustrated=signs is None),
+    )
+
+
+def neighbour_strength(network: Network, frustrated: bool) -> float:
+    """Return Σ s_i² / Σ s_i, where s_i = Σ_j |J_ij| is the strength of site i.
+
+    For unit couplings this is ⟨k²⟩/⟨k⟩ over the degrees k. In mean-field theory the critical temperature is
+    proportional to it, so a family of graphs on which it diverges is ordered at every temperature in the end. The
+    signs of `frustrated` couplings largely cancel, and a glass orders by the squares of its couplings. So s_i is then
+    Σ_j J_ij².
+    """
+    power = 2 if frustrated else 1
+    if isinstance(network, CompleteNetwork):
+        return abs(network.weight) ** power * (network.n - 1)
+    strengths = (abs(network.weights) ** power).sum(axis=1)
+    return float(strengths @ strengths / strengths.sum()) if strengths.any() else 0.0
 
 
 def cutwidth(network: Network) -> float:

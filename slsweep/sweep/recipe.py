@@ -69,6 +69,7 @@ _DESCRIPTIONS = {
     "field_rms": ("root mean square of the sites' fields", "coupling"),
     "ordering_field": ("mean field along the state that satisfies every coupling; NaN if there is none", "coupling"),
     "cutwidth": ("upper bound on the weighted cutwidth of the graph", "coupling"),
+    "neighbour_strength": ("mean total coupling of a neighbour; of squared couplings if frustrated", "coupling"),
     "lattice_dimension": ("number of the lattice's sides that grow with the size", "1"),
     "file": ("input file", "1"),
     "family": ("family of models", "1"),

@@ -163,3 +163,50 @@ def test_the_ladders_of_thresholds():
     np.testing.assert_allclose(ladder(family="sk"), [0.25, 0.295, np.nan, np.nan], atol=5e-4)
     hardcore = ladder(family="hardcore", graph="random_bipartite", degree=[3, 4, 5])
     np.testing.assert_allclose(hardcore.sel(threshold="tree_uniqueness"), [4, 1.6875, 1.0535], atol=5e-5)
+
+
+def from_a_function(ds, **coordinates):
+    """Give a Dataset the coordinates of a sweep over a user's ferromagnets, by default those of a mean-field one."""
+    sites = ds.n_sites.reset_coords(drop=True)
+    structure = {"field_rms": 0 * sites, "ordering_field": 0 * sites, "cutwidth": sites / 4}
+    structure |= {"neighbour_strength": 1 + 0 * sites} | coordinates
+    return ds.drop_vars("graph").assign_coords(structure).assign_attrs(settings='{"function": "mine"}')
+
+
+def with_eta(ds, eta):
+    return ds.assign(eta=eta, eta_lower=eta, eta_upper=eta)
+
+
+def test_an_ordered_part_of_a_users_graph_is_not_critical_there_or_at_colder_points():
+    ds = from_a_function(curie_weiss([0.5, 1.0], SITES.values))
+    eta = SITES * ds.order2 - 1
+    assert regimes(with_eta(ds, eta)).regime.values.tolist() == ["fast", "critical"]
+    found = regimes(with_eta(ds, np.maximum(eta, SITES**0.5 - 1)))  # beside an ordered part of √n sites
+    assert found.regime.values.tolist() == ["unresolved", "unresolved"]
+    assert "an ordered part" in found.evidence.values[0]
+
+
+@pytest.mark.parametrize(
+    ("strength", "verdict", "expected"),
+    [
+        (6 * (1 - SITES ** (-1 / 3)), "found", ["fast", "critical", "slow"]),
+        (np.log(SITES), "unresolved", ["unresolved", "unresolved", "slow"]),
+        (SITES**-0.1, "unresolved", ["fast", "unresolved", "unresolved"]),
+    ],
+    ids=["open cubic lattice", "preferential attachment", "fading couplings"],
+)
+def test_couplings_that_keep_changing_with_the_size_have_no_critical_point(strength, verdict, expected):
+    ds = from_a_function(curie_weiss(np.linspace(0.6, 1.4, 17), SITES.values), neighbour_strength=strength)
+    ds = with_eta(ds, SITES * ds.order2 - 1)
+    assert transitions(ds).verdict == verdict
+    assert regimes(ds).regime.values[[0, 8, 16]].tolist() == expected
+
+
+def test_order_on_graphs_of_which_nothing_is_stored_may_be_that_of_a_short_strip():
+    known = from_a_function(curie_weiss([1.3, 1.4], SITES.values))
+    assert transitions(known).verdict == "ordered"
+    assert (regimes(known).regime == "slow").all()
+    zero = 0 * known.order2
+    unknown = known.assign(magnetization=zero, magnetization_err=zero).drop_vars(["field_rms", "cutwidth"])
+    assert transitions(unknown).verdict == "unresolved"
+    assert (regimes(unknown).regime == "unresolved").all()

@@ -52,3 +52,12 @@ def test_a_sweep_over_a_function_stores_the_structure(tmp_path):
     ds = slsweep.run({"model": keys}, tmp_path / "a.zarr", workers=0, report=False)
     np.testing.assert_allclose(ds.ordering_field.sel(size=8), abs(ds.bias))
     np.testing.assert_allclose(ds.cutwidth.sel(bias=0), [1, 2])
+
+
+@pytest.mark.parametrize("n", [10, 40], ids=["sparse", "dense"])
+def test_the_strength_of_a_neighbour_weighs_each_site_by_its_bonds(n):
+    couplings = 0.5 * nx.to_numpy_array(nx.complete_bipartite_graph(n // 5, 4 * n // 5))
+    assert structure_of(renamed(couplings, np.zeros(n), 0)).neighbour_strength == pytest.approx(0.5 * n / 2)
+    frustrated = slsweep.Ising(0.5 * (np.eye(n) - 1), 1)
+    assert structure_of(frustrated).neighbour_strength == pytest.approx(0.25 * (n - 1))
+    assert structure_of(slsweep.CurieWeiss(n, 1)).neighbour_strength == pytest.approx(1 - 1 / n)
