@@ -5,6 +5,7 @@ import xarray as xr
 from slsweep import InputError
 from slsweep.analysis import growth, regimes
 from tests.analysis.synthetic import axis, noisy, stored
+from tests.calibration import assert_covers
 
 SITES = axis("size", [64, 128, 256, 512, 1024])
 
@@ -14,7 +15,9 @@ def test_the_error_covers_the_exponent_with_the_scatter_of_instances():
     shape = xr.ones_like(SITES * axis("beta", np.arange(1.0, 601)) * axis("instance", range(30)), float)
     times = SITES ** (2 / 3) * shape.copy(data=rng.lognormal(0, 0.4, shape.shape))
     found = growth(stored(noisy(rng, "t_rel", times, times / 100), SITES), "t_rel")
-    assert 0.92 < (abs(found.exponent - 2 / 3) < 2 * found.exponent_err).mean() < 0.995
+    held = abs(found.exponent - 2 / 3) < 2 * found.exponent_err
+    assert_covers(held)
+    assert held.mean() < 0.995
     assert found.bends.mean() < 0.03
     assert found.exponent_err.median() < 0.045  # the last two sizes alone would give 0.15
 

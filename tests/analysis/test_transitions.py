@@ -9,6 +9,7 @@ from slsweep import InputError
 from slsweep.analysis import summary_lines, transitions
 from slsweep.analysis.summary import with_error
 from tests.analysis.synthetic import CRITICAL, GAMMA_OVER_NU, NU, Z, axis, curie_weiss, noisy, scaling_sweep, stored
+from tests.calibration import assert_not_too_scattered
 
 GRID = np.linspace(0.33, 0.42, 13)
 TRUTH = {"critical": CRITICAL, "nu": NU, "gamma_over_nu": GAMMA_OVER_NU, "z": Z}
@@ -24,7 +25,8 @@ def test_errors_cover_the_truth_without_being_idle(keys):
     found = [transitions(scaling_sweep(GRID, noise=3e-3, seed=seed, **keys)) for seed in range(12)]
     for name, truth in TRUTH.items():
         misses = [miss(one, name, truth) for one in found]
-        assert 0.15 < np.sqrt(np.mean(np.square(misses))) < 1.4, name
+        assert_not_too_scattered(misses, checks=len(TRUTH))
+        assert np.sqrt(np.mean(np.square(misses))) > 0.15, name
     assert max(one.critical_err for one in found) < 1e-3
 
 

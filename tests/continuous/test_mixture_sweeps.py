@@ -13,6 +13,7 @@ from slsweep.cli.commands import app
 from slsweep.models.readers.centres import parse_centres
 from slsweep.schema.variables import Status
 from slsweep.schemes import Observation, make_scheme
+from tests.calibration import assert_covers
 from tests.continuous.targets import CENTRES, GRID, WEIGHTS, skewed, skewed_law, three_modes
 
 ORDERS = ("order", "order2", "order4", "susceptibility", "binder")
@@ -86,10 +87,10 @@ def test_path_brackets_cover_the_quadrature_in_the_plane(variance, progress):
     chances = np.tile(np.exp(-(noise**2).sum(axis=1) / 2), 3)
     rows = make_scheme("isotropic", model).summaries(Observation(progress, tilts, tilts))
     spread, norm, eta = chances @ rows / chances.sum()
-    runs = [measure.localization(model, progress=progress, paths=64, seed=seed) for seed in range(30)]
-    assert sum(abs(ds.path_variance.item() - spread) < 2 * ds.path_variance_err.item() for ds in runs) >= 27
+    runs = [measure.localization(model, progress=progress, paths=64, seed=seed) for seed in range(100)]
+    assert_covers([abs(ds.path_variance.item() - spread) < 2 * ds.path_variance_err.item() for ds in runs])
     for name, truth in ("path_cov_norm", norm), ("path_eta", eta):
-        assert sum(ds[f"{name}_lower"].item() <= truth <= ds[f"{name}_upper"].item() for ds in runs) >= 27
+        assert_covers([ds[f"{name}_lower"].item() <= truth <= ds[f"{name}_upper"].item() for ds in runs], rate=0.95)
 
 
 def test_each_paths_covariance_is_the_slope_of_its_mean():

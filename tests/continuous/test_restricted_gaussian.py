@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import stats
 from scipy.special import softmax
 
@@ -62,7 +63,9 @@ def test_a_mixture_is_stationary_and_starts_at_its_centres():
     model = three_modes()
     assert fit(slsweep.sample(model, 20000, 60, start="minus", step=2, seed=1), model) > UNLIKELY
     assert slsweep.sample(model, 2, 0, start="plus").values.tolist() == [[2, 0.5]] * 2
-    assert slsweep.sample(model, 3, 5, seed=1).identical(slsweep.sample(model, 3, 5, "restricted_gaussian", seed=1))
+    xr.testing.assert_identical(
+        slsweep.sample(model, 3, 5, seed=1), slsweep.sample(model, 3, 5, "restricted_gaussian", seed=1)
+    )
 
 
 def half_square(x):

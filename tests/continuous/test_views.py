@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import stats
 from scipy.special import logsumexp, softmax
 
@@ -215,7 +216,7 @@ def test_large_results_skip_times_without_changing_the_paths():
     few = localization.tilt_sde(three_modes(), paths=22000, seed=8)
     whole = localization.tilt_sde(three_modes(), paths=22000, every=1, seed=8)
     assert (few.sizes["time"], whole.sizes["time"]) == (101, 201)
-    assert few.identical(whole.sel(time=few.time))
+    xr.testing.assert_identical(few, whole.sel(time=few.time))
 
 
 @pytest.mark.parametrize(

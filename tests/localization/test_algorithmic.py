@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 import slsweep
 from slsweep import CurieWeiss, InputError, SherringtonKirkpatrick
@@ -20,7 +21,7 @@ def test_the_energy_approaches_equilibrium_as_the_step_shrinks():
 def test_samples_are_seeded_distinct_signs():
     model = SherringtonKirkpatrick(40, 0.0, seed=1)
     first, second = (approximate_sk_samples(model, 1000, step=0.5, seed=3) for _ in range(2))
-    assert first.identical(second)
+    xr.testing.assert_identical(first, second)
     assert set(np.unique(first)) == {-1, 1}
     assert len(np.unique(first, axis=0)) == 1000
     assert abs(first.mean()) < 5 / np.sqrt(first.size)

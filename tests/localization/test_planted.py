@@ -6,6 +6,7 @@ from slsweep.localization import paths
 from slsweep.models import generate
 from slsweep.schema.variables import Status
 from slsweep.schemes import make_scheme
+from tests.calibration import ONE_RUN
 from tests.oracle import small_models
 
 MODELS = small_models()
@@ -77,7 +78,7 @@ def test_the_tilt_gives_the_posterior(name, model):
 @pytest.mark.parametrize("name", ["gaussian", "field"])
 def test_inner_chains_give_the_exact_posterior_of_their_tilt(name):
     model = SherringtonKirkpatrick(12, 0.7, 0.1, seed=1)
-    point = paths(model, scheme=name, progress=0.3, paths=1, method="sampled", seed=1).squeeze()
+    point = paths(model, scheme=name, progress=0.3, paths=1, method="sampled", confidence=ONE_RUN, seed=1).squeeze()
     assert point.localization_status == Status.CONVERGED
     kept, tilt = 0.7 if name == "gaussian" else 1, np.clip(point.tilt.values, -30, 30)
     true = exact.moments(Ising(model.network, kept * 0.7, (0.07 + tilt) / (kept * 0.7)))

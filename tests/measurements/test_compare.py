@@ -1,10 +1,12 @@
 import networkx as nx
 import numpy as np
 import pytest
+import xarray as xr
 
 import slsweep
 from slsweep import Hardcore, InputError, Ising, generate
 from slsweep.measure import compare
+from tests.calibration import ONE_RUN, assert_covers
 
 TORUS = Ising(generate("square", 32), 0.44)
 GLASS = Ising(generate("square", 7, boundary="open", couplings="gaussian", seed=1), 0.8, 0.2)
@@ -17,10 +19,9 @@ def true_states(model, count, seed=0):
 
 @pytest.mark.parametrize("model", [GLASS, SMALL])
 def test_true_samples_are_rejected_no_more_often_than_stated(model):
-    """At the stated rate, more than 6 rejections in 30 have a probability of 0.0006."""
     found = [compare(model, true_states(model, 400, seed), seed=seed) for seed in range(30)]
-    assert sum(each.p_value > 0.05 for each in found) >= 24
-    assert sum(each.tv_lower == 0 for each in found) >= 24
+    assert_covers([each.p_value > 0.05 for each in found], rate=0.95)
+    assert_covers([each.tv_lower == 0 for each in found], rate=0.95)
     assert np.median([each.independent_samples for each in found]) > 150
 
 
@@ -66,7 +67,7 @@ def test_repeated_rows_count_once(model):
     for samples in repeats:
         found = compare(model, samples, seed=1)
         assert found.independent_samples < 70
-        assert found.p_value > 0.01
+        assert found.p_value > 1 - ONE_RUN
 
 
 @pytest.mark.parametrize(("chains", "shuffled"), [(1, False), (32, False), (32, True)])
@@ -81,7 +82,7 @@ def test_the_steps_of_correct_chains_are_not_held_against_them(chains, shuffled)
     samples = np.concatenate(steps)
     found = compare(GLASS, rng.permutation(samples) if shuffled else samples, seed=1)
     assert found.independent_samples < 100
-    assert found.p_value > 0.01
+    assert found.p_value > 1 - ONE_RUN
 
 
 def test_a_sampler_that_is_far_too_cold_is_not_excused_as_repetitive():
@@ -109,7 +110,7 @@ def test_every_coding_and_labelling_gives_one_answer():
         reordered.T,
         reordered.to_pandas(),
     ):
-        assert compare(GLASS, samples, seed=1).identical(expected)
+        xr.testing.assert_identical(compare(GLASS, samples, seed=1), expected)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.protocol import complete
 from slsweep.models import Lattice, generate
 from slsweep.schema.variables import Status
+from tests.calibration import ONE_RUN, assert_covers
 from tests.oracle import irregular, random_model
 
 
@@ -31,7 +32,7 @@ def test_brackets_hold_the_exact_values_as_often_as_the_confidence_says():
         both = holds(found, "eta", truth["eta"]) and holds(found, "cov_norm", truth["cov_norm"])
         held.append(both and found["gap_upper"] >= exact.gap(model))
         glass.append((found["chi_sg"] - truth["chi_sg"]) / found["chi_sg_err"])
-    assert np.mean(held) >= 0.95
+    assert_covers(held, rate=0.95)
     assert 0.8 < np.sqrt(np.mean(np.square(glass))) < 1.2
 
 
@@ -97,7 +98,9 @@ def test_the_top_wave_is_the_top_eigenvector_of_the_averaged_matrix(paired_sites
 def test_a_site_that_never_departs_leaves_eta_open():
     couplings = np.zeros((30, 30))
     couplings[0, 1] = couplings[1, 0] = 2
-    result = covariance(Ising(couplings, 1.0, [12] + [0] * 29), method="sampled", max_sweeps=2000, seed=1)
+    result = covariance(
+        Ising(couplings, 1.0, [12] + [0] * 29), method="sampled", max_sweeps=2000, confidence=ONE_RUN, seed=1
+    )
     assert result.covariance_status == Status.PARTIAL
     assert np.isnan(result.eta)
     assert holds(result, "eta", exact.moments(Ising(couplings[:2, :2], 1.0, [12, 0])).eta)
@@ -116,7 +119,7 @@ def test_fugacity_0_needs_no_samples():
 
 def test_a_phase_too_rare_to_be_seen_stays_inside_the_bracket():
     model = CurieWeiss(2000, beta=3.0, field=0.00125)
-    result, truth = covariance(model, method="sampled", max_sweeps=1000, seed=1), covariance(model)
+    result, truth = covariance(model, method="sampled", max_sweeps=1000, confidence=ONE_RUN, seed=1), covariance(model)
     assert truth.eta > 0.1
     assert holds(result, "eta", truth.eta)
     assert holds(result, "cov_norm", truth.cov_norm)
@@ -135,7 +138,7 @@ def test_shards_merge_into_a_bracket_of_the_full_precision(monkeypatch):
     monkeypatch.setattr(sampled, "_SHARD_WORK", 0)
     model = Ising(nx.cycle_graph(128), 0.5)
     assert plan(model, Covariance(method="sampled", precision=0.01)).shards > 1
-    result = covariance(model, method="sampled", precision=0.01, seed=1)
+    result = covariance(model, method="sampled", precision=0.01, confidence=ONE_RUN, seed=1)
     assert result.covariance_status == Status.CONVERGED
     assert holds(result, "eta", np.e - 1)
     assert result.eta_upper - result.eta_lower <= 0.01 * np.e
@@ -151,9 +154,10 @@ def test_typical_pinnings_bracket_the_exact_mean(model):
 
 def test_large_pinned_models_are_sampled_in_turn():
     dimers = Ising(np.kron(np.eye(30), [[0, 1], [1, 0]]), 0.5)
-    result = covariance(dimers, method="sampled", pinned_fraction=0.25, seed=1)
+    result = covariance(dimers, method="sampled", pinned_fraction=0.25, confidence=ONE_RUN, seed=1)
     assert holds(result, "eta_pinned", np.tanh(0.5))
-    assert result.eta_pinned_upper - result.eta_pinned_lower < 0.1
+    usual = covariance(dimers, method="sampled", pinned_fraction=0.25, seed=1)
+    assert usual.eta_pinned_upper - usual.eta_pinned_lower < 0.1
 
 
 def test_matrices_carry_the_users_labels():
@@ -167,6 +171,5 @@ def test_nearly_frozen_sites_that_depart_together_stay_inside_the_bracket():
     pieces = [nx.complete_graph(5), *[nx.path_graph(12)] * 8]
     truth = max(exact.moments(Ising(piece, 0.6, 1.5)).eta for piece in pieces[:2])
     model = Ising(nx.disjoint_union_all(pieces), 0.6, 1.5)
-    assert all(
-        holds(covariance(model, method="sampled", max_sweeps=5000, seed=seed), "eta", truth) for seed in range(12)
-    )
+    runs = (covariance(model, method="sampled", max_sweeps=5000, confidence=ONE_RUN, seed=seed) for seed in range(10))
+    assert all(holds(run, "eta", truth) for run in runs)

@@ -14,6 +14,7 @@ from slsweep.measurements.equilibrium.eliminated import EliminatedAverages
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import complete
 from slsweep.schema.variables import Status
+from tests.calibration import ONE_RUN
 
 GRID = generate("square", 4, boundary="open")
 SMALL = {
@@ -112,7 +113,7 @@ def test_what_is_sampled_covers_the_truth(name):
 def test_pinnings_are_solved_exactly():
     model = Ising(nx.path_graph(40), 0.8)
     found = measure.covariance(model, pinned_fraction=[0, 0.3], max_sweeps=1, seed=1)
-    sampled = measure.covariance(model, pinned_fraction=0.3, sampler="glauber", seed=1)
+    sampled = measure.covariance(model, pinned_fraction=0.3, sampler="glauber", confidence=ONE_RUN, seed=1)
     assert found.eta_pinned[0] == found.eta
     assert found.eta_pinned_upper[1] - found.eta_pinned_lower[1] < 0.05 * (1 + found.eta_pinned_lower[1])
     assert sampled.eta_pinned_lower < found.eta_pinned[1] < sampled.eta_pinned_upper

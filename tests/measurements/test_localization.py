@@ -19,6 +19,7 @@ from slsweep.models import generate
 from slsweep.schema.variables import SAMPLERS, Status
 from slsweep.store.checkpoints import pack, unpack_untrusted
 from slsweep.sweep import load
+from tests.calibration import ONE_RUN, assert_covers
 
 GLASS, GAS = SherringtonKirkpatrick(10, 0.6, 0.2, seed=1), Hardcore(generate("square", 3), 2.0)
 
@@ -68,7 +69,7 @@ def test_schemes_that_do_not_apply_say_so():
 def test_numbered_nodes_may_come_in_any_order():
     edges, keys = [(3, 1), (1, 0), (0, 2)], {"scheme": ["gaussian", "field", "coordinate"], "paths": 4, "seed": 1}
     shuffled = localization(Ising(nx.Graph(edges), 0.5, {3: 0.2}), **keys)
-    assert shuffled.equals(localization(Ising(nx.path_graph(4), 0.5, {0: 0.2}), **keys))
+    xr.testing.assert_equal(shuffled, localization(Ising(nx.path_graph(4), 0.5, {0: 0.2}), **keys))
 
 
 def test_curie_weiss_is_exact_at_any_size():
@@ -135,12 +136,12 @@ def test_shards_and_checkpoints_change_nothing(monkeypatch):
 
 
 def test_the_bracket_covers_a_skewed_mean():
-    rng, known, covered = np.random.default_rng(0), PosteriorLimits(np.nan, np.nan, 50, 0, 1.0, 50), 0
+    rng, known, covered = np.random.default_rng(0), PosteriorLimits(np.nan, np.nan, 50, 0, 1.0, 50), []
     for _ in range(400):
         table = np.array([PosteriorValues.exactly(0, norm, 0) for norm in rng.lognormal(0, 1.2, 64)])
         values = summary(table, known, Average(64, 0.95, 0.1, jumps=False), 0.06)
-        covered += values["path_cov_norm_lower"] < np.exp(0.72) < values["path_cov_norm_upper"]
-    assert covered >= 369  # a calibrated interval passes for 99% of seeds, and Student's covers about 350
+        covered.append(values["path_cov_norm_lower"] < np.exp(0.72) < values["path_cov_norm_upper"])
+    assert_covers(covered, rate=0.95)  # Student's interval covers only about 350
 
 
 def gaussian_means(n, beta, tau):
@@ -157,9 +158,9 @@ def test_brackets_allow_for_rare_paths_that_have_not_chosen_a_sign():
     model, (variance, norm, eta) = CurieWeiss(200, 1.5), gaussian_means(200, 1.5, 0.05)
     runs = xr.concat([localization(model, progress=0.05, paths=64, seed=seed) for seed in range(30)], "run")
     assert (runs.path_cov_norm_max < 10).sum() > 10  # most runs see none of them
-    assert (abs(runs.path_variance - variance) < 2 * runs.path_variance_err).sum() >= 24
+    assert_covers(abs(runs.path_variance - variance) < 2 * runs.path_variance_err)
     for name, truth in ("path_cov_norm", norm), ("path_eta", eta):
-        assert ((runs[f"{name}_lower"] < truth) & (truth < runs[f"{name}_upper"])).sum() >= 24
+        assert_covers((runs[f"{name}_lower"] < truth) & (truth < runs[f"{name}_upper"]), rate=0.95)
         assert runs[name].isnull().all()
     assert (runs.localization_status == Status.PARTIAL).all()
 
@@ -168,7 +169,7 @@ def test_brackets_allow_for_rare_paths_that_have_not_chosen_a_sign():
 def test_brackets_allow_for_a_rare_pin(method):
     model, keys = Hardcore(generate("cycle", 6), 30.0), {"progress": 0.003, "seed": 1}
     true = localization(model, paths=4000, **keys)
-    found = localization(model, method=method, paths=16, **keys)
+    found = localization(model, method=method, paths=16, confidence=ONE_RUN, **keys)
     assert (
         found.path_cov_norm_lower < true.path_cov_norm_lower < true.path_cov_norm_upper < exact.moments(model).cov_norm
     )

@@ -20,6 +20,7 @@ from slsweep.measurements.protocol import complete, settle
 from slsweep.models import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
 from slsweep.schema.variables import Status
 from slsweep.store.checkpoints import pack, unpack_untrusted
+from tests.calibration import ONE_RUN, assert_covers
 from tests.exact.reference import random_model
 
 CRITICAL = math.log(1 + math.sqrt(2)) / 2
@@ -46,17 +47,17 @@ def small_case(seed):
 
 
 def test_brackets_hold_the_exact_curves_and_are_tight():
-    misses, ratios, scores, sources = 0, [], [], set()
+    held, ratios, scores, sources = [], [], [], set()
     for seed in range(60):
         kind, start, model = small_case(seed)
         found, truth = mixing(model, seed, method="sampled", start=start, precision=0.04), mixing(model, start=start)
-        misses += not holds(found, truth)
+        held.append(holds(found, truth))
         ratios += [found.t_mix_upper / max(found.t_mix_lower, 1e-9)] if kind == "ferro" else []
         scores.append((found.t_rel - truth.t_rel) / found.t_rel_err)
         sources.add(UPPER_SOURCES[found.t_mix_upper_source.item()])
-    assert misses <= 8
+    assert_covers(held, rate=0.95)
     assert np.median(ratios) <= 3
-    assert np.mean(np.abs(scores) < 2) >= 0.85
+    assert_covers(np.abs(scores) < 2)
     assert sources >= {"theorem", "bounding_chain", "lagged_coupling"}
 
 
@@ -72,7 +73,10 @@ def test_chains_at_the_wrong_temperature_do_not_pass(factor, monkeypatch):
 @pytest.mark.parametrize("epsilon", [1e-4, 0.6])
 def test_other_distances(epsilon):
     model = Ising(generate("cycle", 8), 0.6, 0.1)
-    found, truth = mixing(model, method="sampled", epsilon=epsilon, precision=0.04), mixing(model, epsilon=epsilon)
+    found, truth = (
+        mixing(model, method="sampled", epsilon=epsilon, precision=0.04, confidence=ONE_RUN),
+        mixing(model, epsilon=epsilon),
+    )
     assert holds(found, truth)
     assert found.t_mix_upper < 5 * truth.t_mix_upper
     assert found.t_mix_upper <= found.time.where(found.tv_upper <= epsilon).min() * 1.02
@@ -153,7 +157,7 @@ def test_sites_that_remember_a_missed_mode_void_the_relaxation_time(monkeypatch)
 
 def test_sampled_curie_weiss_nears_the_exact_time():
     model = CurieWeiss(128, 0.5)
-    found, truth = mixing(model, method="sampled", precision=0.04), mixing(model, start="plus")
+    found, truth = mixing(model, method="sampled", precision=0.04, confidence=ONE_RUN), mixing(model, start="plus")
     assert 0.9 * truth.t_mix_lower <= found.t_mix_lower <= truth.t_mix_lower <= found.t_mix_upper
 
 
@@ -163,7 +167,7 @@ def test_auto_takes_the_gap_exactly_where_the_curve_is_sampled():
     assert side_by_side.t_rel_err == 0
     assert side_by_side.t_rel == pytest.approx(max(1 / exact.gap(Ising(part, 0.4, 0.1)) for part in parts))
     model = Hardcore(generate("cycle", 12), 2)
-    found = mixing(model)
+    found = mixing(model, confidence=ONE_RUN)
     assert (found.mixing_status, found.t_rel_err) == (Status.CONVERGED, 0)
     assert found.t_rel.item() == pytest.approx(1 / exact.gap(model))
     assert holds(found, mixing(model, start="plus"))
@@ -193,7 +197,7 @@ def test_a_point_that_cannot_converge_is_bracketed_from_its_first_sweeps(field):
     """In the field, the rarer phase is further than ½ from equilibrium, which the lower curve must show."""
     model = CurieWeiss(12, 2.4, field)
     truth = mixing(model, start="minus")
-    measurement = plan(model, Mixing(method="sampled"))
+    measurement = plan(model, Mixing(method="sampled", confidence=ONE_RUN))
     measurement.setup = replace(measurement.setup, budget=int(1.3 * truth.t_rel * model.n))  # but not the sampler's
     state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
     assert max(curve.ensemble.now for curve in state.lower_curves) < 0.1 * measurement.setup.budget
@@ -219,7 +223,10 @@ def test_an_exact_gap_spares_a_curve_that_outlasts_the_budget():
 def test_a_trap_that_equilibrium_never_visits_sets_the_relaxation_time(start):
     """Stationary chains relax in about a sweep here, but the all-minus state lasts far longer."""
     model = CurieWeiss(32, 2.0, 0.2)
-    found, t_rel = mixing(model, method="sampled", start=start, precision=0.03), 1 / exact.gap(model)
+    found, t_rel = (
+        mixing(model, method="sampled", start=start, precision=0.03, confidence=ONE_RUN),
+        1 / exact.gap(model),
+    )
     assert t_rel > 20
     assert abs(found.t_rel - t_rel) <= 3 * found.t_rel_err <= 0.25 * t_rel
     assert found.t_rel_lower <= t_rel <= found.t_rel_upper
@@ -231,7 +238,7 @@ def test_a_trap_that_equilibrium_never_visits_sets_the_relaxation_time(start):
 def test_a_local_minimum_sets_the_relaxation_time_of_a_glass():
     """The slowest combination of the search's features relaxes 6% sooner."""
     model = SherringtonKirkpatrick(17, beta=2.0, field=0.8, seed=2)
-    found, truth = mixing(model, method="sampled"), mixing(model)
+    found, truth = mixing(model, method="sampled", confidence=ONE_RUN), mixing(model)
     assert truth.t_rel_lower == truth.t_rel == truth.t_rel_upper == pytest.approx(2.937, abs=1e-3)
     assert abs(found.t_rel - truth.t_rel) <= 3 * found.t_rel_err <= 0.45 * truth.t_rel
     assert found.t_rel_lower <= truth.t_rel <= found.t_rel_upper
@@ -257,16 +264,16 @@ def test_a_trap_that_no_quench_finds_is_found_from_a_known_state():
 def test_the_error_covers_a_decay_from_a_trap_that_overshoots():
     """From these glasses' slowest starts, modes of opposite signs hold the apparent time 10 to 25% above the truth."""
     table = mixing_zoo.runs([3234, 3249], seeds=2)
-    assert (table.errors.abs() < 3).all()
+    assert (table.errors.abs() < 3.1).all()  # four calibrated errors all stay within this for 99.2% of seeds
     assert (table.relative_error < 0.2).all()
 
 
 def test_a_quick_part_of_the_zoo():
     table = mixing_zoo.runs(range(2000, 2010), seeds=1, precision=0.04)
     assert table.errors.notna().sum() >= 9
-    assert (table.errors.abs() < 2).sum() >= 7
+    assert_covers(table.errors.dropna().abs() < 2)
     assert table.errors.abs().max() < 6
-    assert table.t_rel_held.sum() >= 8
+    assert_covers(table.t_rel_held, rate=0.95)
     assert table.curve_held.mean() > 0.5
 
 

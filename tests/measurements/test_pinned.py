@@ -6,6 +6,7 @@ from scipy.stats import binom
 from slsweep import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, exact, generate
 from slsweep.measure import covariance
 from slsweep.schema.variables import Status
+from tests.calibration import ONE_RUN
 
 
 def holds(result, truth):
@@ -38,14 +39,14 @@ def curie_weiss_eta(n, beta, pinned):
 
 def test_the_bracket_allows_for_rare_pinnings_that_leave_the_sign_open():
     model, truth = CurieWeiss(200, 1.5), curie_weiss_eta(200, 1.5, 6)
-    keys = {"pinned_fraction": 0.03, "precision": 0.5, "matrices": False}
+    keys = {"pinned_fraction": 0.03, "precision": 0.5, "confidence": ONE_RUN, "matrices": False}
     runs = xr.concat([covariance(model, seed=seed, **keys) for seed in range(5)], "run")
     assert holds(runs, truth).all()
 
 
 def test_too_few_pinnings_for_an_ordered_model_give_a_bracket_alone():
     model = Hardcore(generate("random_bipartite", 12, degree=3, seed=1), 20.0)
-    result = covariance(model, method="sampled", pinned_fraction=0.25, seed=1)
+    result = covariance(model, method="sampled", pinned_fraction=0.25, confidence=ONE_RUN, seed=1)
     assert result.covariance_status == Status.PARTIAL
     assert result.eta_pinned.isnull().all()
     assert holds(result, exact.eta_pinned(model, [0.25])).all()

@@ -9,6 +9,7 @@ from slsweep.dynamics import DynamicsSettings, make_dynamics
 from slsweep.measure import quench
 from slsweep.measurements.quench import sampled
 from slsweep.plot.style import blank
+from tests.calibration import assert_covers
 from tests.dynamics.own_chains import metropolis
 from tests.oracle import small_models
 
@@ -76,14 +77,13 @@ def test_a_users_chain_agrees_with_the_built_in_one():
 
 @pytest.mark.parametrize("chains", [16, 4096])
 def test_the_errors_cover_glaubers_closed_form_on_the_ring(chains):
-    """A calibrated error covers fewer than 87 of 100 for one choice of the seeds in 5,000."""
     n, beta = 64, 0.3
     model, decay = Ising(generate("cycle", n), beta), 1 - np.tanh(2 * beta) * np.cos(2 * np.pi * np.arange(n) / n)
     modes = (1 - decay / n) ** n
     for start, name, truth in ("plus", "quench_magnetization", modes[0]), ("random", "quench_memory", modes.mean()):
         runs = (quench(model, start=start, times=1, waiting_times=0, chains=chains, seed=seed) for seed in range(100))
         deviations = np.array([(run[name].item() - truth) / run[f"{name}_err"].item() for run in runs])
-        assert (abs(deviations) < 2).sum() >= 87
+        assert_covers(abs(deviations) < 2)
         assert deviations.std() > 0.65
 
 

@@ -12,6 +12,7 @@ from slsweep.measure import covariance, equilibrium
 from slsweep.sampling.errors import with_errors
 from slsweep.sampling.excitations import lightest_cuts
 from slsweep.schema.quantities import ThermalMeans
+from tests.calibration import assert_covers
 
 SLOW_FAMILIES = ("star", "barbell", "communities", "random_chain")
 
@@ -26,7 +27,7 @@ def test_the_quick_part_of_the_zoo_is_covered():
     sizes = table.errors[table.variable != "run"].abs()
     assert set(table.status) == {"CONVERGED"}
     assert (sizes < 6).all()
-    assert (sizes < 2).mean() > 0.89
+    assert_covers(sizes < 2, independent=4 * len(numbers))
     assert (sizes > 1).mean() > 0.08
 
 
@@ -88,5 +89,5 @@ def test_two_errors_cover_a_poisson_count_along_any_leading_axes(expected):
     found = with_errors(ThermalMeans("hardcore", 100, means), independent=6400)
     sizes = np.abs(found["order"] - (1 - expected / 6400)) / found["order_err"]
     assert sizes.shape == (40, 50)
-    assert (sizes < 2).mean() > 0.94
+    assert_covers(sizes < 2)
     assert sizes.max() < 6

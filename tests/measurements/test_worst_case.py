@@ -10,6 +10,7 @@ from slsweep.measurements.worst_case import exact_search, log_sobolev, searches
 from slsweep.measurements.worst_case.schema import WorstCase
 from slsweep.measurements.worst_case.scoring import Scorer
 from slsweep.schema.variables import Status
+from tests.calibration import ONE_RUN
 from tests.measurements.worst_cases import log_sobolev_ratios, random_model, shortfalls
 
 BRACKETS = ("tilted_cov_norm", "tilted_eta", "pinned_eta", "entropic_independence", "mlsi", "lsi")
@@ -116,7 +117,8 @@ def test_curie_weiss_by_its_symmetry_agrees_with_the_general_search(monkeypatch)
 
 @pytest.mark.parametrize("model", [SherringtonKirkpatrick(8, 0.7, 0.4, seed=2), Hardcore(generate("cycle", 7), 3.0)])
 def test_a_sampled_witness_stays_below_its_exact_value_and_near_the_best(model):
-    found, best = worst_case(model, method="sampled", **FEW).squeeze(), worst_case(model, **FEW).squeeze()
+    found = worst_case(model, method="sampled", confidence=0.99, **FEW).squeeze()
+    best = worst_case(model, **FEW).squeeze()
     assert found.worst_case_status == Status.CONVERGED
     assert word(found, "tilted_cov_norm_lower_source") == "sampled"
     true = exact.moments(tilted(model, found.tilted_cov_norm_witness, progress=0.3)).cov_norm
@@ -141,7 +143,7 @@ def test_the_stochastic_gradient_climbs_out_of_a_random_field():
 
 def test_measured_covariances_bound_a_cold_ferromagnet_and_say_so():
     model = Ising(generate("square", 3), 0.4, np.linspace(-1, 1, 9))
-    found, proved = (worst_case(model, method=method, **FEW) for method in ("sampled", "exact"))
+    found, proved = (worst_case(model, method=method, confidence=ONE_RUN, **FEW) for method in ("sampled", "exact"))
     assert word(found, "tilted_eta_upper_source") == "measured"
     assert word(proved, "tilted_eta_upper_source") == "theorem"
     assert found.tilted_eta_lower < proved.tilted_eta_lower == proved.tilted_eta_upper < found.tilted_eta_upper

@@ -15,6 +15,7 @@ from slsweep.schema.variables import Status
 from slsweep.schemes import linear
 from slsweep.schemes.dynamics import SchemeDynamics
 from slsweep.schemes.linear import Gaussian
+from tests.calibration import ONE_RUN
 from tests.oracle import FIVE_SIGMA, irregular, small_models, weighted
 
 
@@ -145,7 +146,9 @@ def test_mixing_is_exact_on_small_models_and_says_what_does_not_apply():
 def test_sampled_mixing_brackets_the_exact(dynamics):
     model = CurieWeiss(7, 1.3, 0.05)
     true, found = (
-        slsweep.measure.mixing(model, dynamics=dynamics, method=method, precision=0.05, seed=1).squeeze()
+        slsweep.measure.mixing(
+            model, dynamics=dynamics, method=method, precision=0.05, confidence=ONE_RUN, seed=1
+        ).squeeze()
         for method in ("exact", "sampled")
     )
     assert found.t_mix_lower <= true.t_mix_upper <= found.t_mix_upper

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import slsweep
 from slsweep import InputError
@@ -108,11 +109,11 @@ def test_a_migration_that_is_cut_off_at_any_write_loses_nothing(unpack, monkeypa
             patch.setattr(Folder, "write", dying)
             with pytest.raises(Killed):
                 run_fake("unfinished.toml", store)
-        assert slsweep.open(store).energy.equals(before)
+        xr.testing.assert_equal(slsweep.open(store).energy, before)
         assert not verify(store)
         migrated = b'"format_version": 2' in (store / "zarr.json").read_bytes()
         assert run_fake("unfinished.toml", store).total == 4
-        assert slsweep.open(store).energy.sel(size=4).equals(before.sel(size=4))
+        xr.testing.assert_equal(slsweep.open(store).energy.sel(size=4), before.sel(size=4))
         assert not verify(store)
         if migrated:
             break

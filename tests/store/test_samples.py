@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 import slsweep
 from slsweep import InputError, plot
@@ -17,7 +18,7 @@ def test_kept_states_follow_the_measure_and_change_no_value(tmp_path, method):
     ds = run(tmp_path / "a", HARD, samples=400, method=method)
     plain = run(tmp_path / "b", HARD, method=method)
     assert ds.order.notnull().all()
-    assert ds.equals(plain)
+    xr.testing.assert_equal(ds, plain)
     for size in 4, 6:
         states = slsweep.open_samples(tmp_path / "a", size=size)
         assert states.dims == ("fugacity", "sample", "site")

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 import slsweep
 from slsweep import Chain, InputError
@@ -57,4 +58,4 @@ def test_workers_give_the_same_bits_as_this_process(tmp_path):
     keys = sweep(slightly_colder)
     on_ray = slsweep.run(keys, tmp_path / "ray.zarr", workers=1, report=False)
     assert np.isfinite(on_ray.quench_memory).all()
-    assert on_ray.quench_memory.equals(run(keys, tmp_path / "here.zarr").quench_memory)
+    xr.testing.assert_equal(on_ray.quench_memory, run(keys, tmp_path / "here.zarr").quench_memory)
