@@ -10,10 +10,11 @@ class Actor:
     """A `Worker` in a process of its own. Tasks and outcomes travel pickled, so the gateway passes them on unread."""
 
     _worker: Any = None
+    _job: bytes | None = None
 
     def load(self, job: bytes, code: str, home: str | None) -> None:
-        """Get ready for the job's tasks. Later calls only show that the actor is alive."""
-        if self._worker:
+        """Get ready for the job's tasks. Another call with the same job only shows that the actor is alive."""
+        if job == self._job:
             return
         if home:
             os.environ["HOME"] = os.environ["USERPROFILE"] = home
@@ -25,6 +26,7 @@ class Actor:
         from slsweep.runner.worker import Worker, one_thread
 
         self._worker = Worker(pickle.loads(job))
+        self._job = job
         one_thread()
 
     def run(self, task: bytes) -> bytes:

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from itertools import count
 from time import monotonic
 
+import cloudpickle
+
 from slsweep.devices import no_gpu
 from slsweep.errors import InputError
 from slsweep.runner.connection import Answer, Connection, Survey
 from slsweep.runner.pool import Pool
 from slsweep.runner.schedule import Schedule
 from slsweep.runner.tasks import Failure, Outcome, Reservation, Task
+from slsweep.runner.worker import Job
 from slsweep.store.checkpoints import code_digest
 
 _RESIZE_SECONDS = 0.2
@@ -36,6 +39,15 @@ class _Slot:
     reserved: Reservation
     task: Task | None = None
     idle_since: float = 0.0
+    job: int = 0
+    """The number of the job that it was last told to load."""
+
+
+def pickled(job: Job) -> bytes:
+    """Return the job as it is sent to the actors, and free the models that the driver built while checking it."""
+    sent = cloudpickle.dumps(job)
+    job.sweep.recipe.forget()
+    return sent
 
 
 class ActorPool(Pool):
@@ -58,9 +70,26 @@ class ActorPool(Pool):
         self._giving_way_until = -math.inf
         self._failed_starts = 0
         self._resize_due = self._survey_due = -math.inf
-        connection.send(
-            "set_up", self._name, job, code_digest(), os.path.expanduser("~") if connection.is_own else None
-        )
+        self._job = 0
+        self._send_job(job)
+
+    def _send_job(self, job: bytes) -> None:
+        self._job += 1
+        home = os.path.expanduser("~") if self._connection.is_own else None
+        self._connection.send("set_up", self._name, job, code_digest(), home)
+
+    def begin(self, job: Job) -> None:
+        """Wait for the idle workers to load the job. Until they have, `_resize` would take them for spare ones."""
+        loading = [slot for idle in self._idle.values() for slot in idle]
+        self._send_job(pickled(job))
+        self._reload_idle()
+        while any(slot in self._starting for slot in loading):
+            self.wait(_RESIZE_SECONDS)
+
+    def _reload_idle(self) -> None:
+        for idle in self._idle.values():
+            while idle:
+                self._load(idle.pop())
 
     @property
     def busy(self) -> int:
@@ -138,6 +167,7 @@ class ActorPool(Pool):
 
     def _load(self, slot: _Slot) -> None:
         slot.idle_since = monotonic()
+        slot.job = self._job
         self._starting[slot] = None
         self._connection.send("load", slot.number)
 
@@ -165,9 +195,7 @@ class ActorPool(Pool):
             self._rest(slot)
             return pickle.loads(answer.value)
         self._kill(slot)
-        for idle in self._idle.values():  # they may have been lost with it, which must not count against a task
-            while idle:
-                self._load(idle.pop())
+        self._reload_idle()  # they may have been lost with it, which must not count against a task
         if answer.out_of_memory:
             return Failure(f"the worker's node ran out of memory; fewer --workers leave more for each: {answer.lost}")
         return Failure(f"the worker was lost: {answer.lost or answer.raised}")
@@ -178,7 +206,10 @@ class ActorPool(Pool):
         if answer.lost is None:
             del self._starting[slot]
             self._failed_starts = 0
-            self._rest(slot)
+            if slot.job == self._job:
+                self._rest(slot)
+            else:
+                self._load(slot)
             return
         self._kill(slot)
         self._failed_starts += 1

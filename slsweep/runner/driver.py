@@ -1,22 +1,21 @@
 """One run of a sweep: find what is left, keep the workers fed, and write what they return."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from time import monotonic
 
-import cloudpickle
 import numpy as np
 
 from slsweep import limits, measurements
 from slsweep.devices import count_gpus
 from slsweep.errors import InputError
 from slsweep.runner import connection, slurm
-from slsweep.runner.actors import ActorPool
-from slsweep.runner.groups import Group, form_groups, line_numbers, units_by_gpus
+from slsweep.runner.actors import ActorPool, pickled
+from slsweep.runner.groups import Group, Numbers, form_groups, line_numbers, units_by_gpus
 from slsweep.runner.pool import InProcess, Pool
 from slsweep.runner.recorder import Recorder
 from slsweep.runner.schedule import Schedule
@@ -55,8 +54,19 @@ class Progress:
     checkpointed: int = 0
     slowest: str | None = None
 
+    def after(self, earlier: "Progress") -> "Progress":
+        """Return this round's progress with the counts of the `earlier` rounds added."""
+        return replace(
+            self,
+            total=earlier.total + self.total,
+            done=earlier.done + self.done,
+            busy_seconds=earlier.busy_seconds + self.busy_seconds,
+        )
+
 
 Watch = Callable[[Progress], None]
+Rounds = Callable[[Sweep, Place], Iterable[Sweep]]
+"""Gives the sweeps to compute in turn. Each is asked for under the store's lock, once the last is stored whole."""
 
 
 def drive(
@@ -67,46 +77,121 @@ def drive(
     address: str | None = None,
     watch: Watch = lambda progress: None,
     plan: Plan = measurements.plan,
+    rounds: Rounds = lambda sweep, place: [sweep],
 ) -> Progress:
     """Compute what the store lacks of a sweep. Bad input is refused before the store changes or Ray starts.
 
     `workers` and `address` are those of `slsweep.run`. `watch` is called with the progress several times a second.
+    A sweep with `[refine]` has several `rounds`. They share their workers, and none follows one with a failed point.
     """
     if address is None and workers != 0 and connection.JOB_VARIABLE in os.environ:
         address = "auto"  # the cluster to which this job was submitted
     _check_workers(workers, address)
-    local = workers == 0 or (address is None and not connection.has_ray())
-    nodes = slurm.other_nodes() if local and workers != 0 else {}
-    if nodes and not slurm.own_node():
-        local = False  # the driver is on a login node, and computes nothing there
-    with place.lock():
-        writer = Writer(Tree(place), sweep)
+    with place.lock(), ExitStack() as lasting:
+        driver = _Driver(place, stop, workers, address, watch, plan, lasting)
+        for current in rounds(sweep, place):
+            driver.compute(current)
+            if driver.progress.stopped_by or driver.progress.failed:
+                break
+        return driver.progress
+
+
+class _Driver:
+    """What lasts from one round to the next: the workers, the handling of signals, and the `progress` so far.
+
+    The first two begin only when they are needed, and end when `lasting` closes.
+    """
+
+    def __init__(
+        self,
+        place: Place,
+        stop: Stop,
+        workers: int | None,
+        address: str | None,
+        watch: Watch,
+        plan: Plan,
+        lasting: ExitStack,
+    ) -> None:
+        self._place = place
+        self._stop = stop
+        self._workers = workers
+        self._address = address
+        self._watch = watch
+        self._plan = plan
+        self._lasting = lasting
+        self._local = workers == 0 or (address is None and not connection.has_ray())
+        self._nodes = slurm.other_nodes() if self._local and workers != 0 else {}
+        if self._nodes and not slurm.own_node():
+            self._local = False  # the driver is on a login node, and computes nothing there
+        self._gpus = 0
+        self._pool: Pool | None = None
+        self._has_written = False
+        self.progress = Progress(total=0)
+
+    def compute(self, sweep: Sweep) -> None:
+        """Enter the sweep in the store, and compute its remaining points until they are done or the run must stop."""
+        stop = self._stop
+        writer = Writer(Tree(self._place), sweep)
         remaining = [writer.remaining(variant) for variant in writer.variants]
-        groups: list[dict[int, Group]] = [{} for _ in remaining]
-        gpus = 0
-        if plan is measurements.plan and any(points.size for points in remaining):
-            gpus = count_gpus() if local and sweep.device == "gpu" else 0
-            stop.prepare(lambda: check_feasible(sweep, local))
-            groups = stop.prepare(lambda: list(map(partial(form_groups, writer), writer.variants, remaining)))
+        # The time limit may cut the checks short only while nothing has been written.
+        check = partial(self._checked_groups, writer, remaining)
+        groups = check() if self._has_written else stop.prepare(check)
         writer.prepare()
         writer.record_groups(list(zip(writer.variants, remaining, map(line_numbers, remaining, groups), strict=True)))
-        with stop, closing(Recorder(writer, groups)) as recorder:
-            schedule = Schedule(recorder, groups, _spare_memory(None if nodes else workers) if local else 0)
-            sizes = Sizes(sweep)
-            job = Job(sweep, [variant.settings for variant in writer.variants], plan, groups)
-            for variant, points in enumerate(remaining):
-                units = units_by_gpus(points, groups[variant])
-                begun = recorder.resume(variant, np.concatenate(list(units.values())))
-                for cards, chosen in units.items():
-                    for size in sizes.classes(chosen):
-                        schedule.add(variant, size.points, size.memory, begun, cards)
+        if not self._has_written:
+            self._lasting.enter_context(stop)
+            self._has_written = True
+        with closing(Recorder(writer, groups)) as recorder:
+            schedule = self._scheduled(sweep, remaining, groups, recorder)
+            job = Job(sweep, [variant.settings for variant in writer.variants], self._plan, groups)
             if schedule.total and not stop.reason:
-                watch(_progress(schedule, job, int(workers == 0)))
-                with _excused(stop), closing(_open_pool(job, workers, address, gpus, nodes)) as pool:
-                    _feed(pool, job, schedule, recorder, stop, watch)
+                self._show(_progress(schedule, job, self._pool.workers if self._pool else int(self._workers == 0)))
+                with _excused(stop):
+                    _feed(self._pool_for(job), job, schedule, recorder, stop, self._show)
                     recorder.flush()
             stopped_by = stop.reason if schedule.done < schedule.total else None
-            return replace(_progress(schedule, job, 0), stopped_by=stopped_by, checkpointed=len(recorder.checkpointed))
+            ended = replace(_progress(schedule, job, 0), stopped_by=stopped_by, checkpointed=len(recorder.checkpointed))
+            self.progress = ended.after(self.progress)
+
+    def _show(self, progress: Progress) -> None:
+        self._watch(progress.after(self.progress))
+
+    def _checked_groups(self, writer: Writer, remaining: list[Numbers]) -> list[dict[int, Group]]:
+        """Check that the sweep can be computed, unless it has begun, and return the groups of each variant's points."""
+        if self._plan is not measurements.plan or not any(points.size for points in remaining):
+            return [{} for _ in remaining]
+        if self._pool is None:
+            self._gpus = count_gpus() if self._local and writer.sweep.device == "gpu" else 0
+            check_feasible(writer.sweep, self._local)
+        return list(map(partial(form_groups, writer), writer.variants, remaining))
+
+    def _scheduled(
+        self, sweep: Sweep, remaining: list[Numbers], groups: list[dict[int, Group]], recorder: Recorder
+    ) -> Schedule:
+        """Return the schedule of each variant's remaining points, with the checkpoints of those that were begun."""
+        spare_memory = _spare_memory(None if self._nodes else self._workers) if self._local else 0
+        schedule = Schedule(recorder, groups, spare_memory)
+        sizes = Sizes(sweep)
+        for variant, points in enumerate(remaining):
+            units = units_by_gpus(points, groups[variant])
+            begun = recorder.resume(variant, np.concatenate(list(units.values())))
+            for cards, chosen in units.items():
+                for size in sizes.classes(chosen):
+                    schedule.add(variant, size.points, size.memory, begun, cards)
+        return schedule
+
+    def _pool_for(self, job: Job) -> Pool:
+        """Return the workers, ready for this job. They are started at the first call."""
+        if self._pool is not None:
+            self._pool.begin(job)
+            return self._pool
+        self._pool = _open_pool(job, self._workers, self._address, self._gpus, self._nodes)
+        self._lasting.callback(self._close, self._pool)
+        return self._pool
+
+    def _close(self, pool: Pool) -> None:
+        with _excused(self._stop):
+            pool.close()
 
 
 def _check_workers(workers: int | None, address: str | None) -> None:
@@ -140,8 +225,7 @@ def _open_pool(job: Job, workers: int | None, address: str | None, gpus: int, no
     """`gpus` are those of this machine, and `nodes` are the others of a Slurm job."""
     if workers == 0:
         return InProcess(job)
-    sent = cloudpickle.dumps(job)
-    job.sweep.recipe.forget()
+    sent = pickled(job)
     ray: connection.Connection
     if connection.has_ray():
         ray = connection.CallersRay()

@@ -116,7 +116,7 @@ def form_groups(writer: Writer, variant: Variant, points: Numbers) -> dict[int, 
 def _lines_by_model(sweep: Sweep, points: Numbers) -> Iterator[tuple[dict[str, Any], list[LinePlan]]]:
     """Sort the points into lines, and yield together those that differ only in their instance.
 
-    With them comes the coldest point of instance 0.
+    With them comes the coldest requested point of instance 0.
     """
     key = _level_key(sweep)
     shape = [len(values) for values in sweep.dims.values()]
@@ -125,7 +125,6 @@ def _lines_by_model(sweep: Sweep, points: Numbers) -> Iterator[tuple[dict[str, A
     levels = np.array(sweep.dims[key] if key else [0.0])
     level_steps, level_stride = (along[key], strides[key]) if key else (np.zeros_like(points), 0)
     instance_offsets = strides.get("instance", 0) * np.arange(len(sweep.dims.get("instance", (0,))))
-    coldest_offset = level_stride * (0 if key == "temperature" else levels.size - 1)
 
     # A line is named by its point at the first level, and a set of lines by its line of instance 0.
     lines = points - level_stride * level_steps
@@ -133,7 +132,11 @@ def _lines_by_model(sweep: Sweep, points: Numbers) -> Iterator[tuple[dict[str, A
     requested = sweep.requested()
     for chosen in _split_by(sets, np.lexsort((points, lines, sets))):
         first = sets[chosen[0]]
-        study = Study(int(requested[first + instance_offsets].sum()), levels.size, sweep.device)
+        # Under [refine] each size has its own levels, and each level its own number of instances.
+        asked = requested[first + level_stride * np.arange(levels.size)[:, None] + instance_offsets]
+        present = np.flatnonzero(asked.any(axis=1))
+        study = Study(int(asked.sum(axis=1).max()), present.size, sweep.device)
+        coldest_offset = level_stride * present[0 if key == "temperature" else -1]
         plans = [
             LinePlan(int(lines[own[0]]), tuple(levels[level_steps[own]].tolist()), tuple(points[own].tolist()), study)
             for own in _split_by(lines, chosen)

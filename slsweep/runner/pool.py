@@ -24,6 +24,10 @@ class Pool(ABC):
     def busy(self) -> int: ...
 
     @abstractmethod
+    def begin(self, job: Job) -> None:
+        """Give the same workers another job, once every task of the last one has come back."""
+
+    @abstractmethod
     def dispatch(self, schedule: Schedule) -> None:
         """Give tasks to idle workers."""
 
@@ -66,6 +70,9 @@ class InProcess(Pool):
     @property
     def busy(self) -> int:
         return self._busy
+
+    def begin(self, job: Job) -> None:
+        self._worker = Worker(job)
 
     def _serve(self) -> None:
         while task := self._tasks.get():

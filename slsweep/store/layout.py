@@ -1,5 +1,6 @@
 """The names in a store, and the shapes of its chunks."""
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -65,6 +66,11 @@ def group_path(section: str) -> str:
 def unlisted_path(section: str) -> str:
     """1 at the cells that an earlier sweep file asked for and the latest one does not."""
     return f"{MANIFEST}/{section}_unlisted"
+
+
+def refine_outcomes(attrs: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return why `[refine]` stopped in each row, from a store's attributes. The list is empty until it has ended."""
+    return json.loads(attrs.get("refine", "[]"))
 
 
 def is_copied(path: str, section: str | None) -> bool:

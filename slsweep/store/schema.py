@@ -50,8 +50,8 @@ class Schema:
         else:
             self.record = sweep.record()
         self.grid = Grid(tree, sweep)
-        self.marks: dict[str, dict[str, Any]] = {}
-        """For each section, what this run writes at every cell, by array: its version and its target."""
+        self.marks: dict[tuple[str, int | None], dict[str, Any]] = {}
+        """For each section and each of its `efforts`, what this run writes at a cell: its version and its target."""
 
     def restarted_sections(self) -> list[str]:
         """The sections whose checkpoints this sweep cannot use, because their target or their dimensions change."""
@@ -98,6 +98,8 @@ class Schema:
             "model_dims": " ".join(self.grid.dims),
             "settings": json.dumps(self.record),
         }
+        if sweep.outcomes is not None:
+            attrs["refine"] = json.dumps(sweep.outcomes)
 
     def _declare_coordinates(self) -> None:
         tree, sweep, grid = self.tree, self.sweep, self.grid
@@ -144,10 +146,12 @@ class Schema:
             else:
                 structure.add_result(tree, variable.name, self._sizes(name, variable), _dtype(variable), attrs)
         version = structure.version_code(tree, name, slsweep.__version__, {variable.name for variable in variables})
-        self.marks[name] = {layout.version_path(name): np.int16(version)}
-        if layout.target_path(name) in tree.nodes:
-            word = target_word(self.record["sections"][name])
-            self.marks[name][layout.target_path(name)] = structure.target_codes(tree, name, [word])[0]
+        efforts = list(self.sweep.efforts(name))
+        words = [target_word(self.record["sections"][name] | ({"ess": ess} if ess else {})) for ess in efforts]
+        for ess, code in zip(efforts, structure.target_codes(tree, name, words), strict=True):
+            self.marks[name, ess] = {layout.version_path(name): np.int16(version)}
+            if layout.target_path(name) in tree.nodes:
+                self.marks[name, ess][layout.target_path(name)] = code
 
     def _sizes(self, section: str, variable: Variable, shape: tuple[int, ...] = ()) -> dict[str, int]:
         """The sizes of a variable's array. A dimension that is not among the section's `coords` takes `shape`."""

@@ -32,10 +32,13 @@ class Variant:
     """Settings that need one run at each point, and the positions on the section's axes that the run fills.
 
     There are several where the section has an axis that these settings ignore, such as another dynamics' setting.
+    `requested` marks the sweep's points at which the run is wanted. `ess` is set where `[refine]` has raised it.
     """
 
     settings: Section
     cells: tuple[tuple[int, ...], ...]
+    requested: NDArray[np.bool_]
+    ess: int | None = None
 
 
 class Writer:
@@ -57,7 +60,11 @@ class Writer:
         filled = variant_cells(section, {axis: self.grid.axes[axis] for axis in axes})
         asked = (section.variant(**chosen) for chosen in grid_points(section.axes()))
         distinct = {tuple(settings.identity().items()): settings for settings in asked}
-        return [Variant(settings, tuple(filled[identity])) for identity, settings in distinct.items()]
+        return [
+            Variant(settings.model_copy(update={"ess": ess}) if ess else settings, tuple(filled[identity]), points, ess)
+            for ess, points in self.sweep.efforts(section.name).items()
+            for identity, settings in distinct.items()
+        ]
 
     def _stored(self, path: str, variant: Variant) -> NDArray[Any]:
         """An array's values at each of a variant's cells and each of the sweep's points."""
@@ -88,7 +95,7 @@ class Writer:
 
     def remaining(self, variant: Variant) -> NDArray[np.intp]:
         """The requested points that are pending, failed or lost, or were computed with a lesser budget or target."""
-        return np.flatnonzero(~self._finished(variant).any(axis=0) & self.sweep.requested())
+        return np.flatnonzero(~self._finished(variant).any(axis=0) & variant.requested)
 
     def unit_name(self, variant: Variant, point: int) -> str:
         """A name for one variant at one point, which stays the same as the store gains values."""
@@ -98,7 +105,9 @@ class Writer:
     def point_of(self, variant: Variant, unit_name: str) -> int | None:
         """The inverse of `unit_name`, or None where the name is not of this variant and this sweep."""
         point = self.grid.point_at([int(part) for part in unit_name.split("-")[1:] if part.isdigit()])
-        return point if point is not None and self.unit_name(variant, point) == unit_name else None
+        if point is None or not variant.requested[point]:
+            return None
+        return point if self.unit_name(variant, point) == unit_name else None
 
     def group_numbers(self, variant: Variant) -> NDArray[np.int64]:
         """For each of the sweep's points, the number of the group that it ran in, or 0 if it ran alone or not yet."""
@@ -161,11 +170,10 @@ class Writer:
         """Make pending the cells that this sweep is the first to ask for."""
         array = self.tree[layout.status_path(section)]
         listed = np.zeros(array.shape, bool)
-        points = np.flatnonzero(self.sweep.requested())
-        variants = [variant for variant in self.variants if variant.settings.name == section]
-        index = tuple(self.grid.index(points)) if variants else ()
-        for cell in (cell for variant in variants for cell in variant.cells):
-            listed[(*index, *cell)] = True
+        for variant in (variant for variant in self.variants if variant.settings.name == section):
+            index = tuple(self.grid.index(np.flatnonzero(variant.requested)))
+            for cell in variant.cells:
+                listed[(*index, *cell)] = True
         status = array.read()
         status[listed & (status == Status.UNREQUESTED)] = Status.PENDING
         array.write(status)
@@ -235,6 +243,7 @@ class Writer:
         indices, statuses = [], []
         parts: dict[str, list[cells.Column]] = defaultdict(list)
         site_parts: dict[str, list[cells.Column]] = defaultdict(list)
+        marks: dict[str, list[cells.Column]] = defaultdict(list)
         count = 0
         for variant, block in results:
             site_rows = list(self._site_rows(settings, block))
@@ -245,14 +254,15 @@ class Writer:
                 statuses.append(block.columns[layout.status_path(section)])
                 for path in block.columns.keys() - {layout.status_path(section), layout.INSTANCE_HASH}:
                     parts[path].append((rows, block.columns[path]))
+                for path, mark in self.schema.marks[section, variant.ess].items():
+                    marks[path].append((rows, np.full(rows.size, mark)))
                 for row, path, values in site_rows:
                     site_parts[path].append((rows[row : row + 1], values))
         columns = {path: _joined(site_parts[path]) for path in site_parts}
         for path in sorted(parts):
             rows, values = _joined(parts[path])
             columns[path] = rows, self.schema.column(settings, path, values)
-        for path, mark in self.schema.marks[section].items():
-            columns[path] = np.arange(count), np.full(count, mark)
+        columns |= {path: _joined(marks[path]) for path in marks}
         return np.hstack(indices), np.concatenate(statuses), columns
 
     def _site_rows(self, settings: Section, block: Block) -> Iterable[tuple[int, str, NDArray[Any]]]:

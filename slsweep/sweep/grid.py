@@ -1,6 +1,7 @@
 """A sweep: a grid of models, and what to measure on each."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterable, Iterator
 from math import prod
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.random import SeedSequence
 from numpy.typing import NDArray
 
 from slsweep.errors import InputError
+from slsweep.limits import POINTS, check_count
 from slsweep.schema.section import Section, Study
 from slsweep.schema.targets import TARGETS
 from slsweep.schema.values import spelling
@@ -16,7 +18,10 @@ from slsweep.sweep.chains import chain_fingerprints, own_chains, trial_points
 from slsweep.sweep.functions import FunctionRecipe
 from slsweep.sweep.observables import fingerprints
 from slsweep.sweep.recipe import Recipe, keyed_seed
+from slsweep.sweep.refinement import Refine, Request, refined_key
 from slsweep.sweep.table import FILE_RULES, ModelTable, Point, grid_points
+
+_UNREQUESTED, _AS_IN_FILE = -1, 0  # these stand beside real values of `ess` in `Sweep.efforts`
 
 
 class Sweep:
@@ -26,18 +31,33 @@ class Sweep:
     `listed` are those written as a list or a range. `words` are the keys whose values are words.
     Where each size has its own number of instances, `dims` spans the largest, and only some points are `requested`.
     A pickled sweep carries the graphs of its files, and the user's functions, but not its `attachments`.
+
+    `refine` holds the keys of `[refine]`, if the file has that section. Its points are then those of the `requests`
+    that `with_requests` is given, and `file_dims` keeps the values that the file itself lists. `outcomes` say why
+    it stopped in each row, and replace those of the store unless they are None.
     """
 
     def __init__(
-        self, name: str, text: str, table: ModelTable, recipe: Recipe, sections: dict[str, Section], device: str
+        self,
+        name: str,
+        text: str,
+        table: ModelTable,
+        recipe: Recipe,
+        sections: dict[str, Section],
+        device: str,
+        refine: Refine | None = None,
     ) -> None:
         self.device = device
         self.name = name
         self.text = text
         self.seed = table.seed
-        self.dims = table.dims
+        self.dims = self.file_dims = table.dims
         self._rectangles = table.rectangles()
-        self._counts = table.counts if "instance" in table.dims else {}
+        self._counts = self._file_counts = table.counts if "instance" in table.dims else {}
+        self.refine = refine
+        self.requests: tuple[Request, ...] = ()
+        self.outcomes: list[dict[str, Any]] | None = None
+        self._counts_by_point: dict[tuple, int] = {}
         self.listed = frozenset(table.listed)
         self.words = table.words
         self.notes = tuple(table.notes)
@@ -79,8 +99,70 @@ class Sweep:
         """The number of points in the whole grid, requested or not."""
         return prod(map(len, self.dims.values()))
 
+    @property
+    def along(self) -> str:
+        """The key along which `[refine]` searches."""
+        return refined_key(self.file_dims, self.family)
+
+    def file_instances(self, size: int) -> int:
+        """Return the number of instances that the file asks for at this size."""
+        return self._file_counts.get(size, len(self.file_dims.get("instance", (0,))))
+
+    def with_requests(self, requests: Iterable[Request], outcomes: list[dict[str, Any]] | None = None) -> "Sweep":
+        """Return this sweep with the points of the requests in place of those that its file lists.
+
+        Requests at a size or a row that the file no longer lists are left out, as dropped values are in any sweep. The
+        grid keeps every listed value, requested or not.
+        """
+        along = self.along
+        sweep = copy.copy(self)
+        sweep._attachments = self._attachments  # a copy is made as a pickle is, and so lacks them
+        sweep.outcomes = outcomes
+        sweep.requests = tuple(
+            request
+            for request in requests
+            if request.at.keys() == self.dims.keys() - {along, "instance"}
+            and all(value in self.file_dims[key] for key, value in request.at.items())
+        )
+        added = {value for request in sweep.requests for value in request.values}
+        sweep.dims = self.file_dims | {along: tuple(sorted(added.union(self.file_dims[along])))}
+        if "instance" in self.dims:
+            sweep._counts = {size: self.file_instances(size) for size in self.dims["size"]}
+            for request in sweep.requests:
+                sweep._counts[request.at["size"]] = max(sweep._counts[request.at["size"]], request.instances)
+            sweep.dims["instance"] = tuple(range(max(sweep._counts.values())))
+        check_count(sweep.n_points, POINTS, "points", "[refine]: the values and instances that it has added")
+        sweep._rectangles = [request.grid(sweep.dims) for request in sweep.requests]
+        sweep._counts_by_point = {}
+        for request in sorted(sweep.requests, key=lambda request: request.instances):
+            for value in request.values:
+                sweep._counts_by_point[self._without_instance({**request.at, along: value})] = request.instances
+        return sweep
+
+    def _without_instance(self, point: Point) -> tuple:
+        return tuple(point[key] for key in self.dims if key != "instance")
+
+    def efforts(self, section: str) -> dict[int | None, NDArray[np.bool_]]:
+        """Return the points at which a section is asked for, as one mask over `points` for each value of `ess`.
+
+        The key None stands for the file's own settings. Only `[refine]` asks for more, and only of `[equilibrium]`.
+        """
+        if not self.requests:
+            return {None: self.requested()}
+        positions = {key: {value: k for k, value in enumerate(values)} for key, values in self.dims.items()}
+        effort = np.full([len(values) for values in self.dims.values()], _UNREQUESTED)
+        for request, grid in zip(self.requests, self._rectangles, strict=True):
+            if request.ess is None or section == "equilibrium":
+                cells = np.ix_(*([positions[key][value] for value in values] for key, values in grid.items()))
+                is_more = request.ess is not None and request.ess > getattr(self.sections[section], "ess", 0)
+                effort[cells] = np.maximum(effort[cells], (is_more and request.ess) or _AS_IN_FILE)
+        larger = np.unique(effort[effort > _AS_IN_FILE]).tolist()
+        return {None: effort.ravel() == _AS_IN_FILE} | {ess: effort.ravel() == ess for ess in larger}
+
     def requested(self) -> NDArray[np.bool_]:
-        """For each point, in the order of `points`, whether the file asks for it."""
+        """For each point, in the order of `points`, whether the file or its `[refine]` asks for it."""
+        if self.requests:
+            return np.logical_or.reduce(list(self.efforts("equilibrium").values()))
         if not self._counts:
             return np.ones(self.n_points, bool)
         along = dict(zip(self.dims, np.ix_(*map(np.arange, map(len, self.dims.values()))), strict=True))
@@ -91,8 +173,14 @@ class Sweep:
     def nearest_requested(self, point: Point) -> Point:
         """The point itself if it is requested, and otherwise the last requested instance of its size.
 
-        A user's function is never called at a point that is not requested, where it may have no model to give.
+        A user's function is never called at a point that is not requested, where it may have no model to give. Under
+        `[refine]` the first listed value and instance stand in, since the function has been called there already.
         """
+        if self.requests and isinstance(self.recipe, FunctionRecipe):
+            if point.get("instance", 0) < self._counts_by_point.get(self._without_instance(point), 0):
+                return point
+            along = self.requests[0].along
+            return {**point, along: self.file_dims[along][0]} | ({"instance": 0} if "instance" in point else {})
         if self._counts and point.get("instance", 0) >= self._counts[point["size"]]:
             return {**point, "instance": self._counts[point["size"]] - 1}
         return point
@@ -149,6 +237,8 @@ class Sweep:
         }
         if isinstance(self.recipe, FunctionRecipe):
             record["function"] = self.recipe.record(self._rectangles)
+        if self.requests:
+            record["requests"] = [request.record() for request in self.requests]
         if self.observables:
             record["observables"] = self.try_observables()
         if chains := own_chains(self.sections):

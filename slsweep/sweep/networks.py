@@ -148,7 +148,9 @@ class Generated(Networks):
 
     def _counts(self, point: Point) -> tuple[int, int]:
         """A point may leave out the keys that do not change the sites."""
-        shape = self._shapes[tuple([point.get(key, values[0]) for key, values in self._shape_dims.items()])]
+        keys = {key: point.get(key, values[0]) for key, values in self._shape_dims.items()}
+        if (shape := self._shapes.get(tuple(keys.values()))) is None:  # [refine] adds values to those of the file
+            shape = self._shapes[tuple(keys.values())] = shape_of(self._graph, boundary=self._boundary, **keys)
         return shape.sites, shape.sites * (shape.sites - 1) // 2 if self._dense else shape.edges
 
     def _build(self, point: Point, seed: SeedSequence) -> Network:

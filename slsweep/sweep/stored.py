@@ -92,6 +92,9 @@ def _join_models(old: Record, new: Record) -> Record:
             raise ConflictError(f"[model] {key}", change, "one store holds it as int, and the other as float")
     joined["listed"] = sorted({*old["listed"], *new["listed"]})
     joined["inputs"] = _joined_inputs(old["inputs"], new["inputs"])
+    if "requests" in new:
+        known = old.get("requests", [])
+        joined["requests"] = known + [request for request in new["requests"] if request not in known]
     if "function" in old:
         grids = old["function"]["grids"]
         joined["function"]["grids"] = grids + [grid for grid in new["function"]["grids"] if grid not in grids]
