@@ -165,6 +165,11 @@ class Reader:
         sources.pop(layout.SITE_SET.rpartition("/")[2], None)
         return self._dataset(coords, sources, self._selection, layout.EMPTY).drop_vars(SAMPLE_DIM, errors="ignore")
 
+    def group(self, name: str) -> xr.Dataset:
+        """The arrays of a group that has no coordinates of its own, with those of the model."""
+        coords = {dim: self._coords[dim] for dim in self._dims}
+        return self._dataset(coords, self._members(name)[1], self._selection, layout.MISSING)
+
     def site_arrays(self, group: str, section: str | None = None) -> xr.Dataset:
         """What one section, or all, stored for one set of sites, at the values that have these sites."""
         coords, sources = self._members(group)
