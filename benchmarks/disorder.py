@@ -4,6 +4,8 @@ The model is the 3D glass of side 8 at 12 temperatures from 1.0 to 1.55. peapods
 sweeps; it is timed on a tenth of them, and is skipped unless the extra `peers` is installed.
 
 Usage: disorder.py [INSTANCES [COUPLINGS ...]]
+
+`disorder.py exact` times a study of many tiny instances instead: 10⁴ of SK on 8 sites, enumerated at 30 temperatures.
 """
 
 import os
@@ -30,6 +32,16 @@ def study(couplings, instances, side=SIDE):
         return ds, (time.process_time() - start) / instances
 
 
+def exact_study(instances):
+    model = {"family": "sk", "size": 8, "temperature": np.linspace(0.2, 2, 30)}
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.process_time()
+        ds = slsweep.run({"instances": instances, "model": model}, f"{folder}/a.zarr", workers=0, report=False)
+        seconds = time.process_time() - start
+        assert ds.order2.notnull().all()
+        return seconds
+
+
 def peapods_seconds(couplings):
     from peapods import Ising
 
@@ -39,7 +51,10 @@ def peapods_seconds(couplings):
     return 10 * (time.process_time() - start) / 2
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1:] == ["exact"]:
+    exact_study(16)  # compiles the kernels
+    print(f"10,000 instances of SK 8 at 30 temperatures: {exact_study(10_000):.1f} s")
+elif __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 4096
     for couplings in sys.argv[2:] or ("bimodal", "gaussian"):
         study(couplings, 16, side=4)  # compiles the kernels

@@ -12,7 +12,7 @@ from slsweep.bounds.spectra import spectral_width, spectrum
 from slsweep.exact import by_magnetization, moments
 from slsweep.exact.covariance import joint_departures
 from slsweep.exact.elimination import Elimination
-from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, weights_of
+from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, relative_logs
 from slsweep.exact.orders import elimination_tree
 from slsweep.exact.sparse_moments import LANCZOS_TOLERANCE, EliminatedMoments, ForestMoments
 from slsweep.limits import EXACT_MOMENT_SITES
@@ -170,8 +170,7 @@ def _zero_field_norms(model: Ising, most_work: float) -> Callable[[Reals], Reals
     if n > EXACT_MOMENT_SITES:
         return _eliminated_norms(network, most_work)
     # Without a field it is enough to enumerate the states in which the last site is minus.
-    energies = weights_of(Ising(network, 1.0)).levels[: 1 << (n - 1)]
-    excess = energies - energies.min()
+    excess = -relative_logs(Ising(network, 1.0))[0][: 1 << (n - 1)]
     return lambda betas: np.concatenate(
         [_enumerated_norms(excess, part, n) for part in np.array_split(betas, betas.size if n > 12 else 1)]
     )

@@ -13,7 +13,7 @@ from scipy.special import expit
 from slsweep.aliases import Reals
 from slsweep.exact import curie_weiss
 from slsweep.exact.elimination import Elimination
-from slsweep.exact.enumeration import bits, weights_of
+from slsweep.exact.enumeration import bits, relative_logs, with_bounded_fields
 from slsweep.exact.influence import RARE, ExchangeableMoments, Moments
 from slsweep.exact.orders import elimination_tree
 from slsweep.exact.sparse_moments import eliminated_moments
@@ -44,11 +44,12 @@ def moments(model: SpinModel) -> Moments:
     >>> round(slsweep.exact.moments(ring).eta, 6)
     1.215385
     """
+    model = with_bounded_fields(model)
     if curie_weiss.applies(model) and model.n > 1:
         return _exchangeable(model)
     if model.n > EXACT_MOMENT_SITES:
         return eliminated_moments(Elimination(model))
-    _, logs, mode, _ = weights_of(model)
+    logs, mode = relative_logs(model)
     n, law = model.n, np.exp(logs)
     law /= law.sum()
     both = joint_departures(law, mode, n)

@@ -9,7 +9,7 @@ from scipy.linalg import eigh_tridiagonal
 from scipy.special import log_expit
 
 from slsweep.aliases import Reals
-from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT
+from slsweep.exact.enumeration import LARGEST_LOG_RATIO
 from slsweep.models import CompleteNetwork, Ising, SpinModel
 
 
@@ -65,26 +65,36 @@ class Magnetization:
 
     @cached_property
     def log_weights(self) -> Reals:
-        """The log weight of each k less that of k = 0, summed in extended precision to compare distant wells."""
-        ratios = self._log_odds + np.log(self.plus[:0:-1]) - np.log(self.plus[1:])
-        if np.abs(self._log_odds).max() > LARGEST_LOG_WEIGHT:
-            ratios[:] = np.nan
-        return np.concatenate([[0], np.cumsum(ratios, dtype=np.longdouble)])
+        """The log weight of each k less that of the ground state, in extended precision to compare distant wells.
+
+        Turning j spins against the field h costs the energy 2j(J(n - j) + |h|). No terms cancel in that, so it is
+        accurate however large β or h is.
+        """
+        log_counts = np.cumsum(np.log(self.plus[:0:-1]) - np.log(self.plus[1:]), dtype=np.longdouble)
+        turned = self.plus.astype(np.longdouble)
+        excess = 2 * turned * (self._weight * (self.n - turned) + abs(self._field))
+        logs = np.concatenate([[0], log_counts]) - self.beta * excess
+        return logs[::-1] if self._field > 0 else logs
 
     @cached_property
-    def log_law(self) -> Reals:
+    def _log_law(self) -> Reals:
         logs = (self.log_weights - self.log_weights.max()).astype(np.float64)
         logs = logs if self._field else (logs + logs[::-1]) / 2
         return logs - log_sum(logs)
 
     @cached_property
+    def log_law(self) -> Reals:
+        """The log probability of each k. All are NaN where they are too large to be compared despite rounding."""
+        return self._log_law if np.abs(self._log_odds).max() <= LARGEST_LOG_RATIO else np.full(self.n + 1, np.nan)
+
+    @cached_property
     def law(self) -> Reals:
-        return np.exp(self.log_law)
+        return np.exp(self._log_law)
 
     @property
     def log_partition(self) -> float:
-        mode = np.argmax(self.log_law)
-        return float(self.log_weights[mode] - self.beta * self.energy[0] - self.log_law[mode])
+        mode = np.argmax(self._log_law)
+        return float(self.log_weights[mode] - self.beta * self.energy.min() - self._log_law[mode])
 
     @cached_property
     def log_up(self) -> Reals:

@@ -1,10 +1,13 @@
 """All the states of a small model, and their probabilities.
 
 A law is a vector over the whole cube. Bit i of a state's number is set where site i has its upper value.
+A *level* is a value of β or of the fugacity.
 """
 
-from functools import singledispatch
-from typing import NamedTuple
+import copy
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,10 +16,22 @@ from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.kernels.enumeration import ising_energies, occupied_sums, relative_log_weights
 from slsweep.limits import EXACT_MOMENT_SITES
-from slsweep.models import Hardcore, Ising, SpinModel
+from slsweep.models import CompleteNetwork, Hardcore, Ising, SpinModel
+from slsweep.models.hardcore import LOG_OF_ZERO
+
+Model = TypeVar("Model", bound=SpinModel)
 
 # Beyond this size, the rounding of a log weight would show in the seventh digit of the weight.
 LARGEST_LOG_WEIGHT = 1e8
+# Up to this size, ordinary sums give every weight to nine digits. Beyond it, enumeration sums the energies exactly.
+_LARGEST_ROUNDED_LOG_WEIGHT = 1e6
+# A double has 53 binary digits, and a difference of two sums of the 300 terms of 24 sites needs 10 more than a term.
+_DIGITS_IN_PART = 40
+# Exact sums are rounded only once, so the ratio of two unlikely states keeps its seventh digit up to this size.
+LARGEST_LOG_RATIO = 4e9
+# A chance of exp(-2000) is 0 in double precision, and so is its square root.
+_FREEZING_LOG_ODDS = 2000.0
+_WEIGHTS_AT_ONCE = 1 << 15
 
 
 def require_sites(model: SpinModel, limit: int, what: str) -> None:
@@ -103,50 +118,106 @@ def point_law(state: ArrayLike) -> Reals:
 
 
 class Weights(NamedTuple):
-    """The weights of all states. `levels` holds the energy of each or, for hardcore, its number of occupied sites.
+    """The weights of all the states of one Hamiltonian, at several levels.
 
-    `logs` are the log weights less `log_scale`, which is that of the likeliest state, whose number is `mode`. They
-    are NaN where they are so large that rounding would decide them.
+    A state's energy is `base` plus its entry in `energies`; for hardcore, that is minus its number of occupied sites.
+    `modes` has the number of the likeliest state at each level, and `log_scales` has its log weight. `logs` are the
+    log weights less that, as (level, state).
     """
 
-    levels: Reals
+    energies: Reals
+    base: float
     logs: Reals
-    mode: int
-    log_scale: float
+    modes: NDArray[np.int64]
+    log_scales: Reals
 
 
-def weights_of(model: SpinModel) -> Weights:
+def weights_along(model: SpinModel, levels: Reals) -> Iterator[Weights]:
+    """Enumerate a model's energies, and yield its weights at these levels in turn, a few levels at a time.
+
+    The fugacities of a hardcore model whose sites have their own are taken as they are, so it must have one level.
+    """
     require_sites(model, EXACT_MOMENT_SITES, "equilibrium values")
-    return _weights(model)
+    couplings = np.ascontiguousarray(model.network.dense)
+    if isinstance(model, Ising):
+        largest_energy = float(np.abs(couplings).sum() / 2 + np.abs(model.field).sum())
+        runs = groupby(levels.tolist(), key=lambda beta: beta * largest_energy > _LARGEST_ROUNDED_LOG_WEIGHT)
+        for needs_exact_sums, run in runs:
+            if needs_exact_sums:
+                energies, base = _excitation_energies(couplings, model.field)
+            else:
+                energies, base = ising_energies(couplings, model.field), 0.0
+            yield from _in_chunks(energies, base, energies, slopes=-np.array(list(run)))
+    elif isinstance(model, Hardcore):
+        energies = occupied_sums(couplings, np.full(model.n, -1.0))
+        if model.has_one_fugacity:
+            log_fugacities = np.maximum(model.inverse_temperature(levels), LOG_OF_ZERO)
+            yield from _in_chunks(energies, 0.0, energies, slopes=-log_fugacities)
+        else:
+            yield from _in_chunks(energies, 0.0, occupied_sums(couplings, model.site_log_odds), slopes=np.ones(1))
+    else:
+        raise InputError(f"enumeration needs an Ising or a hardcore model, not {type(model).__name__}")
 
 
-@singledispatch
-def _weights(model: SpinModel) -> Weights:
-    raise InputError(f"enumeration needs an Ising or a hardcore model, not {type(model).__name__}")
+def _in_chunks(energies: Reals, base: float, sums: Reals, slopes: Reals) -> Iterator[Weights]:
+    """Yield the weights whose logarithms are slope·(base + sums), for as many slopes at a time as fit the cache."""
+    count = max(1, _WEIGHTS_AT_ONCE // sums.size)
+    for start in range(0, slopes.size, count):
+        chosen = slopes[start : start + count]
+        logs, modes = relative_log_weights(sums, chosen)
+        yield Weights(energies, base, logs, modes, chosen * (base + sums[modes]))
 
 
-@_weights.register
-def _(model: Hardcore) -> Weights:
-    adjacency = np.ascontiguousarray(model.network.dense)
-    counts = occupied_sums(adjacency, np.ones(model.n))
-    if model.has_one_fugacity:
-        return _scaled(counts, counts, float(model.site_log_odds[0]))
-    return _scaled(counts, occupied_sums(adjacency, model.site_log_odds), 1.0)
+def _excitation_energies(couplings: Reals, field: Reals) -> tuple[Reals, float]:
+    """Return each state's energy above the ground state, to full relative accuracy, and the ground state's energy.
+
+    An ordinary sum rounds each energy in proportion to its largest terms. With a huge β or field, that error would
+    decide the weights of states that tie or nearly tie. So the terms are split into parts, from the leading binary
+    digits to the last, each with so few digits that its sums are exact. The lowest energy so far is subtracted after
+    each part, which keeps the energies of the likely states small enough for the next part to be added exactly.
+    """
+    terms = np.vstack([couplings, field])
+    excess, ground = np.zeros(1 << field.size), 0.0
+    while terms.any():
+        _, exponent = np.frexp(np.abs(terms).max())
+        part = np.ldexp(np.trunc(np.ldexp(terms, _DIGITS_IN_PART - exponent)), exponent - _DIGITS_IN_PART)
+        terms -= part
+        excess += ising_energies(part[:-1], part[-1])
+        lowest = float(excess.min())
+        excess -= lowest
+        ground += lowest
+    return excess, ground
 
 
-@_weights.register
-def _(model: Ising) -> Weights:
-    energies = ising_energies(np.ascontiguousarray(model.network.dense), model.field)
-    weights = _scaled(energies, energies, -model.beta)
-    if weights.log_scale > LARGEST_LOG_WEIGHT:
-        weights.logs[:] = np.nan
-    return weights
+def relative_logs(model: SpinModel) -> tuple[Reals, int]:
+    """Return the log weight of every state less that of the likeliest, and the number of the likeliest.
+
+    They serve to compare unlikely states with each other. Where they are too large for that, they are all NaN.
+    """
+    (weights,) = weights_along(model, np.array([model.level]))
+    logs = weights.logs[0]
+    if isinstance(model, Ising) and logs.min() < -LARGEST_LOG_RATIO:
+        logs[:] = np.nan
+    return logs, int(weights.modes[0])
 
 
-def _scaled(levels: Reals, sums: Reals, slope: float) -> Weights:
-    """For the log weights slope·sums."""
-    logs, mode = relative_log_weights(sums, slope)
-    return Weights(levels, logs, mode, slope * float(sums[mode]))
+def with_bounded_fields(model: Model) -> Model:
+    """Weaken each field that is far stronger than it need be to freeze its site whatever the other sites do.
+
+    That changes no probability, conditional or not, that a double can hold, but it keeps the log weights small.
+    """
+    if not isinstance(model, Ising) or model.beta * float(np.abs(model.field).max()) <= _LARGEST_ROUNDED_LOG_WEIGHT:
+        return model
+    network = model.network
+    if isinstance(network, CompleteNetwork):  # its matrix may be too large to build
+        strongest = np.full(model.n, abs(network.weight) * (model.n - 1))
+    else:
+        strongest = abs(network.weights).sum(axis=1)
+    # The couplings count twice, so that rounding cannot take the margin away.
+    limit = 2 * strongest + _FREEZING_LOG_ODDS / model.beta
+    bounded = copy.copy(model)
+    bounded.field = np.clip(model.field, -limit, limit)
+    return bounded
 
 
 def log_probabilities(model: SpinModel) -> Reals:
@@ -160,7 +231,8 @@ def log_probabilities(model: SpinModel) -> Reals:
     Returns
     -------
     ndarray
-        An entry for each row of `states`. It is -inf for a set that is not independent.
+        An entry for each row of `states`. It is -inf for a set that is not independent. All are NaN if some
+        state's is below -4·10⁹, since their differences would then lose the seventh digit.
 
     Examples
     --------
@@ -169,7 +241,7 @@ def log_probabilities(model: SpinModel) -> Reals:
     >>> slsweep.exact.log_probabilities(edge).round(3).tolist()
     [-1.609, -0.916, -0.916, -inf]
     """
-    logs = weights_of(model).logs
+    logs, _ = relative_logs(model)
     return logs - np.log(np.exp(logs).sum())
 
 
@@ -193,5 +265,6 @@ def probabilities(model: SpinModel) -> Reals:
     >>> slsweep.exact.probabilities(edge).round(3).tolist()
     [0.2, 0.4, 0.4, 0.0]
     """
-    weights = np.exp(weights_of(model).logs)
-    return weights / weights.sum()
+    (weights,) = weights_along(model, np.array([model.level]))
+    relative = np.exp(weights.logs[0])
+    return relative / relative.sum()

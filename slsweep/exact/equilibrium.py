@@ -1,23 +1,37 @@
-"""Exact equilibrium values."""
+"""Exact equilibrium values, by enumeration or through the magnetization of the Curie–Weiss model.
+
+A *level* is a value of β or of the fugacity, and a *line* is one Hamiltonian at several levels. One enumeration of the
+energies serves a whole line, and a single model is the shortest line. A value has the same bits in any line.
+"""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.aliases import Reals
 from slsweep.exact import curie_weiss
-from slsweep.exact.covariance import joint_departures
-from slsweep.exact.enumeration import bits, probabilities, states, weights_of
-from slsweep.kernels.enumeration import tally, walsh_power, weighted_moments
+from slsweep.exact.enumeration import Weights, states, weights_along
+from slsweep.kernels.enumeration import weighted_moments
+from slsweep.kernels.thermal_means import MEANS, order_moments, thermal_means
 from slsweep.models import Ising, Order, SpinModel
 from slsweep.schema.observables import Requests, observed
 from slsweep.schema.quantities import ThermalMeans
 
 Observable = Callable[[NDArray[np.int8]], Any]
+
+_OBSERVED_AT_ONCE = 1 << 16
+_LOG_TOTAL, _ENERGY, _MAGNETIZATION = map(MEANS.index, ("log_total", "energy", "magnetization"))
+
+
+class _Solved(NamedTuple):
+    """A row for each of some levels: of the `MEANS`, in which `log_total` is log Z, and of each requested mean."""
+
+    means: Reals
+    requested: dict[str, Reals]
 
 
 def equilibrium_values(model: SpinModel, observables: Mapping[str, Observable] | None = None) -> dict[str, float]:
@@ -42,94 +56,102 @@ def equilibrium_values(model: SpinModel, observables: Mapping[str, Observable] |
     >>> round(slsweep.exact.equilibrium_values(ring)["density"], 4)
     0.2778
     """
-    return requested_values(model, Requests(observables or {}))
+    values = line_values([(model, np.array([model.level]))], Requests(observables or {}))
+    return {name: float(column[0]) for name, column in values.items()}
 
 
-def requested_values(model: SpinModel, requests: Requests) -> dict[str, Any]:
-    """Compute the variables of `[equilibrium]` with all that is requested. Observables must take one replica."""
-    values = _from_magnetization(model, requests) if curie_weiss.applies(model) else _from_states(model, requests)
-    return values | _means(model, requests) if requests.observables else values
+def line_values(lines: Iterable[tuple[SpinModel, Reals]], requests: Requests) -> dict[str, Reals]:
+    """Compute the variables of `[equilibrium]`, with a row for each level of each line in turn.
+
+    A line is given as a model and the levels to put in place of its own. The models must be of one family, and
+    observables must take one replica. The formulas are applied to all the rows at once, which is what makes many tiny
+    instances cheap.
+    """
+    parts: list[_Solved] = []
+    levels, constants, symmetric = [], [], []
+    for model, own_levels in lines:
+        if curie_weiss.applies(model) and not requests.observables:
+            parts += [_from_magnetization(model.at_level(level), requests) for level in own_levels.tolist()]
+        else:
+            parts += [_from_states(model, weights, requests) for weights in weights_along(model, own_levels)]
+        lattice = model.network.geometry
+        levels.append(own_levels)
+        constants.append((model.n, model.offset, max(lattice.shape) if lattice else math.nan))
+        symmetric.append(model.spins_can_flip and not model.site_fields.any())
+    counts, level = [own.size for own in levels], np.concatenate(levels)
+    n, offset, side = np.repeat(constants, counts, axis=0).T
+    means = dict(zip(MEANS, np.concatenate([part.means for part in parts]).T, strict=True))
+    means["magnetization"][np.repeat(symmetric, counts) | (level == 0)] = 0  # rounding would leave a trace
+    values = ThermalMeans(model.family, n, means, model.inverse_temperature(level), offset, side).quantities()
+    values["log_partition"] = (means["log_total"] - level * offset) / n
+    return values | {name: np.concatenate([part.requested[name] for part in parts]) for name in parts[0].requested}
 
 
-def _from_states(model: SpinModel, requests: Requests) -> dict[str, Any]:
-    weights, n = weights_of(model), model.n
+def _from_states(model: SpinModel, weights: Weights, requests: Requests) -> _Solved:
+    """Sum over all the states at each level of `weights`, whose `logs` are overwritten."""
+    n, order, lattice = model.n, model.order, model.network.geometry
     relative = np.exp(weights.logs, out=weights.logs)
-    total, level, variance = weighted_moments(relative, weights.levels, weights.levels[weights.mode])
-    strides, sizes, magnetizations = _cells(model.order.kind, model.order.classes.tobytes())
-    cells = tally(relative, strides, sizes.size)
-    energy = level if model.spins_can_flip else -level  # a hardcore state's level is its number of occupied sites
-    means = {"energy": energy / n, "energy_variance": variance / n**2}
-    means["magnetization"] = 0.0 if model.flip_symmetric else float(cells @ magnetizations) / total
-    departures = joint_departures(relative, weights.mode, n) / total
-    chances, mode = departures.diagonal(), 2.0 * bits(weights.mode, n) - 1
-    covariance = 4 * np.outer(mode, mode) * (departures - np.outer(chances, chances))
-    site_means = mode * (1 - 2 * chances)
-    means |= pair_means(model, site_means, covariance)
-    if model.order.kind == "overlap":
-        walsh_power(relative)
-        cells = np.maximum(_krawtchouk(n) @ tally(relative, strides, n + 1), 0)
-    log_partition = weights.log_scale + math.log(total or math.nan)
-    values = stored_values(model, means | _order_moments(cells, sizes), log_partition)
-    products = covariance + np.outer(site_means, site_means)
-    return values | _histogram(cells, sizes, requests) | _correlation(model, products, requests)
+    requested = _observed_means(model, weights.energies, relative, requests) if requests.observables else {}
+    strides, sizes, magnetizations = _cells(order.kind, order.classes.tobytes())
+    means, order_laws, products = thermal_means(
+        relative,
+        weights.modes,
+        weights.energies,
+        np.ascontiguousarray(model.network.dense),
+        order.wave_patterns(lattice).reshape(-1, n) / n if lattice else np.empty((0, n)),
+        strides,
+        sizes,
+        magnetizations,
+        _krawtchouk(n) if order.kind == "overlap" else np.empty((0, 0)),
+    )
+    means[:, _LOG_TOTAL] += weights.log_scales
+    means[:, _ENERGY] += weights.base / n
+    requested |= _histograms(order_laws, sizes, requests) | _correlations(model, products, requests)
+    return _Solved(means, requested)
 
 
-def _from_magnetization(model: Ising, requests: Requests) -> dict[str, Any]:
+def _from_magnetization(model: Ising, requests: Requests) -> _Solved:
+    """Sum over the n + 1 values of the total spin M of a Curie–Weiss model.
+
+    All pairs of sites are alike, so ⟨s_i s_j⟩ = (⟨M²⟩ - n)/(n(n - 1)).
+    """
     chain, n = curie_weiss.Magnetization(model), model.n
-    _, energy, variance = weighted_moments(chain.law, chain.energy, chain.energy[chain.law.argmax()])
-    means = {"energy": energy / n, "energy_variance": variance / n**2}
-    means["magnetization"] = 0.0 if model.flip_symmetric else float(chain.law @ chain.total) / n
-    _, mean, variance = weighted_moments(chain.law, chain.total.astype(float), float(chain.total[chain.law.argmax()]))
-    pair = (variance + mean**2 - n) / max(n * (n - 1), 1)
-    means |= {"magnetization_variance": variance / n**2, "link_overlap": pair**2, "order2_k": math.nan}
+    likeliest = chain.law.argmax()
+    _, energy, energy_variance = weighted_moments(chain.law, chain.energy, chain.energy[likeliest])
+    _, total, total_variance = weighted_moments(chain.law, chain.total, chain.total[likeliest])
+    pair = (total_variance + total**2 - n) / max(n * (n - 1), 1)
     sizes = np.abs(chain.total) / n
-    values = stored_values(model, means | _order_moments(chain.law, sizes), chain.log_partition)
-    return values | _histogram(chain.law, sizes, requests)
+    means = dict(zip(("order", "order_variance", "order2", "order4"), order_moments(chain.law, sizes), strict=True))
+    means |= {"log_total": chain.log_partition, "energy": energy / n, "energy_variance": energy_variance / n**2}
+    means |= {"magnetization": total / n, "magnetization_variance": total_variance / n**2}
+    means |= {"link_overlap": pair**2, "order2_k": math.nan}
+    requested = _histograms(chain.law[None], sizes, requests)
+    if requests.distances:
+        requested |= _correlations(model, np.broadcast_to(pair, (1, n, n)), requests)
+    return _Solved(np.array([[means[name] for name in MEANS]]), requested)
 
 
-def _histogram(weights: Reals, sizes: Reals, requests: Requests) -> dict[str, Reals]:
+def _histograms(order_laws: Reals, sizes: Reals, requests: Requests) -> dict[str, Reals]:
+    """Bin the `sizes` of the order, if that is requested, with each row of weights in `order_laws`."""
     if not requests.order_bins:
         return {}
-    return {"order_histogram": np.bincount(requests.bin_of(sizes), weights, requests.order_bins) / weights.sum()}
+    bins = requests.bin_of(sizes)
+    return {
+        "order_histogram": np.array([np.bincount(bins, law, requests.order_bins) / law.sum() for law in order_laws])
+    }
 
 
-def _correlation(model: SpinModel, products: Reals, requests: Requests) -> dict[str, Reals]:
-    """From the matrix of ⟨s_i s_j⟩."""
+def _correlations(model: SpinModel, products: Reals, requests: Requests) -> dict[str, Reals]:
+    """Average each level's matrix of ⟨s_i s_j⟩, squared for an overlap, over the pairs at each requested distance."""
     lattice = model.network.geometry
     if not (requests.distances and lattice):
         return {}
     power = 2 if model.order.kind == "overlap" else 1
-    at_distances = [products[lattice.pairs_at(distance)] ** power for distance in requests.distances]
-    return {"correlation": np.array([pairs.mean() if pairs.size else math.nan for pairs in at_distances])}
-
-
-def pair_means(model: SpinModel, site_means: Reals, covariance: Reals) -> dict[str, float]:
-    """Return the thermal means that follow from the means and the covariance of the spins s = ±1."""
-    network, n = model.network, model.n
-    tails, heads, _ = network.edge_list()
-    links = covariance[tails, heads] + site_means[tails] * site_means[heads]
-    means = {"magnetization_variance": covariance.sum() / n**2, "link_overlap": links @ links / max(links.size, 1)}
-    if network.geometry is None:
-        return means | {"order2_k": math.nan}
-    if model.order.kind == "overlap":  # the mean and the covariance of the product of two replicas
-        covariance = covariance * (covariance + 2 * np.outer(site_means, site_means))
-        site_means = site_means**2
-    waves = model.order.wave_patterns(network.geometry).reshape(-1, n) / n
-    return means | {"order2_k": np.sum((waves @ site_means) ** 2) + np.sum(waves @ covariance * waves)}
-
-
-def stored_values(model: SpinModel, means: Mapping[str, float], log_partition: float) -> dict[str, float]:
-    """Turn exact thermal means and log Z, both without the Hamiltonian's constant, into the stored variables."""
-    values = {name: float(value) for name, value in ThermalMeans.of(model, means).quantities().items()}
-    return values | {"log_partition": (log_partition - model.level * model.offset) / model.n}
-
-
-def _order_moments(weights: Reals, sizes: Reals) -> dict[str, float]:
-    """The moments of the order parameter, which has each of these `sizes` with the corresponding weight."""
-    origin = sizes[weights.argmax()]
-    _, order, variance = weighted_moments(weights, sizes, origin)
-    _, second, spread = weighted_moments(weights, sizes * sizes, origin * origin)
-    return {"order": order, "order2": second, "order4": spread + second * second, "order_variance": variance}
+    correlation = np.full((len(products), len(requests.distances)), math.nan)
+    for column, (first, second) in enumerate(map(lattice.pairs_at, requests.distances)):
+        if first.size:
+            correlation[:, column] = [np.mean(matrix[first, second] ** power) for matrix in products]
+    return {"correlation": correlation}
 
 
 @lru_cache(maxsize=64)
@@ -154,16 +176,18 @@ def _krawtchouk(n: int) -> Reals:
     It acts on the squared Walsh–Hadamard coefficients of their law, summed over the sets of each size.
     """
     columns = [np.atleast_1d(np.poly([1] * degree + [-1] * (n - degree))) for degree in range(n + 1)]
-    return np.array(columns).T / 2**n
+    return np.ascontiguousarray(np.array(columns).T) / 2**n
 
 
-def _means(model: SpinModel, requests: Requests) -> dict[str, Any]:
-    law = probabilities(model)
-    possible = np.flatnonzero(law)
-    means: dict[str, Any] = dict.fromkeys(requests.observables, 0.0)
-    for numbers in np.array_split(possible, 1 + (possible.size >> 16)):
+def _observed_means(model: SpinModel, energies: Reals, weights: Reals, requests: Requests) -> dict[str, Reals]:
+    """Average the user's observables with each row of `weights`. They never see a state whose energy is NaN."""
+    allowed = np.flatnonzero(~np.isnan(energies))
+    sums = {name: np.zeros((len(weights), *requests.shapes[name])) for name in requests.observables}
+    laws = [row / row.sum() for row in weights]
+    for numbers in np.array_split(allowed, 1 + allowed.size // _OBSERVED_AT_ONCE):
         chunk = states(model, numbers)
         chunk.flags.writeable = False
         for name, observable in requests.observables.items():
-            means[name] += law[numbers] @ observed(name, observable, chunk, length=requests.lengths.get(name))
-    return means
+            values = observed(name, observable, chunk, length=requests.lengths.get(name))
+            sums[name] += [law[numbers] @ values for law in laws]
+    return sums

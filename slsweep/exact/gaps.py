@@ -11,6 +11,7 @@ from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.exact import curie_weiss
 from slsweep.exact.curves import total_variation
+from slsweep.exact.enumeration import with_bounded_fields
 from slsweep.exact.transitions import GlauberTransition, Transition
 from slsweep.models import SpinModel
 from slsweep.stats.eigenpairs import Lanczos
@@ -49,7 +50,7 @@ def gap(model: SpinModel) -> float:
     0.46295
     """
     if curie_weiss.applies(model):
-        return math.exp(curie_weiss.Magnetization(model).log_gap())
+        return math.exp(curie_weiss.Magnetization(with_bounded_fields(model)).log_gap())
     return gap_of(GlauberTransition(model))
 
 

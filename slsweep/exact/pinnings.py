@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from slsweep.aliases import Reals
 from slsweep.exact import curie_weiss
 from slsweep.exact.elimination import Elimination
-from slsweep.exact.enumeration import bits, log_probabilities, probabilities, require_sites, states
+from slsweep.exact.enumeration import bits, log_probabilities, probabilities, require_sites, states, with_bounded_fields
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.models import SpinModel
 
@@ -73,7 +73,7 @@ def eta_pinned(model: SpinModel, fractions: Sequence[float]) -> Reals:
 def _log_marginals(model: SpinModel) -> Reals:
     """The log probability of every pinning. Ternary digit i is 0 or 1 where site i is pinned, and 2 where free."""
     require_sites(model, EXACT_PINNING_SITES, "η over all pinnings")
-    table = log_probabilities(model)
+    table = log_probabilities(with_bounded_fields(model))
     for site in range(model.n):
         table = table.reshape(-1, 2, 3**site)
         with np.errstate(invalid="ignore"):

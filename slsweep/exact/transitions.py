@@ -11,7 +11,7 @@ from scipy.special import expit, logsumexp
 
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
-from slsweep.exact.enumeration import log_probabilities, require_sites
+from slsweep.exact.enumeration import log_probabilities, require_sites, with_bounded_fields
 from slsweep.kernels.enumeration import along_edges
 from slsweep.limits import EXACT_GAP_SITES, EXACT_WORST_CURVE_SITES
 from slsweep.models import SpinModel
@@ -271,7 +271,7 @@ class _SpinTransition(Transition):
 
     def __init__(self, model: SpinModel, steps_per_sweep: int) -> None:
         require_sites(model, EXACT_GAP_SITES, "gaps and curves")
-        super().__init__(log_probabilities(model), steps_per_sweep)
+        super().__init__(log_probabilities(with_bounded_fields(model)), steps_per_sweep)
         self._n = model.n
 
     def _flipped(self, values: Reals, site: int) -> Reals:

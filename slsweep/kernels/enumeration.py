@@ -55,17 +55,24 @@ def occupied_sums(adjacency: Reals, terms: Reals) -> Reals:
 
 
 @kernel
-def relative_log_weights(levels: Reals, slope: float) -> tuple[Reals, int]:
-    """slope·level less its largest value, and the state where it is largest. A state with a NaN level gets -inf."""
-    mode, best = 0, levels[0]
-    for s in range(levels.size):
-        if levels[s] > best if slope > 0 else levels[s] < best:
-            mode, best = s, levels[s]
-    logs = np.empty(levels.size)
-    for s in range(levels.size):
-        excess = levels[s] - best
-        logs[s] = slope * excess if excess == excess else -np.inf
-    return logs, mode
+def relative_log_weights(sums: Reals, slopes: Reals) -> tuple[Reals, NDArray[np.int64]]:
+    """For each slope, return slope·sums less its largest value, and the state where it is largest.
+
+    A state whose sum is NaN is forbidden, and gets -inf. State 0 is never forbidden.
+    """
+    lowest = highest = 0
+    for s in range(sums.size):
+        lowest = s if sums[s] < sums[lowest] else lowest
+        highest = s if sums[s] > sums[highest] else highest
+    logs, modes = np.empty((slopes.size, sums.size)), np.empty(slopes.size, np.int64)
+    for row in range(slopes.size):
+        slope, own = slopes[row], logs[row]
+        modes[row] = highest if slope > 0 else lowest
+        best = sums[modes[row]]
+        for s in range(sums.size):
+            excess = sums[s] - best
+            own[s] = slope * excess if excess == excess else -np.inf
+    return logs, modes
 
 
 @inlined

@@ -14,6 +14,7 @@ from slsweep.models.order import ORDER_KINDS, Lattice, Order, OrderKind
 from slsweep.schema.parsing import choice
 
 _ENTRIES_AT_ONCE = 2**16
+_FEW_SITES = 32  # below this, making a sparse matrix costs more than any use of either form
 _NEEDED_FOR = {
     "two_sublattice": "a bipartite graph or lattice, or couplings that flipping some spins makes ferromagnetic",
     "three_sublattice": "a triangular or kagome lattice; a model of your own declares its `lattice`",
@@ -84,7 +85,7 @@ class Network:
 
     def edge_list(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.float64]]:
         """The two sites and the weight of each edge, in the order of the upper triangle's rows."""
-        if self.is_dense:
+        if self.is_dense or (self.n < _FEW_SITES and isinstance(self._weights, np.ndarray)):
             tails, heads = np.triu(self.dense != 0).nonzero()
             return tails.astype(np.uint32), heads.astype(np.uint32), self.dense[tails, heads]
         matrix, tails = self.csr, np.repeat(np.arange(self.n, dtype=np.uint32), self.degrees)
@@ -94,7 +95,7 @@ class Network:
     @cached_property
     def is_dense(self) -> bool:
         """Whether whole rows are cheaper to work with than lists of neighbours."""
-        return self.n >= 32 and 6 * self.n_edges > self.n**2
+        return self.n >= _FEW_SITES and 6 * self.n_edges > self.n**2
 
     @property
     def weights(self) -> sparse.csr_array | NDArray[np.float64]:

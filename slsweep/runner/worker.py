@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from time import perf_counter, thread_time
 from typing import Any
 
+import numpy as np
 from numpy.random import SeedSequence
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from slsweep import limits
+from slsweep import limits, measurements
 from slsweep.errors import InputError
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.protocol import Computation, Line, Measurement, Result
@@ -19,7 +21,7 @@ from slsweep.runner.groups import Group
 from slsweep.runner.tasks import Batch, Failure, Forecasting, Outcome, Paused, Piece, Task, reserved_bytes
 from slsweep.schema.section import Section
 from slsweep.store.checkpoints import MERGED, Saved
-from slsweep.store.columns import BlockBuilder
+from slsweep.store.columns import Block, BlockBuilder
 from slsweep.store.layout import points_at
 from slsweep.sweep import Point, Sweep, instance_hash
 
@@ -132,7 +134,23 @@ class Worker:
         (point,) = points_at(self._job.sweep.dims, [number])
         return self._job.sweep.seed_of(point, self._job.variants[variant])
 
+    def solved_together(self, variant: int, points: NDArray[np.intp], reserved: float) -> Block | None:
+        """Return the results of the first `points` if they are enumerated, or None if they must run one by one."""
+        from slsweep.runner.exact_lines import solve_lines  # the driver imports this module, and needs no numba
+
+        job = self._job
+        if points.size < 2 or job.plan is not measurements.plan:
+            return None
+        if not job.groups[variant].keys().isdisjoint(points.tolist()):
+            return None
+        try:
+            return solve_lines(job.sweep, job.variants[variant], points, reserved, self._due)
+        except Exception:  # one by one, only the point that is to blame will fail
+            return None
+
     def _compute(self, task: Batch | Piece) -> Outcome:
+        if isinstance(task, Batch) and (block := self.solved_together(task.variant, task.points, task.reserved.memory)):
+            return Outcome(taken=block.points.size, finished=block.points.size, block=block)
         sweep, settings, outcome = self._job.sweep, self._job.variants[task.variant], Outcome()
         numbers = task.points.tolist() if isinstance(task, Batch) else [task.point]
         groups = self._job.groups[task.variant]

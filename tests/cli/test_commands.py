@@ -145,7 +145,7 @@ def test_bad_arguments(cli, monkeypatch, arguments, named):
 
 
 def test_failed_points_exit_with_1(cli, monkeypatch):
-    monkeypatch.setattr("slsweep.measurements.equilibrium.plan.requested_values", None)
+    monkeypatch.setattr("slsweep.measurements.equilibrium.enumerated.line_values", None)
     code, text = cli("run", "a.toml", "--workers", 0, "--no-report")
     assert code == 1
     assert "8 failed" in text

@@ -137,11 +137,38 @@ def test_extreme_fugacity(fugacity, density, eta):
     assert exact.eta_worst(model)[0] == pytest.approx(eta, abs=1e-9)
 
 
+@pytest.mark.parametrize("field", [1e8, 1e14, 1e100])
+@pytest.mark.parametrize("graph", ["path", "complete"])
+def test_a_huge_field_freezes_three_sites(graph, field):
+    network = generate(graph, 3)
+    model, bonds = Ising(network, 1.0, field), network.dense.sum() / 2
+    values = exact.equilibrium_values(model)
+    assert (values["magnetization"], values["order"], values["specific_heat"]) == (1, 1, 0)
+    assert (values["energy"], values["log_partition"]) == pytest.approx((-field - bonds / 3, field + bonds / 3), 1e-14)
+    assert (exact.moments(model).eta, exact.gap(model), *exact.eta_worst(model)) == pytest.approx((0, 1, 0, 0))
+
+
+@pytest.mark.parametrize("field", [1e8, 1e17, 1e100])
+def test_the_free_sites_beside_a_huge_field_keep_all_their_digits(field):
+    couplings = np.array([[0, 0.3, -0.7], [0.3, 0, 0.9], [-0.7, 0.9, 0]])
+    model, rest = Ising(couplings, 0.8, [field, 0.1, 0.2]), Ising(couplings[1:, 1:], 0.8, [0.4, -0.5])
+    assert exact.probabilities(model)[1::2] == pytest.approx(exact.probabilities(rest), rel=1e-13)
+    whole, part = exact.equilibrium_values(model), exact.equilibrium_values(rest)
+    assert 3 * whole["specific_heat"] == pytest.approx(2 * part["specific_heat"], rel=1e-12)
+    assert exact.moments(model).eta == pytest.approx(exact.moments(rest).eta, rel=1e-10)
+
+
+@pytest.mark.parametrize("beta", [1e8, 1e17, 1e200])
+def test_tied_ground_states_share_the_weight_at_a_huge_beta(beta):
+    couplings = -0.1 * (1 - np.eye(5))  # 0.1 is no binary fraction, so ordinary sums would break the ties
+    law = exact.probabilities(Ising(couplings, beta, 0.05))
+    assert law == pytest.approx((exact.states(Ising(couplings, 1)).sum(axis=1) == 1) / 10, rel=1e-14)
+
+
 @pytest.mark.parametrize("model", [SherringtonKirkpatrick(6, 1e14, seed=1), CurieWeiss(6, 1e14)])
-def test_weights_that_rounding_would_decide_are_nan(model):
-    values = exact.equilibrium_values(model) | exact.covariance_values(model) | {"gap": exact.gap(model)}
-    assert [name for name, value in values.items() if not math.isnan(value)] == ["magnetization"]
-    assert np.isnan(exact.eta_worst(model)).all()
+def test_ratios_that_rounding_would_decide_are_nan(model):
+    assert exact.equilibrium_values(model)["order"] == 1
+    assert np.isnan([*exact.covariance_values(model).values(), exact.gap(model), *exact.eta_worst(model)]).all()
 
 
 def test_one_site():

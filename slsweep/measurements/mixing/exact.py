@@ -22,6 +22,7 @@ from slsweep.chains.packed import pack, unpack
 from slsweep.chains.starts import feasible_part, named_state
 from slsweep.exact.curie_weiss import Magnetization
 from slsweep.exact.curves import TOLERANCE, MagnetizationCurve, total_variation
+from slsweep.exact.enumeration import with_bounded_fields
 from slsweep.limits import EXACT_GAP_SITES, EXACT_MAGNETIZATION_CURVE_SITES, EXACT_NAMED_CURVE_SITES
 from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.curves import Clock
@@ -130,7 +131,7 @@ def from_magnetization(dynamics: Dynamics, settings: Mixing) -> Result:
     """
     model: Any = dynamics.model
     n = model.n
-    chain = Magnetization(model)
+    chain = Magnetization(with_bounded_fields(model))
     clock = Clock(steps_per_sweep=n, times=settings.times)
     log_gap = chain.log_gap()
     if math.isnan(log_gap):

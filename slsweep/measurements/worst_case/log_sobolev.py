@@ -76,8 +76,9 @@ class _Chain:
             self.gap, self.mode = math.exp(lumped.log_gap()), _slowest_mode(lumped)
             return
         transition = exact.GlauberTransition(model)
-        self.possible = transition.log_stationary != -np.inf
-        self.log_mu, numbers = transition.log_stationary[self.possible], np.flatnonzero(self.possible)
+        logs = exact.log_probabilities(model)
+        self.possible = logs != -np.inf
+        self.log_mu, numbers = logs[self.possible], np.flatnonzero(self.possible)
         upper = exact.states(model, numbers) > 0
         heads, sites = np.nonzero(upper)  # lowering a site always gives a possible state
         tails = np.searchsorted(numbers, numbers[heads] - (1 << sites))

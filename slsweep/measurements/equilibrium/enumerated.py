@@ -1,0 +1,54 @@
+"""`[equilibrium]` by summing over all states, or for the Curie–Weiss model over its magnetization.
+
+A *level* is a value of β or of the fugacity, and a *line* is one Hamiltonian at several levels.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from slsweep import exact
+from slsweep.aliases import Reals
+from slsweep.exact.equilibrium import line_values
+from slsweep.limits import EXACT_MOMENT_SITES
+from slsweep.measurements.equilibrium.schema import Equilibrium
+from slsweep.measurements.protocol import Cost, Immediate, Result
+from slsweep.models import SpinModel
+from slsweep.schema.variables import Status
+
+_OBSERVED_SITES = 20  # users' observables are called on every state, so `auto` enumerates fewer sites with them
+
+
+def _by_magnetization(model: SpinModel, settings: Equilibrium) -> bool:
+    """Say whether a sum over the magnetization will do. Observables need whole states."""
+    return exact.by_magnetization(model) and not settings.observables
+
+
+def serves(model: SpinModel, settings: Equilibrium) -> bool:
+    """Say whether the settings choose this method for the model. Pairs of states are too many to enumerate."""
+    if settings.method == "sampled" or (settings.observables and settings.requests.needs_two_replicas):
+        return False
+    most_sites = _OBSERVED_SITES if settings.observables and settings.method == "auto" else EXACT_MOMENT_SITES
+    return model.n <= most_sites or _by_magnetization(model, settings)
+
+
+def cost(model: SpinModel, settings: Equilibrium) -> Cost:
+    """Forecast the seconds and the bytes of one level."""
+    states = model.n if _by_magnetization(model, settings) else 2**model.n
+    return Cost(2e-5 + 2e-8 * states, 32 * states)
+
+
+def columns(lines: Iterable[tuple[SpinModel, Reals]], settings: Equilibrium) -> dict[str, Reals]:
+    """Return every variable and its error of 0, with a row for each level of each line. A NaN has the error NaN."""
+    values = line_values(lines, settings.requests)
+    return values | {f"{name}_err": np.where(np.isnan(column), np.nan, 0.0) for name, column in values.items()}
+
+
+def plan(model: SpinModel, settings: Equilibrium) -> Immediate:
+    """Return the measurement of one model, as a line of one level."""
+
+    def compute(_seed: object) -> Result:
+        values = {name: rows[0] for name, rows in columns([(model, np.array([model.level]))], settings).items()}
+        return Result(Status.EXACT, values)
+
+    return Immediate(compute, cost(model, settings))
