@@ -138,7 +138,9 @@ def strength(ds: xr.Dataset) -> xr.DataArray:
     """Return β or the fugacity, whichever the thresholds are in."""
     if "temperature" in ds.coords and "beta" not in ds.coords:
         return 1 / _key(ds, "temperature")
-    return _key(ds, "beta" if "beta" in ds.coords else "fugacity")
+    level = _key(ds, "beta" if "beta" in ds.coords else "fugacity")
+    # On the Nishimori line β is stored for every size and instance, and is the same for them all.
+    return level.max([dim for dim in ("size", "instance") if dim in level.dims])
 
 
 def regular_degree(ds: xr.Dataset) -> xr.DataArray | None:

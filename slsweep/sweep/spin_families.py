@@ -1,5 +1,6 @@
 """The families of spin models: a network, and the keys that weigh its states."""
 
+import math
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 from slsweep.errors import InputError
 from slsweep.models import Hardcore, Ising, SherringtonKirkpatrick
 from slsweep.models.readers import FILE_KEYS
+from slsweep.schema.parsing import plain_word
 from slsweep.sweep.networks import Networks, SherringtonKirkpatrickEnsemble, graph_networks
 from slsweep.sweep.recipe import Recipe
 from slsweep.sweep.table import ModelTable, Point
@@ -50,7 +52,13 @@ class IsingRecipe(SpinRecipe):
 
     def __init__(self, table: ModelTable) -> None:
         self._use(graph_networks(table, (*_ISING_KEYS, *_GRAPH_DISORDER), hardcore=False))
-        _read_temperature_and_field(table)
+        temperature = table.given.get("temperature")
+        self._on_nishimori_line = isinstance(temperature, str) and plain_word(temperature) == "nishimori"
+        if self._on_nishimori_line:
+            _read_nishimori_line(table)
+            self.site_dims = (*self.site_dims, "negative_fraction")  # the stored β changes along it
+        else:
+            _read_temperature_and_field(table)
         if self.networks.has_binary_files:
             self.hamiltonian += "; a file's 0/1 variables are (1 + x_i)/2, and H includes the constant that this adds"
         elif table.words.get("sign") == "energy":
@@ -58,8 +66,12 @@ class IsingRecipe(SpinRecipe):
         if self.networks.mean_field:
             self.hamiltonian += "; |J_ij| = 1/n"
 
+    def structure(self, point: Point) -> dict[str, float]:
+        return {"beta": _nishimori_beta(point)} if self._on_nishimori_line else {}
+
     def model(self, point: Point) -> Ising:
-        model = Ising(self.networks.network(point), _beta(point), float(point["field"]))
+        beta = _nishimori_beta(point) if self._on_nishimori_line else _beta(point)
+        model = Ising(self.networks.network(point), beta, float(point["field"]))
         model.offset = self.networks.offset(point)
         return model
 
@@ -102,3 +114,20 @@ def _read_temperature_and_field(table: ModelTable) -> None:
 
 def _beta(point: Point) -> float:
     return point["beta"] if "beta" in point else 1 / point["temperature"]
+
+
+def _read_nishimori_line(table: ModelTable) -> None:
+    """Read the keys of a ±J model whose temperature follows from its `negative_fraction`."""
+    if "beta" in table.given:
+        raise InputError("give one of the keys 'beta' and 'temperature', not both")
+    fractions = table.dims.get("negative_fraction")
+    if fractions is None or fractions[0] <= 0 or fractions[-1] > 0.5:
+        raise InputError('temperature = "nishimori" needs the key negative_fraction, above 0 and at most 0.5')
+    table.words["temperature"] = "nishimori"
+    table.numbers("field", default=0.0)
+
+
+def _nishimori_beta(point: Point) -> float:
+    """Return the β of Nishimori's line, on which exp(-2β) = p/(1 - p) for a share p of negative couplings."""
+    fraction = point["negative_fraction"]
+    return math.log((1 - fraction) / fraction) / 2

@@ -81,13 +81,22 @@ def test_disorder_ends_translation_symmetry_and_random_fields_count_once():
     assert (Ising(model.network, 1, model.field).field == model.field).all()
 
 
-def test_the_energy_on_the_nishimori_line_is_minus_tanh_beta_a_bond():
-    p = 0.15
-    beta = np.log((1 - p) / p) / 2
-    model = {"family": "ising", "graph": "square", "size": 3, "negative_fraction": p, "beta": beta}
-    sweep = load({"instances": 400, "model": model})
-    energies = [exact.equilibrium_values(sweep.model(point))["energy"] for point in sweep.points()]
-    assert abs(np.mean(energies) + 2 * np.tanh(beta)) < 4 * np.std(energies) / 20 < 0.06
+NISHIMORI = {"family": "ising", "graph": "square", "size": 3, "temperature": "nishimori"}
+
+
+def test_the_energy_on_the_nishimori_line_is_minus_tanh_beta_a_bond(tmp_path):
+    sweep = {"instances": 400, "model": NISHIMORI | {"negative_fraction": [0.05, 0.15]}}
+    ds = slsweep.run(sweep, tmp_path / "a.zarr", workers=0, report=False)
+    mean = slsweep.analysis.average_instances(ds)
+    assert np.tanh(ds.beta).values.ravel() == pytest.approx([0.9, 0.7])
+    assert (abs(mean.energy + 2 * np.tanh(ds.beta)) < 4 * mean.energy_err).all()
+    assert (mean.energy_err < 0.015).all()
+
+
+@pytest.mark.parametrize("keys", [{}, {"negative_fraction": [0, 0.1]}, {"negative_fraction": 0.6}])
+def test_the_nishimori_line_needs_a_share_of_negative_couplings(keys):
+    with pytest.raises(InputError, match="needs the key negative_fraction, above 0"):
+        load({"model": NISHIMORI | keys})
 
 
 def test_stripes_are_measured_alike_by_enumeration_by_sampling_and_by_hand():
