@@ -180,6 +180,21 @@ def test_a_spin_glass_gets_a_lower_curve_and_no_upper_one():
     assert found.t_mix_lower > 0.6 * found.t_rel > 3
 
 
+def test_bounding_pairs_that_agree_nowhere_are_soon_given_up():
+    measurement = plan(SherringtonKirkpatrick(96, 0.9, seed=1), Mixing(precision=0.1))
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    assert state.couplings["bounding"].steps[-1] < max(curve.steps[-1] for curve in state.lower_curves) / 2
+
+
+def test_a_decay_that_is_too_noisy_is_measured_again_with_more_chains(monkeypatch):
+    monkeypatch.setattr("slsweep.measurements.mixing.traps.FINAL_CHAINS", 1 << 14)
+    monkeypatch.setattr("slsweep.measurements.mixing.sampled.LARGEST_ERROR", 0.01)
+    measurement = plan(CurieWeiss(32, 2.0, 0.2), Mixing(method="sampled", precision=0.03))
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    assert state.traps.scale > 1
+    assert state.traps.decay.estimate().noise < 0.03 * state.traps.decay.estimate().time
+
+
 def test_a_slow_point_stops_early_with_a_valid_lower_limit():
     model = Ising(generate("square", 3), 1.2)
     found, truth = mixing(model, method="sampled", max_sweeps=2000), mixing(model, times=[0])

@@ -30,7 +30,7 @@ from slsweep.measurements.mixing.directions import COVARIANCE_SITES, by_symmetry
 from slsweep.measurements.mixing.exact import affordable_log_gap
 from slsweep.measurements.mixing.forecast import StageSeconds, forecast
 from slsweep.measurements.mixing.lower import EquilibriumValues, LowerCurve, ensemble_from, evaluated
-from slsweep.measurements.mixing.relaxation import ModeSeries, SingleSiteCheck
+from slsweep.measurements.mixing.relaxation import LARGEST_ERROR, ModeSeries, SingleSiteCheck, combined
 from slsweep.measurements.mixing.result import MixingState, result_of
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.search import FEWEST_RELAXATION_TIMES, GROUPS, ModeSearch
@@ -41,6 +41,7 @@ from slsweep.measurements.mixing.simulation import (
     Setup,
     States,
     Stepper,
+    chain_share,
     spin_step_work,
     widest_lanes,
 )
@@ -81,9 +82,9 @@ class SampledMixing(Measurement[MixingState]):
         self.space = SpinSpace(dynamics, settings)
         clock = Clock(dynamics.steps_per_sweep, settings.times)
         budget = max(1, int(clock.steps(settings.max_sweeps)))
-        self.setup = Setup(
-            dynamics, self.space, clock, budget, settings.epsilon, cache(partial(spin_step_work, dynamics))
-        )
+        step_work = cache(partial(spin_step_work, dynamics))
+        share = chain_share(settings.precision)
+        self.setup = Setup(dynamics, self.space, clock, budget, settings.epsilon, step_work, share)
         self._risk = (1 - settings.confidence) / 2  # for each end of the bracket
         self._opposites_mix_alike = self.model.flip_symmetric and dynamics.flip_equivariant
         self._may_have_traps = may_have_traps(dynamics)
@@ -216,6 +217,8 @@ class SampledMixing(Measurement[MixingState]):
         if needed and (work := self._draw_stationary(state)):
             return work
         if needed and (stationary := self._stationary_states(state)) is not None:
+            if self.dynamics.known_stationary:  # the test of any other chain needs all the states
+                stationary = stationary[: GROUPS * math.ceil(self.setup.chain_share * len(stationary) / GROUPS)]
             ensemble = Ensemble.start(stationary, self._stationary_shape[1], state.rng)
             complete = by_symmetry(self.model) is not None or len(state.directions) >= self.model.n
             state.search = ModeSearch.start(
@@ -312,7 +315,8 @@ class SampledMixing(Measurement[MixingState]):
         """
         most = min(2 * MOST_CHAINS // SOURCE_LANES, max(256, self.model.n))
         too_slow = state.search and state.search.too_slow
-        wanted = FEWEST_DRAWS if too_slow else int(np.clip(self._draws_a_round(state), FEWEST_DRAWS, most))
+        affordable = int(min(self.setup.chain_share * self._draws_a_round(state), most))
+        wanted = FEWEST_DRAWS if too_slow else max(affordable, FEWEST_DRAWS)
         missing = wanted - sum(part.shape[1] for part in state.equilibrium_values)
         if not (state.source.converged and missing > 0):
             return None
@@ -501,4 +505,17 @@ class SampledMixing(Measurement[MixingState]):
         """Measure the decay from the slowest start, whose rate may be slower than any that stationary chains show."""
         if not (state.traps and state.series) or state.traps.done:
             return None
-        return state.traps.follow_slowest(self.setup, state.means, self.settings.precision)
+        work = state.traps.follow_slowest(self.setup, state.means, self.settings.precision)
+        if state.traps.done and self._trap_is_too_noisy(state):
+            state.traps.repeat_final_run()
+        return work
+
+    def _trap_is_too_noisy(self, state: MixingState) -> bool:
+        """Whether `t_rel` would be withheld only because the decay from the slowest start has too large an error."""
+        if not (state.search and state.series and state.traps and state.traps.decay):
+            return False
+        stationary, decay = state.series.estimate, state.traps.decay
+        if not (stationary and state.series.precise) or decay.is_clear(-1):  # the decay outlasted the budget
+            return False
+        time, error = combined(state.search, stationary, decay.estimate(), self.dynamics.reversible)
+        return error >= max(LARGEST_ERROR, self.settings.precision) * time

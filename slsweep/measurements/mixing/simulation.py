@@ -30,6 +30,9 @@ CURVE_WORK = 2.0
 """The work that one curve may take before it must do with fewer chains."""
 MOST_CHAINS = 1 << 16
 """So many chains give a probability a standard error of at most 0.002, which is finer than any plot shows."""
+DEFAULT_PRECISION, COARSEST_PRECISION = 0.01, 0.04
+"""A precision coarser than the first runs fewer chains, down to a sixteenth of them at the second. With fewer still,
+the decay from a slow start of a small model is hardly clear."""
 MOST_BITS = 1 << 31
 """The memory for the states of one ensemble: 256 MB."""
 
@@ -61,7 +64,7 @@ class Setup(Generic[_Stepper, _Space]):
     """What stays fixed during one measurement.
 
     `budget` is the most steps that any chain may take. `step_work` gives the work of one step of a batch with so many
-    lanes.
+    lanes. `chain_share` is the share of the usual number of chains that the precision asked for needs.
     """
 
     dynamics: _Stepper
@@ -70,6 +73,7 @@ class Setup(Generic[_Stepper, _Space]):
     budget: int
     epsilon: float
     step_work: Callable[[int], float]
+    chain_share: float = 1
 
     def lag(self, steps: float) -> int:
         """Round to a lag at which autocorrelations may be compared, and of at least one step.
@@ -77,6 +81,11 @@ class Setup(Generic[_Stepper, _Space]):
         Where eigenvalues may be negative, it is even. They then act as their absolute values would.
         """
         return max(1, round(steps)) if self.dynamics.nonnegative_spectrum else 2 * max(1, round(steps / 2))
+
+
+def chain_share(precision: float) -> float:
+    """Return the share of the usual chains that a coarse precision needs, since errors fall as their square root."""
+    return (DEFAULT_PRECISION / float(np.clip(precision, DEFAULT_PRECISION, COARSEST_PRECISION))) ** 2
 
 
 def spin_step_work(dynamics: Dynamics, lanes: int) -> float:
@@ -107,12 +116,13 @@ def widest_lanes(dynamics: Dynamics, batches: int) -> int:
 def affordable_batches(setup: Setup[Dynamics, Any], steps: float, fewest: int) -> int:
     """Return how many batches of the narrowest width can take so many steps within `CURVE_WORK`.
 
+    A coarse precision allows only its share of that work.
     The limits on the chains and on their memory also apply, but the answer is never below `fewest`.
     """
     lanes, n = setup.dynamics.widths[0], setup.dynamics.model.n
     # On a small model, observing the chains costs more than advancing them, so its batches are limited too.
     most = min(MOST_CHAINS // lanes, MOST_BITS // (lanes * n), max(256, 2 * n))
-    return max(fewest, int(min(most, CURVE_WORK / (setup.step_work(lanes) * max(steps, 1)))))
+    return max(fewest, int(min(most, setup.chain_share * CURVE_WORK / (setup.step_work(lanes) * max(steps, 1)))))
 
 
 @dataclass

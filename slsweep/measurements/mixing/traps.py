@@ -25,7 +25,13 @@ from slsweep.aliases import Reals
 from slsweep.chains import Dynamics
 from slsweep.measurements.mixing.relaxation import TrapTime, beyond_noise
 from slsweep.measurements.mixing.search import GROUPS
-from slsweep.measurements.mixing.simulation import CURVE_WORK, MOST_BITS, Ensemble
+from slsweep.measurements.mixing.simulation import (
+    COARSEST_PRECISION,
+    CURVE_WORK,
+    DEFAULT_PRECISION,
+    MOST_BITS,
+    Ensemble,
+)
 from slsweep.measurements.mixing.spins import OneState, SpinSetup
 from slsweep.stats.estimators import jackknife_error, student_widening
 
@@ -38,10 +44,12 @@ TRIAL_CHAINS = 1 << 16
 """The most chains for one round of trials, over all its candidates."""
 FINAL_CHAINS = 1 << 18
 """The most chains from the slowest start at a precision of 1%. They measure a mean spin to 0.002."""
-COARSEST_PRECISION = 0.04
-"""A coarser precision saves no chains. With fewer than these 16,384, the decay of a small model is hardly clear."""
+FEWEST_TRIAL_GROUPS = 4
+"""At a coarse precision only a much slower trap matters, and so many batches for each candidate show one."""
 NOISE_LIMIT = 0.1
 """The final run ends once the standard error of D is this fraction of D."""
+REPEAT_FACTOR, LARGEST_SCALE = 4, 16
+"""A final run that is too noisy is repeated with the first times as many chains, up to the second times in all."""
 LEAST_BIAS = 0.01
 """The relative error of the decay that was left beyond its noise on the traps of benchmarks/mixing_zoo.py."""
 TIME_RATIO = 2 ** (1 / 4)
@@ -62,10 +70,11 @@ def may_have_traps(dynamics: Dynamics) -> bool:
 
 
 def _group_means(ensemble: Ensemble) -> NDArray[np.float32]:
-    """Return the mean of each spin, as ±1, in each of `GROUPS` groups of batches."""
-    _, n, limbs = ensemble.states.shape
-    counts = np.bitwise_count(ensemble.states).reshape(GROUPS, -1, n * limbs).sum(axis=1, dtype=np.float32)
-    return counts.reshape(GROUPS, n, limbs).sum(axis=2) * np.float32(2 * GROUPS / ensemble.batches / ensemble.lanes) - 1
+    """Return the mean of each spin, as ±1, in each of `GROUPS` groups of batches, or in each of fewer batches."""
+    batches, n, limbs = ensemble.states.shape
+    groups = min(GROUPS, batches)
+    counts = np.bitwise_count(ensemble.states).reshape(groups, -1, n * limbs).sum(axis=1, dtype=np.float32)
+    return counts.reshape(groups, n, limbs).sum(axis=2) * np.float32(2 * groups / batches / ensemble.lanes) - 1
 
 
 @dataclass
@@ -83,10 +92,11 @@ class EquilibriumMeans:
             self.count += 1
             self.due = stationary.now + interval
 
-    @property
-    def means(self) -> NDArray | float:
-        """Where nothing was added, the means are 0 by symmetry."""
-        return self.total / max(self.count, 1)
+    def means(self, groups: int) -> NDArray | float:
+        """Return the mean spins, pooled into so many groups. Where nothing was added, they are 0 by symmetry."""
+        if not self.count:
+            return 0
+        return np.reshape(self.total, (groups, GROUPS // groups, -1)).mean(axis=1) / self.count
 
 
 @dataclass
@@ -112,12 +122,14 @@ class Decay:
         vectors of two different groups. A group's product with itself is left out, since its noise would bias D
         upwards.
         """
-        excess = _group_means(self.ensemble) - equilibrium.means
+        excess = _group_means(self.ensemble)
+        groups = len(excess)
+        excess -= equilibrium.means(groups)
         products = (excess @ excess.T).astype(np.float64)
         np.fill_diagonal(products, 0)
-        without_each = (products.sum() - 2 * products.sum(axis=1)) / ((GROUPS - 1) * (GROUPS - 2))
+        without_each = (products.sum() - 2 * products.sum(axis=1)) / ((groups - 1) * (groups - 2))
         self.steps.append(self.ensemble.now)
-        self.distances.append(np.append(products.sum() / (GROUPS * (GROUPS - 1)), without_each))
+        self.distances.append(np.append(products.sum() / (groups * (groups - 1)), without_each))
 
     def distance(self, index: int) -> tuple[float, float]:
         """Return D at one observation, and its standard error."""
@@ -188,6 +200,8 @@ class TrapSearch:
     scores: list[float] = field(default_factory=list)
     """The `Decay.persistence` of the candidates that have been tried in this round."""
     decay: Decay | None = None
+    scale: int = 1
+    """The factor by which repeats have enlarged the final run."""
     done: bool = False
 
     @classmethod
@@ -217,6 +231,8 @@ class TrapSearch:
         first, second = (time * self.rough_time for time in TRIAL_TIMES)
         if self.decay is None:
             batches = _batches(setup, TRIAL_CHAINS, steps=second, work=CURVE_WORK / 8, ensembles=len(self.candidates))
+            batches = max(FEWEST_TRIAL_GROUPS, int(setup.chain_share * batches))
+            batches -= batches % (GROUPS if batches >= GROUPS else 2 ** int(math.log2(batches)))  # equal groups
             self.decay = Decay.begin(setup, self.candidates[len(self.scores)], batches, first, self.rng)
         decay, ensemble = self.decay, self.decay.ensemble
         work = ensemble.advance(setup)
@@ -233,14 +249,23 @@ class TrapSearch:
             self.scores = []
         return work
 
+    def repeat_final_run(self) -> None:
+        """Discard the final run and begin a larger one, unless it has been enlarged as far as is allowed."""
+        if self.scale < LARGEST_SCALE:
+            self.scale *= REPEAT_FACTOR
+            self.decay = None
+            self.done = False
+
     def follow_slowest(self, setup: SpinSetup, equilibrium: EquilibriumMeans, precision: float) -> float:
         """Run the chains from the slowest start for at most one round, and return the work done.
 
         D is observed at geometrically growing times, until it is lost in its noise or the step budget is reached.
         """
         if self.decay is None:
-            chains = FINAL_CHAINS * (0.01 / min(precision, COARSEST_PRECISION)) ** 2
-            batches = _batches(setup, chains, steps=4 * self.rough_time, work=CURVE_WORK / 2)
+            chains = FINAL_CHAINS * (DEFAULT_PRECISION / min(precision, COARSEST_PRECISION)) ** 2
+            steps = 4 * self.rough_time
+            work = max(CURVE_WORK / 2, GROUPS * steps * setup.step_work(setup.dynamics.widths[0]))
+            batches = _batches(setup, self.scale * chains, steps, self.scale * work)
             self.decay = Decay.begin(setup, self.candidates[0], batches, self.rough_time / 4, self.rng)
             self.decay.observe(equilibrium)
         decay, ensemble = self.decay, self.decay.ensemble
@@ -253,7 +278,7 @@ class TrapSearch:
         lost = not decay.is_clear(-1) and (setup.dynamics.reversible or not decay.is_clear(-2))
         self.done = lost or ensemble.due > setup.budget
         # A run that lasts much longer than expected goes on with half of its chains.
-        if ensemble.batches * ensemble.now * setup.step_work(ensemble.lanes) > 2 * CURVE_WORK:
+        if ensemble.batches * ensemble.now * setup.step_work(ensemble.lanes) > 2 * self.scale * CURVE_WORK:
             groups = np.arange(ensemble.batches).reshape(GROUPS, -1)
             ensemble.keep(groups[:, ::2].ravel())
         return work

@@ -34,6 +34,9 @@ UNSEEN_RISK = 0.7
 PILOT_BATCHES = 1
 PILOT_SHARE = 0.3
 """A pilot run has shown that pairs meet once no more than this share of them is apart."""
+STUCK_AGE, STUCK_SHARE = 1 / 64, 1e-3
+"""A pilot of bounding pairs is given up if, after the first fraction of its steps, its halves agree at less than the
+second share of their sites. Pairs that were to meet within the limit would agree at twenty times as many by then."""
 
 
 def fewest_batches(risk: float, epsilon: float = 1) -> int:
@@ -186,11 +189,18 @@ class Coupling:
         # A bounding pair stops when its limit can fall no further, but a lagged run needs every pair to meet.
         enough = share < PILOT_SHARE if self.is_pilot else not self.lag and self.limits[-1] <= self._smallest_limit
         self.met = share == 0 or enough
+        if self.is_pilot and not self.lag and ensemble.now >= STUCK_AGE * self.step_limit and self._is_stuck():
+            self.step_limit = ensemble.now
         self.out_of_budget = not self.met and self.lag + ensemble.now >= setup.budget
         near_epsilon = not self.is_pilot and setup.epsilon / 4 < share < 1.3 * setup.epsilon
         due = setup.clock.next_observation(ensemble.now, skip=2 if share == 1 else 1, fine=near_epsilon)
         ensemble.due = min(due, setup.budget - self.lag)
         return work
+
+    def _is_stuck(self) -> bool:
+        """Whether the two halves of the pairs agree at hardly any site, as they do under strong frustration."""
+        first, second = np.split(self.ensemble.states, 2, axis=1)
+        return bool(np.bitwise_count(~(first ^ second)).mean() < 64 * STUCK_SHARE)
 
     def _observe(self, setup: SpinSetup) -> float:
         """Record and return the share of pairs that are apart, and stop advancing the batches in which all have met.
