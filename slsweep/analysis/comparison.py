@@ -135,6 +135,12 @@ class ParameterScan:
         return self.table(layout.status_of(self.mean, self.moment))
 
     @cached_property
+    def is_exact(self) -> Mask:
+        """The sizes whose values have no noise, neither from sampling nor from the draw of the instances."""
+        errors = self.table(self.mean[f"{self.moment}_err"])
+        return np.count_nonzero(errors > 0, axis=1) == 0
+
+    @cached_property
     def untried(self) -> Mask:
         """The points that were never computed. A curve may be interpolated there, but not across a failure."""
         return ~np.isin(

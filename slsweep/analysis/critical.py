@@ -11,23 +11,18 @@ bounded inside one phase and grows with n where phases coexist.
 import hashlib
 import pickle
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from slsweep.aliases import Reals
-from slsweep.analysis import layout, structure
+from slsweep.analysis import findings, layout, structure
 from slsweep.analysis.comparison import Comparison, ParameterScan
-from slsweep.analysis.crossings import SATURATED_DECAY, SignChange, shortfall
-from slsweep.analysis.curves import Curves
+from slsweep.analysis.crossings import SATURATED_DECAY, shortfall
 from slsweep.analysis.disorder import average_instances
-from slsweep.analysis.scaling import WINDOW, ScalingFit, first_guess, fit_crossing, fit_growth, pair_crossings
+from slsweep.analysis.findings import Finding
+from slsweep.analysis.scaling import first_guess, fit_crossing
 from slsweep.errors import InputError
 from slsweep.schema.parsing import suggestion
-
-Finding = dict[str, Any]
-"""The verdict on one line, and those variables of `transitions` that it has."""
 
 VERDICTS = {
     "found": "found by the scaling fit",
@@ -42,27 +37,11 @@ VERDICTS = {
     "no_symmetry": "no transition to locate: the order parameter has no symmetry to break here",
     "needs_covariance": "the order parameter may have no symmetry to break here; add [covariance] to tell",
 }
-_NUMBERS = {
-    "critical": "critical point",
-    "critical_err": "standard error of the critical point, with the drift",
-    "critical_drift": "part of that error which comes from corrections to scaling",
-    "nu": "exponent ν: the critical window narrows as size^(-1/ν)",
-    "nu_err": "standard error of ν",
-    "gamma_over_nu": "exponent γ/ν: the susceptibility grows as size^(γ/ν)",
-    "gamma_over_nu_err": "standard error of γ/ν",
-    "binder_critical": "Binder cumulant at the transition",
-    "xi_critical": "correlation length over the side, at the transition",
-    "chi2": "misfit per point; above 1 the errors were scaled up",
-}
 # These are the only variables that are loaded from the store.
 _READ = ("binder", "order2", "order4", "order_ratio", "xi", "structure_factor", "structure_factor_k")
 _READ_TOO = ("magnetization", "chi_sg", "eta", "t_rel")
-_SUGGESTIONS = 5  # the most values of the parameter that are suggested for the next run
-_SUGGESTED_Z = 0.6  # around a fitted transition they reach this value of the largest size's scaling variable,
-_WIDEST_SUGGESTION = 0.3  # but they lie no further than this from it in x
 _COEXISTING = 0.25  # the least exponent with which η grows where two phases coexist; at a transition it is 1/3 or more
 TWO_STATES = 0.635  # a Binder cumulant above this is within 5% of 2/3, which only two ordered states reach
-_MEAN_FIELD_WINDOW = 0.5  # times 1/√n, this is the half-width of the critical window of a mean-field ferromagnet
 
 
 def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = None) -> xr.Dataset:
@@ -116,7 +95,7 @@ def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = No
     ds, mean = _prepared(ds, along)
     others = [dim for dim in layout.parameter_dims(ds) if dim != along]
     found = [_located(ds.isel(row), mean.isel(row), along, using) for row in layout.rows(ds, others)]
-    return _assemble(mean, along, others, found)
+    return findings.assemble(mean, along, others, found)
 
 
 def _prepared(ds: xr.Dataset, along: str) -> tuple[xr.Dataset, xr.Dataset]:
@@ -264,18 +243,19 @@ def _judge(line: ParameterScan, using: str) -> Finding:
         return {"verdict": compared.fate, "using": using}
     near = line.near(change.guess)
     curves = near.dimensionless(using)
-    fit = None if compared.fate == "first_order" else fit_crossing(curves, first_guess(compared.curves, change))
+    guess = first_guess(compared.curves, change)
+    fit = None if compared.fate == "first_order" else fit_crossing(curves, guess, layout.is_mean_field(line.ds))
     if fit is None:
-        return _bracketed(line, change, compared.curves) | {"using": using}
+        return findings.bracketed(line, change, compared.curves) | {"using": using}
     centre = fit.scaling.centre
     if max(line.x[0] - centre, centre - line.x[-1]) > 2 * fit.errors[0]:
-        return {"verdict": "outside", "suggested": _beyond(line, upward=centre > line.x[0]), "using": using}
+        return {"verdict": "outside", "suggested": findings.beyond(line, upward=centre > line.x[0]), "using": using}
     fit = fit.widened(np.array([shortfall(compared.crossings, centre), 0]))  # the exponent's error stays as it is
-    found = _fitted(near, fit, curves, using)
+    found = findings.fitted(near, fit, curves, using)
     dimension = layout.lattice_dimension(line.ds) or 1
-    if found["gamma_over_nu"] - found["gamma_over_nu_err"] > (1 - SATURATED_DECAY) * dimension:
+    if found["gamma_over_nu"] - found["gamma_over_nu_err"] / 2 > (1 - SATURATED_DECAY) * dimension:
         # The susceptibility grows as n, so the order is complete at this point, and it is no continuous transition.
-        found = _bracketed(line, change, compared.curves) if line.dips() else {"verdict": "unresolved"}
+        found = findings.bracketed(line, change, compared.curves) if line.dips() else {"verdict": "unresolved"}
     return found | {"using": using}
 
 
@@ -315,116 +295,5 @@ def _without_crossing(line: ParameterScan, compared: Comparison) -> Finding:
     if all(compared.exceeds_corrections(end) for end in ends):
         found["verdict"] = "ordered" if side > 0 else "disordered"
     if line.along in layout.CONTROLS:
-        found["suggested"] = _beyond(line, upward=(side > 0) == (line.along == "temperature"))
+        found["suggested"] = findings.beyond(line, upward=(side > 0) == (line.along == "temperature"))
     return found
-
-
-def _bracketed(line: ParameterScan, change: SignChange, curves: Curves) -> Finding:
-    """Place the critical point midway in x between the two points that bracket the crossing, without a fit.
-
-    The error combines half the bracket with the drift of the crossing with the size. Without a fit that drift is
-    unknown, but a crossing lies within the critical window of the smaller of its two sizes. So the drift is taken as
-    the mean-field window of the second largest size.
-    """
-    drift = _MEAN_FIELD_WINDOW / np.sqrt(curves.sites[np.isfinite(curves.values).any(axis=1)][-2])
-    critical = np.exp((change.low + change.high) / 2)
-    return {
-        "verdict": "bracketed",
-        "critical": critical,
-        "critical_err": critical * np.hypot((change.high - change.low) / 2, drift),
-        "critical_drift": critical * drift,
-        "suggested": _new_values(line, np.linspace(change.low, change.high, _SUGGESTIONS + 2)[1:-1]),
-    }
-
-
-def _fitted(line: ParameterScan, fit: ScalingFit, curves: Curves, using: str) -> Finding:
-    """Turn a scaling fit of `curves` into a finding, with the exponents of the susceptibility and of `t_rel`.
-
-    The fit works in x and in powers of n. Errors in x become relative errors of the parameter, and on a lattice of
-    dimension d the exponents are converted to powers of the side, with n = side^d.
-    """
-    scaling = fit.scaling
-    centre_err, power_err = fit.errors
-    dimension = layout.lattice_dimension(line.ds) or 1
-    critical = np.exp(scaling.centre)
-    nu = 1 / (scaling.power * dimension)
-    gamma, gamma_err = dimension * np.array(fit_growth(line.susceptibility, fit))
-    # The rows are x and its error. Curves of exponents have one size fewer than the line, so fill from the end.
-    crossings = np.full((2, len(line.sites)), np.nan)
-    crossings[:, -len(curves.sites) :] = pair_crossings(curves, scaling)
-    # The next values should cover the middle of the largest size's window, and two errors of the critical point.
-    reach = min(_WIDEST_SUGGESTION, max(_SUGGESTED_Z / abs(scaling.slope(line.sites)[-1]), 2 * centre_err))
-    found = {
-        "verdict": "found",
-        "critical": critical,
-        "critical_err": critical * centre_err,
-        "critical_drift": critical * np.sqrt(max(0, fit.regression.systematic[0, 0])),
-        "nu": nu,
-        "nu_err": nu * power_err / scaling.power,
-        "gamma_over_nu": gamma,
-        "gamma_over_nu_err": gamma_err,
-        "chi2": fit.regression.chi2,
-        "crossing": line.at_every_size(np.exp(crossings[0])),
-        "crossing_err": line.at_every_size(np.exp(crossings[0]) * crossings[1]),
-        "window": line.at_every_size(WINDOW / abs(scaling.slope(line.sites))),
-        "suggested": _new_values(line, scaling.centre + reach * np.linspace(-1, 1, _SUGGESTIONS)),
-    }
-    # These two undo the transformations of `ParameterScan.dimensionless`.
-    if using == "binder":
-        found["binder_critical"] = -np.expm1(-fit.height) / 1.5
-    if using == "xi":
-        found["xi_critical"] = np.sqrt(max(np.expm1(fit.height), 0)) / (2 * np.pi)
-    if "t_rel" in line.ds:
-        dims = _variant_dims(line.ds)
-        z = [fit_growth(line.curves("t_rel", **variant).log(), fit) for variant in layout.rows(line.ds, dims)]
-        found["z"], found["z_err"] = dimension * np.transpose(z).reshape(2, *(line.ds.sizes[dim] for dim in dims))
-    return found
-
-
-def _beyond(line: ParameterScan, upward: bool) -> Reals:
-    """Suggest values that continue the range at one end, in steps of 1% to 15%."""
-    steps = np.clip(np.ptp(line.x) / _SUGGESTIONS, 0.01, 0.15) * np.arange(1, _SUGGESTIONS + 1)
-    return _new_values(line, line.x[-1] + steps if upward else line.x[0] - steps[::-1])
-
-
-def _new_values(line: ParameterScan, wanted: Reals) -> Reals:
-    """Turn evenly spaced values of x into values of the parameter that a user can add to the sweep file.
-
-    Those within a third of a step of the present grid are dropped. The rest are rounded to the fewest decimals that
-    resolve a third of a step, and padded with NaN to the length `_SUGGESTIONS`.
-    """
-    step = wanted[1] - wanted[0]
-    values = np.exp(wanted[abs(wanted[:, None] - line.every_x).min(axis=1) > step / 3])
-    short = [round(value, int(np.ceil(-np.log10(value * step / 3)))) for value in values]
-    return np.pad(np.array(short, float), (0, _SUGGESTIONS - len(short)), constant_values=np.nan)
-
-
-def _variant_dims(ds: xr.Dataset) -> list[str]:
-    """Return the dimensions of the relaxation time that choose the dynamics and its settings."""
-    return [str(dim) for dim in ds["t_rel"].dims if dim in layout.VARIANT_DIMS]
-
-
-def _assemble(ds: xr.Dataset, along: str, others: list[str], found: list[dict[str, Any]]) -> xr.Dataset:
-    """Build the Dataset that `transitions` returns, from the findings of all lines in C order over `others`.
-
-    A number that a finding lacks becomes NaN.
-    """
-    sizes, shape = {**ds.sizes, "suggestion": _SUGGESTIONS}, [ds.sizes[dim] for dim in others]
-    # Each variable has a long name, and the dimensions that it has besides `others`.
-    described: dict[str, tuple[str, list[str]]] = {name: (text, []) for name, text in _NUMBERS.items()}
-    described["crossing"] = "where this size crosses the one below", ["size"]
-    described["crossing_err"] = "standard error of the crossing", ["size"]
-    described["window"] = f"half-width of the fitted window, in the logarithm of {along}", ["size"]
-    described["suggested"] = f"values of {along} to add next", ["suggestion"]
-    if "t_rel" in ds:
-        described["z"] = "exponent z: the relaxation time grows as size^z", _variant_dims(ds)
-        described["z_err"] = "standard error of z", _variant_dims(ds)
-    result = xr.Dataset(attrs={"along": along})
-    for name, (text, inner) in described.items():
-        blank = np.full([sizes[dim] for dim in inner], np.nan)
-        values = np.reshape([row.get(name, blank) for row in found], (*shape, *blank.shape))
-        result[name] = (*others, *inner), values, {"long_name": text}
-    result["verdict"] = others, np.reshape([row["verdict"] for row in found], shape), {"long_name": "what was found"}
-    used = np.reshape([row.get("using", "") for row in found], shape)
-    result["using"] = others, used, {"long_name": "the quantity whose curves were compared"}
-    return result.assign_coords({name: c for name, c in ds.coords.items() if set(c.dims) <= set(result.dims)})

@@ -47,6 +47,12 @@ def lattice_dimension(ds: xr.Dataset) -> int | None:
     return round(dimensions[0]) if len(dimensions) == 1 else LATTICE_DIMENSIONS.get(word(ds, "graph"))
 
 
+def is_mean_field(ds: xr.Dataset) -> bool:
+    """Return whether the graph is a built-in one without a side: the complete graph, or a random graph."""
+    graph = "" if from_function(ds) else word(ds, "graph")
+    return word(ds, "family") == "sk" or graph in ("complete", "erdos_renyi") or graph.startswith("random")
+
+
 def side(ds: xr.Dataset) -> xr.DataArray:
     """Return the side of the lattice at each size.
 

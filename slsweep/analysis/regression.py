@@ -41,9 +41,8 @@ def points_of(curves: Curves, chosen: NDArray[np.bool_]) -> FitPoints:
     whiten = np.zeros((size_index.size, size_index.size))
     for k in np.unique(size_index):
         whiten[np.ix_(size_index == k, size_index == k)] = _whitener(curves, k, chosen[k])
-    return FitPoints(
-        curves.x[x_index], curves.sites[size_index], curves.values[chosen], whiten @ curves.noise[chosen], whiten
-    )
+    noise = whiten @ curves.noise[chosen]
+    return FitPoints(curves.x[x_index], curves.sites[size_index], curves.values[chosen], noise, whiten)
 
 
 def _whitener(curves: Curves, size_index: int, chosen: NDArray[np.bool_]) -> Reals:
@@ -70,12 +69,14 @@ def _whitener(curves: Curves, size_index: int, chosen: NDArray[np.bool_]) -> Rea
 class Regression:
     """Fitted coefficients, with their bootstrap deviations `noise` (coefficient, replica).
 
+    `gain` (coefficient, point) takes the whitened deviations of the points to those of the coefficients.
     `systematic` is the covariance that the noise does not explain. It comes from the priors, and from the disagreement
     of the models. `chi2` is the least χ² per point of any model, with the penalty of its priors.
     """
 
     mean: Reals
     noise: Reals
+    gain: Reals
     systematic: Reals
     chi2: float
 
@@ -126,7 +127,7 @@ def regress(points: FitPoints, values: Reals, columns: Reals, picks: NDArray[np.
     explained = basis * (singular**2 / (error_scale**2 + singular**2))[:, None, :] @ basis.transpose(0, 2, 1)
     posterior = np.diag(weights @ widths**2) - np.tensordot(weights, explained, 1)
     posterior += (means - mean).T * weights @ (means - mean)  # the disagreement of the models
-    noise = error_scale * gain @ orthonormal.T @ points.noise
+    point_gain = error_scale * gain @ orthonormal.T
     # The replicas take the place of the part of the posterior covariance that comes from the errors of the data.
     systematic = posterior - error_scale**2 * gain @ gain.T
-    return Regression(mean, noise, systematic, chi2)
+    return Regression(mean, point_gain @ points.noise, point_gain, systematic, chi2)

@@ -9,8 +9,8 @@ and y = 1/(νd) is the `power`.
 - The scaling function F is a Chebyshev series in asinh z, whose coefficients are called `series`. It is fitted only in
   a window of small |z|.
 - The scaling field u is linear only near 0.
-- The corrections to scaling are functions of z times n^(-Δy) and n^(-2Δy). Neither Δ nor their size is known, so the
-  fit is averaged over both, and what the sizes at hand cannot settle ends up in the error.
+- The corrections to scaling are functions of z times n^(-Δy) and n^(-2Δy), and on lattices also n^(-2). Neither Δ nor
+  their size is known, so the fit is averaged over both, and what the sizes at hand cannot settle ends up in the error.
 
 No critical value of any model enters. A replica is one bootstrap copy of the data.
 """
@@ -27,7 +27,7 @@ from scipy.special import exprel
 
 from slsweep.aliases import Reals
 from slsweep.analysis.crossings import LEAST_CROSSING_REPLICAS, SignChange, natural_correction
-from slsweep.analysis.curves import Curves
+from slsweep.analysis.curves import Curves, root_mean_square
 from slsweep.analysis.regression import FitPoints, Regression, points_of, regress
 
 # The constants below define the fit and its priors. They are choices, not derived values. What justifies them is that
@@ -35,6 +35,11 @@ from slsweep.analysis.regression import FitPoints, Regression, points_of, regres
 WINDOW = 2.5  # the largest |z| that is fitted; one unit of z changes F by a factor of e at the crossing
 _WIDEST_WINDOW = 0.8  # the largest |x - x_c| that is fitted, since the series for u holds only near x_c
 _DELTAS = (0.5, 0.75, 1.0, 1.4, 2.0)  # Δ = ων, which is near 0.5 for the 3D Ising model and 2 for the 2D one
+# A lattice a few sites wide has further corrections, which die out fast. One term in n^(-2) stands for them.
+# Without it the smallest sizes, whose values are often exact, would decide Δ before the leading correction has taken
+# over, and that biases the critical point by more than its error.
+_FAST_EXPONENT = 2
+_FAST_WIDTH = 9  # times n^(-2/3), this is its prior width beside the first correction's, so 1 on 27 sites
 # Prior widths of the first correction at the smallest size, in units of n^(-1/3). That natural size is the correction
 # of SK, and lies between those of the 3D Ising model and of mean-field ferromagnets.
 _STRENGTHS = (0.1, 0.25, 0.6, 1.5)
@@ -46,7 +51,7 @@ _SERIES_SCALE = 4  # the prior width of F, whose values at a crossing are a few 
 _SERIES_WIDTHS = np.minimum(1, 2.0 ** (1 - np.arange(13)))  # an analytic function's coefficients fall geometrically
 _TERMS = len(_SERIES_WIDTHS)
 _FIRST_CORRECTION_TERMS = 9  # Chebyshev terms in the correction that falls as n^(-Δy)
-_SECOND_CORRECTION_TERMS = 5  # and in the one that falls as n^(-2Δy)
+_LATER_CORRECTION_TERMS = 5  # and in each of the two that fall faster
 _GROWTH_WIDTHS = np.array([3, 2, 2.0])  # priors on A, and on a smooth background's terms in x - x_c and its square
 _STEP_WIDTHS = np.array([1, 0.5, 1, 0.3, 0.3])  # priors on the steps of x_c and y, and on three coefficients of u
 _POWERS = (0.05, 2)  # y = 1/(νd) is 0.13 for the 3D spin glass and 1 at first order; a fit that leaves this has failed
@@ -120,12 +125,19 @@ class ScalingVariable:
 class ScalingFit:
     """A fitted scaling variable, and the `height` F(0) at which the curves cross.
 
-    The first two coefficients of `regression` carry the errors of the centre and of the power.
+    The first two coefficients of `regression` carry the errors of the centre and of the power. `points` are those that
+    were fitted.
     """
 
     scaling: ScalingVariable
     regression: Regression
     height: float
+    points: FitPoints
+
+    def noise_by_size(self, sites: Reals) -> Reals:
+        """Return the standard deviation that the noise of each size alone gives the centre, for these `sites`."""
+        gains = self.regression.gain[0] * (self.points.sites == sites[:, None])
+        return root_mean_square(gains @ self.points.noise)
 
     @property
     def errors(self) -> Reals:
@@ -163,17 +175,21 @@ def first_guess(curves: Curves, change: SignChange) -> ScalingVariable:
     return ScalingVariable(centre=change.guess, power=0.5, curvature=0.0, rate=rate, sites=sites)
 
 
-def fit_crossing(curves: Curves, scaling: ScalingVariable) -> ScalingFit | None:
+def fit_crossing(curves: Curves, scaling: ScalingVariable, mean_field: bool) -> ScalingFit | None:
     """Fit the scaling form with A = 0 to curves that cross, starting from the guess `scaling`.
 
     The window depends on the result, so the fit is made several times, each on the window of the last. Return None if
     the grid is too coarse or a fit fails.
+
+    The fast corrections of a lattice are left out for a graph that is known to be of `mean_field` type. They are also
+    left out for a disorder average, whose small sizes are never so precise that they would decide Δ.
     """
+    fast = not mean_field and not curves.instances.any()
     fit, curves = None, curves.around(scaling.centre)
     for _ in range(_WINDOW_ROUNDS):
         if not scaling.rate or not resolves(scaling, curves):
             return None
-        fit = _gauss_newton(points_of(curves, scaling.window(curves)), scaling)
+        fit = _gauss_newton(points_of(curves, scaling.window(curves)), scaling, fast)
         if fit is None:
             return None
         # Rescale z towards dF/dz = F at the crossing. A low crossing counts as 0.2, and z changes at most twofold.
@@ -182,7 +198,7 @@ def fit_crossing(curves: Curves, scaling: ScalingVariable) -> ScalingFit | None:
     return fit
 
 
-def _gauss_newton(points: FitPoints, scaling: ScalingVariable) -> ScalingFit | None:
+def _gauss_newton(points: FitPoints, scaling: ScalingVariable, fast: bool) -> ScalingFit | None:
     """Fit the centre, power and curvature of z by Gauss–Newton steps, or return None if that fails.
 
     Each step linearises F(z) in these parameters. F and the corrections enter linearly, so one regression finds them
@@ -196,7 +212,7 @@ def _gauss_newton(points: FitPoints, scaling: ScalingVariable) -> ScalingFit | N
         derivatives = scaling.derivatives(points, series)
         # With this term the regression finds the curvature itself and not its step, so its prior is centred on 0.
         values = points.values + scaling.curvature * derivatives[:, 2]
-        solve = partial(_regress, points, values, scaling, series, derivatives, _STEP_WIDTHS)
+        solve = partial(_regress, points, values, scaling, series, derivatives, _STEP_WIDTHS, fast=fast)
         regression = solve()
         damping = 1 if step < _UNDAMPED_STEPS else _DAMPING
         change = regression.mean[:3] - [0, 0, scaling.curvature]
@@ -206,7 +222,7 @@ def _gauss_newton(points: FitPoints, scaling: ScalingVariable) -> ScalingFit | N
         taken = damping * change / max(1, *(abs(change) / largest_steps))
         centre, power, curvature = np.array([scaling.centre, scaling.power, scaling.curvature]) + taken
         scaling = replace(scaling, centre=centre, power=power, curvature=curvature)
-        fit = ScalingFit(scaling, regression, float(chebyshev.chebval(0, series)))
+        fit = ScalingFit(scaling, regression, float(chebyshev.chebval(0, series)), points)
         if not _POWERS[0] < power < _POWERS[1]:
             return None
         if step and (abs(change[:2]) < _CONVERGED * fit.errors).all():
@@ -243,12 +259,13 @@ def _regress(
     leading: Reals,
     leading_widths: Reals,
     degenerate_width: float = _DEGENERATE_WIDTH,
+    fast: bool = False,
 ) -> Regression:
     """Fit `values` by the caller's `leading` columns, the corrections to scaling and F, with z held fixed.
 
     The coefficients come in that order, and `leading_widths` are the prior widths of the first group. The result is
     averaged over one model for each pair of an exponent in `_DELTAS` and a strength in `_STRENGTHS`. `last_series` is
-    the previous estimate of F.
+    the previous estimate of F. `fast` allows the fast corrections of a lattice.
 
     A correction that only shifts, stretches or lifts F looks like another critical point, exponent or crossing height,
     and the curves collapse just as well. A good collapse is therefore no evidence against these three. They keep the
@@ -258,23 +275,26 @@ def _regress(
     gradient = scaling.gradient(points, last_series)
     shift_stretch_lift = np.c_[gradient, gradient * scaling.z(points.x, points.sites), polynomials[:, 0]]
     first_correction = np.c_[shift_stretch_lift, polynomials[:, :_FIRST_CORRECTION_TERMS]]
-    second_correction = polynomials[:, :_SECOND_CORRECTION_TERMS]
+    later_correction = polynomials[:, :_LATER_CORRECTION_TERMS]
     smallest = points.sites.min()
     natural = natural_correction(smallest)
-    decays = [(points.sites[:, None] / smallest) ** (-delta * scaling.power) for delta in _DELTAS]
-    blocks = [
-        leading,
-        *(np.c_[decay * first_correction, decay**2 * second_correction] for decay in decays),
-        polynomials,
-    ]
+    decay = (points.sites[:, None] / smallest) ** -scaling.power
+    fast_correction = (smallest / points.sites[:, None]) ** _FAST_EXPONENT * later_correction
+    corrections = (
+        np.c_[decay**delta * first_correction, decay ** (2 * delta) * later_correction, fast_correction]
+        for delta in _DELTAS
+    )
+    blocks = [leading, *corrections, polynomials]
     starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
     leading_columns, *correction_columns, series_columns = (np.arange(start, stop) for start, stop in pairwise(starts))
     picks = [np.r_[leading_columns, correction, series_columns] for correction in correction_columns]
+    fast_width = _FAST_WIDTH * natural**2 if fast else 0
     correction_widths = (
         np.r_[
             [degenerate_width] * 3,
             strength * _SERIES_WIDTHS[:_FIRST_CORRECTION_TERMS],
-            natural * strength * _SERIES_WIDTHS[:_SECOND_CORRECTION_TERMS],
+            natural * strength * _SERIES_WIDTHS[:_LATER_CORRECTION_TERMS],
+            fast_width * strength * _SERIES_WIDTHS[:_LATER_CORRECTION_TERMS],
         ]
         for strength in _STRENGTHS
     )

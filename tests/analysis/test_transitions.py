@@ -30,6 +30,18 @@ def test_errors_cover_the_truth_without_being_idle(keys):
     assert max(one.critical_err for one in found) < 1e-3
 
 
+def test_the_error_is_split_into_the_drift_and_the_noise_of_each_size():
+    ds = scaling_sweep(GRID)
+    found = transitions(ds)
+    assert (found.critical_noise**2).sum() + found.critical_drift**2 == pytest.approx(found.critical_err.item() ** 2)
+    moved = []
+    for seed in range(20):  # new noise at the largest size alone
+        other = scaling_sweep(GRID, seed=seed + 1)
+        moved.append(transitions(ds.assign(binder=ds.binder.where(ds["size"] < 64, other.binder))).critical.item())
+    assert np.std(moved) == pytest.approx(found.critical_noise[-1].item(), rel=0.5)
+    assert (transitions(curie_weiss(np.linspace(0.8, 1.3, 26), (64, 256, 1024))).critical_noise == 0).all()
+
+
 def test_the_fit_removes_a_drift_that_the_crossings_show():
     found = transitions(scaling_sweep(GRID, sizes=(8, 12, 16, 24), noise=2e-4, correction=2))
     assert (found.crossing.diff("size")[1:] < 0).all()
