@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import slsweep
 from slsweep import exact
-from slsweep.measurements.worst_case import log_sobolev, searches
+from slsweep.measurements.worst_case import log_sobolev, sampled_search, searches
 from slsweep.measurements.worst_case.schema import WorstCase
 from slsweep.measurements.worst_case.scoring import Scorer
 
@@ -52,7 +52,7 @@ def ferromagnet():
         model = slsweep.Ising(torus.dense * np.outer(signs, signs), beta, rng.standard_normal(256))
         found, seconds = timed(searches.searched_tilt, model, "cov_norm", scorer(1))
         own, truth = scorer(2), zero.cov_norm.item()
-        tilt, climbing = timed(own.ascended, model, np.zeros(256), "cov_norm", steps=60)
+        tilt, climbing = timed(sampled_search.ascended_tilt, model, np.zeros(256), "cov_norm", own, steps=60)
         start, end = (own.score(model, each, "cov_norm").middle / truth for each in (0 * tilt, tilt))
         print(f"16×16 at β = {beta}: the lower end is {found.value / truth:.1%} of {truth:.2f}, in {seconds:.1f} s")
         print(f"  gradient ascent alone goes from {start:.1%} in the random field to {end:.1%}, in {climbing:.0f} s")

@@ -103,7 +103,7 @@ def _followed(scheme: Scheme, settings: Localization, count: int, seed: int | No
         "tilt": ((*_PATH, "site"), np.stack([_tilt(scheme, stage.observation) for stage in stages], axis=1)),
         "site_mean": ((*_PATH, "site"), gathered("means", model.n)),
         "covariance": ((*_PATH, "site_i", "site_j"), gathered("covariances", model.n, model.n)),
-        "cov_norm": (_PATH, (rows.norm_below + rows.norm_above) / 2),
+        "cov_norm": (_PATH, rows.norm),
         "cov_norm_lower": (_PATH, rows.norm_lower),
         "cov_norm_upper": (_PATH, rows.norm_upper),
         "cov_bound": ("progress", [scheme.cov_bound(share) for share in measurement.progress]),

@@ -88,8 +88,8 @@ def compare(
     # The key keeps the reference independent of states that the user drew with this very seed.
     own_seed = np.random.SeedSequence(asked.seed, spawn_key=tuple(b"compare"))
     reference = draw(model, two_samples.reference_count(len(states)), asked, own_seed)
-    evidence, worth = two_samples.test(model, states, reference.states, 1 - asked.confidence)
-    values = evidence._asdict() | {"independent_samples": worth, "guarantee": reference.guarantee}
+    evidence, effective_size = two_samples.test(model, states, reference.states, risk=1 - asked.confidence)
+    values = evidence._asdict() | {"independent_samples": effective_size, "guarantee": reference.guarantee}
     return xr.Dataset(values, {"n_sites": model.n, "family": model.family}, {"confidence": asked.confidence})
 
 

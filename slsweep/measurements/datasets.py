@@ -35,7 +35,8 @@ def _filled(variable: Variable, variant_values: list[Any], lengths: Mapping[str,
     for row, given in enumerate(variant_values):
         if given is not None:
             value = variable.flags.index(given) if isinstance(given, str) else given
-            cells[row, ...][tuple(map(slice, np.shape(value)))] = value
+            leading_part = tuple(slice(length) for length in np.shape(value))
+            cells[row, ...][leading_part] = value
     return cells
 
 
@@ -61,29 +62,39 @@ def measured(kind: type[Section], model: Any, seed: int | None, keys: Mapping[st
     if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
         raise InputError(f"seed = {seed!r}: give a whole number that is not negative")
     settings = parse(kind, keys, kind.name).for_family(model.family).for_sites(model.family, model.n)
-    axes, section_coords = settings.axes(), settings.coords()
+    axes = settings.axes()
     variants = [settings.variant(**dict(zip(axes, chosen, strict=True))) for chosen in product(*axes.values())]
     results = _results(model, variants, np.random.SeedSequence(seed))
-    values = [
-        with_guarantee(kind.name, result.status, result.values) | {status_of(kind.name).name: result.status}
-        for result in results
-    ]
+    dataset = _as_dataset(model, settings, results)
+    single_valued = [dim for dim, values in axes.items() if len(values) == 1 and dim not in _NAMING_AXES]
+    return dataset.squeeze(single_valued) if single_valued else dataset
 
-    lengths = {dim: len(coord) for dim, coord in (axes | section_coords).items()}
+
+def _as_dataset(model: Any, settings: Section, results: list[Result]) -> xr.Dataset:
+    """Lay out the results of all the variants as a Dataset, with the section's axes as the leading dimensions.
+
+    Arrays along the sites, such as the covariance matrix, are taken from the first variant.
+    """
+    status = status_of(settings.name)
+    values = [
+        with_guarantee(settings.name, result.status, result.values) | {status.name: result.status} for result in results
+    ]
+    labels = settings.axes() | settings.coords()
+    lengths = {dim: len(along) for dim, along in labels.items()}
     data = {}
-    for variable in (*settings.variables(model.family), status_of(settings.name)):
-        dims = (*axes, *variable.dims)
+    for variable in (*settings.variables(model.family), status):
+        dims = (*settings.axes(), *variable.dims)
         cells = _filled(variable, [given.get(variable.name) for given in values], lengths)
         cells = cells.reshape([lengths[dim] for dim in dims])
         data[variable.name] = xr.Variable(dims, cells, variable.attrs, fastpath=True)
+
+    coords: dict[str, Any] = {dim: coordinate(dim, along) for dim, along in labels.items()}
     matrices = results[0].matrices
-    kept = [variable for variable in settings.site_variables() if variable.name in matrices]
-    data |= {variable.name: xr.Variable(variable.dims, matrices[variable.name], variable.attrs) for variable in kept}
-    coords: dict[str, Any] = {dim: coordinate(dim, coord) for dim, coord in (axes | section_coords).items()}
-    coords |= {dim: model.labels for variable in kept for dim in variable.dims if dim in ("site_i", "site_j")}
+    for variable in settings.site_variables():
+        if variable.name in matrices:
+            data[variable.name] = xr.Variable(variable.dims, matrices[variable.name], variable.attrs)
+            coords |= {dim: model.labels for dim in variable.dims if dim in ("site_i", "site_j")}
     coords |= {"n_sites": model.n, "family": model.family}
     if hasattr(model, "order"):
         coords["order_parameter"] = model.order.kind
-    dataset = xr.Dataset(data, coords)
-    single_valued = [dim for dim in axes if lengths[dim] == 1 and dim not in _NAMING_AXES]
-    return dataset.squeeze(single_valued) if single_valued else dataset
+    return xr.Dataset(data, coords)

@@ -59,9 +59,13 @@ class Average(NamedTuple):
         """Return the largest value that a posterior which was not drawn is taken to have.
 
         It is at least the largest value `seen`, and otherwise at most `unresolved`, the value of the model without any
-        field. An eigenvector of variance Λ stays undecided for a time T with a chance below about exp(-TΛ/4). That
-        chance falls to `unseen` at Λ = 4·log(1/unseen)/T, so the ceiling exceeds `seen` by at most 1 plus this. With
-        `one_mode`, the excess is also limited by `unresolved` times its own chance to stay undecided, over `unseen`.
+        field. Two arguments limit how far it can exceed `seen`:
+
+        - The observations settle the sign of an eigenvector sooner if its variance Λ is large. It stays undecided for a
+          time T with a chance below about exp(-TΛ/4). That chance falls to `unseen` at Λ = 4·log(1/unseen)/T, so the
+          excess is at most 1 plus this.
+        - With `one_mode`, a posterior is either decided, and about as large as those seen, or has the whole value
+          `unresolved`. The excess is then at most that value times its share among the unseen posteriors.
 
         `unit` is a free site's variance, in which Λ is measured. `freedom` is the share of it that the sites still
         have. It matters for a value such as η, which divides by their variance.
@@ -70,15 +74,18 @@ class Average(NamedTuple):
             return seen
         if not self.speed:
             return max(seen, unresolved)
-        log_rarity = -math.log(self.unseen * min(max(freedom, 1e-300), 1))  # the floor avoids log 0
-        most_excess = unit * (1 + 4 * log_rarity / isotropic_time(self.progress) / self.speed)
+        freedom = min(max(freedom, 1e-300), 1)  # the floor avoids log 0
+        log_rarity = -math.log(self.unseen * freedom)
+        largest_undecided = 4 * log_rarity / isotropic_time(self.progress) / self.speed
+        most_excess = unit * (1 + largest_undecided)
         if self.one_mode:
-            survives = math.exp(min(log_rarity - self.progress * unresolved / unit / 4, 0))
-            most_excess = min(most_excess, max(unit + seen, survives * unresolved))
+            log_chance_undecided = -self.progress * unresolved / unit / 4
+            share_of_unseen = math.exp(min(log_rarity + log_chance_undecided, 0))
+            most_excess = min(most_excess, max(unit + seen, share_of_unseen * unresolved))
         return max(seen, min(unresolved, seen + most_excess))
 
     def floor(self, values: Reals) -> float:
-        """Return the least value that an unseen posterior is taken to have."""
+        """Return the least value that an unseen posterior is taken to have: 0 if one observation can resolve it."""
         return 0.0 if self.jumps else float(values.min())
 
     def margin(self, values: Reals, extreme: float) -> float:
@@ -87,11 +94,13 @@ class Average(NamedTuple):
         It adds in quadrature Student's margin, and the shift of the mean if a share `unseen` of all posteriors had the
         `extreme` value.
         """
-        error = np.std(values - values[0], ddof=1) / math.sqrt(self.size)  # the shift gives equal values exactly 0
+        error = np.std(values - values[0], ddof=1) / math.sqrt(self.size)  # equal values then give exactly 0
         student = stdtrit(self.size - 1, (1 + self.confidence) / 2) * error
-        return math.hypot(student, self.unseen * (extreme - values.mean()))
+        shift = self.unseen * (extreme - values.mean())
+        return math.hypot(student, shift)
 
     def limits(self, lows: Reals, highs: Reals, ceiling: float) -> tuple[float, float]:
         """Return the confidence limits, from a low and a high estimate for each posterior."""
         lower = lows.mean() - self.margin(lows, self.floor(lows))
-        return max(float(lower), 0.0), float(highs.mean() + self.margin(highs, ceiling))
+        upper = highs.mean() + self.margin(highs, ceiling)
+        return max(float(lower), 0.0), float(upper)

@@ -10,7 +10,7 @@ from slsweep.measure import localization
 from slsweep.measurements import plan
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.localization import planted
-from slsweep.measurements.localization.posteriors import by_pieces
+from slsweep.measurements.localization.pieces import by_pieces
 from slsweep.measurements.localization.schema import Localization
 from slsweep.measurements.localization.summary import PosteriorLimits, PosteriorValues, summary
 from slsweep.measurements.posterior_means import Average

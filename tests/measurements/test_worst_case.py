@@ -6,7 +6,7 @@ import slsweep
 from slsweep import CurieWeiss, Hardcore, InputError, Ising, SherringtonKirkpatrick, exact, generate
 from slsweep.localization import tilted
 from slsweep.measure import worst_case
-from slsweep.measurements.worst_case import exact_search, log_sobolev, searches
+from slsweep.measurements.worst_case import exact_search, log_sobolev, sampled_search, searches
 from slsweep.measurements.worst_case.schema import WorstCase
 from slsweep.measurements.worst_case.scoring import Scorer
 from slsweep.schema.variables import Status
@@ -137,7 +137,7 @@ def test_the_stochastic_gradient_climbs_out_of_a_random_field():
     model = Ising(generate("square", 4), 0.3, np.random.default_rng(1).normal(0, 2, 16))
     top = exact.moments(Ising(model.network, 0.3)).cov_norm
     assert exact.moments(model).cov_norm < 0.7 * top
-    tilt = scorer().ascended(model, np.zeros(16), "cov_norm")
+    tilt = sampled_search.ascended_tilt(model, np.zeros(16), "cov_norm", scorer())
     assert exact.moments(tilted(model, tilt)).cov_norm > 0.95 * top
 
 

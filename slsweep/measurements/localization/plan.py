@@ -4,14 +4,17 @@ A path draws a state x from the model and observes more and more of it, and the 
 observation. For a mixture, the observation at time t is c = t·x + √t·g with g standard normal. If the centres lie on a
 line, the posterior's covariance depends only on the part of c along it, so the mean over paths is an integral in one
 dimension. `model.span` holds the centres' coordinates in the subspace that they span.
+
+‖Cov‖ is the top eigenvalue of a posterior's covariance, and η is that of its correlation matrix, less 1. The progress p
+of a path corresponds to the time t = p/(1 - p).
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from slsweep.aliases import Reals
 from slsweep.exact import mixtures
 from slsweep.measurements.localization.planted import PlantedPaths
 from slsweep.measurements.localization.schema import Localization
@@ -29,58 +32,87 @@ _NODES_A_WIDTH = 2
 _MOST_TERMS = 1e6
 
 
-def _nodes(model: Mixture, time: float) -> float:
-    """Return the number of quadrature nodes that resolves the law of c/t, and the switch between two centres.
+def _node_count(model: Mixture, time: float) -> float:
+    """Return the number of evenly spaced quadrature nodes that an integral over c/t needs at this time.
 
-    Given its centre, c/t has the standard deviation `deviation`. The posterior passes from one centre to another
-    `length` away within about deviation²/length, so the nodes are closer where that is the smaller scale.
+    Given its centre, c/t is Gaussian, and the nodes must resolve its standard deviation σ. They must also resolve the
+    posterior's switch between two centres a distance L apart, which takes place within about σ²/L. One node is enough
+    where every path has the same posterior covariance.
     """
     if not model.span.size or time in (0, math.inf):
         return 1
-    length, deviation = np.ptp(model.span), math.sqrt(model.variance + 1 / time)
-    return _NODES_A_WIDTH * (length + 2 * _REACH * deviation) / deviation * max(1, length / deviation) + 2
+    length = np.ptp(model.span)
+    deviation = math.sqrt(model.variance + 1 / time)
+    covered = length + 2 * _REACH * deviation
+    refinement = max(1, length / deviation)
+    return _NODES_A_WIDTH * covered / deviation * refinement + 2
 
 
-def _integrated(model: Mixture, time: float) -> Reals:
-    """Return the means over all paths of the variance per site, ‖Cov‖ and η, and the largest ‖Cov‖ at a node.
+class _PathMeans(NamedTuple):
+    """Means over all paths of the posterior's variance per site, ‖Cov‖ and η, and the largest ‖Cov‖ of any path."""
+
+    variance: float
+    norm: float
+    eta: float
+    largest_norm: float
+
+
+def _integrated(model: Mixture, time: float) -> _PathMeans:
+    """Average the posterior over all paths at one time, by the trapezoidal rule in c/t.
 
     `log_weights` (node, centre) is the joint log density of the observation and the centre, up to a constant. Each row
     gives one posterior, and the row's total weight is the chance of that posterior.
     """
-    if time == math.inf:
-        return np.zeros(4)
+    if time == math.inf:  # the state is known, so nothing varies
+        return _PathMeans(0.0, 0.0, 0.0, 0.0)
     log_weights = np.log(model.weights)[None]
-    if (count := int(_nodes(model, time))) > 1:
-        centres, variance = model.span[:, 0], model.variance + 1 / time
-        nodes = np.linspace(centres.min() - _REACH * variance**0.5, centres.max() + _REACH * variance**0.5, count)
-        log_weights = log_weights - (nodes[:, None] - centres) ** 2 / (2 * variance)
-    at_nodes = mixtures.summaries(model, log_weights, time)
-    means = softmax(log_weights).sum(axis=1) @ at_nodes
-    return np.append(means, max(at_nodes[:, 1].max(), means[1]))
+    count = int(_node_count(model, time))
+    if count > 1:
+        centres = model.span[:, 0]
+        noise_variance = model.variance + 1 / time
+        reach = _REACH * noise_variance**0.5
+        nodes = np.linspace(centres.min() - reach, centres.max() + reach, count)
+        log_weights = log_weights - (nodes[:, None] - centres) ** 2 / (2 * noise_variance)
+    at_nodes = mixtures.summaries(model, log_weights, time)  # the columns are the variance, ‖Cov‖ and η
+    chances = softmax(log_weights).sum(axis=1)
+    variance, norm, eta = chances @ at_nodes
+    return _PathMeans(variance, norm, eta, largest_norm=max(at_nodes[:, 1].max(), norm))
 
 
 def _by_quadrature(scheme: Scheme, progress: tuple[float, ...]) -> Result:
-    """Compute the section at each progress by quadrature. Each value is exact, and so is its own two limits."""
-    variance, norm, eta, largest = np.array([_integrated(scheme.model, isotropic_time(p)) for p in progress]).T
-    values = {"path_variance": variance, "path_variance_err": 0 * variance, "path_cov_norm_max": largest}
+    """Compute the section at each progress by quadrature. The values are exact, so both limits of each equal it."""
+    rows = [_integrated(scheme.model, isotropic_time(share)) for share in progress]
+    means = _PathMeans(*np.transpose(rows))
+    values = {
+        "path_variance": means.variance,
+        "path_variance_err": np.zeros(len(progress)),
+        "path_cov_norm_max": means.largest_norm,
+        "path_cov_bound": np.array([scheme.cov_bound(share) for share in progress]),
+    }
     for end in ("", "_lower", "_upper"):
-        values |= {f"path_cov_norm{end}": norm, f"path_eta{end}": eta}
-    return Result(Status.EXACT, values | {"path_cov_bound": np.array([scheme.cov_bound(p) for p in progress])})
+        values[f"path_cov_norm{end}"] = means.norm
+        values[f"path_eta{end}"] = means.eta
+    return Result(Status.EXACT, values)
 
 
 def plan(model: SpinModel | Mixture, settings: Localization) -> Measurement:
     """Return the measurement over random paths, or the status `not_applicable` if the scheme cannot serve the model."""
     scheme = make_scheme(settings.scheme[0], model)
     if scheme is None:
-        return Immediate(lambda _: Result(Status.NOT_APPLICABLE), Cost(1e-5))
+        return Immediate(lambda _: Result(Status.NOT_APPLICABLE), Cost(seconds=1e-5))
     return PlantedPaths(scheme, settings)
 
 
 def plan_mixture(model: Mixture, settings: Localization) -> Measurement:
     """Return the quadrature if the centres lie on a line and it is cheap, and otherwise the random paths."""
-    scheme, progress = make_scheme(settings.scheme[0], model), settings.coords()["progress"]
-    if scheme is not None and settings.method != "sampled" and model.span.shape[1] <= 1:
-        nodes = sum(_nodes(model, isotropic_time(share)) for share in progress)
-        if nodes * max(len(model.centres), model.varying.sum() ** 2) <= _MOST_TERMS:
-            return Immediate(lambda _: _by_quadrature(scheme, progress), Cost(5e-3 + 2e-6 * nodes, 1e8))
-    return plan(model, settings)
+    scheme = make_scheme(settings.scheme[0], model)
+    lie_on_a_line = model.span.shape[1] <= 1
+    if scheme is None or settings.method == "sampled" or not lie_on_a_line:
+        return plan(model, settings)
+    progress = settings.coords()["progress"]
+    nodes = sum(_node_count(model, isotropic_time(share)) for share in progress)
+    # A node weighs every centre, and η needs a matrix over the coordinates in which the centres differ.
+    terms_a_node = max(len(model.centres), model.varying.sum() ** 2)
+    if nodes * terms_a_node > _MOST_TERMS:
+        return plan(model, settings)
+    return Immediate(lambda _: _by_quadrature(scheme, progress), Cost(seconds=5e-3 + 2e-6 * nodes, memory=1e8))

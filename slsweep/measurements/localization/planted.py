@@ -6,12 +6,15 @@ spectral independence η are measured at each progress. Paths are independent, s
 
 Posteriors are either all solved exactly by the scheme, or taken one by one, with "inner" Markov chains where needed. A
 term is one summand of an exact solution, and is the unit of work here. Of two statuses, the larger is the worse.
+
+A stage is the work at one progress. A shard is a set of stages that one worker runs, and a round is the work between
+two checkpoints. A guarantee says whether chains were "proved" to reach equilibrium, or only "checked" by diagnostics.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, takewhile, tee
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -65,6 +68,10 @@ _BYTES_A_SITE = 20
 _PLANTING, _OBSERVING, _INNER, _ZERO_FIELD = range(4)
 # The sources of samples, from the first choice to the last resort. A result names the last one that it used.
 _SAMPLERS_BY_RESORT = ("none", "direct", "glauber", "cluster", "tempering")
+# The estimate for a posterior that has no free site.
+_FULLY_PINNED = PosteriorEstimate(
+    PosteriorValues.exactly(variance=0, norm=0, eta=0), mean=np.zeros(0), covariance=np.zeros((0, 0))
+)
 
 
 @dataclass
@@ -117,43 +124,52 @@ class PlantedPaths(Measurement[Paths]):
         `_source` runs Markov chains on the model, and is None if the scheme solves all posteriors exactly. `_perfect`
         says that the paths' own states are exact draws, which need no chain.
         """
-        self.scheme, self.model, self.settings, self._keep = scheme, scheme.model, settings, keep
+        self.scheme = scheme
+        self.model = scheme.model
+        self.settings = settings
+        self._keep = keep
         self.progress = settings.coords()["progress"]
         self._source: Source | None = None
         self._perfect = True
-        n, terms = self.model.n, scheme.terms
+        n = self.model.n
+        terms_a_posterior = scheme.terms
         if isinstance(scheme, SpinScheme) and not _solves(scheme, settings):
             check_count(n, COVARIANCE_SITES, "sites", "[localization] holds each posterior's covariance matrix")
             self._source = Source(self.model, settings, max(128, Glauber(self.model).widths[-1]))
             self._perfect = _plants_exactly(self.model, settings)
-            terms = _SAMPLED_TERMS_A_SITE * n
-        affordable = 0 if self._source else 2 ** round(math.log2(_TERMS_A_PROGRESS / terms))
+            terms_a_posterior = _SAMPLED_TERMS_A_SITE * n
+        affordable = 0 if self._source else 2 ** round(math.log2(_TERMS_A_PROGRESS / terms_a_posterior))
         self.paths: int = settings.paths or min(max(affordable, _FEWEST_PATHS), _MOST_PATHS)
-        count = self.paths * len(self.progress)
-        check_memory(_BYTES_A_SITE * count * n, f"[localization]: {self.paths} paths")
-        self.shards = len(self.progress) if count * terms > _TERMS_A_SHARD and not keep else 1
+        posteriors = self.paths * len(self.progress)
+        check_memory(_BYTES_A_SITE * posteriors * n, f"[localization]: {self.paths} paths")
+        is_long = posteriors * terms_a_posterior > _TERMS_A_SHARD
+        self.shards = len(self.progress) if is_long and not keep else 1
 
     def _wanted(self, progress: float) -> int:
         """Return the number of posteriors to measure. At progress 0 all are the model itself, so a few are enough."""
-        return self.paths if progress else min(self.paths, _RUNS_AT_THE_START if self._source else 2)
+        if progress > 0:
+            return self.paths
+        return min(self.paths, _RUNS_AT_THE_START if self._source else 2)  # an error bar needs two
 
     @property
     def cost(self) -> Cost:
-        """A rough forecast of the seconds and bytes."""
-        scheme, n = self.scheme, self.model.n
+        """A rough forecast of the seconds and bytes. A sampled stage has one more model to measure, in zero field."""
+        scheme = self.scheme
+        n = self.model.n
         memory = _BYTES_A_SITE * self.paths * len(self.progress) * n
         if not self._source:
             seconds = sum(_STAGE_SECONDS + self._wanted(share) * scheme.seconds for share in self.progress)
-            return Cost(seconds, memory + 1e8 + 2e9 * scheme.seconds)
+            return Cost(seconds, memory + 1e8 + 2e9 * scheme.seconds)  # the tables of one solution grow with its time
         assert isinstance(scheme, SpinScheme)
         precision = self.settings.precision
         seconds = sum((1 + self._wanted(p)) * posterior_seconds(scheme, p, precision) for p in self.progress)
         seconds += self.shards * self._source.typical_seconds
-        return Cost(seconds, memory + self._source.typical_memory + 32 * n * n)
+        return Cost(seconds, memory + self._source.typical_memory + 32 * n * n)  # four matrices of doubles
 
     def start(self, seed: SeedSequence, shard: int) -> Paths:
+        """Give the shard its share of the progress values, and start the chains on the model if it needs any."""
         run = self._source.start(stream(seed, _PLANTING)) if self._source and not self._perfect else None
-        return Paths(seed, list(range(shard, len(self.progress), self.shards)), run)
+        return Paths(seed, numbers=list(range(shard, len(self.progress), self.shards)), run=run)
 
     def done(self, state: Paths) -> bool:
         """Say whether every stage is done, or the chains that were to give the paths' states failed to converge."""
@@ -183,18 +199,21 @@ class PlantedPaths(Measurement[Paths]):
 
     def _plant(self, state: Paths) -> None:
         """Draw a state for each path, observe it up to each progress, and begin the stages of this shard."""
-        rng, count, run = np.random.default_rng(stream(state.seed, _OBSERVING)), self.paths, state.run
+        rng = np.random.default_rng(stream(state.seed, _OBSERVING))
+        run = state.run
         if self._source and run:
-            draws = self._source.draw(run, -(-count // run.lanes), _STRIDES_BETWEEN_PATHS * run.stride)
-            states = unpack(draws, self.model.values).reshape(-1, self.model.n)[:count].copy()
+            draws = math.ceil(self.paths / run.lanes)  # a draw takes one state from each of `run.lanes` chains
+            packed = self._source.draw(run, draws, _STRIDES_BETWEEN_PATHS * run.stride)
+            states = unpack(packed, self.model.values).reshape(-1, self.model.n)[: self.paths].copy()
         else:
-            states = self.scheme.draw(count, rng)
+            states = self.scheme.draw(self.paths, rng)
         for number, observation in enumerate(self.scheme.observe(states, self.progress, rng)):
             if number in state.numbers:
                 wanted = self._wanted(observation.progress)
                 effort = Effort() if observation.progress else Effort(fewest=_SAMPLES_AT_THE_START)
-                sampler_and_guarantee = (run.sampler, run.guarantee) if run else ("direct", "proved")
-                state.stages.append(Stage(number, observation, wanted, *sampler_and_guarantee, effort))
+                sampler = run.sampler if run else "direct"  # the stored name for exact draws
+                guarantee = run.guarantee if run else "proved"
+                state.stages.append(Stage(number, observation, wanted, sampler, guarantee, effort))
 
     def _zero_field_values(self, stage: Stage, state: Paths) -> tuple[float, float] | None:
         """Return ‖Cov‖ and η for the stage's `zero_field`, or None while the chains that measure them still run.
@@ -203,41 +222,44 @@ class PlantedPaths(Measurement[Paths]):
         the values are 0. An earlier stage's values are reused if the scheme leaves the same model. If the chains fail,
         the values are the largest that any model of this size can have, and the stage is at worst `partial`.
         """
-        scheme, progress = self.scheme, stage.observation.progress
+        scheme = self.scheme
+        progress = stage.observation.progress
         if not isinstance(scheme, SpinScheme):
             return scheme.cov_bound(progress), self.model.n - 1
         if not progress or scheme.reveals_all(progress):
             return 0.0, 0.0
         model = scheme.remaining_at(progress)
         for earlier in state.stages:
-            seen = earlier.observation.progress
-            if seen and earlier.zero_field and scheme.remaining_at(seen) is model:
+            earlier_progress = earlier.observation.progress
+            if earlier_progress > 0 and earlier.zero_field and scheme.remaining_at(earlier_progress) is model:
                 return earlier.zero_field
         found = self._estimate_once(stage, without_field(model), state.seed)
         if found is None:
             return None
         stage.effort = Effort()
         stage.status = min(found.status, Status.PARTIAL)
-        row = found.values
-        norm, eta = (row.norm_below + row.norm_above) / 2, (row.eta_below + row.eta_above) / 2
-        return float(np.fmin(norm, model.n * np.var(model.values))), float(np.fmin(eta, model.n - 1))
+        largest_norm = model.n * np.var(model.values)
+        largest_eta = model.n - 1
+        return float(np.fmin(found.values.norm, largest_norm)), float(np.fmin(found.values.eta, largest_eta))
 
     def _estimate_once(self, stage: Stage, model: SpinModel, seed: SeedSequence) -> PosteriorEstimate | None:
         """Measure the zero-field `model` roughly, or exactly where posteriors are solved. None means not done yet."""
         if self._source:
             settings = self._covariance(_ZERO_FIELD_PRECISION).model_copy(update={"matrices": False})
-            return next(iter(advance_posteriors(stage.effort, [model], settings, stream(seed, _ZERO_FIELD))), None)
+            finished = advance_posteriors(stage.effort, [model], settings, stream(seed, _ZERO_FIELD))
+            return finished[0] if finished else None
         moments = exact.moments(model)
         return PosteriorEstimate(PosteriorValues.exactly(variance=0, norm=moments.cov_norm, eta=moments.eta))
 
     def _solve(self, stage: Stage) -> None:
         """Solve as many of the remaining posteriors exactly as fit in a round."""
         first = len(stage.rows)
-        part = stage.observation.of(
-            slice(first, min(stage.wanted, first + math.ceil(ROUND_SECONDS / self.scheme.seconds)))
-        )
+        in_a_round = math.ceil(ROUND_SECONDS / self.scheme.seconds)
+        part = stage.observation.of(slice(first, min(stage.wanted, first + in_a_round)))
         summaries = self.scheme.summaries(part)
-        stage.rows += map(tuple, np.transpose(PosteriorValues.exactly(*summaries.T)).tolist())
+        stage.rows += [
+            tuple(PosteriorValues.exactly(variance, norm, eta)) for variance, norm, eta in summaries.tolist()
+        ]
         if np.isnan(summaries).any():  # weights beyond what doubles resolve
             stage.status = Status.UNCONVERGED
         if self._keep:
@@ -248,27 +270,37 @@ class PlantedPaths(Measurement[Paths]):
     def _sample(self, stage: Stage, seed: SeedSequence) -> None:
         """Work for a round on the next posterior, and on any that can share its chains, and record those that finish.
 
-        Posteriors are built only as they are needed, and each comes with its free sites. The stage keeps the worst
-        status and guarantee so far, and the last resort among the samplers.
+        The stage keeps the worst status and guarantee so far, and the last resort among the samplers.
         """
-        scheme, path = self.scheme, len(stage.rows)
+        scheme = self.scheme
         assert isinstance(scheme, SpinScheme)
-        posteriors, for_free_sites = tee(
-            scheme.posterior(stage.observation, each) for each in range(path, stage.wanted)
-        )
-        models: Iterator[Any] = takewhile(bool, (model for model, _ in posteriors))
-        # A posterior with no free site is None, and has no variance.
-        estimates = [PosteriorEstimate(PosteriorValues.exactly(0, 0, 0), mean=np.zeros(0), covariance=np.zeros((0, 0)))]
-        if first := next(models, None):
-            settings, own_seed = (
-                self._covariance(self._inner_precision(stage)),
-                stream(seed, _INNER, stage.number, path),
-            )
-            estimates = advance_posteriors(stage.effort, chain([first], models), settings, own_seed)
-        if not stage.observation.progress and [each.status for each in estimates] == [Status.EXACT]:
-            estimates *= stage.wanted - path  # every path starts at the model itself
-        for found, (_, free) in zip(estimates, for_free_sites, strict=False):
-            stage.status = max(stage.status, Status.UNCONVERGED if np.isnan(found.values).any() else found.status)
+        first_path = len(stage.rows)
+        free_sites = []
+
+        def remaining_posteriors() -> Iterator[SpinModel]:
+            """Build the posteriors only as they are asked for, and note their free sites. Stop at one with none."""
+            for path in range(first_path, stage.wanted):
+                model, free = scheme.posterior(stage.observation, path)
+                free_sites.append(free)
+                if model is None:
+                    return
+                yield model
+
+        posteriors = remaining_posteriors()
+        first = next(posteriors, None)
+        if first is None:
+            finished = [_FULLY_PINNED]
+        else:
+            settings = self._covariance(self._inner_precision(stage))
+            own_seed = stream(seed, _INNER, stage.number, first_path)
+            finished = advance_posteriors(stage.effort, chain([first], posteriors), settings, own_seed)
+        if stage.observation.progress == 0 and [found.status for found in finished] == [Status.EXACT]:
+            # Every path starts at the model itself, so one exact solution serves them all.
+            finished *= stage.wanted - first_path
+            free_sites = free_sites[:1] * len(finished)
+        for found, free in zip(finished, free_sites, strict=False):
+            status = Status.UNCONVERGED if np.isnan(found.values).any() else found.status
+            stage.status = max(stage.status, status)
             stage.sampler = max(stage.sampler, found.sampler, key=_SAMPLERS_BY_RESORT.index)
             stage.guarantee = max(stage.guarantee, found.guarantee, key=GUARANTEES.index)
             if stage.status != Status.UNCONVERGED:
@@ -282,8 +314,8 @@ class PlantedPaths(Measurement[Paths]):
         """
         if len(stage.rows) < _PATHS_FOR_A_SPREAD:
             return self.settings.precision / 2
-        left = self.settings.precision - path_spread(np.array(stage.rows), self._limits(stage), self._average(stage))
-        return max(left, self.settings.precision / 5)
+        spread = path_spread(np.array(stage.rows), self._limits(stage), self._average(stage))
+        return max(self.settings.precision - spread, self.settings.precision / 5)
 
     def _covariance(self, precision: float) -> Covariance:
         """Return the `[covariance]` settings for one posterior, with the risk divided equally among the paths."""
@@ -314,29 +346,39 @@ class PlantedPaths(Measurement[Paths]):
         stage.rows.append(tuple(found.values._replace(variance=found.values.variance / n)))
 
     def merge(self, states: Sequence[Paths]) -> Paths:
+        """Collect the stages of all the shards, in the order of their progress."""
         stages = sorted((stage for state in states for stage in state.stages), key=lambda stage: stage.number)
         return Paths(states[0].seed, [stage.number for stage in stages], states[0].run, stages)
 
     def _limits(self, stage: Stage) -> PosteriorLimits:
         """Collect what limits the ‖Cov‖ and η of a path that was not drawn."""
-        scheme, progress = self.scheme, stage.observation.progress
+        scheme = self.scheme
+        progress = stage.observation.progress
         assert stage.zero_field is not None
-        unit, within = (
-            (float(np.var(self.model.values)), None) if isinstance(scheme, SpinScheme) else (1, self.model.variance)
-        )
+        zero_field_norm, zero_field_eta = stage.zero_field
+        has_spins = isinstance(scheme, SpinScheme)
         return PosteriorLimits(
-            scheme.cov_bound(progress), scheme.eta_bound(progress), *stage.zero_field, unit, self.model.n, within
+            cov_bound=scheme.cov_bound(progress),
+            eta_bound=scheme.eta_bound(progress),
+            zero_field_norm=zero_field_norm,
+            zero_field_eta=zero_field_eta,
+            unit=float(np.var(self.model.values)) if has_spins else 1,
+            n=self.model.n,
+            component_variance=None if has_spins else self.model.variance,
         )
 
     def _average(self, stage: Stage) -> Average:
         """Return the rule that gives confidence limits for a mean over the stage's paths."""
-        seen = stage.observation
-        one_mode = isinstance(self.scheme, SpinScheme) and known_mode(self.model) is not None
         return Average(
-            stage.wanted, self.settings.confidence, seen.progress, jumps=seen.pins is not None, one_mode=one_mode
+            size=stage.wanted,
+            confidence=self.settings.confidence,
+            progress=stage.observation.progress,
+            jumps=stage.observation.pins is not None,
+            one_mode=isinstance(self.scheme, SpinScheme) and known_mode(self.model) is not None,
         )
 
     def _summary(self, stage: Stage) -> dict[str, float]:
+        """Return the stored variables at one stage. They are NaN if any posterior failed, as it may be the largest."""
         table = np.array([] if stage.status == Status.UNCONVERGED else stage.rows)
         return summary(table, self._limits(stage), self._average(stage), self.settings.precision)
 
@@ -353,17 +395,15 @@ class PlantedPaths(Measurement[Paths]):
             return Result(Status.UNCONVERGED, values | {"localization_sampler": state.run and state.run.sampler})
         values["localization_sampler"] = max((stage.sampler for stage in state.stages), key=_SAMPLERS_BY_RESORT.index)
         values["localization_guarantee"] = max((stage.guarantee for stage in state.stages), key=GUARANTEES.index)
-        columns = [self._summary(stage) for stage in state.stages]
-        values |= {name: np.array([column[name] for column in columns]) for name in columns[0]}
+        summaries = [self._summary(stage) for stage in state.stages]
+        for name in summaries[0]:
+            values[name] = np.array([at_one_progress[name] for at_one_progress in summaries])
         if self.progress[0] == 0:  # the paths have one posterior there
             values["path_cov_norm_max"][0] = values["path_cov_norm"][0]
         withheld = np.isnan([values["path_cov_norm"], values["path_eta"]]).any()
         stages_status = max(Status.CONVERGED, *(stage.status for stage in state.stages))
-        return Result(
-            max(stages_status, Status.PARTIAL) if withheld else stages_status,
-            values,
-            final=stages_status == Status.CONVERGED,
-        )
+        status = max(stages_status, Status.PARTIAL) if withheld else stages_status
+        return Result(status, values, final=stages_status == Status.CONVERGED)
 
 
 def _solves(scheme: SpinScheme, settings: Localization) -> bool:
@@ -374,7 +414,11 @@ def _solves(scheme: SpinScheme, settings: Localization) -> bool:
 
 
 def _plants_exactly(model: SpinModel, settings: Localization) -> bool:
-    """Say whether the states of the paths are perfect samples, drawn by variable elimination."""
+    """Say whether the states of the paths are perfect samples, drawn by variable elimination.
+
+    By default they are where elimination costs less than a burn-in. With `method = "exact"` they must be, and a model
+    that is too wide raises InputError.
+    """
     if settings.method == "exact":
         return bool(required_tree(model))
     return settings.method == settings.sampler == "auto" and bool(cheaper_tree(model, BURN_IN_SAMPLES))

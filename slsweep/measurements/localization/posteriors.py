@@ -1,13 +1,16 @@
 """The covariance of a large model's posteriors, each by the cheapest of three methods that serves it.
 
-A posterior that is narrow enough for variable elimination, or has fallen into such pieces, is solved exactly. A
-weakly coupled one needs few samples, since its linear response is known (see `response`). Any other gets the sample
-matrix of its own chains.
+A posterior that is narrow enough for variable elimination, or has fallen into such pieces, is solved exactly (see
+`pieces`). A weakly coupled one needs few samples, since its linear response is known (see `response`). Any other gets
+the sample matrix of its own chains.
 
 A posterior is the model given an observation of one of its states, and each path of `[localization]` has its own. ‖Cov‖
 is the top eigenvalue of its covariance, and η is that of its correlation matrix, less 1. Sampling overestimates ‖Cov‖
 by the top eigenvalue of the estimated matrix, and underestimates it by that eigenvector's variance on later samples,
 its "score". The "bias" here is the difference between the two.
+
+A draw takes one state from each of a run's chains, its `lanes`, and draws are `stride` moves apart. A stretch is the
+draws between two judgements of the bias. A round is the work between two checkpoints.
 """
 
 import math
@@ -20,21 +23,18 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.random import SeedSequence
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from slsweep import exact
 from slsweep.chains import Glauber
-from slsweep.exact.orders import EliminationTree, required_tree
-from slsweep.exact.sparse_moments import covariance_work, eliminated_moments, tree_for_moments
+from slsweep.chains.packed import Bits
 from slsweep.measurements.covariance.brackets import known_mode
 from slsweep.measurements.covariance.sampled import SampledCovariance, Sampling
 from slsweep.measurements.covariance.schema import Covariance
+from slsweep.measurements.localization.pieces import by_pieces
 from slsweep.measurements.localization.response import Response, weakly_coupled
 from slsweep.measurements.localization.summary import NO_ESTIMATE, PosteriorEstimate, PosteriorValues
 from slsweep.models import Ising, Network, SpinModel
 from slsweep.sampling.source import ROUND_WORK, Run, Source
 from slsweep.schema.variables import Status
-from slsweep.schemes.solved import small_models
 from slsweep.schemes.spins import QUICK_SITES, SpinScheme
 
 # The linear response starts from one batch of samples. It holds them all in memory, so it gives way to the sample
@@ -60,11 +60,6 @@ _ADJUSTMENT_LIMITS = (0.8, 1.3)
 _RETRY_FACTOR = 4
 # The fewest draws in a stretch whose length comes from the plan.
 _SHORTEST_STRETCH = 8
-# The costs of sampling one posterior, in rows of variable elimination. Its own chains need about this share of the work
-# of `[covariance]`, since only their bias matters. The linear response has a fixed cost, and one for each site.
-_SAMPLING_SHARE = 0.25
-_RESPONSE_ROWS = 200_000
-_RESPONSE_ROWS_A_SITE = 2000
 
 
 @dataclass
@@ -97,100 +92,34 @@ def advance_posteriors(
     model = next(models)
     if not (effort.run or effort.inner) and (estimate := by_pieces(model, settings)):
         return [estimate]
-    effort.samples = max(effort.samples, min(effort.fewest, _MOST_NUMBERS / model.n))
-    if effort.samples <= min(_MOST_SAMPLES, _MOST_NUMBERS / model.n) and _suits_response(model):
+    samples_in_memory = _MOST_NUMBERS / model.n
+    effort.samples = max(effort.samples, min(effort.fewest, samples_in_memory))
+    if effort.samples <= min(_MOST_SAMPLES, samples_in_memory) and _suits_response(model):
         together = min(_JOINT_SITES // model.n, _JOINT_POSTERIORS) if model.n <= _SMALL_SITES else 1
         others = takewhile(_suits_response, islice(models, together - 1))
         return _by_response(effort, [model, *others], settings, seed)
-    chains = InnerChains(model, settings, effort.draws)
-    effort.run = None
-    effort.inner = inner = effort.inner or chains.start(seed, shard=0)
-    if not chains.run_round(inner):
+    return _by_sample_matrix(effort, model, settings, seed)
+
+
+def _by_sample_matrix(
+    effort: Effort, model: SpinModel, settings: Covariance, seed: SeedSequence
+) -> list[PosteriorEstimate]:
+    """Run one posterior's own chains for a round, and return its estimate, or an empty list if they must go on."""
+    chains = InnerChains(model, settings, planned_draws=effort.draws)
+    effort.run = None  # the linear response may have given up on this posterior
+    sampling = effort.inner or chains.start(seed, shard=0)
+    if not chains.run_round(sampling):
+        effort.inner = sampling
         return []
     effort.inner = None
-    effort.draws = _adjusted(inner.draws, inner.width / settings.precision)
-    return [chains.estimate(inner)]
+    effort.draws = _adjusted(sampling.draws, excess=sampling.width / settings.precision)
+    return [chains.estimate(sampling)]
 
 
 def _adjusted(effort: float, excess: float) -> float:
     """Return the effort to plan for the next posterior, after one whose bias was `excess` times that allowed."""
     least, most = _ADJUSTMENT_LIMITS
     return effort * min(max(excess, least), most)
-
-
-def cheap_tree(model: SpinModel, settings: Covariance) -> EliminationTree | None:
-    """Return an order in which variable elimination solves a posterior more cheaply than sampling, or None."""
-    if settings.method == "exact":
-        return required_tree(model)
-    if not settings.method == settings.sampler == "auto":
-        return None
-    most_work = _SAMPLING_SHARE * covariance_work(model, settings.precision)
-    if weakly_coupled(model):
-        most_work = min(most_work, _RESPONSE_ROWS + _RESPONSE_ROWS_A_SITE * model.n)
-    return tree_for_moments(model, most_work, bool(settings.matrices))
-
-
-def by_pieces(model: SpinModel, settings: Covariance) -> PosteriorEstimate | None:
-    """Solve each connected piece exactly: small ones by enumeration, and large ones by variable elimination.
-
-    The pieces are independent, so their variances add, and ‖Cov‖ and η are the largest of any piece. Returns None if
-    some piece is better sampled.
-    """
-    network, n = model.network, model.n
-    most_enumerated = 1 if settings.method == "sampled" else QUICK_SITES
-    # With more edges than this, the graph cannot consist of small pieces, and is too dense to be worth eliminating.
-    if settings.method != "exact" and network.n_edges > n * (most_enumerated - 1) / 2:
-        return None
-    matrices = bool(settings.matrices)
-    piece_of = connected_components(network.csr, directed=False)[1]
-    piece_sizes = np.bincount(piece_of)
-    size_of_own_piece = piece_sizes[piece_of]
-    eliminations = []
-    # The largest piece comes first, as the likeliest to fail. A piece is cut out by pinning all the others.
-    for k in np.argsort(-piece_sizes, kind="stable")[: np.count_nonzero(piece_sizes > most_enumerated)]:
-        part, members = (
-            model.pinned(piece_of != k, np.zeros(n, np.int8)) if piece_sizes.size > 1 else (model, np.arange(n))
-        )
-        if (tree := cheap_tree(part, settings)) is None:
-            return None
-        eliminations.append((members, exact.Elimination(part, tree)))
-    sites_by_piece = np.argsort(piece_of, kind="stable")
-    edges = network.csr.tocoo()
-    site_log_odds = model.site_log_odds
-    mean = np.empty(n)
-    covariance = np.zeros((n, n)) if matrices else None
-    position = np.empty(n, np.intp)
-    variance = norm = eta = 0.0
-    while eliminations:
-        members, elimination = eliminations.pop()
-        moments: exact.Moments = eliminated_moments(elimination, matrices)
-        if math.isnan(moments.eta):
-            return NO_ESTIMATE
-        variance += (model.values[1] - model.values[0]) ** 2 * float(moments.departs @ (1 - moments.departs))
-        norm = max(norm, moments.cov_norm)
-        eta = max(eta, moments.eta)
-        mean[members] = moments.mean
-        if covariance is not None:
-            covariance[np.ix_(members, members)] = moments.covariance
-    # All the small pieces of one size are solved together, a piece to a row of `sites`.
-    for size in np.unique(piece_sizes[piece_sizes <= most_enumerated]):
-        sites = sites_by_piece[size_of_own_piece[sites_by_piece] == size].reshape(-1, size)
-        position[sites] = np.arange(sites.size).reshape(sites.shape)
-        of_this_size = size_of_own_piece[edges.row] == size
-        weights = np.zeros((sites.size, size))
-        weights[position[edges.row[of_this_size]], position[edges.col[of_this_size]] % size] = edges.data[of_this_size]
-        found = small_models(model, weights.reshape(-1, size, size), site_log_odds[sites])
-        for k in np.flatnonzero(np.isnan(found.eta)):  # pieces whose weights need a sum in log space
-            moments = exact.moments(model.pinned(piece_of != piece_of[sites[k, 0]], np.zeros(n, np.int8))[0])
-            found.mean[k], found.covariance[k], found.eta[k] = moments.mean, moments.covariance, moments.eta
-        variances, norms, etas = found.summaries.T
-        variance += size * variances.sum()
-        norm = norms.max(initial=norm)
-        eta = etas.max(initial=eta)
-        mean[sites] = found.mean
-        if covariance is not None:
-            covariance[sites[:, :, None], sites[:, None]] = found.covariance
-    return PosteriorEstimate(PosteriorValues.exactly(variance, norm, eta), mean, covariance)
 
 
 def _suits_response(model: SpinModel) -> bool:
@@ -218,8 +147,7 @@ def _by_response(
     """Estimate weakly coupled posteriors by their linear response, running their chains as one model.
 
     The earlier samples fit each estimate, and the later ones score it. Returns an empty list if it must be called
-    again: the burn-in is unfinished, the response was unstable, or more samples are needed. Samples are cheap here, so
-    the plan for the next posteriors aims at half the bias that is allowed.
+    again: the burn-in is unfinished, the response was unstable, or more samples are needed.
     """
     whole = _side_by_side(models)
     source = Source(whole, settings, Glauber(whole).widths[0])
@@ -234,17 +162,14 @@ def _by_response(
     if not (run.converged and source.affords(run, count * run.stride)):
         effort.run = None
         return [replace(NO_ESTIMATE, sampler=run.sampler)]
-    states = np.split(source.draw(run, count), np.cumsum([model.n for model in models[:-1]]), axis=1)
     try:
-        scored = [
-            Response(model, own[:fitting]).estimate(own[fitting:], settings)
-            for model, own in zip(models, states, strict=True)
-        ]
+        estimates, errors = _responses(models, source.draw(run, count), fitting, settings)
     except LinAlgError:
         effort.samples = math.inf  # from now on the sample matrix is used
         return []
-    mean = PosteriorValues(*np.mean([estimate.values for estimate, _ in scored], axis=0))
-    error = np.mean([error for _, error in scored])
+
+    mean = PosteriorValues(*np.mean([estimate.values for estimate in estimates], axis=0))
+    error = np.mean(errors)
     bias = mean.norm_above - mean.norm_below
     allowed = settings.precision * max(mean.norm_below, _SMALL_NORM)
     status = Status.CONVERGED
@@ -258,8 +183,27 @@ def _by_response(
         status = Status.PARTIAL
     effort.run = None
     effort.samples_are_tested = True
-    effort.samples = _adjusted(effort.samples, max(2 * bias, 1.5 * error) / allowed)
-    return [replace(estimate, status=status, sampler=run.sampler, guarantee=run.guarantee) for estimate, _ in scored]
+    # The next plan aims at a bias of half of what is allowed, and at an error of two thirds of it.
+    effort.samples = _adjusted(effort.samples, excess=max(2 * bias, 1.5 * error) / allowed)
+    return [replace(estimate, status=status, sampler=run.sampler, guarantee=run.guarantee) for estimate in estimates]
+
+
+def _responses(
+    models: list[Ising], states: Bits, fitting: int, settings: Covariance
+) -> tuple[list[PosteriorEstimate], list[float]]:
+    """Return each model's estimate and the error of its ‖Cov‖, from the `states` of all the models side by side.
+
+    The first `fitting` draws fit the linear response, and the later ones score it.
+    """
+    estimates, errors = [], []
+    first_site = 0
+    for model in models:
+        own = states[:, first_site : first_site + model.n]
+        estimate, error = Response(model, own[:fitting]).estimate(own[fitting:], settings)
+        estimates.append(estimate)
+        errors.append(error)
+        first_site += model.n
+    return estimates, errors
 
 
 class InnerChains(SampledCovariance):
@@ -275,6 +219,7 @@ class InnerChains(SampledCovariance):
         self.source = Source(model, settings, self._glauber.widths[-1])
 
     def _target(self, state: Sampling) -> float:
+        """Return the relative bias at which to stop. The first posterior has no plan, and so gets no slack."""
         return self.settings.precision * (_SINGLE_POSTERIOR_SLACK if self._planned_draws else 1)
 
     def _stretch(self, state: Sampling) -> int:
@@ -285,15 +230,18 @@ class InnerChains(SampledCovariance):
         """
         run = state.runs[0]
         affordable = (self.settings.max_sweeps // self.source.sweeps(run, 1) - run.moves) // self._stride(run)
-        planned = min(self._planned_draws - state.draws, affordable) * (1 if state.draws else _CHOOSING_SHARE)
-        usual = super()._stretch(state) if state.tally.scores or not self._planned_draws else _SHORTEST_STRETCH
-        return max(usual, math.ceil(planned))
+        planned = min(self._planned_draws - state.draws, affordable)
+        if state.draws == 0:
+            planned *= _CHOOSING_SHARE
+        follows_plan = self._planned_draws and not state.tally.scores
+        shortest = _SHORTEST_STRETCH if follows_plan else super()._stretch(state)
+        return max(shortest, math.ceil(planned))
 
     def _update_width(self, state: Sampling) -> None:
         """Choose new test vectors, and record the relative bias of ‖Cov‖ as the width that decides when to stop."""
         self.estimator.refresh(state.tally)
         if state.tally.scores:
-            norm = self.estimator.brackets(state.tally)[0]
+            norm, _ = self.estimator.brackets(state.tally)
             state.width = max(norm.above - norm.below, 0) / max(norm.below, _SMALL_NORM)
 
     def run_round(self, state: Sampling) -> bool:
@@ -311,17 +259,26 @@ class InnerChains(SampledCovariance):
 
         The status is `partial` if the budget ended before the bias was small enough, or before the planned draws.
         """
-        tally, estimator = state.tally, self.estimator
+        tally = state.tally
+        estimator = self.estimator
         if not (tally.scores and state.runs[0].converged):
             return replace(NO_ESTIMATE, sampler=state.runs[0].sampler)
         lower, upper = self.model.values
         scale = (upper - lower) ** 2 / 4  # the estimator codes every site as ±1
         mean = estimator.mean(tally)
-        norm, eta = estimator.brackets(tally)
-        norms = scale * np.array([norm.lower, norm.upper, norm.below, norm.above, norm.above + norm.unseen])
-        etas = np.array([eta.below, eta.above, min(eta.above + eta.unseen, self.model.n)]) - 1
+        norm, correlation = estimator.brackets(tally)  # the top eigenvalue of the correlation matrix is 1 + η
         covariance = self._sample_matrices(tally, scale)["covariance"] if self.settings.matrices else None
-        values = PosteriorValues(scale * (1 - mean**2).sum(), *norms, *etas)
+        values = PosteriorValues(
+            variance=scale * (1 - mean**2).sum(),
+            norm_lower=scale * norm.lower,
+            norm_upper=scale * norm.upper,
+            norm_below=scale * norm.below,
+            norm_above=scale * norm.above,
+            norm_most=scale * (norm.above + norm.unseen),
+            eta_below=correlation.below - 1,
+            eta_above=correlation.above - 1,
+            eta_most=min(correlation.above + correlation.unseen, self.model.n) - 1,
+        )
         fell_short = state.width > self._target(state) or state.draws < self._planned_draws
         status = Status.PARTIAL if fell_short else Status.CONVERGED
         site_mean = lower + (upper - lower) * (1 + mean) / 2
@@ -336,12 +293,17 @@ def posterior_seconds(scheme: SpinScheme, progress: float, precision: float) -> 
     """
     if scheme.reveals_all(progress):
         return 2e-4
-    model, share = scheme.remaining_at(progress), scheme.free_share(progress)
-    network, n = model.network, share * model.n
+    model = scheme.remaining_at(progress)
+    network = model.network
+    share = scheme.free_share(progress)
+    n = share * model.n  # the free sites of a typical posterior, and their mean degree
     degree = share * network.mean_degree
     if n <= QUICK_SITES or degree < 1.1:  # a random graph of so low a degree falls into small pieces
         return 1.5e-3 + 4e-6 * n * (degree > 0)
-    sweep = share * Glauber(model, given="tilts" if scheme.gives == "tilts" else None).sweep_seconds(64) / 64
+    glauber = Glauber(model, given="tilts" if scheme.gives == "tilts" else None)
+    sweep = share * glauber.sweep_seconds(64) / 64  # the seconds of one sweep of one chain, among 64
     if weakly_coupled(model, share):
         return 2e-3 + n * (2e-5 + 3e-7 * degree) + 6000 * sweep + 6e-11 * n**3 * network.is_dense
-    return 0.02 + (2e4 + 0.3 * n / precision**2) * (1e-12 * n * n + 3 * sweep)
+    samples = 2e4 + 0.3 * n / precision**2
+    seconds_a_sample = 1e-12 * n * n + 3 * sweep  # to count its pairs, and to decorrelate it from the last
+    return 0.02 + samples * seconds_a_sample

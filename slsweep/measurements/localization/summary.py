@@ -2,7 +2,8 @@
 
 Each path observes a random state of the model, and its posterior is the model given that observation. ‖Cov‖ is the top
 eigenvalue of the posterior's covariance, and η is that of its correlation matrix, less 1. A bracket is a pair of
-confidence limits. An "unseen" path is one of a kind too rare to have been drawn.
+confidence limits. An "unseen" path is one of a kind too rare to have been drawn. An `Average` turns the paths' values
+into confidence limits on their mean, which allow for unseen paths between its `floor` and its `ceiling`.
 
 docs/methods/localization.md gives the reasoning behind the brackets and the allowance for rare paths.
 """
@@ -23,7 +24,12 @@ _NAMES = (
     "path_variance",
     "path_variance_err",
     "path_cov_norm_max",
-    *(name + end for name in ("path_cov_norm", "path_eta") for end in ("", "_lower", "_upper")),
+    "path_cov_norm",
+    "path_cov_norm_lower",
+    "path_cov_norm_upper",
+    "path_eta",
+    "path_eta_lower",
+    "path_eta_upper",
 )
 
 
@@ -47,7 +53,18 @@ class PosteriorValues(NamedTuple):
 
     @classmethod
     def exactly(cls, variance: Any, norm: Any, eta: Any) -> "PosteriorValues":
+        """Return the values of a posterior that was solved exactly, so that all estimates and limits agree."""
         return cls(variance, norm, norm, norm, norm, norm, eta, eta, eta)
+
+    @property
+    def norm(self) -> Any:
+        """The estimate of ‖Cov‖, halfway between those from below and from above."""
+        return (self.norm_below + self.norm_above) / 2
+
+    @property
+    def eta(self) -> Any:
+        """The estimate of η, halfway between those from below and from above."""
+        return (self.eta_below + self.eta_above) / 2
 
 
 @dataclass(frozen=True)
@@ -70,7 +87,7 @@ class PosteriorLimits(NamedTuple):
 
     `cov_bound` and `eta_bound` are proved for every posterior, or are NaN. The `zero_field` values are those of the
     model that the scheme leaves, with no tilt, pins or field: a posterior that has not yet chosen a phase. `unit` is
-    the variance of a free site. For a mixture, `within` is the variance of one component, by which its η is scaled.
+    the variance of a free site. Only a mixture has a `component_variance`, by which its η is scaled.
     """
 
     cov_bound: float
@@ -79,21 +96,25 @@ class PosteriorLimits(NamedTuple):
     zero_field_eta: float
     unit: float
     n: int
-    within: float | None = None
+    component_variance: float | None = None
 
     def norm_ceiling(self, norms: Reals, average: Average) -> float:
         """Return the largest ‖Cov‖ that an unseen path is taken to have, given the `norms` of those drawn."""
-        return average.ceiling(norms.max(), np.fmin(self.zero_field_norm, self.cov_bound), self.unit)
+        unresolved = np.fmin(self.zero_field_norm, self.cov_bound)
+        return average.ceiling(seen=norms.max(), unresolved=unresolved, unit=self.unit)
 
 
 def path_spread(table: Reals, limits: PosteriorLimits, average: Average) -> float:
-    """Forecast, from the paths so far, the relative width that their spread will give the bracket of ‖Cov‖."""
-    paths = PosteriorValues(*table.T)
-    norms = (paths.norm_below + paths.norm_above) / 2
+    """Forecast, from the paths so far, the relative width that their spread will give the bracket of ‖Cov‖.
+
+    `table` has a row of `PosteriorValues` for each of those paths. The width is inf if every ‖Cov‖ is 0.
+    """
+    norms = PosteriorValues(*table.T).norm
     if not np.any(norms):
         return math.inf
-    extremes = average.floor(norms), limits.norm_ceiling(norms, average)
-    return sum(average.margin(norms, extreme) for extreme in extremes) / float(norms.mean())
+    downward = average.margin(norms, extreme=average.floor(norms))
+    upward = average.margin(norms, extreme=limits.norm_ceiling(norms, average))
+    return (downward + upward) / float(norms.mean())
 
 
 def _bracket(
@@ -101,34 +122,42 @@ def _bracket(
 ) -> tuple[float, float, float]:
     """Return the mean over paths and its two confidence limits, from each path's `below`, `above` and `most`.
 
-    The value is halfway between the estimates from below and from above. It is NaN where the spread of the paths alone
+    The mean is halfway between the estimates from below and from above. It is NaN where the spread of the paths alone
     leaves the bracket far wider than `precision`. `ceiling` is the most that an unseen path is taken to have, and
     `bound` is a proved upper bound, or NaN.
     """
     below, above, most = estimates
-    lower, upper = average.limits(below, most, max(ceiling, most.max()))
+    lower, upper = average.limits(lows=below, highs=most, ceiling=max(ceiling, most.max()))
     middles = (below + above) / 2
-    value = _capped(float(middles.mean()), lower, bound)
-    wide = too_wide(*average.limits(middles, middles, ceiling), precision, unit)
-    return math.nan if wide else value, lower, _capped(upper, value, bound)
+    mean = _capped(float(middles.mean()), bound, at_least=lower)
+    upper = _capped(upper, bound, at_least=mean)
+    limits_from_spread = average.limits(lows=middles, highs=middles, ceiling=ceiling)
+    if too_wide(*limits_from_spread, precision, unit):
+        mean = math.nan
+    return mean, lower, upper
 
 
-def _capped(estimate: float, lower: float, bound: float) -> float:
-    """Lower an estimate that noise carried past a proved `bound` to that bound, but never below `lower`."""
-    return max(float(np.fmin(estimate, bound)), lower)
+def _capped(estimate: float, bound: float, at_least: float) -> float:
+    """Lower an estimate that noise carried past a proved `bound` to that bound, but never below `at_least`."""
+    return max(float(np.fmin(estimate, bound)), at_least)
 
 
 def _variance_error(paths: PosteriorValues, limits: PosteriorLimits, average: Average) -> float:
     """Return the standard error of the mean variance per site, with an allowance for unseen paths.
 
-    It is half of the larger margin at two standard deviations. An unseen posterior is taken to differ from the most
-    extreme one seen in one eigenvector only, which changes the variance per site by its change of ‖Cov‖ over n.
+    The error is chosen so that two errors reach the farther of the two confidence limits at 95.45%.
+
+    The total variance is the sum of the covariance's eigenvalues. An unseen posterior is taken to differ from the most
+    extreme one seen in its top eigenvalue only, which changes the variance per site by that difference over n.
     """
     average = average._replace(confidence=TWO_SIGMA_COVERAGE)
-    variances, norms = paths.variance, paths.norm_above
-    top = variances.max() + (limits.norm_ceiling(norms, average) - norms.max()) / limits.n
-    bottom = max(variances.min() - (norms.min() - average.floor(norms)) / limits.n, 0)
-    return max(average.margin(variances, top), average.margin(variances, bottom)) / 2
+    variances = paths.variance
+    norms = paths.norm_above
+    norm_could_rise = limits.norm_ceiling(norms, average) - norms.max()
+    norm_could_fall = norms.min() - average.floor(norms)
+    highest = variances.max() + norm_could_rise / limits.n
+    lowest = max(variances.min() - norm_could_fall / limits.n, 0)
+    return max(average.margin(variances, extreme=highest), average.margin(variances, extreme=lowest)) / 2
 
 
 def summary(table: Reals, limits: PosteriorLimits, average: Average, precision: float) -> dict[str, float]:
@@ -147,13 +176,18 @@ def summary(table: Reals, limits: PosteriorLimits, average: Average, precision: 
     norm = _bracket(norms, norm_ceiling, limits.cov_bound, average, precision, limits.unit)
 
     etas = paths.eta_below, paths.eta_above, paths.eta_most
-    # A mixture's η measures a direction against one component's variance, which rescales the localization time.
-    eta_average = average if limits.within is None else average._replace(jumps=True, speed=limits.within)
+    eta_average = average
+    if limits.component_variance is not None:
+        # A mixture's η measures a direction against one component's variance, which rescales the localization time.
+        eta_average = average._replace(jumps=True, speed=limits.component_variance)
     unresolved_eta = np.fmin(limits.zero_field_eta, limits.eta_bound)
     eta_ceiling = eta_average.ceiling(paths.eta_above.max(), unresolved_eta, unit=1, freedom=variance / limits.unit)
     eta = _bracket(etas, eta_ceiling, limits.eta_bound, eta_average, precision)
 
     # The largest estimate from above is corrected by half of the mean distance between the two estimates.
     largest = float(paths.norm_above.max() - np.mean(paths.norm_above - paths.norm_below) / 2)
-    largest = _capped(largest, float(np.fmax(paths.norm_lower.max(), norm[0])), limits.cov_bound)
-    return dict(zip(_NAMES, (variance, _variance_error(paths, limits, average), largest, *norm, *eta), strict=True))
+    # It can be no less than the mean, or than any one path's lower confidence limit.
+    mean_norm = norm[0]
+    largest = _capped(largest, limits.cov_bound, at_least=float(np.fmax(paths.norm_lower.max(), mean_norm)))
+    variance_error = _variance_error(paths, limits, average)
+    return dict(zip(_NAMES, (variance, variance_error, largest, *norm, *eta), strict=True))

@@ -1,7 +1,8 @@
 """Run batches of chains from the start, and average them at each time.
 
-Chains that share their sites are correlated out of equilibrium. So the unit of the standard error is the mean of a
-batch, unless the dynamics shares nothing, and then it is one chain.
+The chains of a batch may share their sites, which means that they all update the same random site in each step. That is
+much quicker, but it correlates them out of equilibrium. The independent unit behind a standard error is then the mean
+of a batch, and otherwise it is one chain.
 
 The chains of a batch are its "lanes", and only the first `live` of them count. A "shard" is a set of batches that one
 worker runs, and a "round" is the work between two checkpoints. A "stop" is a step at which something is recorded. The
@@ -37,6 +38,7 @@ _FEW_CHAINS = 4
 # A shard holds about so many spins, which fit in the cache, and a round makes about so many updates on a sparse graph.
 _SHARD_SPINS = 1 << 22
 _ROUND_UPDATES = 1 << 28
+_NEIGHBOURS_AN_UPDATE = 32  # so many neighbours double the work of an update
 
 
 @dataclass
@@ -58,7 +60,7 @@ def plan(model: SpinModel, settings: Quench) -> Measurement:
     """Return the measurement for one variant of `[quench]`."""
     dynamics = make_dynamics(model, settings)
     if dynamics is None:
-        return Immediate(lambda seed: Result(Status.NOT_APPLICABLE), Cost(0))
+        return Immediate(lambda seed: Result(Status.NOT_APPLICABLE), Cost(seconds=0))
     return SampledQuench(dynamics, settings)
 
 
@@ -68,21 +70,24 @@ class SampledQuench(Measurement[QuenchState]):
     def __init__(self, dynamics: Dynamics, settings: Quench) -> None:
         """Divide the chains into equal batches and the batches into shards, and list the stops.
 
-        There are `_pairs` pairs of batches. Each batch has `_live` chains that count, in the narrowest width `_lanes`
-        that holds them. Chains that share their sites are spread over about `LEAST_BATCHES` batches or more.
+        Chains that share their sites are spread over about `LEAST_BATCHES` batches or more. Others need only one pair.
+        There are `_pairs` pairs of batches, of which a shard runs `_shard_pairs`. Each batch has `_live` chains that
+        count. The kernels serve only some `widths` of a batch, and `_lanes` is the narrowest that holds those chains.
         """
         self.model = dynamics.model
         self.settings = settings
         self._statistics = Statistics(self.model)
-        in_batch = math.ceil(settings.chains / LEAST_BATCHES)
-        self.dynamics = dynamics.for_sample(settings.chains, share_sites=in_batch > _FEW_CHAINS)
+        wanted_in_batch = math.ceil(settings.chains / LEAST_BATCHES)
+        self.dynamics = dynamics.for_sample(settings.chains, share_sites=wanted_in_batch > _FEW_CHAINS)
         if not self.dynamics.shares_sites:
-            in_batch = math.ceil(settings.chains / 2)
+            wanted_in_batch = math.ceil(settings.chains / 2)
         widths = self.dynamics.widths
-        self._pairs = math.ceil(settings.chains / (2 * min(in_batch, widths[-1])))
+        most_in_batch = min(wanted_in_batch, max(widths))
+        self._pairs = math.ceil(settings.chains / (2 * most_in_batch))
         self._live = math.ceil(settings.chains / (2 * self._pairs))
         self._lanes = min(lanes for lanes in widths if lanes >= self._live)
-        self._shard_pairs = min(self._pairs, max(1, _SHARD_SPINS // (2 * self._lanes * self.model.n)))
+        spins_a_pair = 2 * self._lanes * self.model.n
+        self._shard_pairs = min(self._pairs, max(1, _SHARD_SPINS // spins_a_pair))
         self.shards = math.ceil(self._pairs / self._shard_pairs)
 
         coords = settings.coords()
@@ -97,7 +102,8 @@ class SampledQuench(Measurement[QuenchState]):
         sweeps = self._stops[-1] / self.dynamics.steps_per_sweep
         seconds = 2 * self._pairs * (sweeps + len(self._stops) / 2) * self.dynamics.sweep_seconds(self._lanes)
         spins = 2 * self._shard_pairs * self._lanes * self.model.n
-        return Cost(0.01 + seconds, spins * (4 + (2 + len(self._waiting_steps)) / 8))
+        packed_copies = 2 + len(self._waiting_steps)  # each takes a bit a spin, beside 4 bytes of workspace
+        return Cost(0.01 + seconds, memory=spins * (4 + packed_copies / 8))
 
     def start(self, seed: SeedSequence, shard: int) -> QuenchState:
         """Put this shard's batches at the start, with a random stream of their own and empty moments."""
@@ -110,26 +116,33 @@ class SampledQuench(Measurement[QuenchState]):
 
     def advance(self, state: QuenchState) -> QuenchState:
         """Run for one round, and record at each stop on the way. After the last stop only the moments are kept."""
-        chains, dynamics = state.chains, self.dynamics
+        chains = state.chains
         assert chains is not None
-        sweep_updates = dynamics.step_cost * len(chains.bits) * self._live * (1 + self.model.network.mean_degree / 32)
-        round_end = state.steps + math.ceil(max(1, _ROUND_UPDATES / sweep_updates) * dynamics.steps_per_sweep)
+        round_end = state.steps + self._steps_a_round(batches=len(chains.bits))
         for stop in self._stops[state.stops_done :]:
             reached = min(stop, round_end)
-            dynamics.advance(chains, reached - state.steps)
+            self.dynamics.advance(chains, reached - state.steps)
             state.steps = reached
             if reached < stop:
                 return state
             self._record(state, chains.bits)
             state.stops_done += 1
-        return QuenchState(None, state.moments)
+        return QuenchState(chains=None, moments=state.moments)
+
+    def _steps_a_round(self, batches: int) -> int:
+        """Return the steps in which so many batches make about `_ROUND_UPDATES` updates, and at least one sweep."""
+        work_an_update = 1 + self.model.network.mean_degree / _NEIGHBOURS_AN_UPDATE
+        work_a_sweep = self.dynamics.step_cost * batches * self._live * work_an_update
+        sweeps = max(1, _ROUND_UPDATES / work_a_sweep)
+        return math.ceil(sweeps * self.dynamics.steps_per_sweep)
 
     def done(self, state: QuenchState) -> bool:
         return state.chains is None
 
     def _record(self, state: QuenchState, bits: Bits) -> None:
         """Record whatever is due after `state.steps` steps. Two times may fall on the same step."""
-        statistics, n = self._statistics, self.model.n
+        statistics = self._statistics
+        n = self.model.n
         if (due := self._time_steps == state.steps).any():
             state.moments["energy"][:, due] = self._moments(statistics.energy(bits) / n)
             state.moments["magnetization"][:, due] = self._moments(statistics.total(bits) / n)
@@ -163,10 +176,9 @@ class SampledQuench(Measurement[QuenchState]):
         for name in states[0].moments:
             counts, means, squared_deviations = np.stack([state.moments[name] for state in states], axis=1)
             mean = np.average(means, axis=0, weights=counts)
-            merged[name] = np.array(
-                [counts.sum(axis=0), mean, (squared_deviations + counts * (means - mean) ** 2).sum(axis=0)]
-            )
-        return QuenchState(None, merged)
+            between_shards = counts * (means - mean) ** 2
+            merged[name] = np.array([counts.sum(axis=0), mean, (squared_deviations + between_shards).sum(axis=0)])
+        return QuenchState(chains=None, moments=merged)
 
     def finish(self, state: QuenchState) -> Result:
         """Turn the moments into means and standard errors, and keep those that this family of models stores.
@@ -174,18 +186,20 @@ class SampledQuench(Measurement[QuenchState]):
         A value has no error where nothing random has happened yet: at time 0 from a fixed start, and for the memory at
         t = 0. The hardcore model's energy is minus its number of occupied sites, which gives the density.
         """
-        model, moments = self.model, state.moments
+        model = self.model
+        moments = state.moments
         moved = self._time_steps > 0
         is_random = moved | (self.settings.start == "random")
         # A flip changes a sum of spins by 2. In a frozen state it changes the energy by about 4 times that of a site.
-        energy_change = 1 if model.excludes_neighbours else 4 * np.abs(moments["energy"][1])
+        _, mean_energy, _ = moments["energy"]
+        energy_change = 1 if model.excludes_neighbours else 4 * np.abs(mean_energy)
         energy, energy_error = self._estimate(moments["energy"], energy_change, is_random)
         found = {
             "quench_energy": (energy + model.offset / model.n, energy_error),
-            "quench_density": (0.0 - energy, energy_error),
-            "quench_magnetization": self._estimate(moments["magnetization"], 2, is_random),
-            "quench_order": self._estimate(moments["order"], 2, is_random),
-            "quench_memory": self._estimate(moments["memory"], 2, moved),
+            "quench_density": (0.0 - energy, energy_error),  # a plain minus sign would store -0.0
+            "quench_magnetization": self._estimate(moments["magnetization"], flip_change=2, random=is_random),
+            "quench_order": self._estimate(moments["order"], flip_change=2, random=is_random),
+            "quench_memory": self._estimate(moments["memory"], flip_change=2, random=moved),
         }
         values = {}
         for variable in self.settings.variables(model.family):
@@ -201,5 +215,6 @@ class SampledQuench(Measurement[QuenchState]):
         """
         count, mean, squared_deviations = moments
         scatter = np.sqrt(squared_deviations / (count * (count - 1))) * student_widening(count)
-        unseen = _UNSEEN_EVENTS * np.asarray(flip_change) / (self.model.n * 2 * self._pairs * self._live)
+        chains = 2 * self._pairs * self._live
+        unseen = _UNSEEN_EVENTS * np.asarray(flip_change) / (self.model.n * chains)
         return mean, np.where(random, np.hypot(scatter, unseen), 0.0)

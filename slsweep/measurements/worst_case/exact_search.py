@@ -5,7 +5,8 @@ at the pinned sites and 0 elsewhere. The searches maximise ‖Cov‖, the top ei
 the correlation matrix less 1, or the ratio that defines entropic independence.
 
 Within this module a site is z = 0 or 1, and a tilt is given by the `odds` that it adds to each site's log odds.
-Dividing those by the distance between the model's two site values gives v, which is what the searches return.
+Dividing those by the distance between the model's two site values gives v, which is what the searches return. The
+marginals of a law are an array (site, 2) of each site's chances of 0 and of 1.
 """
 
 import math
@@ -24,7 +25,8 @@ from slsweep.exact.orders import elimination_tree
 from slsweep.exact.sparse_moments import eliminated_moments
 from slsweep.measurements.worst_case import starts
 from slsweep.models import SpinModel
-from slsweep.schemes import Observation, make_scheme
+from slsweep.schemes import Observation, Scheme
+from slsweep.schemes.pinning import Coordinate
 
 Quantity = Literal["cov_norm", "eta"]
 
@@ -40,44 +42,64 @@ _STEPS = 60
 _MOST_ASCENTS = 16
 # A site's log odds stay within this of what its neighbours can undo, which leaves it a variance of about 1e-9.
 _FROZEN_ODDS = 20
-_LEAST_VARIANCE = 1e-200  # a floor that keeps logarithms and reciprocals finite
+# Floors that keep logarithms and reciprocals finite.
+_LEAST_VARIANCE = 1e-200
+_LEAST_CHANCE = 1e-300
+# A finite difference changes no site's log odds by more than this. Its relative error is about the square.
+_DIFFERENCE_STEP = 1e-3
 # A start for an ascent leaves a site that it freezes this share of a free site's variance. Random starts draw each
 # site's share between the second figure and 1.
 _FROZEN_FREEDOM = 0.04
 _LEAST_FREEDOM = 0.02
 # A ratio whose divergence is below this has lost half of its digits, and stands for the limit of no tilt.
 _LEAST_DIVERGENCE = 1e-7
-# Up to this size all neighbours of a pinning are solved together, and the search restarts so many times.
+# No start of the search for entropic independence adds more than this to a site's log odds, so that none overflows.
+_LARGEST_START = 100
+# Each start of that search gets so many steps before the best are chosen, and a step must gain this share to go on.
+_TRIAL_STEPS = 6
+_LEAST_GAIN = 1e-7
+# Up to this size all neighbours of a pinning are solved together, and the search restarts so many times. It restarts
+# more often where it knows the value to reach, since it then stops as soon as it gets there.
 _BATCHED_SITES = 16
 _RESTARTS = 96
+_RESTARTS_FOR_A_TARGET = 960
 
 
 def evaluation_work(model: SpinModel, most: float = _MOST_WORK) -> float:
-    """Return the cost of the covariance and its gradient at one tilt, in table rows of a variable elimination.
+    """Estimate the cost of the covariance and its gradient at one tilt, in table rows of a variable elimination.
 
-    A small model is enumerated. A larger one pays for its eliminations and for a dense eigenproblem, and gets inf if
-    either would cost more than `most`.
+    This decides whether a model is searched on exact moments, and from how many starts. A small model is enumerated. A
+    larger one pays for its eliminations and for a dense eigenproblem, and gets inf if either would cost more than
+    `most`.
     """
     n = model.n
     if n <= _ENUMERATED_SITES:
-        return _OVERHEAD_WORK / 4 + 2**n * n / 4
-    tree = elimination_tree(model, most / (3 + n / 8)) if n**3 / 100 < most else None
-    return math.inf if tree is None else 4 * _OVERHEAD_WORK + tree.work * (3 + n / 8) + n**3 / 100
+        return _OVERHEAD_WORK / 4 + 2**n * n / 4  # one site of one state costs about a quarter of a row
+    eigenproblem_work = n**3 / 100
+    if eigenproblem_work >= most:
+        return math.inf
+    passes = 3 + n / 8  # three for the gradient's finite difference, and one for every eight columns of the covariance
+    tree = elimination_tree(model, most / passes)
+    if tree is None:
+        return math.inf
+    return 4 * _OVERHEAD_WORK + tree.work * passes + eigenproblem_work
 
 
 class _EnumeratedLaw:
     """The moments of a tilted law. They are taken about the likeliest state, so that rare values keep their digits."""
 
     def __init__(self, states: Reals, log_weights: Reals) -> None:
-        """Normalise the `log_weights` of the `states`, and find `marginals`: each site's chances of 0 and of 1."""
+        """Normalise the `log_weights` of the `states`, and find the marginals and each state's deviation from them."""
         likeliest = log_weights.argmax()
         weights = np.exp(log_weights - log_weights[likeliest])
         self.log_partition = log_weights[likeliest] + math.log(weights.sum())
         self._law = weights / weights.sum()
         self._centred = states - states[likeliest]
-        shift = self._law @ self._centred
-        self._centred -= shift
-        self.marginals = np.stack([(1 - states[likeliest]) - shift, states[likeliest] + shift], axis=1)
+        mean_departure = self._law @ self._centred
+        self._centred -= mean_departure
+        chance_of_0 = (1 - states[likeliest]) - mean_departure
+        chance_of_1 = states[likeliest] + mean_departure
+        self.marginals = np.stack([chance_of_0, chance_of_1], axis=1)
 
     @cached_property
     def covariance(self) -> Reals:
@@ -92,7 +114,9 @@ class _EliminatedLaw:
     """The moments of a tilted law, by variable elimination."""
 
     def __init__(self, model: SpinModel, odds: Reals) -> None:
-        self._model, self._odds = model, odds
+        """Eliminate the tilted model. Its log Z leaves out the constant that depends on how the sites are coded."""
+        self._model = model
+        self._odds = odds
         self._elimination = exact.Elimination(starts.with_tilt(model, odds / np.ptp(model.values)))
         self.marginals = self._elimination.marginals
         self.log_partition = self._elimination.log_partition - self._elimination.log_weight.constant
@@ -107,10 +131,12 @@ class _EliminatedLaw:
         It equals the second derivative of the sites' means along the vector, since both are the same third derivative
         of log Z. Each site's difference is taken in the chance of its rarer value, which keeps more digits.
         """
-        step = 1e-3 / np.abs(vector).max()
-        ahead, behind = (_EliminatedLaw(self._model, self._odds + side * step * vector) for side in (1, -1))
-        lower, upper = ((ahead.marginals + behind.marginals - 2 * self.marginals) / step**2).T
-        return np.where(self.marginals[:, 1] < 0.5, upper, -lower)
+        step = _DIFFERENCE_STEP / np.abs(vector).max()
+        ahead = _EliminatedLaw(self._model, self._odds + step * vector)
+        behind = _EliminatedLaw(self._model, self._odds - step * vector)
+        second_derivatives = (ahead.marginals + behind.marginals - 2 * self.marginals) / step**2
+        one_is_rarer = self.marginals[:, 1] < 0.5
+        return np.where(one_is_rarer, second_derivatives[:, 1], -second_derivatives[:, 0])
 
 
 def _tilted_laws(model: SpinModel) -> Callable[[Reals], Any]:
@@ -119,166 +145,242 @@ def _tilted_laws(model: SpinModel) -> Callable[[Reals], Any]:
         return lambda odds: _EliminatedLaw(model, odds)
     log_probabilities = exact.log_probabilities(model)
     possible = np.flatnonzero(log_probabilities != -np.inf)
-    states, log_probabilities = (exact.states(model, possible) > 0).astype(np.float64), log_probabilities[possible]
+    states = (exact.states(model, possible) > 0).astype(np.float64)
+    log_probabilities = log_probabilities[possible]
     return lambda odds: _EnumeratedLaw(states, log_probabilities + states @ odds)
 
 
 def _top_mode(law: Any, quantity: Quantity) -> tuple[float, Reals]:
     """Return the largest Var(u·z) and its vector u: with Σ u_i² = 1 for ‖Cov‖, or Σ u_i²·Var z_i = 1 for 1 + η."""
     covariance = np.nan_to_num(law.covariance)
-    scale = np.maximum(covariance.diagonal(), _LEAST_VARIANCE) ** (-0.5 if quantity == "eta" else 0)
+    variances = np.maximum(covariance.diagonal(), _LEAST_VARIANCE)
+    scale = variances**-0.5 if quantity == "eta" else np.ones_like(variances)
     values, vectors = np.linalg.eigh(scale[:, None] * covariance * scale)
     return max(values[-1], _LEAST_VARIANCE), scale * vectors[:, -1]
 
 
-def _ascents(model: SpinModel) -> int:
+def _affordable_ascents(model: SpinModel) -> int:
     """Return the number of gradient ascents that a search can afford on this model."""
     return int(np.clip(_SEARCH_WORK / _STEPS / evaluation_work(model, math.inf), 2, _MOST_ASCENTS))
 
 
-def ascended_tilts(model: SpinModel, quantity: Quantity, sets: list[Mask], rng: Any) -> list[Reals]:
-    """Maximise the quantity over tilts by L-BFGS from several starts, and return the local maxima, the best first.
+def _allowed_odds(model: SpinModel) -> Bounds:
+    """Return the box in which an ascent seeks the odds. It is wide enough to freeze any site.
 
-    Up to half of the starts leave one of the `sets` of sites free and nearly freeze the rest, and the others are
-    random. Hardcore tilts may only lower the fugacities. The gradient of a top eigenvalue is that of the variance along
-    its eigenvector, with the vector held fixed.
+    A hardcore tilt may only lower the fugacities. An Ising tilt may leave zero field by as much as a site's neighbours
+    can undo, and by `_FROZEN_ODDS` more.
     """
-    laws, value_gap = _tilted_laws(model), np.ptp(model.values)
+    if model.excludes_neighbours:
+        return Bounds(-_FROZEN_ODDS - np.maximum(model.site_log_odds, 0), np.zeros(model.n))
+    value_gap = np.ptp(model.values)
+    zero_field = value_gap * starts.cancelling_tilt(model, means=np.zeros(model.n))
+    reach = _FROZEN_ODDS + value_gap * model.level * abs(model.network.csr).sum(axis=1)
+    return Bounds(zero_field - reach, zero_field + reach)
+
+
+def ascended_tilt(model: SpinModel, quantity: Quantity, free_sets: list[Mask], rng: np.random.Generator) -> Reals:
+    """Maximise ‖Cov‖ or η over tilts by L-BFGS from several starts, and return the best tilt.
+
+    Up to half of the starts leave one of the `free_sets` of sites free and nearly freeze the rest. In the others, each
+    site is frozen to a random degree.
+    """
+    law_at = _tilted_laws(model)
+    value_gap = np.ptp(model.values)
+    box = _allowed_odds(model)
 
     def loss(odds: Reals) -> tuple[float, Reals]:
-        """Return minus the logarithm of the top eigenvalue, and its gradient."""
-        law = laws(odds)
-        value, vector = _top_mode(law, quantity)
-        gradient = law.variance_gradient(vector) / value
-        if quantity == "eta":  # the variances in the denominator change too
-            gradient -= law.covariance @ (vector**2 * (law.marginals[:, 0] - law.marginals[:, 1]))
-        return -math.log(value), -np.nan_to_num(gradient)
+        """Return minus the logarithm of the top eigenvalue, and its gradient.
 
-    if model.excludes_neighbours:
-        limits = Bounds(-_FROZEN_ODDS - np.maximum(model.site_log_odds, 0), np.zeros(model.n))
-    else:
-        zero_field = value_gap * starts.cancelling_tilt(model, np.zeros(model.n))
-        reach = _FROZEN_ODDS + value_gap * model.level * abs(model.network.csr).sum(axis=1)
-        limits = Bounds(zero_field - reach, zero_field + reach)
-    count = _ascents(model)
-    freedoms = [np.where(free, 1.0, _FROZEN_FREEDOM) for free in sets[: count // 2]]
+        The gradient of an eigenvalue is that of the variance along its eigenvector u, with u held fixed. For η that
+        variance is divided by Σ u_i²·Var z_i, whose gradient is Cov times the vector of u_i²·(1 - 2·E z_i).
+        """
+        law = law_at(odds)
+        eigenvalue, vector = _top_mode(law, quantity)
+        gradient = law.variance_gradient(vector) / eigenvalue
+        if quantity == "eta":
+            gradient -= law.covariance @ (vector**2 * (law.marginals[:, 0] - law.marginals[:, 1]))
+        return -math.log(eigenvalue), -np.nan_to_num(gradient)
+
+    count = _affordable_ascents(model)
+    freedoms = [np.where(free, 1.0, _FROZEN_FREEDOM) for free in free_sets[: count // 2]]
     freedoms += list(rng.uniform(_LEAST_FREEDOM, 1, (count - len(freedoms), model.n)))
-    found = []
+    options = {"maxfun": _STEPS, "ftol": 1e-7, "gtol": 1e-6}
+    ascents = []
     for freedom in freedoms:
-        start = np.clip(value_gap * starts.soft_tilt(model, freedom, rng), limits.lb, limits.ub)
-        options = {"maxfun": _STEPS, "ftol": 1e-7, "gtol": 1e-6}
-        found.append(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=limits, options=options))
-    return [each.x / value_gap for each in sorted(found, key=lambda each: each.fun)]
+        start = np.clip(value_gap * starts.soft_tilt(model, freedom, rng), box.lb, box.ub)
+        ascents.append(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=box, options=options))
+    return min(ascents, key=lambda ascent: ascent.fun).x / value_gap
+
+
+def _entropic_starts(untilted: Any, random_starts: int, rng: np.random.Generator) -> list[Reals]:
+    """Return the odds from which to search for entropic independence, given the moments of the untilted law.
+
+    Small tilts do best along the eigenvector of η, so the first starts lie along it, both ways and at several lengths.
+    The next gives each site even odds as if it were alone. The rest are random, some mild and some strong.
+    """
+    _, mode = _top_mode(untilted, "eta")
+    largest_entry = np.abs(mode).max()
+    variances = untilted.marginals.prod(axis=1)
+    weighted_norm = np.sqrt(mode**2 @ variances)
+    guesses = [side * length * mode / largest_entry for length in (0.3, 1.5, 6) for side in (1, -1)]
+    guesses += [side * length * mode / weighted_norm for length in (1, 3) for side in (1, -1)]
+    guesses.append(np.log(untilted.marginals[:, 0] / untilted.marginals[:, 1]))
+    guesses += list(rng.standard_normal((random_starts, mode.size)) * rng.choice([2, 6], (random_starts, 1)))
+    return [odds.clip(-_LARGEST_START, _LARGEST_START) for odds in guesses]
+
+
+def _entropic_step(law: Any, untilted: Any, odds: Reals) -> tuple[float, Reals]:
+    """Return the ratio Σ_i KL(ν_i‖μ_i)/KL(ν‖μ) of the `law` ν that the `odds` give, and better odds to try next.
+
+    At a maximum with the ratio r, each site's odds equal the change of its marginal log odds, divided by r. The next
+    odds are the right side of that equation. The ratio is given as 0 if rounding would decide it.
+    """
+    divergence = odds @ law.marginals[:, 1] - law.log_partition + untilted.log_partition  # KL(ν‖μ)
+    if not divergence > _LEAST_DIVERGENCE * (1 + np.abs(odds).sum()):
+        return 0.0, odds
+    ratio = rel_entr(law.marginals, untilted.marginals).sum() / divergence
+    log_changes = np.log(np.maximum(law.marginals, _LEAST_CHANCE) / untilted.marginals)
+    log_odds_changes = log_changes[:, 1] - log_changes[:, 0]
+    return ratio, log_odds_changes / max(ratio, 1)
 
 
 def entropic_independence(model: SpinModel, rng: np.random.Generator) -> tuple[float, Reals]:
     """Search over tilts ν for the largest Σ_i KL(ν_i‖μ_i)/KL(ν‖μ), and return that ratio and its tilt.
 
-    At a maximum with the ratio r, the tilt's odds are the changes of the sites' marginal log odds, divided by r.
-    Iterating that equation never lowers the ratio, since each step maximises a lower bound on the numerator less r
-    times the denominator.
-
-    The starts are multiples of η's eigenvector in both directions, the tilt that cancels each site's marginal log odds,
-    and random tilts. All get a few steps, and the best few then get many.
+    It repeats `_entropic_step`. That never lowers the ratio r, since each step maximises a lower bound on the numerator
+    less r times the denominator. All the starts get a few steps, and the best few then get many.
     """
-    laws, n = _tilted_laws(model), model.n
-    untilted = laws(np.zeros(n))
-    best, witness = 0.0, np.zeros(n)
+    law_at = _tilted_laws(model)
+    untilted = law_at(np.zeros(model.n))
+    best_ratio = 0.0
+    best_odds = np.zeros(model.n)
     if not (untilted.marginals > 0).all():  # a site so frozen that a divergence from it overflows
-        return best, witness
+        return best_ratio, best_odds
 
-    def ratio_and_next(odds: Reals) -> tuple[float, Reals]:
-        """Return the ratio at a tilt, or 0 if rounding would decide it, and the next tilt of the iteration."""
-        law = laws(odds)
-        divergence = odds @ law.marginals[:, 1] - law.log_partition + untilted.log_partition
-        if not divergence > _LEAST_DIVERGENCE * (1 + np.abs(odds).sum()):
-            return 0.0, odds
-        ratio = rel_entr(law.marginals, untilted.marginals).sum() / divergence
-        lower, upper = np.log(np.maximum(law.marginals, 1e-300) / untilted.marginals).T
-        return ratio, (upper - lower) / max(ratio, 1)
+    def iterated(ratio: float, odds: Reals, steps: int) -> tuple[float, Reals]:
+        """Take steps while they gain, keeping the best point seen. Return the last ratio and the odds to try next."""
+        nonlocal best_ratio, best_odds
+        for _ in range(steps):
+            previous_ratio = ratio
+            ratio, next_odds = _entropic_step(law_at(odds), untilted, odds)
+            if ratio > best_ratio:
+                best_ratio = ratio
+                best_odds = odds
+            odds = next_odds
+            if ratio < previous_ratio * (1 + _LEAST_GAIN):
+                break
+        return ratio, odds
 
-    mode = _top_mode(untilted, "eta")[1]
-    guesses = [side * size * mode / np.abs(mode).max() for size in (0.3, 1.5, 6) for side in (1, -1)]
-    guesses += [
-        side * size * mode / np.sqrt(mode**2 @ untilted.marginals.prod(axis=1)) for size in (1, 3) for side in (1, -1)
-    ]
-    guesses.append(np.log(untilted.marginals[:, 0] / untilted.marginals[:, 1]))
-    count = _ascents(model)
-    guesses += list(rng.standard_normal((3 * count, n)) * rng.choice([2, 6], (3 * count, 1)))
-    rated = [ratio_and_next(odds.clip(-100, 100)) for odds in guesses]
-    for kept, steps in (len(rated), 6), (count // 2, 5 * _STEPS):
-        rated = sorted(rated, key=lambda pair: -pair[0])[:kept]
-        for k, (before, odds) in enumerate(rated):
-            for _ in range(steps):
-                rated[k] = ratio, following = ratio_and_next(odds)
-                if ratio > best:
-                    best, witness = ratio, odds
-                if ratio < before * (1 + 1e-7):
-                    break
-                before, odds = ratio, following
-    return best, witness / np.ptp(model.values)
+    def best_first(candidates: list[tuple[float, Reals]]) -> list[tuple[float, Reals]]:
+        return sorted(candidates, key=lambda candidate: -candidate[0])
+
+    count = _affordable_ascents(model)
+    candidates = [_entropic_step(law_at(odds), untilted, odds) for odds in _entropic_starts(untilted, 3 * count, rng)]
+    candidates = [iterated(ratio, odds, _TRIAL_STEPS) for ratio, odds in best_first(candidates)]
+    for ratio, odds in best_first(candidates)[: count // 2]:
+        iterated(ratio, odds, 5 * _STEPS)
+    return best_ratio, best_odds / np.ptp(model.values)
 
 
 def _neighbours(model: SpinModel, pinning: Reals) -> Reals:
     """Return the feasible pinnings, one to a row, that flip one pin, or that free one site and pin another."""
-    pinned, free = np.flatnonzero(pinning), np.flatnonzero(pinning == 0)
+    pinned = np.flatnonzero(pinning)
+    free = np.flatnonzero(pinning == 0)
     flips = np.tile(pinning, (pinned.size, 1))
     flips[np.arange(pinned.size), pinned] *= -1
-    freed, taken, values = (axis.ravel() for axis in np.meshgrid(pinned, free, [-np.inf, np.inf]))
-    swaps = np.tile(pinning, (freed.size, 1))
-    swaps[np.arange(freed.size), freed] = 0
-    swaps[np.arange(freed.size), taken] = values
-    found = np.vstack([flips, swaps])
-    upper = (found > 0).T.astype(np.float64)
-    return found[~(upper * model.network.times(upper)).any(axis=0)] if model.excludes_neighbours else found
+
+    # There is a swap for every choice of the site to free, the site to pin, and the value of the new pin.
+    to_free, to_pin, new_pin = (axis.ravel() for axis in np.meshgrid(pinned, free, [-np.inf, np.inf]))
+    swaps = np.tile(pinning, (to_free.size, 1))
+    swaps[np.arange(len(swaps)), to_free] = 0
+    swaps[np.arange(len(swaps)), to_pin] = new_pin
+
+    neighbours = np.vstack([flips, swaps])
+    if not model.excludes_neighbours:
+        return neighbours
+    occupied = (neighbours > 0).T.astype(np.float64)  # (site, pinning)
+    occupies_an_edge = (occupied * model.network.times(occupied)).any(axis=0)
+    return neighbours[~occupies_an_edge]
 
 
-def climbed_pinning(model: SpinModel, guesses: list[Reals], rng: Any, target: float = math.nan) -> Reals:
-    """Climb by single changes from the `guesses` and from random pinnings, and return the pinning of largest η.
+def _etas(scheme: Scheme, pinnings: Reals) -> Reals:
+    """Return the exact η under each row of `pinnings`, or 0 where no site is free or η cannot be resolved.
 
-    A small model is `batched`: each step solves all the neighbouring pinnings together, and the climb is restarted many
-    times. A larger one climbs once from the best guess, and tries a random choice of neighbours at each step. Where an
-    exhaustive search has given the `target`, the restarts go on, within a limit, until one reaches it.
+    `scheme` is the model's coordinate localization, which solves many pinnings of a small model together.
     """
-    batched, scheme = model.n <= _BATCHED_SITES, make_scheme("coordinate", model)
-    assert scheme is not None
+    model = scheme.model
+    if model.n <= _BATCHED_SITES:
+        observed = Observation(progress=0.0, states=starts.pinned_values(model, pinnings), pins=pinnings != 0)
+        return np.nan_to_num(scheme.posteriors(observed).eta)
+    pinned_models = (starts.tilted_model(model, pinning)[0] for pinning in pinnings)
+    return np.nan_to_num([exact.moments(pinned).eta if pinned else 0.0 for pinned in pinned_models])
 
-    def etas(pinnings: Reals) -> Reals:
-        """Return the exact η of each pinning, or 0 where it cannot be resolved."""
-        if batched:
-            states = np.array(model.values, np.int8)[(pinnings > 0).astype(np.intp)]
-            return np.nan_to_num(scheme.posteriors(Observation(0.0, states, pins=pinnings != 0)).eta)
-        rests = (starts.tilted_model(model, pinning)[0] for pinning in pinnings)
-        return np.nan_to_num([exact.moments(rest).eta if rest else 0.0 for rest in rests])
 
-    guesses = [guesses[k] for k in np.argsort(-etas(np.array(guesses)))]
-    best, witness = -1.0, guesses[0]
-    for restart in range((_RESTARTS if math.isnan(target) else 10 * _RESTARTS) if batched else 1):
-        pinning = guesses[restart] if restart < len(guesses) else _redrawn(model, witness, restart % 2 == 0, rng)
-        value = etas(pinning[None])[0]
-        for _ in range(_STEPS if batched else _ascents(model)):
-            options = _neighbours(model, pinning)
-            options = options if batched else rng.permutation(options)[: _STEPS // 2]
-            values = etas(options) if len(options) else np.zeros(1)
-            if values.max() > value + 1e-12:
-                value, pinning = values.max(), options[values.argmax()]
-            elif batched:
-                break
-        if value > best:
-            best, witness = value, pinning
-        if best >= target - 1e-9:
+def _climbed(scheme: Scheme, pinning: Reals, rng: np.random.Generator) -> tuple[float, Reals]:
+    """Move to the neighbouring pinning of largest η again and again, and return the last η and the last pinning.
+
+    A small model tries all the neighbours, and stops at a local maximum. A larger one tries a random few at each step,
+    so a step without gain does not end its climb.
+    """
+    model = scheme.model
+    tries_all = model.n <= _BATCHED_SITES
+    eta = _etas(scheme, pinning[None])[0]
+    for _ in range(_STEPS if tries_all else _affordable_ascents(model)):
+        neighbours = _neighbours(model, pinning)
+        if not tries_all:
+            neighbours = rng.permutation(neighbours)[: _STEPS // 2]
+        etas = _etas(scheme, neighbours) if len(neighbours) else np.zeros(1)
+        if etas.max() > eta + 1e-12:  # a smaller gain is rounding
+            eta = etas.max()
+            pinning = neighbours[etas.argmax()]
+        elif tries_all:
             break
-    return witness
+    return eta, pinning
+
+
+def climbed_pinning(
+    model: SpinModel, guesses: list[Reals], rng: np.random.Generator, target: float = math.nan
+) -> Reals:
+    """Improve pinnings by single changes, and return the one of largest η.
+
+    A large model climbs once, from the best of the `guesses`. A small one climbs from each guess, and then from random
+    variations of the best pinning so far. `target` is the largest η, where an exhaustive search has given it, and the
+    search stops on reaching it.
+    """
+    if model.n > _BATCHED_SITES:
+        climbs = 1
+    elif math.isnan(target):
+        climbs = _RESTARTS
+    else:
+        climbs = _RESTARTS_FOR_A_TARGET
+    scheme = Coordinate(model)
+    guesses = [guesses[k] for k in np.argsort(-_etas(scheme, np.array(guesses)))]
+    best_eta = -1.0
+    best_pinning = guesses[0]
+    for climb in range(climbs):
+        if climb < len(guesses):
+            start = guesses[climb]
+        else:
+            start = _redrawn(model, best_pinning, same_sites=climb % 2 == 0, rng=rng)
+        eta, pinning = _climbed(scheme, start, rng)
+        if eta > best_eta:
+            best_eta = eta
+            best_pinning = pinning
+        if best_eta >= target - 1e-9:  # never true for a target of NaN
+            break
+    return best_pinning
 
 
 def _redrawn(model: SpinModel, pinning: Reals, same_sites: bool, rng: np.random.Generator) -> Reals:
-    """Return a random feasible pinning of the same sites, or of as many other sites.
+    """Return a random feasible pinning of the same sites, or of as many random sites.
 
-    In a hardcore model the new pins are all empty, so only new sites can make the pinning differ.
+    In a hardcore model the new pins are all empty, so the sites are always drawn anew.
     """
-    values = -np.inf if model.excludes_neighbours else rng.choice([-np.inf, np.inf], model.n)
     pins = pinning != 0
-    return np.where(pins if same_sites and not model.excludes_neighbours else rng.permutation(pins), values, 0.0)
+    if model.excludes_neighbours:
+        return np.where(rng.permutation(pins), -np.inf, 0.0)
+    values = rng.choice([-np.inf, np.inf], model.n)
+    return np.where(pins if same_sites else rng.permutation(pins), values, 0.0)
 
 
 def uniform_entropic_independence(model: Any) -> tuple[float, Reals]:
@@ -287,21 +389,29 @@ def uniform_entropic_independence(model: Any) -> tuple[float, Reals]:
     Such a tilt depends only on the number of plus spins, so any size can be summed. The best point of a grid is refined
     between its neighbours. Returns the ratio and the tilt.
     """
-    chain, n = Magnetization(model), model.n
-    shares = np.stack([1 - chain.plus / n, chain.plus / n], axis=1)
-    untilted_marginal = chain.law @ shares
+    n = model.n
+    magnetization = Magnetization(model)
+    share_of_plus = magnetization.plus / n
+    # A site's chances of minus and of plus, given each number of plus spins.
+    conditional_marginals = np.stack([1 - share_of_plus, share_of_plus], axis=1)
+    untilted_marginal = magnetization.law @ conditional_marginals
 
     def ratio(tilt: float) -> float:
         """Return the ratio at a uniform tilt, or 0 if rounding would decide it."""
-        log_tilted = log_softmax(chain.log_law + tilt * chain.total)
-        divergence = np.exp(log_tilted) @ (log_tilted - chain.log_law)
-        resolved = divergence > _LEAST_DIVERGENCE * n and untilted_marginal.all()
-        return n * rel_entr(np.exp(log_tilted) @ shares, untilted_marginal).sum() / divergence if resolved else 0.0
+        log_tilted = log_softmax(magnetization.log_law + tilt * magnetization.total)
+        tilted = np.exp(log_tilted)
+        divergence = tilted @ (log_tilted - magnetization.log_law)
+        if not (divergence > _LEAST_DIVERGENCE * n and untilted_marginal.all()):
+            return 0.0
+        return n * rel_entr(tilted @ conditional_marginals, untilted_marginal).sum() / divergence
 
-    # The ratio can change over tilts of order 1/n, both near 0 and near the tilt that cancels the field.
-    sizes = np.geomspace(0.1 / n, 4 + model.beta, 60)
-    grid = np.unique([centre + side * sizes for centre in (0, -model.beta * model.field[0]) for side in (1, -1)])
+    # The ratio can change over tilts of order 1/n, both near 0 and near the tilt that cancels the field. So the grid is
+    # geometric around both, out to a tilt that overcomes the couplings and freezes the spins.
+    offsets = np.geomspace(0.1 / n, 4 + model.beta, 60)
+    centres = 0, -model.beta * model.field[0]
+    grid = np.unique([centre + side * offsets for centre in centres for side in (1, -1)])
     best = int(np.argmax([ratio(tilt) for tilt in grid]))
-    between = grid[max(best - 1, 0)], grid[min(best + 1, grid.size - 1)]
-    tilt = max(grid[best], minimize_scalar(lambda tilt: -ratio(tilt), bounds=between).x, key=ratio)
+    neighbours = grid[max(best - 1, 0)], grid[min(best + 1, grid.size - 1)]
+    refined = minimize_scalar(lambda tilt: -ratio(tilt), bounds=neighbours).x
+    tilt = max(grid[best], refined, key=ratio)
     return ratio(tilt), np.full(n, tilt)

@@ -9,9 +9,10 @@ KL(ν‖μ). The slowest mode is the eigenfunction of the dynamics that belongs 
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import eigh_tridiagonal
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -23,9 +24,11 @@ from slsweep.kernels.enumeration import entropy_form, root_form
 from slsweep.limits import LOG_SOBOLEV_SITES
 from slsweep.models import SpinModel
 
+Constant = Literal["mlsi", "lsi"]
+
 # Each direction g gives the start log f = a·g, at the best of these amplitudes a.
 _AMPLITUDES = (1.0, 2.5, 6.0, 15.0)
-# The search runs in rounds. Each keeps so many of the best functions, and improves them by so many steps of L-BFGS.
+# The search runs in rounds. Each is a pair: how many of the best functions to keep, and their steps of L-BFGS.
 # With these, another optimiser gains under 1% on random models of up to 8 sites: see benchmarks/worst_case.py.
 _ROUNDS = ((24, 12), (4, 400))
 _ROUNDS_FOR_MANY_STATES = ((6, 20), (2, 300))
@@ -38,10 +41,14 @@ _SMALL_AMPLITUDE = 1e-4
 _LEAST_ROOT = 1e-150  # a floor under √ν, whose square is still a normal double
 # The slowest mode can be huge at rare states. As a direction it is clipped to this size, so that they do not dominate.
 _LARGEST_MODE = 5
+_LEAST_RESOLVED_ROOT = 1e-12  # where √μ is below this, an eigenvector's entry is mostly rounding
 
 
 class TestFunction(NamedTuple):
-    """`log_f` has an entry for each state of the cube, or for each number of plus spins. It is NaN where μ is 0."""
+    """A function f with its ratio of Dirichlet form to entropy.
+
+    `log_f` has an entry for each state of the cube, or for each number of plus spins. It is NaN where μ is 0.
+    """
 
     ratio: float
     log_f: Reals
@@ -49,44 +56,62 @@ class TestFunction(NamedTuple):
 
 def is_within_reach(model: SpinModel) -> bool:
     """Say whether the model has few enough states to search over, or for Curie–Weiss few enough magnetizations."""
-    return model.n <= LOG_SOBOLEV_SITES or (exact.by_magnetization(model) and model.n < 1 << LOG_SOBOLEV_SITES)
+    return model.n <= LOG_SOBOLEV_SITES or (exact.by_magnetization(model) and model.n < 2**LOG_SOBOLEV_SITES)
+
+
+class _Edges(NamedTuple):
+    """The changes of one site. Each joins a `lower` and an `upper` state, and has a rate per sweep each way."""
+
+    lower: NDArray[np.intp]
+    upper: NDArray[np.intp]
+    rate_up: Reals
+    rate_down: Reals
 
 
 class _Chain:
     """Glauber dynamics as a graph on the possible states, or for large Curie–Weiss on the numbers of plus spins.
 
-    `log_mu` holds log μ of each state. `edges` holds the two ends of each single-site change, and its rates per sweep
-    up and down. `spins` has the coordinates of each state, and `mode` is the slowest mode.
+    `possible` marks the states that μ can give, and the other arrays cover only these. `log_mu` holds their log μ,
+    `spins` has their coordinates as (state, coordinate), and `mode` is the slowest mode.
     """
 
     def __init__(self, model: SpinModel) -> None:
-        """List the states and the edges, and compute the gap and the slowest mode."""
-        n = model.n
-        if n > LOG_SOBOLEV_SITES:
+        if model.n <= LOG_SOBOLEV_SITES:
+            self._on_states(model)
+        else:
             assert exact.by_magnetization(model)
-            lumped = Magnetization(model)
-            self.log_mu, self.possible = lumped.log_law, np.ones(n + 1, bool)
-            self.edges = (
-                np.arange(n),
-                np.arange(1, n + 1),
-                n * np.exp(lumped.log_up[:-1]),
-                n * np.exp(lumped.log_down[1:]),
-            )
-            self.spins = (lumped.total / math.sqrt(n))[:, None]
-            self.gap, self.mode = math.exp(lumped.log_gap()), _slowest_mode(lumped)
-            return
+            self._on_magnetizations(Magnetization(model), model.n)
+
+    def _on_states(self, model: SpinModel) -> None:
+        """List the possible states and their edges, and compute the gap and the slowest mode.
+
+        Bit i of a state's number is set where site i has its upper value. Lowering a site always gives a possible
+        state, so the edges are found from their upper ends.
+        """
         transition = exact.GlauberTransition(model)
-        logs = exact.log_probabilities(model)
-        self.possible = logs != -np.inf
-        self.log_mu, numbers = logs[self.possible], np.flatnonzero(self.possible)
-        upper = exact.states(model, numbers) > 0
-        heads, sites = np.nonzero(upper)  # lowering a site always gives a possible state
-        tails = np.searchsorted(numbers, numbers[heads] - (1 << sites))
-        odds = self.log_mu[heads] - self.log_mu[tails]
-        self.edges = tails, heads, expit(odds), expit(-odds)
-        self.spins = np.where(upper, 1.0, -1.0)
+        self.possible = transition.log_stationary != -np.inf
+        self.log_mu = transition.log_stationary[self.possible]
+        numbers = np.flatnonzero(self.possible)
+        is_up = exact.states(model, numbers) > 0
+        upper, sites = np.nonzero(is_up)
+        lower = np.searchsorted(numbers, numbers[upper] - (1 << sites))
+        log_odds = self.log_mu[upper] - self.log_mu[lower]
+        self.edges = _Edges(lower, upper, rate_up=expit(log_odds), rate_down=expit(-log_odds))
+        self.spins = np.where(is_up, 1.0, -1.0)
         self.gap = exact.gap_of(transition)
         self.mode = exact.slowest_mode(transition)[self.possible] if self.gap > 0 else np.zeros(numbers.size)
+
+    def _on_magnetizations(self, chain: Magnetization, n: int) -> None:
+        """Take the numbers of plus spins as the states. Their one coordinate is the sum of the spins over √n."""
+        self.possible = np.ones(n + 1, bool)
+        self.log_mu = chain.log_law
+        lower = np.arange(n)
+        rate_up = n * np.exp(chain.log_up[:-1])  # a sweep has n steps
+        rate_down = n * np.exp(chain.log_down[1:])
+        self.edges = _Edges(lower, lower + 1, rate_up, rate_down)
+        self.spins = (chain.total / math.sqrt(n))[:, None]
+        self.gap = math.exp(chain.log_gap())
+        self.mode = _slowest_mode(chain)
 
     def roots(self, log_f: Reals) -> Reals:
         """Return √(f·μ), up to a constant factor."""
@@ -98,98 +123,126 @@ class _Chain:
         roots = np.maximum(np.abs(roots) / np.linalg.norm(roots), _LEAST_ROOT)
         return roots, 2 * np.log(roots) - self.log_mu
 
-    def log_ratio(self, given: Reals, modified: bool) -> tuple[float, Reals]:
-        """Return the logarithm of the ratio at the unnormalised roots `given`, and its gradient in them.
+    def log_ratio(self, unnormalized: Reals, constant: Constant) -> tuple[float, Reals]:
+        """Return log(Dirichlet form/Ent f) for one of the two constants, and its gradient in the unnormalised roots.
 
-        `modified` chooses the ratio of `mlsi`, and otherwise that of `lsi`. A nearly constant f, whose ratio rounding
-        would decide, gets a value above both of the limits 2·gap and gap/2, so that it is never reported.
+        The optimiser may then vary the roots freely, since their length and their signs do not matter.
+
+        A nearly constant f, whose ratio rounding would decide, gets a value above both of the limits 2·gap and gap/2,
+        so that it is never reported.
         """
-        roots, log_f = self.normalized(given)
+        roots, log_f = self.normalized(unnormalized)
         entropy = roots**2 @ log_f
-        form, gradient = entropy_form(roots, log_f, *self.edges) if modified else root_form(roots, *self.edges)
+        if constant == "mlsi":
+            form, form_gradient = entropy_form(roots, log_f, *self.edges)
+        else:
+            form, form_gradient = root_form(roots, *self.edges)
         if not (entropy > _LEAST_ENTROPY and form > 0):
-            return math.log(2 * len(self.spins.T) + 4), 0 * given  # worse than any test function
-        gradient = gradient / form - 2 * roots * log_f / entropy
-        return math.log(form / entropy), gradient * np.sign(given) / np.linalg.norm(given)
+            return math.log(2 * self.spins.shape[1] + 4), 0 * unnormalized
+        gradient = form_gradient / form - 2 * roots * log_f / entropy
+        return math.log(form / entropy), gradient * np.sign(unnormalized) / np.linalg.norm(unnormalized)
 
     def directions(self, rng: np.random.Generator) -> Iterator[Reals]:
         """Yield functions g on the states, whose multiples are starts for log f.
 
-        They are the slowest mode, its sign and each single spin, all in both directions, and then minus the distance
-        from each of some chosen states. Those are the rarest states, random states, and the states whose point mass has
-        the least ratio. For `lsi`, the point mass at x has the ratio (rate of leaving x)/(-log μ(x)).
+        They are the slowest mode, its sign and each single spin, all in both directions. Then come functions that peak
+        at one state, and fall by 1 with each spin that differs from it.
         """
         mode = np.nan_to_num(self.mode).clip(-_LARGEST_MODE, _LARGEST_MODE)
-        yield from (mode, -mode, np.sign(mode), -np.sign(mode), *self.spins.T, *-self.spins.T)
-        tails, heads, forward, backward = self.edges
-        exit_rates = np.bincount(tails, forward, self.log_mu.size) + np.bincount(heads, backward, self.log_mu.size)
-        point_mass_ratios = exit_rates / (1e-9 - self.log_mu)  # 1e-9 avoids dividing by 0 where μ(x) = 1
-        chosen = [np.argsort(key)[:_STATES_TO_START_FROM] for key in (self.log_mu, point_mass_ratios)]
-        for state in np.unique([*np.concatenate(chosen), *rng.choice(self.log_mu.size, _STATES_TO_START_FROM)]):
+        yield from (mode, -mode, np.sign(mode), -np.sign(mode))
+        yield from self.spins.T
+        yield from -self.spins.T
+        for state in self._peak_states(rng):
             yield -np.abs(self.spins - self.spins[state]).sum(axis=1) / 2
+
+    def _peak_states(self, rng: np.random.Generator) -> NDArray[np.intp]:
+        """Choose states at which a good f may peak: the rarest, the hardest to leave, and some random ones.
+
+        A state x is hard to leave if the point mass on it has a small ratio for `lsi`. That ratio is the rate of
+        leaving x, divided by -log μ(x).
+        """
+        count = self.log_mu.size
+        edges = self.edges
+        exit_rates = np.bincount(edges.lower, edges.rate_up, count) + np.bincount(edges.upper, edges.rate_down, count)
+        point_mass_ratios = exit_rates / (1e-9 - self.log_mu)  # 1e-9 avoids dividing by 0 where μ(x) = 1
+        rarest = np.argsort(self.log_mu)[:_STATES_TO_START_FROM]
+        hardest_to_leave = np.argsort(point_mass_ratios)[:_STATES_TO_START_FROM]
+        return np.unique([*rarest, *hardest_to_leave, *rng.choice(count, _STATES_TO_START_FROM)])
 
 
 def _slowest_mode(chain: Magnetization) -> Reals:
     """Return the second eigenfunction of the magnetization's chain, with 0 at counts too rare to resolve it.
 
-    The generator is made symmetric by √μ, which is its lowest eigenvector. The slowest mode is the combination of the
-    two lowest that is orthogonal to √μ, divided by √μ.
+    In the basis scaled by √μ, minus the generator is a symmetric tridiagonal matrix, whose lowest eigenvector is √μ.
+    Behind a high barrier its two lowest eigenvalues are equal in double precision, and their vectors come mixed. So the
+    slowest mode is taken as the combination of the two that is orthogonal to √μ, divided by √μ.
     """
-    up, down, root = np.exp(chain.log_up), np.exp(chain.log_down), np.sqrt(chain.law)
-    vectors = eigh_tridiagonal(up + down, -np.sqrt(up[:-1] * down[1:]), select="i", select_range=(0, 1))[1]
-    # Behind a high barrier the two lowest eigenvalues are equal in double precision, and their vectors come mixed.
-    first, second = root @ vectors
-    return np.divide(vectors @ [-second, first], root, out=np.zeros_like(root), where=root > 1e-12)
+    up = np.exp(chain.log_up)
+    down = np.exp(chain.log_down)
+    root_law = np.sqrt(chain.law)
+    _, lowest_two = eigh_tridiagonal(up + down, -np.sqrt(up[:-1] * down[1:]), select="i", select_range=(0, 1))
+    first_overlap, second_overlap = root_law @ lowest_two
+    orthogonal = lowest_two @ [-second_overlap, first_overlap]
+    return np.divide(orthogonal, root_law, out=np.zeros_like(root_law), where=root_law > _LEAST_RESOLVED_ROOT)
 
 
 def test_functions(model: SpinModel, rng: np.random.Generator) -> tuple[float, dict[str, TestFunction]]:
     """Return the exact gap, and the best test function that was found for each of `mlsi` and `lsi`.
 
-    Where no function beats the limit 2·gap or gap/2, that limit is reported, with a small multiple of the slowest mode
-    for log f. Weights too large to sum give NaN and no functions.
+    Weights too large to sum give NaN and no functions.
     """
     chain = _Chain(model)
     if np.isnan(chain.log_mu).any():
         return math.nan, {}
-    directions, found = list(chain.directions(rng)), {}
-    starts: list[Reals] = []
-    for name, modified, limit in ("mlsi", True, 2 * chain.gap), ("lsi", False, chain.gap / 2):
-        ratio, roots = _searched(chain, modified, directions, starts)
-        starts = [roots]  # since E(f, log f) ≥ 4·E(√f, √f), this start keeps 4·lsi ≤ mlsi
-        log_f = np.full(chain.possible.size, np.nan)
-        log_f[chain.possible] = _SMALL_AMPLITUDE * chain.mode if limit <= ratio else chain.normalized(roots)[1]
-        found[name] = TestFunction(float(np.fmin(ratio, limit)), log_f)
-    return chain.gap, found
+    directions = list(chain.directions(rng))
+    mlsi, mlsi_roots = _minimised(chain, "mlsi", directions, starts=[])
+    # Since E(f, log f) ≥ 4·E(√f, √f), a start from the best function for mlsi ensures that 4·lsi ≤ mlsi.
+    lsi, lsi_roots = _minimised(chain, "lsi", directions, starts=[mlsi_roots])
+    return chain.gap, {
+        "mlsi": _better_function(chain, mlsi, mlsi_roots, limit=2 * chain.gap),
+        "lsi": _better_function(chain, lsi, lsi_roots, limit=chain.gap / 2),
+    }
 
 
-def _searched(chain: _Chain, modified: bool, directions: list[Reals], starts: list[Reals]) -> tuple[float, Reals]:
-    """Minimise one of the two ratios, and return the least value found and its roots √(f·μ).
+def _better_function(chain: _Chain, ratio: float, roots: Reals, limit: float) -> TestFunction:
+    """Return the function that a search found, or a nearly constant one if that has the smaller ratio.
 
-    Each of the `directions` is tried at several amplitudes, and the `starts` are roots that are taken as they are.
+    `limit` is the ratio as f tends to a constant along the slowest mode. A small multiple of that mode stands for it.
+    """
+    log_f = np.full(chain.possible.size, np.nan)
+    if limit <= ratio:
+        log_f[chain.possible] = _SMALL_AMPLITUDE * chain.mode
+    else:
+        _, log_f[chain.possible] = chain.normalized(roots)
+    return TestFunction(float(np.fmin(ratio, limit)), log_f)
+
+
+def _minimised(chain: _Chain, constant: Constant, directions: list[Reals], starts: list[Reals]) -> tuple[float, Reals]:
+    """Minimise the ratio of one of the two constants, and return the least value found and its roots √(f·μ).
+
+    The first candidates are the best multiple of each of the `directions`, and the `starts`, which are roots already.
     Successive rounds keep fewer of the best candidates, and improve them by more steps of L-BFGS.
     """
 
-    def rated(roots: Reals) -> tuple[float, Reals]:
-        return chain.log_ratio(roots, modified)[0], roots
+    def log_ratio(roots: Reals) -> float:
+        return chain.log_ratio(roots, constant)[0]
 
-    def improved(roots: Reals, steps: int) -> tuple[float, Reals]:
-        """Run L-BFGS from `roots`, and return the log ratio and the roots of its start or end, whichever is lower."""
+    def improved(roots: Reals, steps: int) -> Reals:
+        """Run L-BFGS from `roots`, and return its end, unless its start was better."""
         options = {"maxiter": steps, "ftol": 1e-10, "gtol": 1e-8}
-        found = minimize(
-            chain.log_ratio,
-            roots / np.linalg.norm(roots),
-            args=(modified,),
-            method="L-BFGS-B",
-            jac=True,
-            options=options,
-        )
-        return min(rated(roots), rated(found.x), key=lambda pair: pair[0])
+        start = roots / np.linalg.norm(roots)
+        end = minimize(chain.log_ratio, start, args=(constant,), method="L-BFGS-B", jac=True, options=options).x
+        return min(roots, end, key=log_ratio)
 
-    best = [min((rated(chain.roots(a * g)) for a in _AMPLITUDES), key=lambda pair: pair[0]) for g in directions]
-    best += map(rated, starts)
-    for count, steps in _ROUNDS if chain.log_mu.size <= _MANY_STATES else _ROUNDS_FOR_MANY_STATES:
-        # Starts that a symmetry of the model exchanges have one ratio, and only one of them is kept.
-        distinct = {round(value, 9): roots for value, roots in best}
-        best = [improved(distinct[value], steps) for value in sorted(distinct)[:count]]
-    value, roots = min(best, key=lambda pair: pair[0])
-    return math.exp(value), roots
+    candidates = []
+    for direction in directions:
+        multiples = (chain.roots(amplitude * direction) for amplitude in _AMPLITUDES)
+        candidates.append(min(multiples, key=log_ratio))
+    candidates += starts
+    rounds = _ROUNDS if chain.log_mu.size <= _MANY_STATES else _ROUNDS_FOR_MANY_STATES
+    for kept, steps in rounds:
+        # Candidates that a symmetry of the model exchanges have one ratio, so only one of them stays in this dict.
+        by_ratio = {round(log_ratio(roots), 9): roots for roots in candidates}
+        candidates = [improved(by_ratio[value], steps) for value in sorted(by_ratio)[:kept]]
+    best = min(candidates, key=log_ratio)
+    return math.exp(log_ratio(best)), best

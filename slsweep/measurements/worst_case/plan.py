@@ -23,7 +23,7 @@ from slsweep.bounds.families import log_rarest
 from slsweep.bounds.glauber import from_entropy_rate
 from slsweep.bounds.spectra import spectral_width
 from slsweep.exact.orders import required_tree
-from slsweep.limits import EXACT_MOMENT_SITES, EXACT_PINNING_SITES, SEARCHED_SITES
+from slsweep.limits import EXACT_MOMENT_SITES, EXACT_PINNING_SITES, LOG_SOBOLEV_SITES, SEARCHED_SITES
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.measurements.worst_case import log_sobolev, searches, starts
 from slsweep.measurements.worst_case.schema import PROOF_SOURCES, WITNESS_SOURCES, WorstCase
@@ -33,20 +33,23 @@ from slsweep.models import Network, SpinModel
 from slsweep.schema.variables import Status
 from slsweep.schemes.spins import reweighted
 
-# The measured bound sums α(τ) over the left ends of these pieces. They are shortest near 0, where α falls fastest.
-_PIECES = np.linspace(0, 1, 17) ** 2
-# A search is named by its kind and its `place`: an index into the progress values, pinned fractions or pieces.
+# The measured bound integrates α(τ) on this grid. It is finest near 0, where α falls fastest.
+_ALPHA_GRID = np.linspace(0, 1, 17) ** 2
+# A search is named by its kind and an index into the progress values, the pinned fractions or the grid of α.
 _KINDS = ("tilted_cov_norm", "tilted_eta", "pinned_eta", "entropic_independence", "log_sobolev", "zero_field")
 # An exact witness may pass a bound that it attains by this much, from rounding alone.
 _ROUNDING = 1e-7
+# These are infima, so a witness gives their upper end. All the other quantities are suprema.
+_INFIMA = ("mlsi", "lsi")
 
 
 @dataclass
 class Searches:
-    """The state of a shard: the numbers of the searches that are `waiting`, and the findings by "name place".
+    """The state of one shard, which is the part of the searches that one worker runs.
 
-    `sampled` says that some chain ran, `fell_short` that a larger budget could change a finding, and `unproved` that a
-    value rests on chains that were not proved to have mixed.
+    `waiting` has the numbers of the searches still to run. `findings` is keyed by a quantity and an index, as in
+    "pinned_eta 2". `sampled` says that some chain ran, `fell_short` that a larger budget could change a finding, and
+    `unproved` that a value rests on chains that were not proved to have mixed.
     """
 
     seed: SeedSequence
@@ -58,41 +61,44 @@ class Searches:
 
 
 class WorstCases(Measurement[Searches]):
-    """A round is one whole search. Each has its own random stream, so the shards change nothing."""
+    """Runs one whole search in each call of `advance`. Each has its own random stream, so the shards change nothing."""
 
     def __init__(self, model: SpinModel, settings: WorstCase) -> None:
         """List the searches, and give each a shard of its own unless the model is quick to solve.
 
-        An unfrustrated Ising model outside the tree-uniqueness region also gets a search at each of the `_PIECES`, for
-        `_measured_bound`.
+        An unfrustrated Ising model outside the tree-uniqueness region also has α measured on a grid, from which
+        `_measured_bound` makes a bound on its gap.
         """
         if settings.method == "exact" and model.n > EXACT_MOMENT_SITES and not exact.by_magnetization(model):
             required_tree(model)  # raises InputError if the model is too wide for variable elimination
         self.model: Any = model
         self.settings = settings
-        self.progress, fractions = settings.coords().values()
-        self.pinned = [round(fraction * model.n) for fraction in fractions]
+        coords = settings.coords()
+        self.progress = coords["progress"]
+        self.pinned = [round(fraction * model.n) for fraction in coords["pinned_fraction"]]
         self._searches = [("tilted_cov_norm", k) for k in range(len(self.progress))]
         self._searches += [("pinned_eta", k) for k in range(len(self.pinned))]
         self._searches += [("tilted_eta", 0), ("entropic_independence", 0), ("log_sobolev", 0)]
-        if searches.is_unfrustrated(model) and bounds.uniqueness_ratio(self._zero_field(0)) >= 1:
-            self._searches += [("zero_field", k) for k in range(_PIECES.size - 1)]
-        self.shards = 1 if model.n <= EXACT_PINNING_SITES or exact.by_magnetization(model) else len(self._searches)
+        if searches.is_unfrustrated(model) and bounds.uniqueness_ratio(self._zero_field(progress=0)) >= 1:
+            self._searches += [("zero_field", k) for k in range(_ALPHA_GRID.size - 1)]
+        self._is_quick = model.n <= EXACT_PINNING_SITES or exact.by_magnetization(model)
+        self.shards = 1 if self._is_quick else len(self._searches)
 
     @property
     def cost(self) -> Cost:
-        """A rough forecast of the seconds and bytes."""
+        """A forecast of the seconds and bytes. The numbers are rough timings, and affect no result."""
         n = self.model.n
-        if n <= EXACT_PINNING_SITES or exact.by_magnetization(self.model):
+        if self._is_quick:
             seconds_a_search = 0.03
-        elif searches.is_unfrustrated(self.model):
+        elif searches.is_unfrustrated(self.model):  # only zero field is scored
             seconds_a_search = 0.02 + 5e-4 * n
-        else:
-            seconds_a_search = 0.5 + 5e-3 * n + 1e-8 * n**3 if n <= SEARCHED_SITES else 0.1
-        log_sobolev_seconds = 0.3 + 1e-4 * 2**n if n <= 16 else 0
-        return Cost(
-            len(self._searches) * seconds_a_search + log_sobolev_seconds, 3e8 + 32 * min(n, SEARCHED_SITES) ** 2
-        )
+        elif n <= SEARCHED_SITES:
+            seconds_a_search = 0.5 + 5e-3 * n + 1e-8 * n**3
+        else:  # only the theorems are evaluated
+            seconds_a_search = 0.1
+        log_sobolev_seconds = 0.3 + 1e-4 * 2**n if n <= LOG_SOBOLEV_SITES else 0
+        seconds = len(self._searches) * seconds_a_search + log_sobolev_seconds
+        return Cost(seconds, memory=3e8 + 32 * min(n, SEARCHED_SITES) ** 2)
 
     def start(self, seed: SeedSequence, shard: int) -> Searches:
         return Searches(seed, list(range(shard, len(self._searches), self.shards)))
@@ -104,185 +110,235 @@ class WorstCases(Measurement[Searches]):
         """Return the Ising model with its couplings multiplied by 1 - `progress`, and its field removed."""
         return reweighted(self.model, 1 - progress, -self.model.beta * self.model.field)
 
-    def _remaining(self, progress: float) -> tuple[SpinModel, float]:
-        """Return the model whose tilts are searched at `progress`, and the uniform tilt that it already includes.
+    def _worst_covariance(self, progress: float, scorer: Scorer) -> Finding:
+        """Bracket the largest ‖Cov‖ over all tilts of the model that a localization leaves at `progress`.
 
-        An Ising model has its couplings multiplied by 1 - progress. A hardcore model has its fugacity multiplied by
-        that, which is a tilt of log(1 - progress) at every site. Witnesses include it, so as to be tilts of the
-        original model.
+        An Ising model is left with its couplings multiplied by 1 - progress. A hardcore model has its fugacity
+        multiplied by that, which is a tilt of log(1 - progress) at every site. The witness includes that tilt, so as to
+        be a tilt of the original model.
         """
-        if not self.model.excludes_neighbours:
-            return reweighted(self.model, 1 - progress, 0.0), 0.0
-        uniform_tilt = math.log1p(-progress) if progress < 1 else -math.inf
-        return self.model.at_level(self.model.level * (1 - progress)), uniform_tilt
+        model = self.model
+        if model.excludes_neighbours:
+            remaining = model.at_level(model.level * (1 - progress))
+            uniform_tilt = math.log1p(-progress) if progress < 1 else -math.inf
+        else:
+            remaining = reweighted(model, 1 - progress, 0.0)
+            uniform_tilt = 0.0
+        if model.excludes_neighbours and not remaining.level:  # at fugacity 0 every site is empty
+            found = Finding(value=0.0, source="exact", witness=np.zeros(model.n))
+        else:
+            found = searches.worst_tilt(remaining, "cov_norm", scorer)
+        if found.witness is not None:
+            found.witness = found.witness + uniform_tilt
+        found.cap(*_proved_cov_norm(remaining))
+        return found
 
     def advance(self, state: Searches) -> Searches:
         """Run the next waiting search to its end, and add its findings to the state."""
-        kind, place = self._searches[state.waiting[0]]
-        # The limits of all the searches hold together at the stated confidence.
-        error = (1 - self.settings.confidence) / (len(self._searches) + 1)
-        scorer = Scorer(self.settings, error, stream(state.seed, _KINDS.index(kind), place))
-        state.findings |= self._search(kind, place, scorer)
+        kind, index = self._searches[state.waiting[0]]
+        # The searches and the model's own η share the risk, so that all their limits hold together (Bonferroni).
+        risk = (1 - self.settings.confidence) / (len(self._searches) + 1)
+        scorer = Scorer(self.settings, risk, stream(state.seed, _KINDS.index(kind), index))
+        for name, finding in self._search(kind, index, scorer).items():
+            state.findings[f"{name} {index}"] = finding
         state.sampled |= scorer.sampled
         state.fell_short |= scorer.fell_short
         state.unproved |= scorer.unproved
         del state.waiting[0]
         return state
 
-    def _search(self, kind: str, place: int, scorer: Scorer) -> dict[str, Finding]:
-        """Run one search, and return its findings by "name place", each with the best limit that is known so far.
-
-        The search for entropic independence also gives "eta 0", the η of the model itself.
-        """
-        model, key = self.model, f"{kind} {place}"
-        if kind == "tilted_cov_norm":
-            remaining, uniform_tilt = self._remaining(self.progress[place])
-            empty = model.excludes_neighbours and not remaining.level
-            found = (
-                Finding(0.0, "exact", np.zeros(model.n))
-                if empty
-                else searches.worst_tilt(remaining, "cov_norm", scorer)
-            )
-            found.witness = None if found.witness is None else found.witness + uniform_tilt
-            return {key: _with_limit(found, *_proved(remaining)[0])}
-        if kind == "tilted_eta":
-            return {key: _with_limit(searches.worst_tilt(model, "eta", scorer), *_proved(model)[1])}
-        if kind == "pinned_eta":
-            found = searches.worst_pinning(model, self.pinned[place], scorer)
-            return {key: _with_limit(found, max(model.n - self.pinned[place] - 1, 0), "trivial")}
+    def _search(self, kind: str, index: int, scorer: Scorer) -> dict[str, Finding]:
+        """Run one search, and return its findings by the names of their quantities, with the limits known so far."""
+        model = self.model
+        if kind == "log_sobolev":
+            return self._log_sobolev_constants(scorer.rng)
         if kind == "entropic_independence":
-            return dict(zip((key, "eta 0"), searches.entropic_independence(model, scorer), strict=True))
-        if kind == "zero_field":
-            found = searches.worst_tilt(self._zero_field(_PIECES[place]), "cov_norm", scorer)
-            return {key: Finding(limit=found.limit, proof=found.proof)}
-        return self._constants(scorer.rng)
+            eta = searches.untilted_eta(model, scorer)
+            return {kind: searches.entropic_independence(model, eta, scorer), "eta": eta}
+        if kind == "tilted_cov_norm":
+            found = self._worst_covariance(self.progress[index], scorer)
+        elif kind == "tilted_eta":
+            found = searches.worst_tilt(model, "eta", scorer)
+            found.cap(*_proved_eta(model))
+        elif kind == "pinned_eta":
+            found = searches.worst_pinning(model, self.pinned[index], scorer)
+            free_sites = model.n - self.pinned[index]
+            found.cap(max(free_sites - 1, 0), "trivial")
+        else:  # of α at one point of its grid, only the upper limit is needed
+            alpha = searches.worst_tilt(self._zero_field(_ALPHA_GRID[index]), "cov_norm", scorer)
+            found = Finding(limit=alpha.limit, proof=alpha.proof)
+        return {kind: found}
 
-    def _constants(self, rng: np.random.Generator) -> dict[str, Finding]:
+    def _log_sobolev_constants(self, rng: np.random.Generator) -> dict[str, Finding]:
         """Bracket `mlsi` and `lsi`: from above by test functions if the model is small, and from below by theorems.
 
         The theorems take the best lower bound on the gap, and the best proved rate at which entropy decays.
         """
-        model, gap = self.model, math.nan
-        found = {"mlsi": Finding(), "lsi": Finding()}
+        model = self.model
+        found = {name: Finding() for name in _INFIMA}
+        gap_bounds = [0, *(theorem.gap for theorem in bounds.theorems(model).values())]
         if log_sobolev.is_within_reach(model):
-            gap, functions = log_sobolev.test_functions(model, rng)
-            for name in found:
-                ratio, log_f = functions.get(name, (math.nan, None))
-                found[name] = Finding(ratio, "unconverged" if log_f is None else "exact", log_f)
-        gap = np.nanmax([0, gap * (1 - _ROUNDING), *(bound.gap for bound in bounds.theorems(model).values())])
-        tilted = [] if model.excludes_neighbours else bounds.tilted_cov_bounds(model).values()
-        lower = _lower_bounds(model, gap, max((bound.decay(1) for bound in tilted), default=0.0))
-        for name, limit in lower.items():
-            found[name].limit, found[name].proof = limit, "theorem" if limit else "trivial"
-        return {f"{name} 0": finding for name, finding in found.items()}
+            exact_gap, functions = log_sobolev.test_functions(model, rng)
+            gap_bounds.append(exact_gap * (1 - _ROUNDING))
+            found = {name: Finding(source="unconverged") for name in _INFIMA}
+            found |= {name: Finding(function.ratio, "exact", function.log_f) for name, function in functions.items()}
+        entropy_rate = 0.0
+        if not model.excludes_neighbours:
+            entropy_rate = max((bound.decay(1) for bound in bounds.tilted_cov_bounds(model).values()), default=0.0)
+        for name, limit in _lower_bounds(model, np.nanmax(gap_bounds), entropy_rate).items():
+            found[name].limit = limit
+            found[name].proof = "theorem" if limit else "trivial"
+        return found
 
     def merge(self, states: Sequence[Searches]) -> Searches:
-        findings = {key: finding for state in states for key, finding in state.findings.items()}
-        sampled, fell_short = any(state.sampled for state in states), any(state.fell_short for state in states)
-        return Searches(states[0].seed, [], findings, sampled, fell_short, any(state.unproved for state in states))
+        """Pool the findings of all the shards. A flag is set if any shard set it."""
+        return Searches(
+            states[0].seed,
+            waiting=[],
+            findings={key: finding for state in states for key, finding in state.findings.items()},
+            sampled=any(state.sampled for state in states),
+            fell_short=any(state.fell_short for state in states),
+            unproved=any(state.unproved for state in states),
+        )
 
     def finish(self, state: Searches) -> Result:
         """Tighten the findings by one another, and lay them out as the stored variables.
 
-        A quantity in `counts` has an array of findings, with its sources as numbers, and any other has one finding. A
-        witness gives the lower end of a supremum, and the upper end of a log-Sobolev constant. The status is `partial`
-        if any search has no value, or was cut short by the budget.
+        The status is `partial` if any search has no value, or was cut short by the budget.
         """
-        counts = {"tilted_cov_norm": len(self.progress), "pinned_eta": len(self.pinned)}
-        names = (*counts, "tilted_eta", "entropic_independence", "mlsi", "lsi")
-        found = {name: [state.findings[f"{name} {k}"] for k in range(counts.get(name, 1))] for name in names}
-        self._join_etas(found, state.findings["eta 0"])
-        result = Result(Status.CONVERGED if state.sampled else Status.EXACT, final=not state.fell_short)
-        result.values = self._measured_bound(state, found)
-        result.values["worst_case_guarantee"] = "checked" if state.unproved else "proved"
+        lengths = {"tilted_cov_norm": len(self.progress), "pinned_eta": len(self.pinned)}  # of those that are curves
+        found = {}
+        for name in (*lengths, "tilted_eta", "entropic_independence", *_INFIMA):
+            found[name] = [state.findings[f"{name} {index}"] for index in range(lengths.get(name, 1))]
+        self._join_etas(found, untilted=state.findings["eta 0"])
+        values = self._measured_bound(state, found)
+        values["worst_case_guarantee"] = "checked" if state.unproved else "proved"
+        witnesses = {}
         for name, findings in found.items():
-            witness_end, other_end = ("upper", "lower") if name.endswith("lsi") else ("lower", "upper")
-            found_end = [_rounded(each, witness_end) for each in findings], [each.source for each in findings]
-            proved_end = [each.limit for each in findings], [each.proof for each in findings]
-            ends = (witness_end, *found_end, WITNESS_SOURCES), (other_end, *proved_end, PROOF_SOURCES)
-            for end, numbers, words, flags in ends:
-                result.values[f"{name}_{end}"] = np.array(numbers) if name in counts else numbers[0]
-                result.values[f"{name}_{end}_source"] = (
-                    np.array([*map(flags.index, words)]) if name in counts else words[0]
-                )
+            values |= _stored_bracket(name, findings, is_curve=name in lengths)
             if any(each.witness is not None for each in findings):
                 rows = [np.full(self.model.n, np.nan) if each.witness is None else each.witness for each in findings]
-                result.matrices[f"{name}_witness"] = np.array(rows if name in counts else rows[0])
-        missing = [math.isnan(each.value) for findings in found.values() for each in findings]
-        if state.fell_short or any(missing):
-            result.status = Status.PARTIAL
-        return result
+                witnesses[f"{name}_witness"] = np.array(rows if name in lengths else rows[0])
 
-    def _join_etas(self, found: dict[str, list[Finding]], own: Finding) -> None:
+        status = Status.CONVERGED if state.sampled else Status.EXACT
+        if state.fell_short or any(math.isnan(each.value) for findings in found.values() for each in findings):
+            status = Status.PARTIAL
+        return Result(status, values, matrices=witnesses, final=not state.fell_short)
+
+    def _join_etas(self, found: dict[str, list[Finding]], untilted: Finding) -> None:
         """Tighten, in place, the brackets that are related through η.
 
-        The model itself, whose finding is `own`, is a tilt, and a pinning is a limit of tilts. So their witnesses serve
-        `tilted_eta` too, and its upper limit holds for every pinning. Entropic independence is at most n, and at most 1
-        plus the largest η over all tilts.
+        No tilt at all is a tilt, and a pinning is a limit of tilts. So the `untilted` η and those of the pinnings are
+        witnesses for `tilted_eta` too, and its upper limit holds for every pinning. Entropic independence is at most n,
+        and at most 1 plus the largest η over all tilts.
         """
-        (tilted,), (entropic,) = found["tilted_eta"], found["entropic_independence"]
-        for other in (own, *found["pinned_eta"]):
-            if other.witness is not None and not other.value <= tilted.value:
-                tilted.value, tilted.source, tilted.witness = other.value, other.source, other.witness
-                if self.model.excludes_neighbours:  # to occupy a site is to empty it and its neighbours
-                    free = starts.tilted_model(self.model, other.witness)[1]
-                    tilted.witness = starts.isolating_tilt(self.model, np.isin(np.arange(self.model.n), free))
+        model = self.model
+        tilted = found["tilted_eta"][0]
+        for other in (untilted, *found["pinned_eta"]):
+            if other.witness is None or other.value <= tilted.value:
+                continue
+            tilted.value = other.value
+            tilted.source = other.source
+            tilted.witness = other.witness
+            if model.excludes_neighbours:
+                # A hardcore tilt may not occupy a site. Emptying it and its neighbours leaves the same sites free.
+                _, free = starts.tilted_model(model, other.witness)
+                tilted.witness = starts.isolating_tilt(model, free=np.isin(np.arange(model.n), free))
         for pinned in found["pinned_eta"]:
-            _with_limit(pinned, tilted.limit, tilted.proof)
-        _with_limit(entropic, self.model.n, "trivial")
-        if not self.model.excludes_neighbours:  # this needs all tilts, and not only those that lower the fugacities
-            _with_limit(entropic, 1 + tilted.limit, tilted.proof)
+            pinned.cap(tilted.limit, tilted.proof)
+        entropic = found["entropic_independence"][0]
+        entropic.cap(model.n, "trivial")
+        if not model.excludes_neighbours:  # this needs all tilts, and not only those that lower the fugacities
+            entropic.cap(1 + tilted.limit, tilted.proof)
 
     def _measured_bound(self, state: Searches, found: dict[str, list[Finding]]) -> dict[str, Any]:
-        """Return Chen and Eldan's bounds on the gap and the mixing time, from the measured upper limits on α.
+        """Return Chen and Eldan's bounds on the gap and the mixing time, or nothing if α was not measured.
 
-        Their rate is exp(-w·∫α(τ)dτ) over [0, 1]. Without frustration α is attained in zero field, and falls as τ
-        grows. So a sum over the left ends of the pieces is an upper bound, and each limit also holds for all later
-        pieces. The rate also raises the lower limits of `mlsi` and `lsi` in `found`, where it beats them.
+        They prove that variance and entropy decay at the rate exp(-w·∫α(τ)dτ), with τ from 0 to 1. Without frustration
+        α is attained in zero field, and falls as τ grows. So an upper limit at one τ holds for all later ones, and a
+        sum over the left ends of the grid's intervals is at least the integral.
+
+        The rate also raises the lower limits of `mlsi` and `lsi` in `found`, where it beats them.
         """
-        pieces = [finding for key, finding in sorted(state.findings.items()) if key.startswith("zero_field")]
-        if not pieces:
+        if "zero_field 0" not in state.findings:
             return {}
-        alphas = np.array([state.findings[f"zero_field {k}"].limit for k in range(len(pieces))])
-        rate = math.exp(-spectral_width(self.model) * (np.fmin.accumulate(alphas) @ np.diff(_PIECES))) * (1 - _ROUNDING)
+        alphas = [state.findings[f"zero_field {index}"] for index in range(_ALPHA_GRID.size - 1)]
+        upper_limits = np.fmin.accumulate([alpha.limit for alpha in alphas])
+        integral = upper_limits @ np.diff(_ALPHA_GRID)
+        rate = math.exp(-spectral_width(self.model) * integral) * (1 - _ROUNDING)
         if math.isnan(rate):
             return {}
-        proof = "theorem" if all(piece.proof == "theorem" for piece in pieces) else "measured"
-        for name, limit in _lower_bounds(self.model, rate, rate).items():
-            if limit > (finding := found[name][0]).limit:
-                finding.limit, finding.proof = limit, proof
+        proof = "theorem" if all(alpha.proof == "theorem" for alpha in alphas) else "measured"
+        for name, limit in _lower_bounds(self.model, gap=rate, rate=rate).items():
+            finding = found[name][0]
+            if limit > finding.limit:
+                finding.limit = limit
+                finding.proof = proof
         return {"measured_gap_lower": rate, "measured_t_mix_upper": from_entropy_rate(self.model, rate).t_mix()}
 
 
-def _with_limit(finding: Finding, limit: float, proof: str) -> Finding:
-    """Give the finding this upper `limit` and its `proof`, unless it has one that is no larger, and return it."""
-    if not finding.limit <= limit:
-        finding.limit, finding.proof = limit, proof
-    return finding
+def _stored_bracket(name: str, findings: list[Finding], is_curve: bool) -> dict[str, Any]:
+    """Return a quantity's four stored variables: the two ends of its bracket, and the source of each.
 
-
-def _rounded(finding: Finding, end: str) -> float:
-    """Return the witness's value, or the proved limit if rounding alone has carried the value past it."""
-    excess = (finding.value - finding.limit) * (1 if end == "lower" else -1)
-    return finding.limit if 0 < excess <= _ROUNDING * (finding.limit + 1e-3) else finding.value
-
-
-def _proved(model: SpinModel) -> tuple[tuple[float, str], tuple[float, str]]:
-    """Return upper bounds on ‖Cov‖ and on η that hold under every tilt, each with its source.
-
-    For a hardcore model they hold under every lowering of the fugacities. Each theorem's bound on the gap holds for all
-    of those. Glauber's gap is at most 1/(1 + η), and by the Poincaré inequality ‖Cov‖ is at most a site's largest
-    variance over the gap. The trivial bounds are n times that variance, and n - 1.
+    A curve has a finding for each of its points, and stores arrays, with each source as its number. Any other quantity
+    has one finding, and gives its sources as words.
     """
-    theorems = bounds.theorems(model).values()
-    gap = max((bound.gap for bound in theorems), default=0.0)
+    witness_end, proved_end = ("upper", "lower") if name in _INFIMA else ("lower", "upper")
+    values = [_within_limit(each, is_infimum=name in _INFIMA) for each in findings]
+    limits = [each.limit for each in findings]
+    sources = [WITNESS_SOURCES.index(each.source) for each in findings]
+    proofs = [PROOF_SOURCES.index(each.proof) for each in findings]
+    return {
+        f"{name}_{witness_end}": np.array(values) if is_curve else values[0],
+        f"{name}_{witness_end}_source": np.array(sources) if is_curve else findings[0].source,
+        f"{name}_{proved_end}": np.array(limits) if is_curve else limits[0],
+        f"{name}_{proved_end}_source": np.array(proofs) if is_curve else findings[0].proof,
+    }
+
+
+def _within_limit(finding: Finding, is_infimum: bool) -> float:
+    """Return the witness's value, or the proved limit if rounding alone has carried the value past it.
+
+    A larger overshoot is left to be seen, since it would mean that something is wrong.
+    """
+    overshoot = finding.limit - finding.value if is_infimum else finding.value - finding.limit
+    tolerance = _ROUNDING * (finding.limit + 1e-3)  # the constant serves a limit of 0
+    return finding.limit if 0 < overshoot <= tolerance else finding.value
+
+
+def _proved_gap(model: SpinModel) -> float:
+    """Return the theorems' best lower bound on Glauber's gap, or 0 if none applies.
+
+    It holds under every tilt of an Ising model, and under every lowering of a hardcore model's fugacities.
+    """
+    return max((theorem.gap for theorem in bounds.theorems(model).values()), default=0.0)
+
+
+def _proved_cov_norm(model: SpinModel) -> tuple[float, str]:
+    """Return the least upper bound on ‖Cov‖ under every tilt, and whether it is a "theorem" or "trivial".
+
+    Let v be the largest variance that one site can have. Trivially ‖Cov‖ ≤ n·v, and by the Poincaré inequality
+    ‖Cov‖ ≤ v/gap. For Ising models, some theorems bound ‖Cov‖ directly.
+    """
     if model.excludes_neighbours:
-        chance = min(float(expit(model.site_log_odds.max())), 0.5)
-        variance, norms = chance * (1 - chance), []
+        largest_occupancy = min(float(expit(model.site_log_odds.max())), 0.5)  # p·(1 - p) is largest at p = 1/2
+        site_variance = largest_occupancy * (1 - largest_occupancy)
+        proved = []
     else:
-        variance, norms = 1.0, [bound.cov for bound in theorems]
-    norm, eta = (min([variance / gap, *norms]), 1 / gap - 1) if gap else (min(norms, default=math.inf), math.inf)
-    return min((model.n * variance, "trivial"), (norm, "theorem")), min((model.n - 1.0, "trivial"), (eta, "theorem"))
+        site_variance = 1.0
+        proved = [theorem.cov for theorem in bounds.theorems(model).values()]
+    if gap := _proved_gap(model):
+        proved.insert(0, site_variance / gap)
+    return min((model.n * site_variance, "trivial"), (min(proved, default=math.inf), "theorem"))
+
+
+def _proved_eta(model: SpinModel) -> tuple[float, str]:
+    """Return the least upper bound on η under every tilt, and whether it is a "theorem" or "trivial".
+
+    Trivially η ≤ n - 1. Glauber's gap is at most 1/(1 + η), so a bound on the gap gives η ≤ 1/gap - 1.
+    """
+    gap = _proved_gap(model)
+    return min((model.n - 1.0, "trivial"), (1 / gap - 1 if gap else math.inf, "theorem"))
 
 
 def _two_point_constant(log_odds: float) -> float:

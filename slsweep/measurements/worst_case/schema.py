@@ -21,12 +21,15 @@ def _bracket(name: str, meaning: str, units: str = "1", dims: tuple[str, ...] = 
     A witness gives the lower end of a supremum, and a proof the upper. The constants per sweep are infima, so for them
     it is the other way round.
     """
-    sources = {"lower": WITNESS_SOURCES, "upper": PROOF_SOURCES}
-    if units == "1/sweep":
-        sources = {"lower": PROOF_SOURCES, "upper": WITNESS_SOURCES}
-    ends = [Variable(f"{name}_{end}", f"{end} limit on {meaning}", units, dims) for end in sources]
-    text = "what gave the {} limit on {}"
-    return *ends, *(Variable(f"{name}_{e}_source", text.format(e, meaning), "1", dims, sources[e]) for e in sources)
+    is_infimum = units == "1/sweep"
+    lower_sources = PROOF_SOURCES if is_infimum else WITNESS_SOURCES
+    upper_sources = WITNESS_SOURCES if is_infimum else PROOF_SOURCES
+    return (
+        Variable(f"{name}_lower", f"lower limit on {meaning}", units, dims),
+        Variable(f"{name}_upper", f"upper limit on {meaning}", units, dims),
+        Variable(f"{name}_lower_source", f"what gave the lower limit on {meaning}", dims=dims, flags=lower_sources),
+        Variable(f"{name}_upper_source", f"what gave the upper limit on {meaning}", dims=dims, flags=upper_sources),
+    )
 
 
 VARIABLES = (

@@ -7,15 +7,16 @@ roughly, only so as to compare it with others.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slsweep import exact
 from slsweep.aliases import Reals
 from slsweep.limits import EXACT_PINNING_SITES, SEARCHED_SITES
-from slsweep.measurements.worst_case import exact_search, starts
+from slsweep.measurements.worst_case import exact_search, sampled_search, starts
 from slsweep.measurements.worst_case.exact_search import Quantity
 from slsweep.measurements.worst_case.scoring import Limits, Scorer
 from slsweep.models import SpinModel
@@ -28,6 +29,9 @@ _SETS_A_SIZE = 4
 _FRUITLESS_SIZES = 3
 # Curie–Weiss has one pinning for each number of plus pins. Beyond so many, only the best balanced ones are tried.
 _MOST_SYMMETRIC_PINNINGS = 2048
+_BALANCED_PINNINGS = 3
+# A search for entropic independence must beat the limit of no tilt by this share, since less could be rounding.
+_LEAST_GAIN = 1e-7
 
 
 @dataclass
@@ -43,6 +47,28 @@ class Finding:
     limit: float = math.nan
     proof: str = "none"
 
+    def cap(self, limit: float, proof: str) -> None:
+        """Take this upper `limit` and its `proof`, if there is none so far or only a larger one."""
+        if not self.limit <= limit:
+            self.limit = limit
+            self.proof = proof
+
+
+class _Screened(NamedTuple):
+    """A candidate tilt, with rough limits on its value. They are NaN if its chains mixed too slowly."""
+
+    limits: Limits
+    tilt: Reals
+
+    @property
+    def value(self) -> float:
+        """The middle of the limits, or 0 if they are NaN."""
+        return np.nan_to_num(self.limits.middle)
+
+
+def _screened(model: SpinModel, tilt: Reals, quantity: Quantity, scorer: Scorer) -> _Screened:
+    return _Screened(scorer.score(model, tilt, quantity, screening=True), tilt)
+
 
 def _finding(limits: Limits, tilt: Reals) -> Finding:
     """Return the finding for a scored tilt. Its value is the lower confidence limit, which errs on the safe side."""
@@ -51,18 +77,27 @@ def _finding(limits: Limits, tilt: Reals) -> Finding:
     return Finding(max(limits.lower, 0.0), "exact" if limits.is_exact else "sampled", tilt)
 
 
-def _best(model: SpinModel, quantity: Quantity, screened: list[tuple[Limits, Reals]], scorer: Scorer) -> Finding:
-    """Return the finding for the best of the `screened` tilts.
+def _best(model: SpinModel, quantity: Quantity, candidates: list[_Screened], scorer: Scorer) -> Finding:
+    """Return the finding for the best of the screened `candidates`.
 
-    The largest of many noisy values is biased up, so a sampled winner is scored again on new chains. The first
-    candidate is scored in full too if its chains were too slow to screen, since slow mixing suggests a large value.
+    Up to three compete:
+
+    - The best of those that were solved exactly.
+    - The best of all, if it was sampled. It is scored again on new chains, since the largest of many noisy values is
+      biased up.
+    - The first candidate, if its chains were too slow to screen. Slow mixing suggests a large value.
     """
-    rated = sorted((pair for pair in screened if pair[0].lower >= 0), key=lambda pair: -pair[0].middle)
-    found = [_finding(*pair) for pair in rated if pair[0].is_exact][:1]
-    again = rated[:1] + [pair for pair in screened[:1] if math.isnan(pair[0].lower)]
-    for tilt in (tilt for limits, tilt in again if not limits.is_exact):
-        found.append(_finding(scorer.score(model, tilt, quantity), tilt))
-    return max(found, key=lambda finding: np.nan_to_num(finding.value, nan=-1), default=Finding(source="unconverged"))
+    ranked = sorted((each for each in candidates if each.limits.lower >= 0), key=lambda each: -each.limits.middle)
+    solved = [each for each in ranked if each.limits.is_exact]
+    findings = [_finding(solved[0].limits, solved[0].tilt)] if solved else []
+    finalists = ranked[:1]
+    if candidates and math.isnan(candidates[0].limits.lower):
+        finalists.append(candidates[0])
+    for limits, tilt in finalists:
+        if not limits.is_exact:
+            findings.append(_finding(scorer.score(model, tilt, quantity), tilt))
+    with_values = [finding for finding in findings if not math.isnan(finding.value)]
+    return max(with_values, key=lambda finding: finding.value, default=Finding(source="unconverged"))
 
 
 def is_unfrustrated(model: SpinModel) -> bool:
@@ -70,7 +105,7 @@ def is_unfrustrated(model: SpinModel) -> bool:
     return not model.excludes_neighbours and (model.monotone_signs is not None or not model.level)
 
 
-def _is_exact(model: SpinModel, scorer: Scorer) -> bool:
+def _affords_exact_search(model: SpinModel, scorer: Scorer) -> bool:
     """Say whether a search can afford exact moments at every step."""
     method = scorer.settings.method
     if method == "exact":
@@ -86,51 +121,72 @@ def worst_tilt(model: SpinModel, quantity: Quantity, scorer: Scorer) -> Finding:
     """
     if not is_unfrustrated(model):
         return searched_tilt(model, quantity, scorer) if model.n <= SEARCHED_SITES else Finding()
-    tilt = starts.isolating_tilt(model, np.ones(model.n, bool))
+    tilt = starts.isolating_tilt(model, free=np.ones(model.n, bool))
     if not scorer.can_score(model, tilt):
         return Finding()
     limits = scorer.score(model, tilt, quantity)
     found = _finding(limits, tilt)
-    found.limit, found.proof = limits.upper, "theorem" if limits.is_exact else "measured"
+    found.cap(limits.upper, "theorem" if limits.is_exact else "measured")
     return found
+
+
+def _isolated_sets(model: SpinModel, quantity: Quantity, scorer: Scorer) -> list[_Screened]:
+    """Screen tilts that leave a set of strongly coupled sites free and in zero field, and pin all the others.
+
+    The first set is that of all sites, and the sets then shrink. Once several sizes in a row have brought no gain, the
+    remaining large sizes are skipped. The small sizes are always tried, since they are solved exactly and quickly.
+    """
+    all_sites = np.ones(model.n, bool)
+    candidates = [_screened(model, starts.isolating_tilt(model, all_sites), quantity, scorer)]
+    fruitless_sizes = 0
+    for size in _shrinking_sizes(model.n):
+        if size > _SMALL_SET and fruitless_sizes >= _FRUITLESS_SIZES:
+            continue
+        sets = starts.coupled_sets(model, size, scorer.rng)[:_SETS_A_SIZE]
+        new = [_screened(model, starts.isolating_tilt(model, free), quantity, scorer) for free, _ in sets]
+        if max(each.limits.middle for each in new) < max(each.value for each in candidates):
+            fruitless_sizes += 1
+        else:
+            fruitless_sizes = 0
+        candidates += new
+    return candidates
+
+
+def _shrinking_sizes(n: int) -> Iterator[int]:
+    """Yield sizes below n that fall geometrically to `_SMALL_SET`, and then one by one to 1."""
+    size = n
+    while size > 1:
+        size = math.floor(size * _SHRINKING) if size > _SMALL_SET else size - 1
+        yield size
 
 
 def searched_tilt(model: SpinModel, quantity: Quantity, scorer: Scorer) -> Finding:
     """Search for the tilt with the largest ‖Cov‖ or η.
 
-    The first candidates leave ever smaller sets of strongly coupled sites free, in zero field, and pin all others. The
-    untilted model is one too. Gradient ascent then starts from the best of them.
+    The first candidates are isolated sets of sites, and the untilted model. Gradient ascent starts from the best of
+    them, and gives one more. A sampled ascent of an Ising model is skipped if it would start in zero field. The
+    gradient vanishes there by symmetry, so it would follow only noise.
     """
-    n, is_exact = model.n, _is_exact(model, scorer)
-
-    def screen(tilt: Reals) -> tuple[Limits, Reals]:
-        return scorer.score(model, tilt, quantity, screening=True), tilt
-
-    screened = [screen(starts.isolating_tilt(model, np.ones(n, bool)))]
-    size, misses = n, 0
-    while (size := math.floor(size * _SHRINKING) if size > _SMALL_SET else size - 1) >= 1:
-        if size > _SMALL_SET and misses >= _FRUITLESS_SIZES:
-            continue
-        best = max(np.nan_to_num(limits.middle) for limits, _ in screened)
-        sets = starts.coupled_sets(model, size, scorer.rng)[:_SETS_A_SIZE]
-        screened += [screen(starts.isolating_tilt(model, free)) for free, _ in sets]
-        misses = misses + 1 if max(limits.middle for limits, _ in screened[-len(sets) :]) < best else 0
-    if screened[0][1].any():
-        screened.append(screen(np.zeros(n)))
-    rated = [tilt for limits, tilt in sorted(screened, key=lambda pair: -np.nan_to_num(pair[0].middle))]
-    if is_exact:
-        ascended = exact_search.ascended_tilts(model, quantity, [np.isfinite(tilt) for tilt in rated], scorer.rng)
-        screened.append(screen(ascended[0]))
-    elif model.excludes_neighbours or (not rated[0].any() and not model.flip_symmetric):
-        # In zero field the gradient of an Ising model vanishes by symmetry, so there it would follow only noise.
-        screened.append(screen(scorer.ascended(model, rated[0], quantity)))
-    return _best(model, quantity, screened, scorer)
+    candidates = _isolated_sets(model, quantity, scorer)
+    if candidates[0].tilt.any():  # otherwise the model has no field, and that first candidate is the untilted model
+        candidates.append(_screened(model, np.zeros(model.n), quantity, scorer))
+    best_first = [each.tilt for each in sorted(candidates, key=lambda each: -each.value)]
+    starts_in_a_field = not best_first[0].any() and not model.flip_symmetric
+    if _affords_exact_search(model, scorer):
+        free_sets = [np.isfinite(tilt) for tilt in best_first]
+        ascended = exact_search.ascended_tilt(model, quantity, free_sets, scorer.rng)
+        candidates.append(_screened(model, ascended, quantity, scorer))
+    elif model.excludes_neighbours or starts_in_a_field:
+        ascended = sampled_search.ascended_tilt(model, best_first[0], quantity, scorer)
+        candidates.append(_screened(model, ascended, quantity, scorer))
+    return _best(model, quantity, candidates, scorer)
 
 
 def worst_pinning(model: SpinModel, pinned: int, scorer: Scorer) -> Finding:
     """Bracket the largest η over all pinnings of `pinned` sites.
 
     For a small model an exhaustive search gives the value, and a local search then looks for a pinning that attains it.
+    A larger model gets only the local search, and so only a lower end.
     """
     if exact.by_magnetization(model) and scorer.settings.method != "sampled":
         return _symmetric_pinning(model, pinned, scorer)
@@ -139,8 +195,8 @@ def worst_pinning(model: SpinModel, pinned: int, scorer: Scorer) -> Finding:
     if model.n > EXACT_PINNING_SITES or pinned >= model.n - 1:
         return searched_pinning(model, pinned, scorer)
     largest = float(exact.eta_worst(model)[pinned])
-    found = searched_pinning(model, pinned, scorer, largest)
-    found.limit, found.proof = largest, "exhaustive"
+    found = searched_pinning(model, pinned, scorer, target=largest)
+    found.cap(largest, "exhaustive")
     return found
 
 
@@ -151,60 +207,71 @@ def searched_pinning(model: SpinModel, pinned: int, scorer: Scorer, target: floa
     exact moments are cheap, the guesses are improved by single changes. A lone free site has η = 0.
     """
     if pinned >= model.n - 1:
-        return Finding(0.0, "exact", np.where(np.arange(model.n) < pinned, -np.inf, 0.0))
+        any_pinning = np.where(np.arange(model.n) < pinned, -np.inf, 0.0)
+        return Finding(value=0.0, source="exact", witness=any_pinning)
     sets = starts.coupled_sets(model, model.n - pinned, scorer.rng)
-    if _is_exact(model, scorer):
-        guesses = [starts.balanced_pinning(model, *each, scorer.rng) for each in sets]
+    if _affords_exact_search(model, scorer):
+        guesses = [starts.balanced_pinning(model, free, mode, scorer.rng) for free, mode in sets]
         guesses = [exact_search.climbed_pinning(model, guesses, scorer.rng, target)]
     else:
-        guesses = [starts.balanced_pinning(model, *each, scorer.rng) for each in sets[:_SETS_A_SIZE]]
-    return _best(model, "eta", [(scorer.score(model, tilt, "eta", screening=True), tilt) for tilt in guesses], scorer)
+        guesses = [starts.balanced_pinning(model, free, mode, scorer.rng) for free, mode in sets[:_SETS_A_SIZE]]
+    return _best(model, "eta", [_screened(model, tilt, "eta", scorer) for tilt in guesses], scorer)
 
 
 def _symmetric_pinning(model: Any, pinned: int, scorer: Scorer) -> Finding:
     """Bracket the largest η over pinnings of Curie–Weiss, where only the number of plus pins matters.
 
-    Every number is tried or, if there are too many, the three that leave the least field on the free sites.
+    Every number is tried, which gives both ends. If there are too many, only those are tried that leave the least field
+    on the free sites. These sites form a smaller Curie–Weiss model, so its η in zero field is then the upper end.
     """
-    counts = np.arange(pinned + 1)
-    fields = np.abs(model.field[0] + model.network.weight * (2 * counts - pinned))
-    exhaustive = counts.size <= _MOST_SYMMETRIC_PINNINGS
     sites = np.arange(model.n)
-    pinnings = (
-        np.where(sites < pinned, np.where(sites < plus, np.inf, -np.inf), 0.0)
-        for plus in (counts if exhaustive else np.argsort(fields)[:3])
-    )
-    found = max((_finding(scorer.score(model, tilt, "eta"), tilt) for tilt in pinnings), key=lambda each: each.value)
-    if exhaustive:
-        found.limit, found.proof = found.value, "exhaustive"
-    else:  # the free sites are a smaller Curie–Weiss model, for which zero field is the worst
-        free = starts.isolating_tilt(model, sites >= pinned)
-        found.limit, found.proof = scorer.score(model, free, "eta").upper, "theorem"
+
+    def finding_at(plus_pins: int) -> Finding:
+        tilt = np.zeros(model.n)
+        tilt[:plus_pins] = np.inf
+        tilt[plus_pins:pinned] = -np.inf
+        return _finding(scorer.score(model, tilt, "eta"), tilt)
+
+    plus_counts = np.arange(pinned + 1)
+    tries_all = plus_counts.size <= _MOST_SYMMETRIC_PINNINGS
+    if not tries_all:
+        remaining_fields = model.field[0] + model.network.weight * (2 * plus_counts - pinned)
+        plus_counts = np.argsort(np.abs(remaining_fields))[:_BALANCED_PINNINGS]
+    found = max(map(finding_at, plus_counts.tolist()), key=lambda finding: finding.value)
+    if tries_all:
+        found.cap(found.value, "exhaustive")
+    else:
+        zero_field = starts.isolating_tilt(model, free=sites >= pinned)
+        found.cap(scorer.score(model, zero_field, "eta").upper, "theorem")
     return found
 
 
-def entropic_independence(model: SpinModel, scorer: Scorer) -> tuple[Finding, Finding]:
-    """Search for the supremum of Σ_i KL(ν_i‖μ_i)/KL(ν‖μ) over tilts ν. Return its finding, and that of the model's η.
+def untilted_eta(model: SpinModel, scorer: Scorer) -> Finding:
+    """Return the η of the model itself, as a finding whose witness is no tilt."""
+    no_tilt = np.zeros(model.n)
+    if model.n > SEARCHED_SITES and not scorer.can_score(model, no_tilt):
+        return Finding()
+    return _finding(scorer.score(model, no_tilt, "eta"), no_tilt)
 
-    The ratio tends to 1 + η as the tilt vanishes, so that is the value unless a search beats it by more than rounding.
+
+def entropic_independence(model: SpinModel, eta: Finding, scorer: Scorer) -> Finding:
+    """Search for the supremum of Σ_i KL(ν_i‖μ_i)/KL(ν‖μ) over tilts ν, given the model's own `eta`.
+
+    The ratio tends to 1 + η as the tilt vanishes, so that is the value unless a search beats it. An unfrustrated model
+    in zero field needs no search, since 1 + η is its upper end too.
     """
-    if model.n > SEARCHED_SITES and not scorer.can_score(model, np.zeros(model.n)):
-        return Finding(), Finding()
-    untilted_eta = _finding(scorer.score(model, np.zeros(model.n), "eta"), np.zeros(model.n))
-    found = Finding(1 + untilted_eta.value, untilted_eta.source, untilted_eta.witness)
-    if untilted_eta.witness is None or (
-        is_unfrustrated(model) and model.flip_symmetric
-    ):  # there 1 + η is also the upper end
-        return found, untilted_eta
+    at_no_tilt = Finding(1 + eta.value, eta.source, eta.witness)
+    if eta.witness is None or (is_unfrustrated(model) and model.flip_symmetric):
+        return at_no_tilt
+    source = "exact"
     if exact.by_magnetization(model) and scorer.settings.method != "sampled" and model.n > EXACT_PINNING_SITES:
-        ratio, tilt, source = *exact_search.uniform_entropic_independence(model), "exact"
-    elif _is_exact(model, scorer):
-        ratio, tilt, source = *exact_search.entropic_independence(model, scorer.rng), "exact"
+        ratio, tilt = exact_search.uniform_entropic_independence(model)
+    elif _affords_exact_search(model, scorer):
+        ratio, tilt = exact_search.entropic_independence(model, scorer.rng)
     elif model.n <= SEARCHED_SITES:
-        ratio, tilt, source = (
-            *scorer.entropic_independence(model, found.value * (1 + scorer.settings.precision)),
-            "sampled",
-        )
+        source = "sampled"
+        worth_scoring = at_no_tilt.value * (1 + scorer.settings.precision)
+        ratio, tilt = sampled_search.entropic_independence(model, worth_scoring, scorer)
     else:
-        return found, untilted_eta
-    return (Finding(ratio, source, tilt) if ratio > found.value * (1 + 1e-7) else found), untilted_eta
+        return at_no_tilt
+    return Finding(ratio, source, tilt) if ratio > at_no_tilt.value * (1 + _LEAST_GAIN) else at_no_tilt

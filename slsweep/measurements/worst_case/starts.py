@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep import bounds
-from slsweep.aliases import Mask, Reals
+from slsweep.aliases import Mask, Reals, States
 from slsweep.models import SpinModel
 from slsweep.schemes.spins import reweighted
 
@@ -18,48 +18,78 @@ from slsweep.schemes.spins import reweighted
 _POWER_STARTS = 16
 _POWER_STEPS = 40
 _BALANCING_STARTS = 8  # the random pinnings from which the pins' fields are balanced
+_FIELD_ROUNDING = 1e-13  # a tilt that is this close to cancelling the field, relatively, is meant to cancel it
+_SYMMETRY_BREAKING = 0.02  # the standard deviation of the noise in the start of an ascent
 
 
 def with_tilt(model: Any, tilt: Reals) -> SpinModel:
-    """Return the model under a finite tilt. A field that cancels but for rounding is made 0, to keep its symmetry."""
+    """Return the model under a finite tilt.
+
+    Where the tilt cancels an Ising model's field apart from rounding, the field becomes exactly 0. The model is then
+    seen to be symmetric under a flip of all spins.
+    """
     if model.excludes_neighbours:
         return model.tilted(tilt)
     cancelling = -model.beta * model.field
-    return reweighted(model, 1.0, np.where(np.abs(tilt - cancelling) <= 1e-13 * np.abs(tilt), cancelling, tilt))
+    cancels = np.abs(tilt - cancelling) <= _FIELD_ROUNDING * np.abs(tilt)
+    return reweighted(model, 1.0, np.where(cancels, cancelling, tilt))
+
+
+def pinned_values(model: SpinModel, tilts: Reals) -> States:
+    """Return the model's upper site value where a tilt is positive, and its lower value elsewhere."""
+    lower, upper = model.values
+    return np.where(tilts > 0, upper, lower).astype(np.int8)
 
 
 def tilted_model(model: SpinModel, tilt: Reals) -> tuple[SpinModel | None, NDArray[np.intp]]:
-    """Return the tilted law as a model on the sites that are left free, or None if there are none, and those sites."""
-    pins, free = np.isinf(tilt), np.arange(model.n)
+    """Apply a tilt that may pin sites, and return a model on the sites that are left free, with their indices.
+
+    The model is None if no site is left.
+    """
+    pins = np.isinf(tilt)
+    free = np.arange(model.n)
     if pins.any():
-        model, free = model.pinned(pins, np.array(model.values, np.int8)[(tilt == np.inf).astype(np.intp)])
-    return (with_tilt(model, tilt[free]) if free.size else None), free
+        model, free = model.pinned(pins, pinned_values(model, np.where(pins, tilt, 0)))
+    if not free.size:
+        return None, free
+    return with_tilt(model, tilt[free]), free
 
 
 def coupled_sets(model: SpinModel, size: int, rng: np.random.Generator) -> list[tuple[Mask, Reals]]:
     """Find sets of `size` sites among which the couplings have a large top eigenvalue.
 
-    Returns each set with its eigenvector, the best first. This is the power method, with all but the largest entries
-    set to 0 after each step. Half of its starts are random vectors, and the others (`local`) are single sites, around
-    which it grows compact sets. A hardcore model's exclusion counts as a negative coupling.
+    Returns each set with its eigenvector, the best first. This is the truncated power method: after each product with
+    the couplings, all but the largest entries of the vector are set to 0. A hardcore model's exclusion counts as a
+    negative coupling.
+
+    Half of the starts are single sites, which grow into compact sets. The others are random vectors. These keep all
+    their entries at first, and are cut down to `size` over the first half of the steps.
     """
-    n, sign = model.n, -1 if model.excludes_neighbours else 1
-    low, high = sorted(sign * end for end in bounds.spectrum(model.network))
-    vectors = rng.standard_normal((n, _POWER_STARTS))
-    local = np.arange(0, _POWER_STARTS, 2)
-    vectors[:, local] *= 1e-9
-    vectors[rng.integers(n, size=local.size), local] = 1
+    n = model.n
+    sign = -1 if model.excludes_neighbours else 1
+    lowest, highest = sorted(sign * end for end in bounds.spectrum(model.network))
+    # Adding a multiple of the identity keeps the most negative eigenvalue from winning. It is not 0 even with no edges.
+    shift = 1e-9 + (highest - lowest) / 4
+
+    vectors = rng.standard_normal((n, _POWER_STARTS))  # one start to a column
+    from_one_site = np.arange(0, _POWER_STARTS, 2)
+    vectors[:, from_one_site] *= 1e-9  # what is left of the noise only breaks ties
+    vectors[rng.integers(n, size=from_one_site.size), from_one_site] = 1
     for step in range(_POWER_STEPS):
-        # The shift keeps the most negative eigenvalue from winning. The random vectors are cut down only gradually.
-        vectors = sign * model.network.times(vectors) + (1e-9 + (high - low) / 4) * vectors
-        sizes = np.full(_POWER_STARTS, max(size, round(n - (n - size) * 2 * step / _POWER_STEPS)))
-        sizes[local] = size
-        kept = np.argsort(np.argsort(-np.abs(vectors), axis=0), axis=0) < sizes
+        vectors = sign * model.network.times(vectors) + shift * vectors
+        shrinking_size = round(n - (n - size) * 2 * step / _POWER_STEPS)
+        entries_to_keep = np.full(_POWER_STARTS, max(size, shrinking_size))
+        entries_to_keep[from_one_site] = size
+        ranks = np.argsort(np.argsort(-np.abs(vectors), axis=0), axis=0)  # 0 for each column's largest entry
+        kept = ranks < entries_to_keep
         vectors *= kept
         vectors /= np.linalg.norm(vectors, axis=0)
-    quotients = sign * (vectors * model.network.times(vectors)).sum(axis=0)
-    distinct = {kept[:, k].tobytes(): (kept[:, k], vectors[:, k]) for k in np.argsort(-quotients)}
-    return list(distinct.values())
+
+    rayleigh_quotients = sign * (vectors * model.network.times(vectors)).sum(axis=0)
+    distinct_sets = {}
+    for start in np.argsort(-rayleigh_quotients):
+        distinct_sets[kept[:, start].tobytes()] = kept[:, start], vectors[:, start]
+    return list(distinct_sets.values())
 
 
 def cancelling_tilt(model: Any, means: Reals) -> Reals:
@@ -81,37 +111,49 @@ def isolating_tilt(model: SpinModel, free: Mask) -> Reals:
 def soft_tilt(model: SpinModel, freedom: Reals, rng: np.random.Generator) -> Reals:
     """Return a finite tilt to start an ascent from. A site of `freedom` 1 is left free, and one near 0 is frozen.
 
-    In an Ising model, the mean-field equations then give each site the variance `freedom`, with a random sign of its
-    mean. In a hardcore model, a site's fugacity falls with its freedom.
+    In an Ising model, the tilt is the one under which the mean-field equations give each site the variance `freedom`,
+    with a random sign of its mean. In a hardcore model, a fugacity λ up to 1 becomes λ·freedom^1.5, and a larger one
+    becomes λ^freedom·freedom^1.5. Both are only guesses, which the ascent improves.
     """
     if model.excludes_neighbours:
         return 1.5 * np.log(freedom) - np.maximum(model.site_log_odds, 0) * (1 - freedom)
-    # A site whose mean is m has the variance 1 - m². Noise breaks the symmetry of zero field, where the gradient is 0.
-    means = np.sqrt(1 - freedom) * rng.choice([-1, 1], model.n)
-    return np.arctanh(means) + cancelling_tilt(model, means) + 0.02 * rng.standard_normal(model.n)
+    means = np.sqrt(1 - freedom) * rng.choice([-1, 1], model.n)  # a spin whose mean is m has the variance 1 - m²
+    noise = _SYMMETRY_BREAKING * rng.standard_normal(model.n)  # in zero field the gradient would be exactly 0
+    return np.arctanh(means) + cancelling_tilt(model, means) + noise
 
 
-def balanced_pinning(model: Any, free: Mask, vector: Reals, rng: np.random.Generator) -> Reals:
-    """Pin all but the `free` sites, to values that leave little field on those, most of all where `vector` is large.
+def balanced_pinning(model: Any, free: Mask, mode: Reals, rng: np.random.Generator) -> Reals:
+    """Pin all but the `free` sites, to values that leave little field on the free ones, and return that as a tilt.
 
-    In a hardcore model that means to empty them. In an Ising model it minimises the weighted sum of the squared fields,
-    |field + links·values|², by flipping the most helpful pin while any helps, from several random starts.
+    In a hardcore model the pinned sites are emptied. In an Ising model the pins minimise Σ_i (w_i·h_i)², where h_i is
+    the total field on the free site i. The weight w_i is large where the top eigenvector `mode` is, since a field there
+    lowers η most. It has a floor of half a typical entry, so that every site counts.
     """
     tilt = np.where(free, 0.0, -np.inf)
     if model.excludes_neighbours or free.all():
         return tilt
-    weights = np.sqrt(vector[free] ** 2 + 0.25 / free.sum())
-    links = weights[:, None] * model.network.csr[free][:, ~free].toarray()
-    field, gram = weights * model.field[free], links.T @ links
-    found = []
-    for values in rng.choice([-1.0, 1.0], (_BALANCING_STARTS, len(gram))):
-        slopes = links.T @ field + gram @ values
-        for _ in range(4 * values.size):
-            gains = values * slopes - gram.diagonal()  # a quarter of what each flip takes off the sum
-            if gains[site := gains.argmax()] <= 1e-12 * gram[site, site]:
-                break
-            slopes -= 2 * values[site] * gram[site]
-            values[site] *= -1
-        found.append(values)
-    tilt[~free] = np.inf * min(found, key=lambda values: np.linalg.norm(field + links @ values))
+    weights = np.sqrt(mode[free] ** 2 + 0.25 / free.sum())
+    weighted_field = weights * model.field[free]
+    weighted_couplings = weights[:, None] * model.network.csr[free][:, ~free].toarray()  # (free site, pinned site)
+    guesses = rng.choice([-1.0, 1.0], (_BALANCING_STARTS, np.count_nonzero(~free)))
+    tilt[~free] = np.inf * _least_squares_signs(weighted_couplings, weighted_field, guesses)
     return tilt
+
+
+def _least_squares_signs(matrix: Reals, offset: Reals, guesses: Reals) -> Reals:
+    """Search for the signs s that minimise ‖offset + matrix·s‖², by greedy flips from each row of `guesses`.
+
+    With G = matrixᵀ·matrix, half the gradient is g = matrixᵀ·offset + G·s, and flipping s_j lowers the squared norm by
+    4·(s_j·g_j - G_jj). The guesses are changed in place.
+    """
+    gram = matrix.T @ matrix
+    for signs in guesses:
+        gradient = matrix.T @ offset + gram @ signs
+        for _ in range(4 * signs.size):  # the limit only guards against an endless loop
+            gains = signs * gradient - gram.diagonal()
+            best = gains.argmax()
+            if gains[best] <= 1e-12 * gram[best, best]:  # no flip gains more than rounding
+                break
+            gradient -= 2 * signs[best] * gram[best]
+            signs[best] *= -1
+    return min(guesses, key=lambda signs: np.linalg.norm(offset + matrix @ signs))
