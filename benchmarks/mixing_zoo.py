@@ -1,6 +1,7 @@
 """How often sampled `[mixing]` covers the exact relaxation time and the exact curve, on awkward models.
 
 python -m benchmarks.mixing_zoo [--first 3000] [--models 120] [--seeds 2] [--dynamics glauber] [--precision 0.01]
+                                [--family many_hardcore_parts]
 
 Odd seeds permute the sites and rename the spins. The models below number 2000 served in developing the errors.
 """
@@ -126,11 +127,16 @@ def random_path(rng):
     return Ising(sparse.diags_array([bonds, bonds], offsets=[-1, 1], format="csr"), 1.0), gap
 
 
-def many_hardcore_parts(rng):
+def many_hardcore_parts(rng, fewest=10, most=40):
     fugacity = 10 ** rng.uniform(-0.3, 0.8)
-    parts = [_matrix(nx.gnm_random_graph(7, rng.integers(7, 12), seed=rng)) for _ in range(rng.integers(10, 40))]
+    parts = [_matrix(nx.gnm_random_graph(7, rng.integers(7, 12), seed=rng)) for _ in range(rng.integers(fewest, most))]
     gap = min(exact.gap(Hardcore(part, fugacity)) for part in parts)
     return Hardcore(sparse.block_diag(parts, format="csr"), fugacity), gap
+
+
+def very_many_hardcore_parts(rng):
+    """These have too many sites for a covariance matrix. They are costly, and run only if `--family` names them."""
+    return many_hardcore_parts(rng, fewest=150, most=300)
 
 
 SMALL = (
@@ -142,13 +148,15 @@ LARGE = metastable_magnet, cold_ring, several_glasses, random_path, many_hardcor
 
 
 @cache
-def specimen(number, dynamics="glauber"):
-    """Return the name of a model of the zoo, the model, and its exact relaxation time."""
+def specimen(number, dynamics="glauber", only=""):
+    """Return the name of a model of the zoo, the model, and its exact relaxation time. `only` may name its family."""
     families = (*SMALL, *LARGE) if dynamics == "glauber" else SMALL
+    if only:
+        families = [family for family in (*families, very_many_hardcore_parts) if family.__name__ == only]
     family, rng = families[number % len(families)], np.random.default_rng(number)
     while True:
         model = family(rng)
-        model, gap = model if family in LARGE else (model, exact.absolute_gap_of(TRANSITIONS[dynamics](model)))
+        model, gap = (model, exact.absolute_gap_of(TRANSITIONS[dynamics](model))) if family in SMALL else model
         if gap > 1 / SLOWEST:
             return f"{family.__name__} {number}", model, 1 / gap
 
@@ -163,11 +171,11 @@ def curve_held(model, settings, values):
     return held and all(values[f"{x}_lower"] <= truth[f"{x}_lower"] <= values[f"{x}_upper"] for x in names)
 
 
-def runs(numbers, seeds, dynamics="glauber", **keys):
+def runs(numbers, seeds, dynamics="glauber", family="", **keys):
     """Return a row for each run. Exact curves are compared on models of up to 9 sites, from each start in turn."""
     rows = []
     for number, seed in ((number, seed) for number in numbers for seed in range(seeds)):
-        name, model, t_rel = specimen(number, dynamics)
+        name, model, t_rel = specimen(number, dynamics, family)
         rng = np.random.default_rng([number, seed])
         if seed % 2 and dynamics != "scan":  # a scan of permuted sites is another chain
             model, _ = relabelled(model, {}, rng)
@@ -211,11 +219,12 @@ def summary(table, by):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    for option, default in {"first": 3000, "models": 120, "seeds": 2, "dynamics": "glauber", "precision": 0.01}.items():
+    defaults = {"first": 3000, "models": 120, "seeds": 2, "dynamics": "glauber", "precision": 0.01, "family": ""}
+    for option, default in defaults.items():
         parser.add_argument(f"--{option}", type=type(default), default=default)
     asked = parser.parse_args()
     numbers = range(asked.first, asked.first + asked.models)
-    table = runs(numbers, asked.seeds, asked.dynamics, precision=asked.precision)
+    table = runs(numbers, asked.seeds, asked.dynamics, asked.family, precision=asked.precision)
     for by in "family", "relabelled", lambda _: "all":
         print(summary(table, by).round(3).to_string(), end="\n\n")
     print(table[~(table.errors.abs() < 3)][["model", "seed", "status", "errors", "relative_error"]].to_string())

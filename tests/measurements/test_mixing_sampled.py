@@ -340,3 +340,10 @@ def test_every_round_is_a_checkpoint(monkeypatch):
         state, rounds = unpack_untrusted(pack(resumed.advance(state))), rounds + 1
     assert rounds > 10
     np.testing.assert_equal(vars(resumed.finish(state)), vars(complete(plan(model, settings), seed)))
+
+
+def test_the_slowest_of_many_similar_parts_is_found():
+    """Directions from the covariance alone give times that are 3 to 4.5% too short on these models."""
+    table = mixing_zoo.runs([5114, 5189], seeds=1)
+    assert (table.relative_error < 0.025).all()
+    assert abs((table.errors * table.relative_error).mean()) < 0.025

@@ -41,11 +41,12 @@ MOST_SAMPLES = 4096
 """The series ends after so many samples, or proportionally more where the precision asked for is finer than 1%."""
 BIAS_PER_DRIFT = 1 / 3
 """The bias of a window over its change since the window of half its lags, if the bias falls fourfold between them."""
-MISSED_LINEAR_MODES = 0.012
-"""Where many modes are nearly as slow as the slowest, directions that were fitted to draws miss it by this fraction.
+MISSED_LINEAR_MODES, MISSED_AFTER_REFIT = 0.03, 0.012
+"""Where many modes are nearly as slow as the slowest, directions that were fitted to draws miss it by the first
+fraction, and those of a `LaggedFit` by the second.
 
-That was the root mean square shortfall on paths with random bonds of up to 3,000 sites, and on many small hardcore
-models side by side (benchmarks/mixing_zoo.py).
+These were the root mean square shortfalls on many small hardcore models side by side (benchmarks/mixing_zoo.py). They
+are scaled by the fourth power of the search's `crowding`, since the shortfall had all but gone where that was 0.8.
 """
 LARGEST_TRANSIENT = 0.1
 """Under scans of small models, transients made a time at most twice this fraction too long. More must be a trap."""
@@ -257,7 +258,8 @@ def combined(
     the slowest start is also taken where it is compatible and has less than half the error. Wherever it is taken, its
     bias is at least what the mode of the stationary chains may have caused, as in `TrapTime.interference`.
     """
-    missed = 0 if search.complete else MISSED_LINEAR_MODES * search.crowding**2 * stationary.time
+    missed_share = MISSED_AFTER_REFIT if search.refitted else MISSED_LINEAR_MODES
+    missed = 0 if search.complete else missed_share * search.crowding**4 * stationary.time
     time, error = stationary.time, math.hypot(stationary.error, missed)
     if trap is None:
         return time, error

@@ -19,6 +19,7 @@ from slsweep.measurements.mixing import curves
 from slsweep.measurements.mixing.curves import CurveBound
 from slsweep.measurements.mixing.exact import theorems_of
 from slsweep.measurements.mixing.lower import LowerCurve
+from slsweep.measurements.mixing.refit import LaggedFit
 from slsweep.measurements.mixing.relaxation import (
     LARGEST_ERROR,
     ModeSeries,
@@ -63,6 +64,7 @@ class MixingState:
     starts: list[OneState] = field(default_factory=list)
     """The candidates for the worst start."""
     search: ModeSearch | None = None
+    refit: LaggedFit | None = None
     equilibrium_values: list[NDArray[np.float32]] = field(default_factory=list)
     """The lower curves' statistics on equilibrium draws, in parts (statistic, draw, chain)."""
     lower_curves: list[LowerCurve] = field(default_factory=list)

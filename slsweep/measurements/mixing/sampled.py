@@ -30,6 +30,7 @@ from slsweep.measurements.mixing.directions import COVARIANCE_SITES, by_symmetry
 from slsweep.measurements.mixing.exact import affordable_log_gap
 from slsweep.measurements.mixing.forecast import StageSeconds, forecast
 from slsweep.measurements.mixing.lower import EquilibriumValues, LowerCurve, ensemble_from, evaluated
+from slsweep.measurements.mixing.refit import LaggedFit
 from slsweep.measurements.mixing.relaxation import LARGEST_ERROR, ModeSeries, SingleSiteCheck, combined
 from slsweep.measurements.mixing.result import MixingState, result_of
 from slsweep.measurements.mixing.schema import Mixing
@@ -60,7 +61,16 @@ OPENING_SWEEPS = 1024
 FEWEST_DRAWS = 32
 """The fewest draws from each of the sampler's chains against which a lower curve is tested."""
 
-SEARCH_STAGES = ("_equilibrate", "_choose_directions", "_begin_search", "_search", "_test_stationarity", "_rank_starts")
+SEARCH_STAGES = (
+    "_equilibrate",
+    "_choose_directions",
+    "_begin_search",
+    "_search",
+    "_refit",
+    "_search",
+    "_test_stationarity",
+    "_rank_starts",
+)
 CURVE_STAGES = ("_draw_equilibrium_values", "_follow_lower_curves", "_couple")
 RELAXATION_STAGES = ("_follow_mode", "_follow_slowest_start")
 
@@ -237,6 +247,28 @@ class SampledMixing(Measurement[MixingState]):
         work = state.search.advance(self.setup)
         self._observe_stationary(state, state.search)
         return work
+
+    def _refit(self, state: MixingState) -> float | None:
+        """Where the search found modes that lie close, fit further directions and begin a new search with them.
+
+        A chain that is being tested for stationarity keeps its first search, whose chains the test follows. So does a
+        point whose search met the budget.
+        """
+        search = state.search
+        if not search or state.stationarity or search.ensemble.due >= self.setup.budget:
+            return None
+        state.refit = state.refit or LaggedFit.after(search, self.setup)
+        if not state.refit:
+            return None
+        if state.refit.repeats_left:
+            return state.refit.advance(self.setup)
+        directions = np.vstack([search.features.directions, state.refit.directions()])
+        ensemble = Ensemble(state.refit.ensemble.chains, search.ensemble.lanes)
+        state.search = ModeSearch.start(self.setup, ensemble, directions, search.risk, complete=False)
+        state.search.refitted = True
+        state.means.due = 0  # the new chains count their steps from 0
+        state.refit = None
+        return None
 
     def _observe_stationary(self, state: MixingState, search: ModeSearch) -> None:
         """Show the stationary chains to the test of stationarity, and add them to the mean spins that traps need."""

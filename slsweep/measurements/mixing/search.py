@@ -25,6 +25,8 @@ from slsweep.stats.proportions import share_effect, spent, upper_limit
 
 DECAYED = 0.7
 """The lag grows until the best autocorrelation is below this, which takes about a third of a relaxation time."""
+DECAYED_AFTER_REFIT = 0.4
+"""Modes that lie close are ranked at about one relaxation time, when their fast, nonlinear parts have died out."""
 MOST_REPEATS = 32
 """The most times that the final lag is measured again, each of which adds as many pairs as there are chains."""
 GROUPS = 16
@@ -170,6 +172,8 @@ class ModeSearch:
     weights: Reals
     complete: bool
     """Whether the directions are sure to hold the slowest linear function, by symmetry or because they span all."""
+    refitted: bool = False
+    """Whether the directions include those of a `LaggedFit`, which followed a first search."""
     crowding: float = 0
     """The slowest mode's change over that of the second slowest. It is near 1 where modes lie close together."""
     steps: list[int] = field(default_factory=list)
@@ -272,7 +276,7 @@ class ModeSearch:
         # If the point stops here, the crossings give its lower curve, so their rate must be nearly the mode's.
         short_budget = rate * setup.budget < FEWEST_RELAXATION_TIMES and self.crossing_rate < 1.5 * rate
         self.too_slow = self.exceeds_budget(setup) or (short_budget and correlation < PARTLY_DECAYED)
-        if correlation < DECAYED and not self.too_slow:
+        if correlation < (DECAYED_AFTER_REFIT if self.refitted else DECAYED) and not self.too_slow:
             self.time = 1 / rate
             steps = ensemble.now + len(self.means) * setup.clock.steps_per_sweep  # each feature counts as a sweep
             repeat_work = ensemble.batches * setup.step_work(ensemble.lanes) * steps

@@ -1,0 +1,110 @@
+"""A second choice of the directions in which to search for slow modes, where several modes are nearly equally slow.
+
+The first directions come from the covariance of a few thousand equilibrium draws. Where many modes lie close, as in a
+model of many similar parts, that noise blends them. And a short lag ranks them wrongly, because it also sees the fast,
+nonlinear part of each. Either way the mode that is followed decays a few percent faster than the slowest.
+
+So the covariance of all the sites with themselves one relaxation time later is measured on stationary chains, and its
+slowest modes become further directions. This is the variational method of the search itself, applied to all linear
+functions. "Work" is a fixed price of computing, of about a second a unit.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import eigh
+
+from slsweep.aliases import Reals, States
+from slsweep.chains.packed import aligned_zeros
+from slsweep.chains.statistics import site_counts
+from slsweep.kernels.statistics.pairs import LIMBS, TILE, count_disagreements
+from slsweep.measurements.mixing.directions import COVARIANCE_SITES
+from slsweep.measurements.mixing.search import MOST_REPEATS, ModeSearch
+from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble
+from slsweep.measurements.mixing.spins import SpinSetup
+
+CROWDED = 0.8
+"""The directions are fitted again if the slowest mode changes by more than this share of what the second one does.
+Below it, the first directions missed the relaxation time of many hardcore parts by less than the noise."""
+FEWEST_REPEATS = 8
+"""With fewer lags than this from each of 4,096 chains, the fit could not tell rates that differ by 2% apart."""
+FITTED_DIRECTIONS = 8
+"""So many of the slowest fitted modes are kept. The next search ranks them again, on pairs of states of its own."""
+PAIR_WORK = 1e-10
+"""The work of comparing two sites in 64 chains."""
+
+
+@dataclass
+class LaggedFit:
+    """Counts over pairs of stationary states that lie `lag` steps apart.
+
+    A pair of states of n sites is taken as one state of 2n sites, the earlier half first. Over the `pairs` so far, `up`
+    counts how often each of these has its upper value, and the lower triangle of `disagreements` how often each two
+    differ. `earlier` holds the states from which the `ensemble` is now running.
+    """
+
+    ensemble: Ensemble
+    lag: int
+    repeats_left: int
+    earlier: States
+    up: NDArray[np.int64]
+    disagreements: NDArray[np.uint32]
+    pairs: int = 0
+
+    @classmethod
+    def after(cls, search: ModeSearch, setup: SpinSetup) -> "LaggedFit | None":
+        """Begin a fit on the chains of a finished `search`, or return None if it is needless or too costly."""
+        n, ensemble = setup.dynamics.model.n, search.ensemble
+        if search.complete or search.crowding <= CROWDED or math.isnan(search.time) or n > COVARIANCE_SITES:
+            return None
+        lag = setup.lag(search.time)
+        repeat_work = ensemble.batches * setup.step_work(ensemble.lanes) * lag + _counting_work(ensemble)
+        repeats = min(MOST_REPEATS, int(CURVE_WORK / 4 / repeat_work))
+        if repeats < FEWEST_REPEATS:
+            return None
+        rows = -(-2 * n // TILE) * TILE
+        chains = Ensemble(ensemble.chains, ensemble.lanes, due=lag)
+        counts = np.zeros((rows, rows), np.uint32)
+        return cls(chains, lag, repeats, earlier=chains.states.copy(), up=np.zeros(2 * n, int), disagreements=counts)
+
+    def advance(self, setup: SpinSetup) -> float:
+        """Run for at most one round, count one more pair for each chain if that is due, and return the work done."""
+        ensemble = self.ensemble
+        work = ensemble.advance(setup)
+        if ensemble.now < ensemble.due:
+            return work
+        both = np.concatenate([self.earlier, ensemble.states], axis=1)
+        by_site = both.transpose(1, 0, 2).reshape(self.up.size, -1)
+        rows = aligned_zeros((len(self.disagreements), -(-by_site.shape[1] // LIMBS) * LIMBS))
+        rows[: self.up.size, : by_site.shape[1]] = by_site
+        count_disagreements(rows, self.disagreements)
+        self.up += site_counts(both)
+        self.pairs += ensemble.batches * ensemble.lanes
+        self.earlier = ensemble.states.copy()
+        self.repeats_left -= 1
+        ensemble.due += self.lag
+        return work + _counting_work(ensemble)
+
+    def directions(self) -> Reals:
+        """Return the linear functions of the sites that are most correlated with themselves one lag later, as rows.
+
+        They maximise vᵀ·lagged·v / vᵀ·covariance·v, which is a generalised eigenproblem. A site that only a few chains
+        excite may persist by luck, so each site's variance is raised by that of a few more excitations. That also
+        makes the covariance positive definite.
+        """
+        n = self.up.size // 2
+        lower = np.tril(self.disagreements[: 2 * n, : 2 * n], -1) / self.pairs
+        means = 2 * self.up / self.pairs - 1
+        joint = 1 - 2 * (lower + lower.T) - np.outer(means, means)  # the covariance of the 2n spins, as ±1
+        excitation = 4 / self.pairs  # the variance of a spin that is flipped in just one pair
+        covariance = (joint[:n, :n] + joint[n:, n:]) / 2 + 4 * excitation * np.eye(n)
+        lagged = (joint[:n, n:] + joint[n:, :n]) / 2
+        return eigh(lagged, covariance, subset_by_index=(max(n - FITTED_DIRECTIONS, 0), n - 1))[1].T
+
+
+def _counting_work(ensemble: Ensemble) -> float:
+    """Return the work of comparing each two of the 2n sites of a pair of states, in all the chains."""
+    batches, n, limbs = ensemble.states.shape
+    return PAIR_WORK * 2 * n**2 * batches * limbs
