@@ -115,7 +115,7 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
         one_dimensional=cutwidth_exponent < structure.BOUNDED_CUTWIDTH,
         strength_diverges=flat(structure.strength_diverges(mean)),
         strength_vanishes=flat(structure.strength_vanishes(mean)),
-        part_is_ordered=flat(_and_colder(grid.copy(data=_part_is_ordered(final).reshape(grid.shape)))),
+        no_ordered_part=flat(_has_no_ordered_part(final, grid, layout.word(ds, "order_parameter") == "overlap")),
         worst_start=layout.mixing_key(ds, "start") == "worst",
     )
     theorem = flat(proof(read, mean))
@@ -216,7 +216,7 @@ class _Form:
     - `one_dimensional`: the cutwidth is bounded, which rules out a transition.
     - `strength_diverges`: the couplings grow with the size, so larger sizes will be ordered, whatever these are.
     - `strength_vanishes`: the couplings shrink with the size, so larger sizes will be disordered.
-    - `part_is_ordered`: a small part of the graph seems to be ordered on its own, here or at a hotter point.
+    - `no_ordered_part`: the hotter points show that no small part of the graph has ordered before the whole.
     - `worst_start`: the mixing time was measured from the worst start.
     """
 
@@ -228,7 +228,7 @@ class _Form:
     one_dimensional: Mask
     strength_diverges: Mask
     strength_vanishes: Mask
-    part_is_ordered: Mask
+    no_ordered_part: Mask
     worst_start: bool
 
 
@@ -254,14 +254,21 @@ def _is_power(grown: FinalGrowth) -> Mask:
     return grown.complete & (grown.exponent.low > _FLAT) & straight
 
 
-def _part_is_ordered(grown: dict[str, FinalGrowth]) -> Mask:
-    """Return where η grows as it does if a small part of the graph is ordered, while the whole is not.
+def _has_no_ordered_part(grown: dict[str, FinalGrowth], grid: xr.DataArray, overlap: bool) -> xr.DataArray:
+    """Return where η levels off at some hotter point, and no point down to this one shows an ordered part.
 
     An ordered part of nᵃ sites has a barrier, so the dynamics is slow. Yet it makes η grow only as nᵃ, like a critical
-    point. The susceptibility of the whole tells the two apart: it grows as n^(2a - 1), or not at all.
+    point, and near the transition of the whole graph it cannot be seen at all. At hotter points the susceptibility
+    gives it away, since that grows as n^(2a - 1) or not at all, and not as η does. The susceptibility of an `overlap`
+    lags behind η at a true transition too, so it must be flat to count.
     """
     eta, susceptibility = grown["eta"].exponent, grown["susceptibility"].exponent
-    return (eta.low > _SUBCRITICAL) & (susceptibility.high < _FLAT)
+    lagging = _FLAT if overlap else eta.low - _FLAT
+    ordered_part = (eta.low > _SUBCRITICAL) & (susceptibility.high < lagging)
+    was_bounded, was_ordered = (
+        _and_colder(grid.copy(data=holds.reshape(grid.shape))) for holds in (_levels_off(grown["eta"]), ordered_part)
+    )
+    return was_bounded & ~was_ordered
 
 
 def _whole_is_critical(grown: dict[str, FinalGrowth]) -> Mask:
@@ -295,7 +302,7 @@ def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str
 
     scale_free = ~ordering & ~disordering & ~form.one_dimensional & ~form.strength_diverges & ~form.strength_vanishes
     # On a user's graph, a power law in equilibrium may come from an ordered part, whose barrier only t_rel would show.
-    scale_free_whole = scale_free & (form.homogeneous | (_whole_is_critical(grown) & ~form.part_is_ordered))
+    scale_free_whole = scale_free & (form.homogeneous | (_whole_is_critical(grown) & form.no_ordered_part))
     steady_binder = form.symmetric & (binder.exponent.error < _FLAT / 2)
 
     # Equilibrium samples never visit a metastable phase, and a sampled t_rel comes from them too. An upper bound on
@@ -325,8 +332,8 @@ def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str
         & no_hidden_phase
         & (form.homogeneous | time_is_bounded),
         ("unresolved", "the couplings grow with the size, so larger sizes will be ordered"): form.strength_diverges,
-        ("unresolved", "η grows, but an ordered part of the graph may be the cause; add [mixing]"): (
-            _is_power(eta) & scale_free & ~scale_free_whole
+        ("unresolved", "an ordered part of the graph may be slow; add [mixing], or [covariance] at hotter points"): (
+            (_is_power(eta) | _is_power(susceptibility)) & scale_free & ~scale_free_whole
         ),
         ("unresolved", "it levels off, but only an upper bound from [mixing] can exclude a metastable phase"): (
             (level_time | level_eta | level_susceptibility) & ~no_hidden_phase

@@ -184,6 +184,7 @@ def test_an_ordered_part_of_a_users_graph_is_not_critical_there_or_at_colder_poi
     found = regimes(with_eta(ds, np.maximum(eta, SITES**0.5 - 1)))  # beside an ordered part of √n sites
     assert found.regime.values.tolist() == ["unresolved", "unresolved"]
     assert "an ordered part" in found.evidence.values[0]
+    assert regimes(ds).regime.sel(beta=1) == "unresolved"  # without η, nothing excludes such a part
 
 
 @pytest.mark.parametrize(
