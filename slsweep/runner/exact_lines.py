@@ -97,8 +97,8 @@ def _lines(sweep: Sweep, points: Numbers) -> Iterator[tuple[Numbers, SpinModel, 
     for line in lines:
         models = zip(line.tolist(), map(sweep.model, points_at(sweep.dims, points[line])), strict=True)
         for _, members in groupby(models, key=lambda member: _hamiltonian(member[1])):
-            positions, alike = zip(*members, strict=True)
-            yield np.array(positions), alike[0], np.array([model.level for model in alike])
+            places, alike = zip(*members, strict=True)
+            yield np.array(places), alike[0], np.array([model.level for model in alike])
 
 
 def _hamiltonian(model: SpinModel) -> Any:
@@ -111,6 +111,6 @@ def _hamiltonian(model: SpinModel) -> Any:
     if not getattr(model, "has_one_fugacity", True):
         return object()
     lattice = model.network.geometry
-    arrays = [model.network.dense, model.site_fields, model.order.classes]
+    arrays: list[NDArray[Any]] = [model.network.dense, model.site_fields, model.order.classes]
     arrays += [lattice.site_positions()] if lattice else []
     return [type(model.network), model.offset, model.order.kind, lattice, *(array.tobytes() for array in arrays)]
