@@ -60,30 +60,51 @@ def average_instances(ds: xr.Dataset) -> xr.Dataset:
     check_dataset(ds)
     if "instance" not in ds.dims:
         return ds.assign(_counts(ds))
-    averaged = {}
-    for name in (str(name) for name, values in ds.items() if "instance" in values.dims):
-        values = ds[name]
-        wanted = requested(ds, name)
-        if name.endswith("_status"):
-            averaged[name] = _worst(values)
-        elif name.endswith("_guarantee"):
-            averaged[name] = _weakest(values, wanted)
-        elif not name.endswith("_err") and "flag_meanings" not in values.attrs:
-            averaged[name] = _reduced(name, values, wanted).assign_attrs(values.attrs)
-        if f"{name}_err" in ds or (f"{name}_lower" in ds and f"{name}_upper" in ds):
-            errors = ds.get(f"{name}_err", xr.zeros_like(values))
-            if _is_ratio(ds, name):
-                averaged[name] = _ratio(ds, name)[0].assign_attrs(values.attrs)
-                # One instance's length can have a huge error that hardly moves the averaged structure factors.
-                errors = xr.zeros_like(values) if name == "xi" else errors
-            averaged[f"{name}_err"] = _error(deviations(ds, name), errors, wanted, values.attrs)
-    exists = ds["n_sites"] > 0 if "n_sites" in ds.coords else xr.DataArray(True)
-    coords: dict[Any, Any] = {}
-    for label, coord in ds.coords.items():
-        if label != "instance" and "instance" in coord.dims and coord.dtype.kind in "if":
-            coords[label] = _mean(coord, exists.broadcast_like(coord)).variable
-            coords[label].attrs = coord.attrs
-    return ds.drop_dims("instance").assign(averaged | _counts(ds)).assign_coords(coords)
+    averaged: dict[str, xr.DataArray] = {}
+    for name, values in ds.items():
+        if "instance" in values.dims:
+            averaged |= _averaged(ds, str(name))
+    return ds.drop_dims("instance").assign(averaged | _counts(ds)).assign_coords(_averaged_coords(ds))
+
+
+def _averaged(ds: xr.Dataset, name: str) -> dict[str, xr.DataArray]:
+    """Average one variable over the instances, and return it by name, with its new `_err` if it has one.
+
+    An error gives nothing, since it is replaced along with its own variable. Nor does a flag such as the name of the
+    sampler, which has no average, unless it is a status or a guarantee.
+    """
+    values = ds[name]
+    wanted = requested(ds, name)
+    if name.endswith("_status"):
+        return {name: _worst(values)}
+    if name.endswith("_guarantee"):
+        return {name: _weakest(values, wanted)}
+    if name.endswith("_err") or "flag_meanings" in values.attrs:
+        return {}
+    has_bracket = f"{name}_lower" in ds and f"{name}_upper" in ds
+    if f"{name}_err" not in ds and not has_bracket:
+        return {name: _reduced(name, values, wanted).assign_attrs(values.attrs)}
+
+    own_errors = ds.get(f"{name}_err", xr.zeros_like(values))
+    if _is_ratio(ds, name):
+        average, _ = _ratio(ds, name)
+        if name == "xi":  # one instance's length can have a huge error that hardly moves the averaged structure factors
+            own_errors = xr.zeros_like(values)
+    else:
+        average = _reduced(name, values, wanted)
+    error = _error(deviations(ds, name), own_errors, wanted, values.attrs)
+    return {name: average.assign_attrs(values.attrs), f"{name}_err": error}
+
+
+def _averaged_coords(ds: xr.Dataset) -> dict[Any, xr.Variable]:
+    """Average the numeric coordinates that differ between instances, such as `n_sites`, over the instances built."""
+    was_built = ds["n_sites"] > 0 if "n_sites" in ds.coords else xr.DataArray(True)
+    coords = {}
+    for name, coord in ds.coords.items():
+        if name != "instance" and "instance" in coord.dims and coord.dtype.kind in "if":
+            coords[name] = _mean(coord, was_built.broadcast_like(coord)).variable
+            coords[name].attrs = coord.attrs
+    return coords
 
 
 def _mean(values: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
@@ -115,11 +136,12 @@ def _ratio(ds: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray]:
     """
     wanted = requested(ds, name)
     numerators, denominators = (ds[part] for part in INGREDIENTS[name])
-    a, b = (_mean(part, wanted).where(lambda mean: mean > 0) for part in (numerators, denominators))
+    a = _mean(numerators, wanted).where(lambda mean: mean > 0)
+    b = _mean(denominators, wanted).where(lambda mean: mean > 0)
     relative_a = numerators / a - 1
     relative_b = denominators / b - 1
     if name == "binder":
-        binder = binder_cumulant(b, a)
+        binder = binder_cumulant(order2=b, order4=a)
         return binder, (binder - 1) * (relative_a - 2 * relative_b)
     if name == "order_ratio":
         return a / b, a / b * (relative_a - relative_b)
@@ -159,8 +181,9 @@ def _error(deviation: xr.DataArray, errors: xr.DataArray, wanted: xr.DataArray, 
     count = wanted.sum("instance")
     count = count.where(count > 1)
     scatter = _mean(deviation**2, wanted) * count / (count - 1)
-    error: Any = (np.maximum(scatter, _mean(errors.fillna(0) ** 2, wanted)) / count) ** 0.5
-    error.attrs = {key: attrs[key] for key in ("section",) if key in attrs}
+    sampling_variance = _mean(errors.fillna(0) ** 2, wanted)
+    error: Any = (np.maximum(scatter, sampling_variance) / count) ** 0.5
+    error.attrs = {"section": attrs["section"]} if "section" in attrs else {}
     error.attrs["long_name"] = f"standard error of {attrs.get('long_name', 'the mean')}, over instances"
     error.attrs["units"] = attrs.get("units", "1")
     return error
@@ -169,10 +192,11 @@ def _error(deviation: xr.DataArray, errors: xr.DataArray, wanted: xr.DataArray, 
 def _worst(status: xr.DataArray) -> xr.DataArray:
     """Return the worst status of any instance, in the order of `_BEST_TO_WORST`. A missing one is pending."""
     # Sums of comparisons translate the codes to ranks and back. Unlike indexing, they keep a lazy array lazy.
-    rank = sum(k * (status.fillna(Status.PENDING) == code) for k, code in enumerate(_BEST_TO_WORST))
-    worst = xr.DataArray(rank).max("instance")
-    codes = xr.DataArray(sum(code * (worst == k) for k, code in enumerate(_BEST_TO_WORST)))
-    return codes.astype(status.dtype).assign_attrs(status.attrs)
+    codes = status.fillna(Status.PENDING)
+    ranks = xr.DataArray(sum(rank * (codes == code) for rank, code in enumerate(_BEST_TO_WORST)))
+    worst_rank = ranks.max("instance")
+    worst_code = xr.DataArray(sum(code * (worst_rank == rank) for rank, code in enumerate(_BEST_TO_WORST)))
+    return worst_code.astype(status.dtype).assign_attrs(status.attrs)
 
 
 def _weakest(guarantee: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
@@ -182,9 +206,11 @@ def _weakest(guarantee: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
     Otherwise it gets the code 0, for no guarantee.
     """
     meanings = guarantee.attrs["flag_meanings"].split()
-    proved, checked = ((guarantee == meanings.index(word)) | ~wanted for word in ("proved", "checked"))
-    codes = xr.where(proved.all("instance"), meanings.index("proved"), meanings.index("checked"))
-    codes = codes.where((proved | checked).all("instance") & wanted.any("instance"), 0)
+    proved = meanings.index("proved")
+    checked = meanings.index("checked")
+    all_proved = ((guarantee == proved) | ~wanted).all("instance")
+    all_guaranteed = (guarantee.isin([proved, checked]) | ~wanted).all("instance")
+    codes = xr.where(all_proved, proved, checked).where(all_guaranteed & wanted.any("instance"), 0)
     return codes.astype(guarantee.dtype).assign_attrs(guarantee.attrs)
 
 
@@ -203,16 +229,17 @@ def _counts(ds: xr.Dataset) -> dict[str, xr.DataArray]:
     if "n_converged" in ds and "instance" not in ds.dims:
         return {}
     counts = {}
+    sections = [str(name).removesuffix("_status") for name in ds if str(name).endswith("_status")]
     finished = xr.DataArray(True)
-    asked = xr.DataArray(not any(str(name).endswith("_status") for name in ds))
-    for name, status in ds.items():
-        section, _, suffix = str(name).rpartition("_")
-        if suffix == "status":
-            counts[f"{section}_n_converged"] = count(status.isin(_USABLE), f"with a result for [{section}]")
-            variants = [dim for dim in status.dims if dim not in point_dims(ds)]
-            wanted = requested(ds, str(name))
-            finished = finished & (status.isin([*_USABLE, Status.NOT_APPLICABLE]) | ~wanted).all(variants)
-            asked = asked | wanted.any(variants)
+    asked = xr.DataArray(not sections)  # without any status, every instance counts as requested
+    for section in sections:
+        status = ds[f"{section}_status"]
+        wanted = requested(ds, f"{section}_status")
+        counts[f"{section}_n_converged"] = count(status.isin(_USABLE), f"with a result for [{section}]")
+        own_dims = [dim for dim in status.dims if dim not in point_dims(ds)]  # such as `dynamics`
+        nothing_missing = status.isin([*_USABLE, Status.NOT_APPLICABLE]) | ~wanted
+        finished = finished & nothing_missing.all(own_dims)
+        asked = asked | wanted.any(own_dims)
     if "instance" in ds.dims:
         counts["n_instances"] = count(asked & xr.ones_like(ds["instance"], bool), "that were requested")
     return counts | {"n_converged": count(finished & asked, "with a result for every section")}

@@ -42,9 +42,16 @@ def key(ds: xr.Dataset, name: str, absent: Any = 0) -> xr.DataArray:
 
 def lattice_dimension(ds: xr.Dataset) -> int | None:
     """Return the dimension of the lattice whose side is `size`, or None if there is no single one."""
-    stored = key(ds, "dimension" if word(ds, "graph") == "hypercubic" else "lattice_dimension").values
-    dimensions = np.unique(stored[stored > 0])
-    return round(dimensions[0]) if len(dimensions) == 1 else LATTICE_DIMENSIONS.get(word(ds, "graph"))
+    graph = word(ds, "graph")
+    stored = key(ds, "dimension" if graph == "hypercubic" else "lattice_dimension").values
+    dimensions = np.unique(stored[stored > 0])  # 0 stands for a graph that is no lattice
+    return round(dimensions[0]) if len(dimensions) == 1 else LATTICE_DIMENSIONS.get(graph)
+
+
+def most_sites(ds: xr.Dataset) -> xr.DataArray:
+    """Return, for each size, the largest number of sites that any of its points has."""
+    sites = key(ds, "n_sites").broadcast_like(ds["size"]).fillna(0)
+    return sites.max([dim for dim in sites.dims if dim != "size"])
 
 
 def is_mean_field(ds: xr.Dataset) -> bool:
@@ -61,11 +68,11 @@ def side(ds: xr.Dataset) -> xr.DataArray:
     and otherwise n^(1/d) is returned. Here n is the most sites that any point of that size has. With a single size, or
     an unknown d, `size` is returned unchecked.
     """
-    size, dimension = key(ds, "size"), lattice_dimension(ds)
+    size = key(ds, "size")
+    dimension = lattice_dimension(ds)
     if not (dimension and from_function(ds) and size.ndim):
         return size
-    sites = key(ds, "n_sites").fillna(0)
-    length = sites.max([dim for dim in sites.dims if dim != "size"]) ** (1 / dimension)
+    length = most_sites(ds) ** (1 / dimension)
     length = length.where(length > 0)
     ratio = length / size
     return size if ratio.max() < _SAME_LENGTH * ratio.min() else length
@@ -86,7 +93,8 @@ def status_of(ds: xr.Dataset, name: str) -> xr.DataArray:
     status = ds.variables.get(_status_name(ds, name), xr.Variable((), Status.PENDING.value))
     if further := [dim for dim in status.dims if dim not in values.dims]:
         status = status.min(further)
-    return xr.DataArray(status.set_dims(dict(values.sizes)), {dim: ds[dim].variable for dim in values.indexes})
+    broadcast = status.set_dims(dict(values.sizes))
+    return xr.DataArray(broadcast, coords={dim: ds[dim].variable for dim in values.indexes})
 
 
 def requested(ds: xr.Dataset, name: str) -> xr.DataArray:
@@ -124,6 +132,7 @@ def control(ds: xr.Dataset, along: str | None = None) -> str:
 
 
 def ascending(ds: xr.Dataset, dim: str) -> xr.Dataset:
+    """Return `ds` sorted along `dim`, without copying it if it already is."""
     return ds if (np.diff(ds[dim].values) > 0).all() else ds.sortby(dim)
 
 
@@ -133,12 +142,14 @@ def with_size(ds: xr.Dataset) -> xr.Dataset:
 
 
 def _settings(ds: xr.Dataset) -> dict[str, Any]:
+    """Return the record of the sweep file that a store keeps among its attributes."""
     return json.loads(ds.attrs.get("settings", "{}"))
 
 
 def mixing_key(ds: xr.Dataset, name: str) -> Any:
     """Return the value that a key of `[mixing]`, such as `start`, had in the sweep."""
-    return _settings(ds).get("sections", {}).get("mixing", {}).get(name, SECTIONS["mixing"].model_fields[name].default)
+    given = _settings(ds).get("sections", {}).get("mixing", {})
+    return given.get(name, SECTIONS["mixing"].model_fields[name].default)
 
 
 def from_function(ds: xr.Dataset) -> bool:
@@ -159,10 +170,13 @@ def with_uncertainties(ds: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
 
     `gap_lower` is a bound for each theorem and not the end of a bracket, so it is left out unless it is named.
     """
-    wanted = [name + end for name in names if name in ds for end in ("", "_err", "_lower", "_upper")]
-    wanted = [name for name in wanted if name in ds and (name in names or "theorem" not in ds[name].dims)]
-    statuses = [status for name in wanted if (status := _status_name(ds, name)) in ds]
-    return ds[list(dict.fromkeys(wanted + statuses))]
+    selected = []
+    for name in names:
+        if name in ds:
+            companions = [name + ending for ending in ("_err", "_lower", "_upper") if name + ending in ds]
+            selected += [name, *(each for each in companions if "theorem" not in ds[each].dims)]
+    statuses = [_status_name(ds, name) for name in selected]
+    return ds[[name for name in dict.fromkeys(selected + statuses) if name in ds]]
 
 
 def require(ds: xr.Dataset, variable: str, section: str) -> None:
@@ -186,10 +200,13 @@ def thinned(ds: xr.Dataset, dims: list[str], most: int) -> xr.Dataset:
     """
     counts = {dim: ds.sizes[dim] for dim in dims}
     while math.prod(counts.values()) > most:
-        counts[max(counts, key=counts.__getitem__)] -= 1
+        longest = max(counts, key=lambda dim: counts[dim])
+        counts[longest] -= 1
     kept = {dim: np.linspace(0, ds.sizes[dim] - 1, count).round().astype(int) for dim, count in counts.items()}
-    for zero in np.flatnonzero(ds["field"].values == 0) if "field" in dims else ():
-        kept["field"][np.argmin(abs(kept["field"] - zero))] = zero
+    if "field" in dims:
+        for position_of_zero in np.flatnonzero(ds["field"].values == 0):
+            nearest = np.argmin(abs(kept["field"] - position_of_zero))
+            kept["field"][nearest] = position_of_zero
     return ds.isel({dim: positions for dim, positions in kept.items() if len(positions) < ds.sizes[dim]})
 
 

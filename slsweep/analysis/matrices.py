@@ -18,6 +18,8 @@ from slsweep.errors import InputError
 from slsweep.output import File
 
 _SITES = ["site_i", "site_j"]
+# The variables of `influence_decay`, with their long names.
+_PROFILE = {"influence_mean": "mean influence", "influence_size": "mean size of the influence", "sphere": "sites"}
 
 
 def spectra(store: File, modes: int | None = None, **selection: Any) -> xr.Dataset:
@@ -112,9 +114,9 @@ def influence_decay(store: File, max_distance: int = 32, **selection: Any) -> xr
     influence = stores.open_matrices(store, **selection)["influence"]
     if influence["family"].item() == "mixture":
         raise InputError("a mixture has no graph, so its coordinates have no distance")
-    points = influence.isel(dict.fromkeys(_SITES, 0), drop=True)
+    points = influence.isel(site_i=0, site_j=0, drop=True)  # only the shape and the coordinates are of use
     ds = stores.open(store)
-    # Points that differ only in β, the fugacity or the field share their graph, so the graphs are numbered apart.
+    # Points that differ only in β, the fugacity or the field share their graph, so its distances are found once.
     same_graph = [dim for dim in points.dims if dim in (*CONTROLS, "field") and not from_function(ds)]
     graphs = points.isel(dict.fromkeys(same_graph, 0))
     keys = [key for key in ds.attrs["model_dims"].split() if key in graphs.coords]
@@ -132,20 +134,33 @@ def influence_decay(store: File, max_distance: int = 32, **selection: Any) -> xr
         return np.where(np.isfinite(steps), steps, 0).astype(np.intp).ravel()
 
     def profile(matrix: NDArray[Any], number: int) -> Reals:
-        """Return three rows over the distances: mean influence, mean absolute influence, and pairs per site."""
-        known = np.isfinite(matrix).ravel()
-        if not known.any():
-            return np.full((3, max_distance), np.nan)
-        steps = distances(int(number)) * known  # unknown entries go to the distance 0, which is dropped
-        values = np.where(known, matrix.ravel(), 0)
-        pairs, signed, sizes = (np.bincount(steps, w, max_distance + 1)[1:] for w in (None, values, abs(values)))
-        return np.array([*(np.array([signed, sizes]) / np.where(pairs, pairs, np.nan)), pairs / len(matrix)])
+        """Average one point's matrix by distance. A point that kept no matrix gives NaN, and its graph is not built."""
+        if not np.isfinite(matrix).any():
+            return np.full((len(_PROFILE), max_distance), np.nan)
+        return _means_by_distance(matrix, distances(int(number)), max_distance)
 
-    numbers = xr.DataArray(np.arange(graphs.size).reshape(graphs.shape), dims=graphs.dims)
-    found = _each_matrix(profile, {"part": 3, "distance": max_distance}, influence, numbers)
-    names = {"influence_mean": "mean influence", "influence_size": "mean size of the influence", "sphere": "sites"}
-    parts = {name: found.isel(part=k).assign_attrs(long_name=text) for k, (name, text) in enumerate(names.items())}
-    return xr.Dataset(parts).assign_coords(distance=np.arange(1, max_distance + 1))
+    graph_numbers = xr.DataArray(np.arange(graphs.size).reshape(graphs.shape), dims=graphs.dims)
+    profiles = _each_matrix(profile, {"row": len(_PROFILE), "distance": max_distance}, influence, graph_numbers)
+    variables = {}
+    for row, (name, long_name) in enumerate(_PROFILE.items()):
+        variables[name] = profiles.isel(row=row).assign_attrs(long_name=long_name)
+    return xr.Dataset(variables).assign_coords(distance=np.arange(1, max_distance + 1))
+
+
+def _means_by_distance(matrix: NDArray[Any], distances: NDArray[np.intp], max_distance: int) -> Reals:
+    """Return the rows of `_PROFILE` over the distances from 1 on: two means over pairs, and the pairs per site.
+
+    `distances` is flat, with an entry for each of the matrix. Entries at the distance 0, or not finite, are left out.
+    """
+    entries = matrix.ravel()
+    known = np.isfinite(entries)
+
+    def sums(weights: NDArray[Any] | None) -> NDArray[Any]:
+        return np.bincount(distances[known], weights, minlength=max_distance + 1)[1:]
+
+    pairs = sums(None)
+    divisor = np.where(pairs > 0, pairs, np.nan)
+    return np.array([sums(entries[known]) / divisor, sums(abs(entries[known])) / divisor, pairs / len(matrix)])
 
 
 def _each_matrix(reduce: Any, sizes: dict[str, int], matrices: xr.DataArray, *more: xr.DataArray) -> xr.DataArray:

@@ -25,7 +25,7 @@ _SMALLEST_ERROR = 1e-7  # the relative error that exact values get, so that they
 _CLEAR_BEND = 3  # in standard errors
 _SMALLEST_BEND = 0.01  # a smaller change of the exponent over the whole range is not flagged, even in exact values
 _WIDEST_BRACKET = 2  # the ratio of the bounds on a mixing time, beyond which they give no estimate of it
-_ADDED_VARIANCE_DECADES = (-20.0, 6.0)  # powers of ten that bracket the variance which `power_law` adds to log Q
+_ADDED_VARIANCE_DECADES = (-20.0, 6.0)  # powers of ten that bracket the variance which is added to log Q
 _BISECTIONS = 16  # these narrow that bracket to 0.1% of the variance
 _CHI2_ROUNDING = 1e-6  # a line through two points has a χ² of zero, apart from rounding
 _LEAST_ERROR_RATIO = 1e-3  # no size then has more than 10⁶ times the weight of another, which keeps rounding small
@@ -76,21 +76,26 @@ class _Parabola:
         """
         self.weights = weights
         self.count = np.count_nonzero(weights, axis=1)
-        self.mean_log_sites = self._coefficient(log_sites, np.ones_like(log_sites)).value
+        self.mean_log_sites = self._mean(log_sites)
         linear = log_sites - self.mean_log_sites[:, None]  # P₁
         self.linear_part_of_square = self._coefficient(linear**2, linear).value
         square = linear**2 - self.linear_part_of_square[:, None] * linear
-        square = square - self._coefficient(square, np.ones_like(log_sites)).value[:, None]  # P₂
-        log_values = log_values - self._coefficient(log_values, np.ones_like(log_sites)).value[:, None]
+        square = square - self._mean(square)[:, None]  # P₂
+        log_values = log_values - self._mean(log_values)[:, None]
         self.slope = self._coefficient(log_values, linear, fewest_sizes=2)
         self.quadratic = self._coefficient(log_values, square, fewest_sizes=3)
-        self.line_chi2 = (weights * (log_values - self.slope.value[:, None] * linear) ** 2).sum(axis=1)
+        line_residuals = log_values - self.slope.value[:, None] * linear
+        self.line_chi2 = (weights * line_residuals**2).sum(axis=1)
+
+    def _mean(self, values: Reals) -> Reals:
+        """Return the weighted mean over the sizes at each point."""
+        return self._coefficient(values, basis=np.ones_like(values)).value
 
     def _coefficient(self, values: Reals, basis: Reals, fewest_sizes: int = 1) -> Measured:
         """Return the least-squares coefficient of `basis` in `values`, or NaN at a point with too few sizes."""
         norm = (self.weights * basis**2).sum(axis=1)
         norm = np.where((self.count >= fewest_sizes) & (norm > 0), norm, np.nan)
-        return Measured((self.weights * basis * values).sum(axis=1) / norm, norm**-0.5)
+        return Measured(value=(self.weights * basis * values).sum(axis=1) / norm, error=norm**-0.5)
 
     @property
     def bend(self) -> Measured:
@@ -108,8 +113,19 @@ def _logarithms(sites: Reals, values: Reals, errors: Reals) -> tuple[Mask, Reals
     """Return which sizes are usable, log n, log Q and the errors of log Q. Unusable sizes hold harmless numbers."""
     usable = np.isfinite(values) & (values > 0) & np.isfinite(errors) & (sites > 0)
     values = np.where(usable, values, 1)
-    relative = np.maximum(np.where(usable, errors, 1) / values, _SMALLEST_ERROR)
-    return usable, np.log(np.where(usable, sites, 1)), np.log(values), relative
+    errors = np.where(usable, errors, 1)
+    sites = np.where(usable, sites, 1)
+    return usable, np.log(sites), np.log(values), np.maximum(errors / values, _SMALLEST_ERROR)
+
+
+def _largest(values: Reals, among: Mask) -> Reals:
+    """Return each point's largest value among some of its sizes, or -inf if there is none."""
+    return np.where(among, values, -np.inf).max(axis=1)
+
+
+def _smallest(values: Reals, among: Mask) -> Reals:
+    """Return each point's smallest value among some of its sizes, or inf if there is none."""
+    return np.where(among, values, np.inf).min(axis=1)
 
 
 def power_law(sites: Reals, values: Reals, errors: Reals) -> PowerLaw:
@@ -118,32 +134,40 @@ def power_law(sites: Reals, values: Reals, errors: Reals) -> PowerLaw:
     The arrays are (point, size). The exponent needs two sizes and the bend three, and each is NaN with fewer.
 
     Each size is weighted by the inverse variance of its logarithm. Exact values mostly come from the smallest sizes and
-    would decide the fit alone, so they are given the smallest relative error among the sampled values. If χ² exceeds
-    the degrees of freedom, bisection finds a further variance, common to all sizes, that makes the two equal (Paule and
-    Mandel). The bend is fitted without that variance, which would hide it. It is flagged if it is more than
-    `_CLEAR_BEND` errors from 0, and changes the exponent by more than `_SMALLEST_BEND` over the range of sizes.
+    would decide the fit alone, so they are given the smallest relative error among the sampled values. The exponent
+    also allows for scatter beyond these errors. The bend does not, since that would hide it.
     """
-    usable, log_sites, log_values, relative_errors = _logarithms(sites, values, errors)
-    best_sampled = np.where(usable & (relative_errors > _SMALLEST_ERROR), relative_errors, np.inf).min(
-        axis=1, keepdims=True
-    )
-    variances = np.maximum(relative_errors, np.where(np.isfinite(best_sampled), best_sampled, 0)) ** 2
-    as_measured = _Parabola(log_sites, log_values, usable / variances)
+    usable, log_sites, log_values, log_errors = _logarithms(sites, values, errors)
+    is_sampled = usable & (log_errors > _SMALLEST_ERROR)
+    error_floor = np.where(is_sampled.any(axis=1), _smallest(log_errors, is_sampled), 0)
+    variances = np.maximum(log_errors, error_floor[:, None]) ** 2
 
-    def with_added_variance(log10_variance: Reals) -> _Parabola:
-        return _Parabola(log_sites, log_values, usable / (variances + 10 ** log10_variance[:, None]))
+    bend = _Parabola(log_sites, log_values, weights=usable / variances).bend
+    log_range = log_sites.max(axis=1) - _smallest(log_sites, usable)
+    is_clear = abs(bend.value) > _CLEAR_BEND * bend.error
+    changes_the_exponent = abs(bend.value) * log_range > _SMALLEST_BEND
+    exponent = _slope_with_scatter(log_sites, log_values, variances, usable)
+    return PowerLaw(exponent, bend, bends=is_clear & changes_the_exponent)
 
-    degrees_of_freedom = as_measured.count - 2
+
+def _slope_with_scatter(log_sites: Reals, log_values: Reals, variances: Reals, usable: Mask) -> Measured:
+    """Fit a straight line at each point, with an error that allows for values which scatter too much about it.
+
+    If χ² exceeds the degrees of freedom, a further variance is added at all sizes, until the two are equal (Paule and
+    Mandel). Bisection finds its logarithm. Otherwise the bisection ends at a variance too small to matter.
+    """
+
+    def fit(log10_added: Reals) -> _Parabola:
+        return _Parabola(log_sites, log_values, weights=usable / (variances + 10 ** log10_added[:, None]))
+
+    degrees_of_freedom = usable.sum(axis=1) - 2
     low, high = (np.full(len(log_sites), end) for end in _ADDED_VARIANCE_DECADES)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        too_little = with_added_variance(middle).line_chi2 > degrees_of_freedom + _CHI2_ROUNDING
+        too_little = fit(middle).line_chi2 > degrees_of_freedom + _CHI2_ROUNDING
         low = np.where(too_little, middle, low)
         high = np.where(too_little, high, middle)
-    span = log_sites.max(axis=1) - np.where(usable, log_sites, np.inf).min(axis=1)
-    bend = as_measured.bend
-    bends = (abs(bend.value) > _CLEAR_BEND * bend.error) & (abs(bend.value) * span > _SMALLEST_BEND)
-    return PowerLaw(with_added_variance(high).slope, bend, bends)
+    return fit(high).slope
 
 
 @dataclass(frozen=True)
@@ -165,18 +189,17 @@ def final_growth(sites: Reals, values: Reals, errors: Reals, requested: Mask) ->
     point gets NaN if it lacks three such sizes, or if the largest has fewer than `_FEWEST_SITES` sites.
     """
     usable, log_sites, log_values, log_errors = _logarithms(sites, values, errors)
-    # `spaced` holds log n of the three sizes, the largest first, and -inf where there is none.
-    spaced = [np.where(usable & (sites >= _FEWEST_SITES), log_sites, -np.inf).max(axis=1)]
-    for _ in range(2):
-        spaced.append(
-            np.where(usable & (log_sites + np.log(SPACING) <= spaced[-1][:, None]), log_sites, -np.inf).max(axis=1)
-        )
-    enough = np.isfinite(spaced[2])
-    used = usable & (log_sites >= spaced[2][:, None]) & enough[:, None]
-    log_errors = np.maximum(log_errors, _LEAST_ERROR_RATIO * np.where(used, log_errors, 0).max(axis=1, keepdims=True))
-    parabola = _Parabola(log_sites, log_values, used / log_errors**2)
-    last_requested = requested.shape[1] - 1 - requested[:, ::-1].argmax(axis=1)
-    midway = np.where(enough, (spaced[0] + spaced[1]) / 2, np.nan)
+    # These are log n of the three sizes, and -inf where there is none.
+    first = _largest(log_sites, among=usable & (sites >= _FEWEST_SITES))
+    second = _largest(log_sites, among=usable & (log_sites + np.log(SPACING) <= first[:, None]))
+    third = _largest(log_sites, among=usable & (log_sites + np.log(SPACING) <= second[:, None]))
+    has_three = np.isfinite(third)
+    used = usable & (log_sites >= third[:, None]) & has_three[:, None]
+    log_errors = np.maximum(log_errors, _LEAST_ERROR_RATIO * _largest(log_errors, among=used)[:, None])
+    parabola = _Parabola(log_sites, log_values, weights=used / log_errors**2)
+    midway = np.where(has_three, (first + second) / 2, np.nan)
+
+    last_requested = requested.shape[1] - 1 - requested[:, ::-1].argmax(axis=1)  # the index of each row's last True
     complete = usable[np.arange(len(usable)), last_requested]
     return FinalGrowth(parabola.slope_at(midway), parabola.bend, complete)
 
@@ -197,7 +220,8 @@ def estimate_of(mean: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray
     error: Any = mean.get(f"{name}_err", xr.zeros_like(value))
     bracket = layout.with_uncertainties(mean, [name])
     if name != "t_rel" and f"{name}_lower" in bracket and f"{name}_upper" in bracket:  # t_rel has its own error
-        error = np.maximum(error, (mean[f"{name}_upper"] - mean[f"{name}_lower"]) / (2 * ndtri(0.975)))
+        width = mean[f"{name}_upper"] - mean[f"{name}_lower"]
+        error = np.maximum(error, width / (2 * ndtri(0.975)))
     return value, error
 
 
@@ -259,18 +283,21 @@ def growth(ds: xr.Dataset, variable: str) -> xr.Dataset:
         count = layout.requested(ds, variable).sum("instance")
         error = error * student_widening(count.where(count > 1))
     value = value.transpose(..., "size")
-    sites, values, errors = (
-        array.broadcast_like(value).transpose(*value.dims).values.reshape(-1, ds.sizes["size"]).astype(float)
-        for array in (mean["n_sites"], value, error)
-    )
+
+    def as_rows(array: xr.DataArray) -> Reals:
+        """Return an array as (point, size), with all the other dimensions flattened into the first."""
+        return array.broadcast_like(value).transpose(*value.dims).values.reshape(-1, ds.sizes["size"]).astype(float)
+
+    sites, values, errors = map(as_rows, (mean["n_sites"], value, error))
     law = power_law(sites, values, errors)
+    usable, *_ = _logarithms(sites, values, errors)
     columns = {
         "exponent": (law.exponent.value, f"exponent of {variable} in the number of sites"),
         "exponent_err": (law.exponent.error, "standard error of the exponent"),
         "bend": (law.bend.value, "derivative of the exponent by log n"),
         "bend_err": (law.bend.error, "standard error of the bend"),
         "bends": (law.bends, "whether the curve clearly departs from a power law"),
-        "n_sizes": (_logarithms(sites, values, errors)[0].sum(axis=1), "sizes that had a value"),
+        "n_sizes": (usable.sum(axis=1), "sizes that had a value"),
     }
     dims, shape = value.dims[:-1], value.shape[:-1]
     result = xr.Dataset(

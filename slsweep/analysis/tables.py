@@ -21,19 +21,24 @@ def scalar_table(ds: xr.Dataset) -> pd.DataFrame:
     `_SPREAD`, gets columns such as `gap_lower[spectral]`.
     """
     ds = ds.drop_dims(_CURVES & set(ds.dims)).compute()
-    columns = dict(column for name in ds for column in _spread(str(name), flag_words(ds[name])))
+    columns: dict[str, xr.Variable] = {}
+    for name, values in ds.items():
+        columns.update(_spread(str(name), flag_words(values)))
     flat = ds.drop_dims([dim for dim in _SPREAD if dim in ds.dims]).assign(columns)
     dims = [dim for dim in (*layout.point_dims(ds), *layout.VARIANT_DIMS) if dim in flat.dims]
-    names = [*dims, *(name for name in flat.coords if name not in dims), *columns]
+    other_coords = [name for name in flat.coords if name not in dims]
+    # Broadcasting every variable to all the dimensions, in one order, makes their flattened entries line up as rows.
     sizes = {dim: flat.sizes[dim] for dim in dims}
-    return pd.DataFrame({name: flat[name].variable.set_dims(sizes).values.ravel() for name in names})
+    table = {name: flat[name].variable.set_dims(sizes).values.ravel() for name in (*dims, *other_coords, *columns)}
+    return pd.DataFrame(table)
 
 
 def flag_words(values: xr.DataArray) -> xr.DataArray:
     """Replace the codes of a flag, such as a status, by their words. Any other variable is returned as it is."""
     if "flag_meanings" not in values.attrs:
         return values
-    return values.copy(data=np.array(values.attrs["flag_meanings"].split())[values.values])
+    words = np.array(values.attrs["flag_meanings"].split())
+    return values.copy(data=words[values.values])
 
 
 def _spread(name: str, values: xr.DataArray) -> Iterator[tuple[str, xr.Variable]]:
