@@ -45,7 +45,7 @@ def _slices(count: int, steps: int, most: int, unit: int) -> Iterator[tuple[slic
             yield slice(first, min(first + together, count)), min(length, steps - done)
 
 
-class _Rule(ABC):
+class _SingleChainRule(ABC):
     """A model, prepared for one of the kernels of `kernels.glauber.single`."""
 
     sites_per_step = 1
@@ -81,7 +81,7 @@ class _Rule(ABC):
             yield part, sites[:size].reshape(-1, length), thresholds.reshape(-1, length)
 
 
-class _Counted(_Rule):
+class _Counted(_SingleChainRule):
     """Couplings of one size, for which a table gives a site's chance from a count of its neighbours."""
 
     @cached_property
@@ -109,7 +109,7 @@ class _Counted(_Rule):
             single.counted_steps(states[part], length, self.in_order, random, *self._arrays, self.metropolis)
 
 
-class _Summed(_Rule):
+class _Summed(_SingleChainRule):
     """Any couplings, summed over lists of neighbours. For one coupling between all pairs, a count does instead."""
 
     @cached_property
@@ -129,7 +129,7 @@ class _Summed(_Rule):
             kernel(states[part], sites, thresholds, shifted, *arrays, self.metropolis)
 
 
-class _Dense(_Rule):
+class _Dense(_SingleChainRule):
     """Dense Ising couplings. Each chain keeps its local fields, and changes them when a site flips."""
 
     @cached_property
@@ -147,7 +147,7 @@ class _Dense(_Rule):
             single.dense_steps(states[part], sites, thresholds, local[part], *arguments)
 
 
-class _Blocks(_Rule):
+class _Blocks(_SingleChainRule):
     """Uniform sets of sites, each drawn from its law given the others. `arrays` are those that `block_steps` takes."""
 
     def __init__(self, model: SpinModel, size: int, arrays: tuple[Any, ...]) -> None:
@@ -162,7 +162,7 @@ class _Blocks(_Rule):
             block_steps(states[part], sites.reshape(len(sites), -1, size), thresholds, *self._arrays)
 
 
-def _rule_class(model: SpinModel, given: Kind) -> type[_Rule]:
+def _rule_class(model: SpinModel, given: Kind) -> type[_SingleChainRule]:
     network = model.network
     if isinstance(network, CompleteNetwork):
         return _Summed
@@ -177,7 +177,7 @@ class OneChainAtATime(Dynamics):
     widths = (64,)
     shares_sites = False
 
-    def __init__(self, rule: _Rule) -> None:
+    def __init__(self, rule: _SingleChainRule) -> None:
         self.model = rule.model
         self._rule = rule
 

@@ -12,7 +12,8 @@ from slsweep.errors import InputError
 from slsweep.exact import curie_weiss
 from slsweep.exact.curves import total_variation
 from slsweep.exact.enumeration import with_bounded_fields
-from slsweep.exact.transitions import GlauberTransition, Transition
+from slsweep.exact.single_site import GlauberTransition
+from slsweep.exact.transitions import Transition
 from slsweep.models import SpinModel
 from slsweep.stats.eigenpairs import Lanczos
 

@@ -11,8 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from slsweep.aliases import Singles
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
-from slsweep.localization.arguments import family_of, seeded
+from slsweep.localization.arguments import family_of
 from slsweep.models import Ising
+from slsweep.models.disorder import as_seed
 from slsweep.schema.parsing import parse
 from slsweep.schema.values import Count, Number
 from slsweep.thresholds import mmse
@@ -73,7 +74,7 @@ def approximate_sk_samples(
         raise InputError("field: this sampler holds only without a field")
     asked = parse(_SamplerKeys, {"samples": samples, "step": step, "time": time}, "approximate_sk_samples")
     check_memory(asked.samples * model.n, f"samples = {asked.samples}")
-    rng, steps = np.random.default_rng(seeded(seed)), math.ceil(asked.time / asked.step - 1e-9)
+    rng, steps = np.random.default_rng(as_seed(seed)), math.ceil(asked.time / asked.step - 1e-9)
     couplings = (model.beta * model.network.dense).astype(np.float32)
     overlaps = _overlaps(model.beta, np.linspace(asked.step, steps * asked.step, steps))
     states, together = np.empty((asked.samples, model.n), np.int8), max(_FEWEST_TOGETHER, _BLOCK_SPINS // model.n)

@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from numpy.random import SeedSequence
-
 from slsweep.errors import InputError
-from slsweep.models.checks import as_count
 from slsweep.schemes import Scheme, make_scheme
 
 
@@ -20,7 +17,3 @@ def scheme_on(model: Any, name: str) -> Scheme:
     if scheme is None:
         raise InputError(f"the {name} scheme does not apply to the {model.family} family")
     return scheme
-
-
-def seeded(seed: Any) -> SeedSequence:
-    return SeedSequence(None if seed is None else as_count("seed", seed, 0))

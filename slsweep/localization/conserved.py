@@ -15,12 +15,13 @@ from slsweep import exact
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.exact.enumeration import require_sites
-from slsweep.localization.arguments import family_of, scheme_on, seeded
+from slsweep.localization.arguments import family_of, scheme_on
 from slsweep.localization.sequences import Schemes, SchemeSequence, is_sequence
 from slsweep.measurements.localization.schema import TENTHS, ProgressValues, SchemeName
 from slsweep.measurements.posterior_means import Average
 from slsweep.measurements.protocol import stream
 from slsweep.models import SpinModel
+from slsweep.models.disorder import as_seed
 from slsweep.schema.observables import observed
 from slsweep.schema.parsing import parse
 from slsweep.schema.values import Count, Many
@@ -138,7 +139,7 @@ def conservation(
     law = exact.probabilities(model)
     values = _values(model, function, law)
     functions = _Functions(np.stack(list(values.values()), axis=1), law)
-    root = seeded(seed)
+    root = as_seed(seed)
     rows = [list(_along(each, shares, functions, asked.paths, search, root)) for each in schemes.values()]
     along = ("scheme", "progress")
     data: dict[str, Any] = {

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
-from slsweep.localization.arguments import family_of, scheme_on, seeded
+from slsweep.localization.arguments import family_of, scheme_on
 from slsweep.localization.sequences import Schemes, SchemeSequence, is_sequence
 from slsweep.measurements.localization.planted import PlantedPaths, Stage
 from slsweep.measurements.localization.schema import Localization
@@ -19,6 +19,7 @@ from slsweep.measurements.protocol import settle
 from slsweep.measurements.worst_case.starts import tilted_model
 from slsweep.models import Mixture, SpinModel
 from slsweep.models.checks import as_count, as_parameter, real_array
+from slsweep.models.disorder import as_seed
 from slsweep.schema.parsing import parse
 from slsweep.schema.variables import Status, status_of
 from slsweep.schemes import Observation, Scheme
@@ -88,7 +89,7 @@ def paths(
 def _followed(scheme: Scheme, settings: Localization, count: int, seed: int | None) -> xr.Dataset:
     model = scheme.model
     check_memory(20 * count * len(settings.progress) * model.n**2, f"the covariance matrices of {count} paths")
-    measurement, root = PlantedPaths(scheme, settings, keep=True), seeded(seed)
+    measurement, root = PlantedPaths(scheme, settings, keep=True), as_seed(seed)
     stages = settle(measurement, measurement.start(root, 0)).stages
     if not stages:
         raise InputError("paths: the chains that plant the states did not converge; raise max_sweeps")

@@ -20,10 +20,11 @@ from slsweep.exact.enumeration import require_sites
 from slsweep.kernels.localization.channels import add_noise
 from slsweep.kernels.simd.random import STATE_SIZE
 from slsweep.limits import EXACT_GAP_SITES, check_memory
-from slsweep.localization.arguments import family_of, seeded
+from slsweep.localization.arguments import family_of
 from slsweep.models import Mixture, SpinModel, Target
 from slsweep.models.checks import as_count, real_array
 from slsweep.models.continuous import Time, as_points
+from slsweep.models.disorder import as_seed
 
 STEPS, PATHS = 200, 100
 # The default times end where the noise of the observation is a hundredth of the target's finest scale.
@@ -114,7 +115,7 @@ class Process:
     ) -> None:
         self.target = as_target(model)
         self.labels = model.labels
-        self.rng = np.random.default_rng(seeded(seed))
+        self.rng = np.random.default_rng(as_seed(seed))
         if sum(given is not None for given in (steps, times, innovation)) > 1:
             raise InputError("give only one of steps, times and innovation, since each of them sets the times")
         if innovation is not None:

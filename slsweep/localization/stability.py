@@ -7,9 +7,9 @@ from scipy.special import rel_entr, softmax
 
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
-from slsweep.localization.arguments import seeded
 from slsweep.localization.process import as_target
 from slsweep.models import Mixture, SpinModel
+from slsweep.models.disorder import as_seed
 
 # The search starts towards so many centres, and in as many random directions, each at these strengths.
 _DIRECTIONS = 8
@@ -45,7 +45,7 @@ def entropic_stability(model: Mixture | SpinModel, *, seed: int | None = None) -
     >>> round(float(found.entropic_stability_lower), 6), round(float(found.entropic_stability_upper), 6)
     (5.0, 5.0)
     """
-    target, rng = as_target(model), np.random.default_rng(seeded(seed))
+    target, rng = as_target(model), np.random.default_rng(as_seed(seed))
     if not isinstance(target, Mixture):
         raise InputError(f"entropic_stability needs a Mixture or a spin model, not the {target.family} family")
     # In units of the farthest centre's distance from the mean, the tilts that matter are of order 1.

@@ -10,11 +10,11 @@ from scipy.spatial.distance import cdist
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.limits import check_memory
-from slsweep.localization.arguments import seeded
 from slsweep.localization.process import PATHS, STEPS, as_target, normals
 from slsweep.models import Mixture, SpinModel, Target
 from slsweep.models.checks import as_count
 from slsweep.models.continuous import choose
+from slsweep.models.disorder import as_seed
 
 # A target with a density is stood in for by at least so many of its draws.
 FEWEST_DRAWS = 2048
@@ -67,7 +67,7 @@ def bridge(
         raise InputError("the source of a bridge must be a point cloud: a Mixture of variance 0, or an array of points")
     if cloud.n != goal.n:
         raise InputError(f"the source has {cloud.n} dimensions and the target has {goal.n}")
-    paths, steps, rng = as_count("paths", paths, 1), as_count("steps", steps, 1), np.random.default_rng(seeded(seed))
+    paths, steps, rng = as_count("paths", paths, 1), as_count("steps", steps, 1), np.random.default_rng(as_seed(seed))
     check_memory(8 * paths * (steps + 1) * goal.n, f"{paths} paths of {steps} steps")
     data: dict[str, Any] = {}
     if isinstance(goal, Mixture) and not goal.variance:

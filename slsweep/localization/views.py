@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
-from slsweep.localization.arguments import seeded
 from slsweep.localization.process import Control, Process, Step, Values, as_target, normals
 from slsweep.models import Mixture, SpinModel, Target
 from slsweep.models.checks import as_parameter
 from slsweep.models.continuous import as_points
+from slsweep.models.disorder import as_seed
 
 View = TypeVar("View", bound=Callable[..., xr.Dataset])
 
@@ -378,7 +378,7 @@ def renormalized_potential(
     >>> slsweep.localization.renormalized_potential(shifted, [[0.0], [1.0]], tau=0.5).drift.values.ravel()
     array([2., 2.])
     """
-    target, rng = as_target(model), np.random.default_rng(seeded(seed))
+    target, rng = as_target(model), np.random.default_rng(as_seed(seed))
     if (tau := as_parameter("tau", tau)) >= 1:
         raise InputError(f"tau = {tau:g}: it must be below 1")
     time, tilt = tau / (1 - tau), as_points("points", points, target.n) / (1 - tau)

@@ -29,6 +29,9 @@ _PAIRED_TERMS = 2e8
 _PAIRED_CENTRES = 4096
 # Smaller log weights are raised to this, since arithmetic near underflow is slow.
 _LEAST_LOG = -500
+# A sampled normalising constant with a larger relative error is withheld. It rests on fewer than about 16 proposals,
+# and the error of its logarithm is no longer linear in its own.
+LARGEST_MASS_ERROR = 0.25
 
 
 class PosteriorValue(NamedTuple):

@@ -9,14 +9,12 @@ import numpy as np
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.models.checks import as_count, as_parameter, real_array
-from slsweep.models.continuous import PosteriorValue, Target, Time
+from slsweep.models.continuous import LARGEST_MASS_ERROR, PosteriorValue, Target, Time
 
 MEAN_DRAWS = 64  # the draws behind each posterior mean
 MASS_PROPOSALS = 256  # the proposals behind each normalising constant
 MOST_PROPOSALS = 2048  # after so many rejections, an inner chain makes the draw
 MOST_INNER_STEPS = 100_000
-# A normalising constant with a larger relative error is withheld: it rests on fewer than about 16 proposals.
-_LARGEST_MASS_ERROR = 0.25
 # An inner chain runs until its KL divergence from the posterior is proved to be below this.
 NEGLIGIBLE_KL = 1e-20
 _NUMBERS = 1 << 18  # bounds the memory of one batch of proposals
@@ -224,5 +222,5 @@ class LogConcave(Target):
         chances = np.exp(-np.minimum(self._proposals(envelopes, time, MASS_PROPOSALS, rng)[1], 200))
         share = chances.mean(axis=1)
         error = chances.std(axis=1, ddof=1) / share / math.sqrt(MASS_PROPOSALS)
-        error[(error > _LARGEST_MASS_ERROR) | (share * MASS_PROPOSALS < 1)] = np.nan
+        error[(error > LARGEST_MASS_ERROR) | (share * MASS_PROPOSALS < 1)] = np.nan
         return PosteriorValue(peak + self.n / 2 * math.log(2 * math.pi / precision) + np.log(share) + 0 * error, error)

@@ -10,13 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.models.checks import real_array
-from slsweep.models.continuous import PosteriorValue, Target, Time, as_points
+from slsweep.models.continuous import LARGEST_MASS_ERROR, PosteriorValue, Target, Time, as_points
 
 # A posterior's mean comes from so many exact draws, and its mass from so many proposals.
 _MEAN_DRAWS = 64
 _MASS_PROPOSALS = 1024
-# A mass is NaN if its relative error is larger, since the error of a logarithm is then no longer its linear part.
-_LARGEST_MASS_ERROR = 0.25
 # Rejection gives up after so many proposals for one draw, which is some seconds of work.
 _MOST_PROPOSALS = 1 << 24
 _NUMBERS_AT_ONCE = 1 << 20
@@ -209,7 +207,7 @@ class Polytope(Target):
         chances = np.concatenate([self._propose(proposals, rows, _MASS_PROPOSALS, rng)[1] for rows in parts])
         share = np.where(chances.any(axis=1), chances.mean(axis=1), np.nan)
         error = chances.std(axis=1, ddof=1) / share / math.sqrt(_MASS_PROPOSALS)
-        error[error > _LARGEST_MASS_ERROR] = np.nan
+        error[error > LARGEST_MASS_ERROR] = np.nan
         peak = multipliers @ self.offsets + (centre**2 @ precision + squeeze @ (self._halves**2 - self._middle**2)) / 2
         volume = ConvexHull(self.vertices).volume if self.n > 1 else 2 * self._halves[0]
         return PosteriorValue(

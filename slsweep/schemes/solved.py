@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaln, softmax
 
 from slsweep.aliases import Reals
+from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT
 from slsweep.kernels.enumeration import departure_moments
 from slsweep.models import CompleteNetwork, SpinModel
 from slsweep.schemes.base import Observation, Posteriors
@@ -19,7 +20,6 @@ _RAREST = 1e-140
 # A log-weight's rounding error is 1e-16 of its size. Up to these sizes, of one term and of a sum over all the sites,
 # that leaves a weight at least eight digits.
 _LARGEST_LOG_ODDS = 1e5
-_LARGEST_LOG_WEIGHT = 1e8
 _CACHED_NUMBERS = 1 << 15
 
 
@@ -106,6 +106,6 @@ def curie_weiss_summaries(model: SpinModel, observation: Observation) -> Reals:
         sites = np.maximum(size, 1)
         site_variances = (law @ counts) * np.vecdot(law, lower_counts) / sites  # summed over the free sites
         eta = np.maximum(count_variance / np.maximum(site_variances, _RAREST) - 1, 0)
-        eta[(size > 0) & (site_variances < _RAREST) | (np.abs(log_odds[:, 0]) * n > _LARGEST_LOG_WEIGHT)] = np.nan
+        eta[(size > 0) & (site_variances < _RAREST) | (np.abs(log_odds[:, 0]) * n > LARGEST_LOG_WEIGHT)] = np.nan
         rows.append(np.stack([4 * site_variances / n, 4 * count_variance / sites, eta], axis=1))
     return np.concatenate(rows)

@@ -55,9 +55,10 @@ _LEAST_FREEDOM = 0.02
 _LEAST_DIVERGENCE = 1e-7
 # No start of the search for entropic independence adds more than this to a site's log odds, so that none overflows.
 _LARGEST_START = 100
-# Each start of that search gets so many steps before the best are chosen, and a step must gain this share to go on.
+# Each start of that search gets so many steps before the best are chosen.
 _TRIAL_STEPS = 6
-_LEAST_GAIN = 1e-7
+# A ratio counts as larger than another if it gains this share, since less could be rounding.
+LEAST_GAIN = 1e-7
 # Up to this size all neighbours of a pinning are solved together, and the search restarts so many times. It restarts
 # more often where it knows the value to reach, since it then stops as soon as it gets there.
 _BATCHED_SITES = 16
@@ -267,7 +268,7 @@ def entropic_independence(model: SpinModel, rng: np.random.Generator) -> tuple[f
                 best_ratio = ratio
                 best_odds = odds
             odds = next_odds
-            if ratio < previous_ratio * (1 + _LEAST_GAIN):
+            if ratio < previous_ratio * (1 + LEAST_GAIN):
                 break
         return ratio, odds
 

@@ -59,7 +59,7 @@ def is_within_reach(model: SpinModel) -> bool:
     return model.n <= LOG_SOBOLEV_SITES or (exact.by_magnetization(model) and model.n < 2**LOG_SOBOLEV_SITES)
 
 
-class _Edges(NamedTuple):
+class _Flips(NamedTuple):
     """The changes of one site. Each joins a `lower` and an `upper` state, and has a rate per sweep each way."""
 
     lower: NDArray[np.intp]
@@ -68,7 +68,7 @@ class _Edges(NamedTuple):
     rate_down: Reals
 
 
-class _Chain:
+class _StateGraph:
     """Glauber dynamics as a graph on the possible states, or for large Curie–Weiss on the numbers of plus spins.
 
     `possible` marks the states that μ can give, and the other arrays cover only these. `log_mu` holds their log μ,
@@ -96,7 +96,7 @@ class _Chain:
         upper, sites = np.nonzero(is_up)
         lower = np.searchsorted(numbers, numbers[upper] - (1 << sites))
         log_odds = self.log_mu[upper] - self.log_mu[lower]
-        self.edges = _Edges(lower, upper, rate_up=expit(log_odds), rate_down=expit(-log_odds))
+        self.edges = _Flips(lower, upper, rate_up=expit(log_odds), rate_down=expit(-log_odds))
         self.spins = np.where(is_up, 1.0, -1.0)
         self.gap = exact.gap_of(transition)
         self.mode = exact.slowest_mode(transition)[self.possible] if self.gap > 0 else np.zeros(numbers.size)
@@ -108,7 +108,7 @@ class _Chain:
         lower = np.arange(n)
         rate_up = n * np.exp(chain.log_up[:-1])  # a sweep has n steps
         rate_down = n * np.exp(chain.log_down[1:])
-        self.edges = _Edges(lower, lower + 1, rate_up, rate_down)
+        self.edges = _Flips(lower, lower + 1, rate_up, rate_down)
         self.spins = (chain.total / math.sqrt(n))[:, None]
         self.gap = math.exp(chain.log_gap())
         self.mode = _slowest_mode(chain)
@@ -191,7 +191,7 @@ def test_functions(model: SpinModel, rng: np.random.Generator) -> tuple[float, d
 
     Weights too large to sum give NaN and no functions.
     """
-    chain = _Chain(model)
+    chain = _StateGraph(model)
     if np.isnan(chain.log_mu).any():
         return math.nan, {}
     directions = list(chain.directions(rng))
@@ -204,7 +204,7 @@ def test_functions(model: SpinModel, rng: np.random.Generator) -> tuple[float, d
     }
 
 
-def _better_function(chain: _Chain, ratio: float, roots: Reals, limit: float) -> TestFunction:
+def _better_function(chain: _StateGraph, ratio: float, roots: Reals, limit: float) -> TestFunction:
     """Return the function that a search found, or a nearly constant one if that has the smaller ratio.
 
     `limit` is the ratio as f tends to a constant along the slowest mode. A small multiple of that mode stands for it.
@@ -217,7 +217,9 @@ def _better_function(chain: _Chain, ratio: float, roots: Reals, limit: float) ->
     return TestFunction(float(np.fmin(ratio, limit)), log_f)
 
 
-def _minimised(chain: _Chain, constant: Constant, directions: list[Reals], starts: list[Reals]) -> tuple[float, Reals]:
+def _minimised(
+    chain: _StateGraph, constant: Constant, directions: list[Reals], starts: list[Reals]
+) -> tuple[float, Reals]:
     """Minimise the ratio of one of the two constants, and return the least value found and its roots √(f·μ).
 
     The first candidates are the best multiple of each of the `directions`, and the `starts`, which are roots already.

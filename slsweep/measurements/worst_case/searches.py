@@ -30,8 +30,6 @@ _FRUITLESS_SIZES = 3
 # Curie–Weiss has one pinning for each number of plus pins. Beyond so many, only the best balanced ones are tried.
 _MOST_SYMMETRIC_PINNINGS = 2048
 _BALANCED_PINNINGS = 3
-# A search for entropic independence must beat the limit of no tilt by this share, since less could be rounding.
-_LEAST_GAIN = 1e-7
 
 
 @dataclass
@@ -274,4 +272,5 @@ def entropic_independence(model: SpinModel, eta: Finding, scorer: Scorer) -> Fin
         ratio, tilt = sampled_search.entropic_independence(model, worth_scoring, scorer)
     else:
         return at_no_tilt
-    return Finding(ratio, source, tilt) if ratio > at_no_tilt.value * (1 + _LEAST_GAIN) else at_no_tilt
+    is_better = ratio > at_no_tilt.value * (1 + exact_search.LEAST_GAIN)
+    return Finding(ratio, source, tilt) if is_better else at_no_tilt
