@@ -6,6 +6,7 @@ import xarray as xr
 
 from benchmarks import verdicts
 from slsweep.analysis import regimes, transitions
+from tests.calibration import assert_covers
 
 
 def exact_sweep(moments, sizes, betas):
@@ -57,7 +58,7 @@ def test_the_quick_zoo_has_no_wrong_verdict_and_its_errors_cover():
     misses = np.array([miss for verdict, _, miss in scores if verdict in ("found", "bracketed")])
     assert not any(wrong for _, wrong, _ in scores)
     assert len(misses) >= 8
-    assert np.sum(misses < 2) >= len(misses) - 3
+    assert_covers(misses < 2)
 
 
 @pytest.mark.parametrize("name", ["cold bar", "biased"])

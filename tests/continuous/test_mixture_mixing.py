@@ -12,6 +12,7 @@ from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.protocol import complete
 from slsweep.schema.variables import Status
 from slsweep.store.checkpoints import pack, unpack_untrusted
+from tests.calibration import ONE_RUN
 from tests.continuous.targets import grid_kernel, three_modes
 
 LINE, WEIGHTS = np.array([-2.0, 0.5, 2.0]), np.array([0.2, 0.3, 0.5])
@@ -19,7 +20,7 @@ TIMES = [1, 2, 3, 7, 20]
 
 
 def mixing(model, **keys):
-    return measure.mixing(model, seed=1, **keys).squeeze()
+    return measure.mixing(model, seed=1, confidence=ONE_RUN, **keys).squeeze()
 
 
 def assert_brackets(sampled, exact, tolerance=0):
