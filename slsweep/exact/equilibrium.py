@@ -24,7 +24,8 @@ from slsweep.schema.quantities import ThermalMeans
 Observable = Callable[[NDArray[np.int8]], Any]
 
 _OBSERVED_AT_ONCE = 1 << 16
-_LOG_TOTAL, _ENERGY, _MAGNETIZATION = map(MEANS.index, ("log_total", "energy", "magnetization"))
+_LOG_TOTAL = MEANS.index("log_total")
+_ENERGY = MEANS.index("energy")
 
 
 class _Solved(NamedTuple):

@@ -18,6 +18,7 @@ from slsweep.aliases import Reals
 from slsweep.measurements.equilibrium import enumerated
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.models import SpinModel
+from slsweep.runner.groups import Numbers, level_key, split_by
 from slsweep.runner.tasks import reserved_bytes
 from slsweep.schema.section import SPIN_FAMILIES, Section
 from slsweep.schema.variables import GUARANTEES, Status, guarantee_of
@@ -26,10 +27,6 @@ from slsweep.store.columns import Block
 from slsweep.store.layout import points_at, steps
 from slsweep.sweep import Sweep, instance_hash
 from slsweep.sweep.spin_families import SpinRecipe
-
-Numbers = NDArray[np.intp]
-
-_LEVEL_KEYS = ("beta", "temperature", "fugacity")
 
 
 def solve_lines(
@@ -81,14 +78,13 @@ def _lines(sweep: Sweep, points: Numbers) -> Iterator[tuple[Numbers, SpinModel, 
     A built-in family needs one model for a line. A user's function may change anything with the level, so it is called
     at every point, and its line is cut wherever the Hamiltonian changes.
     """
-    key = next((key for key in _LEVEL_KEYS if key in sweep.dims), None)
+    key = level_key(sweep)
     along = steps(sweep.dims, points)
     values = np.array(sweep.dims[key], float)[along.pop(key)] if key else np.zeros(points.size)
     labels = np.zeros_like(points)
     for dim, positions in along.items():
         labels = labels * len(sweep.dims[dim]) + positions
-    order = np.argsort(labels, kind="stable")
-    lines = sorted(np.split(order, np.flatnonzero(np.diff(labels[order])) + 1), key=lambda line: line[0])
+    lines = sorted(split_by(labels, np.argsort(labels, kind="stable")), key=lambda line: line[0])
     if isinstance(sweep.recipe, SpinRecipe):
         levels = 1 / values if key == "temperature" else values
         for line, point in zip(lines, points_at(sweep.dims, points[[line[0] for line in lines]]), strict=True):

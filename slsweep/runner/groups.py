@@ -44,7 +44,7 @@ class LinePlan:
 
     def members(self, sweep: Sweep) -> list[dict[str, Any]]:
         (point,) = points_at(sweep.dims, [self.row])
-        key = _level_key(sweep)
+        key = level_key(sweep)
         return [point | {key: level} for level in self.levels] if key else [point]
 
     def number(self, sweep: Sweep, settings: Section) -> int:
@@ -82,7 +82,8 @@ def _hashed(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=5).digest()) >> 1
 
 
-def _level_key(sweep: Sweep) -> str | None:
+def level_key(sweep: Sweep) -> str | None:
+    """Return the key under which the sweep gives β, the temperature or the fugacity, if it has one."""
     return next((key for key in _LEVEL_KEYS if key in sweep.dims), None)
 
 
@@ -118,7 +119,7 @@ def _lines_by_model(sweep: Sweep, points: Numbers) -> Iterator[tuple[dict[str, A
 
     With them comes the coldest requested point of instance 0.
     """
-    key = _level_key(sweep)
+    key = level_key(sweep)
     shape = [len(values) for values in sweep.dims.values()]
     strides = {dim: math.prod(shape[k + 1 :]) for k, dim in enumerate(sweep.dims)}
     along = steps(sweep.dims, points)
@@ -130,7 +131,7 @@ def _lines_by_model(sweep: Sweep, points: Numbers) -> Iterator[tuple[dict[str, A
     lines = points - level_stride * level_steps
     sets = lines - instance_offsets[along.get("instance", 0)]
     requested = sweep.requested()
-    for chosen in _split_by(sets, np.lexsort((points, lines, sets))):
+    for chosen in split_by(sets, np.lexsort((points, lines, sets))):
         first = sets[chosen[0]]
         # Under [refine] each size has its own levels, and each level its own number of instances.
         asked = requested[first + level_stride * np.arange(levels.size)[:, None] + instance_offsets]
@@ -139,12 +140,13 @@ def _lines_by_model(sweep: Sweep, points: Numbers) -> Iterator[tuple[dict[str, A
         coldest_offset = level_stride * present[0 if key == "temperature" else -1]
         plans = [
             LinePlan(int(lines[own[0]]), tuple(levels[level_steps[own]].tolist()), tuple(points[own].tolist()), study)
-            for own in _split_by(lines, chosen)
+            for own in split_by(lines, chosen)
         ]
         yield points_at(sweep.dims, [first + coldest_offset])[0], plans
 
 
-def _split_by(labels: Numbers, order: Numbers) -> list[Numbers]:
+def split_by(labels: Numbers, order: Numbers) -> list[Numbers]:
+    """Cut `order`, which sorts the `labels`, wherever the label changes."""
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
 
@@ -158,7 +160,7 @@ def _as_recorded(
 ) -> Iterator[LinePlan]:
     """Yield the earlier lines of these points that can be repeated exactly, and then one line of the other points."""
     left = dict(zip(line.levels, line.points, strict=True))
-    key = _level_key(sweep)
+    key = level_key(sweep)
     for number in sorted(set(recorded[list(line.points)].tolist()) - {0}):
         levels = tuple(sorted(member[key] if key else 0.0 for member in earlier[number]))
         study = line.study._replace(instances=number % 2**_INSTANCE_BITS)

@@ -7,7 +7,7 @@ to forecast time from the nearest pilots, and carries it to its own size by a po
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from time import thread_time
 from typing import NamedTuple
@@ -26,6 +26,8 @@ _STRATA = 8
 _MORE_PILOTS = 15  # in a stratum, and never over a quarter of its units
 _PLANNING_SECONDS = 0.2  # for each size; the remaining strata then take the last forecast
 _LONGEST_SHARE = 0.4  # of the budget, for one pilot
+_TOGETHER_SECONDS = 0.02  # enumerated points are piloted in batches of about this long, since that is how they run
+_REPEATED_SECONDS = 0.5  # a shorter pilot is run again if it loaded kernels, since its imports may have taken longer
 _SLOPES = (-0.5, 1.5)  # the powers of the size that a ratio may follow; beyond them a fit has caught noise
 
 # The range is a rule of thumb and no confidence interval. These are the factors that it allows either way for a stratum
@@ -50,6 +52,7 @@ class Stratum:
     `position` runs from 0 to 1 along the other dimensions. Ratios are carried only between strata of one `kind`, that
     is, of one variant and one method. `seconds` is what a pilot took, and is a lower limit unless it `finished`.
     With time to spare, `others` are run too, and `seconds` becomes the mean of so many `pilots`.
+    `neighbours` are the units that follow `unit` in the store, and would share its batch.
     """
 
     variant: int
@@ -62,9 +65,11 @@ class Stratum:
     memory: float
     can_run: bool
     others: list[int]
+    neighbours: NDArray[np.intp]
     seconds: float = 0.0
     finished: bool = False
     pilots: int = 1
+    site_updates: float = 0.0
 
     @property
     def log_ratio(self) -> float:
@@ -89,7 +94,8 @@ def stratify(worker: Worker, sweep: Sweep, variant: int, size: SizeClass, can_ru
         fits = memory < limits.machine_memory() / 4  # a login node is shared, and may be small
         others = rng.permutation(part[part != unit])[: min(_MORE_PILOTS, part.size // 4)].tolist()
         place = (variant, unit, part.size, size.sites, position)
-        strata.append(Stratum(*place, kind, forecast, memory, can_run and fits, others))
+        neighbours = size.points[np.searchsorted(size.points, unit) :][: int(_TOGETHER_SECONDS / forecast)]
+        strata.append(Stratum(*place, kind, forecast, memory, can_run and fits, others, neighbours))
     return strata
 
 
@@ -154,36 +160,58 @@ def _is_near(first: Stratum, second: Stratum) -> bool:
 
 
 def _run(worker: Worker, sweep: Sweep, stratum: Stratum, allowed: float) -> float:
-    """Run a unit's shards as far as time allows, record what the whole unit takes, and return the time spent."""
+    """Run a stratum's pilot for up to `allowed` seconds, record its time, and return the time that was spent."""
     compiling: list[float] = []
-    started = thread_time()
 
-    def spent() -> float:
-        return thread_time() - started - sum(compiling)
+    def attempt() -> float:
+        started = thread_time() - sum(compiling)
+
+        def spent() -> float:
+            return thread_time() - sum(compiling) - started
+
+        is_quick = issubclass(stratum.kind[1], Immediate)
+        if is_quick and (block := worker.solved_together(stratum.variant, stratum.neighbours, math.inf, lambda: False)):
+            stratum.finished = True
+            stratum.seconds = spent() / block.points.size
+        else:
+            _run_unit(worker, sweep, stratum, allowed, spent)
+        stratum.seconds = max(stratum.seconds, 1e-6)
+        return spent()
+
+    with timing_compilation(compiling, thread_time):
+        seconds = attempt()
+        if compiling and stratum.finished and seconds < _REPEATED_SECONDS:
+            seconds += attempt()
+    return seconds
+
+
+def _run_unit(worker: Worker, sweep: Sweep, stratum: Stratum, allowed: float, spent: Callable[[], float]) -> None:
+    """Run a unit's shards while the time `spent` is within that `allowed`, and record what the whole unit takes.
+
+    Shards are alike, so where all of them would take over half the allowance, those that were run stand for the rest.
+    """
 
     def settle(state: object) -> tuple[object, bool]:
         while not computation.done(state) and spent() < allowed:
             state = computation.advance(state)
         return state, computation.done(state)
 
-    with timing_compilation(compiling, thread_time):
-        computation = _plan(worker, sweep, stratum.variant, stratum.unit)
-        seed = worker.seed_of(stratum.variant, stratum.unit)
-        states = []
-        for shard in range(computation.shards):
-            state, stratum.finished = settle(computation.start(seed, shard))
-            states.append(state)
-            if not stratum.finished or spent() * computation.shards / len(states) > allowed / 2:
-                break
-        stratum.seconds = spent() * computation.shards / len(states)
-        stratum.finished |= len(states) > 1
-        if stratum.finished and len(states) == computation.shards and all(map(computation.done, states)):
-            merged, stratum.finished = settle(computation.merge(states))
-            if stratum.finished:
-                computation.results(merged)
-            stratum.seconds = spent()
-    stratum.seconds = max(stratum.seconds, 1e-6)
-    return spent()
+    computation = _plan(worker, sweep, stratum.variant, stratum.unit)
+    seed = worker.seed_of(stratum.variant, stratum.unit)
+    states = []
+    for shard in range(computation.shards):
+        state, stratum.finished = settle(computation.start(seed, shard))
+        states.append(state)
+        if not stratum.finished or spent() * computation.shards / len(states) > allowed / 2:
+            break
+    stratum.seconds = spent() * computation.shards / len(states)
+    stratum.finished |= len(states) > 1
+    if stratum.finished and len(states) == computation.shards and all(map(computation.done, states)):
+        merged, stratum.finished = settle(computation.merge(states))
+        if stratum.finished:
+            results = computation.results(merged)
+            stratum.site_updates = sum(result.values.get("site_updates", 0) for result in results)
+        stratum.seconds = spent()
 
 
 def unit_seconds(strata: Sequence[Stratum]) -> list[CoreSeconds]:

@@ -134,7 +134,9 @@ class Worker:
         (point,) = points_at(self._job.sweep.dims, [number])
         return self._job.sweep.seed_of(point, self._job.variants[variant])
 
-    def solved_together(self, variant: int, points: NDArray[np.intp], reserved: float) -> Block | None:
+    def solved_together(
+        self, variant: int, points: NDArray[np.intp], reserved: float, is_due: Callable[[], bool]
+    ) -> Block | None:
         """Return the results of the first `points` if they are enumerated, or None if they must run one by one."""
         from slsweep.runner.exact_lines import solve_lines  # the driver imports this module, and needs no numba
 
@@ -144,13 +146,15 @@ class Worker:
         if not job.groups[variant].keys().isdisjoint(points.tolist()):
             return None
         try:
-            return solve_lines(job.sweep, job.variants[variant], points, reserved, self._due)
+            return solve_lines(job.sweep, job.variants[variant], points, reserved, is_due)
         except Exception:  # one by one, only the point that is to blame will fail
             return None
 
     def _compute(self, task: Batch | Piece) -> Outcome:
-        if isinstance(task, Batch) and (block := self.solved_together(task.variant, task.points, task.reserved.memory)):
-            return Outcome(taken=block.points.size, finished=block.points.size, block=block)
+        if isinstance(task, Batch):
+            block = self.solved_together(task.variant, task.points, task.reserved.memory, self._due)
+            if block is not None:
+                return Outcome(taken=block.points.size, finished=block.points.size, block=block)
         sweep, settings, outcome = self._job.sweep, self._job.variants[task.variant], Outcome()
         numbers = task.points.tolist() if isinstance(task, Batch) else [task.point]
         groups = self._job.groups[task.variant]

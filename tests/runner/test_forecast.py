@@ -3,6 +3,7 @@
 import pytest
 
 import slsweep
+from slsweep.exact import enumeration
 from slsweep.measurements.protocol import Cost
 from slsweep.runner import pilots
 from slsweep.runner.forecast import forecast
@@ -60,3 +61,16 @@ def test_plan_counts_what_the_store_lacks(tmp_path):
     assert slsweep.plan(sweep_of(), tmp_path / "a").core_hours > 0
     slsweep.run(sweep_of(), tmp_path / "a", workers=0, report=False)
     assert slsweep.plan(sweep_of(), tmp_path / "a").core_hours_range == (0, 0)
+
+
+def test_enumerated_points_are_piloted_in_lines_as_they_run(tmp_path, monkeypatch):
+    clock, original = [0.0], enumeration.ising_energies
+
+    def one_millisecond(*arguments):
+        clock[0] += 1e-3
+        return original(*arguments)
+
+    monkeypatch.setattr(pilots, "thread_time", lambda: clock[0])
+    monkeypatch.setattr(enumeration, "ising_energies", one_millisecond)
+    sweep = {"instances": 1000, "model": {"family": "sk", "size": 4, "beta": BETAS}}
+    assert 3600 * slsweep.plan(sweep, tmp_path / "a", pilot_seconds=0.3).core_hours == pytest.approx(1, rel=0.3)
