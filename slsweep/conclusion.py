@@ -58,6 +58,7 @@ def conclude(store: str) -> Conclusion:
 
 
 def _attempt(what: str, make: Callable[[], T]) -> T | None:
+    """Return `make()`, or warn and return None if it fails, so that a fault in a report never fails a finished run."""
     try:
         return make()
     except Exception as error:

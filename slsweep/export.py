@@ -58,6 +58,7 @@ def export(store: File, file: File) -> Path:
 
 
 def _write_csv(ds: xr.Dataset, path: Path) -> None:
+    """Write the scalar results as CSV, without unrequested rows, and with text made safe for spreadsheets."""
     table = scalar_table(ds)
     statuses = [name for name in table if str(name).partition("[")[0].endswith("_status")]
     table = table[(table[statuses] != Status.UNREQUESTED.name.lower()).any(axis="columns") | (not statuses)].copy()

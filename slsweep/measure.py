@@ -96,6 +96,7 @@ def _default(key: FieldInfo) -> Any:
 
 
 def _signature(section: type[Section]) -> inspect.Signature:
+    """Build the signature of a section's function: the model, and then the seed and each key as a keyword."""
     model = inspect.Parameter("model", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation="SpinModel | Target")
     keywords = [("seed", None, "int | None")]
     keywords += [(name, _default(key), _type_text(key.annotation)) for name, key in _keys(section).items()]

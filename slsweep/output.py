@@ -12,6 +12,7 @@ File = str | os.PathLike[str]
 
 
 def checked(file: File, suffixes: Sequence[str]) -> Path:
+    """Return the path of a file to write, or raise InputError unless it is local and has one of the `suffixes`."""
     if "://" in str(file):
         raise InputError(f"cannot write {file}: give the path of a local file")
     path = Path(os.path.expanduser(file))

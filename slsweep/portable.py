@@ -45,6 +45,7 @@ def name_of(function: Any) -> str:
 
 
 def _pack(function: Callable[..., Any]) -> bytes:
+    """Pickle a function together with the modules that lie beside its file, which a worker could not import."""
     import cloudpickle
 
     registered = cloudpickle.list_registry_pickle_by_value()
@@ -65,6 +66,7 @@ def _pack(function: Callable[..., Any]) -> bytes:
 
 @functools.lru_cache(maxsize=32)
 def _unpack(packed: bytes) -> Portable:
+    """Rebuild a packed function. It keeps its bytes, so that it can be sent on without being packed again."""
     import cloudpickle
 
     portable = Portable(cloudpickle.loads(packed))

@@ -24,6 +24,7 @@ def shown(in_logs: bool) -> AbstractContextManager["Watch"]:
 
 
 def _printer(stream: TextIO, seconds: float, form: str) -> "Watch":
+    """Return a watcher that prints the progress in the given `form`, at most once in so many `seconds`."""
     printed = -math.inf
 
     def watch(progress: "Progress") -> None:
@@ -46,6 +47,7 @@ def _redrawn_line() -> Iterator["Watch"]:
 
 @contextmanager
 def _bar() -> Iterator["Watch"]:
+    """Show a progress bar on standard error, and yield the watcher that moves it."""
     from rich.console import Console
     from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
     from rich.progress import Progress as Bar
@@ -58,6 +60,7 @@ def _bar() -> Iterator["Watch"]:
 
 
 def _describe(progress: "Progress") -> str:
+    """Put the progress into one line: the runs done and failed, the workers, the time left and the slowest point."""
     parts = [f"{progress.done:,} of {counted(progress.total, 'run')}"]
     parts += [f"{progress.failed:,} failed"] * bool(progress.failed)
     parts.append(counted(progress.workers, "worker") if progress.workers else "waiting for workers")

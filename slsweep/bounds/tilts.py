@@ -118,6 +118,11 @@ def _by_self_avoiding_walks(model: Ising) -> TiltBound | None:
 
 
 def _by_exact_norms(model: Ising, most_work: float) -> TiltBound | None:
+    """Bound ‖Cov‖ under every tilt by its exact value α(τ) in zero field, or return None if that is not to be had.
+
+    α(τ) belongs to the couplings times 1 - τ. It is computed on a grid of τ, which is coarser where each value costs
+    more, and its integral gives the rate of decay exp(-w·∫α) for the spectral width w.
+    """
     norms = _zero_field_norms(model, most_work)
     if norms is None:
         return None

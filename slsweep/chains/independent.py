@@ -86,6 +86,11 @@ class _Counted(_SingleChainRule):
 
     @cached_property
     def _arrays(self) -> tuple[Any, ...]:
+        """Return the neighbour lists, and a table of the chance of a 1 for each number of neighbours that favour it.
+
+        Sites of one degree and one field share a stretch of the table, which starts at their entry of `firsts`. For the
+        Metropolis rule the table has a half for the sites that are 0 and a half for those that are 1.
+        """
         model, network = self.model, self.model.network
         gap = abs(model.pair_log_odds) * network.unit
         # With every neighbour in the state that favours it, a site has these log-odds. Each other one takes `gap` off.
@@ -114,6 +119,7 @@ class _Summed(_SingleChainRule):
 
     @cached_property
     def _prepared(self) -> tuple[Any, Reals, tuple[Any, ...]]:
+        """Return the kernel, each site's log odds with all its neighbours at 0, and the couplings in its form."""
         network, pair = self.model.network, self.model.pair_log_odds
         alone = self.model.site_log_odds[None]
         if isinstance(network, CompleteNetwork):
@@ -163,6 +169,10 @@ class _Blocks(_SingleChainRule):
 
 
 def _rule_class(model: SpinModel, given: Kind) -> type[_SingleChainRule]:
+    """Choose the kernel for a model: by dense local fields, by summing weighted neighbours, or by counting them.
+
+    Counting is quickest. It needs couplings of one size, and no tilts or pins `given` to single chains.
+    """
     network = model.network
     if isinstance(network, CompleteNetwork):
         return _Summed

@@ -79,6 +79,11 @@ class _SquaredCurve:
         self._reduced: dict[int, Reals] = {}
 
     def __call__(self, steps: int) -> float:
+        """Return the distance from equilibrium after so many steps from the worst start, or NaN if they are too many.
+
+        A start's distance never grows, so its value at an earlier time is an upper limit. The starts are tried in
+        falling order of those limits, and one is skipped once another is known to be farther.
+        """
         if steps.bit_length() > self._transition.doublings:
             return math.nan
         limits = self._limits[max(earlier for earlier in self._limits if earlier <= steps)].copy()
@@ -93,6 +98,10 @@ class _SquaredCurve:
         return float(largest)
 
     def _laws(self, starts: np.ndarray, steps: int) -> Reals:
+        """Return the law after so many steps from each start, as a product of the matrix's powers 2ᵏ.
+
+        After the largest power the laws may lie in a small subspace, and the other products are then taken within it.
+        """
         if not steps:
             return np.eye(self._stationary.size)[starts] if self._law is None else self._law
         # Past the leading 44 binary digits, the steps change nothing that a double holds.

@@ -87,6 +87,10 @@ def summaries(model: Mixture, odds: Reals, time: float) -> Reals:
 
 
 def covariance_values(model: Mixture) -> dict[str, float]:
+    """Return η, ‖Cov‖ and χ_SG = Σ Cov_ij²/n of a mixture.
+
+    Its covariance is that between the centres, plus the variance of one component times the identity.
+    """
     odds = np.log(model.weights)[None]
     _, norm, influence = summaries(model, odds, 0.0)[0]
     spectrum = np.linalg.eigvalsh(between(odds, model.span)[0])

@@ -121,6 +121,10 @@ def _largest_eta(matrices: Reals) -> float:
 
 
 def _mean_eta(table: Reals, n: int, pinned: int) -> float:
+    """Return the mean η over all pinnings of `pinned` sites, each weighted by its probability.
+
+    One free site has η = 0.
+    """
     if np.isnan(table[-1]):
         return np.nan
     if pinned >= n - 1:

@@ -63,6 +63,7 @@ class _RandomSiteTransition(_SpinTransition):
 
     @cached_property
     def _symmetric(self) -> tuple[Reals, Reals]:
+        """The same as `_inflow` in the symmetric basis, where a flip has the geometric mean of its two rates."""
         stay, inflow = self._inflow
         possible = self.log_stationary != -np.inf
         rates = np.empty_like(inflow)

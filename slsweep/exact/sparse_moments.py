@@ -86,6 +86,10 @@ class EliminatedMoments(Moments):
 
     @cached_property
     def given(self) -> Reals:  # type: ignore[override]
+        """The chance that site j has its rarer value given that site i has, as a matrix (i, j).
+
+        It is the joint chance divided by that of i. Where that is too small to divide by, site i is pinned instead.
+        """
         n = self.model.n
         check_count(n, COVARIANCE_SITES, "sites", "the covariance matrix")
         check_memory(40.0 * n * n, "the covariance matrix")

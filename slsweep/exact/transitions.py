@@ -188,6 +188,7 @@ def _check_rows(rows: Reals, states: NDArray[np.intp]) -> None:
 
 
 def _check_balance(inflow: Reals, outflow: Reals, rounding: Any, states: NDArray[np.intp]) -> None:
+    """Refuse a chain unless, under its stationary law, the probability that enters each state equals what leaves it."""
     excess = np.abs(inflow - outflow) - CHECK_TOLERANCE * (inflow + outflow) - rounding
     if not (excess <= 0).all():
         worst = excess.argmax()

@@ -87,6 +87,7 @@ def paths(
 
 
 def _followed(scheme: Scheme, settings: Localization, count: int, seed: int | None) -> xr.Dataset:
+    """Follow `count` paths of a scheme, and return each path's tilt, mean and covariance at each progress."""
     model = scheme.model
     check_memory(20 * count * len(settings.progress) * model.n**2, f"the covariance matrices of {count} paths")
     measurement, root = PlantedPaths(scheme, settings, keep=True), as_seed(seed)
@@ -165,6 +166,7 @@ def _each_path(stage: Stage, values: list[Any], count: int, shape: tuple[int, ..
 
 
 def _tilt(scheme: Scheme, observation: Observation) -> Reals:
+    """Return each path's whole observation as one tilt of the model, in which a pin is ±inf."""
     tilt = np.full(observation.states.shape, scheme.common_tilt(observation.progress))
     if observation.tilt is not None:
         tilt += observation.tilt

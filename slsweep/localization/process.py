@@ -143,6 +143,7 @@ class Process:
         self._spins = isinstance(model, SpinModel)
 
     def _checked(self, matrices: list[Reals]) -> Reals:
+        """Stack the control matrices into one array, or raise InputError if their shapes do not suit the target."""
         if len({matrix.shape for matrix in matrices}) > 1:
             raise InputError("control must return matrices of one shape at all times")
         if len(matrices[0]) != self.target.n or not np.any(matrices):
@@ -150,6 +151,7 @@ class Process:
         return np.array(matrices)
 
     def _tabulate(self, control: Callable[[float], ArrayLike]) -> None:
+        """Evaluate a control matrix C(t) in the middle of each time step, and sum ∫CCᵀdt up to each time."""
         check_memory(24 * self.times.size * self.target.n**2, f"a control matrix at {self.times.size} times")
         middles = ((self.times[:-1] + self.times[1:]) / 2).tolist()
         self.controls = self._checked([as_points(f"control({time:g})", control(time)) for time in middles])
@@ -256,6 +258,7 @@ class Process:
 
 
 def _paths_and_times(innovation: Any, paths: int | None) -> tuple[int, Any]:
+    """Check a user's Wiener process, and return the number of paths and the times that it sets."""
     dims = getattr(innovation, "dims", ())
     if len(dims) != 3 or dims[:2] != ("path", "time") or "time" not in innovation.coords:
         raise InputError("innovation must be a DataArray (path, time, component), as planted_observation gives")

@@ -108,6 +108,10 @@ def _coupling(source: Mixture, target: Mixture) -> Reals:
 
 
 def _brownian_bridges(starts: Reals, ends: Reals, steps: int, rng: np.random.Generator) -> Reals:
+    """Draw Brownian paths from `starts` at time 0 to `ends` at time 1, as (time, path, site).
+
+    With m steps left, a step covers 1/m of the remaining way, and has 1 - 1/m times the variance of a free step.
+    """
     states, noise = np.empty((steps + 1, *starts.shape)), normals(rng, starts.shape)
     states[0], states[-1] = starts, ends
     for k in range(1, steps):

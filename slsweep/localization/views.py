@@ -68,6 +68,11 @@ def _variable(name: str, values: Reals, *along: str) -> xr.Variable:
 
 
 def _dataset(process: Process, view: Callable[[slice], Iterator[Values]]) -> xr.Dataset:
+    """Run the paths of a view, and return its variables as a Dataset, with the control matrix if there is one.
+
+    `view` takes a slice of the paths. It yields their values at each time, and last the values that belong to a whole
+    path.
+    """
     data = {
         name: _variable(name, values, *(("path",) if name in ("planted", "end") else ("path", "time")))
         for name, values in process.run(view).items()
@@ -91,6 +96,8 @@ def _mean(step: Step) -> dict[str, Reals]:
 
 
 def _integrated(process: Process, values: Callable[[Step], Values]) -> xr.Dataset:
+    """Solve Eldan's equation, and return the `values` that a view takes from each step, with each path's limit."""
+
     def view(rows: slice) -> Iterator[Values]:
         for step in process.integrate(rows):
             yield values(step)

@@ -98,6 +98,7 @@ def _state_in_site_order(name: str, state: Any, labels: NDArray[Any]) -> list[An
 
 
 def _in_site_order(field: Any, labels: NDArray[Any], name: str) -> list[Any]:
+    """Turn a mapping from sites' labels to values into a list in the order of `labels`, with 0 for a site left out."""
     given = dict(field)
     values = [given.pop(label, 0.0) for label in labels.tolist()]
     if given:
@@ -112,6 +113,7 @@ def _are_shuffled_positions(labels: NDArray[Any]) -> bool:
 
 
 def real_array(source: Any, name: str) -> NDArray[Any]:
+    """Return a user's argument as an array of real numbers, or raise an InputError that calls it by its `name`."""
     try:
         array = np.asarray(source)
     except ValueError:

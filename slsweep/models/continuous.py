@@ -284,6 +284,7 @@ def _log_sums(logs: Reals) -> Reals:
 
 
 def _as_weights(given: ArrayLike | None, count: int) -> Reals:
+    """Check a mixture's weights, and scale them to sum to 1. Dividing by the largest first keeps the sum finite."""
     weights = np.ones(count) if given is None else real_array(given, "weights").astype(np.float64)
     if weights.shape != (count,):
         raise InputError(f"weights has shape {weights.shape}; give one for each of the {count} centres")

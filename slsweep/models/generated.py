@@ -101,6 +101,10 @@ def generate(
 def _coupled(
     shape: Shape, couplings: str, negative_fraction: float | None, kind: OrderKind, seed: np.random.SeedSequence
 ) -> Network:
+    """Draw a shape's edges and their couplings, and return them as a network with its order parameters.
+
+    Only a periodic lattice without random couplings is marked as invariant under translations.
+    """
     rng = np.random.default_rng(seed)
     ends = shape.ends(rng)
     weights = disorder.draw_couplings(couplings, ends.shape[1], negative_fraction, rng, seed)

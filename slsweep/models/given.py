@@ -132,6 +132,7 @@ def choose_graph_attributes(edges: list[Any], nodes: list[Any], weight: Any, sit
 
 
 def _could_be_number(value: Any) -> bool:
+    """Say whether an attribute's value is a number, or text that someone may have meant as one, such as "1,5"."""
     if isinstance(value, str):
         return (
             re.fullmatch(r"\s*+[-+−]?(0x|[.,]?\d)[\da-fp.,+-]*+\s*+", value.lower()) is not None
@@ -232,6 +233,7 @@ def match_labels(rows: list[Any], columns: list[Any], name: str) -> tuple[list[A
 
 
 def _from_table(table: Any, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return a square DataFrame as a matrix with its columns in the order of its rows, and the sites' labels."""
     if table.shape[0] != table.shape[1] or not table.size:
         raise InputError(
             f"{name} must be a square matrix, and its shape is {table.shape}; read row names with index_col=0, "
@@ -265,6 +267,10 @@ def _as_labels(names: list[Any]) -> NDArray[Any]:
 
 
 def _from_attributes(graph: Any, weight: Any, site_field: Any) -> tuple[Network, NDArray[np.float64] | None]:
+    """Return a networkx graph's network and fields, taken from the attributes of its edges and nodes.
+
+    A graph whose attributes could be read in more than one way is refused, with the argument that would settle it.
+    """
     nodes = [values for _, values in graph.nodes(data=True)]
     kinds = (
         getattr(graph, "vartype", ""),
@@ -313,6 +319,10 @@ def _from_graph(graph: Any, weight: str | None, weighted: bool) -> Network:
 
 
 def _edge_weights(graph: Any, rows: list[Any], key: str | None) -> NDArray[np.float64]:
+    """Return the weight of each entry of the adjacency `rows`, which is 1 for an edge without the attribute `key`.
+
+    Parallel edges, weights that are not finite numbers, and directed edges without an equal reverse are refused.
+    """
     edges = list(chain.from_iterable(row.values() for row in rows))
     if graph.is_multigraph():
         if any(len(parallel) > 1 for parallel in edges):
@@ -333,6 +343,7 @@ def _edge_weights(graph: Any, rows: list[Any], key: str | None) -> NDArray[np.fl
 
 
 def _refuse_one_way(graph: Any, key: str | None) -> None:
+    """Refuse a directed graph unless every edge has a reverse of the same weight."""
     weights = {(u, v): values.get(key, 1) for u, v, values in graph.edges(data=True)}
     for (u, v), weight in weights.items():
         if (v, u) not in weights:

@@ -77,6 +77,7 @@ class LogConcave(Target):
         return f"LogConcave({self.n} dimensions, convexity={self.convexity:g})"
 
     def _call(self, name: str, points: Reals, shape: tuple[int, ...]) -> Reals:
+        """Call one of the user's functions on a copy of the points, and check its result's shape and values."""
         where = f"{name}, given points of shape (point, site) = {points.shape},"
         try:
             with np.errstate(over="ignore"):
@@ -169,6 +170,11 @@ class LogConcave(Target):
         return self._draws(self._envelopes(tilt, time), tilt, time, rng)
 
     def _draws(self, envelopes: _Envelopes, tilt: Reals, time: Time, rng: np.random.Generator) -> Reals:
+        """Draw one point from the posterior of each tilt, by rejection from its Gaussian envelope.
+
+        The number of proposals grows in each round. Posteriors that accept none of `MOST_PROPOSALS` get an inner Markov
+        chain.
+        """
         draws, rows, tried = np.empty_like(tilt), np.arange(len(tilt)), 0
         while rows.size and tried < MOST_PROPOSALS:
             each = max(1, min(max(tried, 256 // rows.size), _NUMBERS // (rows.size * self.n)))

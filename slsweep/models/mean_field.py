@@ -95,6 +95,7 @@ class SherringtonKirkpatrick(Ising):
 
 
 def sk_network(n: int, couplings: str, seed: Seed) -> Network:
+    """Draw the couplings of the Sherrington–Kirkpatrick model: a symmetric matrix with entries of variance 1/n."""
     n = as_count("n", n, 2)
     draw = COUPLINGS[choice("couplings", couplings, RANDOM_COUPLINGS)]
     check_dense(n, f"size = {n}")

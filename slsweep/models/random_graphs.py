@@ -129,6 +129,7 @@ def _switching_rounds(density: float) -> int:
 
 
 def _complement(ends: Ends, n: int, bipartite: bool) -> Ends:
+    """Return the edges that the graph lacks. For a bipartite graph, only those between its two halves count."""
     free = np.triu(np.ones((n, n), bool), 1)
     if bipartite:
         free[: n // 2, : n // 2] = free[n // 2 :] = False

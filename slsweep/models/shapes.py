@@ -112,6 +112,11 @@ class LatticeShape(Shape):
         return self.ends_of(self.bonds)
 
     def ends_of(self, bonds: Bonds) -> Ends:
+        """Return the two ends of every edge, given the `bonds` of one unit cell.
+
+        A bond (a, b, step) joins site a of each cell to site b of the cell `step` away. With open boundaries, the bonds
+        that would wrap round are left out.
+        """
         site = np.arange(self.sites).reshape(*self.cells, self.basis)
         ends = []
         for a, b, step in bonds:

@@ -125,6 +125,10 @@ class SpinModel(ABC):
 
     @cached_property
     def order(self) -> Order:
+        """The order parameter: the one that the graph names, or else one that follows from the couplings.
+
+        A model that is monotone once some sites are reversed orders along those signs. Any other gets the overlap.
+        """
         if self._named_order is not None:
             return self._named_order
         signs = self.monotone_signs

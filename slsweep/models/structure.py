@@ -100,6 +100,7 @@ def _strongest_couplings(sizes: NDArray[np.float64]) -> sparse.csr_array:
 
 
 def _widest_cut(network: Network, line: NDArray[np.int32]) -> float:
+    """Put the sites in the order of `line`, and return the largest total |J| that crosses any one place in it."""
     place = np.argsort(line)
     tails, heads, weights = network.edge_list()
     opened = np.bincount(np.minimum(place[tails], place[heads]), np.abs(weights), network.n)

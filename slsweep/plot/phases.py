@@ -236,6 +236,10 @@ def _keys(colours: dict[str, str], shown: Any) -> list[Patch]:
 
 
 def _norm(variable: str, values: Any) -> Normalize:
+    """Choose the colour scale: logarithmic for a suitable variable that spans over a decade, and otherwise linear.
+
+    η can be 0, so its logarithmic scale stops at 0.01.
+    """
     if not values.size:
         return Normalize(0, 1)
     wide = variable in style.LOGARITHMIC and values.max() > 10 * max(values.min(), 0.1 if variable == "eta" else 0)

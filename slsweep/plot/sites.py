@@ -196,6 +196,7 @@ def spectrum(
 
 
 def _along(ds: xr.Dataset, variable: str, x: str, hue: str | None, ax: Axes | None) -> Axes:
+    """Draw a variable against a whole-numbered dimension `x`, with a line for each value of `hue`."""
     check_variable(ds, variable)
     check_hue(ds, variable, hue)
     hue = hue or next((dim for dim in layout.swept_dims(ds) if dim != x), None)

@@ -80,6 +80,7 @@ def blank(**options: Any) -> Axes:
 
 
 def prepare(ax: Axes | None) -> Axes:
+    """Give the axes the package's style and return them, after making a new figure if there are none."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -112,6 +113,7 @@ def length(ds: xr.Dataset) -> tuple[str, str]:
 
 
 def label(ds: xr.Dataset, name: str) -> str:
+    """Return the axis label of a variable or a key, with its units if it is a time or a rate."""
     if name == "order" and (kind := layout.word(ds, "order_parameter")):
         return f"order parameter ({words(kind).replace(' sublattice', '-sublattice')})"
     if name == "size":

@@ -28,6 +28,7 @@ _STATUSES = {
 
 
 def _table(variables: tuple[Variable, ...]) -> list[str]:
+    """Return the lines of a Markdown table of the variables. A standard error is noted in the row of its variable."""
     names = {variable.name for variable in variables}
     rows = ["| variable | meaning | units | own dimensions |", "|---|---|---|---|"]
     for variable in variables:
@@ -48,6 +49,7 @@ def _listed(names: tuple[str, ...]) -> str:
 
 
 def reference() -> str:
+    """Return the page that lists the statuses and every stored variable, in Markdown."""
     lines = [_HEAD, "## Statuses", "", "| `<section>_status` | word | meaning |", "|---|---|---|"]
     lines += [*(f"| {status.value} | `{status.name.lower()}` | {_STATUSES[status]} |" for status in Status), ""]
     for section, variables in REGISTRY.items():

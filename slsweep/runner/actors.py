@@ -189,6 +189,7 @@ class ActorPool(Pool):
         return None
 
     def _task_ended(self, slot: _Slot, answer: Answer) -> Outcome | Failure:
+        """Return a task's outcome and free its worker. If the worker was lost, remove it and return a failure."""
         slot.task = None
         self._working.remove(slot)
         if answer.value is not None:
@@ -201,6 +202,10 @@ class ActorPool(Pool):
         return Failure(f"the worker was lost: {answer.lost or answer.raised}")
 
     def _load_ended(self, slot: _Slot, answer: Answer) -> None:
+        """Handle a worker's answer to loading the sweep: put it to use, load a newer job, or count a failed start.
+
+        The run ends if the sweep itself cannot be loaded, or if many workers have died and none is working.
+        """
         if answer.raised:
             raise InputError(f"a worker cannot load this sweep: {answer.raised}")
         if answer.lost is None:
@@ -242,6 +247,7 @@ def fair_share(cores: int, wanted: Mapping[str, int], sweep: str) -> float:
 
 
 def _likely_cause(answer: Answer) -> str:
+    """Return a clause that says why workers died as they started, or nothing if the answer does not tell."""
     if answer.out_of_memory:
         return ", because their nodes are out of memory"
     if any(error in str(answer.lost) for error in ("ImportError", "ModuleNotFoundError")):

@@ -136,6 +136,7 @@ class Gateway(Connection):
             self._child.stdin.flush()
 
     def _read(self) -> None:
+        """Pass the gateway process's events to the queue, and once it has died, an error that says so."""
         assert self._child.stdout
         with suppress(EOFError, pickle.UnpicklingError):
             while True:

@@ -68,6 +68,7 @@ class RayActors:
             self.kill(actor)
 
     def survey(self) -> None:
+        """Report the cluster's live nodes, their resources, and how many actors each run of slsweep holds."""
         alive = [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         resources = [node["Resources"] for node in alive]
         names = [actor["name"] for actor in self._ray.util.list_named_actors(all_namespaces=True)]
@@ -163,6 +164,7 @@ def start_head(options: dict[str, Any]) -> None:
 
 
 def _end_with(processes: list[psutil.Process]) -> None:
+    """Wait until any of the `processes` has ended, and then end this process and all that it started."""
     with suppress(psutil.NoSuchProcess):
         while all(process.status() != psutil.STATUS_ZOMBIE for process in processes):
             time.sleep(1)

@@ -75,6 +75,7 @@ class InProcess(Pool):
         self._worker = Worker(job)
 
     def _serve(self) -> None:
+        """Run the queued tasks one by one until None comes, and queue each one's outcome or failure."""
         while task := self._tasks.get():
             try:
                 self._outcomes.put((task, self._worker.run(task)))

@@ -55,6 +55,7 @@ class Recorder:
         return begun
 
     def _name(self, variant: int, unit: int) -> str:
+        """Return the name of a unit's checkpoints. That of a group also says which points are in it."""
         chosen = self._writer.variants[variant]
         name = self._writer.unit_name(chosen, unit)
         if group := self._groups[variant].get(unit):
@@ -62,6 +63,7 @@ class Recorder:
         return name
 
     def results(self, variant: int, block: Block) -> None:
+        """Keep finished results for the next write, and mark their checkpoints to be discarded after it."""
         self._keep(variant, block)
         if self._begun:
             for name in filter(None, (self._begun.pop((variant, point), None) for point in block.points.tolist())):
@@ -81,6 +83,7 @@ class Recorder:
         self._buffer.nbytes += block.nbytes
 
     def checkpoint(self, variant: int, point: int, states: dict[int, Saved]) -> None:
+        """Keep the latest state of each of a unit's shards for the next write."""
         chosen = self._writer.variants[variant]
         name = self._begun[variant, point] = self._begun.get((variant, point)) or self._name(variant, point)
         for shard, saved in states.items():
@@ -117,6 +120,11 @@ class Recorder:
             self._writing = None
 
     def _write(self, buffer: _Buffer) -> None:
+        """Write the buffered results, and only then discard their checkpoints and save the new ones.
+
+        The next write is put off by 50 times the time that this one took, within limits, so that writing takes about 2%
+        of a run.
+        """
         started = monotonic()
         if buffer.results:
             self._writer.write(buffer.results)

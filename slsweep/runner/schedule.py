@@ -133,6 +133,7 @@ class Schedule:
         return [point for unit in units for point in (groups[unit].points if unit in groups else [unit])]
 
     def _push(self, backlog: Backlog, order: int | None = None) -> None:
+        """Queue a backlog that has any points, by its forecast time. `order` keeps an earlier place among equals."""
         if backlog.points.size:
             order = next(self._order) if order is None else order
             forecast = backlog.pace.forecast
@@ -153,6 +154,11 @@ class Schedule:
         return {key: sum(_tasks_in(item) for *_, item in self._queues[key]) for key in self.reservations()}
 
     def take(self, reserved: Reservation, workers: int) -> Task | None:
+        """Return the most urgent task for a worker with this reservation, or None if there is none.
+
+        It is either a batch of a backlog's points, or one shard of a unit that has begun. A shard with a large state
+        runs for longer, so that saving the states of all the `workers` does not swamp the driver.
+        """
         queue = self._queues[reserved]
         while queue:
             _, order, item = self._pop(queue, workers)
@@ -226,6 +232,11 @@ class Schedule:
             )
 
     def _record_batch(self, backlog: Backlog, outcome: Outcome) -> None:
+        """Take in the outcome of a batch: deliver its results, retry its failures, and queue the points that it left.
+
+        A unit that was paused is saved, and goes on shard by shard. A point that needs more memory is queued on its
+        own.
+        """
         backlog.pace.spent += outcome.seconds
         if outcome.taken:
             backlog.pace.latest = max(outcome.seconds, PAUSE_SECONDS if outcome.paused else 0) / outcome.taken
@@ -249,6 +260,11 @@ class Schedule:
             self._push_piece(unit, shard)
 
     def _record_piece(self, unit: Unit, shard: int, outcome: Outcome | Failure) -> None:
+        """Take in the outcome of running one shard of a unit, and queue what comes next.
+
+        A failure is tried again a few times before the whole unit fails. A paused shard is saved and queued again. Once
+        all shards are done, their merge is queued.
+        """
         if unit.failed:
             return
         if isinstance(outcome, Failure) or outcome.failures:
@@ -285,6 +301,7 @@ class Schedule:
             self._count(backlog, outcome.finished, outcome.block.points.size)
 
     def _retry(self, backlog: Backlog, failures: dict[int, Failure]) -> None:
+        """Queue the failed points again, and record as failed those that are out of tries or cannot succeed."""
         again: list[int] = []
         by_text: dict[str, list[int]] = defaultdict(list)
         for point, failure in failures.items():

@@ -43,6 +43,7 @@ def other_nodes() -> dict[str, int]:
 
 
 def _ask(*command: str) -> str:
+    """Run one of Slurm's commands and return its output, or raise an error that quotes its complaint."""
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError) as error:
@@ -110,6 +111,7 @@ class Allocation(Gateway):
             )
 
     def _report_losses(self, survey: Survey) -> None:
+        """Warn once of each node that was lost or could not join, and stop the run if none of them is working."""
         self._joined |= survey.nodes & self._nodes.keys()
         for node in sorted(self._nodes.keys() - self._gone - survey.nodes):
             if node in self._joined:

@@ -106,6 +106,7 @@ class Stop:
             signal.signal(number, handler)
 
     def _note(self, number: int, _: FrameType | None) -> None:
+        """Record a first signal, so that the run can stop in good order. A later second one interrupts it at once."""
         if not self._signal:
             self._signal = signal.Signals(number).name
             self._signalled = time.monotonic()

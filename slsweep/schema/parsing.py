@@ -39,6 +39,7 @@ def choice(key: str, value: Any, known: Collection[str]) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return advice for an unknown word: what stands for it here, the nearest known word, or the list of them all."""
     known = sorted(known)
     beside, advice = _USUAL.get(word.lower(), (None, ""))
     if beside in known:

@@ -32,6 +32,7 @@ def _one_or_more(given: Any) -> tuple:
 
 
 def _distinct(values: tuple) -> tuple:
+    """Return a key's list of values, or refuse it if it is empty or two of them are spelt alike."""
     if not values:
         raise ValueError("the list is empty")
     if len({value if isinstance(value, str) else spelling(value) for value in values}) < len(values):
@@ -60,6 +61,7 @@ class Range(BaseModel):
     scale: Word[Literal["linear", "log"]] = "linear"
 
     def values(self, key: str) -> list[float]:
+        """Return the values of the range with both its ends. Those between are rounded to 12 digits."""
         check_count(self.num, KEY_VALUES, "values", f"{key}: num = {self.num}")
         if self.num < (1 if self.start == self.stop else 2):
             raise InputError(f"{key}: num = {self.num}, and a range needs 2 or more values to include both its ends")
@@ -96,6 +98,7 @@ def read_values(key: str, given: Any, kind: type | None) -> tuple:
 
 
 def refuse_collisions(key: str, values: Iterable[float]) -> None:
+    """Refuse two values of a key that agree to 12 digits, since a point is known by that spelling."""
     seen: dict[str, float] = {}
     for value in values:
         if (name := spelling(value)) in seen:
@@ -106,6 +109,7 @@ def refuse_collisions(key: str, values: Iterable[float]) -> None:
 
 
 def items_of(key: str, given: Any) -> list[Any]:
+    """Return the values of a key as a list, whether it gave one value, several, or a range."""
     if isinstance(given, Mapping):
         return parse(Range, given, key).values(key)
     if not is_listed(given):
@@ -123,6 +127,7 @@ def _plain(value: Any) -> Any:
 
 
 def _numbers(key: str, given: Any) -> list[Any]:
+    """Return the values of a key as a list, or refuse them unless they are all finite numbers."""
     values = items_of(key, given)
     if not values:
         raise InputError(f"{key}: the list is empty")

@@ -56,6 +56,7 @@ class Variable:
         return self, replace(self, name=f"{self.name}_err", long_name=f"standard error of {self.long_name}")
 
     def with_bracket(self) -> tuple["Variable", ...]:
+        """Return the variable together with those of its lower and upper confidence limits."""
         ends = (
             replace(self, name=f"{self.name}_{end}", long_name=f"{end} confidence limit of {self.long_name}")
             for end in ("lower", "upper")

@@ -132,6 +132,7 @@ class Array:
         return values
 
     def read_cells(self, index: Index) -> NDArray[Any]:
+        """Return the cells that the columns of `index` name, loading each chunk once. An unwritten cell is blank."""
         cells = np.full((index.shape[1], *self.shape[len(index) :]), self.fill, self.dtype)
         for chunk, rows, inner in self.grouped(index):
             if (block := self.load(chunk)) is not None:
@@ -143,6 +144,7 @@ class Array:
             self.save(chunk, self.padded(np.asarray(whole[self.region(chunk)], whole.dtype)))
 
     def write_cells(self, index: Index, cells: NDArray[Any]) -> None:
+        """Write the cells that the columns of `index` name, loading and saving each chunk once."""
         for chunk, rows, inner in self.grouped(index):
             block = self.load(chunk)
             if block is None:

@@ -67,6 +67,7 @@ class Bucket(Place):
         self._change(delete)
 
     def _change(self, request: Callable[[Any], Any]) -> None:
+        """Make a request that changes the bucket, and repeat it if it fails, but only while this run holds the lock."""
         with self._reaching():
             for attempt in range(1, _ATTEMPTS + 1):
                 if self._lease is None:
@@ -127,6 +128,7 @@ class Lease:
         self._stopped = threading.Event()
 
     def acquire(self) -> bool:
+        """Create the lock, or take it from a holder that has died, and keep renewing it. Say whether that succeeded."""
         try:
             self._put("create")
         except AlreadyExistsError:
@@ -156,6 +158,7 @@ class Lease:
         return bytes(found.bytes()).decode(), version
 
     def _take_over(self) -> bool:
+        """Take the lock if its holder has stopped renewing it, unless someone else writes it first."""
         with suppress(PreconditionError, FileNotFoundError):
             seen = self._read()
             if not is_renewed(self._read, seen):

@@ -67,6 +67,7 @@ class _StateUnpickler(pickle.Unpickler):
     """Builds numpy's arrays and generators and this package's dataclasses, and can call nothing else."""
 
     def find_class(self, module: str, name: str) -> Any:
+        """Allow only plain types and this package's dataclasses and enumerations, so that a file cannot run code."""
         if (module, name) == ("numpy", "ndarray"):
             return None
         if (module, name) == ("numpy._core.multiarray", "_reconstruct"):
@@ -141,6 +142,7 @@ class Checkpoints:
         return states
 
     def _read(self, key: str) -> Saved | None:
+        """Return a saved shard, or warn and return None if its file is damaged or cannot be unpacked."""
         data = self._place.read(key) or b""
         try:
             if not is_intact(data):

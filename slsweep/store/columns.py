@@ -85,6 +85,7 @@ class BlockBuilder:
         return Block(np.array(self._points, np.intp), columns, self._matrices)
 
     def _fill(self, row: int, prefix: str, values: dict[str, Any]) -> None:
+        """Enter one result's values in a row, making each column when it is first needed. A word becomes its number."""
         for name, value in values.items():
             variable, column = self._variables[name], self._columns.get(prefix + name)
             if column is None:

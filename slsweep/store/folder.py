@@ -107,6 +107,7 @@ class Folder(Place):
         return not names or (names == ["manifest"] and set(self.files("manifest")) <= {f"{MANIFESTS[0]}.part"})
 
     def _acquire(self, folder: Path) -> "LockFile":
+        """Make the folder and take its lock, or raise the error that says why this run cannot write there."""
         try:
             folder.mkdir(parents=True, exist_ok=True)
             lock = None if _has_format_1_writer(folder) else LockFile.acquire(folder)
@@ -248,6 +249,7 @@ def _has_format_1_writer(folder: Path) -> bool:
 
 
 def _sync(path: Path) -> None:
+    """Wait until a file's contents, or a folder's list of files, are on the disk."""
     if os.name == "nt" and path.is_dir():  # Windows cannot open a folder, and syncs only files open for writing
         return
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)

@@ -91,6 +91,10 @@ class Grid:
         return positions_in(self.axes[name], labels)
 
     def _add_section(self, section: Section) -> None:
+        """Join a section's axes and coordinates with those that the store has, and note the dimensions of its cells.
+
+        Where the sweep brings a new axis, the stored cells are placed at the value with which they were computed.
+        """
         tree = self._tree
         path = layout.status_path(section.name)
         stored = tree[path].dims[len(self.dims) :] if path in tree.nodes else ()

@@ -93,6 +93,7 @@ def checked_model(tree: Tree, point: Mapping[str, Any]) -> Any:
 
 
 def refuse(tree: Tree, instance: Mapping[str, Any]) -> NoReturn:
+    """Raise the error for an instance that was rebuilt from its seed and differs from the one that was measured."""
     where = ", ".join(f"{dim} = {value}" for dim, value in instance.items()) or "its one point"
     raise InputError(
         f"the instance at {where} is not the one whose results {tree.place.name} holds: its graph, couplings or "

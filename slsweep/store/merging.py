@@ -109,6 +109,7 @@ class Merge:
         return InputError(f"cannot merge {self._sources[number].place.name} with {earlier}: {reason}")
 
     def _describe(self) -> None:
+        """Join the sources' settings, sweep files and hashes into the new store's attributes, or refuse them."""
         first = self._sources[0]
         record = first.settings
         files: list[dict[str, str]] = []
@@ -295,6 +296,7 @@ class Merge:
         return votes
 
     def write(self) -> None:
+        """Copy the input files and the chosen results into the new store, add their checksums, and commit it."""
         tree = self._tree
         tree.begin()
         for number, source in enumerate(self._sources):
@@ -311,6 +313,11 @@ class Merge:
         tree.commit()
 
     def _copy_section(self, number: int, section: str) -> None:
+        """Copy the cells of a section at which this source's result is the one to keep.
+
+        Each store numbers the versions and the targets of its cells in its own way, so those codes are translated. The
+        statuses were written when the results were chosen, and the checksums are computed afterwards.
+        """
         tree, source = self._tree, self._sources[number]
         shape = tree[layout.status_path(section)].shape
         index = cells_of(source.statuses(section) != Status.UNREQUESTED)

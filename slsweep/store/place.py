@@ -18,6 +18,7 @@ def is_url(store: Store) -> bool:
 
 
 def locate(store: Store) -> Place:
+    """Return the folder or the bucket that a path or a URL names."""
     if not isinstance(store, str | os.PathLike):
         raise InputError(f"give the store's path or URL, not a {type(store).__name__}")
     if re.match(r"(s3|gs|az):/(?!/)", str(store)):

@@ -92,6 +92,7 @@ class _Selected:
         self.dtype = source.dtype
 
     def __getitem__(self, key: Any) -> NDArray[Any]:
+        """Read a slice of the selection, with the cells of a hidden status made blank."""
         keys = iter(key if isinstance(key, tuple) else (key,))
         chosen = [along if isinstance(along, int) else along[next(keys, slice(None))] for along in self._positions]
         positions = [np.atleast_1d(along) for along in chosen]
@@ -199,6 +200,7 @@ class Reader:
     def _dataset(
         self, coords: dict[Any, Source], sources: dict[Any, Source], selection: Selection, hidden: Sequence[Status]
     ) -> xr.Dataset:
+        """Wrap the sources as a lazy Dataset of the selection, which is blank where a section's status is `hidden`."""
         self._hold_if_small([source for source in sources.values() if isinstance(source, _OpenedArray)])
         selected = {}
         for name in sorted(sources, key=lambda name: self._rank(name, sources[name])):
@@ -230,6 +232,7 @@ class Reader:
         return sections.index(section) if section in sections else len(sections), is_record
 
     def _hold_if_small(self, arrays: list[_OpenedArray]) -> None:
+        """Read the arrays' files now if they are small, so that later changes to the store cannot affect them."""
         entries = {key: entry for array in arrays for key, entry in array.entries.items()}
         if sum(entry.signature[0] for entry in entries.values() if entry.signature) <= _HELD_BYTES:
             held = dict(zip(entries, self.tree.place.each(self.tree.place.read, entries), strict=True))

@@ -73,6 +73,10 @@ def redo(store: Store, where: Mapping[str, Any] | None = None, sections: Iterabl
 
 
 def _selected(tree: Tree, sections: list[str], where: Mapping[str, Any]) -> dict[str, NDArray[np.bool_]]:
+    """Return a mask of the cells that `where` selects, for each section that has all the dimensions it names.
+
+    Cells that shared a run with a selected one are selected too.
+    """
     dims = {name: tree[layout.status_path(name)].dims for name in sections}
     known = {dim for names in dims.values() for dim in names}
     for key in where:

@@ -81,6 +81,7 @@ class Schema:
         return jobs
 
     def _describe(self) -> None:
+        """Record this sweep in the store's attributes, beside the files and input hashes of the earlier ones."""
         sweep, attrs = self.sweep, self.tree.attrs
         files = structure.sweep_files(attrs)
         file = {"name": sweep.name, "text": sweep.text, "slsweep_version": slsweep.__version__}
@@ -102,6 +103,7 @@ class Schema:
             attrs["refine"] = json.dumps(sweep.outcomes)
 
     def _declare_coordinates(self) -> None:
+        """Write the labels of every dimension, the model's fixed keys, and what is known of each graph."""
         tree, sweep, grid = self.tree, self.sweep, self.grid
         for dim in grid.dims:
             put_array(tree, dim, (dim,), grid.axes[dim], _attrs(*sweep.describe(dim)))
@@ -136,6 +138,10 @@ class Schema:
         tree[path].write(whole)
 
     def _declare_section(self, section: Section) -> None:
+        """Add a section's status and any arrays that the store lacks, and find the codes that mark this run's cells.
+
+        The codes say which version of slsweep computed a cell, and with which targets.
+        """
         tree, name = self.tree, section.name
         structure.add_section(tree, name, self.grid.sizes(self.grid.section_dims[name]))
         variables = section.variables(self.sweep.family)

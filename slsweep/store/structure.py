@@ -61,6 +61,10 @@ def add_section(tree: Tree, section: str, sizes: Mapping[str, int]) -> None:
 def _ideal_chunks(
     tree: Tree, path: str, sizes: Mapping[str, int], dtype: DTypeLike, attrs: Mapping[str, Any]
 ) -> list[int]:
+    """Return the shape of an array's chunks, which leaves room for the sweep to be extended.
+
+    An input file is cut into pieces of 16 MB. A coordinate gets room for about 1,024 values in all.
+    """
     lengths = list(sizes.values())
     if layout.group_of(path) == layout.INPUTS:
         return [max(1, min(lengths[0], 2**24))]
@@ -124,6 +128,7 @@ def _is_fragmented(meta: Mapping[str, Any], ideal: Sequence[int]) -> bool:
 
 
 def _copy(old: Array, placed: Mapping[str, int]) -> None:
+    """Rewrite an array in its new shape and chunks. `placed` gives the position of its values along each new axis."""
     new = old.tree[old.path]
     sizes = old.sizes
     for chunk in new.all_chunks():

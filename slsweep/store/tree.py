@@ -60,6 +60,7 @@ class Tree:
 
     @classmethod
     def existing(cls, place: Place) -> "Tree":
+        """Open the store at a place, or raise InputError if there is none."""
         tree = cls(place)
         if not tree.attrs:
             advice = "; give the store that its run wrote, by default results/NAME.zarr" * place.name.endswith(".toml")
@@ -67,6 +68,7 @@ class Tree:
         return tree
 
     def _check_version(self, attrs: Mapping[str, Any]) -> None:
+        """Refuse a store that a later slsweep wrote in a newer format."""
         version = attrs.get("format_version")
         if "slsweep_version" in attrs and isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
@@ -134,6 +136,7 @@ class Tree:
         return self.root.get("consolidated_metadata") or {}
 
     def _load(self, state: Mapping[str, Any]) -> None:
+        """Take over what a manifest holds. This is the inverse of `_state`."""
         self.attrs = state["attributes"]
         self.nodes = state["nodes"]
         self.user_digests = state["user_digests"]
@@ -269,6 +272,7 @@ class Tree:
             self._structure = structure
 
     def _state(self) -> dict[str, Any]:
+        """Return what the manifest must hold, in a form that JSON can take."""
         keys_of: dict[bytes, list[str]] = {}  # every group repeats the coordinates, and one copy serves them all
         for key, data in self.copies.items():
             keys_of.setdefault(data, []).append(key)
@@ -281,6 +285,7 @@ class Tree:
         }
 
     def _write_manifest(self, state: Mapping[str, Any], is_changing: bool) -> None:
+        """Write each copy of the manifest, as its next generation. `is_changing` marks a change that has only begun."""
         text = json.dumps({"generation": self.generation + 1, "is_changing": is_changing, "store": state})
         data = encode(np.array([text], object))
         for key in MANIFESTS:

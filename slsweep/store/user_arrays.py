@@ -79,6 +79,7 @@ def grow(tree: Tree) -> None:
 
 
 def _digest(tree: Tree, path: str) -> int:
+    """Return a checksum of a user's array's chunks. Where the manifest holds a copy of one, the copy counts."""
     keys = {*tree.place.files(path), *(key for key in tree.copies if key.startswith(f"{path}/"))}
     digest = 0
     for key in sorted(key for key in keys if not key.endswith((ROOT, ".part"))):
@@ -87,6 +88,7 @@ def _digest(tree: Tree, path: str) -> int:
 
 
 def _reordered_chunks(tree: Tree, path: str, orders: dict[str, NDArray[np.intp]]) -> dict[str, bytes]:
+    """Permute a user's array along some dimensions, in memory, and return its new chunks' files by name."""
     import zarr
     from zarr.core.buffer import cpu
     from zarr.storage import MemoryStore

@@ -110,6 +110,10 @@ def parse_graph(data: bytes, name: str, format: str | None = None, strict: bool 
 
 
 def _reader_for(reading: Reading) -> Callable[[Reading], None]:
+    """Choose a file's reader by the key `format`, else by its extension, else by a banner at its start.
+
+    A file with none of these is a matrix or an edge list. One that is called an edge list but has a banner is refused.
+    """
     extension = Path(reading.name.lower().removesuffix(".gz")).suffix.lstrip(".")
     form = reading.keys.get("format") or _EXTENSIONS.get(extension, extension)
     if form in (None, "edges") and reading.strict:

@@ -27,6 +27,7 @@ def parse_centres(data: bytes, name: str) -> Mixture:
 
 
 def _table(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """Read a text table of centres, and return their coordinates and their weights, or None if no column holds any."""
     rows = Rows.of(decoded(data, name), name)
     if not rows.lines:
         raise InputError(f"{name}: the file holds no centres")

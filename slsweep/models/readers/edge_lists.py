@@ -34,6 +34,7 @@ _STATED_SITES = re.compile(  # as in "Nodes: 6", "n = 6" and "6 vertices"
 
 
 def read_edges(reading: Reading) -> None:
+    """Read an edge list into `reading`: find its layout, parse its rows, and refuse what is probably misread."""
     text = _plain_text(reading)
     rows = _with_one_separator(reading.rows(text))
     rows, count = _without_count(rows, reading) if reading.strict and rows.lines else (rows, None)

@@ -57,6 +57,7 @@ class GraphFile:
 
     @property
     def summary(self) -> str:
+        """One line that says what was read, so that the user can check it."""
         counts = [f"{self.network.n:,} sites", f"{self.network.n_edges:,} edges"]
         counts += [f"{np.count_nonzero(self.fields):,} fields"] if self.fields.any() else []
         counts += ["0/1 variables"] if self.variables == "binary" else []

@@ -37,6 +37,12 @@ class Layout:
 
 
 def find_layout(rows: Rows, reading: Reading) -> Layout:
+    """Find an edge list's separator, its first row of edges, and the meaning of its columns.
+
+    A header that names the two ends decides, whether it is a row or the comment just above the edges. Without one, the
+    rows must be 'i j' or 'i j weight'. The first third of the sampled rows may be titles, so it has no say in the
+    separator or the width.
+    """
     sample = rows.lines[:SAMPLED_ROWS]
     separator = separator_of(*sample[len(sample) // 3 :])
     fields = [split(line, separator) for line in sample]

@@ -13,6 +13,7 @@ from slsweep.models.readers.text import refusing_faults, to_number
 
 
 def read_graphml(reading: Reading) -> None:
+    """Read a GraphML file into `reading`. Its nodes' ids are the sites' labels."""
     import networkx
 
     # Every value is taken as text, because networkx knows neither graph-tool's types nor its hexadecimal numbers.
@@ -23,6 +24,10 @@ def read_graphml(reading: Reading) -> None:
 
 
 def read_gml(reading: Reading) -> None:
+    """Read a GML file into `reading`.
+
+    The sites take the nodes' labels if all have distinct ones, and else their ids.
+    """
     import networkx
 
     # networkx refuses a repeated edge, which many files hold, unless the graph is declared a multigraph.
@@ -34,6 +39,8 @@ def read_gml(reading: Reading) -> None:
 
 
 def _take_graph(reading: Reading, graph: Any, names: list[str]) -> None:
+    """Enter a parsed graph into `reading`, with its attributes as weights and fields, and `names` as labels."""
+
     def refuse(row: int, reason: str) -> NoReturn:
         raise InputError(f"{reading.name}, node {row + 1}: {reason}")
 

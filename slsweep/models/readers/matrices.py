@@ -89,6 +89,7 @@ class MatrixText(NamedTuple):
 
 
 def read_matrix(reading: Reading) -> None:
+    """Read a file that must be a square matrix into `reading`."""
     rows = reading.rows()
     if (table := MatrixText.find(rows)) is None:
         width = len(split(rows.lines[-1], separator_of(*rows.lines[-3:]))) if rows.lines else 0
@@ -110,6 +111,10 @@ def read_matrix_or_edges(reading: Reading) -> None:
 
 
 def _take_table(reading: Reading, rows: Rows, table: MatrixText) -> None:
+    """Enter a matrix that was found in text into `reading`, with its columns matched to its rows by their names.
+
+    Lines above it count as titles. A line is refused where it could be either a heading or a row of couplings.
+    """
     values = table.values()
     n = len(values)
     counts_sites = n > 3 and is_numbering([f"{value:g}" for value in values[0, 1:]])

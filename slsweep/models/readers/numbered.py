@@ -26,6 +26,7 @@ def read_gset(reading: Reading) -> None:
 
 
 def read_dimacs(reading: Reading) -> None:
+    """Read a DIMACS graph into `reading`: a line 'p edge n m', then the edges, and any vertex weights on lines 'n'."""
     rows = _without_c_lines(reading)
     n, m = _header(rows, r" p\s+(?!w?cnf|hs\b|qubo)\w+" + _COUNT * 2, "'p edge n m'")
     on_site = [line.lstrip()[0] in "nN" for line in rows.lines[1:]]
@@ -85,6 +86,7 @@ def read_metis(reading: Reading) -> None:
 
 
 def read_mtx(reading: Reading) -> None:
+    """Read a real square matrix in the Matrix Market format into `reading`, from its entries or as a whole array."""
     text = reading.text
     if not (banner := re.match(r"\s*+%++MatrixMarket\s+matrix\s+(\S+)\s+(\S+)\s+(\S+)", text, re.IGNORECASE)):
         raise InputError(f"{reading.name}, line 1: the file begins with '%%MatrixMarket matrix' and three words")
@@ -115,6 +117,7 @@ def _without_c_lines(reading: Reading) -> Rows:
 
 
 def _header(rows: Rows, pattern: str, form: str) -> list[int]:
+    """Return the counts that `pattern` finds in the first row, the number of sites first. `form` describes that row."""
     if not rows.lines:
         raise InputError(f"{rows.name}: the file must begin with {form}")
     if not (found := re.fullmatch(pattern, " " + rows.lines[0].strip(), re.IGNORECASE)) or not int(found[1]):
@@ -168,6 +171,7 @@ def _take_numbers(
 
 
 def _take_site_weights(reading: Reading, sites: np.ndarray, weights: np.ndarray) -> None:
+    """Take a file's vertex weights as fields if the user asked for that. If they have not said, ask them."""
     graph = reading.graph
     if reading.site_field == "weight" and reading.weight in (None, False, "weight"):
         if np.unique(sites).size < sites.size or not np.isfinite(weights).all():

@@ -29,6 +29,7 @@ DECIMAL_COMMAS = "; write decimals with a point, not a comma"
 
 
 def file_bytes(path: Path) -> bytes:
+    """Return a file's contents, or raise InputError if it cannot be read or is too large to parse in memory."""
     try:
         check_memory(_BYTES_A_BYTE * path.stat().st_size, str(path))
         return path.read_bytes()
@@ -87,6 +88,7 @@ def to_number(text: str) -> float:
 
 
 def split(line: str, separator: str | None) -> list[str]:
+    """Split a line at the separator, or at spaces if that is None. Quotation marks protect a field, and are removed."""
     if '"' in line and line.count('"') % 2 == 0:
         fields = np.loadtxt([line], object, None, separator, quotechar='"', ndmin=1).tolist()
     else:
@@ -103,6 +105,7 @@ def separator_of(*lines: str) -> str | None:
 
 
 def _separator(line: str) -> str | None:
+    """Return the separator of one line, or None for spaces. A comma that looks like a decimal mark is no separator."""
     line = re.sub(r'"[^"]*"', "q", line).strip(" ")
     words = line.split()
     if ";" in line:
@@ -125,6 +128,7 @@ class Rows:
 
     @classmethod
     def of(cls, text: str, name: str) -> "Rows":
+        """Split a text into the lines that hold anything, and keep their line numbers and their comments apart."""
         lines, comments = text.split("\n"), {}
         for k, line in enumerate(lines if "#" in text or "%" in text else ()):
             if "#" in line or "%" in line:
@@ -180,6 +184,7 @@ class Rows:
 
 
 def _fault(line: str, kinds: list[Any], separator: str | None) -> str | None:
+    """Say what keeps a line from being fields of these `kinds`, or return None if nothing does."""
     if line.count('"') % 2:
         return "a quotation mark is not closed"
     fields = split(line, separator)
