@@ -2,7 +2,7 @@
 
 A *line* is the points that differ only in their inverse temperature β, which is log λ for the hardcore model. Its
 `stored` values are arrays over those points, under the names of the variables and their errors. `known` holds the
-points' β, and `betas` the wanted ones. `stats/multihistogram.py` defines gaps and replicates.
+points' β, and `betas` the wanted ones. `sampling/multihistogram.py` defines gaps and replicates.
 """
 
 from dataclasses import replace
@@ -11,9 +11,8 @@ import numpy as np
 
 from slsweep.aliases import Mask, Reals
 from slsweep.sampling.errors import with_errors
+from slsweep.sampling.multihistogram import MultiHistogram, covered, neighbours
 from slsweep.stats.energy_tables import FINE, EnergyTable
-from slsweep.stats.estimators import jackknife_error, student_widening
-from slsweep.stats.multihistogram import MultiHistogram, covered, neighbours
 
 Columns = dict[str, Reals]
 
@@ -98,9 +97,8 @@ def _free_energies(runs: MultiHistogram, stored: Columns, known: Reals, betas: R
     entropies[~_has_plain_entropy(stored, known)[points]] = np.nan
     results = {}
     for name, replicates in (("log_partition", log_partitions), ("entropy", entropies)):
-        error = student_widening(runs.blocks) * jackknife_error(replicates[:, 1:])
         results[name] = replicates[:, 0]
-        results[f"{name}_err"] = np.hypot(error, stored["log_partition_err"][points])
+        results[f"{name}_err"] = np.hypot(runs.error(replicates), stored["log_partition_err"][points])
     return results
 
 

@@ -17,9 +17,9 @@ from slsweep.aliases import Reals
 from slsweep.analysis.between_runs import estimate_line
 from slsweep.analysis.layout import CONTROLS, check_dataset, require
 from slsweep.errors import InputError
+from slsweep.sampling.multihistogram import MultiHistogram
 from slsweep.schema.variables import Status
 from slsweep.stats.energy_tables import EnergyTable
-from slsweep.stats.multihistogram import MultiHistogram
 from slsweep.store import energy_tables
 from slsweep.store.place import Store
 from slsweep.store.reading import Reader
@@ -51,7 +51,7 @@ def _scalar_names(ds: xr.Dataset) -> list[str]:
     return [name + end for name in scalars for end in ("", "_err")]
 
 
-def _stored_tables(ds: xr.Dataset) -> tuple[list[energy_tables.Form], list[xr.DataArray]]:
+def _stored_tables(ds: xr.Dataset) -> tuple[list[energy_tables.TableForm], list[xr.DataArray]]:
     """Open the tables at the points of `ds`. Return their forms, and the lazy header and body of each form in turn.
 
     A point gets no table if its value in `ds` is not the store's. So a point that was masked stays out, and a Dataset
@@ -76,7 +76,7 @@ def _stored_tables(ds: xr.Dataset) -> tuple[list[energy_tables.Form], list[xr.Da
     return forms, [array.reset_coords(drop=True) for pair in arrays for array in pair]
 
 
-def _tables(forms: Sequence[energy_tables.Form], rows: Sequence[NDArray[Any]], known: Reals) -> list[EnergyTable]:
+def _tables(forms: Sequence[energy_tables.TableForm], rows: Sequence[NDArray[Any]], known: Reals) -> list[EnergyTable]:
     """Unpack one line's tables from the headers and bodies `rows` (point, entry).
 
     A table is left out if its β is not the point's `known` one, as where a user's function gives the key another sense.

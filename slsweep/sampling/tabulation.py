@@ -3,22 +3,27 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from slsweep.aliases import Reals
-from slsweep.kernels.statistics.energy_tables import condense, share_among_bins
+from slsweep.kernels.statistics.energy_tables import condense, samples_of, share_among_bins
 from slsweep.models import SpinModel
+from slsweep.sampling.observables import Observables
 from slsweep.schema.observables import Requests, replicas_of
 from slsweep.stats.energy_tables import (
     FINE,
     Conditions,
     EnergyTable,
+    EnergyTally,
     Histogram,
     Quadrature,
     Resolution,
-    Tally,
 )
+
+Numbers = NDArray[np.uint32]
 
 PAIRED = ("link_overlap",)
 """The built-in observables that always depend on both replicas."""
@@ -28,66 +33,102 @@ _LEFT_OUT = ("energy", "energy2", "field_term", "overlap", "overlap2")
 
 
 @dataclass
-class Stage:
+class TalliedStage:
     """The samples that a run took between the moves `start` and `end`."""
 
     start: int
     end: int
-    samples: Tally
+    samples: EnergyTally
 
 
-def paired_names(model: SpinModel, requests: Requests) -> tuple[str, ...]:
-    """Return the names of the observables that depend on two replicas."""
-    users = tuple(name for name, function in requests.observables.items() if replicas_of(function) == 2)
-    return PAIRED + users + (_PAIRED_IN_A_GLASS if model.order.kind == "overlap" else ())
+@dataclass
+class TableColumns:
+    """The scalar observables that a table keeps, each with its row among the recorded values, or -1 if it is 0."""
+
+    single: dict[str, int]
+    paired: dict[str, int]
+
+    @classmethod
+    def of(cls, model: SpinModel, requests: Requests, rows: Mapping[str, Any]) -> "TableColumns":
+        """Sort the recorded observables, given the `rows` of each. Vectors, which have several, are left out."""
+        assert rows["energy"] == 0
+        kept = {name: int(row) for name, row in rows.items() if np.ndim(row) == 0 and name not in _LEFT_OUT}
+        if model.flip_symmetric:
+            kept["magnetization"] = -1
+        paired = [*PAIRED, *(name for name, function in requests.observables.items() if replicas_of(function) == 2)]
+        paired += _PAIRED_IN_A_GLASS if model.order.kind == "overlap" else ()
+        return cls(
+            single={name: row for name, row in kept.items() if name not in paired},
+            paired={name: row for name, row in kept.items() if name in paired},
+        )
+
+    @classmethod
+    def recorded_by(cls, observables: Observables) -> "TableColumns":
+        rows = observables.by_name(np.arange(observables.monitored.size, dtype=np.float64))
+        return cls.of(observables.statistics.model, observables.requests, rows)
+
+    def tally(self, values: Reals) -> EnergyTally:
+        """Condense `values` (row, time, lane), whose pairs of lanes are independent of each other."""
+        _, times, lanes = values.shape
+        blocks = math.gcd(lanes // 2, FINE.blocks)
+        return self.tally_by_block(values[:, :, None], _blocks_of_lanes(times, lanes, blocks), blocks, FINE)
+
+    def tally_by_block(self, values: Reals, block_of: Numbers, blocks: int, resolution: Resolution) -> EnergyTally:
+        """Condense `values` (row, time, copy, lane), with the weight 1 for each sample.
+
+        Lanes 2k and 2k + 1 are two replicas, and must lie in one block. `block_of` is (time, copy · lane).
+        """
+        energies, sums = samples_of(values, np.fromiter(self.single.values(), np.int64), 1)
+        single = condense(energies, sums, block_of, blocks, resolution.nodes)
+        histogram = share_among_bins(energies.ravel(), sums[0].ravel(), resolution.bins)
+        energies, sums = samples_of(values, np.fromiter(self.paired.values(), np.int64), 2)
+        paired = condense(energies, sums, block_of[:, ::2].copy(), blocks, resolution.nodes)
+        return EnergyTally(
+            Quadrature(tuple(self.single), *single), Quadrature(tuple(self.paired), *paired), Histogram(*histogram)
+        )
 
 
-def tally(values: Mapping[str, Reals], paired: Sequence[str], resolution: Resolution = FINE) -> Tally:
-    """Condense the scalar observables' `values` (time, lane), with the weight 1 for each sample.
-
-    Lanes 2k and 2k + 1 are two replicas, and each such pair must be independent of the others. Vectors, which have a
-    further axis, are left out.
-    """
-    energies = values["energy"]
-    names = [name for name, series in values.items() if series.ndim == 2 and name not in _LEFT_OUT]
-    blocks = math.gcd(energies.shape[1] // 2, resolution.blocks)
-
-    def quadrature(against: Reals, chosen: tuple[str, ...], lanes: slice) -> Quadrature:
-        sums = np.array([np.ones_like(against), *(values[name][:, lanes] for name in chosen)])
-        return Quadrature(chosen, *condense(np.ascontiguousarray(against), sums, blocks, resolution.nodes))
-
-    first, second = slice(0, None, 2), slice(1, None, 2)
-    return Tally(
-        quadrature(energies, tuple(name for name in names if name not in paired), slice(None)),
-        quadrature(energies[:, first] + energies[:, second], tuple(name for name in names if name in paired), first),
-        Histogram(*share_among_bins(energies.ravel(), np.ones(energies.size), resolution.bins)),
-    )
+def _blocks_of_lanes(times: int, lanes: int, blocks: int) -> Numbers:
+    """Return the block of each sample (time, lane), where consecutive lanes form the `blocks`."""
+    return np.tile(np.arange(lanes, dtype=np.uint32) * blocks // lanes, (times, 1))
 
 
-def joined(tallies: Sequence[Tally], weights: Sequence[float] | None = None, resolution: Resolution = FINE) -> Tally:
+def joined(
+    parts: Sequence[EnergyTally], weights: Sequence[float] | None = None, resolution: Resolution = FINE
+) -> EnergyTally:
     """Join tallies block by block, each with a share in proportion to `weights`, or by default to its own samples.
 
     Nodes are condensed as samples are, which keeps every sum that is exact for the new number of nodes.
     """
-    totals = np.array([each.histogram.weights.sum() for each in tallies])
+    totals = np.array([each.histogram.weights.sum() for each in parts])
     factors = np.ones(totals.size) if weights is None else np.asarray(weights) / totals
 
-    def quadrature(parts: list[Quadrature]) -> Quadrature:
-        sums = np.concatenate([factor * part.sums for factor, part in zip(factors, parts, strict=True)], axis=2)
+    def quadrature(each_part: list[Quadrature]) -> Quadrature:
+        sums = np.concatenate([factor * part.sums for factor, part in zip(factors, each_part, strict=True)], axis=2)
         blocks = math.gcd(sums.shape[1], resolution.blocks)
-        energies = np.concatenate([part.energies for part in parts])[:, None].repeat(sums.shape[1], axis=1)
-        return Quadrature(parts[0].names, *condense(energies, sums.swapaxes(1, 2).copy(), blocks, resolution.nodes))
+        energies = np.concatenate([part.energies for part in each_part])[:, None].repeat(sums.shape[1], axis=1)
+        block_of = _blocks_of_lanes(*energies.shape, blocks=blocks)
+        nodes, condensed = condense(energies, sums.swapaxes(1, 2).copy(), block_of, blocks, resolution.nodes)
+        return Quadrature(each_part[0].names, nodes, condensed)
 
-    energies = np.concatenate([each.histogram.energies for each in tallies])
-    binned = np.concatenate([factor * each.histogram.weights for factor, each in zip(factors, tallies, strict=True)])
-    return Tally(
-        quadrature([each.single for each in tallies]),
-        quadrature([each.paired for each in tallies]),
+    energies = np.concatenate([each.histogram.energies for each in parts])
+    binned = np.concatenate([factor * each.histogram.weights for factor, each in zip(factors, parts, strict=True)])
+    return EnergyTally(
+        quadrature([each.single for each in parts]),
+        quadrature([each.paired for each in parts]),
         Histogram(*share_among_bins(energies, binned, resolution.bins)),
     )
 
 
-def joined_from(runs: Sequence[Sequence[Stage]], burn_ins: Sequence[int]) -> Tally:
+def add_stage(stages: list[TalliedStage], stage: TalliedStage, continues: bool) -> None:
+    """Append a stage to a run's, or join it to the last one if it `continues` that, so that a long run keeps few."""
+    if continues:
+        earlier = stages.pop()
+        stage = TalliedStage(earlier.start, stage.end, joined_from([[earlier, stage]], burn_ins=[0]))
+    stages.append(stage)
+
+
+def joined_from(runs: Sequence[Sequence[TalliedStage]], burn_ins: Sequence[int]) -> EnergyTally:
     """Join the stages of several runs that follow each run's burn-in, weighting each stage by its number of moves."""
     kept = [stage for stages, start in zip(runs, burn_ins, strict=True) for stage in stages if stage.start >= start]
     return joined([stage.samples for stage in kept], [stage.end - stage.start for stage in kept])
@@ -100,16 +141,19 @@ def at_resolution(table: EnergyTable, resolution: Resolution) -> EnergyTable:
     return replace(table, tally=joined([table.tally], resolution=resolution))
 
 
-def fingerprint(model: SpinModel) -> float:
-    """Return a number that tells one Hamiltonian from another, whatever their temperatures.
+def conditions_of(model: SpinModel) -> dict[str, float]:
+    """Return those of a run's `Conditions` that its Hamiltonian decides.
 
-    It weighs every coupling and field by a different irrational number.
+    The fingerprint weighs every coupling and field by a different irrational number.
     """
     probe = np.sin(np.arange(1, model.n + 1))
-    return float(probe @ (model.network.times(probe) + model.site_fields))
+    fingerprint = float(probe @ (model.network.times(probe) + model.site_fields))
+    lattice = model.network.geometry
+    side = max(lattice.shape) if lattice else math.nan
+    return {"n": model.n, "offset": model.offset, "side": side, "fingerprint": fingerprint}
 
 
-def table_of(model: SpinModel, samples: Tally, **conditions: float) -> EnergyTable | None:
+def table_of(model: SpinModel, samples: EnergyTally, **conditions: float) -> EnergyTable | None:
     """Return the table of a run, given those of its `Conditions` that the model does not decide.
 
     A run at fugacity 0 says nothing of any other. Nor can a run at β = 0 in a field be reweighted, since it records its
@@ -118,8 +162,4 @@ def table_of(model: SpinModel, samples: Tally, **conditions: float) -> EnergyTab
     beta = float(model.inverse_temperature(model.level))
     if math.isinf(beta) or (model.flip_symmetric and model.site_fields.any()):
         return None
-    lattice = model.network.geometry
-    side = max(lattice.shape) if lattice else math.nan
-    return EnergyTable(
-        model.family, Conditions(beta, model.n, model.offset, side, fingerprint(model), **conditions), samples
-    )
+    return EnergyTable(model.family, Conditions(beta=beta, **conditions_of(model), **conditions), samples)

@@ -65,7 +65,7 @@ class Histogram:
 
 
 @dataclass
-class Tally:
+class EnergyTally:
     """Condensed samples. The nodes of `paired` are values of the sum of two replicas' energies."""
 
     single: Quadrature
@@ -105,4 +105,4 @@ class EnergyTable:
 
     family: str
     conditions: Conditions
-    tally: Tally
+    tally: EnergyTally

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.stats.energy_tables import Conditions, EnergyTable, Histogram, Quadrature, Tally
+from slsweep.stats.energy_tables import Conditions, EnergyTable, EnergyTally, Histogram, Quadrature
 from slsweep.store import layout, structure
 from slsweep.store.tree import Tree
 
@@ -25,7 +25,7 @@ SECTION = "equilibrium"
 _CONDITIONS = tuple(each.name for each in fields(Conditions))
 
 
-class Form(NamedTuple):
+class TableForm(NamedTuple):
     """What is needed to read a table's rows. `single` and `paired` name the observables."""
 
     family: str
@@ -39,32 +39,33 @@ class Form(NamedTuple):
 class Packed(NamedTuple):
     """A table as it is stored."""
 
-    form: Form
+    form: TableForm
     header: NDArray[np.float64]
     body: NDArray[np.float32]
 
 
 def pack(table: EnergyTable) -> Packed:
-    """Flatten a table. A quadrature that has fewer nodes than its resolution allows is padded with NaN."""
+    """Flatten a table. A quadrature that has fewer nodes than its resolution allows gets further ones at NaN."""
     tally = table.tally
     histogram = tally.histogram
     nodes = tally.resolution.nodes
-    header = [[*vars(table.conditions).values(), histogram.first, histogram.spacing]]
+    header = [*vars(table.conditions).values(), histogram.first, histogram.spacing]
     body = []
     for quadrature in (tally.single, tally.paired):
         rows, blocks, used = quadrature.sums.shape
-        sums = np.full((rows, blocks, nodes), np.nan)
-        sums[..., :used] = quadrature.sums / quadrature.sums[0].sum()
-        means = sums[1:, :, :used].sum(axis=(1, 2))
-        sums[1:] -= means[:, None, None] * sums[0]
-        header += [quadrature.energies.tolist(), [np.nan] * (nodes - used), means.tolist()]
+        totals = quadrature.sums.reshape(rows, -1).sum(axis=1)
+        means = totals / totals[0]
+        means[0] = 0  # the weights themselves stay as they are
+        sums = np.zeros((rows, blocks, nodes), np.float32)
+        sums[..., :used] = (quadrature.sums - means[:, None, None] * quadrature.sums[0]) / totals[0]
+        header += [*quadrature.energies.tolist(), *[np.nan] * (nodes - used), *means[1:].tolist()]
         body.append(sums.ravel())
     body.append(histogram.weights / histogram.weights.sum())
-    form = Form(table.family, blocks, nodes, tally.single.names, tally.paired.names)
-    return Packed(form, np.concatenate(header), np.concatenate(body, dtype=np.float32))
+    form = TableForm(table.family, blocks, nodes, tally.single.names, tally.paired.names)
+    return Packed(form, np.array(header), np.concatenate(body, dtype=np.float32))
 
 
-def unpack(form: Form, header: NDArray[Any], body: NDArray[Any]) -> EnergyTable:
+def unpack(form: TableForm, header: NDArray[Any], body: NDArray[Any]) -> EnergyTable:
     """Undo `pack`."""
     *conditions, first, spacing = header[: len(form.conditions) + 2].tolist()
     header = header[len(form.conditions) + 2 :]
@@ -79,21 +80,21 @@ def unpack(form: Form, header: NDArray[Any], body: NDArray[Any]) -> EnergyTable:
         quadratures.append(Quadrature(names, energies[:used], sums))
         header = header[form.nodes + len(names) :]
         body = body[length:]
-    tally = Tally(quadratures[0], quadratures[1], Histogram(first, spacing, body.astype(np.float64)))
+    tally = EnergyTally(quadratures[0], quadratures[1], Histogram(first, spacing, body.astype(np.float64)))
     return EnergyTable(form.family, Conditions(**dict(zip(form.conditions, conditions, strict=True))), tally)
 
 
 @lru_cache
-def _described(form: Form) -> tuple[str, str]:
+def _described(form: TableForm) -> tuple[str, str]:
     """Return a form as JSON, and a hash of that, which goes into the names of its arrays."""
     text = json.dumps(form._asdict())
     return text, f"{zlib.crc32(text.encode()):08x}"
 
 
-def read_form(text: str) -> Form:
+def read_form(text: str) -> TableForm:
     """Return the form that an array has as its attribute `form`."""
     entries: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in json.loads(text).items()}
-    return Form(**entries)
+    return TableForm(**entries)
 
 
 def rows_of(tree: Tree, packed: Packed) -> Iterator[tuple[str, NDArray[Any]]]:

@@ -58,7 +58,7 @@ def _orthonormal_polynomials(points: Any, weights: Any, most: int) -> Any:
 
 
 @reordered_kernel
-def _gathered(energies: Any, sums: Any, blocks: int) -> Any:
+def _gathered(energies: Any, sums: Any, block_of: Any, blocks: int) -> Any:
     """Add up the samples in each of `_CELLS` equal parts of their range, which leaves far fewer to condense.
 
     Return the mean energy and the weight of each cell that is not empty, and the sums (row, block, cell).
@@ -80,24 +80,23 @@ def _gathered(energies: Any, sums: Any, blocks: int) -> Any:
             weights[cell] += sums[0, time, lane]
             moments[cell] += sums[0, time, lane] * (energies[time, lane] - least)
     gathered = np.zeros((rows, blocks, count))
-    block_of = (np.arange(lanes) * blocks // lanes).astype(np.uint32)
     for row in range(rows):
         own = gathered[row]
         for time in range(times):
             for lane in range(lanes):
-                own[block_of[lane], cells[time, lane]] += sums[row, time, lane]
+                own[block_of[time, lane], cells[time, lane]] += sums[row, time, lane]
     return least + moments[:count] / np.maximum(weights[:count], 1e-300), weights[:count], gathered
 
 
 @reordered_kernel
-def condense(energies: Any, sums: Any, blocks: int, most: int) -> Any:
+def condense(energies: Any, sums: Any, block_of: Any, blocks: int, most: int) -> Any:
     """Move `sums` (row, time, lane) from the samples' `energies` (time, lane) to at most `most` nodes.
 
-    Row 0 holds the samples' weights, and consecutive lanes form the `blocks`. The nodes are those of the Gauss
+    Row 0 holds the samples' weights, and `block_of` their blocks' numbers. The nodes are those of the Gauss
     quadrature of the weighted samples: the eigenvalues of the Jacobi matrix (Golub and Welsch). A sample gives each
     node the share that the node's Lagrange polynomial has at its energy. Return the nodes and sums (row, block, node).
     """
-    levels, weights, gathered = _gathered(energies, sums, blocks)
+    levels, weights, gathered = _gathered(energies, sums, block_of, blocks)
     weights = np.maximum(weights, 0) / weights.sum()
     mean = (weights * levels).sum()
     spread = math.sqrt(_inner(weights, levels - mean, levels - mean)) + 1e-300
@@ -131,3 +130,24 @@ def share_among_bins(energies: Any, weights: Any, bins: int) -> Any:
             binned[below] += weights[sample] * (below + 1 - place)
             binned[below + 1] += weights[sample] * (place - below)
     return first, spacing, binned
+
+
+@reordered_kernel
+def samples_of(values: Any, rows: Any, replicas: int) -> Any:
+    """Take some `rows` of `values` (row, time, copy, lane), whose row 0 is the energy, in the form `condense` needs.
+
+    A sample is one lane or two consecutive ones, whose energies add. The row -1 stands for a row of zeros.
+    """
+    _, times, copies, lanes = values.shape
+    samples = lanes // replicas
+    energies = np.zeros((times, copies * samples))
+    sums = np.zeros((1 + rows.size, times, copies * samples))
+    sums[0] = 1
+    for time in range(times):
+        for copy in range(copies):
+            for lane in range(lanes):
+                energies[time, copy * samples + (lane >> (replicas - 1))] += values[0, time, copy, lane]
+            for k in range(rows.size):
+                for sample in range(samples if rows[k] >= 0 else 0):
+                    sums[1 + k, time, copy * samples + sample] = values[rows[k], time, copy, replicas * sample]
+    return energies, sums

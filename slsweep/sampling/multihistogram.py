@@ -5,8 +5,8 @@ of energy E from any of them has a weight in proportion to exp(-βE) / Σ_k N_k 
 functions Z_k are those that these same weights give. For the hardcore model β is log λ.
 
 A *stretch* is a range of runs in which each overlaps with the next. A *replicate* is an estimate from all the data, or
-one of the jackknife's, which leave out a block; arrays hold them in that order. `energy_tables.py` defines blocks,
-nodes and paired observables.
+one of the jackknife's, which leave out a block; arrays hold them in that order. `stats/energy_tables.py` defines
+blocks, nodes and paired observables.
 """
 
 import math
@@ -19,11 +19,13 @@ from numpy.typing import ArrayLike, NDArray
 from slsweep.aliases import Mask, Reals
 from slsweep.schema.quantities import ThermalMeans
 from slsweep.stats.energy_tables import EnergyTable, Quadrature
+from slsweep.stats.estimators import student_widening
 
 _SAME_BETA = 1e-12  # 1/(1/β) differs from β by rounding
 _SOLVED = 1e-10  # the change in any log Z at which the iteration stops
 _MOST_ITERATIONS = 100
 _DENSITY_POINTS = 256
+_MATCHINGS = 16  # of 16 blocks each, which give an error to 5%
 
 
 def _replicated(quadrature: Quadrature, kept: Reals) -> Reals:
@@ -31,6 +33,22 @@ def _replicated(quadrature: Quadrature, kept: Reals) -> Reals:
     rows, _, nodes = quadrature.sums.shape
     sums = kept @ quadrature.sums.reshape(rows, kept.shape[1], -1, nodes).sum(axis=2)
     return sums / sums[0].sum(axis=-1, keepdims=True)
+
+
+def _left_out(runs: int, blocks: int, independent: bool) -> Reals:
+    """Return the share (run, replicate, block) that each of the jackknife's replicates leaves out.
+
+    Runs that are not `independent` lose the same block together. Others lose theirs one run at a time. If that would
+    take too many replicates, each leaves out a share of one block of every run, with the blocks matched at random. The
+    share is such that the squared deviations have the same expected sum.
+    """
+    if not independent:
+        return np.broadcast_to(np.eye(blocks), (runs, blocks, blocks))
+    if runs <= _MATCHINGS:
+        return np.eye(runs * blocks).reshape(-1, runs, blocks).swapaxes(0, 1)
+    chosen = np.random.default_rng(0).permuted(np.tile(np.arange(blocks), (runs, _MATCHINGS, 1)), axis=2)
+    share = blocks / (1 + (blocks - 1) * math.sqrt(_MATCHINGS))
+    return share * np.eye(blocks)[chosen.reshape(runs, -1)]
 
 
 def _shares(log_terms: Reals) -> tuple[Reals, Reals]:
@@ -41,7 +59,7 @@ def _shares(log_terms: Reals) -> tuple[Reals, Reals]:
     return terms / total, largest + np.log(total)
 
 
-class _Pool:
+class _PooledNodes:
     """The nodes of several runs side by side: their total `energies`, and `sums` (row, replicate, node) of samples."""
 
     def __init__(self, quadratures: list[Quadrature], ess: Reals, n: float, kept: Reals) -> None:
@@ -65,8 +83,8 @@ class _Stretch:
         self.betas = np.array([table.conditions.beta for table in tables])
         self.ess = np.array([table.conditions.ess for table in tables])
         n = tables[0].conditions.n
-        self.single = _Pool([table.tally.single for table in tables], self.ess, n, kept)
-        self.paired = _Pool([table.tally.paired for table in tables], self.ess, n, kept)
+        self.single = _PooledNodes([table.tally.single for table in tables], self.ess, n, kept)
+        self.paired = _PooledNodes([table.tally.paired for table in tables], self.ess, n, kept)
         steps = -np.diff(self.betas) * (mean_energies[1:] + mean_energies[:-1]) / 2  # d log Z = -⟨E⟩ dβ
         self.log_partitions = self._solved(np.cumulative_sum(steps, include_initial=True))
 
@@ -127,12 +145,19 @@ class MultiHistogram:
         self.blocks = math.gcd(*(table.tally.single.sums.shape[1] for table in self.tables))
         self._reach = reach
         self._widest_gap = min(table.tally.resolution.widest_gap for table in self.tables)
-        runs = len(self.tables)
-        if separately and not any(table.conditions.tempered for table in self.tables):
-            left_out = np.eye(runs * self.blocks).reshape(-1, runs, self.blocks).swapaxes(0, 1)
-        else:
-            left_out = np.broadcast_to(np.eye(self.blocks), (runs, self.blocks, self.blocks))
-        self._kept = 1 - np.concatenate([np.zeros((runs, 1, self.blocks)), left_out], axis=1)
+        independent = separately and not any(table.conditions.tempered for table in self.tables)
+        left_out = _left_out(len(self.tables), self.blocks, independent)
+        self._kept = 1 - np.concatenate([np.zeros_like(left_out[:, :1]), left_out], axis=1)
+
+    def error(self, replicates: Reals) -> Reals:
+        """Return the standard error of estimates whose last axis is the replicate, widened by Student's factor."""
+        deviations = replicates[..., 1:] - replicates[..., :1]
+        variance = (1 - 1 / self.blocks) * np.vecdot(deviations, deviations)
+        return student_widening(deviations.shape[-1]) * np.sqrt(variance)
+
+    def bias(self, replicates: Reals) -> Reals:
+        """Return the jackknife's estimate of the bias that a finite number of samples gives the first replicate."""
+        return (1 - 1 / self.blocks) * (replicates[..., 1:] - replicates[..., :1]).sum(axis=-1)
 
     @cached_property
     def _energy_moments(self) -> tuple[Reals, Reals]:
@@ -187,13 +212,18 @@ class MultiHistogram:
         steps = np.abs(betas[:, None] - self.betas)
         return np.where(spreads > 0, steps, np.inf) * np.where(spreads > 0, spreads, 1)
 
-    def _by_stretch(self, betas: Reals) -> Iterator[tuple[_Stretch, Mask]]:
-        """Yield each stretch that covers some of the `betas`, and a mask of those."""
+    def stretch_of(self, beta: ArrayLike) -> NDArray[np.intp]:
+        """Return the number of the stretch that covers each β, or -1."""
+        betas = np.atleast_1d(beta)
         below, _ = self.neighbours(betas)
         between = covered(self.betas, self.gaps <= self._widest_gap, betas)
         runs = np.where(between, below, self._distances(betas).argmin(axis=1))
         numbers = np.cumulative_sum(self.gaps > self._widest_gap, include_initial=True)[runs]
-        numbers[~self.covers(betas)] = -1
+        return np.where(self.covers(betas), numbers, -1)
+
+    def _by_stretch(self, betas: Reals) -> Iterator[tuple[_Stretch, Mask]]:
+        """Yield each stretch that covers some of the `betas`, and a mask of those."""
+        numbers = self.stretch_of(betas)
         for number in np.unique(numbers[numbers >= 0]):
             yield self._stretches[number], numbers == number
 
