@@ -4,7 +4,7 @@ The first directions come from the covariance of a few thousand equilibrium draw
 model of many similar parts, that noise blends them. And a short lag ranks them wrongly, because it also sees the fast,
 nonlinear part of each. Either way the mode that is followed decays a few percent faster than the slowest.
 
-So the covariance of all the sites with themselves one relaxation time later is measured on stationary chains, and its
+So the covariance of the sites with themselves one relaxation time later is measured on stationary chains, and its
 slowest modes become further directions. This is the variational method of the search itself, applied to all linear
 functions. "Work" is a fixed price of computing, of about a second a unit.
 """
@@ -20,7 +20,6 @@ from slsweep.aliases import Reals, States
 from slsweep.chains.packed import aligned_zeros
 from slsweep.chains.statistics import site_counts
 from slsweep.kernels.statistics.pairs import LIMBS, TILE, count_disagreements
-from slsweep.measurements.mixing.directions import COVARIANCE_SITES
 from slsweep.measurements.mixing.search import MOST_REPEATS, ModeSearch
 from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble
 from slsweep.measurements.mixing.spins import SpinSetup
@@ -32,6 +31,11 @@ FEWEST_REPEATS = 8
 """With fewer lags than this from each of 4,096 chains, the fit could not tell rates that differ by 2% apart."""
 FITTED_DIRECTIONS = 8
 """So many of the slowest fitted modes are kept. The next search ranks them again, on pairs of states of its own."""
+FEW_EVENTS = 4
+"""An event that is seen no more often than this may be chance, since the count is then within two errors of 0."""
+MOST_SITES = 512
+"""Of a larger model, the fit takes only the sites that stay correlated the longest. A mode on few sites lies among
+them, and the first directions already hold the modes that spread over many."""
 PAIR_WORK = 1e-10
 """The work of comparing two sites in 64 chains."""
 
@@ -40,9 +44,10 @@ PAIR_WORK = 1e-10
 class LaggedFit:
     """Counts over pairs of stationary states that lie `lag` steps apart.
 
-    A pair of states of n sites is taken as one state of 2n sites, the earlier half first. Over the `pairs` so far, `up`
-    counts how often each of these has its upper value, and the lower triangle of `disagreements` how often each two
-    differ. `earlier` holds the states from which the `ensemble` is now running.
+    The first lag serves to choose the m `sites` of the fit. After it, a pair of states is taken as one state of 2m
+    sites, the earlier half first. Over the `pairs` so far, `up` counts how often each of these has its upper value, and
+    the lower triangle of `disagreements` how often each two differ. `earlier` holds the states from which the
+    `ensemble` is now running.
     """
 
     ensemble: Ensemble
@@ -51,23 +56,27 @@ class LaggedFit:
     earlier: States
     up: NDArray[np.int64]
     disagreements: NDArray[np.uint32]
+    sites: NDArray[np.intp] | None = None
     pairs: int = 0
 
     @classmethod
     def after(cls, search: ModeSearch, setup: SpinSetup) -> "LaggedFit | None":
         """Begin a fit on the chains of a finished `search`, or return None if it is needless or too costly."""
-        n, ensemble = setup.dynamics.model.n, search.ensemble
-        if search.complete or search.crowding <= CROWDED or math.isnan(search.time) or n > COVARIANCE_SITES:
+        ensemble = search.ensemble
+        if search.complete or search.crowding <= CROWDED or math.isnan(search.time):
             return None
         lag = setup.lag(search.time)
         repeat_work = ensemble.batches * setup.step_work(ensemble.lanes) * lag + _counting_work(ensemble)
         repeats = min(MOST_REPEATS, int(CURVE_WORK / 4 / repeat_work))
         if repeats < FEWEST_REPEATS:
             return None
-        rows = -(-2 * n // TILE) * TILE
+        both_halves = 2 * min(setup.dynamics.model.n, MOST_SITES)
+        rows = -(-both_halves // TILE) * TILE
         chains = Ensemble(ensemble.chains, ensemble.lanes, due=lag)
         counts = np.zeros((rows, rows), np.uint32)
-        return cls(chains, lag, repeats, earlier=chains.states.copy(), up=np.zeros(2 * n, int), disagreements=counts)
+        return cls(
+            chains, lag, repeats, earlier=chains.states.copy(), up=np.zeros(both_halves, int), disagreements=counts
+        )
 
     def advance(self, setup: SpinSetup) -> float:
         """Run for at most one round, count one more pair for each chain if that is due, and return the work done."""
@@ -75,17 +84,35 @@ class LaggedFit:
         work = ensemble.advance(setup)
         if ensemble.now < ensemble.due:
             return work
-        both = np.concatenate([self.earlier, ensemble.states], axis=1)
+        if self.sites is None:
+            self.sites = self._slowest_sites()
+        else:
+            self._count(np.concatenate([self.earlier[:, self.sites], ensemble.states[:, self.sites]], axis=1))
+            self.repeats_left -= 1
+        self.earlier = ensemble.states.copy()
+        ensemble.due += self.lag
+        return work + _counting_work(ensemble)
+
+    def _slowest_sites(self) -> NDArray[np.intp]:
+        """Return the `MOST_SITES` sites with the largest autocorrelation over the last lag.
+
+        That is one less the number of chains in which a site has changed, over the number in which it would have if it
+        had been drawn afresh. A few changes are added to the first, so that a nearly frozen site does not seem slow.
+        """
+        states, chains = self.ensemble.states, self.ensemble.batches * self.ensemble.lanes
+        up = site_counts(states)
+        if_independent = 2 * up * (1 - up / chains)
+        changed = site_counts(states ^ self.earlier) + FEW_EVENTS
+        return np.argsort(-if_independent / changed, kind="stable")[:MOST_SITES]
+
+    def _count(self, both: States) -> None:
+        """Add one pair of states for each chain, given as one state of twice the sites."""
         by_site = both.transpose(1, 0, 2).reshape(self.up.size, -1)
         rows = aligned_zeros((len(self.disagreements), -(-by_site.shape[1] // LIMBS) * LIMBS))
         rows[: self.up.size, : by_site.shape[1]] = by_site
         count_disagreements(rows, self.disagreements)
         self.up += site_counts(both)
-        self.pairs += ensemble.batches * ensemble.lanes
-        self.earlier = ensemble.states.copy()
-        self.repeats_left -= 1
-        ensemble.due += self.lag
-        return work + _counting_work(ensemble)
+        self.pairs += self.ensemble.batches * self.ensemble.lanes
 
     def directions(self) -> Reals:
         """Return the linear functions of the sites that are most correlated with themselves one lag later, as rows.
@@ -99,12 +126,15 @@ class LaggedFit:
         means = 2 * self.up / self.pairs - 1
         joint = 1 - 2 * (lower + lower.T) - np.outer(means, means)  # the covariance of the 2n spins, as ±1
         excitation = 4 / self.pairs  # the variance of a spin that is flipped in just one pair
-        covariance = (joint[:n, :n] + joint[n:, n:]) / 2 + 4 * excitation * np.eye(n)
+        covariance = (joint[:n, :n] + joint[n:, n:]) / 2 + FEW_EVENTS * excitation * np.eye(n)
         lagged = (joint[:n, n:] + joint[n:, :n]) / 2
-        return eigh(lagged, covariance, subset_by_index=(max(n - FITTED_DIRECTIONS, 0), n - 1))[1].T
+        modes = eigh(lagged, covariance, subset_by_index=(max(n - FITTED_DIRECTIONS, 0), n - 1))[1].T
+        directions = np.zeros((len(modes), self.earlier.shape[1]))
+        directions[:, self.sites] = modes
+        return directions
 
 
 def _counting_work(ensemble: Ensemble) -> float:
-    """Return the work of comparing each two of the 2n sites of a pair of states, in all the chains."""
+    """Return the work of comparing each two of the fitted sites of a pair of states, in all the chains."""
     batches, n, limbs = ensemble.states.shape
-    return PAIR_WORK * 2 * n**2 * batches * limbs
+    return PAIR_WORK * 2 * min(n, MOST_SITES) ** 2 * batches * limbs

@@ -41,12 +41,13 @@ MOST_SAMPLES = 4096
 """The series ends after so many samples, or proportionally more where the precision asked for is finer than 1%."""
 BIAS_PER_DRIFT = 1 / 3
 """The bias of a window over its change since the window of half its lags, if the bias falls fourfold between them."""
-MISSED_LINEAR_MODES, MISSED_AFTER_REFIT = 0.03, 0.012
+MISSED_LINEAR_MODES, MISSED_AFTER_REFIT = 0.04, 0.012
 """Where many modes are nearly as slow as the slowest, directions that were fitted to draws miss it by the first
 fraction, and those of a `LaggedFit` by the second.
 
-These were the root mean square shortfalls on many small hardcore models side by side (benchmarks/mixing_zoo.py). They
-are scaled by the fourth power of the search's `crowding`, since the shortfall had all but gone where that was 0.8.
+They come from many small hardcore models side by side (benchmarks/mixing_zoo.py). Without the fit, the shortfall was
+typically 2.5% on 200 sites, and up to 9% on 2,000. With it, the root mean square was 1.2% on both. The allowance is
+scaled by the fourth power of the search's `crowding`, since the shortfall had all but gone where that was 0.8.
 """
 LARGEST_TRANSIENT = 0.1
 """Under scans of small models, transients made a time at most twice this fraction too long. More must be a trap."""
