@@ -24,8 +24,7 @@ class Result:
     """One section of one point, as plain values under the registry's names. What is left out is NaN.
 
     A variable with flags is given as its word. `last` holds the estimates that did not converge, for diagnosis.
-    A `final` result is one that no larger `max_sweeps` would change. `max_sweeps` is the budget that applied, for a
-    measurement in which that can differ from the section's.
+    A `final` result is one that no larger `max_sweeps` would change.
     """
 
     status: Status
@@ -85,6 +84,13 @@ class Measurement(Computation[State]):
 
     @abstractmethod
     def finish(self, state: State) -> Result: ...
+
+    def share_ladder(self, tempering: Any) -> bool:
+        """Take any tempered states from this `Tempering`, which serves a line of points, and keep to one shard.
+
+        Return False, and change nothing, if this measurement could never use it.
+        """
+        return False
 
     def results(self, state: State) -> list[Result]:
         return [self.finish(state)]
@@ -157,6 +163,14 @@ class Together(Measurement[Parts]):
     def cost(self) -> Cost:
         costs = [part.cost for part in self._parts]
         return Cost(sum(cost.seconds for cost in costs), max(cost.memory for cost in costs))
+
+    def share_ladder(self, tempering: Any) -> bool:
+        """Only a single part can share, since the whole must keep to one shard."""
+        if len(self._parts) > 1 or not self._parts[0].share_ladder(tempering):
+            return False
+        self._owners = [(0, 0)]
+        self.shards = 1
+        return True
 
     def start(self, seed: SeedSequence, shard: int) -> Parts:
         k, own = self._owners[shard]

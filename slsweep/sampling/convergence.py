@@ -18,19 +18,11 @@ Numbers = NDArray[np.float64]
 
 CHAIN_ESS = 25
 """The effective samples that each chain must hold. That is 50 autocorrelation times, or R-hat below 1.021."""
-LADDER_BURN_IN = 10
-"""The effective samples that a tempering ladder's burn-in must last, for the observables averaged over its rungs.
-
-These averages enter no result, and only have to outlast their starts. On random-field grids, whose tempered values
-were biased by up to 1.8 errors without this check, it leaves at most 0.3.
-"""
 REFUSAL_SIGMAS = 3.7
 """A test of stationarity fails beyond so many standard errors, which chance alone gives once in 4,600 times.
 
 Six tests are made on each of about four observables, so about 1 in 200 stationary runs is refused, and runs on.
 """
-NEVER_HEATED_LIMIT = 0.1
-"""The share of the coldest replicas that may never have been hot. A ladder that only shuffles its starts exceeds it."""
 SITE_AUTOCORRELATION_LIMIT = 0.3
 """The largest mean autocorrelation of any site over the last half of a run.
 
@@ -46,8 +38,7 @@ _FEWEST_BLOCKS = 3  # after the burn-in; the tests split the blocks into two hal
 class BlockMeans:
     """Means of the observables over `count` samples of each chain, taken between the moves `start` and `end`.
 
-    `means` is (observable, lane), and `squares` holds each observable's mean square over all lanes. `never_heated` is
-    the share of chains that tempering had not yet taken to its hottest rung.
+    `means` is (observable, lane), and `squares` holds each observable's mean square over all lanes.
     """
 
     start: int
@@ -55,14 +46,13 @@ class BlockMeans:
     count: int
     means: Numbers
     squares: Numbers
-    never_heated: float = 0.0
 
     @classmethod
-    def of(cls, start: int, end: int, values: Numbers, never_heated: float = 0.0) -> "BlockMeans":
+    def of(cls, start: int, end: int, values: Numbers) -> "BlockMeans":
         """Average values (observable, time, lane) over time."""
         count = values.shape[1]
         rows = values.reshape(len(values), -1)
-        return cls(start, end, count, values.sum(axis=1) / count, np.vecdot(rows, rows) / rows.shape[1], never_heated)
+        return cls(start, end, count, values.sum(axis=1) / count, np.vecdot(rows, rows) / rows.shape[1])
 
     @classmethod
     def joined(cls, blocks: Sequence["BlockMeans"]) -> "BlockMeans":
@@ -72,9 +62,8 @@ class BlockMeans:
         start, end = blocks[0].start, blocks[-1].end
         weights = [(block.end - block.start) / (end - start) for block in blocks]
         means = np.dot(weights, [block.means.ravel() for block in blocks]).reshape(blocks[0].means.shape)
-        never_heated = sum(weight * block.never_heated for weight, block in zip(weights, blocks, strict=True))
         squares = np.dot(weights, [block.squares for block in blocks])
-        return cls(start, end, sum(block.count for block in blocks), means, squares, never_heated)
+        return cls(start, end, sum(block.count for block in blocks), means, squares)
 
     @property
     def rounding(self) -> Numbers:
@@ -131,25 +120,18 @@ def stationary(blocks: Sequence[BlockMeans], monitored: NDArray[np.bool_]) -> bo
     covariance = np.vecdot(first_deviations, second_deviations) / pairs
     correlation = covariance / np.sqrt(first_variance) / np.sqrt(second_variance)
     persistence = np.sqrt(pairs) * (correlation - 1 / CHAIN_ESS)
-    passed = all(score.max() < REFUSAL_SIGMAS for score in (apart, drift, persistence))
-    return passed and whole.never_heated < NEVER_HEATED_LIMIT
+    return all(score.max() < REFUSAL_SIGMAS for score in (apart, drift, persistence))
 
 
 def after_burn_in(blocks: Sequence[BlockMeans], monitored: NDArray[np.bool_]) -> BlockMeans | None:
-    """Return the means after the burn-in, or None if the chains are too short or do not look stationary.
-
-    Observables beyond the length of `monitored` are averages over a tempering ladder.
-    """
-    ladder_rows = len(blocks[0].means) - monitored.size
+    """Return the means after the burn-in, or None if the chains are too short or do not look stationary."""
     for share in BURN_IN_SHARES:
         tested = blocks_from(blocks, share * blocks[-1].end)
         kept = blocks_from(tested, 2 * tested[0].start) if tested else []
         if len(kept) < _FEWEST_BLOCKS:
             return None
         part = BlockMeans.joined(kept)
-        ladder_ess = LADDER_BURN_IN * (part.end - part.start) / part.start
-        least_ess = np.append(CHAIN_ESS * monitored, np.full(ladder_rows, ladder_ess))
-        if (part.chain_ess() >= least_ess).all() and stationary(tested, least_ess > 0):
+        if part.chain_ess()[monitored].min() >= CHAIN_ESS and stationary(tested, monitored):
             return part
     return None
 

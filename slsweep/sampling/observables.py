@@ -57,16 +57,8 @@ class Observables:
 
     def by_name(self, rows: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
         """Split an array (row, ...) into the observables. The component of a vector is its first axis."""
-        named = {}
-        for name, shape in self._shapes.items():
-            named[name] = rows[: shape[0]] if shape else rows[0]
-            rows = rows[math.prod(shape) :]
-        return named
-
-    def over_ladder(self, bits: Bits) -> NDArray[np.float64]:
-        """Average the monitored observables over the rungs of states (rung, site, limb), giving (observable, lane)."""
-        values = self._built_in(bits)
-        return np.array([values[name].mean(axis=0) for name in MONITORED])
+        built_in = len(self._shapes) - len(self.requests.shapes)
+        return dict(zip(self._shapes, rows[:built_in], strict=False)) | self.requests.by_name(rows[built_in:])
 
     def _built_in(self, bits: Bits) -> dict[str, NDArray[np.float64]]:
         statistics = self.statistics

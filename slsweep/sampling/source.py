@@ -1,9 +1,14 @@
-"""Where every measurement gets its equilibrium samples: a sampler, run from opposed starts until it has converged."""
+"""Where every measurement gets its equilibrium samples: a sampler, run from opposed starts until it has converged.
+
+Many chains at the model's own temperature are tried first, and `convergence.py` judges them. Where they are too slow,
+a tempering ladder takes over, which has tests of its own. The points of one instance may share that ladder.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -13,6 +18,7 @@ from slsweep.chains.packed import Bits, random_bits, width
 from slsweep.errors import InputError
 from slsweep.kernels.simd.lanes import flip_lanes
 from slsweep.models import CompleteNetwork, SpinModel
+from slsweep.sampling import clusters
 from slsweep.sampling.convergence import (
     CHAIN_ESS,
     SITE_AUTOCORRELATION_LIMIT,
@@ -23,9 +29,10 @@ from slsweep.sampling.convergence import (
     blocks_from,
 )
 from slsweep.sampling.excitations import excitation_size
+from slsweep.sampling.ladder.sampler import Place, Tempering
 from slsweep.sampling.observables import Observables
 from slsweep.sampling.samplers import SAMPLERS, Sampler, SamplerState, automatic_samplers
-from slsweep.sampling.starts import MixingProof, prove_mixing
+from slsweep.sampling.starts import prove_mixing
 from slsweep.schema.observables import Requests
 from slsweep.schema.section import Section
 
@@ -42,6 +49,7 @@ _ROUND_LIMBS = 1 << 21  # the most 64-bit words of states that a round holds
 _FIRST_BLOCK, _BLOCKS_TO_DOUBLE = 16, 4
 # `auto` gives its first sampler at least the first of these numbers of sweeps, and at most the second. Tempering
 # multiplies the cost of a sweep by its 10 to 100 rungs and needs a thousand sweeps or more, so it pays no sooner.
+# Both are divided by the number of points that would share the ladder.
 _FEWEST_SWEEPS_TO_SWITCH, _MOST_SWEEPS_TO_SWITCH = 1 << 14, 1 << 17
 # Some of the starts hold excitations, and the checks saw the last of about 50 such chains lose its own within half the
 # burn-in. The longest of 50 exponential lifetimes is four times their mean.
@@ -60,9 +68,9 @@ class Run:
     """
 
     sampler: str
-    state: SamplerState
-    autocorrelation: SiteAutocorrelation
-    undecided: float
+    state: SamplerState | Place
+    undecided: float = 1.0
+    autocorrelation: SiteAutocorrelation | None = None
     moves: int = 0
     blocks: list[BlockMeans] = field(default_factory=list)
     pieces: list[BlockMeans] = field(default_factory=list)
@@ -84,7 +92,7 @@ class Run:
 
     @property
     def lanes(self) -> int:
-        return self.state.chains.live
+        return self.state.lanes
 
     @property
     def recorded(self) -> int:
@@ -108,8 +116,11 @@ class Source:
         ess: float = 0,
         requests: Requests | None = None,
     ) -> None:
-        if settings.sampler == "cluster" and not model.spins_can_flip:
-            raise InputError(f'[{settings.name}]: sampler = "cluster" needs an Ising model; use "auto" or "tempering"')
+        if settings.sampler == "cluster" and not clusters.serves(model):
+            raise InputError(
+                f'[{settings.name}]: sampler = "cluster" needs an Ising model, or a hardcore model on a '
+                'periodic lattice; use "auto" or "tempering"'
+            )
         self.model = model
         self.settings = settings
         self.lanes = lanes
@@ -117,12 +128,26 @@ class Source:
         self.statistics = Statistics(model)
         self.observables = Observables(self.statistics, requests)
         self._samplers: dict[str, Sampler] = {}
+        self._tempering = Tempering([model], settings.max_sweeps)
+        self._least_chain_ess = 0 if requests is None else CHAIN_ESS
 
     @cached_property
     def _order_of_samplers(self) -> tuple[str, ...]:
         return automatic_samplers(self.model) if self.settings.sampler == "auto" else (self.settings.sampler,)
 
-    def _sampler(self, name: str) -> Sampler:
+    def share_ladder(self, tempering: Tempering) -> bool:
+        """Use the ladder of a line in place of one of its own, and say whether this source may ever need it."""
+        self._tempering = tempering
+        return self._may_temper
+
+    @property
+    def _may_temper(self) -> bool:
+        return Tempering.name in self._order_of_samplers
+
+    def _sampler(self, name: str) -> Any:
+        """Return a `Sampler` or the `Tempering`. Either takes the state of a run that has its name."""
+        if name == Tempering.name:
+            return self._tempering
         if name not in self._samplers:
             self._samplers[name] = SAMPLERS[name](self.statistics)
         return self._samplers[name]
@@ -146,19 +171,27 @@ class Source:
         """Return `proved` if all the runs provably mixed, and otherwise `checked`."""
         return max(runs, key=lambda run: run.undecided).guarantee
 
-    def _begin(self, name: str, proof: MixingProof, rng: np.random.Generator) -> Run:
-        state = self._sampler(name).start(self.lanes, rng, proof.bits)
-        return Run(name, state, SiteAutocorrelation.since(state.bits), proof.undecided)
-
     def start(self, seed: SeedSequence) -> Run:
-        """Start a run. The proofs are about one temperature, and say nothing of a ladder."""
+        """Start a run. It goes straight to the ladder if a hotter point of its line has needed that."""
         rng = np.random.default_rng(seed)
         name = self._order_of_samplers[0]
-        proof = MixingProof(None, 1.0) if name == "tempering" else prove_mixing(self.model, self.lanes, rng)
-        return self._begin(name, proof, rng)
+        if name == Tempering.name or self._tempering.serves(self.model):
+            return Run(Tempering.name, self._tempering.start(self.model, self.lanes, rng))
+        proof = prove_mixing(self.model, self.lanes, rng)
+        state = self._sampler(name).start(self.lanes, rng, proof.bits)
+        return Run(name, state, proof.undecided, SiteAutocorrelation.since(state.bits))
 
     def sweeps(self, run: Run, moves: int) -> int:
-        return moves * self._sampler(run.sampler).sweeps_per_move
+        return moves * self._sampler(run.sampler).sweeps_in_move(run.state)
+
+    def burn_in(self, run: Run) -> int:
+        """Return the sweeps that came before the `recent` part of a run."""
+        return run.state.burn_in if isinstance(run.state, Place) else self.sweeps(run, self.recent(run).start)
+
+    def site_updates(self, run: Run) -> float:
+        """Return the updates of all the chains so far, with a cluster move counted as the sweeps that it costs."""
+        sweeps = run.lanes * run.moves * self._sampler(run.sampler).sweep_equivalents(run.state)
+        return self.model.n * (sweeps + (run.state.run.chain_sweeps if isinstance(run.state, Place) else 0))
 
     @cached_property
     def sweep_work(self) -> int:
@@ -185,19 +218,24 @@ class Source:
         return run.converged and run.chain_ess * self.lanes >= self.ess and run.moves >= run.least_moves
 
     def done(self, run: Run) -> bool:
+        """Whether the run has reached its goal, or cannot go on within its budget."""
+        if isinstance(run.state, Place) and not run.state.ready:
+            return run.state.failed
         return self.reached(run) or not self.affords(run, run.recorded + math.prod(self._next_block(run)) - run.moves)
 
     def round_draws(self, run: Run, stride: int) -> int:
         """The most draws, `stride` moves apart, that one round should take."""
         work = _DRAW_WORK + stride * self.move_work(run)
-        return max(1, min(int(ROUND_WORK / work), _ROUND_LIMBS // max(run.state.bits.size, 64 * self.lanes // 8)))
+        limbs = max(self.model.n, 512) * self.lanes // 64  # a small model's observables outweigh its states
+        most = min(int(ROUND_WORK / work), _ROUND_LIMBS // limbs)
+        if isinstance(run.state, Place):
+            most = min(most, self._tempering.most_moves(run.state) // stride)
+        return max(1, most)
 
-    def draw(
-        self, run: Run, count: int, stride: int | None = None, observe: Callable[[Bits], object] | None = None
-    ) -> Bits:
+    def draw(self, run: Run, count: int, stride: int | None = None) -> Bits:
         """The next `count` states (time, site, limb), by default nearly independent. Lanes are fully independent."""
         stride = stride or run.stride
-        states = self._sampler(run.sampler).record(run.state, count, stride, observe)
+        states = self._sampler(run.sampler).record(run.state, count, stride)
         run.moves += count * stride
         if self.model.flip_symmetric:
             flip_lanes(states, width(states), random_bits(run.state.rng, (count, states.shape[2])))
@@ -211,37 +249,30 @@ class Source:
         return moves // stride, stride
 
     def advance(self, run: Run) -> None:
-        """Record one round, and check for convergence if that completes a block."""
+        """Run one round, which prepares the ladder or adds to the record. A complete block is followed by a check."""
+        if isinstance(run.state, Place) and not run.state.ready:
+            self._tempering.prepare(run.state)
+            return
         samples, stride = self._next_block(run)
         left = samples - sum(piece.count for piece in run.pieces)
         start = run.moves
-        states, values = self._draw_observed(run, min(left, self.round_draws(run, stride)), stride)
-        never_heated = self._sampler(run.sampler).share_never_heated(run.state)
-        run.pieces.append(BlockMeans.of(start, run.moves, values, never_heated))
-        run.autocorrelation.add(self.statistics, states)
+        states = self.draw(run, min(left, self.round_draws(run, stride)), stride)
+        correlated = max(1, run.stride // (2 * stride))  # `run.stride` is twice the autocorrelation time
+        values = self.observables(states, correlated)
+        run.pieces.append(BlockMeans.of(start, run.moves, values))
+        if run.autocorrelation:
+            run.autocorrelation.add(self.statistics, states)
         if len(states) == left:
             run.blocks.append(BlockMeans.joined(run.pieces))
             run.pieces = []
-            self._check(run)
-
-    def _draw_observed(self, run: Run, count: int, stride: int) -> tuple[Bits, Numbers]:
-        """Draw states, and return them with their observables (observable, time, lane).
-
-        Tempering adds the monitored observables averaged over its ladder. The replicas that started in a wrong phase
-        leave the coldest rung at once, but linger on the others and keep returning. At the coldest rung that bias is
-        too faint for the checks, although it can exceed the error. Over the ladder it is plain.
-        """
-        correlated = max(1, run.stride // (2 * stride))  # `run.stride` is twice the autocorrelation time
-        if len(run.state.chains.bits) == 1:
-            states = self.draw(run, count, stride)
-            return states, self.observables(states, correlated)
-        ladder: list[Numbers] = []
-        states = self.draw(run, count, stride, lambda bits: ladder.append(self.observables.over_ladder(bits)))
-        return states, np.concatenate([self.observables(states, correlated), np.stack(ladder, axis=1)])
+            if isinstance(run.state, Place):
+                self._check_tempered(run, run.state)
+            else:
+                self._check(run, run.state)
 
     def means(self, runs: Sequence[Run]) -> dict[str, Numbers]:
         """Return each observable's mean in every chain of the runs, over their `recent` parts."""
-        parts = [self.recent(run).means[: self.observables.monitored.size] for run in runs]
+        parts = [self.recent(run).means for run in runs]
         return self.observables.by_name(np.concatenate(parts, axis=1))
 
     def lifetime(self, run: Run) -> float:
@@ -266,28 +297,44 @@ class Source:
         """The part after burn-in or, if there is none, about the last half."""
         return run.kept or BlockMeans.joined(blocks_from(run.blocks, run.recorded / 2) or run.blocks[-1:])
 
-    def _check(self, run: Run) -> None:
-        if len(run.blocks) % _BLOCKS_TO_DOUBLE == 0:
+    def _check(self, run: Run, state: SamplerState) -> None:
+        """Test chains at one temperature for convergence, and replace them by a ladder if they are too slow."""
+        if run.autocorrelation and len(run.blocks) % _BLOCKS_TO_DOUBLE == 0:
             run.sites_decorrelate = run.autocorrelation.largest < SITE_AUTOCORRELATION_LIMIT
-            run.autocorrelation = SiteAutocorrelation.since(run.state.bits)
-        monitored = self.observables.monitored
-        run.kept = after_burn_in(run.blocks, monitored) if run.sites_decorrelate else None
+            run.autocorrelation = SiteAutocorrelation.since(state.bits)
+        run.kept = after_burn_in(run.blocks, self.observables.monitored) if run.sites_decorrelate else None
         if run.kept and run.first_burn_in is None:
             run.first_burn_in = run.kept.start
-        recent = self.recent(run)
-        run.chain_ess = float(recent.chain_ess()[np.flatnonzero(monitored)].min())
-        run.stride = max(1, round((recent.end - recent.start) / run.chain_ess))
-        if run.sampler != self._order_of_samplers[-1] and self._should_switch(run):
-            successor = self._order_of_samplers[self._order_of_samplers.index(run.sampler) + 1]
-            vars(run).update(vars(self._begin(successor, MixingProof(None, run.undecided or 1.0), run.state.rng)))
+        self._count_samples(run, self.recent(run))
+        if self._may_temper and self._should_switch(run):
+            place = self._tempering.start(self.model, self.lanes, state.rng)
+            vars(run).update(vars(Run(Tempering.name, place, run.undecided or 1.0)))
+
+    def _check_tempered(self, run: Run, place: Place) -> None:
+        """Keep the whole record of a ladder, which converged before the record began.
+
+        Where the observables' means are wanted, each chain must also hold `CHAIN_ESS` samples of them, since the
+        ladder's own tests do not see the user's observables. An excitation is taken to last one stride.
+        """
+        whole = BlockMeans.joined(run.blocks)
+        self._count_samples(run, whole)
+        run.stride = max(run.stride, place.stride)
+        run.first_burn_in = _LIFETIMES_IN_BURN_IN * run.stride
+        run.kept = whole if run.chain_ess >= self._least_chain_ess else None
+
+    def _count_samples(self, run: Run, part: BlockMeans) -> None:
+        """Set the run's effective samples and its stride, from the slowest monitored observable in this part."""
+        run.chain_ess = float(part.chain_ess()[self.observables.monitored].min())
+        run.stride = max(1, round((part.end - part.start) / run.chain_ess))
 
     def _should_switch(self, run: Run) -> bool:
-        """Say whether `auto` should give up on this sampler and start the next one.
+        """Say whether `auto` should give up on chains at one temperature, and turn to tempering.
 
         That is so if the effective samples grow too slowly to suffice in time. It is also so if there are plenty of
         them and a check still fails, since the chains are then stuck in something that the observables do not show.
         """
         sweeps = self.sweeps(run, run.moves)
+        sweeps *= len(self._tempering.served_with(self.model))
         if run.first_burn_in is not None or sweeps < _FEWEST_SWEEPS_TO_SWITCH:
             return False
         too_slow = run.chain_ess <= CHAIN_ESS * sweeps / _MOST_SWEEPS_TO_SWITCH

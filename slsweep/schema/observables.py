@@ -1,6 +1,7 @@
 """Users' observables: how many replicas they take, what they return, and what else `[equilibrium]` is asked for."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -60,6 +61,19 @@ class Requests(NamedTuple):
         shapes = {name: (self.lengths[name],) if name in self.lengths else () for name in self.observables}
         built_in = {"order_histogram": self.order_bins, "correlation": len(self.distances)}
         return shapes | {name: (length,) for name, length in built_in.items() if length}
+
+    @property
+    def rows(self) -> int:
+        """The number of requested means, with each component of a vector counted."""
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    def by_name(self, rows: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+        """Split an array (row, ...) into the requested means. The component of a vector is its first axis."""
+        named = {}
+        for name, shape in self.shapes.items():
+            named[name] = rows[: shape[0]] if shape else rows[0]
+            rows = rows[math.prod(shape) :]
+        return named
 
     @property
     def needs_two_replicas(self) -> bool:

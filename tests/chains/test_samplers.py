@@ -5,6 +5,7 @@ from scipy.sparse.csgraph import connected_components
 
 from slsweep import Hardcore, Ising, exact
 from slsweep.chains import Statistics
+from slsweep.chains.bonds import Bonds
 from slsweep.chains.packed import random_bits, unpack
 from slsweep.kernels.cluster.wolff import flood
 from slsweep.models import generate
@@ -39,8 +40,6 @@ def test_each_sampler_keeps_the_law_and_the_wrong_beta_fails(sampler, name):
         ("glauber", Ising(generate("square", 4), 1.5, 0.02)),
         ("glauber", Hardcore(generate("square", 4), 60.0)),
         ("cluster", Ising(generate("path", 8), 3.0, 0.05)),
-        ("tempering", Ising(generate("square", 3, couplings="gaussian", seed=2), 4.0, 0.1)),
-        ("tempering", Hardcore(generate("path", 7), 500.0)),
     ],
 )
 def test_moves_cross_barriers_with_the_right_weights(sampler, model):
@@ -59,7 +58,7 @@ def test_auto_starts_with_clusters_only_for_cold_unfrustrated_models():
     square = generate("square", 16)
     assert automatic_samplers(Ising(square, 0.44)) == ("cluster", "tempering")
     assert automatic_samplers(Ising(generate("square", 16, couplings="antiferro"), 0.6))[0] == "cluster"
-    for model in Ising(square, 0.2), Ising(generate("triangular", 6, couplings="antiferro"), 1), Hardcore(square, 6):
+    for model in Ising(square, 0.2), Ising(generate("triangular", 6, couplings="antiferro"), 1), Hardcore(square, 1):
         assert automatic_samplers(model) == ("glauber", "tempering")
 
 
@@ -77,10 +76,10 @@ def test_the_site_autocorrelation_sees_one_stuck_site_among_many(field):
 
 def test_the_flood_finds_the_connected_components_of_each_lane():
     model, rng = Ising(generate("square", 13), 0.44), np.random.default_rng(0)
-    sampler = SAMPLERS["cluster"](Statistics(model))
-    ends = sampler._bonds.edges[:, :2]
+    graph = Bonds(model)
+    ends = graph.edges[:, :2]
     bonds, cluster = random_bits(rng, (len(ends), 2)), np.zeros((model.n, 2), np.uint64)
-    flood(np.array([5, 160]), (0, 0), bonds, *sampler._bonds.links, np.zeros(192, np.uint8), cluster)
+    flood(np.array([5, 160]), (0, 0), bonds, *graph.links, np.zeros(192, np.uint8), cluster)
     for opened, found in zip(unpack(bonds, (0, 1)), unpack(cluster, (0, 1)), strict=True):
         _, labels = connected_components(coo_array((opened[opened > 0], ends[opened > 0].T), (model.n, model.n)))
         assert (found == np.isin(labels, labels[[5, 160]])).all()

@@ -253,4 +253,4 @@ def test_an_exact_mean_needs_a_real_number_for_each_state(function):
 )
 def test_bad_keys_name_their_cause(keys, cause):
     with pytest.raises(InputError, match=cause):
-        equilibrium(Hardcore(generate("square", 6), 1.0), **keys)
+        equilibrium(Hardcore(generate("square", 6, boundary="open"), 1.0), **{"method": "sampled"} | keys)

@@ -9,11 +9,11 @@ import slsweep
 from slsweep import Hardcore, Ising, exact, generate
 from slsweep.chains.layout import layout_for
 from slsweep.chains.packed import unpack
-from slsweep.kernels.ladder.rules import FIRST_SITE, REPLICAS
+from slsweep.kernels.ladder.rules import FIRST_SITE
 from slsweep.runner import schedule
 from slsweep.sampling.ladder.engines import CpuEngine
 from slsweep.sampling.ladder.run import LadderRun
-from slsweep.schema.variables import Status
+from slsweep.schema.variables import SAMPLERS, Status
 from tests.oracle import FIVE_SIGMA, p_value, small_models
 
 MODELS = small_models() | {
@@ -107,7 +107,7 @@ def test_two_workers_and_a_run_cut_at_every_round_give_the_same_bits(tmp_path, m
 
 def test_a_budget_withholds_the_cold_rungs_and_a_larger_one_fills_them(tmp_path):
     model = LARGER | {"size": 6, "beta": [0.2, 1.5]}
-    short = run(tmp_path, model, ess=50, max_sweeps=1024)
+    short = run(tmp_path, model, ess=50, max_sweeps=32)
     assert short.order2.sel(beta=0.2).notnull().any()
     assert (short.equilibrium_status.sel(beta=1.5) == Status.UNCONVERGED).all()
     assert short.order2.sel(beta=1.5).isnull().all()
@@ -128,22 +128,33 @@ def test_lost_points_run_again_with_their_own_line_and_get_equal_bits(tmp_path):
 
 
 def test_a_target_beyond_the_budget_leaves_partial_values(tmp_path):
-    found = run(tmp_path, LARGER | {"beta": 0.5}, method="sampled", ess=10**7, max_sweeps=20_000)
+    found = run(tmp_path, LARGER | {"beta": 0.5}, method="sampled", ess=10**7, max_sweeps=600)
     assert (found.equilibrium_status == Status.PARTIAL).all()
     assert found.order2.notnull().all()
 
 
-def test_the_store_records_the_larger_budget_that_a_ladder_has_by_default(tmp_path, monkeypatch):
-    """The factor is lowered from 32 to 2, so that the budget is soon spent."""
-    monkeypatch.setattr("slsweep.measurements.equilibrium.ladder._CHAINS_OF_A_POINT", 2 * REPLICAS)
-    model = GLASS | {"size": 3, "beta": 0.4}
-    found = run(tmp_path, model, method="sampled", ess=10**9)
-    assert (found.equilibrium_status == Status.PARTIAL).all()
-    assert (slsweep.open_diagnostics(tmp_path / "a.zarr").equilibrium_max_sweeps == 400_000).all()
-    # A budget above the usual default, but below the one that applied, must not replace the results by shorter runs.
-    xr.testing.assert_equal(run(tmp_path, model, method="sampled", ess=10**9, max_sweeps=200_001), found)
+def test_a_ladder_measures_observables_histograms_and_correlations(tmp_path):
+    model = GLASS | {"couplings": "gaussian", "field": 0.3, "beta": [0.4, 1.2]}
+    keys = {"observables": {"ends": lambda states: states[:, [0, 5]]}, "order_bins": 4, "distances": [1, 2]}
+    found = run(tmp_path, model, 40, "sampled", method="sampled", ess=400, **keys)
+    truth = run(tmp_path, model, 40, "exact", method="exact", **keys)
+    assert (found.equilibrium_sampler == SAMPLERS.index("tempering")).all()
+    for quantity in "ends", "order_histogram", "correlation":
+        distances = (abs(found[quantity] - truth[quantity]) / found[f"{quantity}_err"]).values
+        assert (distances < 6).all()
+        assert np.mean(distances < 2) > 0.88
+        assert np.mean(distances > 0.5) > 0.2
 
 
-def test_points_with_observables_run_alone_and_get_them(tmp_path):
-    found = run(tmp_path, LARGER | {"beta": 0.2}, ess=100, observables={"first": lambda states: states[:, 0]})
-    assert (abs(found["first"]) < 6 * found.first_err).all()
+@pytest.mark.parametrize(
+    "model",
+    [
+        Ising(generate("square", 3, couplings="gaussian", seed=2), 4.0, 0.1),
+        Ising(generate("square", 3, couplings="bimodal", seed=2), 1.5),
+        Hardcore(generate("path", 7), 500.0),
+    ],
+)
+def test_tempered_states_cross_barriers_with_the_right_weights(model):
+    states = slsweep.equilibrium_samples(model, 6000, seed=1, sampler="tempering").values
+    assert p_value(states, exact.probabilities(model)) > FIVE_SIGMA
+    assert p_value(states, exact.probabilities(model.at_level(model.level / 3))) < FIVE_SIGMA

@@ -77,7 +77,7 @@ def test_curie_weiss_is_exact_at_any_size():
         ({"model": ISING | {"size": [4, 200], "boundary": "open"}, "covariance": {}}, r"\[covariance\] at size = 200"),
         (
             {
-                "model": {"family": "hardcore", "graph": "square", "size": 8, "fugacity": 1},
+                "model": {"family": "hardcore", "graph": "square", "size": 8, "fugacity": 1, "boundary": "open"},
                 "equilibrium": {"sampler": "cluster"},
             },
             r"\[equilibrium\].*cluster",

@@ -9,6 +9,8 @@ from slsweep.kernels.ladder.rules import (
     FIRST_SITE,
     LARGEST_DEGREE,
     RENEWED,
+    REPLICAS,
+    RUNGS_IN_PART,
     SWEEPS_PER_SWAP,
     agreeing,
     is_paired,
@@ -151,10 +153,12 @@ def temper(
     hamiltonian: Any,
     observed: Any,
     sums: Any,
+    kept: Any,
 ) -> None:
     """Run the rounds from `first` to `last` of a window. A round is SWEEPS_PER_SWAP sweeps and one turn of swaps.
 
-    Every `stride`-th round is measured, into the block of `sums` (block, moment, lane) that it lies in.
+    Every `stride`-th round is measured, into the block of `sums` (block, moment, lane) that it lies in, and its states
+    go to the next row of `kept` (time, part, site). Either of those arrays may be empty, and is then not filled.
     """
     first, last, stride, block_rounds = schedule
     energies = np.empty(64 * words.shape[0])
@@ -163,9 +167,33 @@ def temper(
     for turn in range(first, last):
         sweep_parts(words, state, SWEEPS_PER_SWAP, counted, hardcore, weighted)
         find_energies(words, hamiltonian, energies)
-        if (turn + 1) % stride == 0:
+        if sums.size and (turn + 1) % stride == 0:
             _measure(words, energies, hamiltonian[0], observed, projections, sums[turn // block_rounds])
+        if kept.size and (turn + 1) % stride == 0:
+            for part in range(words.shape[0]):
+                row = kept[turn // stride - first // stride, part]
+                for site in range(row.size):
+                    row[site] = words[part, FIRST_SITE + 2 * site]
         for part in range(words.shape[0]):
             words[part, RENEWED] |= hot_lanes[part]
         draw_uniforms(state, uniforms)
         _swap(words, inverse_temperatures, energies, turn, uniforms)
+
+
+@kernel
+def pack_rungs(kept: Any, rungs: Any, sites: Any, packed: Any) -> None:
+    """Gather the replicas of 16 ladders into one word, for each of the `rungs`, in the model's order of the `sites`.
+
+    `kept` is (ladder, time, part, site), and `packed` is (time, rung, site).
+    """
+    row = np.empty(sites.size, np.uint64)
+    for time in range(kept.shape[1]):
+        for k in range(rungs.size):
+            part, shift = rungs[k] // RUNGS_IN_PART, u64(REPLICAS * (rungs[k] % RUNGS_IN_PART))
+            row[:] = 0
+            for ladder in range(kept.shape[0]):
+                words = kept[ladder, time, part]
+                for site in range(sites.size):
+                    row[site] |= (words[site] >> shift & u64(2**REPLICAS - 1)) << u64(REPLICAS * ladder)
+            for site in range(sites.size):
+                packed[time, k, sites[site]] = row[site]

@@ -33,18 +33,6 @@ def replace_lanes(bits: Any, width: Any, others: Any, lanes: Any) -> None:
 
 
 @hot_kernel
-def swap_lanes(bits: Any, width: Any, lanes: Any) -> None:
-    """Exchange the states of these chains between batches 2k and 2k + 1, for each row k of `lanes`."""
-    none = zeros(np.uint64, width)
-    for pair in range(lanes.shape[0]):
-        first, second = batch_words(bits, 2 * pair, none), batch_words(bits, 2 * pair + 1, none)
-        for site in range(bits.shape[1]):
-            change = (first[site] ^ second[site]) & view(lanes, 0, none)[pair]
-            first[site] ^= change
-            second[site] ^= change
-
-
-@hot_kernel
 def count_changes(bits: Any, width: Any, earlier: Any, lanes: Any, counts: Any) -> None:
     """Add to each site's count the bits that differ from one state `earlier`, once the `lanes` are flipped."""
     none = zeros(np.uint64, width)

@@ -43,8 +43,8 @@ class Pinnings:
     """The work on one pinned fraction. `etas` holds the result for each finished pinning.
 
     `zero_field_eta`, the η of the model without its field, is measured first: it limits what a pinning too rare to be
-    drawn could add. `pins` and `inner` belong to the pinning in hand. `fell_short` says that the budget cut some
-    measurement short, so that a larger one would change the result.
+    drawn could add. `states` holds an equilibrium state for each pinning, and `pins` and `inner` belong to the one in
+    hand. `fell_short` says that the budget cut some measurement short, so that a larger one would change the result.
     """
 
     fraction: float
@@ -52,6 +52,7 @@ class Pinnings:
     seed: SeedSequence
     zero_field_eta: float | None = None
     etas: list[Ends] = field(default_factory=list)
+    states: NDArray[np.int8] | None = None
     pins: NDArray[np.bool_] | None = None
     inner: Sampling | None = None
     fell_short: bool = False
@@ -172,7 +173,9 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
         model, number = self.model, len(work.etas)
         if work.pins is None:
             work.pins = work.run.state.rng.permutation(model.n) < round(work.fraction * model.n)
-        state = unpack(work.run.state.bits, model.values)[number]
+        if work.states is None:
+            work.states = unpack(self.source.draw(work.run, 1)[0], model.values, PINNINGS).copy()
+        state = work.states[number]
         rest = model.pinned(work.pins, state)[0] if np.count_nonzero(~work.pins) > 1 else None
         if ends := self._eta(work, rest, number):
             work.etas.append(ends)

@@ -86,6 +86,11 @@ class SampledCovariance(Measurement[Sampling]):
         memory = self.source.typical_memory + self._memory * (2 + self.shards) / 3
         return Cost(self._work / ROUND_WORK * ROUND_SECONDS + self.shards * self.source.typical_seconds, memory)
 
+    def share_ladder(self, tempering: Any) -> bool:
+        if shares := self.source.share_ladder(tempering):
+            self.shards = 1
+        return shares
+
     def start(self, seed: SeedSequence, shard: int) -> Sampling:
         return Sampling([self.source.start(stream(seed, shard))], self.estimator.start(self.source.lanes))
 
@@ -124,9 +129,8 @@ class SampledCovariance(Measurement[Sampling]):
         state.left = state.left or self._stretch(state)
         tallies_a_round = math.ceil(ROUND_WORK / (self._tally_work * run.lanes))
         count = min(state.left, self.source.round_draws(run, stride), tallies_a_round)
-        # An excitation is a rare, lasting flip of a domain. The chains started in opposed states, which hold such
-        # domains, and forgot them within half the burn-in. A quarter of the burn-in is taken as their lifetime.
-        state.tally.lifetime = max(1, self.source.recent(run).start / 4 / stride)
+        # An excitation is a rare, lasting flip of a domain. Few of them last over twice their mean lifetime.
+        state.tally.lifetime = max(1, 2 * self.source.lifetime(run) / stride)
         self.estimator.add(state.tally, self.source.draw(run, count, stride))
         state.draws += count
         state.left -= count

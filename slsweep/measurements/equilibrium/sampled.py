@@ -17,7 +17,10 @@ from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import SpinModel
 from slsweep.sampling.convergence import CHAIN_ESS, pair_means
 from slsweep.sampling.errors import RARE_EVENTS, with_errors
+from slsweep.sampling.ladder.lines import ladder_estimates
+from slsweep.sampling.ladder.sampler import Place
 from slsweep.sampling.source import ROUND_WORK, Run, Source
+from slsweep.schema.observables import Requests
 from slsweep.schema.quantities import ThermalMeans
 from slsweep.schema.variables import Status
 
@@ -89,18 +92,24 @@ class SampledAverages(Measurement[list[Run]]):
         """
         source = self.source
         checks: dict = {"equilibrium_sampler": source.sampler_of(state)}
-        if not all(run.blocks for run in state):
-            return Result(Status.UNCONVERGED, checks)
-        parts = [source.recent(run) for run in state]
+        if unrecorded := [run for run in state if not run.blocks]:
+            return Result(Status.UNCONVERGED, checks, last=self._estimates_of_failed_ladder(unrecorded[0]))
         slowest = min(run.chain_ess for run in state)
         checks["ess"] = sum(run.chain_ess * run.lanes for run in state)
         checks["rhat"] = math.sqrt(slowest / (slowest - 1)) if slowest > 1 else math.inf
-        checks["burn_in"] = max(source.sweeps(run, part.start) for run, part in zip(state, parts, strict=True))
+        checks["burn_in"] = max(map(source.burn_in, state))
         values = self._estimates(state)
         if not all(run.converged for run in state):
             return Result(Status.UNCONVERGED, checks, last=values)
         checks["equilibrium_guarantee"] = source.guarantee_of(state)
         return Result(Status.CONVERGED if all(map(source.reached, state)) else Status.PARTIAL, values | checks)
+
+    def _estimates_of_failed_ladder(self, run: Run) -> dict[str, Any]:
+        """Return the averages over the last window of a ladder that gave no states. Any other run has none."""
+        if not isinstance(run.state, Place):
+            return {}
+        found = ladder_estimates(self.model, run.state.run, Requests())
+        return {name: values[run.state.rung] for name, values in found.items()}
 
     def _estimates(self, runs: list[Run]) -> dict[str, Any]:
         """Return each quantity and its error, which allows for unseen excitations and for flips of the whole state."""

@@ -12,11 +12,21 @@ from numpy.typing import NDArray
 from slsweep.aliases import Reals
 from slsweep.chains.gpu import flat_rule, gpu_layout, launch, to_card
 from slsweep.chains.layout import SiteLayout, layout_for
+from slsweep.chains.packed import Bits, random_bits, width
+from slsweep.chains.statistics import Statistics
 from slsweep.kernels.ladder.rules import MOMENTS, REPLICAS, SWEEPS_PER_SWAP
-from slsweep.kernels.ladder.tempering import temper
+from slsweep.kernels.ladder.tempering import pack_rungs, temper
+from slsweep.kernels.simd.lanes import flip_lanes
 from slsweep.kernels.simd.random import STATE_SIZE
 from slsweep.models import SpinModel
 from slsweep.sampling.ladder.run import BLOCKS, LadderRun
+from slsweep.sampling.observables import Observables
+from slsweep.schema.observables import Requests
+
+_NO_SUMS = np.empty((0, 0, 0))
+_LADDERS_IN_LIMB = 64 // REPLICAS
+_KEPT_WORDS = 1 << 16
+"""One call keeps at most so many words of states, which then stay in the cache until they are read."""
 
 
 def observed(layout: SiteLayout) -> tuple[Reals, int, bool, bool]:
@@ -40,10 +50,14 @@ class Engine(ABC):
     """The random state of one copy of a ladder."""
 
     def __init__(self, models: Sequence[SpinModel]) -> None:
-        self._models = models
+        self.models = models
 
     @abstractmethod
     def layout(self, index: int) -> SiteLayout: ...
+
+    def moments(self, index: int) -> int:
+        """Return the number of rows in a run's sums."""
+        return len(MOMENTS)
 
     @abstractmethod
     def advance(self, runs: Sequence[LadderRun]) -> None:
@@ -51,35 +65,114 @@ class Engine(ABC):
 
 
 class CpuEngine(Engine):
+    """One core. Unlike a GPU, it also measures the user's `requests`, and hands out states."""
+
     generator_shape = (STATE_SIZE,)
     _BONDS_A_CALL = 3e8
 
-    def __init__(self, models: Sequence[SpinModel]) -> None:
+    def __init__(self, models: Sequence[SpinModel], requests: Requests | None = None) -> None:
         super().__init__(models)
+        self._requests = requests or Requests()
         self._layouts: dict[int, SiteLayout] = {}
         self._tables: dict[int, tuple[Any, ...]] = {}
+        self._tabulated_rungs: dict[int, Reals] = {}
+        self._observables: dict[int, Observables] = {}
 
     def layout(self, index: int) -> SiteLayout:
         if index not in self._layouts:
-            model = self._models[index]
+            model = self.models[index]
             self._layouts[index] = layout_for(model)(model)
         return self._layouts[index]
+
+    def moments(self, index: int) -> int:
+        return len(MOMENTS) + self._requests.rows
+
+    def rounds_a_call(self, index: int, run: LadderRun) -> int:
+        """Return the rounds that one copy of a ladder runs in about a second."""
+        layout = self.layout(index)
+        work = SWEEPS_PER_SWAP * run.words.shape[1] * (layout.neighbours.size + 4 * layout.model.n)
+        return max(1, int(self._BONDS_A_CALL / work))
 
     def advance(self, runs: Sequence[LadderRun]) -> None:
         for index, run in enumerate(runs):
             if run.finished:
                 continue
-            layout = self.layout(index)
-            if index not in self._tables:
-                ladder = run.rungs, run.hot_lanes
-                self._tables[index] = *layout.rules(run.rungs), *ladder, layout.hamiltonian, observed(layout)
             copies, parts, _ = run.words.shape
-            work = SWEEPS_PER_SWAP * copies * parts * (layout.neighbours.size + 4 * layout.model.n)
-            schedule = run.schedule(max(1, int(self._BONDS_A_CALL / work)))
-            sums = np.zeros((copies, BLOCKS, len(MOMENTS), 64 * parts))
+            rounds = max(1, self.rounds_a_call(index, run) // copies)
+            if self._requests.rows:
+                rounds = min(rounds, run.window.stride * max(1, _KEPT_WORDS // (parts * self.models[index].n)))
+            schedule = run.schedule(rounds)
+            first, last, stride, _ = schedule
+            measured_rounds = np.arange(first + (-first - 1) % stride, last, stride) if self._requests.rows else ()
+            sums = np.zeros((copies, BLOCKS, self.moments(index), 64 * parts))
             for copy in range(copies):
-                temper(run.words[copy], run.generators[copy], schedule, *self._tables[index], sums[copy])
-            run.add(sums, schedule[1])
+                built_in = np.zeros((BLOCKS, len(MOMENTS), 64 * parts))
+                kept = np.empty((len(measured_rounds), parts, self.models[index].n), np.uint64)
+                self._temper(index, run, run.words[copy], run.generators[copy], schedule, built_in, kept)
+                sums[copy, :, : len(MOMENTS)] = built_in
+                if kept.size:
+                    values = self._requested_values(index, run, kept, np.random.default_rng(run.generators[copy]))
+                    by_rung = sums[copy, :, len(MOMENTS) :].reshape(BLOCKS, self._requests.rows, -1, REPLICAS)
+                    blocks = np.asarray(measured_rounds) // run.window.block_rounds
+                    for block in np.unique(blocks):
+                        by_rung[block][:, run.wanted] = values[:, blocks == block].sum(axis=1)
+            run.add(sums, last)
+
+    def _requested_values(self, index: int, run: LadderRun, kept: Bits, rng: np.random.Generator) -> Reals:
+        """Evaluate the requests on the states (time, part, site) of one copy, as (row, time, wanted rung, replica).
+
+        Observables want 64 lanes, so the replicas of 16 times fill one word. Where flipping every spin is a symmetry,
+        each state is flipped at random, as in `Source.draw`.
+        """
+        model = self.models[index]
+        if index not in self._observables:
+            self._observables[index] = Observables(Statistics(model), self._requests)
+        words_a_site = -(-len(kept) // _LADDERS_IN_LIMB)
+        padded = np.resize(kept, (_LADDERS_IN_LIMB, words_a_site, *kept.shape[1:]))
+        packed = np.empty((words_a_site, run.wanted.size, model.n), np.uint64)
+        pack_rungs(padded, run.wanted, self.layout(index).sites, packed)
+        bits = packed.reshape(-1, model.n, 1)
+        if model.flip_symmetric:
+            flip_lanes(bits, width(bits), random_bits(rng, (len(bits), 1)))
+        values = self._observables[index](bits)[-self._requests.rows :]
+        values = values.reshape(len(values), words_a_site, run.wanted.size, _LADDERS_IN_LIMB, REPLICAS)
+        return values.transpose(0, 3, 1, 2, 4).reshape(len(values), -1, run.wanted.size, REPLICAS)[:, : len(kept)]
+
+    def run_unmeasured(self, index: int, run: LadderRun, words: Bits, generator: Bits, rounds: int) -> None:
+        """Run one copy of a ladder, which has these `words` and this `generator`, for so many rounds."""
+        no_states = np.empty((0, 0, 0), np.uint64)
+        self._temper(index, run, words, generator, (0, rounds, 1, 1), _NO_SUMS, no_states)
+
+    def record(self, index: int, run: LadderRun, first: int, count: int, stride: int) -> Bits:
+        """Run every copy on from the round `first`, and return `count` states, `stride` rounds apart.
+
+        They are packed as (time, wanted rung, site, limb), with a lane for each replica of each copy.
+        """
+        layout = self.layout(index)
+        copies, parts, _ = run.words.shape
+        n = layout.model.n
+        states = np.empty((copies // _LADDERS_IN_LIMB, count, run.wanted.size, n), np.uint64)
+        at_once = max(1, _KEPT_WORDS // (parts * n))
+        for start in range(0, count, at_once):
+            stop = min(start + at_once, count)
+            schedule = first + start * stride, first + stop * stride, stride, 1
+            kept = np.empty((_LADDERS_IN_LIMB, stop - start, parts, n), np.uint64)
+            for limb, packed in enumerate(states):
+                for k, copy in enumerate(range(limb * _LADDERS_IN_LIMB, (limb + 1) * _LADDERS_IN_LIMB)):
+                    self._temper(index, run, run.words[copy], run.generators[copy], schedule, _NO_SUMS, kept[k])
+                pack_rungs(kept, run.wanted, layout.sites, packed[start:stop])
+        return np.moveaxis(states, 0, -1)
+
+    def _temper(
+        self, index: int, run: LadderRun, words: Bits, generator: Bits, schedule: tuple, sums: Reals, kept: Bits
+    ) -> None:
+        """Call the kernel on one copy. Its tables are made again only when the engine is given another ladder."""
+        if self._tabulated_rungs.get(index) is not run.rungs:
+            layout = self.layout(index)
+            ladder = run.rungs, run.hot_lanes
+            self._tables[index] = *layout.rules(run.rungs), *ladder, layout.hamiltonian, observed(layout)
+            self._tabulated_rungs[index] = run.rungs
+        temper(words, generator, schedule, *self._tables[index], sums, kept)
 
 
 @dataclass
@@ -104,7 +197,7 @@ class GpuEngine(Engine):
         self._launches: list[_Launch] | None = None
 
     def layout(self, index: int) -> SiteLayout:
-        model = self._models[index]
+        model = self.models[index]
         return gpu_layout(model)(model)
 
     def advance(self, runs: Sequence[LadderRun]) -> None:

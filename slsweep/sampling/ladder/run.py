@@ -31,7 +31,7 @@ offset between the starts. Replicas that just hold REPLICA_ESS fail this by chan
 UNRENEWED = 0.1
 """The largest share of a rung's chains that may have gone through a whole window without visiting a hot rung."""
 
-_FIRST_BLOCK_ROUNDS, _LEAST_STRIDE = 8, 2
+_FIRST_BLOCK_ROUNDS = 8
 _LEAST_MEASUREMENTS = 32
 """Long blocks are measured at least so many times, which is five times the samples that they must hold."""
 
@@ -47,6 +47,7 @@ _SQUARES = [MOMENTS.index(name) for name in _WATCHED.values()]
 class Window:
     """The sums over the rounds from `start` on, as (moment, wanted rung, replica, block).
 
+    The moments are the kernels' MOMENTS, followed by any that the user asked for.
     They cover the first `rounds_done` rounds so far. The chains are measured once in `stride` rounds.
     """
 
@@ -76,7 +77,8 @@ class LadderRun:
 
     `words` is (copy, part, word): each copy is an independent ladder with REPLICAS replicas. `passed` marks the rungs
     that passed the test of the window before the present one. When the run has `finished`, `converged` marks those
-    whose values in `window` can be reported.
+    whose values in `window` can be reported. `ess` counts the effective samples of all replicas in the last window
+    that was tested, and `replica_ess` those of one.
     """
 
     rungs: Reals
@@ -88,14 +90,24 @@ class LadderRun:
     passed: NDArray[np.bool_]
     converged: NDArray[np.bool_]
     ess: Reals
+    replica_ess: Reals
     finished: bool = False
 
     @classmethod
-    def begin(cls, rungs: Reals, hot_rungs: int, wanted: Integers, words: Bits, generators: Bits) -> "LadderRun":
-        sums = np.zeros((len(MOMENTS), wanted.size, REPLICAS * len(words), BLOCKS))
-        window = Window(0, _FIRST_BLOCK_ROUNDS, _LEAST_STRIDE, sums)
+    def begin(
+        cls, rungs: Reals, hot_rungs: int, wanted: Integers, words: Bits, generators: Bits, moments: int = len(MOMENTS)
+    ) -> "LadderRun":
+        sums = np.zeros((moments, wanted.size, REPLICAS * len(words), BLOCKS))
+        window = Window(start=0, block_rounds=_FIRST_BLOCK_ROUNDS, stride=1, sums=sums)
         none = np.zeros(wanted.size, np.bool_)
-        return cls(rungs, hot_rungs, wanted, words, generators, window, none, none, np.zeros(wanted.size))
+        no_samples = np.zeros(wanted.size)
+        return cls(rungs, hot_rungs, wanted, words, generators, window, none, none, no_samples, no_samples)
+
+    @property
+    def chain_sweeps(self) -> int:
+        """The sweeps of the windows so far, summed over the rungs and the replicas."""
+        rounds = self.window.start + self.window.rounds_done
+        return SWEEPS_PER_SWAP * rounds * self.rungs.size * self.window.sums.shape[2]
 
     @property
     def hot_lanes(self) -> Bits:
@@ -133,13 +145,14 @@ def close_window(run: LadderRun, goal: Goal) -> None:
     """Test a complete window. Then end the run, lengthen that window, or begin the next."""
     window = run.window
     replica_ess, agreeing_ess, run.ess = _effective_samples(window.means, window.measurements, goal)
+    run.replica_ess = replica_ess
 
     # A slow mode that shows only now takes back the earlier pass. The bar is a quarter of what the window should hold.
     run.converged = run.passed & np.logical_and.accumulate(replica_ess >= REPLICA_ESS / 2)
     if run.converged.all():
         following = None if run.ess.min() >= goal.ess else _doubled(window)
     else:
-        passes = (replica_ess >= REPLICA_ESS) & (agreeing_ess >= AGREEING_ESS) & (_unrenewed(run) <= UNRENEWED)
+        passes = (replica_ess >= REPLICA_ESS) & (agreeing_ess >= AGREEING_ESS) & _renewed(run)
         run.passed = np.logical_and.accumulate(passes) & (window.start > 0)
         needed = _MARGIN * window.rounds * goal.ess / run.ess.min() if run.passed.all() else 0
         following = _next_window(window, needed)
@@ -147,9 +160,6 @@ def close_window(run: LadderRun, goal: Goal) -> None:
 
     if following is None or SWEEPS_PER_SWAP * (following.start + following.rounds) > goal.max_sweeps:
         run.finished = True
-        # The states are no longer needed, and would only swell the checkpoints.
-        run.words = run.words[:, :, :0].copy()
-        run.generators = run.generators[:, :0].copy()
     else:
         run.window = following
 
@@ -176,10 +186,16 @@ def _effective_samples(means: Reals, measurements: int, goal: Goal) -> tuple[Rea
     return replica_ess.min(axis=0), agreeing_ess.min(axis=0), whole.min(axis=0)
 
 
-def _unrenewed(run: LadderRun) -> Reals:
-    """The share of chains that visited no hot rung in this window, among those at each wanted rung or a hotter one."""
+def _renewed(run: LadderRun) -> NDArray[np.bool_]:
+    """Say for each wanted rung whether enough of its chains have visited a hot rung in this window.
+
+    At most the share UNRENEWED of the chains on it and on the hotter rungs may have failed to. Some chain on the rung
+    itself must also have done so. Otherwise the starts of a metastable phase of low energy could sink to the coldest
+    few rungs, stay there, and agree with each other.
+    """
     renewed = unpack_lanes(run.words[:, :, RENEWED]).reshape(len(run.words), -1, REPLICAS).mean(axis=(0, 2))
-    return 1 - (np.cumsum(renewed) / np.arange(1, renewed.size + 1))[run.wanted]
+    share_up_to = np.cumsum(renewed) / np.arange(1, renewed.size + 1)
+    return ((share_up_to >= 1 - UNRENEWED) & (renewed > 0))[run.wanted]
 
 
 def _next_window(window: Window, needed: float) -> Window:
@@ -192,7 +208,7 @@ def _next_window(window: Window, needed: float) -> Window:
     rounds = max(start, needed)
     while rounds >= 2 * start:
         rounds /= 2
-    stride = max(_LEAST_STRIDE, int(rounds / BLOCKS / _LEAST_MEASUREMENTS))
+    stride = max(1, int(rounds / BLOCKS / _LEAST_MEASUREMENTS))
     return Window(start, stride * math.ceil(rounds / BLOCKS / stride), stride, np.zeros_like(window.sums))
 
 

@@ -1,0 +1,180 @@
+"""Parallel tempering (Hukushima and Nemoto) as a source of equilibrium states, for one point or for a line of them.
+
+A *line* is one Hamiltonian at several *levels*, which are values of β or the fugacity. The ladder first runs with four
+replicas until it has converged, so that few chains pay for the burn-in. It is then copied, at times far enough apart
+for the copies to be nearly independent, until there is a replica for every lane that is to be drawn. From then on each
+copy has random numbers of its own.
+
+A *round* is a few sweeps and one turn of swaps. A *move* is the fixed number of rounds after which the states at all
+the levels are recorded. A *stride* is the time between nearly independent states.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from slsweep.aliases import Reals
+from slsweep.chains.packed import Bits, random_bits
+from slsweep.kernels.ladder.rules import REPLICAS, SWEEPS_PER_SWAP
+from slsweep.models import SpinModel
+from slsweep.sampling.ladder.engines import CpuEngine
+from slsweep.sampling.ladder.lines import advance_runs, begin_run, coldest, inverse_temperatures
+from slsweep.sampling.ladder.run import LadderRun
+
+_STRIDES_BETWEEN_COPIES = 2
+"""A stride is about twice the autocorrelation time, so successive copies begin with a correlation near exp(-4)."""
+
+_MOVES_IN_A_STRIDE = 8
+"""The slowest level's stride is about so many moves, which lets the faster levels be sampled more often."""
+
+_HISTORY_WORDS = 1 << 22
+"""The recorded states that a line keeps for its other levels take at most so many 64-bit words."""
+
+
+@dataclass
+class Ladder:
+    """The ladder of a line, which has no `run` until some point needs it. It then serves that level and the colder.
+
+    `history` holds the states (wanted rung, site, limb) after each of the latest moves, of which there have been
+    `moves` in all. Each level reads them at its own pace, so one run of the ladder gives samples to them all.
+    `moves_read` gives the last move that each level has read.
+    """
+
+    run: LadderRun | None = None
+    rounds_a_move: int = 1
+    moves: int = 0
+    history: list[Bits] = field(default_factory=list)
+    moves_read: dict[float, int] = field(default_factory=dict)
+
+
+@dataclass
+class Place:
+    """One point's place on a ladder. `rung` is the number of its `level` among the wanted rungs."""
+
+    ladder: Ladder
+    run: LadderRun
+    level: float
+    rung: int
+    lanes: int
+    rng: np.random.Generator
+
+    @property
+    def failed(self) -> bool:
+        """Whether the ladder spent its budget before this rung converged."""
+        return self.run.finished and not self.run.converged[self.rung]
+
+    @property
+    def ready(self) -> bool:
+        """Whether states can be drawn: this rung has converged, and the ladder has a replica for every lane."""
+        return self.run.finished and not self.failed and REPLICAS * len(self.run.words) >= self.lanes
+
+    @property
+    def stride(self) -> int:
+        """The moves between nearly independent states at this rung."""
+        return max(1, round(_strides(self.run)[self.rung] / self.ladder.rounds_a_move))
+
+    @property
+    def burn_in(self) -> int:
+        """The sweeps that the ladder ran before the window in which it converged."""
+        return SWEEPS_PER_SWAP * self.run.window.start
+
+
+def _strides(run: LadderRun) -> Reals:
+    """Return the rounds that one replica took for an effective sample, at each wanted rung of a finished run."""
+    return run.window.rounds / run.replica_ess
+
+
+class Tempering:
+    """Starts and runs the ladder of the `models`, which are the levels of one line.
+
+    If they are to share it, `ladder` must be set to the one in the state of their computation. Otherwise each call of
+    `start` begins a new ladder.
+    """
+
+    name: ClassVar[str] = "tempering"
+
+    def __init__(self, models: Sequence[SpinModel], max_sweeps: int) -> None:
+        self.ladder: Ladder | None = None
+        self._models = models
+        self._max_sweeps = max_sweeps
+        self._engine = CpuEngine([coldest(models)])
+
+    def served_with(self, model: SpinModel) -> list[SpinModel]:
+        """Return the models that a ladder begun for this one would serve: itself and the colder ones."""
+        return [other for other in self._models if other.level >= model.level]
+
+    def serves(self, model: SpinModel) -> bool:
+        """Say whether the line's ladder has been begun, and has a rung for this model."""
+        return self.ladder is not None and model.level in self.ladder.moves_read
+
+    def moves_read_by(self, model: SpinModel) -> int:
+        assert self.ladder is not None
+        return self.ladder.moves_read[model.level]
+
+    def start(self, model: SpinModel, lanes: int, rng: np.random.Generator) -> Place:
+        """Return the place of one of the line's models, beginning the ladder if need be."""
+        ladder = self.ladder or Ladder()
+        if ladder.run is None:
+            served = self.served_with(model)
+            ladder.run = begin_run(self._engine, 0, inverse_temperatures(served), rng)
+            ladder.moves_read = {other.level: 0 for other in served}
+        wanted = ladder.run.rungs[ladder.run.wanted]
+        rung = int(np.abs(wanted - inverse_temperatures([model])).argmin())
+        return Place(ladder, ladder.run, model.level, rung, lanes, rng)
+
+    def prepare(self, place: Place) -> None:
+        """Work for about a second towards `place.ready`: on the burn-in, or else on copying the ladder."""
+        run = place.run
+        if not run.finished:
+            advance_runs(self._engine, [run], ess=0, max_sweeps=self._max_sweeps)
+            return
+        slowest = _strides(run)[run.converged].max()
+        place.ladder.rounds_a_move = max(1, round(slowest / _MOVES_IN_A_STRIDE))
+        rounds = 2 * math.ceil(_STRIDES_BETWEEN_COPIES * slowest / 2)  # even, since even and odd rungs swap in turn
+        missing = place.lanes // REPLICAS - len(run.words)
+        count = min(missing, max(1, self._engine.rounds_a_call(0, run) // rounds))
+        words = list(run.words)
+        generators = random_bits(place.rng, (count, *self._engine.generator_shape))
+        for generator in generators:
+            words.append(words[-1].copy())
+            self._engine.run_unmeasured(0, run, words[-1], generator, rounds)
+        run.words = np.array(words)
+        run.generators = np.concatenate([run.generators, generators])
+
+    def sweeps_in_move(self, place: Place) -> int:
+        return SWEEPS_PER_SWAP * place.ladder.rounds_a_move
+
+    def sweep_equivalents(self, place: Place) -> float:
+        """Return the cost of one move, in sweeps of one batch."""
+        return self.sweeps_in_move(place) * place.run.rungs.size
+
+    def most_moves(self, place: Place) -> int:
+        """Return the length of the history. A longer draw would leave the other levels nothing of its start."""
+        words_a_move = place.run.wanted.size * self._models[0].n * place.lanes // 64
+        return max(1, _HISTORY_WORDS // words_a_move)
+
+    def record(self, place: Place, count: int, stride: int) -> Bits:
+        """Return the next `count` states (time, site, limb) at a place that is ready, `stride` moves apart."""
+        ladder = place.ladder
+        start = max(ladder.moves_read[place.level], ladder.moves - len(ladder.history))
+        last = start + count * stride
+        states = []
+        for time in range(start + stride, last + 1, stride):
+            while ladder.moves < time:
+                self._move(place, min(last - ladder.moves, self.most_moves(place)))
+            states.append(ladder.history[time - ladder.moves - 1][place.rung])
+        ladder.moves_read[place.level] = last
+        if place.run.wanted.size == 1:
+            ladder.history.clear()
+        return np.array(states, order="C")
+
+    def _move(self, place: Place, moves: int) -> None:
+        """Run every copy of the ladder on, and add its states after each move to the history."""
+        ladder = place.ladder
+        first_round = ladder.moves * ladder.rounds_a_move
+        ladder.history.extend(self._engine.record(0, place.run, first_round, moves, ladder.rounds_a_move))
+        del ladder.history[: -self.most_moves(place)]
+        ladder.moves += moves
