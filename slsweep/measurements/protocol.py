@@ -32,7 +32,6 @@ class Result:
     matrices: dict[str, Any] = field(default_factory=dict)
     last: dict[str, Any] = field(default_factory=dict)
     final: bool = False
-    max_sweeps: int | None = None
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class BlockBuilder:
                 column[row] = layout.blank(column.dtype)
             raise
         if result.status in layout.SHORT:
-            budget = np.inf if result.final else (result.max_sweeps or self._settings.max_sweeps)
+            budget = np.inf if result.final else self._settings.max_sweeps
             self._column(layout.budget_path(self._settings.name), float)[row] = budget
         self._column(layout.INSTANCE_HASH, np.uint32)[row] = instance_hash
         self._status[row] = result.status

@@ -182,6 +182,7 @@ class LadderAverages(Computation[list[LadderRun]]):
                 "ess": run.ess[rung],
                 "rhat": math.sqrt(1 + 1 / run.replica_ess[rung]),
                 "burn_in": SWEEPS_PER_SWAP * run.window.start,
+                "site_updates": models[0].n * run.chain_sweeps / len(models),
             }
             if run.converged[rung]:
                 results.append(Result(Status.CONVERGED if run.ess[rung] >= self._ess else Status.PARTIAL, own | checks))

@@ -92,6 +92,7 @@ class SampledAverages(Measurement[list[Run]]):
         """
         source = self.source
         checks: dict = {"equilibrium_sampler": source.sampler_of(state)}
+        checks["site_updates"] = sum(map(source.site_updates, state))
         if unrecorded := [run for run in state if not run.blocks]:
             return Result(Status.UNCONVERGED, checks, last=self._estimates_of_failed_ladder(unrecorded[0]))
         slowest = min(run.chain_ess for run in state)

@@ -26,6 +26,7 @@ VARIABLES = (
     Variable("ess", "effective samples of the slowest monitored quantity"),
     Variable("rhat", "largest R-hat of the monitored quantities"),
     Variable("burn_in", "discarded part of each chain", "sweeps"),
+    Variable("site_updates", "cost of the run over all its chains", "site updates"),
     sampler_of("equilibrium"),
     guarantee_of("equilibrium"),
 )

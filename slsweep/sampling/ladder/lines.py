@@ -82,7 +82,7 @@ def begin_run(engine: Engine, index: int, wanted: Reals, rng: np.random.Generato
     arrangements = 64 // _LANES_OF_ALL_STARTS
     copies = max(copies, min(math.ceil(len(layout.model.known_states) / 2), arrangements))
     shifts = _LANES_OF_ALL_STARTS * (np.arange(copies) % arrangements)
-    words = layout.words_of(np.array([rotated(starts, shift) if shift else starts for shift in shifts]))
+    words = layout.words_of(np.array([rotated(starts, shift) if shift else starts for shift in shifts.tolist()]))
     words = np.repeat(words[:, None], rungs.size // RUNGS_IN_PART, axis=1)
     generators = random_bits(rng, (copies, *engine.generator_shape))
     return LadderRun.begin(rungs, hot_rungs, np.searchsorted(rungs, wanted), words, generators, engine.moments(index))
