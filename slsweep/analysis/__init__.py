@@ -4,6 +4,7 @@ from slsweep.analysis.critical import transitions
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.matrices import influence_decay, spectra
 from slsweep.analysis.power_laws import growth
+from slsweep.analysis.reweighting import reweight
 from slsweep.analysis.summary import summary_lines
 from slsweep.analysis.theory import proved_thresholds
 from slsweep.analysis.verdicts import regimes
@@ -14,6 +15,7 @@ __all__ = [
     "influence_decay",
     "proved_thresholds",
     "regimes",
+    "reweight",
     "spectra",
     "summary_lines",
     "transitions",

@@ -13,6 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from numpy.random import SeedSequence
 
 from slsweep.schema.variables import Status
+from slsweep.stats.energy_tables import EnergyTable
 
 State = TypeVar("State")
 Parts = dict[int, Any]
@@ -24,7 +25,8 @@ class Result:
     """One section of one point, as plain values under the registry's names. What is left out is NaN.
 
     A variable with flags is given as its word. `last` holds the estimates that did not converge, for diagnosis.
-    A `final` result is one that no larger `max_sweeps` would change.
+    A `final` result is one that no larger `max_sweeps` would change. `table` holds the samples in the form that
+    reweighting needs.
     """
 
     status: Status
@@ -32,6 +34,7 @@ class Result:
     matrices: dict[str, Any] = field(default_factory=dict)
     last: dict[str, Any] = field(default_factory=dict)
     final: bool = False
+    table: EnergyTable | None = None
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ from slsweep.sampling.ladder.sampler import Place, Tempering
 from slsweep.sampling.observables import Observables
 from slsweep.sampling.samplers import SAMPLERS, Sampler, SamplerState, automatic_samplers
 from slsweep.sampling.starts import prove_mixing
+from slsweep.sampling.tabulation import TableColumns, TalliedStage, add_stage
 from slsweep.schema.observables import Requests
 from slsweep.schema.section import Section
 
@@ -65,6 +66,7 @@ class Run:
     samples in each chain, and `stride` is the number of moves between nearly independent states. `undecided` is
     the share of sites that the start was not proved to be without influence on: 0 if the chains provably mixed.
     `first_burn_in` is the burn-in with which the checks first passed; later ones are longer only because the run is.
+    `stages` holds each block's samples for reweighting, if the observables' means are wanted.
     """
 
     sampler: str
@@ -80,6 +82,7 @@ class Run:
     least_moves: int = 0
     chain_ess: float = 0.0
     stride: int = 1
+    stages: list[TalliedStage] = field(default_factory=list)
 
     @property
     def converged(self) -> bool:
@@ -127,6 +130,7 @@ class Source:
         self.ess = ess
         self.statistics = Statistics(model)
         self.observables = Observables(self.statistics, requests)
+        self._columns = None if requests is None else TableColumns.recorded_by(self.observables)
         self._samplers: dict[str, Sampler] = {}
         self._tempering = Tempering([model], settings.max_sweeps)
         self._least_chain_ess = 0 if requests is None else CHAIN_ESS
@@ -259,6 +263,9 @@ class Source:
         states = self.draw(run, min(left, self.round_draws(run, stride)), stride)
         correlated = max(1, run.stride // (2 * stride))  # `run.stride` is twice the autocorrelation time
         values = self.observables(states, correlated)
+        if self._columns:  # the dearer observables belong to the energy of every `correlated`-th state only
+            stage = TalliedStage(start, run.moves, self._columns.tally(values[:, ::correlated]))
+            add_stage(run.stages, stage, continues=bool(run.pieces))
         run.pieces.append(BlockMeans.of(start, run.moves, values))
         if run.autocorrelation:
             run.autocorrelation.add(self.statistics, states)

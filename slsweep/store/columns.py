@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from slsweep.schema.section import Section
 from slsweep.schema.variables import Status, guarantee_of, with_guarantee
 from slsweep.store import layout
+from slsweep.store.energy_tables import Packed, pack
 
 if TYPE_CHECKING:
     from slsweep.measurements.protocol import Result
@@ -20,17 +21,18 @@ class Block:
     """One variant of a section at some points.
 
     `columns` has a row for each point, under the path of each array. `matrices` has the values of the section's
-    `site_variables`, by point and by name.
+    `site_variables`, by point and by name. `tables` has the tables for reweighting, by row.
     """
 
     points: NDArray[np.intp]
     columns: dict[str, NDArray[Any]]
     matrices: dict[int, dict[str, NDArray[Any]]] = field(default_factory=dict)
+    tables: dict[int, Packed] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
         arrays = (*self.columns.values(), *(array for named in self.matrices.values() for array in named.values()))
-        return sum(array.nbytes for array in arrays)
+        return sum(array.nbytes for array in arrays) + sum(table.body.nbytes for table in self.tables.values())
 
 
 class BlockBuilder:
@@ -46,6 +48,7 @@ class BlockBuilder:
         self._points: list[int] = []
         self._columns: dict[str, NDArray[Any]] = {layout.status_path(settings.name): self._status}
         self._matrices: dict[int, dict[str, NDArray[Any]]] = {}
+        self._tables: dict[int, Packed] = {}
 
     def add(self, point: int, result: "Result", instance_hash: int = 0) -> None:
         """Add a point's result, with the `slsweep.sweep.instance_hash` of the model that it was computed on.
@@ -67,6 +70,8 @@ class BlockBuilder:
             for column in self._columns.values():
                 column[row] = layout.blank(column.dtype)
             raise
+        if result.table:
+            self._tables[row] = pack(result.table)
         if result.status in layout.SHORT:
             budget = np.inf if result.final else self._settings.max_sweeps
             self._column(layout.budget_path(self._settings.name), float)[row] = budget
@@ -82,7 +87,7 @@ class BlockBuilder:
 
     def block(self) -> Block:
         columns = {path: column[: len(self._points)] for path, column in self._columns.items()}
-        return Block(np.array(self._points, np.intp), columns, self._matrices)
+        return Block(np.array(self._points, np.intp), columns, self._matrices, self._tables)
 
     def _fill(self, row: int, prefix: str, values: dict[str, Any]) -> None:
         """Enter one result's values in a row, making each column when it is first needed. A word becomes its number."""

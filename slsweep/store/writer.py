@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from slsweep.schema.section import Section
 from slsweep.schema.targets import TARGETS, is_tighter, read_target_word
 from slsweep.schema.variables import Status, Variable
-from slsweep.store import cells, instances, layout, structure, user_arrays
+from slsweep.store import cells, energy_tables, instances, layout, structure, user_arrays
 from slsweep.store.arrays import Index
 from slsweep.store.checkpoints import checkpoints_of, unit_prefix
 from slsweep.store.columns import Block
@@ -266,7 +266,10 @@ class Writer:
         return np.hstack(indices), np.concatenate(statuses), columns
 
     def _site_rows(self, settings: Section, block: Block) -> Iterable[tuple[int, str, NDArray[Any]]]:
-        """Yield the row in the block, the array's path and the stored form of each value of a site variable."""
+        """Yield the row in the block, the array's path and the stored form of each site variable and each table."""
+        for row, table in block.tables.items():
+            for path, values in energy_tables.rows_of(self.tree, table):
+                yield row, path, values
         rows = {point: row for row, point in enumerate(block.points.tolist())} if block.matrices else {}
         points = layout.points_at(self.sweep.dims, list(block.matrices))
         for point, (number, named) in zip(points, block.matrices.items(), strict=True):

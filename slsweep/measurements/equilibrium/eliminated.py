@@ -10,7 +10,7 @@ lanes. A shard is an independent part of the work, and a round is the work betwe
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.random import Generator, SeedSequence
@@ -25,8 +25,10 @@ from slsweep.sampling.convergence import pair_means
 from slsweep.sampling.errors import with_errors
 from slsweep.sampling.excitations import excitation_size
 from slsweep.sampling.observables import Observables
+from slsweep.sampling.tabulation import TableColumns, joined, table_of
 from slsweep.schema.quantities import QUANTITIES, ThermalMeans
 from slsweep.schema.variables import Status
+from slsweep.stats.energy_tables import EnergyTally
 
 _LIMBS = 2
 _LANES = 64 * _LIMBS
@@ -43,11 +45,12 @@ _FEWEST_STATES = 8192
 
 @dataclass
 class Sums:
-    """The sum of each observable over so many `draws` in each lane, as (observable, lane)."""
+    """The sum of each observable over so many `draws` in each lane, as (observable, lane), and each round's tally."""
 
     rng: Generator
     totals: np.ndarray
     draws: int = 0
+    tallies: list[EnergyTally] = field(default_factory=list)
 
 
 class EliminatedAverages(Measurement[Sums]):
@@ -84,7 +87,9 @@ class EliminatedAverages(Measurement[Sums]):
     def advance(self, state: Sums) -> Sums:
         """Draw one round of perfect samples, and add their observables to the sums."""
         count = min(self._draws - state.draws, 1 + _SITES_A_ROUND // (_LANES * self.model.n), _DRAWS_A_ROUND)
-        state.totals += self._observables(self._elimination.packed_samples(state.rng, count, _LIMBS)).sum(axis=1)
+        values = self._observables(self._elimination.packed_samples(state.rng, count, _LIMBS))
+        state.totals += values.sum(axis=1)
+        state.tallies.append(TableColumns.recorded_by(self._observables).tally(values))
         state.draws += count
         return state
 
@@ -92,9 +97,9 @@ class EliminatedAverages(Measurement[Sums]):
         return state.draws >= self._draws or not self._elimination.is_resolved
 
     def merge(self, states: Sequence[Sums]) -> Sums:
-        return Sums(
-            states[0].rng, np.sum([state.totals for state in states], axis=0), sum(state.draws for state in states)
-        )
+        totals = np.sum([state.totals for state in states], axis=0)
+        tallies = [each for state in states for each in state.tallies]
+        return Sums(states[0].rng, totals, sum(state.draws for state in states), tallies)
 
     def finish(self, state: Sums) -> Result:
         """Compute every quantity and its error from the samples, and then replace those that are known exactly.
@@ -117,7 +122,9 @@ class EliminatedAverages(Measurement[Sums]):
         values |= exact | {f"{name}_err": 0 * abs(value) for name, value in exact.items()}
         values |= {"ess": count / (2 if model.order.kind == "overlap" else 1), "rhat": 1.0, "burn_in": 0}
         values |= {"equilibrium_sampler": "direct", "equilibrium_guarantee": "proved"}
-        return Result(Status.CONVERGED, values, final=True)
+        allowances = {"independent": count, "excitation": excitation, "flip_chance": 1.0, "overlap2": means["overlap2"]}
+        table = table_of(model, joined(state.tallies), ess=values["ess"], tempered=False, **allowances)
+        return Result(Status.CONVERGED, values, final=True, table=table)
 
 
 def exact_quantities(elimination: Elimination) -> dict[str, float]:

@@ -20,6 +20,7 @@ from slsweep.sampling.errors import RARE_EVENTS, with_errors
 from slsweep.sampling.ladder.lines import ladder_estimates
 from slsweep.sampling.ladder.sampler import Place
 from slsweep.sampling.source import ROUND_WORK, Run, Source
+from slsweep.sampling.tabulation import joined_from, table_of
 from slsweep.schema.observables import Requests
 from slsweep.schema.quantities import ThermalMeans
 from slsweep.schema.variables import Status
@@ -99,11 +100,15 @@ class SampledAverages(Measurement[list[Run]]):
         checks["ess"] = sum(run.chain_ess * run.lanes for run in state)
         checks["rhat"] = math.sqrt(slowest / (slowest - 1)) if slowest > 1 else math.inf
         checks["burn_in"] = max(map(source.burn_in, state))
-        values = self._estimates(state)
+        values, allowances = self._estimates(state)
         if not all(run.converged for run in state):
             return Result(Status.UNCONVERGED, checks, last=values)
         checks["equilibrium_guarantee"] = source.guarantee_of(state)
-        return Result(Status.CONVERGED if all(map(source.reached, state)) else Status.PARTIAL, values | checks)
+        samples = joined_from([run.stages for run in state], [source.recent(run).start for run in state])
+        tempered = checks["equilibrium_sampler"] == "tempering"
+        table = table_of(self.model, samples, ess=checks["ess"], tempered=tempered, **allowances)
+        status = Status.CONVERGED if all(map(source.reached, state)) else Status.PARTIAL
+        return Result(status, values | checks, table=table)
 
     def _estimates_of_failed_ladder(self, run: Run) -> dict[str, Any]:
         """Return the averages over the last window of a ladder that gave no states. Any other run has none."""
@@ -112,8 +117,8 @@ class SampledAverages(Measurement[list[Run]]):
         found = ladder_estimates(self.model, run.state.run, Requests())
         return {name: values[run.state.rung] for name, values in found.items()}
 
-    def _estimates(self, runs: list[Run]) -> dict[str, Any]:
-        """Return each quantity and its error, which allows for unseen excitations and for flips of the whole state."""
+    def _estimates(self, runs: list[Run]) -> tuple[dict[str, Any], dict[str, float]]:
+        """Return each quantity and its error, and what that error allows for unseen excitations and global flips."""
         model, source = self.model, self.source
         means_by_pair = {name: pair_means(means) for name, means in source.means(runs).items()}
         independent = source.independent_states(runs)
@@ -124,4 +129,6 @@ class SampledAverages(Measurement[list[Run]]):
         found = with_errors(
             ThermalMeans.of(model, means_by_pair), independent, excitation, flip_chance, requested_names
         )
-        return {name: value[()] for name, value in found.items()}
+        allowances = {"independent": independent, "excitation": excitation, "flip_chance": flip_chance}
+        allowances["overlap2"] = means_by_pair["overlap2"].mean()
+        return {name: value[()] for name, value in found.items()}, allowances
