@@ -146,8 +146,10 @@ def test_a_collective_mode_is_found_without_a_covariance_matrix(monkeypatch):
 
 
 def test_sites_that_remember_a_missed_mode_void_the_relaxation_time(monkeypatch):
-    monkeypatch.setattr("slsweep.measurements.mixing.sampled.slow_directions", lambda model, _: np.eye(model.n)[30:32])
-    monkeypatch.setattr("slsweep.measurements.mixing.sampled.may_have_traps", lambda _: False)
+    monkeypatch.setattr(
+        "slsweep.measurements.mixing.mode_stages.slow_directions", lambda model, _: np.eye(model.n)[30:32]
+    )
+    monkeypatch.setattr("slsweep.measurements.mixing.mode_stages.may_have_traps", lambda _: False)
     model, t_rel = hidden_community()
     found = mixing(model, precision=0.04)
     assert found.mixing_status == Status.PARTIAL
@@ -188,7 +190,7 @@ def test_bounding_pairs_that_agree_nowhere_are_soon_given_up():
 
 def test_a_decay_that_is_too_noisy_is_measured_again_with_more_chains(monkeypatch):
     monkeypatch.setattr("slsweep.measurements.mixing.traps.FINAL_CHAINS", 1 << 14)
-    monkeypatch.setattr("slsweep.measurements.mixing.sampled.LARGEST_ERROR", 0.01)
+    monkeypatch.setattr("slsweep.measurements.mixing.mode_stages.LARGEST_ERROR", 0.01)
     measurement = plan(CurieWeiss(32, 2.0, 0.2), Mixing(method="sampled", precision=0.03))
     state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
     assert state.traps.scale > 1

@@ -33,6 +33,8 @@ MOST_CHAINS = 1 << 16
 DEFAULT_PRECISION, COARSEST_PRECISION = 0.01, 0.04
 """A precision coarser than the first runs fewer chains, down to a sixteenth of them at the second. With fewer still,
 the decay from a slow start of a small model is hardly clear."""
+WIDE_BATCH_SITES = 64
+"""From so many sites on, the lanes of a batch are nearly independent after a few sweeps, so batches may be wide."""
 MOST_BITS = 1 << 31
 """The memory for the states of one ensemble: 256 MB."""
 

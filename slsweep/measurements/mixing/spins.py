@@ -17,8 +17,8 @@ from slsweep.chains.packed import ALL, unpack, unpack_lanes, width
 from slsweep.chains.statistics import project
 from slsweep.kernels.statistics.mixing import count_apart
 from slsweep.measurements.mixing.schema import Mixing
-from slsweep.measurements.mixing.simulation import Setup, States
-from slsweep.sampling.source import Source
+from slsweep.measurements.mixing.simulation import ROUND_WORK, Setup, States
+from slsweep.sampling.source import Run, Source
 from slsweep.sampling.starts import annealed_states
 
 OneState = NDArray[np.int8]
@@ -40,9 +40,18 @@ class SpinSpace:
     def __init__(self, dynamics: Dynamics, settings: Mixing) -> None:
         self.model = model = dynamics.model
         self.source = Source(model, settings, lanes=SOURCE_LANES)
+        self.opposites_mix_alike = model.flip_symmetric and dynamics.flip_equivariant
         self._statistics = Statistics(model)
         # A chain that nearly always flips a spin has an eigenvalue near -1, whose mode is the parity.
         self.nonlinear_features = [self.energy] if dynamics.nonnegative_spectrum else [self.energy, self.parity]
+
+    def draws_a_round(self, run: Run) -> int:
+        return self.source.round_draws(run, run.stride)
+
+    def draw(self, run: Run, missing: int) -> tuple[States, float]:
+        """Return as many of the `missing` equilibrium draws as one round allows, and the work that they took."""
+        count = min(missing, self.draws_a_round(run))
+        return self.source.draw(run, count), ROUND_WORK * count / self.draws_a_round(run)
 
     def named(self, start: str) -> Start:
         return None if start == "random" else starts.named_state(self.model, start)

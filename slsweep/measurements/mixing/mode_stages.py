@@ -1,0 +1,232 @@
+"""The stages of sampled `[mixing]` that find the slowest mode and the slowest start, and then time them.
+
+The search draws equilibrium states, and finds the slowest mode among "stationary" chains that start at them. A slow
+start that equilibrium avoids is a "trap". The relaxation time is read from the decay of the slowest mode, and from that
+of the chains from the slowest start.
+
+Chains come in independent batches, and the chains of one batch are its "lanes". The "budget" is the most steps that a
+chain may take. "Work" is a fixed price of computing, of about a second a unit.
+"""
+
+import math
+
+import numpy as np
+
+from slsweep.chains import Dynamics
+from slsweep.measurements.mixing.curve_stages import CROSSINGS_RISK, CurveStages
+from slsweep.measurements.mixing.directions import COVARIANCE_SITES, by_symmetry, slow_directions
+from slsweep.measurements.mixing.exact import affordable_log_gap
+from slsweep.measurements.mixing.refit import LaggedFit
+from slsweep.measurements.mixing.relaxation import LARGEST_ERROR, ModeSeries, SingleSiteCheck, combined
+from slsweep.measurements.mixing.result import MixingState
+from slsweep.measurements.mixing.schema import Mixing
+from slsweep.measurements.mixing.search import FEWEST_RELAXATION_TIMES, GROUPS, ModeSearch
+from slsweep.measurements.mixing.simulation import ROUND_WORK, WIDE_BATCH_SITES, Ensemble, States, widest_lanes
+from slsweep.measurements.mixing.spins import SOURCE_LANES, SpinSetup
+from slsweep.measurements.mixing.stationarity import StationarityTest
+from slsweep.measurements.mixing.traps import TRIAL_TIMES, TrapSearch, may_have_traps
+
+
+def stationary_shape(dynamics: Dynamics) -> tuple[int, int]:
+    """Return the batches and the lanes of the stationary chains. A small model can afford more chains."""
+    small = dynamics.model.n < WIDE_BATCH_SITES
+    lanes = dynamics.widths[0] if small else widest_lanes(dynamics, GROUPS)
+    return max(GROUPS, (16384 if small else 4096) // lanes), lanes
+
+
+class ModeStages:
+    """Each stage does a little work on the state and returns how much, or returns None once it has ended."""
+
+    def __init__(self, setup: SpinSetup, settings: Mixing, curves: CurveStages) -> None:
+        self.setup = setup
+        self.dynamics = setup.dynamics
+        self.model = setup.dynamics.model
+        self.space = setup.space
+        self.settings = settings
+        self._risk = (1 - settings.confidence) / 2  # for each end of the bracket
+        self._curves = curves
+        self._stationary_shape = stationary_shape(setup.dynamics)
+        self._may_have_traps = may_have_traps(setup.dynamics)
+
+    # The search for the slowest mode
+
+    def equilibrate(self, state: MixingState) -> float | None:
+        """Run the equilibrium sampler until it stops. Then compute the exact gap, if `auto` can afford it."""
+        if not self.space.source.done(state.source):
+            self.space.source.advance(state.source)
+            return ROUND_WORK
+        if self.settings.method == "auto":
+            state.log_gap = affordable_log_gap(self.dynamics)
+        return None
+
+    def _draw_stationary(self, state: MixingState) -> float | None:
+        """Draw states until there is one for each stationary chain."""
+        missing = math.prod(self._stationary_shape) // SOURCE_LANES - sum(map(len, state.draws))
+        if not (state.source.converged and missing > 0):
+            return None
+        draws, work = self.space.draw(state.source, missing)
+        state.draws.append(draws)
+        return work
+
+    def _stationary_states(self, state: MixingState) -> States | None:
+        """Regroup the draws, which are (draw, site, limb), into the batches of the stationary chains."""
+        if not state.draws:
+            return None
+        by_site = np.concatenate(state.draws).transpose(1, 0, 2)
+        return by_site.reshape(self.model.n, self._stationary_shape[0], -1).transpose(1, 0, 2)
+
+    def choose_directions(self, state: MixingState) -> float | None:
+        """Choose where to search for slow modes, and the candidates for the worst start."""
+        if work := self._draw_stationary(state):
+            return work
+        state.directions = slow_directions(self.model, self._stationary_states(state))
+        state.starts = self.space.extremes(state.directions[0])
+        # The statistics of a monotone chain owe nothing to these draws, so the lower curves may use them too.
+        if self.dynamics.monotone and state.draws:
+            self._curves.keep_equilibrium_values(state, np.concatenate(state.draws))
+        # A mode seems slower in the draws that it was fitted to. So the search gets new ones, unless they are costly
+        # and far outnumber the sites.
+        reusable = self.model.n <= COVARIANCE_SITES and len(state.draws) > 1
+        if by_symmetry(self.model) is None and not reusable:
+            state.draws = []
+        return None
+
+    def begin_search(self, state: MixingState) -> float | None:
+        """Start the stationary chains and the search for their slowest mode, and release the draws.
+
+        No search is made if the gap is known exactly, or if the sampler did not converge. A chain that is not known to
+        keep the measure is also tested for that on these chains.
+        """
+        needed = math.isnan(state.log_gap)
+        if needed and (work := self._draw_stationary(state)):
+            return work
+        if needed and (stationary := self._stationary_states(state)) is not None:
+            if self.dynamics.known_stationary:  # the test of any other chain needs all the states
+                stationary = stationary[: GROUPS * math.ceil(self.setup.chain_share * len(stationary) / GROUPS)]
+            ensemble = Ensemble.start(stationary, self._stationary_shape[1], state.rng)
+            complete = by_symmetry(self.model) is not None or len(state.directions) >= self.model.n
+            state.search = ModeSearch.start(
+                self.setup, ensemble, state.directions, CROSSINGS_RISK * self._risk, complete
+            )
+            if not self.dynamics.known_stationary:
+                state.stationarity = StationarityTest(ensemble.states.copy())
+        state.draws = []
+        state.directions = state.directions[:1].copy()
+        return None
+
+    def search(self, state: MixingState) -> float | None:
+        """Advance the search for the slowest mode, until it is done."""
+        if not state.search or state.search.done:
+            return None
+        work = state.search.advance(self.setup)
+        self._observe_stationary(state, state.search)
+        return work
+
+    def refit(self, state: MixingState) -> float | None:
+        """Where the search found modes that lie close, fit further directions and begin a new search with them.
+
+        A chain that is being tested for stationarity keeps its first search, whose chains the test follows. So does a
+        point whose search met the budget.
+        """
+        search = state.search
+        if not search or state.stationarity or search.ensemble.due >= self.setup.budget:
+            return None
+        state.refit = state.refit or LaggedFit.after(search, self.setup)
+        if not state.refit:
+            return None
+        if state.refit.repeats_left:
+            return state.refit.advance(self.setup)
+        directions = np.vstack([search.features.directions, state.refit.directions()])
+        ensemble = Ensemble(state.refit.ensemble.chains, search.ensemble.lanes)
+        state.search = ModeSearch.start(self.setup, ensemble, directions, search.risk, complete=False)
+        state.search.refitted = True
+        state.means.due = 0  # the new chains count their steps from 0
+        state.refit = None
+        return None
+
+    def _observe_stationary(self, state: MixingState, search: ModeSearch) -> None:
+        """Show the stationary chains to the test of stationarity, and add them to the mean spins that traps need."""
+        if state.stationarity:
+            state.stationarity.observe(self.space, search.ensemble)
+        if self._may_have_traps and not self.model.flip_symmetric and not math.isnan(search.time):
+            state.means.add(search.ensemble, search.time)
+
+    def test_stationarity(self, state: MixingState) -> float | None:
+        """Run the stationary chains of a user's rule on, until a drift would have had time to show."""
+        if not (state.stationarity and state.search):
+            return None
+        ensemble = state.search.ensemble
+        due = state.stationarity.next_due(self.setup, state.search.time)
+        if ensemble.now >= due:
+            return None
+        ensemble.due = due
+        work = ensemble.advance(self.setup)
+        self._observe_stationary(state, state.search)
+        return work
+
+    # The search for traps
+
+    def rank_starts(self, state: MixingState) -> float | None:
+        """Find the slowest start, and add it to the candidates for the worst.
+
+        The ranking is skipped where there was no search, where there can be no traps, or where a trial would not fit
+        within the budget. That includes a search whose time is NaN.
+        """
+        search = state.search
+        if not (state.source.converged or self.dynamics.monotone):
+            # Without equilibrium means nothing can be ranked, and the deepest state is the best guess.
+            deep = np.array(self.space.deep_states(state.trap_rng))
+            state.starts.append(deep[self.model.energy(deep).argmin()])
+        if not (search and self._may_have_traps and TRIAL_TIMES[1] * search.time < self.setup.budget):
+            return None
+        if state.traps is None:
+            extremes = state.starts[:1] if self.space.opposites_mix_alike else state.starts
+            state.traps = TrapSearch.begin(self.setup, extremes, search.time, state.trap_rng)
+        if len(state.traps.candidates) > 1:
+            return state.traps.try_candidates(self.setup, state.means)
+        slowest = state.traps.candidates[0]
+        if not any(np.array_equal(slowest, start) for start in state.starts):
+            state.starts.append(slowest)
+        return None
+
+    # The relaxation time
+
+    def follow_mode(self, state: MixingState) -> float | None:
+        """Sample the slowest mode of the stationary chains, until its relaxation time is precise or the run must end.
+
+        The stage is skipped if the search found no time, or if too little of the budget is left. The same chains also
+        serve the check on single sites.
+        """
+        search = state.search
+        if not search or math.isnan(search.time) or not self._curves.worst_starts_arrived(state):
+            return None
+        if not (state.series and state.sites):
+            if search.ensemble.now + FEWEST_RELAXATION_TIMES * search.time > self.setup.budget:
+                return None
+            state.series = ModeSeries.start(self.setup, search.ensemble, search.time)
+            state.sites = SingleSiteCheck.start(search.ensemble, search.time)
+        if state.series.done:
+            return None
+        work = state.series.advance(self.setup, search, self.settings.precision)
+        state.sites.observe(search.ensemble, state.series.done)
+        self._observe_stationary(state, search)
+        return work
+
+    def follow_slowest_start(self, state: MixingState) -> float | None:
+        """Measure the decay from the slowest start, whose rate may be slower than any that stationary chains show."""
+        if not (state.traps and state.series) or state.traps.done:
+            return None
+        work = state.traps.follow_slowest(self.setup, state.means, self.settings.precision)
+        if state.traps.done and self._trap_is_too_noisy(state):
+            state.traps.repeat_final_run()
+        return work
+
+    def _trap_is_too_noisy(self, state: MixingState) -> bool:
+        """Whether `t_rel` would be withheld only because the decay from the slowest start has too large an error."""
+        if not (state.search and state.series and state.traps and state.traps.decay):
+            return False
+        stationary, decay = state.series.estimate, state.traps.decay
+        if not (stationary and state.series.precise) or decay.is_clear(-1):  # the decay outlasted the budget
+            return False
+        time, error = combined(state.search, stationary, decay.estimate(), self.dynamics.reversible)
+        return error >= max(LARGEST_ERROR, self.settings.precision) * time
