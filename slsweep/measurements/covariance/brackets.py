@@ -19,10 +19,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, stdtrit
 
+from slsweep.aliases import Reals
 from slsweep.chains import Statistics
 from slsweep.chains.packed import Bits
 from slsweep.chains.statistics import site_counts
-from slsweep.measurements.covariance.moments import Numbers, PairCounts, SecondMoments, StructureFactor
+from slsweep.measurements.covariance.moments import PairCounts, SecondMoments, StructureFactor
 from slsweep.measurements.covariance.scores import ETA, NORM, Score, TrialVectors, gap_limit, quotient
 from slsweep.models import Ising, SpinModel
 from slsweep.sampling.errors import RARE_EVENTS
@@ -36,6 +37,14 @@ _SOLVER_SHARE = 1 / 40
 """The share of `precision` that the eigenvalue solver's tolerance may use up."""
 _TINY = 1e-300
 """The floor on a variance, which keeps a site that never changed from causing a division by zero."""
+_RISK_PARTS = 6
+"""The chance of a wrong bracket is split in three: for ‖Cov‖, for η, and for stopping when they look narrow. Each third
+is halved between a lower and an upper limit."""
+_RECENT_SHARE = 1 / 4
+"""A trial vector is scored only if it was chosen from this share of the samples behind the latest one. The error of an
+eigenvector falls as 1/√samples, so it is then at most twice as noisy."""
+_RARE_FLIP_VARIANCE = 4
+"""A spin ±1 that takes its rarer value with a small chance p has a variance of this number times p."""
 
 
 @dataclass
@@ -55,7 +64,7 @@ class Tally:
     lanes: int
     ups: NDArray[np.int64]
     moments: NDArray[Any] | None
-    overlap_squares: Numbers
+    overlap_squares: Reals
     draws: int = 0
     flipped: float = 0.0
     lifetime: float = 1.0
@@ -68,6 +77,7 @@ class Tally:
 
     @property
     def samples(self) -> int:
+        """The number of states that were summed, over all the chains."""
         return self.draws * self.lanes
 
     def absorb(self, other: "Tally") -> None:
@@ -98,40 +108,49 @@ class EigenvalueBracket(NamedTuple):
 
     @property
     def middle(self) -> float:
+        """The point estimate: the mean of the two oppositely biased estimates, kept within the confidence limits."""
         return min(max((self.below + self.above) / 2, self.lower), self.upper)
 
     @property
     def width(self) -> float:
+        """The distance between the confidence limits, as a share of the lower one."""
         return (self.upper - self.lower) / self.lower if self.lower > 0 else math.inf
 
 
-def known_mode(model: SpinModel) -> Numbers | None:
+def known_mode(model: SpinModel) -> Reals | None:
     """Return the top unit eigenvector of the covariance where symmetry fixes it, and otherwise None.
 
     If flipping some spins makes the model a ferromagnet, no covariance is negative after that flip (the FKG
     inequality). If all sites are also alike, the constant vector is then the top eigenvector (Perron and Frobenius). In
     the model's own spins it has the signs of the flip.
     """
-    alike = model.lattice is not None or (isinstance(model, Ising) and model.is_curie_weiss)
-    signs = model.monotone_signs if alike else None
-    return None if signs is None else signs / math.sqrt(model.n)
+    sites_are_alike = model.lattice is not None or (isinstance(model, Ising) and model.is_curie_weiss)
+    if not sites_are_alike or model.monotone_signs is None:
+        return None
+    return model.monotone_signs / math.sqrt(model.n)
 
 
-def _overlap_squares(statistics: Statistics, states: Bits, mean_is_zero: bool) -> Numbers:
+def _overlap_squares(statistics: Statistics, states: Bits, mean_is_zero: bool) -> Reals:
     """Estimate χ_SG from each group of four lanes, and return each group's sum over time.
 
     For independent states s₁ to s₄, ((s₁ - s₂)·(s₃ - s₄))²/4n has the mean χ_SG, with none of a sample matrix's bias.
     It is averaged over the three ways to pair four lanes. Where the spins' mean is 0, (s₁·s₂)²/n serves instead, and is
     averaged over the six pairs.
     """
-    one, two, three = (statistics.overlap_along(states, lanes).reshape(len(states), -1, 4) for lanes in (1, 2, 3))
-    with_first = np.array([one[..., 0], two[..., 0], three[..., 0]])  # s₁·s₂, s₁·s₃ and s₁·s₄
-    other_two = np.array([one[..., 2], two[..., 1], one[..., 1]])  # s₃·s₄, s₂·s₄ and s₂·s₃
+    # In the array for k, entry j of a group is the overlap of lane j with the lane k places on.
+    one_apart, two_apart, three_apart = (
+        statistics.overlap_along(states, k).reshape(len(states), -1, 4) for k in (1, 2, 3)
+    )
+    # Each has the axes (pairing, time, group). The same row of the two makes one way to pair up the four lanes.
+    with_first = np.array([one_apart[..., 0], two_apart[..., 0], three_apart[..., 0]])  # s₁·s₂, s₁·s₃ and s₁·s₄
+    other_two = np.array([one_apart[..., 2], two_apart[..., 1], one_apart[..., 1]])  # s₃·s₄, s₂·s₄ and s₂·s₃
+    n = statistics.model.n
     if mean_is_zero:
-        return (with_first**2 + other_two**2).sum(axis=(0, 1)) / (6 * statistics.model.n)
-    # (s₁ - s₂)·(s₃ - s₄) = (s₁·s₃ + s₂·s₄) - (s₁·s₄ + s₂·s₃) is the difference of two of these sums.
+        return (with_first**2 + other_two**2).sum(axis=(0, 1)) / (6 * n)
+    # (s₁ - s₂)·(s₃ - s₄) = (s₁·s₃ + s₂·s₄) - (s₁·s₄ + s₂·s₃) is the difference between two of the pairings.
     pairings = with_first + other_two
-    return ((pairings - pairings[[2, 0, 1]]) ** 2).sum(axis=(0, 1)) / (12 * statistics.model.n)
+    differences = pairings - np.roll(pairings, 1, axis=0)
+    return (differences**2).sum(axis=(0, 1)) / (3 * 4 * n)
 
 
 class Estimator:
@@ -154,181 +173,224 @@ class Estimator:
             self.moments = PairCounts(model.n) if model.lattice is None else StructureFactor(model.lattice)
 
     def start(self, lanes: int) -> Tally:
+        """Return empty running sums for `lanes` chains. χ_SG has one sum for each group of four chains."""
         moments = self.moments.zeros() if self.moments else None
         return Tally(lanes, np.zeros(self.model.n, np.int64), moments, np.zeros(lanes // 4))
 
     def add(self, tally: Tally, states: Bits) -> None:
-        """Add equilibrium `states` (time, site, limb) to the tally, and score the current trial vectors on them."""
+        """Add packed equilibrium `states` (time, site, limb) to the running sums in `tally`.
+
+        Once trial eigenvectors have been chosen, the states also add to the estimates of their Rayleigh quotients.
+        """
         tally.draws += len(states)
         tally.overlap_squares += _overlap_squares(self.statistics, states, self.symmetric)
         if not self.symmetric:
             tally.ups += site_counts(states)
             if self.model.spins_can_flip:
-                # A state and its reverse differ only in the field's term. This is the chance of the less likely one.
-                tally.flipped += expit(-2 * self.model.level * np.abs(self.statistics.field_term(states))).sum()
+                # A state s and its reverse -s differ only in the field's term, so their log odds are 2β|h·s|.
+                log_odds_of_rarer = -2 * self.model.level * np.abs(self.statistics.field_term(states))
+                tally.flipped += expit(log_odds_of_rarer).sum()
         if self.moments and tally.moments is not None:
             self.moments.add(tally.moments, states)
         if tally.trial:
-            if not tally.scoring:
+            if not tally.scoring:  # these are the first states since the vectors were chosen
                 tally.scores.append(Score.begin(tally.trial, self.model, states[0]))
             tally.scoring = True
             tally.scores[-1].add(tally.trial, states)
 
-    def _pooled_ups(self, tally: Tally) -> tuple[Numbers, int]:
+    def _pooled_ups(self, tally: Tally) -> tuple[Reals, int]:
         """Count the values +1 over all sites that symmetry makes alike, to sharpen each site's mean.
 
         Returns the pooled count for each site, and the number of spins that each count is out of.
         """
-        lattice, n = self.model.lattice, self.model.n
-        site_classes = lattice.basis if lattice else n if self.known_mode is None else 1
-        return np.tile(tally.ups.reshape(-1, site_classes).sum(axis=0), n // site_classes), tally.samples * (
-            n // site_classes
-        )
+        n = self.model.n
+        if self.model.lattice:
+            site_classes = self.model.lattice.basis  # a class for each site of the unit cell
+        elif self.known_mode is not None:
+            site_classes = 1  # the Curie–Weiss model
+        else:
+            site_classes = n
+        class_size = n // site_classes
+        ups_by_class = tally.ups.reshape(class_size, site_classes).sum(axis=0)
+        return np.tile(ups_by_class, class_size), tally.samples * class_size
 
-    def mean(self, tally: Tally) -> Numbers:
-        ups, draws = self._pooled_ups(tally)
-        return np.zeros(self.model.n) if self.symmetric else 2 * ups / draws - 1
+    def mean(self, tally: Tally) -> Reals:
+        """Return each site's mean spin, between -1 and 1. It is exactly 0 if the model has spin-flip symmetry."""
+        if self.symmetric:
+            return np.zeros(self.model.n)
+        ups, spins_seen = self._pooled_ups(tally)
+        return 2 * ups / spins_seen - 1
 
-    def _eta_scale(self, tally: Tally) -> Numbers:
-        """Return one over each site's standard deviation, which turns the covariance into the matrix of 1 + η.
+    def _eta_scale(self, tally: Tally) -> Reals:
+        """Return one over each site's standard deviation, which scales the covariance to the correlation matrix.
 
-        Unresolved sites get 0, since two of them that once departed together would look perfectly correlated.
+        A site that has hardly ever changed gets 0, since two such sites that once flipped together would look perfectly
+        correlated.
         """
         mean = self.mean(tally)
-        return self.resolved(tally) / np.sqrt(np.maximum((1 - mean) * (1 + mean), _TINY))
+        variances = np.maximum((1 - mean) * (1 + mean), _TINY)
+        return self.resolved(tally) / np.sqrt(variances)
 
     def _frozen(self, tally: Tally) -> NDArray[np.bool_]:
+        """Say for each site whether it is nearly frozen: in one value for less than the share `_NEARLY_FROZEN`."""
         return np.abs(self.mean(tally)) > 1 - 2 * _NEARLY_FROZEN
 
     def refresh(self, tally: Tally) -> None:
-        """Choose new trial vectors for ‖Cov‖ and η from all the samples so far.
+        """Choose new trial eigenvectors for ‖Cov‖ and for η from all the samples so far, and put them in `tally`.
 
         Each is the top eigenvector of a_i·Cov_ij·a_j, multiplied by the scale a. For ‖Cov‖ the scale is 1, and for η it
-        is one over each site's standard deviation. Without a field the two are equal, and one vector serves. If some
-        sites are nearly frozen, a third scale keeps only those, and gives `frozen_top`.
+        is one over each site's standard deviation. Without a field the two are equal, and one vector serves.
         """
         mean = self.mean(tally)
-        scales = [np.ones(self.model.n)] if self.symmetric else [np.ones(self.model.n), self._eta_scale(tally)]
-        if self.known_mode is not None:
+        scales = [np.ones(self.model.n)]
+        if not self.symmetric:
+            scales.append(self._eta_scale(tally))
+        if self.known_mode is not None:  # the exact eigenvector is as good as one from infinitely many samples
             tally.trial = TrialVectors(np.array(scales) * self.known_mode, mean, chosen_from=math.inf)
         else:
-            assert self.moments
-            assert tally.moments is not None
-            frozen_scale = self._frozen(tally) * scales[-1]
-            all_scales = (
-                [*scales, frozen_scale]
-                if frozen_scale.any() and not np.array_equal(frozen_scale, scales[-1])
-                else scales
-            )
-            modes = self.moments.top_modes(tally.moments, tally.samples, mean, all_scales, self._tolerance)
-            tops, vectors = zip(*modes[: len(scales)], strict=True)
-            tally.tops = (tops[0], tops[-1])
-            tally.frozen_top = modes[-1][0] * frozen_scale.any()
+            vectors = self._sample_eigenvectors(tally, mean, scales)
             tally.trial = TrialVectors(np.array(scales) * vectors, mean, chosen_from=tally.samples)
         tally.scoring = False
 
-    def _sigmas(self, tally: Tally) -> float:
-        """Return the number of standard errors by which each end of a bracket is widened.
+    def _sample_eigenvectors(self, tally: Tally, mean: Reals, scales: list[Reals]) -> list[Reals]:
+        """Return the top eigenvector of the sample covariance under each of the `scales`, and record the eigenvalues.
 
-        A third of the error probability goes to each of the two brackets, and a third to stopping on their widths.
+        They go to `tally.tops`. The top eigenvalue of the correlations among the nearly frozen sites alone goes to
+        `tally.frozen_top`, which is 0 if there are no such sites.
         """
-        return float(stdtrit(tally.lanes - 1, 1 - (1 - self.confidence) / 6))
+        assert self.moments
+        assert tally.moments is not None
+        eta_scale = scales[-1]
+        frozen_scale = self._frozen(tally) * eta_scale
+        only_some_are_frozen = frozen_scale.any() and not np.array_equal(frozen_scale, eta_scale)
+        all_scales = [*scales, frozen_scale] if only_some_are_frozen else scales
+        modes = self.moments.top_modes(tally.moments, tally.samples, mean, all_scales, self._tolerance)
+        eigenvalues = [eigenvalue for eigenvalue, _ in modes]
+        tally.tops = (eigenvalues[0], eigenvalues[len(scales) - 1])
+        tally.frozen_top = eigenvalues[-1] if frozen_scale.any() else 0.0
+        return [vector for _, vector in modes[: len(scales)]]
+
+    def _sigmas(self, tally: Tally) -> float:
+        """Return the number of standard errors by which each confidence limit lies beyond its estimate.
+
+        It is a quantile of Student's law, since the errors come from the scatter between independent chains.
+        """
+        risk_of_one_limit = (1 - self.confidence) / _RISK_PARTS
+        return float(stdtrit(tally.lanes - 1, 1 - risk_of_one_limit))
 
     @staticmethod
     def _best_scores(tally: Tally) -> list[Score]:
-        """Return the scores of the later trial vectors, which are the closest to the true eigenvectors.
-
-        A vector is left out if it was chosen from under a quarter as many samples as the latest one.
-        """
-        return [score for score in tally.scores if score.chosen_from >= max(s.chosen_from for s in tally.scores) / 4]
+        """Return the Rayleigh quotients' sums for the later trial vectors, which are closest to the eigenvectors."""
+        most_samples = max((score.chosen_from for score in tally.scores), default=0)
+        return [score for score in tally.scores if score.chosen_from >= _RECENT_SHARE * most_samples]
 
     def brackets(self, tally: Tally) -> tuple[EigenvalueBracket, EigenvalueBracket]:
-        """Return the brackets for ‖Cov‖ and for 1 + η.
+        """Return the estimates and confidence limits of ‖Cov‖, and those of 1 + η.
 
-        The lower limit is the trial vectors' score less its margin of error. The upper limit is the sample matrix's top
-        eigenvalue, plus a margin and the allowance for unseen events. That margin is the score's, rescaled to the
-        larger value and to all the samples, of which only a share were scored. Neither limit can exceed n.
+        The lower limit comes from the Rayleigh quotient of a trial vector on later samples, which is biased down. The
+        upper limit comes from the top eigenvalue of the sample matrix, which is biased up, and also allows for events
+        too rare to have been seen. Neither can exceed the number of sites n, which bounds the trace of both matrices.
         """
         scores = self._best_scores(tally)
         sigmas = self._sigmas(tally)
         n = self.model.n
         scored_share = sum(score.draws for score in scores) / tally.draws
+        # A kind of state that is expected sigmas²/2 times among those scored may have been missed. At worst it adds
+        # nothing to the variance, and so lowers the true quotient by its share of the states.
+        missed_share = sigmas**2 / 2 / (scored_share * tally.samples)
         unseen = self._unseen(tally, sigmas)
         brackets = []
         for which, least_possible in (NORM, 0.0), (ETA, 1.0):
             below, error = quotient(scores, which)
-            above, margin = below, sigmas * error
+            lower = below * (1 - missed_share) - sigmas * error
+            lower = min(max(lower, least_possible), n)
+
+            above = below  # where symmetry gives the eigenvector, its quotient has no bias
+            margin = sigmas * error
             if tally.tops:
+                # The eigenvalue has the quotient's relative error, but rests on all the samples.
                 above = tally.tops[which]
-                margin *= math.sqrt(scored_share) * max(1, above / below if below > 0 else 1)
-            # A kind of state that is expected sigmas²/2 times among those scored may have been missed. At worst it
-            # adds nothing to the variance, and so lowers the score by its share.
-            lower = min(
-                max(below * (1 - sigmas**2 / 2 / (scored_share * tally.samples)) - sigmas * error, least_possible), n
-            )
+                size_ratio = max(1, above / below) if below > 0 else 1
+                margin *= math.sqrt(scored_share) * size_ratio
             upper = max(above + margin + unseen[which], below, lower)
             brackets.append(EigenvalueBracket(lower, below, above, min(upper, n), unseen[which]))
         return brackets[NORM], brackets[ETA]
 
     def _unseen(self, tally: Tally, sigmas: float) -> tuple[float, float]:
-        """Return what events too rare to have been seen could add to ‖Cov‖ and to η.
+        """Return what flips too rare to have been sampled could add to ‖Cov‖, and what they could add to η.
 
-        Four kinds are allowed for: one site departing, nearly frozen neighbours departing together, a domain flipping,
-        and the whole state flipping. A kind that was not seen is expected at most sigmas²/2 times. Without a field the
-        mean is known to be 0, and nothing can hide in it.
-
-        η weighs every site alike, however frozen, so each site that is not resolved may add 1. A mode of frozen sites
-        rests on few events, so it gets a Poisson error of its own, even where a steadier mode was seen above it.
+        An event that is expected sigmas²/2 times is missed with the chance exp(-sigmas²/2), about that of a normal
+        deviation of `sigmas`. So each kind of unseen flip is allowed that count: a flip of single sites, of a domain,
+        or of the whole state. Flipping a set of sites adds a matrix of rank one to the covariance, whose norm is the
+        sum of the variances that it adds to those sites. With spin-flip symmetry the mean is known to be 0, so no such
+        flip is hidden.
         """
         if self.symmetric:
             return 0.0, 0.0
         mean = self.mean(tally)
         missed_count = sigmas**2 / 2
+        _, spins_seen = self._pooled_ups(tally)
+        # The variance that each kind of flip may add to a site. The last two are arrays along the sites.
+        one_site = _RARE_FLIP_VARIANCE * missed_count / spins_seen
+        whole_flip = _RARE_FLIP_VARIANCE * min(tally.flipped, missed_count) / tally.samples * mean**2
+        domain_share = max(tally.excitation**2 - 1 / self.model.n, 0)  # 1/n of it is one site, counted above
+        domain = _RARE_FLIP_VARIANCE * missed_count * tally.lifetime / tally.samples * domain_share * mean**2
+        added_to_norm = one_site + whole_flip.sum() + domain.sum()
+
+        # η divides by each site's variance, so nearly frozen sites weigh as much as any others.
         inverse_variances = self._eta_scale(tally) ** 2
-        # A spin that departs with a small chance p has the variance 4p.
-        one_site = 4 * missed_count / self._pooled_ups(tally)[1]
-        whole_flip = 4 * min(tally.flipped, missed_count) / tally.samples * mean**2
-        eta = one_site * tally.lifetime * self._largest_neighbourhood(inverse_variances * self._frozen(tally))
+        added_to_eta = one_site * tally.lifetime * self._largest_neighbourhood(inverse_variances * self._frozen(tally))
         if tally.frozen_top > 1:
-            eta += max(0, tally.frozen_top + math.sqrt(2 * eta * (tally.frozen_top - 1)) - tally.tops[ETA])
-        eta += float(whole_flip @ inverse_variances) + np.count_nonzero(~self.resolved(tally))
-        # A domain of k sites flips their means: it adds a matrix of rank one, whose norm is a sum over those sites.
-        domain_share = max(tally.excitation**2 - 1 / self.model.n, 0)  # the least excitation is a single site's
-        domain = 4 * missed_count * tally.lifetime / tally.samples * domain_share * mean**2
-        return float(one_site + whole_flip.sum() + domain.sum()), float(eta + domain @ inverse_variances)
+            # Their own top eigenvalue rests on few flips. With its Poisson error it may pass that of all the sites.
+            poisson_margin = math.sqrt(2 * added_to_eta * (tally.frozen_top - 1))
+            added_to_eta += max(0, tally.frozen_top + poisson_margin - tally.tops[ETA])
+        left_out_sites = np.count_nonzero(~self.resolved(tally))  # each could add 1 to the top eigenvalue
+        added_to_eta += float(whole_flip @ inverse_variances) + left_out_sites
+        added_to_eta += domain @ inverse_variances
+        return float(added_to_norm), float(added_to_eta)
 
-    def _largest_neighbourhood(self, values: Numbers) -> float:
-        """Return the largest sum of `values` over one site and its neighbours.
+    def _largest_neighbourhood(self, values: Reals) -> float:
+        """Return the largest sum of `values`, one for each site, over a site and its neighbours.
 
-        It measures how much one site and the neighbours that depart with it can add to η. In an Ising model weakly
-        coupled neighbours seldom follow, so their part is capped at Σ_j 2β|J_ij|·values_j.
+        With the inverse variances as values, it measures what one rare flip adds to η if the neighbours flip too. In an
+        Ising model weakly coupled neighbours seldom follow, so their part is capped at Σ_j 2β|J_ij|·values_j.
         """
-        model, network = self.model, self.model.network
         if not values.any():
             return 0.0
-        around = values.sum() - values if network.is_dense else network.unweighted.times(values)
-        if model.spins_can_flip:
-            bound = network.unit * around if network.unit is not None else abs(network.weights) @ values
-            around = np.minimum(around, 2 * model.level * bound)
-        return float((values + around).max())
+        network = self.model.network
+        of_neighbours = values.sum() - values if network.is_dense else network.unweighted.times(values)
+        if self.model.spins_can_flip:
+            # `unit` is the common size of the couplings, where they all have the same.
+            weighted = network.unit * of_neighbours if network.unit is not None else abs(network.weights) @ values
+            of_neighbours = np.minimum(of_neighbours, 2 * self.model.level * weighted)
+        return float((values + of_neighbours).max())
 
     def resolved(self, tally: Tally) -> NDArray[np.bool_]:
         """Say which sites have taken each value often enough for their correlations to be estimated."""
-        ups, draws = self._pooled_ups(tally)
-        return (np.minimum(ups, draws - ups) >= _FEWEST_DEPARTURES) | self.symmetric
+        ups, spins_seen = self._pooled_ups(tally)
+        times_in_rarer_value = np.minimum(ups, spins_seen - ups)
+        return (times_in_rarer_value >= _FEWEST_DEPARTURES) | self.symmetric
 
     def gap_upper(self, tally: Tally) -> float:
+        """Return an upper confidence limit on the spectral gap of Glauber dynamics, from η's trial vectors."""
         return gap_limit(self._best_scores(tally), self._sigmas(tally))
 
     def chi_sg(self, tally: Tally, norm: float) -> tuple[float, float]:
-        """Return χ_SG and its standard error, which allows for rare events. `norm` is the estimate of ‖Cov‖."""
+        """Return the spin-glass susceptibility χ_SG = tr(Cov²)/n and its standard error. `norm` estimates ‖Cov‖.
+
+        The error adds in quadrature the scatter between the independent groups of four chains, and an allowance for
+        flips too rare to have been sampled.
+        """
         n = self.model.n
-        units = tally.overlap_squares / tally.draws
-        value = float(units.mean())
+        by_group = tally.overlap_squares / tally.draws
+        value = float(by_group.mean())
+        scatter = student_widening(by_group.size) * by_group.std(ddof=1) / math.sqrt(by_group.size)
         if self.symmetric:
-            # χ_SG is n·q², and an unseen excitation changes the overlap q.
+            # χ_SG is n·q² for the overlap q, so an excitation that changes q by x changes it by 2·√(n·χ_SG)·x.
             unseen = RARE_EVENTS * 2 * math.sqrt(n * value) * tally.excitation * tally.lifetime / tally.samples
         else:
-            # The estimate needs two replicas to depart at once, which is far rarer than one. But tr(Cov²) ≥ ‖Cov‖².
-            unseen = max(16 / (n * tally.samples), norm**2 / n - value)
-        return value, math.hypot(student_widening(units.size) * units.std(ddof=1) / math.sqrt(units.size), unseen)
+            # The estimate is 0 unless two replicas flip the same site at once, which adds at most 4/n to their group
+            # of four. If such events are rare it falls short, but tr(Cov²) is never below ‖Cov‖².
+            one_event = 16 / (n * tally.samples)
+            unseen = max(one_event, norm**2 / n - value)
+        return value, math.hypot(scatter, unseen)

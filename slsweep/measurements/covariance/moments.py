@@ -4,6 +4,7 @@ Packed states have the axes (time, site, limb), where a limb is a 64-bit word wi
 sums are plain arrays, so those of separate runs can be added.
 """
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
@@ -12,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from slsweep.aliases import Reals
 from slsweep.chains.packed import Bits, aligned_zeros, unpack
 from slsweep.kernels.statistics.pairs import LIMBS, TILE, count_disagreements, fill_covariance
 from slsweep.models import Lattice
 from slsweep.stats.eigenpairs import DIRECT_SOLVER_SIZE, top_eigenpair
 
-Numbers = NDArray[np.float64]
-Mode = tuple[float, Numbers]
+Mode = tuple[float, Reals]
 _ROW_LIMBS = 256  # the 64-bit words of each site's samples that are counted at once
 _TRANSFORMED_SITES = 1 << 18  # the spins that are Fourier-transformed at once
 _PAIRED_SITES = 2048  # up to this size, counting every pair is quicker than transforming each sample
@@ -32,18 +33,20 @@ class SecondMoments(ABC):
     memory: float
 
     @abstractmethod
-    def zeros(self) -> NDArray[Any]: ...
+    def zeros(self) -> NDArray[Any]:
+        """Return the sums before any sample has been added."""
 
     @abstractmethod
     def add(self, sums: NDArray[Any], states: Bits) -> None:
         """Add the states (time, site, limb) to the sums."""
 
     @abstractmethod
-    def covariance(self, sums: NDArray[Any], samples: int, mean: Numbers) -> NDArray[np.float32]: ...
+    def covariance(self, sums: NDArray[Any], samples: int, mean: Reals) -> NDArray[np.float32]:
+        """Return the n × n sample covariance, from the `sums` over so many `samples` and from the mean spins."""
 
     @abstractmethod
     def top_modes(
-        self, sums: NDArray[Any], samples: int, mean: Numbers, scales: list[Numbers], tolerance: float
+        self, sums: NDArray[Any], samples: int, mean: Reals, scales: list[Reals], tolerance: float
     ) -> list[Mode]:
         """For each scale a, return the top eigenvalue of a_i·Cov_ij·a_j and its unit eigenvector.
 
@@ -57,36 +60,44 @@ class PairCounts(SecondMoments):
     def __init__(self, n: int) -> None:
         """Set the padded size of the counts, and rough figures for a sample's work and for the bytes needed."""
         self.n = n
-        self._rows = -(-n // TILE) * TILE  # n, rounded up to the kernel's whole tiles
+        self._rows = math.ceil(n / TILE) * TILE  # the kernel counts square tiles of pairs
         self.work = n * n / 4000 + n / 200
         self.memory = 12.0 * n * n
 
     def zeros(self) -> NDArray[np.uint32]:
+        """Return a square of zero counts, padded to the size that the counting kernel needs."""
         return np.zeros((self._rows, self._rows), np.uint32)
 
     def add(self, sums: NDArray[np.uint32], states: Bits) -> None:
-        """Add the states' disagreements to the counts, after gathering each site's samples into one row of bits."""
-        for part in np.array_split(states, -(-states[:, 0].size // _ROW_LIMBS)):
-            limbs = part[:, 0].size
-            # A row is padded to an odd number of vectors of LIMBS words, so that rows do not collide in the cache.
-            rows = aligned_zeros((self._rows, (-(-limbs // LIMBS) | 1) * LIMBS))
-            rows[: self.n, :limbs] = part.transpose(1, 0, 2).reshape(self.n, -1)
+        """Add to `sums[i, j]`, for i > j, the number of the packed `states` in which the spins i and j differ.
+
+        The kernel wants all the samples of a site in one row of bits, so the states are rearranged a part at a time.
+        """
+        words_a_site = states[:, 0].size
+        for part in np.array_split(states, math.ceil(words_a_site / _ROW_LIMBS)):
+            by_site = part.transpose(1, 0, 2).reshape(self.n, -1)
+            words = by_site.shape[1]
+            # The kernel reads LIMBS words at once. An odd number of such vectors keeps rows apart in the cache.
+            vectors = math.ceil(words / LIMBS) | 1
+            rows = aligned_zeros((self._rows, vectors * LIMBS))
+            rows[: self.n, :words] = by_site
             count_disagreements(rows, sums)
 
-    def covariance(self, sums: NDArray[np.uint32], samples: int, mean: Numbers) -> NDArray[np.float32]:
+    def covariance(self, sums: NDArray[np.uint32], samples: int, mean: Reals) -> NDArray[np.float32]:
+        """Return the covariance, by ⟨s_i s_j⟩ = 1 - 2·(the share of the samples in which the two spins differ)."""
         matrix = np.empty((self.n, self.n), np.float32)
         fill_covariance(sums, samples, mean, matrix)
         return matrix
 
     def top_modes(
-        self, sums: NDArray[np.uint32], samples: int, mean: Numbers, scales: list[Numbers], tolerance: float
+        self, sums: NDArray[np.uint32], samples: int, mean: Reals, scales: list[Reals], tolerance: float
     ) -> list[Mode]:
         """Form the covariance matrix once, and find its top eigenpair under each scale."""
         matrix = self.covariance(sums, samples, mean)
         return [top_mode(matrix, scale, tolerance) for scale in scales]
 
 
-def top_mode(matrix: NDArray[np.float32], scale: Numbers, tolerance: float) -> Mode:
+def top_mode(matrix: NDArray[np.float32], scale: Reals, tolerance: float) -> Mode:
     """Return the top eigenpair of scale_i · matrix_ij · scale_j. Large matrices are multiplied in single precision."""
     n = scale.size
     if n <= DIRECT_SOLVER_SIZE:
@@ -105,7 +116,9 @@ class StructureFactor(SecondMoments):
 
     def __init__(self, lattice: Lattice) -> None:
         """Choose between counting pairs and transforming each sample, and note the work and memory of that choice."""
-        self.shape, self.basis, self.cells = lattice.shape, lattice.basis, int(np.prod(lattice.shape))
+        self.shape = lattice.shape
+        self.basis = lattice.basis
+        self.cells = int(np.prod(lattice.shape))
         self.n = self.cells * self.basis
         self._zero_wave: tuple[Any, ...] = (..., *[0] * len(self.shape))  # the index of the wave vector 0
         self._pairs = PairCounts(self.n) if self.n <= _PAIRED_SITES else None
@@ -114,18 +127,24 @@ class StructureFactor(SecondMoments):
 
     @cached_property
     def _offsets(self) -> NDArray[np.intp]:
-        """For each pair of sites, its flat index in an array (basis, basis, *offset between their cells)."""
-        *coordinates, basis = np.indices((*self.shape, self.basis)).reshape(-1, self.n)
-        index = basis[:, None] * self.basis + basis
-        for coordinate, side in zip(coordinates, self.shape, strict=True):
+        """An n × n array that gives the same number to all pairs of sites that a translation maps onto each other.
+
+        The number is the flat index of (place of i in its cell, place of j in its cell, *offset between their cells).
+        """
+        *cell_coordinates, place_in_cell = np.indices((*self.shape, self.basis)).reshape(-1, self.n)
+        index = place_in_cell[:, None] * self.basis + place_in_cell
+        for coordinate, side in zip(cell_coordinates, self.shape, strict=True):
+            offset_from_each_position = (np.arange(side)[:, None] - coordinate) % side
             index *= side
-            index += ((np.arange(side)[:, None] - coordinate) % side)[coordinate]
+            index += offset_from_each_position[coordinate]
         return index
 
     def zeros(self) -> NDArray[np.complex128]:
+        """Return zeros as (basis, basis, *wave vector). The spins are real, so half of the last axis is enough."""
         return np.zeros((self.basis, self.basis, *self.shape[:-1], self.shape[-1] // 2 + 1), np.complex128)
 
     def add(self, sums: NDArray[np.complex128], states: Bits) -> None:
+        """Add the packed states' structure factor to `sums`, in whichever of two equal ways is quicker at this size."""
         if self._pairs:
             self._add_counted(sums, states, self._pairs)
         else:
@@ -138,10 +157,11 @@ class StructureFactor(SecondMoments):
         over the pairs that have one offset, and transformed. They cover only i > j, so the conjugate transpose supplies
         i < j. The transform of the constant 1 is cells² for each sample at the wave vector 0, and zero elsewhere.
         """
-        counts, axes = pairs.zeros(), range(2, sums.ndim)
+        counts = pairs.zeros()
         pairs.add(counts, states)
-        by_offset = np.bincount(self._offsets.ravel(), np.tril(counts[: self.n, : self.n]).ravel())
-        waves = fft.rfftn(by_offset.reshape(self.basis, self.basis, *self.shape), axes=axes)
+        disagreements = np.tril(counts[: self.n, : self.n])
+        by_offset = np.bincount(self._offsets.ravel(), weights=disagreements.ravel())
+        waves = fft.rfftn(by_offset.reshape(self.basis, self.basis, *self.shape), axes=range(2, sums.ndim))
         sums -= 2 * (waves + waves.swapaxes(0, 1).conj())
         samples = 64 * states[:, 0].size
         sums[self._zero_wave] += samples * self.cells**2
@@ -152,28 +172,33 @@ class StructureFactor(SecondMoments):
         The transforms are in single precision. The wave vector 0 is added apart in double precision, because the
         squared mean is later subtracted from it.
         """
-        limbs = states.transpose(0, 2, 1).reshape(-1, self.n, 1)
-        for part in np.array_split(limbs, min(len(limbs), 1 + 64 * limbs.size // _TRANSFORMED_SITES)):
-            spins = np.swapaxes(unpack(np.hstack(list(part)), (-1, 1)), 0, 1).reshape(*self.shape, self.basis, -1)
-            waves = np.moveaxis(fft.rfftn(spins.astype(np.float32), axes=range(len(self.shape))), -2, 0)
-            zero: tuple[Any, ...] = (slice(None), *self._zero_wave[1:])
-            uniform = waves[zero].real.astype(np.float64)  # whole numbers, whose squares need double precision
-            waves[zero] = 0
-            sums += np.vecdot(waves[None], waves[:, None])
-            sums[self._zero_wave] += uniform @ uniform.T
+        words = states.transpose(0, 2, 1).reshape(-1, self.n)  # each row holds 64 samples, a word for each site
+        parts = min(len(words), 1 + 64 * words.size // _TRANSFORMED_SITES)
+        lattice_axes = range(len(self.shape))
+        at_zero_wave: tuple[Any, ...] = (slice(None), *[0] * len(self.shape))
+        for part in np.array_split(words, parts):
+            spins = unpack(np.ascontiguousarray(part.T), (-1, 1))  # (sample, site)
+            on_lattice = spins.T.reshape(*self.shape, self.basis, -1).astype(np.float32)
+            waves = np.moveaxis(fft.rfftn(on_lattice, axes=lattice_axes), -2, 0)  # (basis, *wave vector, sample)
+            magnetizations = waves[at_zero_wave].real.astype(np.float64)  # (basis, sample)
+            waves[at_zero_wave] = 0
+            sums += np.vecdot(waves[None], waves[:, None])  # sums over the samples, for each two places in the cell
+            sums[self._zero_wave] += magnetizations @ magnetizations.T
 
-    def _spectrum(self, sums: NDArray[np.complex128], samples: int, mean: Numbers) -> NDArray[np.complex128]:
+    def _spectrum(self, sums: NDArray[np.complex128], samples: int, mean: Reals) -> NDArray[np.complex128]:
         """Return the Fourier transform of the covariance. Subtracting the mean changes only the wave vector 0."""
-        spectrum, cell = sums / (samples * self.cells), mean[: self.basis]
-        spectrum[self._zero_wave] -= self.cells * np.outer(cell, cell)
+        spectrum = sums / (samples * self.cells)
+        mean_in_cell = mean[: self.basis]
+        spectrum[self._zero_wave] -= self.cells * np.outer(mean_in_cell, mean_in_cell)
         return spectrum
 
-    def covariance(self, sums: NDArray[np.complex128], samples: int, mean: Numbers) -> NDArray[np.float32]:
+    def covariance(self, sums: NDArray[np.complex128], samples: int, mean: Reals) -> NDArray[np.float32]:
+        """Return the n × n covariance: transform back to a value for each offset, and give it to every such pair."""
         by_offset = fft.irfftn(self._spectrum(sums, samples, mean), self.shape).astype(np.float32)
         return by_offset.ravel()[self._offsets]
 
     def top_modes(
-        self, sums: NDArray[np.complex128], samples: int, mean: Numbers, scales: list[Numbers], tolerance: float
+        self, sums: NDArray[np.complex128], samples: int, mean: Reals, scales: list[Reals], tolerance: float
     ) -> list[Mode]:
         """Find the top eigenpair over all wave vectors for each scale, which must be the same in every cell."""
         blocks = np.moveaxis(self._spectrum(sums, samples, mean), (0, 1), (-2, -1))
@@ -185,9 +210,10 @@ class StructureFactor(SecondMoments):
         The real and the imaginary part of the complex plane wave are both eigenvectors. One may vanish, so the longer
         is taken.
         """
-        values, vectors = np.linalg.eigh(blocks)
-        best = np.unravel_index(values[..., -1].argmax(), blocks.shape[:-2])
-        phase = np.tensordot(np.divide(best, self.shape), np.indices(self.shape), 1)
-        wave = (np.exp(2j * np.pi * phase)[..., None] * vectors[best][:, -1]).ravel()
-        real = max(wave.real, wave.imag, key=lambda part: part @ part)
-        return float(values[best][-1]), real / np.linalg.norm(real)
+        values, vectors = np.linalg.eigh(blocks)  # in rising order, so the last of each block is its largest
+        wave_vector = np.unravel_index(values[..., -1].argmax(), blocks.shape[:-2])
+        within_cell = vectors[wave_vector][:, -1]
+        turns = np.tensordot(np.divide(wave_vector, self.shape), np.indices(self.shape), 1)  # k·x/2π for each cell x
+        wave = (np.exp(2j * np.pi * turns)[..., None] * within_cell).ravel()
+        longer_part = max(wave.real, wave.imag, key=lambda part: part @ part)
+        return float(values[wave_vector][-1]), longer_part / np.linalg.norm(longer_part)

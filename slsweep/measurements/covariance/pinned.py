@@ -8,7 +8,7 @@ with its two confidence limits.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -33,9 +33,23 @@ PINNINGS = 64  # for each fraction: one from each chain of the smallest batch of
 MOST_PINNINGS = 4096  # where each pinning is solved exactly, more are drawn until the bracket is narrow
 _EXACT_SITES = 20  # pinned models up to this size are enumerated
 
-Ends = tuple[float, float, float]
-"""A lower confidence limit, a value and an upper confidence limit."""
-_UNKNOWN = (math.nan,) * 3
+
+class Bracket(NamedTuple):
+    """A value between its confidence limits."""
+
+    lower: float
+    value: float
+    upper: float
+
+    @classmethod
+    def exact(cls, value: float) -> "Bracket":
+        """Return the bracket of a value that has no error."""
+        return cls(value, value, value)
+
+
+def with_exact_limits(**values: Any) -> dict[str, Any]:
+    """Return the exact `values`, and each again as its own limits, under the names NAME_lower and NAME_upper."""
+    return {name + ending: value for name, value in values.items() for ending in ("", "_lower", "_upper")}
 
 
 @dataclass
@@ -51,7 +65,7 @@ class Pinnings:
     run: Run
     seed: SeedSequence
     zero_field_eta: float | None = None
-    etas: list[Ends] = field(default_factory=list)
+    etas: list[Bracket] = field(default_factory=list)
     states: NDArray[np.int8] | None = None
     pins: NDArray[np.bool_] | None = None
     inner: Sampling | None = None
@@ -59,8 +73,8 @@ class Pinnings:
 
 
 def mean_bracket(
-    etas: Sequence[Ends], zero_field_eta: float, share: float, settings: Covariance, one_mode: bool = False
-) -> Ends:
+    etas: Sequence[Bracket], zero_field_eta: float, share: float, settings: Covariance, one_mode: bool = False
+) -> Bracket:
     """Bracket the mean η over independent pinnings of a `share` of the sites, from each one's bracket in `etas`.
 
     The upper limit allows for pinnings too rare to have been drawn, whose η may be as large as `zero_field_eta`. The
@@ -68,15 +82,16 @@ def mean_bracket(
     the model can order in only one pattern.
     """
     lows, values, highs = np.transpose(etas)
-    average = Average(len(etas), settings.confidence, share, one_mode=one_mode)
-    ceiling = average.ceiling(highs.max(), zero_field_eta)
-    wide = too_wide(*average.limits(values, values, ceiling), settings.precision)
-    lower, upper = average.limits(lows, highs, ceiling)
-    return lower, math.nan if wide else values.mean(), upper
+    average = Average(len(etas), settings.confidence, progress=share, one_mode=one_mode)
+    largest_unseen_eta = average.ceiling(highs.max(), zero_field_eta)
+    limits_from_spread_alone = average.limits(values, values, largest_unseen_eta)
+    value = math.nan if too_wide(*limits_from_spread_alone, settings.precision) else values.mean()
+    lower, upper = average.limits(lows, highs, largest_unseen_eta)
+    return Bracket(lower, value, upper)
 
 
-def reported(brackets: Sequence[Ends]) -> Result:
-    """Return the stored variables for a bracket at each fraction. The status is `partial` if a value is missing."""
+def reported(brackets: Sequence[Bracket]) -> Result:
+    """Return `eta_pinned` and its limits at each pinned fraction. The status is `partial` if a value is NaN."""
     lower, value, upper = np.transpose(brackets)
     values: dict[str, Any] = {"eta_pinned": value, "eta_pinned_lower": lower, "eta_pinned_upper": upper}
     return Result(Status.PARTIAL if np.isnan(value).any() else Status.CONVERGED, values)
@@ -89,11 +104,16 @@ def _share(model: SpinModel, fraction: float) -> float:
 
 
 def _spin_bracket(
-    model: SpinModel, fraction: float, etas: Sequence[Ends], zero_field_eta: float, settings: Covariance
-) -> Ends:
-    """Bracket the mean η over pinnings of a spin model. With at most one free site, no pinning has an η above 0."""
+    model: SpinModel, fraction: float, etas: Sequence[Bracket], zero_field_eta: float, settings: Covariance
+) -> Bracket:
+    """Return the mean of the `etas` of random pinnings of a `fraction` of the spins, with its confidence limits.
+
+    A pinning too rare to have been drawn is taken to have at most the η of the model in zero field. If at most one site
+    is left free, every pinning has η = 0.
+    """
     share = _share(model, fraction)
-    return mean_bracket(etas, zero_field_eta * (share < 1), share, settings, one_mode=known_mode(model) is not None)
+    largest_eta = zero_field_eta if share < 1 else 0.0
+    return mean_bracket(etas, largest_eta, share, settings, one_mode=known_mode(model) is not None)
 
 
 def solved_pinnings(
@@ -106,27 +126,34 @@ def solved_pinnings(
     """
     fractions = settings.coords()["pinned_fraction"]
     if model.n <= EXACT_PINNING_SITES:
-        return Result(Status.EXACT, reported([(eta,) * 3 for eta in exact.eta_pinned(model, fractions)]).values)
+        return Result(Status.EXACT, with_exact_limits(eta_pinned=np.array(exact.eta_pinned(model, fractions))))
+    # No η exceeds n - 1, which also stands in where the computation gives NaN.
     zero_field_eta = float(np.fmin(quick_eta(without_field(model)), model.n - 1))
     return reported([_drawn(model, fraction, zero_field_eta, settings, rng, most) for fraction in fractions])
 
 
 def _drawn(
     model: SpinModel, fraction: float, zero_field_eta: float, settings: Covariance, rng: np.random.Generator, most: int
-) -> Ends:
-    """Bracket the mean η at one fraction, doubling the number of drawn pinnings until the bracket is narrow.
+) -> Bracket:
+    """Return the mean η over random pinnings of a `fraction` of the sites, with its confidence limits.
 
-    Nothing is drawn if no site is pinned, which leaves the model's own η, or if all are, which gives 0.
+    Each pinning takes its values from a perfect sample, and its η is computed exactly. Their number doubles until the
+    limits meet `precision`, or until there are `most` of them.
     """
-    if (share := _share(model, fraction)) in (0, 1):
-        return (0.0 if share else quick_eta(model),) * 3
-    etas: list[Ends] = []
+    share = _share(model, fraction)
+    if share == 0:
+        return Bracket.exact(quick_eta(model))
+    if share == 1:
+        return Bracket.exact(0.0)
+    etas: list[Bracket] = []
     while True:
         for state in exact.draws(model, rng, max(len(etas), PINNINGS)):
-            rest, _ = model.pinned(rng.permutation(model.n) < round(fraction * model.n), state)
-            etas.append((quick_eta(rest),) * 3)
-        lower, _, upper = bracket = _spin_bracket(model, fraction, etas, zero_field_eta, settings)
-        if not upper - lower > settings.precision * (1 + lower) or len(etas) >= most:
+            is_pinned = rng.permutation(model.n) < round(fraction * model.n)
+            free_part, _ = model.pinned(is_pinned, state)
+            etas.append(Bracket.exact(quick_eta(free_part)))
+        bracket = _spin_bracket(model, fraction, etas, zero_field_eta, settings)
+        needs_more = bracket.upper - bracket.lower > settings.precision * (1 + bracket.lower)
+        if not needs_more or len(etas) >= most:
             return bracket
 
 
@@ -138,7 +165,9 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
     """
 
     def __init__(self, model: SpinModel, settings: Covariance) -> None:
-        self.model, self.settings = model, settings
+        """Prepare a small batch of equilibrium chains, whose states will give the pinned values."""
+        self.model = model
+        self.settings = settings
         self.fractions = settings.coords()["pinned_fraction"]
         self.shards = len(self.fractions)
         self.source = Source(model, settings, Glauber(model).widths[0])
@@ -146,9 +175,14 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
 
     @property
     def cost(self) -> Cost:
-        free = self.model.n * (1 - np.array(self.fractions))
-        seconds = PINNINGS * (0.05 + free**2 * (2e-12 * free + 1e-9) / self.settings.precision**2).sum()
-        return Cost(seconds, self.source.typical_memory + 12 * free.max() ** 2)
+        """A rough forecast of seconds and bytes, on which no result depends.
+
+        A pinning with m free sites takes a fixed time to set up, and then about m/precision² samples of m² pairs each.
+        """
+        free_sites = self.model.n * (1 - np.array(self.fractions))
+        seconds_a_pinning = 0.05 + free_sites**2 * (2e-12 * free_sites + 1e-9) / self.settings.precision**2
+        matrix_bytes = 12 * free_sites.max() ** 2
+        return Cost(PINNINGS * seconds_a_pinning.sum(), self.source.typical_memory + matrix_bytes)
 
     def start(self, seed: SeedSequence, shard: int) -> list[Pinnings]:
         """Start the chains for this shard's fraction."""
@@ -164,48 +198,62 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
             self.source.advance(work.run)
         elif work.zero_field_eta is not None:
             self._advance_pinning(work)
-        elif ends := self._eta(work, without_field(self.model), number=PINNINGS):  # a number that no pinning has
-            work.zero_field_eta = ends[2]  # the upper limit
+        elif bracket := self._eta(work, without_field(self.model), number=PINNINGS):  # a number that no pinning has
+            work.zero_field_eta = bracket.upper
         return state
 
     def _advance_pinning(self, work: Pinnings) -> None:
         """Work for one round on the next pinning, choosing its sites if it is new, and record its η once known."""
-        model, number = self.model, len(work.etas)
+        model = self.model
+        number = len(work.etas)
         if work.pins is None:
             work.pins = work.run.state.rng.permutation(model.n) < round(work.fraction * model.n)
-        if work.states is None:
-            work.states = unpack(self.source.draw(work.run, 1)[0], model.values, PINNINGS).copy()
-        state = work.states[number]
-        rest = model.pinned(work.pins, state)[0] if np.count_nonzero(~work.pins) > 1 else None
-        if ends := self._eta(work, rest, number):
-            work.etas.append(ends)
+        if work.states is None:  # one state from each chain serves all the pinnings
+            (packed,) = self.source.draw(work.run, 1)
+            work.states = unpack(packed, model.values, PINNINGS).copy()
+        free_part = None
+        if np.count_nonzero(~work.pins) > 1:
+            free_part, _ = model.pinned(work.pins, work.states[number])
+        if bracket := self._eta(work, free_part, number):
+            work.etas.append(bracket)
             work.pins = None
 
-    def _eta(self, work: Pinnings, model: SpinModel | None, number: int) -> Ends | None:
+    def _eta(self, work: Pinnings, model: SpinModel | None, number: int) -> Bracket | None:
         """Work for one round on the η of a pinned model, and return its bracket, or None while its chains still run.
 
         It is enumerated, solved by variable elimination or sampled, whichever first serves. A `model` of None has at
         most one free site, and so has η = 0. `number` selects the random stream.
         """
-        if model is None or model.n <= _EXACT_SITES:
-            return (0.0 if model is None else quick_eta(model),) * 3
+        if model is None:
+            return Bracket.exact(0.0)
+        if model.n <= _EXACT_SITES:
+            return Bracket.exact(quick_eta(model))
         if work.inner is None and self.settings.method == self.settings.sampler == "auto":
             tree = tree_for_moments(model, covariance_work(model, self.settings.precision))
-            if tree and not math.isnan(eta := eliminated_moments(exact.Elimination(model, tree)).eta):
-                return (eta,) * 3
-        inner = SampledCovariance(model, self._inner_settings, sharded=False)
-        work.inner = inner.advance(work.inner or inner.start(stream(work.seed, number), shard=0))
-        if not inner.done(work.inner):
+            eta = eliminated_moments(exact.Elimination(model, tree)).eta if tree else math.nan
+            if not math.isnan(eta):
+                return Bracket.exact(eta)
+
+        sampling = SampledCovariance(model, self._inner_settings, sharded=False)
+        if work.inner is None:
+            work.inner = sampling.start(stream(work.seed, number), shard=0)
+        work.inner = sampling.advance(work.inner)
+        if not sampling.done(work.inner):
             return None
-        result, work.inner = inner.finish(work.inner), None
+        result = sampling.finish(work.inner)
+        work.inner = None
         work.fell_short |= result.status != Status.CONVERGED
-        found = result.values
-        return found.get("eta_lower", 0), found.get("eta", math.nan), found.get("eta_upper", model.n - 1)
+        found = result.values  # if the chains did not converge, only the trivial limits are known
+        return Bracket(found.get("eta_lower", 0), found.get("eta", math.nan), found.get("eta_upper", model.n - 1))
 
     def done(self, state: list[Pinnings]) -> bool:
-        return all(len(w.etas) == PINNINGS or (not w.run.converged and self.source.done(w.run)) for w in state)
+        """Say whether every fraction has all its pinnings, or has chains that used up their budget unconverged."""
+        return all(
+            len(work.etas) == PINNINGS or (not work.run.converged and self.source.done(work.run)) for work in state
+        )
 
     def merge(self, states: Sequence[list[Pinnings]]) -> list[Pinnings]:
+        """Join the shards, each of which holds the work on one pinned fraction, into one list."""
         return [work for state in states for work in state]
 
     def finish(self, state: list[Pinnings]) -> Result:
@@ -215,7 +263,8 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
             return Result(Status.PARTIAL, result.values)
         return replace(result, final=True)
 
-    def _bracket(self, work: Pinnings) -> Ends:
+    def _bracket(self, work: Pinnings) -> Bracket:
+        """Return one fraction's mean η with its confidence limits, all NaN if its chains never converged."""
         if work.zero_field_eta is None:
-            return _UNKNOWN
+            return Bracket(math.nan, math.nan, math.nan)
         return _spin_bracket(self.model, work.fraction, work.etas, work.zero_field_eta, self.settings)

@@ -24,7 +24,13 @@ from slsweep.exact.sparse_moments import (
 )
 from slsweep.limits import COVARIANCE_SITES, EXACT_GAP_SITES, EXACT_MOMENT_SITES, EXACT_PINNING_SITES, check_count
 from slsweep.measurements.covariance.eliminated import estimated_chi_sg, gap_upper_limit
-from slsweep.measurements.covariance.pinned import MOST_PINNINGS, PINNINGS, TypicalPinnings, solved_pinnings
+from slsweep.measurements.covariance.pinned import (
+    MOST_PINNINGS,
+    PINNINGS,
+    TypicalPinnings,
+    solved_pinnings,
+    with_exact_limits,
+)
 from slsweep.measurements.covariance.sampled import SampledCovariance
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result, Together
@@ -32,7 +38,8 @@ from slsweep.models import Hardcore, SpinModel
 from slsweep.schema.variables import Status
 
 # Up to these sizes `auto` computes the exact gap, and solves every pinning exactly.
-_CHEAP_GAP_SITES, _CHEAP_PINNED_SITES = 16, 20
+_CHEAP_GAP_SITES = 16
+_CHEAP_PINNED_SITES = 20
 # Allowances in rows of variable elimination, of which a core does about 5·10⁷ a second: for the susceptibility theorem
 # with method = "exact", and for the pinnings of one fraction beyond the first PINNINGS.
 _EXACT_THEOREM_WORK = 2e9
@@ -57,7 +64,7 @@ def _exact(model: SpinModel, settings: Covariance, seed: SeedSequence) -> Result
     values: dict[str, Any] = moments.values
     if math.isnan(values["eta"]):  # weights beyond what doubles resolve
         return Result(Status.UNCONVERGED, bounds.theorem_values(model))
-    values |= {f"{name}_{end}": values[name] for name in ("eta", "cov_norm") for end in ("lower", "upper")}
+    values |= with_exact_limits(eta=values["eta"], cov_norm=values["cov_norm"])
     values["chi_sg_err"] = 0.0
     status = Status.EXACT
     if _has_gap(model, settings):
@@ -87,24 +94,22 @@ def _eliminated(model: SpinModel, settings: Covariance, tree: EliminationTree, s
     rng = np.random.default_rng(seed)
     keeps_matrices = settings.keeps_matrices(model.n)
     moments = eliminated_moments(exact.Elimination(model, tree), keeps_matrices)
-    default_theorem_work = min(max(_THEOREM_FACTOR * moments_work(tree), QUICK_WORK), _EXACT_THEOREM_WORK)
-    values = bounds.theorem_values(
-        model, most_work=_EXACT_THEOREM_WORK if settings.method == "exact" else default_theorem_work
-    )
+    values = bounds.theorem_values(model, most_work=_theorem_work(settings, tree))
     if math.isnan(moments.cov_norm):  # weights beyond what doubles resolve
         return Result(Status.UNCONVERGED, values)
-    values |= {name + end: getattr(moments, name) for name in ("eta", "cov_norm") for end in ("", "_lower", "_upper")}
-    eta_is_open = math.isnan(moments.eta)  # some site is too nearly frozen for the Lanczos iteration
-    values["chi_sg"], values["chi_sg_err"] = (
-        (moments.chi_sg, 0.0) if moments.has_cheap_chi_sg else estimated_chi_sg(moments, rng)
-    )
-    if moments.has_exact_gap_upper and not eta_is_open:
+    values |= with_exact_limits(eta=moments.eta, cov_norm=moments.cov_norm)
+    eta_is_unresolved = math.isnan(moments.eta)  # some site is too nearly frozen for the Lanczos iteration
+    if moments.has_cheap_chi_sg:
+        values |= {"chi_sg": moments.chi_sg, "chi_sg_err": 0.0}
+    else:
+        values["chi_sg"], values["chi_sg_err"] = estimated_chi_sg(moments, rng)
+    if moments.has_exact_gap_upper and not eta_is_unresolved:
         values["gap_upper"] = moments.gap_upper
     else:
         values["gap_upper"] = gap_upper_limit(moments, settings.confidence, rng)
     values["covariance_sampler"] = "direct"  # any samples were perfect ones, with no chain
     status = Status.EXACT if moments.has_cheap_chi_sg and moments.has_exact_gap_upper else Status.CONVERGED
-    if eta_is_open:
+    if eta_is_unresolved:
         values |= {"eta_lower": 0.0, "eta_upper": model.n - 1.0}
         status = Status.PARTIAL
     elif settings.pinned_fraction:
@@ -114,18 +119,27 @@ def _eliminated(model: SpinModel, settings: Covariance, tree: EliminationTree, s
     return Result(status, values, moments.matrices if keeps_matrices else {})
 
 
+def _theorem_work(settings: Covariance, tree: EliminationTree) -> float:
+    """Return how many rows of elimination tables may be spent on the theorem that needs zero-field covariances."""
+    if settings.method == "exact":
+        return _EXACT_THEOREM_WORK
+    return min(max(_THEOREM_FACTOR * moments_work(tree), QUICK_WORK), _EXACT_THEOREM_WORK)
+
+
 def _most_pinnings(tree: EliminationTree) -> int:
-    """Return the number of pinnings for one fraction that the allowance of work pays for."""
-    return min(max(int(_PINNING_WORK / moments_work(tree)), PINNINGS), MOST_PINNINGS)
+    """Return how many random pinnings to solve at most for one fraction, if each costs an elimination along `tree`."""
+    affordable = int(_PINNING_WORK / moments_work(tree))
+    return min(max(affordable, PINNINGS), MOST_PINNINGS)
 
 
 def _elimination_cost(model: SpinModel, settings: Covariance, tree: EliminationTree) -> Cost:
-    """Forecast the seconds and bytes of `_eliminated`."""
+    """Forecast the seconds and bytes of variable elimination. The figures are rough, and no result depends on them."""
     keeps_matrices = settings.keeps_matrices(model.n)
-    seconds = 5e-3 + 1.5e-8 * moments_work(tree, keeps_matrices)
-    seconds *= 1 + PINNINGS / 4 * len(settings.pinned_fraction or ())
+    seconds = 5e-3 + 1.5e-8 * moments_work(tree, keeps_matrices)  # an overhead, and a time for each row of the tables
+    seconds *= 1 + PINNINGS / 4 * len(settings.pinned_fraction or ())  # a pinned model costs about a quarter as much
+    table_bytes = tree.memory + min(64 * tree.rows, 1e9)
     matrix_sites = model.n if keeps_matrices else min(model.n, MATRIX_SITES)
-    return Cost(seconds, tree.memory + min(64 * tree.rows, 1e9) + 48 * matrix_sites**2 + 400 * model.n)
+    return Cost(seconds, memory=table_bytes + 48 * matrix_sites**2 + 400 * model.n)
 
 
 def _elimination_tree(model: SpinModel, settings: Covariance) -> EliminationTree | None:
@@ -136,9 +150,11 @@ def _elimination_tree(model: SpinModel, settings: Covariance) -> EliminationTree
     """
     keeps_matrices = settings.keeps_matrices(model.n)
     if settings.method == "exact":
-        check_count(model.n * keeps_matrices, COVARIANCE_SITES, "sites", "[covariance] with matrices")
+        if keeps_matrices:
+            check_count(model.n, COVARIANCE_SITES, "sites", "[covariance] with matrices")
         return required_tree(model)
-    if not settings.method == settings.sampler == "auto" or (keeps_matrices and model.n > COVARIANCE_SITES):
+    user_asked_for_sampling = settings.method != "auto" or settings.sampler != "auto"
+    if user_asked_for_sampling or (keeps_matrices and model.n > COVARIANCE_SITES):
         return None
     return tree_for_moments(model, covariance_work(model, settings.precision), keeps_matrices)
 
@@ -149,10 +165,9 @@ def _at_zero_fugacity(model: Hardcore, settings: Covariance) -> Result:
     No site varies, so the correlations are 0/0 and sampling cannot estimate them. The value η = 0 is the limit at small
     fugacity. The gap is that of Glauber dynamics, which is 1 per sweep, since one update empties a site for good.
     """
-    zeros: dict[str, Any] = {"eta": 0.0, "cov_norm": 0.0}
+    values = with_exact_limits(eta=0.0, cov_norm=0.0)
     if settings.pinned_fraction:
-        zeros["eta_pinned"] = np.zeros(len(settings.pinned_fraction))
-    values = {name + end: zero for name, zero in zeros.items() for end in ("", "_lower", "_upper")}
+        values |= with_exact_limits(eta_pinned=np.zeros(len(settings.pinned_fraction)))
     values |= {"chi_sg": 0.0, "chi_sg_err": 0.0, "gap": 1.0, "gap_upper": 1.0}
     result = Result(Status.EXACT, values | bounds.theorem_values(model))
     if settings.keeps_matrices(model.n):
@@ -162,21 +177,33 @@ def _at_zero_fugacity(model: Hardcore, settings: Covariance) -> Result:
 
 
 def _exact_cost(model: SpinModel, settings: Covariance) -> Cost:
-    """Forecast the seconds and bytes of `_exact`."""
-    if exact.by_magnetization(model):
-        return Cost(1e-3 + 1e-5 * model.n, 24 * model.n**2 if settings.keeps_matrices(model.n) else 0)
+    """Forecast the seconds and bytes of a sum over all states. The figures are rough, and no result depends on them."""
+    if exact.by_magnetization(model):  # Curie–Weiss needs only its n + 1 magnetizations
+        matrix_bytes = 24 * model.n**2 if settings.keeps_matrices(model.n) else 0
+        return Cost(seconds=1e-3 + 1e-5 * model.n, memory=matrix_bytes)
+    seconds_a_state = 8e-8
+    bytes_a_state = 32
+    if _has_gap(model, settings):
+        seconds_a_state += 3e-6
+        bytes_a_state = 400
+    if model.n <= EXACT_PINNING_SITES:  # the worst of all pinnings is sought too
+        seconds_a_state += 5e-5
     states = 2**model.n
-    seconds = 1e-3 + states * (8e-8 + 3e-6 * _has_gap(model, settings) + 5e-5 * (model.n <= EXACT_PINNING_SITES))
-    return Cost(seconds, states * (400 if _has_gap(model, settings) else 32))
+    return Cost(seconds=1e-3 + states * seconds_a_state, memory=states * bytes_a_state)
+
+
+def _is_enumerated(model: SpinModel, settings: Covariance) -> bool:
+    """Say whether to sum over all states. `auto` does so for fewer sites if it must also solve many pinned models."""
+    if settings.method == "sampled":
+        return False
+    many_pinnings = settings.method == "auto" and settings.pinned_fraction
+    most_sites = _CHEAP_PINNED_SITES if many_pinnings else EXACT_MOMENT_SITES
+    return model.n <= most_sites or exact.by_magnetization(model)
 
 
 def plan(model: SpinModel, settings: Covariance) -> Measurement:
     """Return the measurement that uses the first method to serve: enumeration, variable elimination or sampling."""
-    most_cheap_sites = _CHEAP_PINNED_SITES if settings.pinned_fraction else EXACT_MOMENT_SITES
-    cheap = model.n <= most_cheap_sites or exact.by_magnetization(model)
-    if (settings.method == "exact" and (cheap or model.n <= EXACT_MOMENT_SITES)) or (
-        settings.method == "auto" and cheap
-    ):
+    if _is_enumerated(model, settings):
         return Immediate(lambda seed: _exact(model, settings, seed), _exact_cost(model, settings))
     if isinstance(model, Hardcore) and model.level == 0:
         memory = 8 * model.n**2 * settings.keeps_matrices(model.n)

@@ -34,6 +34,10 @@ _MOST_SAMPLES = 2**32 - 1  # pairs are counted in 32 bits
 _OVERSHOOT = 1.05
 _LEAST_GROWTH = 0.1
 _MOST_GROWTH = 0.5
+_FEWEST_INDEPENDENT_STATES = 8  # of each chain in a stretch, so that its mean does not rest on a single state
+_FEWEST_CHAINS = 128  # they make 32 groups of four for χ_SG, whose error is then itself known to 13%
+_BURN_INS_A_SHARD = 4  # a shard samples for at least so many times as long as it burns in
+_TYPICAL_STRIDE = 4  # the sweeps between samples that are assumed before the chains have run
 
 
 @dataclass
@@ -56,42 +60,61 @@ class SampledCovariance(Measurement[Sampling]):
     """Runs chains until they converge, and then samples from them in stretches that grow."""
 
     def __init__(self, model: SpinModel, settings: Covariance, sharded: bool = True) -> None:
-        """Set up the chains and the estimator, forecast the work, and choose the number of shards.
-
-        The forecast is (50 + 2d)/precision² samples. Here d is n where the eigenvector must be found in a full sample
-        matrix, whose bias grows with n, and is otherwise 0. Each shard must have much more to do than its own burn-in,
-        and all their matrices must fit in memory together.
-        """
-        self.model, self.settings = model, settings
-        self._glauber = Glauber(model)
-        self.source = Source(model, settings, max(128, self._glauber.widths[-1]))
+        """Set up the equilibrium chains and the estimator. With `sharded`, a long run is split among processes."""
+        self.model = model
+        self.settings = settings
+        self.source = Source(model, settings, max(_FEWEST_CHAINS, Glauber(model).widths[-1]))
         self._matrices = settings.keeps_matrices(model.n)
         self.estimator = Estimator(self.source.statistics, settings.confidence, settings.precision, self._matrices)
         moments = self.estimator.moments
-        noisy_dimensions = 0
-        if isinstance(moments, PairCounts):
-            if model.n > COVARIANCE_SITES:
-                raise InputError(f"[covariance] off periodic lattices serves {COVARIANCE_SITES} sites, not {model.n}")
-            noisy_dimensions = model.n * (self.estimator.known_mode is None)
+        if isinstance(moments, PairCounts) and model.n > COVARIANCE_SITES:
+            raise InputError(f"[covariance] off periodic lattices serves {COVARIANCE_SITES} sites, not {model.n}")
+        # Adding one state to the running sums takes some passes over its sites, and then its second moments.
         self._tally_work = model.n / 13 + (moments.work if moments else 0)
         self._memory = moments.memory if moments else 0
-        # For the forecast and the number of shards, samples are taken to be four sweeps apart.
-        sample_work = self._tally_work + 4 * self.source.sweep_work / self.source.lanes
-        self._work = (50 + 2 * noisy_dimensions) / settings.precision**2 * sample_work
-        useful_shards = sharded * self._work / max(_SHARD_WORK, 4 * self.source.typical_work)
-        self.shards = max(1, int(min(useful_shards, _MOST_SHARDS, _MERGE_BYTES / (self._memory / 3 + 1) - 2)))
+        self._work = self._expected_work()
+        self.shards = self._useful_shards() if sharded else 1
+
+    def _expected_work(self) -> float:
+        """Return the work of all the sampling, which is forecast to need (50 + 2d)/precision² samples.
+
+        Here d is the number of sites if the top eigenvector must be found in a full sample matrix, whose top eigenvalue
+        is biased up by about 2√(d/samples). It is 0 if symmetry gives the eigenvector or makes it a plane wave.
+        """
+        full_matrix = isinstance(self.estimator.moments, PairCounts) and self.estimator.known_mode is None
+        noisy_dimensions = self.model.n if full_matrix else 0
+        samples = (50 + 2 * noisy_dimensions) / self.settings.precision**2
+        work_a_sample = self._tally_work + _TYPICAL_STRIDE * self.source.sweep_work / self.source.lanes
+        return samples * work_a_sample
+
+    def _useful_shards(self) -> int:
+        """Return the number of independent runs to split the sampling into.
+
+        Each must have much more to do than its own burn-in, and the sums of them all must fit in memory for the merge.
+        """
+        by_work = self._work / max(_SHARD_WORK, _BURN_INS_A_SHARD * self.source.typical_work)
+        # One shard's sums are a third of `_memory`. The other two thirds are workspace, which the merge needs once.
+        by_memory = _MERGE_BYTES / (self._memory / 3 + 1) - 2
+        return max(1, int(min(by_work, _MOST_SHARDS, by_memory)))
 
     @property
     def cost(self) -> Cost:
-        memory = self.source.typical_memory + self._memory * (2 + self.shards) / 3
-        return Cost(self._work / ROUND_WORK * ROUND_SECONDS + self.shards * self.source.typical_seconds, memory)
+        """The forecast seconds of the sampling and of every shard's burn-in, and the bytes needed for the merge."""
+        seconds = self._work / ROUND_WORK * ROUND_SECONDS + self.shards * self.source.typical_seconds
+        sums_and_workspace = self._memory * (2 + self.shards) / 3
+        return Cost(seconds, self.source.typical_memory + sums_and_workspace)
 
     def share_ladder(self, tempering: Any) -> bool:
+        """Take states from a parallel tempering run that several temperatures share, and say whether that can be done.
+
+        There is only one such run, so the measurement then keeps to one shard.
+        """
         if shares := self.source.share_ladder(tempering):
             self.shards = 1
         return shares
 
     def start(self, seed: SeedSequence, shard: int) -> Sampling:
+        """Start this shard's chains on a random stream of their own, with empty running sums."""
         return Sampling([self.source.start(stream(seed, shard))], self.estimator.start(self.source.lanes))
 
     def _stride(self, run: Run) -> int:
@@ -102,10 +125,17 @@ class SampledCovariance(Measurement[Sampling]):
         ratio.
         """
         tally_over_move = self._tally_work * run.lanes / self.source.move_work(run)
-        return max(1, round(run.stride * min(1, (1.5 * tally_over_move / run.stride) ** (1 / 3))))
+        # For an autocorrelation exp(-t/τ), the variance times the work is least at the stride (6τ²·tally_over_move)^⅓.
+        # Taking `run.stride` as 2τ gives this factor.
+        shortening = (1.5 * tally_over_move / run.stride) ** (1 / 3)
+        return max(1, round(run.stride * min(1, shortening)))
 
     def _target(self, state: Sampling) -> float:
-        """Return the width to reach. A shard may stop at a wider one, since widths fall as 1/√samples or faster."""
+        """Return the relative width that the confidence intervals of this state must reach.
+
+        It is `precision` once all the shards are merged. Widths fall as 1/√samples or faster, so one of k shards may
+        stop at √k times that.
+        """
         return self.settings.precision * math.sqrt(self.shards / len(state.runs))
 
     def _stretch(self, state: Sampling) -> int:
@@ -115,18 +145,24 @@ class SampledCovariance(Measurement[Sampling]):
         lanes' means to be nearly normal, and spans at least eight times the moves between independent states.
         """
         run = state.runs[0]
-        fewest = max(_FEWEST_SAMPLES / run.lanes, 8 * run.stride / self._stride(run))
-        growth = np.clip(_OVERSHOOT * (state.width / self._target(state)) ** 2 - 1, _LEAST_GROWTH, _MOST_GROWTH)
-        return math.ceil(max(fewest, growth * state.draws))
+        for_normal_means = _FEWEST_SAMPLES / run.lanes
+        for_independence = _FEWEST_INDEPENDENT_STATES * run.stride / self._stride(run)
+        needed_over_drawn = _OVERSHOOT * (state.width / self._target(state)) ** 2
+        growth = np.clip(needed_over_drawn - 1, _LEAST_GROWTH, _MOST_GROWTH)
+        return math.ceil(max(for_normal_means, for_independence, growth * state.draws))
 
     def advance(self, state: Sampling) -> Sampling:
-        """Run one round: of the burn-in, or else of the current stretch, at whose end the brackets are updated."""
+        """Run the chains for one round: burn them in, or once they have converged, add more samples to the sums.
+
+        Samples come in stretches of growing length. The confidence intervals are computed again at the end of each.
+        """
         run = state.runs[0]
         if not run.converged:
             self.source.advance(run)
             return state
         stride = self._stride(run)
-        state.left = state.left or self._stretch(state)
+        if state.left == 0:
+            state.left = self._stretch(state)
         tallies_a_round = math.ceil(ROUND_WORK / (self._tally_work * run.lanes))
         count = min(state.left, self.source.round_draws(run, stride), tallies_a_round)
         # An excitation is a rare, lasting flip of a domain. Few of them last over twice their mean lifetime.
@@ -134,9 +170,9 @@ class SampledCovariance(Measurement[Sampling]):
         self.estimator.add(state.tally, self.source.draw(run, count, stride))
         state.draws += count
         state.left -= count
-        if not state.left:
-            independent = state.tally.samples / state.tally.lifetime
-            state.tally.excitation = self.source.excitation_size(state.runs, independent)
+        if state.left == 0:
+            independent_samples = state.tally.samples / state.tally.lifetime
+            state.tally.excitation = self.source.excitation_size(state.runs, independent_samples)
             self._update_width(state)
         return state
 
@@ -154,12 +190,16 @@ class SampledCovariance(Measurement[Sampling]):
         """
         run = state.runs[0]
         if not all(each.converged for each in state.runs):
-            return len(state.runs) > 1 or self.source.done(run)
-        if state.left or state.width <= self._target(state):
-            return not state.left
-        draws = self._stretch(state)
-        countable = (state.tally.draws + draws) * run.lanes <= _MOST_SAMPLES * len(state.runs) / self.shards
-        return not (countable and self.source.affords(run, draws * self._stride(run)))
+            is_merged = len(state.runs) > 1
+            return is_merged or self.source.done(run)
+        if state.left > 0:
+            return False
+        if state.width <= self._target(state):
+            return True
+        more_draws = self._stretch(state)
+        most_samples = _MOST_SAMPLES * len(state.runs) / self.shards
+        counts_would_overflow = (state.tally.draws + more_draws) * run.lanes > most_samples
+        return counts_would_overflow or not self.source.affords(run, more_draws * self._stride(run))
 
     def merge(self, states: Sequence[Sampling]) -> Sampling:
         """Pool the shards' runs and tallies into the first shard, and compute the width of the pooled brackets."""
@@ -179,15 +219,18 @@ class SampledCovariance(Measurement[Sampling]):
         met.
         """
         values: dict[str, Any] = {"covariance_sampler": self.source.sampler_of(state.runs)}
-        tally, estimator = state.tally, self.estimator
+        tally = state.tally
+        estimator = self.estimator
         if not (tally.scores and all(run.converged for run in state.runs)):
             return Result(Status.UNCONVERGED, values)
         values["covariance_guarantee"] = self.source.guarantee_of(state.runs)
-        scale = (self.model.values[1] - self.model.values[0]) ** 2 / 4  # the estimator codes every site as ±1
-        norm, eta = estimator.brackets(tally)
+        low, high = self.model.values
+        scale = (high - low) ** 2 / 4  # turns a covariance of spins ±1 into one of the model's own values
+        norm, one_plus_eta = estimator.brackets(tally)
         values |= {f"cov_norm{end}": scale * value for end, value in self._reported(norm).items()}
-        values |= {f"eta{end}": value - 1 for end, value in self._reported(eta).items()}
-        values["chi_sg"], values["chi_sg_err"] = scale**2 * np.array(estimator.chi_sg(tally, norm.middle))
+        values |= {f"eta{end}": value - 1 for end, value in self._reported(one_plus_eta).items()}
+        chi_sg, chi_sg_error = estimator.chi_sg(tally, norm.middle)
+        values |= {"chi_sg": scale**2 * chi_sg, "chi_sg_err": scale**2 * chi_sg_error}
         values["gap_upper"] = estimator.gap_upper(tally)
         status = Status.PARTIAL if state.shard_fell_short or state.width > self.settings.precision else Status.CONVERGED
         return Result(status, values, self._sample_matrices(tally, scale) if self._matrices else {})
@@ -205,9 +248,11 @@ class SampledCovariance(Measurement[Sampling]):
         """
         assert self.estimator.moments
         assert tally.moments is not None
-        mean, (low, high) = self.estimator.mean(tally), self.model.values
+        mean = self.estimator.mean(tally)
+        low, high = self.model.values
         covariance = self.estimator.moments.covariance(tally.moments, tally.samples, mean)
         covariance *= scale
-        influence = covariance / np.where(self.estimator.resolved(tally), covariance.diagonal(), np.nan)[:, None]
+        variances = np.where(self.estimator.resolved(tally), covariance.diagonal(), np.nan)
+        influence = covariance / variances[:, None]
         np.fill_diagonal(influence, 0)
         return {"covariance": covariance, "influence": influence, "site_mean": low + (high - low) * (1 + mean) / 2}

@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.chains.packed import Bits
 from slsweep.chains.statistics import local_variances, project
 from slsweep.models import SpinModel
 
-Numbers = NDArray[np.float64]
 NORM, ETA = 0, 1
 """The places of ‖Cov‖ and of η wherever the two are listed together."""
 
@@ -28,8 +27,8 @@ class TrialVectors:
     the mean is known to be 0.
     """
 
-    vectors: Numbers
-    mean: Numbers
+    vectors: Reals
+    mean: Reals
     chosen_from: float
 
 
@@ -45,63 +44,84 @@ class Score:
 
     chosen_from: float
     draws: int
-    first: Numbers
-    second: Numbers
-    site_variances: Numbers
-    dirichlet: Numbers
+    first: Reals
+    second: Reals
+    site_variances: Reals
+    dirichlet: Reals
     most_dirichlet: float
 
     @classmethod
     def begin(cls, trial: TrialVectors, model: SpinModel, bits: Bits) -> "Score":
-        """Begin with empty sums, and take the Dirichlet form from the states `bits` (site, limb)."""
-        weights = trial.vectors[-1] ** 2
+        """Return empty sums for the Rayleigh quotients of new `trial` vectors.
+
+        The Dirichlet form of η's vector is costly, so it is taken only once, from the packed states `bits`.
+        """
+        squared_weights = trial.vectors[-1] ** 2  # the last vector is η's
         lanes = 64 * bits.shape[1]
-        dirichlet = np.concatenate([part @ weights for part in local_variances(model, bits)])
-        first, second = np.zeros((2, len(trial.vectors), lanes))
-        return cls(trial.chosen_from, 0, first.copy(), second.copy(), np.zeros(lanes), dirichlet, float(weights.sum()))
+        return cls(
+            chosen_from=trial.chosen_from,
+            draws=0,
+            first=np.zeros((len(trial.vectors), lanes)),
+            second=np.zeros((len(trial.vectors), lanes)),
+            site_variances=np.zeros(lanes),
+            dirichlet=np.concatenate([variances @ squared_weights for variances in local_variances(model, bits)]),
+            most_dirichlet=float(squared_weights.sum()),  # no spin ±1 has a variance above 1
+        )
 
     def add(self, trial: TrialVectors, states: Bits) -> None:
-        """Add the `states` (time, site, limb) to each lane's sums."""
+        """Add the packed `states` (time, site, limb) to each chain's sums for the quotients of the `trial` vectors.
+
+        The numerator of a quotient is the variance of the projection u·s on the vector u. For η, the denominator is
+        Σ u_i²·Var s_i.
+        """
         self.draws += len(states)
         for k, vector in enumerate(trial.vectors):
-            projected = project(states, vector) - vector @ trial.mean
-            self.first[k] += projected.sum(axis=0)
-            self.second[k] += (projected**2).sum(axis=0)
-        weights = trial.vectors[-1] ** 2
+            centred_projection = project(states, vector) - vector @ trial.mean  # (time, chain)
+            self.first[k] += centred_projection.sum(axis=0)
+            self.second[k] += (centred_projection**2).sum(axis=0)
+        squared_weights = trial.vectors[-1] ** 2  # the last vector is η's
         # Since s² = 1, (s - mean)² = 1 + mean² - 2·mean·s.
-        self.site_variances += len(states) * (weights @ (1 + trial.mean**2))
+        self.site_variances += len(states) * (squared_weights @ (1 + trial.mean**2))
         if trial.mean.any():
-            self.site_variances -= 2 * project(states, weights * trial.mean).sum(axis=0)
+            self.site_variances -= 2 * project(states, squared_weights * trial.mean).sum(axis=0)
 
-    def spread(self, which: int) -> Numbers:
-        """Return each lane's sum of squared deviations of the projection on the vector `which`.
+    def spread(self, which: int) -> Reals:
+        """Return each chain's Σ(x - mean)² over its draws, where x is the projection on the trial vector `which`.
 
-        Deviations are from the mean over all lanes. If there is a single vector, the true mean is known to be 0.
+        `which` is `NORM` or `ETA`, and the mean is that over all the chains.
         """
-        if len(self.first) == 1:
+        if len(self.first) == 1:  # one vector serves both only under spin-flip symmetry, where the mean is 0
             return self.second[0]
-        centre = self.first[which].mean() / self.draws
-        return self.second[which] - centre * (2 * self.first[which] - centre * self.draws)
+        sums = self.first[which]
+        mean = sums.mean() / self.draws
+        return self.second[which] - mean * (2 * sums - mean * self.draws)  # Σx² - 2·mean·Σx + draws·mean²
 
 
-def _standard_error(units: Numbers) -> float:
-    return float(units.std(ddof=1) / np.sqrt(units.size))
+def _standard_error(values: Reals) -> float:
+    """Return the standard error of the mean of independent values."""
+    return float(values.std(ddof=1) / np.sqrt(values.size))
 
 
-def _ratio(top: Numbers, bottom: Numbers) -> tuple[float, float]:
-    """Return the ratio of two means over the lanes, and its standard error to first order."""
-    if bottom.mean() <= 0:
+def _ratio(numerators: Reals, denominators: Reals) -> tuple[float, float]:
+    """Return the ratio of two means over independent chains, and its standard error by the delta method."""
+    if denominators.mean() <= 0:  # no site has varied
         return 0.0, 0.0
-    ratio = top.mean() / bottom.mean()
-    return float(ratio), float(_standard_error(top - ratio * bottom) / bottom.mean())
+    ratio = numerators.mean() / denominators.mean()
+    error = _standard_error(numerators - ratio * denominators) / denominators.mean()
+    return float(ratio), float(error)
 
 
 def quotient(scores: Sequence[Score], which: int) -> tuple[float, float]:
-    """Return the Rayleigh quotient for ‖Cov‖ or for 1 + η, pooled over the `scores`, and its standard error."""
-    spread = np.sum([score.spread(which) for score in scores], axis=0)
+    """Return a Rayleigh quotient, pooled over the trial vectors u of the `scores`, and its standard error.
+
+    For `NORM` it is Var(u·s) of a unit vector, which is at most ‖Cov‖. For `ETA` it is Var(u·s)/Σ u_i²·Var s_i, which
+    is at most 1 + η.
+    """
+    squared_deviations = np.sum([score.spread(which) for score in scores], axis=0)
     if which == ETA:
-        return _ratio(spread, np.sum([score.site_variances for score in scores], axis=0))
-    return _ratio(spread, np.full(spread.size, sum(score.draws for score in scores)))
+        return _ratio(squared_deviations, np.sum([score.site_variances for score in scores], axis=0))
+    draws = sum(score.draws for score in scores)
+    return _ratio(squared_deviations, np.full(squared_deviations.size, draws))
 
 
 def gap_limit(scores: Sequence[Score], sigmas: float) -> float:
@@ -111,9 +131,11 @@ def gap_limit(scores: Sequence[Score], sigmas: float) -> float:
     η's trial vector. The form is raised, and the variance lowered, by `sigmas` standard errors. The form also allows
     for sigmas²/2 unseen states that give the most that a state can. No gap exceeds 1, so neither does the limit.
     """
+    # Both are sums over the draws, with an entry for each chain, so the number of draws cancels in their ratio.
     spread = np.sum([score.spread(ETA) for score in scores], axis=0)
     dirichlet = np.sum([score.draws * score.dirichlet for score in scores], axis=0)
-    unseen = sigmas**2 / 2 * max(score.draws * score.most_dirichlet for score in scores) / dirichlet.size
+    largest_dirichlet = max(score.draws * score.most_dirichlet for score in scores)
+    unseen = sigmas**2 / 2 * largest_dirichlet / dirichlet.size
     form_upper = dirichlet.mean() + sigmas * _standard_error(dirichlet) + unseen
     variance_lower = spread.mean() - sigmas * _standard_error(spread)
     return float(form_upper / variance_lower) if variance_lower > form_upper else 1.0
