@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def test_a_run_resumed_from_a_checkpoint_after_every_round_equals_a_straight_one
     measurement = plan(model, settings)
     shards = [settled(measurement.start(seed, shard)) for shard in range(measurement.shards)]
     resumed = measurement.finish(settled(measurement.merge(shards)))
-    np.testing.assert_equal(vars(resumed), vars(complete(plan(model, settings), seed)))
+    np.testing.assert_equal(asdict(resumed), asdict(complete(plan(model, settings), seed)))
 
 
 @pytest.mark.parametrize(("max_sweeps", "final"), [(100, False), (10**6, True)])
