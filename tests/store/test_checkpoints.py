@@ -1,6 +1,7 @@
 import os
 import pickle
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -117,4 +118,4 @@ def test_every_section_survives_a_checkpoint_after_every_round(section):
 
     shards = [settled(measurement.start(seed, shard)) for shard in range(measurement.shards)]
     cut = measurement.finish(settled(measurement.merge(shards)))
-    np.testing.assert_equal(vars(cut), vars(complete(measurement, seed)))
+    np.testing.assert_equal(asdict(cut), asdict(complete(measurement, seed)))
