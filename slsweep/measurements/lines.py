@@ -11,6 +11,7 @@ from typing import Any
 
 from numpy.random import SeedSequence
 
+from slsweep.errors import InputError
 from slsweep.measurements import plan
 from slsweep.measurements.protocol import Computation, Cost, Line, Measurement, Result, stream
 from slsweep.models import SpinModel
@@ -29,7 +30,10 @@ def can_share_ladder(model: SpinModel, settings: Section, levels: int) -> bool:
     """Say whether a line of so many levels should run together. `model` is the coldest of them."""
     if _BYTES_A_PAIR * levels * model.n**2 > _MOST_WAITING_BYTES:
         return False
-    return plan(model, settings).share_ladder(Tempering([model], settings.max_sweeps))
+    try:
+        return plan(model, settings).share_ladder(Tempering([model], settings.max_sweeps))
+    except InputError:  # run alone, each point that cannot be measured fails with this message
+        return False
 
 
 @dataclass
@@ -86,13 +90,16 @@ class SharedLadder(Computation[LineState]):
         return state
 
     def _next_point(self, state: LineState) -> int:
-        """Return the hottest unfinished point or, if that is on a ladder, the one that has read least of the ladder."""
+        """Return the hottest unfinished point, passing over any that is so far along the ladder that it should wait.
+
+        So a point that needs few states finishes before the next begins, and few are held in memory at once.
+        """
         unfinished = [position for position in self._order if position not in state.finished]
         tempering = self._tempering_of[unfinished[0]]
         if not tempering.serves(self._models[unfinished[0]]):
             return unfinished[0]
         sharing = [position for position in unfinished if self._tempering_of[position] is tempering]
-        return min(sharing, key=lambda position: tempering.moves_read_by(self._models[position]))
+        return sharing[tempering.first_to_read([self._models[position] for position in sharing])]
 
     def done(self, state: LineState) -> bool:
         return len(state.finished) == len(self._points)

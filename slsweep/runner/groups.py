@@ -49,7 +49,7 @@ class LinePlan:
 
     def number(self, sweep: Sweep, settings: Section) -> int:
         """A number for everything that decides the line's results."""
-        given = sorted(settings.model_dump(exclude_unset=True).items())
+        given = sorted(settings.model_dump(mode="json", exclude_unset=True, exclude={"observables"}).items())
         text = repr((sorted(self.members(sweep)[0].items()), self.levels, self.study.device, given))
         return _hashed(text) << _INSTANCE_BITS | self.study.instances
 

@@ -51,7 +51,8 @@ class Section(BaseModel):
         default="auto", description="How the values are found. `auto` is exact where that is cheap."
     )
     sampler: Word[Literal["auto", "glauber", "cluster", "tempering"]] = Field(
-        default="auto", description="The source of equilibrium samples. `cluster` does not serve hardcore models."
+        default="auto",
+        description="The source of equilibrium samples. `cluster` serves hardcore models only on periodic lattices.",
     )
     confidence: Number = Field(
         default=0.95, ge=0.5, lt=1, description="The confidence level of sampled brackets: at least 0.5 and below 1."

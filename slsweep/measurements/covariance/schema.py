@@ -5,7 +5,8 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from slsweep.limits import EXACT_PINNING_SITES
-from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
+from slsweep.measurements.line_section import LineSection
+from slsweep.schema.section import SPIN_FAMILIES, Planners
 from slsweep.schema.values import Many, Number
 from slsweep.schema.variables import THEOREMS, Variable, guarantee_of, sampler_of
 
@@ -32,7 +33,7 @@ MATRICES = (
 )
 
 
-class Covariance(Section):
+class Covariance(LineSection):
     """Measure spectral independence η, the norm of the covariance, the matrices, and the bounds that theorems give.
 
     η is the largest eigenvalue of the influence matrix Ψ, where Ψ_ij = Cov_ij/Cov_ii and Ψ_ii = 0. The largest

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, PrivateAttr, field_validator
 
 from slsweep.errors import InputError
+from slsweep.measurements.line_section import MANY_INSTANCES
 from slsweep.measurements.names import check_names
 from slsweep.schema.observables import VECTOR_DIM, Requests, length_of
 from slsweep.schema.quantities import QUANTITIES
@@ -41,10 +42,6 @@ SPINS = Variable(
 POINTS = Variable("equilibrium_points", "kept states on R^d", dims=(SAMPLE_DIM, "site_i"), dtype="float64")
 
 _ON_REALS = ("mixture", "log_concave", "polytope")
-
-MANY_INSTANCES = 16
-"""From this many instances on, temperatures share a ladder. Their errors are then correlated, which a fit can allow
-for only by resampling whole instances, and that needs about so many."""
 
 
 class Equilibrium(Section):

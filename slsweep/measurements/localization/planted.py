@@ -145,6 +145,13 @@ class PlantedPaths(Measurement[Paths]):
         is_long = posteriors * terms_a_posterior > _TERMS_A_SHARD
         self.shards = len(self.progress) if is_long and not keep else 1
 
+    def share_ladder(self, tempering: Any) -> bool:
+        """Only the paths' own states come from the ladder, since each posterior has another Hamiltonian."""
+        if self._source is None or self._perfect or not self._source.share_ladder(tempering):
+            return False
+        self.shards = 1
+        return True
+
     def _wanted(self, progress: float) -> int:
         """Return the number of posteriors to measure. At progress 0 all are the model itself, so a few are enough."""
         if progress > 0:

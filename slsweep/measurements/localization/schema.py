@@ -4,7 +4,8 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
+from slsweep.measurements.line_section import LineSection
+from slsweep.schema.section import SPIN_FAMILIES, Planners
 from slsweep.schema.values import Count, Many, Number, Word
 from slsweep.schema.variables import Variable, guarantee_of, sampler_of
 
@@ -29,7 +30,7 @@ TENTHS = tuple(k / 10 for k in range(11))
 _OTHER_DEFAULTS = {"hardcore": "field", "mixture": "isotropic"}
 
 
-class Localization(Section):
+class Localization(LineSection):
     """Measure the covariance of the posterior along typical paths of a localization scheme.
 
     A path draws a state from the model and observes more and more of it. The values are means over such paths, so

@@ -5,7 +5,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from slsweep.dynamics import DynamicsSettings
-from slsweep.schema.section import SPIN_FAMILIES, Planners, Section
+from slsweep.measurements.line_section import LineSection
+from slsweep.schema.section import SPIN_FAMILIES, Planners
 from slsweep.schema.values import Many, Number, Word
 from slsweep.schema.variables import Variable, guarantee_of, sampler_of
 
@@ -51,7 +52,7 @@ TIME_LATTICE = (0.0, *(float(f"{2 ** (k / 16):.6g}") for k in range(-6 * 16, 40 
 """The default times of the curves, in sweeps: 0, and then 16 to each doubling from 2⁻⁶ to 2⁴⁰, rounded to 6 digits."""
 
 
-class Mixing(DynamicsSettings, Section):
+class Mixing(DynamicsSettings, LineSection):
     """Bracket the distance from equilibrium against time and the mixing time, and measure the relaxation time.
 
     The distance is total variation, and time is in sweeps. Small models have exact curves. For others the lower

@@ -40,11 +40,13 @@ class Ladder:
 
     `history` holds the states (wanted rung, site, limb) after each of the latest moves, of which there have been
     `moves` in all. Each level reads them at its own pace, so one run of the ladder gives samples to them all.
-    `moves_read` gives the last move that each level has read.
+    `moves_read` gives the last move that each level has read. One draw spans at most `longest_draw` moves, which is
+    half the history.
     """
 
     run: LadderRun | None = None
     rounds_a_move: int = 1
+    longest_draw: int = 1
     moves: int = 0
     history: list[Bits] = field(default_factory=list)
     moves_read: dict[float, int] = field(default_factory=dict)
@@ -110,9 +112,11 @@ class Tempering:
         """Say whether the line's ladder has been begun, and has a rung for this model."""
         return self.ladder is not None and model.level in self.ladder.moves_read
 
-    def moves_read_by(self, model: SpinModel) -> int:
+    def first_to_read(self, models: Sequence[SpinModel]) -> int:
+        """Return the position of the first model whose next draw would push no other's unread states out of memory."""
         assert self.ladder is not None
-        return self.ladder.moves_read[model.level]
+        read = [self.ladder.moves_read[model.level] for model in models]
+        return next(k for k, moves in enumerate(read) if moves - min(read) <= self.ladder.longest_draw)
 
     def start(self, model: SpinModel, lanes: int, rng: np.random.Generator) -> Place:
         """Return the place of one of the line's models, beginning the ladder if need be."""
@@ -133,6 +137,8 @@ class Tempering:
             return
         slowest = _strides(run)[run.converged].max()
         place.ladder.rounds_a_move = max(1, round(slowest / _MOVES_IN_A_STRIDE))
+        words_a_move = run.wanted.size * self._models[0].n * place.lanes // 64
+        place.ladder.longest_draw = max(1, _HISTORY_WORDS // (2 * words_a_move))
         rounds = 2 * math.ceil(_STRIDES_BETWEEN_COPIES * slowest / 2)  # even, since even and odd rungs swap in turn
         missing = place.lanes // REPLICAS - len(run.words)
         count = min(missing, max(1, self._engine.rounds_a_call(0, run) // rounds))
@@ -152,9 +158,8 @@ class Tempering:
         return self.sweeps_in_move(place) * place.run.rungs.size
 
     def most_moves(self, place: Place) -> int:
-        """Return the length of the history. A longer draw would leave the other levels nothing of its start."""
-        words_a_move = place.run.wanted.size * self._models[0].n * place.lanes // 64
-        return max(1, _HISTORY_WORDS // words_a_move)
+        """Return the most moves that one draw should span, at a place that is ready."""
+        return place.ladder.longest_draw
 
     def record(self, place: Place, count: int, stride: int) -> Bits:
         """Return the next `count` states (time, site, limb) at a place that is ready, `stride` moves apart."""
@@ -176,5 +181,5 @@ class Tempering:
         ladder = place.ladder
         first_round = ladder.moves * ladder.rounds_a_move
         ladder.history.extend(self._engine.record(0, place.run, first_round, moves, ladder.rounds_a_move))
-        del ladder.history[: -self.most_moves(place)]
+        del ladder.history[: -2 * ladder.longest_draw]
         ladder.moves += moves

@@ -1,0 +1,31 @@
+"""What the sections share that draw equilibrium states and may take them from the ladder of a whole line."""
+
+from typing import Any
+
+from slsweep.schema.section import SPIN_FAMILIES, Grouping, Section, Study
+
+MANY_INSTANCES = 16
+"""From this many instances on, temperatures share a ladder. Their errors are then correlated, which a fit can allow
+for only by resampling whole instances, and that needs about so many. So many lines also keep the workers busy."""
+
+
+class LineSection(Section):
+    """A section whose points run together along β or the fugacity, where there are many instances.
+
+    Its measurements say through `Measurement.share_ladder` whether they could use a ladder. `lines.py` runs them.
+    """
+
+    def may_group(self, study: Study) -> bool:
+        return study.instances >= MANY_INSTANCES
+
+    def grouping(self, model: Any, study: Study) -> Grouping | None:
+        from slsweep.measurements.lines import can_share_ladder
+
+        if model.family in SPIN_FAMILIES and study.levels > 1 and can_share_ladder(model, self, study.levels):
+            return Grouping(share_levels=True, most_lines=1)
+        return None
+
+    def plan_group(self, lines: Any, study: Study) -> Any:
+        from slsweep.measurements.lines import SharedLadder
+
+        return SharedLadder(lines, self)
