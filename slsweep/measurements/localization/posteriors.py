@@ -216,7 +216,7 @@ class InnerChains(SampledCovariance):
     def __init__(self, model: SpinModel, settings: Covariance, planned_draws: float) -> None:
         super().__init__(model, settings, sharded=False)
         self._planned_draws = planned_draws
-        self.source = Source(model, settings, self._glauber.widths[-1])
+        self.source = Source(model, settings, Glauber(model).widths[-1])
 
     def _target(self, state: Sampling) -> float:
         """Return the relative bias at which to stop. The first posterior has no plan, and so gets no slack."""
