@@ -48,7 +48,7 @@ def equilibrium(
     method : Literal['auto', 'exact', 'sampled'], default 'auto'
         How the values are found. `auto` is exact where that is cheap.
     sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
-        The source of equilibrium samples. `cluster` does not serve hardcore models.
+        The source of equilibrium samples. `cluster` serves hardcore models only on periodic lattices.
     confidence : float, default 0.95
         The confidence level of sampled brackets: at least 0.5 and below 1.
     max_sweeps : int, default 200000
@@ -105,7 +105,7 @@ def covariance(
     method : Literal['auto', 'exact', 'sampled'], default 'auto'
         How the values are found. `auto` is exact where that is cheap.
     sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
-        The source of equilibrium samples. `cluster` does not serve hardcore models.
+        The source of equilibrium samples. `cluster` serves hardcore models only on periodic lattices.
     confidence : float, default 0.95
         The confidence level of sampled brackets: at least 0.5 and below 1.
     max_sweeps : int, default 200000
@@ -183,7 +183,7 @@ def mixing(
     method : Literal['auto', 'exact', 'sampled'], default 'auto'
         How the values are found. `auto` is exact where that is cheap.
     sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
-        The source of equilibrium samples. `cluster` does not serve hardcore models.
+        The source of equilibrium samples. `cluster` serves hardcore models only on periodic lattices.
     confidence : float, default 0.95
         The confidence level of sampled brackets: at least 0.5 and below 1.
     max_sweeps : int, default 200000
@@ -262,7 +262,7 @@ def quench(
     method : Literal['auto', 'exact', 'sampled'], default 'auto'
         How the values are found. `auto` is exact where that is cheap.
     sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
-        The source of equilibrium samples. `cluster` does not serve hardcore models.
+        The source of equilibrium samples. `cluster` serves hardcore models only on periodic lattices.
     confidence : float, default 0.95
         The confidence level of sampled brackets: at least 0.5 and below 1.
     max_sweeps : int, default 200000
@@ -322,7 +322,7 @@ def localization(
     method : Literal['auto', 'exact', 'sampled'], default 'auto'
         How the values are found. `auto` is exact where that is cheap.
     sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
-        The source of equilibrium samples. `cluster` does not serve hardcore models.
+        The source of equilibrium samples. `cluster` serves hardcore models only on periodic lattices.
     confidence : float, default 0.95
         The confidence level of sampled brackets: at least 0.5 and below 1.
     max_sweeps : int, default 200000
@@ -380,7 +380,7 @@ def worst_case(
     method : Literal['auto', 'exact', 'sampled'], default 'auto'
         How the values are found. `auto` is exact where that is cheap.
     sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
-        The source of equilibrium samples. `cluster` does not serve hardcore models.
+        The source of equilibrium samples. `cluster` serves hardcore models only on periodic lattices.
     confidence : float, default 0.95
         The confidence level of sampled brackets: at least 0.5 and below 1.
     max_sweeps : int, default 200000

@@ -44,7 +44,8 @@ def _built_in() -> dict[str, str]:
 
     names = set(OF_THE_STORE)
     along_sites = (section.model_construct().site_variables() for section in SECTIONS.values())
-    for variables in (*along_sites, *REGISTRY.values()):
+    diagnostic = (section.model_construct().diagnostic_variables() for section in SECTIONS.values())
+    for variables in (*along_sites, *diagnostic, *REGISTRY.values()):
         names.update(name for variable in variables for name in (variable.name, *variable.dims))
     for section in SECTIONS.values():
         names.update(section.model_construct().axis_keys())

@@ -24,7 +24,7 @@ Parts = dict[int, Any]
 class Result:
     """One section of one point, as plain values under the registry's names. What is left out is NaN.
 
-    A variable with flags is given as its word. `last` holds the estimates that did not converge, for diagnosis.
+    A variable with flags is given as its word. `last` holds diagnostics, such as estimates that did not converge.
     A `final` result is one that no larger `max_sweeps` would change. `table` holds the samples in the form that
     reweighting needs.
     """

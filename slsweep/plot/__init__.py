@@ -8,6 +8,7 @@ from slsweep.plot.phases import phase_diagram
 from slsweep.plot.quench import quench_curves, quench_memory
 from slsweep.plot.saving import KINDS, save
 from slsweep.plot.sites import influence_decay, influence_map, spectrum, state
+from slsweep.plot.windows import equilibration
 
 __all__ = [
     "KINDS",
@@ -15,6 +16,7 @@ __all__ = [
     "collapse",
     "covariance_bounds",
     "curves",
+    "equilibration",
     "influence_decay",
     "influence_map",
     "localization_paths",

@@ -17,6 +17,7 @@ from slsweep.errors import InputError
 from slsweep.output import File, checked, replacing
 from slsweep.plot import brackets, finite_size, lines, localization, phases, quench, sites, style
 from slsweep.plot.slices import check_results, fix
+from slsweep.plot.windows import equilibration
 from slsweep.schema.parsing import suggestion
 from slsweep.store.reading import select
 
@@ -57,6 +58,7 @@ KINDS: dict[str, Callable[..., Axes]] = {
     "xi": finite_size.xi_crossings,
     "collapse": finite_size.collapse,
     "curves": lines.curves,
+    "equilibration": equilibration,
     "bounds": brackets.covariance_bounds,
     "mixing": brackets.mixing_brackets,
     "relaxation": brackets.mixing_times,

@@ -88,6 +88,9 @@ def _planned_figures(ds: xr.Dataset) -> Iterator[PlannedFigure]:
         yield "covariance", "bounds", ds, {}, "The norm of the covariance and the proved bounds on it."
         yield "mixing", "relaxation", ds, {}, "The relaxation time, and the bracket on the mixing time."
     if "source" in ds.encoding:
+        for name in ("order2", "density" if "density" in ds else "energy"):
+            caption = "The disorder average in time windows that double, which is level once the chains have settled."
+            yield "curves", "equilibration", ds, {"variable": name}, caption
         yield "covariance", "influence", ds, {}, "The influence matrix at one point."
     yield "mixing", "mixing", ds, {}, "The distance from equilibrium lies within each band."
     yield "quench", "quench", ds, {}, "The energy or the density after the start, with standard errors."

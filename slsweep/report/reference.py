@@ -2,7 +2,7 @@
 
 from slsweep.measurements import REGISTRY, SECTIONS
 from slsweep.measurements.covariance.schema import MATRICES
-from slsweep.measurements.equilibrium.schema import POINTS, SPINS
+from slsweep.measurements.equilibrium.schema import POINTS, SPINS, WINDOW_SERIES
 from slsweep.schema.variables import Status, Variable, status_of
 
 _HEAD = """# Stored variables
@@ -57,6 +57,9 @@ def reference() -> str:
         if axes := SECTIONS[section]().axis_keys():
             lines += [f"Dimensions of the section: {_listed(axes)}.", ""]
         lines += [*_table((status_of(section), *variables)), ""]
+    lines += ["## Time windows", ""]
+    lines += ["They come from `[equilibrium]` on tempering ladders, and `slsweep.open_diagnostics` opens them.", ""]
+    lines += [*_table(WINDOW_SERIES), ""]
     lines += ["## Matrices", "", "They come from `[covariance]`, and `slsweep.open_matrices` opens them.", ""]
     lines += [*_table(MATRICES), "", "## States", ""]
     lines += ["They come from `samples` in `[equilibrium]`, and `slsweep.open_samples` opens them.", ""]

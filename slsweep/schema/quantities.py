@@ -168,3 +168,14 @@ QUANTITIES = (
     ),
 )
 SQUARED = frozenset(quantity.variable.name for quantity in QUANTITIES if quantity.squared)
+
+WINDOW_DIM = "window_end"
+WINDOW_ENDS = 32 * 2 ** np.arange(20)
+"""The sweeps at which the time windows of a ladder end. Each is as long as all before it, and the last has no end."""
+
+WINDOWED = {
+    each.variable.name: each
+    for each in QUANTITIES
+    if each.variable.name in ("energy", "density", "order2", "link_overlap")
+}
+"""The quantities whose means over those windows are stored, to show how the chains came to equilibrium."""

@@ -118,6 +118,10 @@ class Section(BaseModel):
         """
         return ()
 
+    def diagnostic_variables(self) -> tuple[Variable, ...]:
+        """What the section may store only among the diagnostics, beside last estimates. `Result.last` gives them."""
+        return ()
+
     def variables(self, family: str) -> tuple[Variable, ...]:
         """What the section stores for a family of models, apart from its status."""
         dims = self.coords().keys()

@@ -42,7 +42,8 @@ class BlockBuilder:
         self._settings = settings
         self._capacity = capacity
         self._site_variables = settings.site_variables()
-        self._variables = {variable.name: variable for variable in settings.variables(family)}
+        variables = (*settings.variables(family), *settings.diagnostic_variables())
+        self._variables = {variable.name: variable for variable in variables}
         self._has_guarantee = guarantee_of(settings.name).name in self._variables
         self._status = np.zeros(capacity, np.int8)
         self._points: list[int] = []
@@ -94,7 +95,8 @@ class BlockBuilder:
         for name, value in values.items():
             variable, column = self._variables[name], self._columns.get(prefix + name)
             if column is None:
-                own = [len(self._settings.coords()[dim]) for dim in variable.dims]
+                coords = self._settings.coords()
+                own = [len(coords[dim]) if dim in coords else len(value) for dim in variable.dims]
                 column = self._column(prefix + name, np.int8 if variable.flags else float, own)
             if variable.dims:
                 column[row][tuple(map(slice, np.shape(value)))] = value

@@ -315,7 +315,7 @@ def open(store: Store) -> xr.Dataset:
 
 
 def open_diagnostics(store: Store) -> xr.Dataset:
-    """Open what explains the points that have no result, or one that fell short.
+    """Open what explains the results: how the chains settled, and why a point fell short or has no result.
 
     Parameters
     ----------
@@ -326,7 +326,8 @@ def open_diagnostics(store: Store) -> xr.Dataset:
     -------
     xarray.Dataset
         The last estimates of unconverged points, the budgets that fell short (`<section>_max_sweeps`), and the errors
-        of failed points (`<section>_error`). It has only the variables that some point needed.
+        of failed points (`<section>_error`). A disorder study also has its means over time windows, such as
+        `window_energy`. There are only the variables that some point needed.
 
     Examples
     --------

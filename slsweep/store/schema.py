@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 import slsweep
 from slsweep.dynamics import SETTINGS
 from slsweep.measurements import SECTIONS
+from slsweep.schema.quantities import WINDOW_DIM, WINDOW_ENDS
 from slsweep.schema.section import Section
 from slsweep.schema.targets import target_word
 from slsweep.schema.variables import Variable
@@ -27,6 +28,7 @@ _DIMENSIONS = {
     "scheme": ("localization scheme", "1"),
     "time": ("time", "sweeps"),
     "waiting_time": ("waiting time", "sweeps"),
+    WINDOW_DIM: ("end of the time window", "sweeps"),
     "pinned": ("number of pinned sites", "sites"),
     "pinned_fraction": ("fraction of sites pinned", "1"),
     "order_bin": ("size of the order parameter, at the middle of the bin", "1"),
@@ -173,9 +175,13 @@ class Schema:
         elif path == layout.budget_path(section.name):
             variable = Variable(name, f"budget with which [{section.name}] fell short", "sweeps")
         else:
-            variable = next(variable for variable in section.variables(self.sweep.family) if variable.name == name)
+            variables = (*section.variables(self.sweep.family), *section.diagnostic_variables())
+            variable = next(variable for variable in variables if variable.name == name)
         if path not in self.tree.nodes:
-            self._add_to_group(section, path, variable, values.dtype)
+            self._add_to_group(section, path, variable, values.dtype, values.shape[1:])
+            if WINDOW_DIM in variable.dims:  # only the diagnostics have this coordinate
+                attrs = _dimension_attrs(WINDOW_DIM)
+                put_array(self.tree, f"{DIAGNOSTICS}/{WINDOW_DIM}", (WINDOW_DIM,), WINDOW_ENDS, attrs)
         if variable.flags:
             values = structure.flag_codes(self.tree[path], variable.flags)[values]
         return self._placed(section, path, variable, values)

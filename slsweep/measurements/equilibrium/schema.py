@@ -1,6 +1,7 @@
 """The keys of `[equilibrium]`, and the variables that it stores."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from slsweep.errors import InputError
 from slsweep.measurements.line_section import MANY_INSTANCES
 from slsweep.measurements.names import check_names
 from slsweep.schema.observables import VECTOR_DIM, Requests, length_of
-from slsweep.schema.quantities import QUANTITIES
+from slsweep.schema.quantities import QUANTITIES, WINDOW_DIM, WINDOWED
 from slsweep.schema.section import SPIN_FAMILIES, Grouping, Planners, Section, Study
 from slsweep.schema.values import Count, Many
 from slsweep.schema.variables import SAMPLE_DIM, Variable, guarantee_of, sampler_of
@@ -40,6 +41,16 @@ SPINS = Variable(
     dtype="int8",
 )
 POINTS = Variable("equilibrium_points", "kept states on R^d", dims=(SAMPLE_DIM, "site_i"), dtype="float64")
+
+WINDOW_SERIES = tuple(
+    replace(
+        each.variable,
+        name=f"window_{name}",
+        long_name=f"{each.variable.long_name} in a time window",
+        dims=(WINDOW_DIM,),
+    )
+    for name, each in WINDOWED.items()
+)
 
 _ON_REALS = ("mixture", "log_concave", "polytope")
 
@@ -125,6 +136,9 @@ class Equilibrium(Section):
 
     def site_variables(self) -> tuple[Variable, ...]:
         return SPINS, POINTS
+
+    def diagnostic_variables(self) -> tuple[Variable, ...]:
+        return WINDOW_SERIES
 
     def may_group(self, study: Study) -> bool:
         """Say whether the points of a study may share one run, as the temperatures of a tempering ladder.

@@ -9,6 +9,7 @@ these are in `mode_stages`, and the curves are in `curve_stages`.
 
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -95,6 +96,11 @@ class SampledMixing(Measurement[MixingState]):
         states = 2**n if self.settings.method == "auto" and n <= EXACT_GAP_SITES else 0  # for the exact gap
         seconds = self.shards * search + curves + relaxation + 5e-6 * states
         return Cost(seconds, 5e7 + min(3e4 * n, 1.5e9) + 500 * states)
+
+    def share_ladder(self, tempering: Any) -> bool:
+        if shares := self.space.source.share_ladder(tempering):
+            self.shards = 1
+        return shares
 
     def start(self, seed: SeedSequence, shard: int) -> MixingState:
         """List this shard's stages. Both shards get the same random streams, so that they make the same search."""

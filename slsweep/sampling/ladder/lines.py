@@ -20,7 +20,7 @@ from slsweep.sampling.ladder.run import Goal, LadderRun, close_window
 from slsweep.sampling.ladder.rungs import choose_rungs
 from slsweep.sampling.starts import START_GROUPS, opposed_starts
 from slsweep.schema.observables import Requests
-from slsweep.schema.quantities import ThermalMeans
+from slsweep.schema.quantities import WINDOWED, ThermalMeans
 
 CHAINS_IN_BUDGET = 128
 """`max_sweeps` is the budget of one among so many chains. A ladder's fewer replicas share the budget of them all."""
@@ -113,3 +113,10 @@ def ladder_estimates(model: SpinModel, run: LadderRun, requests: Requests) -> di
     named = dict(zip(MOMENTS, units, strict=False)) | requests.by_name(units[len(MOMENTS) :])
     thermal = ThermalMeans.of(model, named, run.rungs[run.wanted, None])
     return with_errors(thermal, run.ess[:, None], own=tuple(requests.shapes), unbiased=True)
+
+
+def window_series(model: SpinModel, run: LadderRun) -> dict[str, Reals]:
+    """Return the quantities that show the approach to equilibrium, each as (wanted rung, window)."""
+    thermal = ThermalMeans.of(model, run.series.means, run.rungs[run.wanted, None])
+    served = (name for name, quantity in WINDOWED.items() if quantity.variable.serves(model.family))
+    return {f"window_{name}": WINDOWED[name].formula(thermal) for name in served}

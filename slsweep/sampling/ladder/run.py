@@ -16,6 +16,7 @@ from slsweep.aliases import Reals
 from slsweep.chains.layout import Integers
 from slsweep.chains.packed import Bits, pack_lanes, unpack_lanes
 from slsweep.kernels.ladder.rules import MOMENTS, RENEWED, REPLICAS, SWEEPS_PER_SWAP
+from slsweep.schema.quantities import WINDOW_ENDS
 
 BLOCKS = 8
 """The equal parts of a window. Each pair of replicas in each block is one unit of the jackknife."""
@@ -72,6 +73,32 @@ class Window:
 
 
 @dataclass
+class Series:
+    """The whole run as sums (moment, wanted rung, window), in windows that end at the fixed times WINDOW_ENDS.
+
+    These windows are the same for every instance, so that they can be averaged over the disorder. `rounds` counts the
+    rounds that each has been given so far. Nothing here decides when a run ends.
+    """
+
+    sums: Reals
+    rounds: Reals
+
+    def add(self, window: Window) -> None:
+        """Add each block of a complete window, at the time when it began. A lengthened window adds its new half."""
+        starts = window.start + window.block_rounds * np.arange(BLOCKS)
+        new = np.flatnonzero(starts >= self.rounds.sum())
+        rounds = np.zeros((BLOCKS, WINDOW_ENDS.size))
+        rounds[new, np.searchsorted(WINDOW_ENDS[:-1], SWEEPS_PER_SWAP * starts[new], "right")] = window.block_rounds
+        self.sums += window.means[: len(MOMENTS)].mean(axis=2) @ rounds
+        self.rounds += rounds.sum(axis=0)
+
+    @property
+    def means(self) -> dict[str, Reals]:
+        """Each moment as (wanted rung, window). It is NaN in the windows that the run did not reach."""
+        return dict(zip(MOMENTS, self.sums / np.where(self.rounds, self.rounds, np.nan), strict=True))
+
+
+@dataclass
 class LadderRun:
     """One instance on its ladder. Arrays over rungs have an entry for each of the `wanted` ones.
 
@@ -87,6 +114,7 @@ class LadderRun:
     words: Bits
     generators: Bits
     window: Window
+    series: Series
     passed: NDArray[np.bool_]
     converged: NDArray[np.bool_]
     ess: Reals
@@ -99,9 +127,10 @@ class LadderRun:
     ) -> "LadderRun":
         sums = np.zeros((moments, wanted.size, REPLICAS * len(words), BLOCKS))
         window = Window(start=0, block_rounds=_FIRST_BLOCK_ROUNDS, stride=1, sums=sums)
+        series = Series(np.zeros((len(MOMENTS), wanted.size, WINDOW_ENDS.size)), np.zeros(WINDOW_ENDS.size))
         none = np.zeros(wanted.size, np.bool_)
         no_samples = np.zeros(wanted.size)
-        return cls(rungs, hot_rungs, wanted, words, generators, window, none, none, no_samples, no_samples)
+        return cls(rungs, hot_rungs, wanted, words, generators, window, series, none, none, no_samples, no_samples)
 
     @property
     def chain_sweeps(self) -> int:
@@ -144,6 +173,7 @@ class Goal:
 def close_window(run: LadderRun, goal: Goal) -> None:
     """Test a complete window. Then end the run, lengthen that window, or begin the next."""
     window = run.window
+    run.series.add(window)
     replica_ess, agreeing_ess, run.ess = _effective_samples(window.means, window.measurements, goal)
     run.replica_ess = replica_ess
 
