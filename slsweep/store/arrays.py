@@ -5,7 +5,7 @@ Chunks are written through the place, which syncs them to disk; the zarr library
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,6 +24,8 @@ Index = NDArray[np.intp]
 """Cells, as their positions in an array of shape (leading dimension, cell). A cell spans the other dimensions."""
 Chunk = tuple[int, ...]
 """A chunk's position in the grid of chunks."""
+CellGroup = tuple[Chunk, NDArray[np.intp], Any]
+"""A chunk, which cells of an index lie in it, and their positions there."""
 
 KEY_ENCODINGS = tuple({"name": name, "configuration": {"separator": "."}} for name in ("default", "v2"))
 """Two of zarr's ways to name chunks: `c.0.0` and `0.0`. An array that is cut into new chunks changes from one to the
@@ -145,14 +147,18 @@ class Array:
 
     def write_cells(self, index: Index, cells: NDArray[Any]) -> None:
         """Write the cells that the columns of `index` name, loading and saving each chunk once."""
-        for chunk, rows, inner in self.grouped(index):
+        self.write_grouped(self.grouped(index), cells)
+
+    def write_grouped(self, groups: Iterable[CellGroup], cells: NDArray[Any]) -> None:
+        """Write cells that `grouped` has sorted into chunks, for this array or another with chunks of its shape."""
+        for chunk, rows, inner in groups:
             block = self.load(chunk)
             if block is None:
                 block = np.full(self.chunks, self.fill, self.dtype)
             block[None][inner] = cells[rows]
             self.save(chunk, block)
 
-    def grouped(self, index: Index) -> Iterator[tuple[Chunk, NDArray[np.intp], Any]]:
+    def grouped(self, index: Index) -> Iterator[CellGroup]:
         """Yield each chunk that holds some of the cells, which cells those are, and their positions in it.
 
         The positions index `block[None]`, whose extra axis lets arrays without dimensions be treated like any other.

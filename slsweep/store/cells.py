@@ -50,15 +50,28 @@ def write_cells(tree: Tree, section: str, index: Index, status: NDArray[Any], co
         if not layout.is_copied(path, section):
             checksums[rows] += _row_hashes(path, values)
     columns = {**columns, layout.checksum_path(section): (np.arange(index.shape[1]), _folded(checksums))}
+    _write_columns(tree, index, columns)
+    tree.blank_withdrawn()
+    tree[layout.status_path(section)].write_cells(index, status)
+
+
+def _write_columns(tree: Tree, index: Index, columns: Mapping[str, Column]) -> None:
+    """Write each column to its array.
+
+    Sorting the cells into chunks takes longer than writing them. Most columns have a value at every cell, so those
+    share one sorting for each shape of chunk.
+    """
     arrays = [tree[path] for path in columns]
+    every_cell = np.arange(index.shape[1])
+    full = {array for array in arrays if np.array_equal(columns[array.path][0], every_cell)}
+    one_of_each_shape = {array.chunks: array for array in full}
+    groups = {shape: list(array.grouped(index)) for shape, array in one_of_each_shape.items()}
 
     def write(array: Array) -> None:
         rows, values = columns[array.path]
-        array.write_cells(index[:, rows], values)
+        array.write_grouped(groups[array.chunks] if array in full else array.grouped(index[:, rows]), values)
 
     in_parallel(write, arrays)
-    tree.blank_withdrawn()
-    tree[layout.status_path(section)].write_cells(index, status)
 
 
 def withdraw(tree: Tree, section: str, index: Index, faulty: Collection[str] = ()) -> int:
