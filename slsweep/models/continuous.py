@@ -92,7 +92,7 @@ def as_points(name: str, given: ArrayLike, sites: int | None = None) -> Reals:
     if not (fine := np.abs(points) <= LARGEST_COORDINATE).all():
         row, column = np.argwhere(~fine)[0]
         raise InputError(
-            f"{name}: the entry [{row}, {column}] is {points[row, column]:g}, "
+            f"{name}: the entry [{row}, {column}] is {points[row, column]:.15g}, "
             f"and must be a number within ±{LARGEST_COORDINATE:g}"
         )
     return points
@@ -100,9 +100,11 @@ def as_points(name: str, given: ArrayLike, sites: int | None = None) -> Reals:
 
 def as_variance(name: str, given: Any, zero: bool = False) -> float:
     """Check a variance. Its range keeps every product of coordinates and times finite; `zero` also allows 0."""
-    variance, most = as_parameter(name, given), LARGEST_COORDINATE**2
-    if not (1 / most <= variance <= most or (zero and not variance)):
-        raise InputError(f"{name} = {variance:g}: it must lie between {1 / most:g} and {most:g}")
+    variance = as_parameter(name, given)
+    least, most = LARGEST_COORDINATE**-2, LARGEST_COORDINATE**2
+    if not (least <= variance <= most or (zero and not variance)):
+        allowed = "be 0, or lie" if zero else "lie"
+        raise InputError(f"{name} = {variance:.15g}: it must {allowed} between {least:g} and {most:g}")
     return variance
 
 
@@ -172,6 +174,8 @@ class Mixture(Target):
         dimension, separation = as_count("dimension", dimension, 1), as_parameter("separation", separation)
         check_count(dimension, SITES, "coordinates", "dimension")
         check_memory(100 * dimension, "dimension")
+        if separation > LARGEST_COORDINATE:
+            raise InputError(f"separation = {separation:.15g}: it must be {LARGEST_COORDINATE:g} or less")
         centres = np.zeros((2, dimension))
         centres[:, 0] = separation, -separation
         return cls(centres, variance)

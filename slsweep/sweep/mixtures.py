@@ -2,6 +2,7 @@
 
 from slsweep.limits import SITES, check_count
 from slsweep.models import Mixture
+from slsweep.models.continuous import as_variance
 from slsweep.models.readers.centres import parse_centres
 from slsweep.sweep.recipe import Recipe
 from slsweep.sweep.table import ModelTable, Point
@@ -33,7 +34,8 @@ class MixtureRecipe(Recipe):
             check_count(table.numbers("dimension", int, default=2, least=1)[-1], SITES, "coordinates", "dimension")
             table.numbers("separation", least=0)
             self.site_dims, self.hamiltonian = ("dimension",), "½N(separation·e_1, variance·I) + ½ its mirror image"
-        table.numbers("variance", default=1.0, least=0)
+        for variance in table.numbers("variance", default=1.0, least=0):
+            as_variance("variance", variance, zero=True)
 
     def _cloud(self, point: Point) -> Mixture:
         """A store rebuilds one point from its own file alone, whatever its instance."""

@@ -139,6 +139,24 @@ def test_doubtful_files_are_refused(text, cause):
         parse_centres(text.encode(), "centres.csv")
 
 
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"separation": [1, 1.0000001e12]}, r"separation = 1000000100000: it must be 1e\+12 or less"),
+        ({"separation": 1, "variance": [0, 1e-30, 1]}, r"variance = 1e-30: it must be 0, or lie between 1e-24 and"),
+    ],
+)
+def test_a_value_beyond_its_limit_is_named_before_anything_is_written(keys, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        slsweep.run({"model": {"family": "mixture", **keys}}, tmp_path / "a.zarr", workers=0, report=False)
+    assert not (tmp_path / "a.zarr").exists()
+
+
+@pytest.mark.parametrize("variance", [1e-24, 1e24])
+def test_the_limits_themselves_are_allowed(variance):
+    assert slsweep.Mixture.two_modes(2, 1e12, variance).variance == variance
+
+
 def test_a_sweep_of_files_keeps_its_models(tmp_path):
     (tmp_path / "line.txt").write_text("-1\n2\n")
     np.save(tmp_path / "plane.npy", CENTRES)
