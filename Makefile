@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-kernels lint docs generated install install-dev
+.PHONY: demo test test-kernels test-floors lint docs generated install install-dev
 
 demo: install
 	$(BIN)/slsweep run sweeps/quickstart.toml --out results/quickstart.zarr
@@ -18,6 +18,15 @@ KERNEL_TESTS := $(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadfile
 test-kernels: install-dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/build/bounds-checked $(KERNEL_TESTS)
 	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= $(KERNEL_TESTS)
+
+# The tests again, in an environment of their own, with the oldest version of each dependency that pyproject.toml allows.
+# Those versions call what newer versions of their own dependencies deprecate, so such warnings are no errors here.
+FLOORS := build/floors
+test-floors:
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(FLOORS)/bin/python -m pip install --quiet uv
+	$(FLOORS)/bin/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --only-binary :all: --editable '.[test]'
+	$(FLOORS)/bin/python -m pytest --quiet --numprocesses 2 --dist loadfile -W ignore::DeprecationWarning
 
 docs: install-dev
 	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
