@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 
 from slsweep.chains.base import Dynamics, MarkovChain
 from slsweep.chains.glauber import Scan
-from slsweep.chains.layout import MOST_KINDS, SiteLayout, WeightedLayout, layout_for
+from slsweep.chains.layout import MOST_KINDS, CountedLayout, HardcoreLayout, layout_for
 from slsweep.chains.packed import Bits, random_bits, unpack
 from slsweep.chains.starts import checked_states, padded, start_bits
 from slsweep.devices import count_gpus, no_gpu
 from slsweep.kernels.ladder.rules import FIRST_SITE, LARGEST_DEGREE, RUNGS_IN_PART
+from slsweep.kernels.ladder.sweeps import CountedRule
 from slsweep.limits import check_memory
 from slsweep.models import SpinModel
+
+GpuLayout = CountedLayout | HardcoreLayout
 
 SHARING_CHAINS = 2048
 """With shared sites, the chains of one warp of 32 threads visit the same sites, so that their words lie together."""
@@ -28,10 +31,10 @@ _STEPS_A_LAUNCH = 1 << 18
 """A kernel cannot be interrupted, so each launch is kept to about a second."""
 
 
-def gpu_layout(model: SpinModel) -> type[SiteLayout]:
+def gpu_layout(model: SpinModel) -> type[GpuLayout]:
     """Return the layout in which the card serves a model. Raises InputError if it does not."""
     kind = layout_for(model)
-    if kind is WeightedLayout:
+    if not issubclass(kind, GpuLayout):
         raise no_gpu(
             "the card serves the hardcore model, and Ising models whose couplings have one size, with at most "
             f"{LARGEST_DEGREE} neighbours a site and {MOST_KINDS} distinct pairs of a degree and a field"
@@ -39,12 +42,12 @@ def gpu_layout(model: SpinModel) -> type[SiteLayout]:
     return kind
 
 
-def flat_rule(layout: SiteLayout, inverse_temperatures: NDArray[np.float64]) -> tuple[tuple[Any, ...], Bits]:
+def flat_rule(layout: GpuLayout, inverse_temperatures: NDArray[np.float64]) -> tuple[tuple[Any, ...], Bits]:
     """Return the `rule` of the card's kernels, and their digits with a row for each part."""
-    counted, hardcore, _ = layout.rules(inverse_temperatures)
-    rule, digits = counted or hardcore
-    neighbours, width, metropolis = rule[:3] if counted else (layout.neighbours, (), False)
-    return (layout.starts, neighbours, width, metropolis, layout.kind_of_site), digits.reshape(len(digits), -1)
+    rule = layout.rule(inverse_temperatures)
+    width, metropolis = (rule.width, rule.metropolis) if isinstance(rule, CountedRule) else ((), False)
+    digits = rule.digits.reshape(len(rule.digits), -1)
+    return (layout.starts, rule.neighbours, width, metropolis, layout.kind_of_site), digits
 
 
 def to_card(arguments: Any) -> Any:
@@ -92,7 +95,7 @@ def run_on_gpu(
     return unpack(bits, model.values, chains), np.arange(chains) // batch
 
 
-def _advance_scan(layout: SiteLayout, bits: Bits, sweeps: int, rng: np.random.Generator) -> None:
+def _advance_scan(layout: GpuLayout, bits: Bits, sweeps: int, rng: np.random.Generator) -> None:
     """Resample the sites of packed states (site, limb) in order, in place."""
     from slsweep.kernels.gpu.updates import THREADS, scan_sweeps
 
@@ -108,7 +111,7 @@ def _advance_scan(layout: SiteLayout, bits: Bits, sweeps: int, rng: np.random.Ge
                 launch(scan_sweeps, limbs, words.reshape(limbs, 1, words.shape[1]), *arguments)
 
 
-def _advance_glauber(layout: SiteLayout, bits: Bits, steps: int, rng: np.random.Generator, share_sites: bool) -> None:
+def _advance_glauber(layout: GpuLayout, bits: Bits, steps: int, rng: np.random.Generator, share_sites: bool) -> None:
     """Resample random sites of packed states (site, limb), in place."""
     from slsweep.kernels.gpu.updates import THREADS, random_steps
 
@@ -125,7 +128,7 @@ def _advance_glauber(layout: SiteLayout, bits: Bits, steps: int, rng: np.random.
                 launch(random_steps, -(-threads // THREADS), words, *generators, min(most, steps - done), rule, digits)
 
 
-def _rule_at_own_level(layout: SiteLayout) -> tuple[tuple[Any, ...], Bits]:
+def _rule_at_own_level(layout: GpuLayout) -> tuple[tuple[Any, ...], Bits]:
     model = layout.model
     return flat_rule(layout, np.full(RUNGS_IN_PART, model.inverse_temperature(model.level)))
 
@@ -138,7 +141,7 @@ def _parts(bits: Bits) -> Iterator[Bits]:
 
 
 @contextmanager
-def _on_card(layout: SiteLayout, bits: Bits, order: str) -> Iterator[Any]:
+def _on_card(layout: GpuLayout, bits: Bits, order: str) -> Iterator[Any]:
     """Yield the states as words (limb, word) on the card, in that memory order, and copy them back afterwards."""
     from numba import cuda
 

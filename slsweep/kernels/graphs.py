@@ -1,4 +1,4 @@
-"""Single passes over a graph: independent sets to start hardcore chains from, and light cuts.
+"""Single passes over a graph: independent sets to start hardcore chains from, light cuts, and colourings.
 
 The neighbours of site i are `neighbours[starts[i]:starts[i + 1]]`, as in a CSR matrix.
 """
@@ -61,3 +61,28 @@ def sweep_cuts(starts: Any, neighbours: Any, weights: Any, order: Any, lightest:
                 cut[root] += cut[other]
             cut[root] -= weights[edge]
         lightest[size[root]] = min(lightest[size[root]], cut[root])
+
+
+@kernel
+def colouring(starts: Any, neighbours: Any) -> Any:
+    """Give each site in turn the least colour that none of its earlier neighbours has."""
+    colours = np.zeros(starts.size - 1, np.int64)
+    seen_by = np.full(starts.size, -1)
+    for site in range(colours.size):
+        for entry in range(starts[site], starts[site + 1]):
+            if neighbours[entry] < site:
+                seen_by[colours[neighbours[entry]]] = site
+        while seen_by[colours[site]] == site:
+            colours[site] += 1
+    return colours
+
+
+@kernel
+def scan_stages(starts: Any, neighbours: Any) -> Any:
+    """Give each site the stage after the last one among its earlier neighbours."""
+    stages = np.zeros(starts.size - 1, np.int64)
+    for site in range(stages.size):
+        for entry in range(starts[site], starts[site + 1]):
+            if neighbours[entry] < site:
+                stages[site] = max(stages[site], stages[neighbours[entry]] + 1)
+    return stages

@@ -107,7 +107,8 @@ def _gather(local: Any, block: Any, lanes: int, gathered: Any) -> None:
 
 
 @reordered_kernel
-def _exact_field(couplings: Any, spins: Any, site: Any, limb: int, lane: Any) -> float:
+def exact_field(couplings: Any, spins: Any, site: Any, limb: int, lane: Any) -> float:
+    """Return Σ_j J_ij s_j at one site of one chain, in double precision. `spins` is (site, limb)."""
     field = 0.0
     for other in range(spins.shape[0]):
         coupling = couplings[site, other]
@@ -178,7 +179,7 @@ def dense_steps(
                     unsure &= live
                     while unsure:
                         lane = lowest_bit(unsure)
-                        exact = beta * (fields[site] + _exact_field(couplings, spins, site, limb, lane))
+                        exact = beta * (fields[site] + exact_field(couplings, spins, site, limb, lane))
                         plus |= settle_lane(exact + lane_tilt(tilt, lane), cells, key, lane, own, metropolis)
                         unsure &= unsure - ONE
                     plus |= held_lanes(held, batch, limb, site)

@@ -126,3 +126,27 @@ def settle_lane(tilt: float, cells: Any, key: Any, lane: Any, own: Any, metropol
     if own >> lane & u64(1):
         return u64((_CELLS - 1 - cells[lane]) + (1 - rest) > _CELLS * np.exp(-2 * tilt)) << lane
     return u64(cells[lane] + rest < _CELLS * np.exp(2 * tilt)) << lane
+
+
+@inlined
+def screen_proposed_flips(log2_ratios: Any, log_error: float, proposed: float, cells: Any) -> Any:
+    """Return masks of the lanes that surely flip, and of those that are left to `settle_proposed_flip`.
+
+    A lane flips with the chance `proposed` · min(1, r), where r is the ratio of the weights after and before the flip.
+    `log2_ratios` holds log₂ r, and `log_error` bounds the error of log r.
+    """
+    if not log_error < 1:
+        return u64(0), ~u64(0)
+    slack = f32(4 * _SCREEN_ERROR + log_error * (1 + log_error))  # e^x - 1 ≤ x + x² for x ≤ 1
+    # This limits log₂ r to the range from -40 to 0. Below it, a flip can only come from the first cell.
+    limit = _exp2(clip(log2_ratios + 20, 20) - 20)
+    flips = cells + 1 < limit * (f32(_CELLS * proposed) * (f32(1) - slack))
+    stays = cells > limit * (f32(_CELLS * proposed) * (f32(1) + slack))
+    return flips, ~(flips | stays)
+
+
+@inlined
+def settle_proposed_flip(log_ratio: float, proposed: float, cells: Any, key: Any, lane: Any) -> Any:
+    """Return a mask that holds one lane if it flips, from the exact logarithm of its ratio of weights."""
+    limit = _CELLS * proposed * np.exp(min(log_ratio, 0.0))
+    return u64(cells[lane] + _rest_of_uniform(key + lane) < limit) << lane

@@ -24,6 +24,9 @@ LARGEST_DEGREE = 31
 SWEEPS_PER_SWAP = 4
 """Finding the energies and swapping cost about half a sweep."""
 
+PROPOSED = 15 / 16
+"""The chance that Metropolis's rule proposes a flip. With 1, an ordered sweep can cycle through a few states."""
+
 MOMENTS = (
     "energy",
     "energy2",

@@ -1,35 +1,58 @@
-"""Ordered sweeps of one state on the CPU, with a temperature for each lane. See `rules` for the layout.
+"""Ordered sweeps by multispin coding, with a temperature for each lane. See `rules` for the layout of a state.
 
-A word holds only 64 chains, too few to fill a vector, so eight sites of one stage are updated at a time. Their random
-choices are drawn once for each count of neighbours, and each lane then picks the choice for its own count.
+They serve the hardcore model, and Ising couplings of one size. A word holds only 64 chains, too few to fill a vector,
+so eight sites are updated at a time. They come from one *run*: a range of sites that are not neighbours, and that have
+the same degree and the same *kind*, which is their row in the table of chances. Their random choices are drawn once
+for each count of neighbours, and each lane then picks the choice for its own count.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from slsweep.kernels.glauber.heat_bath import GENERATOR_LIMBS, draw_cells, screen, settle
 from slsweep.kernels.jit import hot_kernel, inlined
-from slsweep.kernels.ladder.rules import FIRST_SITE, LARGEST_DEGREE, by_count, count_ones, set_site, unblocked
-from slsweep.kernels.simd.random import (
-    COIN_ROOM,
-    DIGITS,
-    PASS,
-    at_head,
-    close_generator,
-    deal,
-    open_coins,
-    open_generator,
-    random_word,
-)
-from slsweep.kernels.simd.vectors import Vector, any_set, lowest_bit, scratch, view, where, zeros
+from slsweep.kernels.ladder.rules import FIRST_SITE, LARGEST_DEGREE, by_count, count_ones, set_site
+from slsweep.kernels.simd.random import COIN_ROOM, DIGITS, FRESH, PASS, at_head, close_generator, deal, open_coins
+from slsweep.kernels.simd.vectors import Vector, any_set, scratch, view, zeros
 
 SITES_AT_ONCE = 8
 _TWICE = 2 * SITES_AT_ONCE
+_MOST_COUNTS = LARGEST_DEGREE + 1
+_POOLED_ROOM = _MOST_COUNTS + 1
 u64 = np.uint64
+
+
+class CountedRule(NamedTuple):
+    """The tables for an Ising model whose couplings have one size, so that a count of neighbours gives the chance."""
+
+    neighbours: Any
+    """The words that each site reads, `len(width)` for every site. They go on for SITES_AT_ONCE sites past the last."""
+    width: tuple[int, ...]
+    """A tuple whose length is the largest degree, which the compiler thereby knows."""
+    metropolis: bool
+    """Whether the rule is Metropolis's, and not the heat bath."""
+    own_words: Any
+    """Each site's own word. These too go on past the last site."""
+    runs: Any
+    """A row for each run: its start, its stop, its kind, its degree, and how many counts have chances of their own."""
+    digits: Any
+    """The chances, from `rules.digit_words`."""
+
+
+class HardcoreRule(NamedTuple):
+    """The tables for a hardcore model."""
+
+    starts: Any
+    """Where each site's range of `neighbours` begins."""
+    neighbours: Any
+    """The words of the neighbours. They go on past the last site, as if SITES_AT_ONCE more of its degree followed."""
+    runs: Any
+    """A row for each run: its start, its stop, its kind and its degree."""
+    digits: Any
+    """The chances, from `rules.digit_words`."""
 
 
 @intrinsic
@@ -62,101 +85,96 @@ def _with_negations(_: Any, words: Any) -> Any:
 
 
 @inlined
-def _draw_choices(coins: Any, digits: Any, drawn: int, degree: int, choices: Any) -> None:
-    """For each count below `drawn`, the lanes in which the choice comes out as 1, at each of eight sites.
+def _digit_at_head(coins: Any, start: int, stop: int, digits: Any, first: int, count: int, later: Any) -> Any:
+    """Give each lane the digit of its first head among the coins from `start` to `stop`, or `later` if it has none.
 
-    The counts from `drawn` on have the same chance as the last one drawn.
+    The pass of coins begins at the digit `first`.
     """
     none = coins[0] ^ coins[0]
-    undecided = ~none
-    for first in range(0, DIGITS, PASS):
-        left = deal(coins, undecided)
+    for k in range(stop - 1, start - 1, -1):
+        later = at_head(coins, k, none | digits[u64(first + k), u64(count)], later)
+    return later
+
+
+@inlined
+def _draw_choices(coins: Any, digits: Any, drawn: int, degree: int, choices: Any, pooled: Any, is_new: bool) -> None:
+    """For each count below `drawn`, the lanes in which the choice comes out as 1, at each of eight sites.
+
+    The counts from `drawn` on have the same chance as the last one drawn. `pooled` keeps the choices that the pool of
+    coins gives for each count, and lastly one coin of that pool. They are found again only when the pool has been drawn
+    again, or when the table of `digits` `is_new`.
+    """
+    none = coins[0] ^ coins[0]
+    undecided = deal(coins, ~none)
+    if is_new or any_set(pooled[_MOST_COUNTS] ^ coins[COIN_ROOM - 1]):
+        pooled[_MOST_COUNTS] = coins[COIN_ROOM - 1]
         for count in range(drawn):
-            digit = none
-            for k in range(PASS - 1, -1, -1):
-                digit = at_head(coins, k, none | digits[u64(first + k), u64(count)], digit)
-            choices[count] = choices[count] | (digit & undecided) if first else digit
-        undecided = left
+            pooled[count] = _digit_at_head(coins, FRESH, PASS, digits, 0, count, none)
+    for count in range(drawn):
+        choices[count] = _digit_at_head(coins, 0, FRESH, digits, 0, count, pooled[count])
+    for first in range(PASS, DIGITS, PASS):
         if not any_set(undecided):
             break
+        left = deal(coins, undecided)
+        for count in range(drawn):
+            choices[count] |= _digit_at_head(coins, 0, PASS, digits, first, count, none) & undecided
+        undecided = left
     for count in range(drawn, degree + 1):
         choices[count] = choices[drawn - 1]
 
 
-@hot_kernel
-def counted_sweeps(words: Any, state: Any, sweeps: int, rule: Any, digits: Any, room: Any) -> None:
-    """Sweep an Ising model whose couplings have one size.
+@inlined
+def _store(words: Any, first: int, stop: int, updated: Any) -> None:
+    """Write the new words of the sites from `first` on, with their negations, but none from `stop` on."""
+    if first + SITES_AT_ONCE <= stop:
+        view(words, FIRST_SITE + 2 * first, zeros(np.uint64, _TWICE))[0] = _with_negations(updated)
+    else:
+        for k in range(stop - first):
+            set_site(words, u64(first + k), updated[k])
 
-    A row of `runs` holds a range of sites of one stage and kind, that kind, its degree, and how many counts to draw.
-    The length of the tuple `width` is the largest degree, which the compiler thereby knows. `neighbours` and
-    `own_words` go on for SITES_AT_ONCE sites beyond the last.
-    """
-    neighbours, width, metropolis, own_words, runs = rule
+
+@hot_kernel
+def counted_sweeps(words: Any, state: Any, sweeps: int, rule: CountedRule, part: int) -> None:
+    """Sweep one part of a ladder of an Ising model whose couplings have one size."""
+    neighbours, width, metropolis, own_words, runs, digits = rule
     none = zeros(np.uint64, SITES_AT_ONCE)
-    around, choices = scratch(LARGEST_DEGREE, none), view(room, 0, none)
+    around = scratch(LARGEST_DEGREE, none)
+    choices = scratch(_MOST_COUNTS, none)
     coins = scratch(COIN_ROOM, none)
+    pooled = scratch(_POOLED_ROOM, none)
     open_coins(coins, state)
     for _ in range(sweeps):
         for run in range(runs.shape[0]):
             start, stop, kind, degree, drawn = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3], runs[run, 4]
             for first in range(start, stop, SITES_AT_ONCE):
-                _draw_choices(coins, digits[kind], drawn, degree, choices)
+                _draw_choices(coins, digits[part, kind], drawn, degree, choices, pooled, first == start)
                 reference = _gather(words, own_words, first, 1) if metropolis else none
                 for k in range(len(width)):
                     around[k] = _gather(words, neighbours, first * len(width) + k, len(width)) ^ reference
                 updated = reference ^ by_count(count_ones(around, len(width)), choices, u64(0), len(width))
-                if first + SITES_AT_ONCE <= stop:
-                    view(words, FIRST_SITE + 2 * first, zeros(np.uint64, _TWICE))[0] = _with_negations(updated)
-                else:
-                    for k in range(stop - first):
-                        set_site(words, u64(first + k), updated[k])
+                _store(words, first, stop, updated)
     close_generator(coins, state)
 
 
 @hot_kernel
-def hardcore_sweeps(words: Any, state: Any, sweeps: int, rule: Any, digits: Any, room: Any) -> None:
-    starts, neighbours, runs = rule
+def hardcore_sweeps(words: Any, state: Any, sweeps: int, rule: HardcoreRule, part: int) -> None:
+    """Sweep one part of a ladder of a hardcore model by the heat bath.
+
+    A site tries to be occupied with the chance λ/(1 + λ), and succeeds unless a neighbour is occupied.
+    """
+    starts, neighbours, runs, digits = rule
     none = zeros(np.uint64, SITES_AT_ONCE)
+    tries = scratch(1, none)
     coins = scratch(COIN_ROOM, none)
+    pooled = scratch(_POOLED_ROOM, none)
     open_coins(coins, state)
     for _ in range(sweeps):
         for run in range(runs.shape[0]):
-            start, stop, kind = runs[run, 0], runs[run, 1], runs[run, 2]
+            start, stop, kind, degree = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]
             for first in range(start, stop, SITES_AT_ONCE):
-                _draw_choices(coins, digits[kind], 1, 0, view(room, 0, none))
-                for k in range(min(SITES_AT_ONCE, stop - first)):
-                    site = u64(first + k)
-                    set_site(words, site, room[k] & unblocked(words, starts, neighbours, site))
+                _draw_choices(coins, digits[part, kind], 1, 0, tries, pooled, first == start)
+                blocked = none
+                for k in range(degree):
+                    blocked |= _gather(words, neighbours, starts[first] + k, degree)
+                _store(words, first, stop, tries[0] & ~blocked)
     close_generator(coins, state)
-
-
-@hot_kernel
-def weighted_sweeps(words: Any, state: Any, sweeps: int, rule: Any, betas: Any, rounded_betas: Any) -> None:
-    """Sweep an Ising model with real couplings. `betas` has a value for each lane, and `rounded_betas` is float32.
-
-    `site_terms` holds each site's field among neighbours that are all -1, and a bound on the rounding of its sum.
-    """
-    starts, neighbours, twice_rounded, site_terms, couplings, fields = rule
-    none = zeros(np.float32, 64)
-    generator = scratch(4, zeros(np.uint64, GENERATOR_LIMBS))
-    open_generator(generator, state)
-    key = random_word(generator)[0]
-    lane_betas = view(rounded_betas, 0, none)[0]
-    for _ in range(sweeps):
-        for site in range(u64(fields.size)):
-            cells = draw_cells(generator)
-            key += u64(64)
-            first, last = u64(starts[site]), u64(starts[site + u64(1)])
-            local = none + site_terms[site, 0]
-            for entry in range(first, last):
-                local = where(words[neighbours[entry]], local + twice_rounded[entry], local)
-            plus, unsure = screen(local * lane_betas, 1.0, 2 * betas[63] * site_terms[site, 1], cells)
-            while unsure:
-                lane = lowest_bit(unsure)
-                exact = fields[site]
-                for entry in range(first, last):
-                    exact += couplings[entry] * (2.0 * (words[neighbours[entry]] >> lane & u64(1)) - 1)
-                plus |= settle(betas[lane] * exact, cells[lane], key + lane) << lane
-                unsure &= unsure - u64(1)
-            words[u64(FIRST_SITE) + site + site] = plus
-    close_generator(generator, state)

@@ -1,17 +1,21 @@
-"""Parallel tempering on the CPU: sweeps, energies, measurements and swaps. See `rules` for the layout."""
+"""Parallel tempering on the CPU: sweeps, energies, measurements and swaps. See `rules` for the layout of a state.
 
-from typing import Any
+A `rule` holds the tables for the sweeps of one model on one ladder. `state` is that of the random generator.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import overload
 
-from slsweep.kernels.jit import inlined, kernel
+from slsweep.kernels.jit import kernel
 from slsweep.kernels.ladder.rules import (
     FIRST_SITE,
-    LARGEST_DEGREE,
     RENEWED,
     REPLICAS,
     RUNGS_IN_PART,
     SWEEPS_PER_SWAP,
+    ZERO,
     agreeing,
     is_paired,
     record,
@@ -19,112 +23,92 @@ from slsweep.kernels.ladder.rules import (
     swapped_across,
     swapped_within,
 )
-from slsweep.kernels.ladder.sweeps import SITES_AT_ONCE, counted_sweeps, hardcore_sweeps, weighted_sweeps
+from slsweep.kernels.ladder.sums import Hamiltonian, Terms, find_energies, sum_row
+from slsweep.kernels.ladder.sweeps import CountedRule, HardcoreRule, counted_sweeps, hardcore_sweeps
+from slsweep.kernels.ladder.weighted import (
+    CompleteRule,
+    DenseRule,
+    SparseRule,
+    complete_sweeps,
+    dense_sweeps,
+    sparse_sweeps,
+)
 from slsweep.kernels.simd.random import draw_uniforms
-from slsweep.kernels.simd.vectors import convert, view, where, zeros
+from slsweep.kernels.simd.vectors import view, zeros
 
-_ROOM = SITES_AT_ONCE * (LARGEST_DEGREE + 1)
-_BYTE_COUNT = 255
 u64 = np.uint64
+_KERNELS = {
+    CountedRule: counted_sweeps,
+    HardcoreRule: hardcore_sweeps,
+    SparseRule: sparse_sweeps,
+    DenseRule: dense_sweeps,
+    CompleteRule: complete_sweeps,
+}
+
+
+class Observed(NamedTuple):
+    """What is measured besides the energy.
+
+    The rows of `terms` are the projections that `rules.is_paired` lists, and lastly the link overlap. A paired row is
+    summed over the products s·s' of two partners' spins, which stand in for the spins.
+    """
+
+    terms: Terms
+    all_pairs: float
+    """The weight of Σ_{i<j} s_i s'_i s_j s'_j in the link overlap. On a dense graph, the last row takes out the pairs
+    that are not edges. On a sparse one this is 0, and that row sums over the edges."""
+    components: int
+    """The number of the order parameter's components."""
+    order_is_overlap: bool
+    symmetric: bool
+    """Whether flipping every spin is a symmetry."""
+
+
+def _sweep_part(words: Any, state: Any, sweeps: int, rule: Any, part: int) -> None:
+    """Call the kernel that belongs to the class of `rule`."""
+    _KERNELS[type(rule)](words, state, sweeps, rule, part)
+
+
+@overload(_sweep_part, strict=False)
+def _compile_sweep_part(words: Any, state: Any, sweeps: Any, rule: Any, part: Any) -> Any:
+    """Make that choice while the caller is compiled, so that only one kernel is."""
+    chosen = _KERNELS[rule.instance_class]
+    return lambda words, state, sweeps, rule, part: chosen(words, state, sweeps, rule, part)
 
 
 @kernel
-def colouring(starts: Any, neighbours: Any) -> Any:
-    """Give each site in turn the least colour that none of its earlier neighbours has."""
-    colours = np.zeros(starts.size - 1, np.int64)
-    seen_by = np.full(starts.size, -1)
-    for site in range(colours.size):
-        for entry in range(starts[site], starts[site + 1]):
-            if neighbours[entry] < site:
-                seen_by[colours[neighbours[entry]]] = site
-        while seen_by[colours[site]] == site:
-            colours[site] += 1
-    return colours
-
-
-@kernel
-def scan_stages(starts: Any, neighbours: Any) -> Any:
-    """Give each site the stage after the last one among its earlier neighbours."""
-    stages = np.zeros(starts.size - 1, np.int64)
-    for site in range(stages.size):
-        for entry in range(starts[site], starts[site + 1]):
-            if neighbours[entry] < site:
-                stages[site] = max(stages[site], stages[neighbours[entry]] + 1)
-    return stages
-
-
-@kernel
-def sweep_parts(words: Any, state: Any, sweeps: int, counted: Any, hardcore: Any, weighted: Any) -> None:
-    """Sweep each part of `words` (part, word) by the one rule that is not None, which comes with its tables."""
-    room = np.zeros(_ROOM, np.uint64)
+def sweep_parts(words: Any, state: Any, sweeps: int, rule: Any) -> None:
+    """Sweep each part of `words` (part, word) so many times, without swaps."""
     for part in range(words.shape[0]):
-        if counted is not None:
-            counted_sweeps(words[part], state, sweeps, counted[0], counted[1][part], room)
-        if hardcore is not None:
-            hardcore_sweeps(words[part], state, sweeps, hardcore[0], hardcore[1][part], room)
-        if weighted is not None:
-            weighted_sweeps(words[part], state, sweeps, weighted[0], weighted[1][part], weighted[2][part])
-
-
-@inlined
-def _count_bonds(words: Any, bonds: Any, paired: bool) -> Any:
-    """Each lane's number of broken bonds or, if `paired`, of bonds that are in the same state as its partner's."""
-    no_bytes = zeros(np.uint8, 64)
-    total = zeros(np.uint32, 64)
-    for first in range(0, bonds.shape[0], _BYTE_COUNT):
-        counts = no_bytes
-        for bond in range(u64(first), u64(min(first + _BYTE_COUNT, bonds.shape[0]))):
-            broken = words[bonds[bond, 0]] ^ words[bonds[bond, 1]]
-            counts = where(agreeing(broken) if paired else broken, counts + 1, counts)
-        total += convert(counts, np.uint32)
-    return convert(total, np.float64)
-
-
-@inlined
-def _project(words: Any, weights: Any, paired: bool) -> Any:
-    """Each lane's Σ weights_i s_i or, if `paired`, Σ weights_i s_i s'_i with its partner s'."""
-    upper = zeros(np.float64, 64)
-    whole = 0.0
-    for site in range(u64(weights.size)):
-        word = words[u64(FIRST_SITE) + site + site]
-        upper = where(agreeing(word) if paired else word, upper + weights[site], upper)
-        whole += weights[site]
-    return upper * 2 - whole
+        _sweep_part(words[part], state, sweeps, rule, part)
 
 
 @kernel
-def find_energies(words: Any, hamiltonian: Any, energies: Any) -> None:
-    """Fill `energies` (part · lane). `bond_costs` is what breaking each bond adds, or one number for all."""
-    bonds, bond_costs, site_energies, constant = hamiltonian
+def _measure(words: Any, energies: Any, observed: Observed, sums: Any) -> None:
+    """Add the moments of every chain of `words` (part, word) to `sums` (moment, lane)."""
+    terms, all_pairs, components, order_is_overlap, symmetric = observed
+    n = (words.shape[1] - FIRST_SITE) // 2
+    link_row = terms.bases.size - 1
+    projections = np.empty((link_row, 64))
+    products = np.empty(words.shape[1], np.uint64)
     none = zeros(np.float64, 64)
     for part in range(words.shape[0]):
         own = words[part]
-        energy = none + constant
-        if bond_costs.size == 1:
-            energy += _count_bonds(own, bonds, False) * bond_costs[0]
-        else:
-            for bond in range(u64(bond_costs.size)):
-                energy = where(own[bonds[bond, 0]] ^ own[bonds[bond, 1]], energy + bond_costs[bond], energy)
-        if site_energies.size:
-            energy += _project(own, site_energies, False)
-        view(energies, 0, none)[part] = energy
-
-
-@kernel
-def _measure(words: Any, energies: Any, bonds: Any, observed: Any, projections: Any, sums: Any) -> None:
-    weights, components, order_is_overlap, symmetric = observed
-    none = zeros(np.float64, 64)
-    for part in range(words.shape[0]):
-        for row in range(weights.shape[0]):
-            view(projections, 0, none)[row] = _project(words[part], weights[row], is_paired(row, order_is_overlap))
-        links = _count_bonds(words[part], bonds, True) * (2 / max(bonds.shape[0], 1)) - 1
+        for k in range(own.size):
+            products[k] = agreeing(own[k])
+        products[ZERO] = 0
+        for row in range(link_row):
+            view(projections, 0, none)[row] = sum_row(products if is_paired(row, order_is_overlap) else own, terms, row)
+        overlaps = view(projections, 0, none)[1] * n
+        links = sum_row(products, terms, link_row) + (overlaps * overlaps - n) * (all_pairs / 2)
         for lane in range(64):
-            energy = energies[64 * part + lane] / weights.shape[1]
+            energy = energies[64 * part + lane] / n
             record(sums, 64 * part + lane, energy, projections[:, lane], components, links[lane], symmetric)
 
 
 @kernel
 def _swap(words: Any, inverse_temperatures: Any, energies: Any, turn: int, uniforms: Any) -> None:
+    """Let every second rung try to exchange its chains with those of the next. Each lane has one of the `uniforms`."""
     for part in range(words.shape[0]):
         accepted = u64(0)
         for bit in range(64):
@@ -145,13 +129,11 @@ def temper(
     words: Any,
     state: Any,
     schedule: Any,
-    counted: Any,
-    hardcore: Any,
-    weighted: Any,
+    rule: Any,
     inverse_temperatures: Any,
     hot_lanes: Any,
-    hamiltonian: Any,
-    observed: Any,
+    hamiltonian: Hamiltonian,
+    observed: Observed,
     sums: Any,
     kept: Any,
 ) -> None:
@@ -163,12 +145,11 @@ def temper(
     first, last, stride, block_rounds = schedule
     energies = np.empty(64 * words.shape[0])
     uniforms = np.empty(energies.size)
-    projections = np.empty((observed[0].shape[0], 64))
     for turn in range(first, last):
-        sweep_parts(words, state, SWEEPS_PER_SWAP, counted, hardcore, weighted)
+        sweep_parts(words, state, SWEEPS_PER_SWAP, rule)
         find_energies(words, hamiltonian, energies)
         if sums.size and (turn + 1) % stride == 0:
-            _measure(words, energies, hamiltonian[0], observed, projections, sums[turn // block_rounds])
+            _measure(words, energies, observed, sums[turn // block_rounds])
         if kept.size and (turn + 1) % stride == 0:
             for part in range(words.shape[0]):
                 row = kept[turn // stride - first // stride, part]

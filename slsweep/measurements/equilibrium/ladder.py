@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from slsweep.chains.gpu import gpu_layout
-from slsweep.chains.layout import WeightedLayout, layout_for
+from slsweep.chains.layout import layout_for
 from slsweep.devices import no_gpu
 from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree
 from slsweep.kernels.ladder.rules import RUNGS_IN_PART, SWEEPS_PER_SWAP
@@ -108,11 +108,10 @@ def _ladder_cost(model: SpinModel, levels: int, ess: float) -> Cost:
     The numbers are those of the cubic ±J glass, which takes about √n/6 extra rungs, 600·√n sweeps to converge and
     30 sweeps for each further effective sample.
     """
-    degree = model.network.mean_degree
-    word_seconds = 1e-9 * (14 + 1.0 * degree if layout_for(model) is WeightedLayout else 2.5 + 0.4 * degree)
-    words = model.n * math.ceil((levels + math.sqrt(model.n) / 6) / RUNGS_IN_PART)
+    layout = layout_for(model)
+    parts = math.ceil((levels + math.sqrt(model.n) / 6) / RUNGS_IN_PART)
     sweeps = max(600 * math.sqrt(model.n), 30 * ess)
-    return Cost(8e-3 + sweeps * words * word_seconds, 64 * words + 48 * model.n * degree)
+    return Cost(8e-3 + sweeps * parts * layout.sweep_seconds(model), 64 * parts * model.n + layout.memory(model))
 
 
 class LadderAverages(Computation[list[LadderRun]]):

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.aliases import Reals
-from slsweep.chains.gpu import flat_rule, gpu_layout, launch, to_card
-from slsweep.chains.layout import SiteLayout, layout_for
+from slsweep.chains.gpu import GpuLayout, flat_rule, gpu_layout, launch, to_card
+from slsweep.chains.layout import Pairs, SiteLayout, layout_for
 from slsweep.chains.packed import Bits, random_bits, width
 from slsweep.chains.statistics import Statistics
 from slsweep.kernels.ladder.rules import MOMENTS, REPLICAS, SWEEPS_PER_SWAP
-from slsweep.kernels.ladder.tempering import pack_rungs, temper
+from slsweep.kernels.ladder.sums import terms_of
+from slsweep.kernels.ladder.tempering import Observed, pack_rungs, temper
 from slsweep.kernels.simd.lanes import flip_lanes
 from slsweep.kernels.simd.random import STATE_SIZE
 from slsweep.models import SpinModel
@@ -29,18 +30,41 @@ _KEPT_WORDS = 1 << 16
 """One call keeps at most so many words of states, which then stay in the cache until they are read."""
 
 
-def observed(layout: SiteLayout) -> tuple[Reals, int, bool, bool]:
-    """Return what the kernels need to measure a model.
-
-    That is the weights (row, site) of the sums that `rules.is_paired` lists, the number of the order parameter's
-    components, whether that parameter is an overlap, and whether flipping every spin is a symmetry.
-    """
+def _projection_weights(layout: SiteLayout) -> Reals:
+    """Return the weights (row, site) of the sums over the spins that `rules.is_paired` lists."""
     model = layout.model
-    patterns = model.order.patterns
     lattice = model.network.geometry
     waves = model.order.wave_patterns(lattice) if lattice else np.empty((0, 0, model.n))
-    weights = np.vstack([np.ones((2, model.n)), patterns, *waves])[:, layout.sites] / model.n
-    return np.ascontiguousarray(weights), len(patterns), model.order.kind == "overlap", bool(model.flip_symmetric)
+    return np.vstack([np.ones((2, model.n)), model.order.patterns, *waves]).take(layout.sites, axis=1) / model.n
+
+
+def _order_flags(model: SpinModel) -> tuple[int, bool, bool]:
+    """Return the last three fields of `Observed`, which describe the order parameter."""
+    return len(model.order.patterns), model.order.kind == "overlap", bool(model.flip_symmetric)
+
+
+def observed(layout: SiteLayout) -> Observed:
+    """Return what the CPU's kernel needs to measure a model.
+
+    A term of two sites is minus their product. So each edge has the weight -1/edges in the link overlap, and each
+    pair that is to be taken out of the sum over all pairs has +1/edges.
+    """
+    pairs, are_missing = layout.links
+    share = 1 / max(layout.model.network.n_edges, 1)
+    rows = [(layout.spins, weights) for weights in _projection_weights(layout)]
+    rows.append((pairs, np.full(len(pairs), share if are_missing else -share)))
+    return Observed(terms_of(rows), share if are_missing else 0.0, *_order_flags(layout.model))
+
+
+def _bonds_for_gpu(layout: GpuLayout) -> tuple[Pairs, Reals]:
+    """Return the two words of each bond, which differ when it is broken, and two numbers for the energy.
+
+    Those are the cost of breaking a bond, and the constant. A negative bond reads the negation of its second site.
+    """
+    pairs, couplings = layout.bonds
+    unit = np.abs(couplings).max(initial=0)
+    negated = np.outer(couplings < 0, np.array([0, 1], np.uint32))
+    return pairs + negated, np.array([2 * unit, layout.site_energies[1] - unit * couplings.size])
 
 
 class Engine(ABC):
@@ -68,7 +92,7 @@ class CpuEngine(Engine):
     """One core. Unlike a GPU, it also measures the user's `requests`, and hands out states."""
 
     generator_shape = (STATE_SIZE,)
-    _BONDS_A_CALL = 3e8
+    _SECONDS_A_CALL = 0.3
 
     def __init__(self, models: Sequence[SpinModel], requests: Requests | None = None) -> None:
         super().__init__(models)
@@ -90,8 +114,8 @@ class CpuEngine(Engine):
     def rounds_a_call(self, index: int, run: LadderRun) -> int:
         """Return the rounds that one copy of a ladder runs in about a second."""
         layout = self.layout(index)
-        work = SWEEPS_PER_SWAP * run.words.shape[1] * (layout.neighbours.size + 4 * layout.model.n)
-        return max(1, int(self._BONDS_A_CALL / work))
+        seconds = SWEEPS_PER_SWAP * run.words.shape[1] * layout.sweep_seconds(layout.model)
+        return max(1, int(self._SECONDS_A_CALL / seconds))
 
     def advance(self, runs: Sequence[LadderRun]) -> None:
         for index, run in enumerate(runs):
@@ -170,7 +194,7 @@ class CpuEngine(Engine):
         if self._tabulated_rungs.get(index) is not run.rungs:
             layout = self.layout(index)
             ladder = run.rungs, run.hot_lanes
-            self._tables[index] = *layout.rules(run.rungs), *ladder, layout.hamiltonian, observed(layout)
+            self._tables[index] = layout.rule(run.rungs), *ladder, layout.hamiltonian, observed(layout)
             self._tabulated_rungs[index] = run.rungs
         temper(words, generator, schedule, *self._tables[index], sums, kept)
 
@@ -196,7 +220,7 @@ class GpuEngine(Engine):
         self.generator_shape = (THREADS, 4)
         self._launches: list[_Launch] | None = None
 
-    def layout(self, index: int) -> SiteLayout:
+    def layout(self, index: int) -> GpuLayout:
         model = self.models[index]
         return gpu_layout(model)(model)
 
@@ -216,13 +240,14 @@ class GpuEngine(Engine):
                 continue
             layout = self.layout(index)
             (starts, neighbours, width, metropolis, kinds), digits = flat_rule(layout, run.rungs)
-            bonds, costs, site_energies, constant = layout.hamiltonian
-            weights, *flags = observed(layout)
-            key = width, metropolis, len(weights), *flags
+            bonds, costs = _bonds_for_gpu(layout)
+            site_energies, _ = layout.site_energies
+            weights = _projection_weights(layout)
+            key = width, metropolis, len(weights), *_order_flags(layout.model)
             weight_set = weight_sets[key].setdefault(weights.tobytes(), len(weight_sets[key]))
             sizes = np.array([layout.model.n, len(digits), len(bonds), site_energies.size, weight_set])
             tables = [sizes, layout.stage_starts, starts.astype(np.uint32), neighbours, kinds, digits, run.rungs]
-            tables += [run.hot_lanes, bonds, np.array([costs[0], constant]), site_energies]
+            tables += [run.hot_lanes, bonds, costs, site_energies]
             members[key].append((index, tables))
 
         launches = []

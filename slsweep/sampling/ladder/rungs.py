@@ -6,7 +6,8 @@ from slsweep.aliases import Reals
 from slsweep.chains.layout import SiteLayout
 from slsweep.chains.packed import Bits, pack_lanes, random_bits, rotated, unpack_lanes
 from slsweep.kernels.ladder.rules import FIRST_SITE, REPLICAS, RUNGS_IN_PART
-from slsweep.kernels.ladder.tempering import find_energies, sweep_parts
+from slsweep.kernels.ladder.sums import find_energies
+from slsweep.kernels.ladder.tempering import sweep_parts
 from slsweep.kernels.simd.random import STATE_SIZE
 from slsweep.sampling.starts import START_GROUPS, start_group
 
@@ -59,10 +60,10 @@ def _lengths(layout: SiteLayout, hottest: float, coldest: float, starts: Bits, g
     rungs = hottest + (coldest - hottest) * np.linspace(0, 1, _TRIAL_RUNGS) ** 1.5
     for attempt in range(_MOST_TRIALS):
         words = layout.words_of(np.tile(starts, (2, 1)))
-        rules = layout.rules(rungs)
+        rule = layout.rule(rungs)
         energies = np.empty((8, _TRIAL_RUNGS * REPLICAS))
         for time, row in enumerate(energies):
-            sweep_parts(words, generator, 2 if time else _SETTLING_SWEEPS, *rules)
+            sweep_parts(words, generator, 2 if time else _SETTLING_SWEEPS, rule)
             find_energies(words, layout.hamiltonian, row)
         means = np.minimum.accumulate(energies.reshape(8, _TRIAL_RUNGS, REPLICAS).mean(axis=(0, 2)))
         steps = np.sqrt(np.diff(rungs) * -np.diff(means)) + 1e-3
@@ -76,10 +77,10 @@ def _lengths(layout: SiteLayout, hottest: float, coldest: float, starts: Bits, g
 def _forgets(layout: SiteLayout, rung: float, starts: Bits, generator: Bits) -> bool:
     """Whether chains come to differ from their own earlier state nearly as often as from another chain's."""
     words = layout.words_of(starts[None])
-    rules = layout.rules(np.full(RUNGS_IN_PART, rung))
+    rule = layout.rule(np.full(RUNGS_IN_PART, rung))
     states = np.empty((_LAGS + 1, layout.model.n), np.uint64)
     for state in states:
-        sweep_parts(words, generator, _LAG, *rules)
+        sweep_parts(words, generator, _LAG, rule)
         state[:] = words[0, FIRST_SITE::2]
     earlier, later = states[:-1], states[1:]
     own = later ^ earlier
