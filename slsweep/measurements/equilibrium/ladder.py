@@ -30,6 +30,7 @@ from slsweep.sampling.ladder.lines import (
     inverse_temperatures,
     ladder_estimates,
     of_one_hamiltonian,
+    window_series,
 )
 from slsweep.sampling.ladder.run import LadderRun
 from slsweep.sampling.samplers import automatic_samplers
@@ -173,6 +174,7 @@ class LadderAverages(Computation[list[LadderRun]]):
         models = self._lines[index].models
         values = ladder_estimates(self._models[index], run, self._settings.requests)
         columns = {name: column.T.tolist() for name, column in values.items()}
+        series = window_series(self._models[index], run)
         results = []
         for rung in np.searchsorted(run.rungs[run.wanted], inverse_temperatures(models)).tolist():
             own = {name: column[rung] for name, column in columns.items()}
@@ -183,8 +185,10 @@ class LadderAverages(Computation[list[LadderRun]]):
                 "burn_in": SWEEPS_PER_SWAP * run.window.start,
                 "site_updates": models[0].n * run.chain_sweeps / len(models),
             }
+            windows = {name: values[rung] for name, values in series.items()}
             if run.converged[rung]:
-                results.append(Result(Status.CONVERGED if run.ess[rung] >= self._ess else Status.PARTIAL, own | checks))
+                status = Status.CONVERGED if run.ess[rung] >= self._ess else Status.PARTIAL
+                results.append(Result(status, own | checks, last=windows))
             else:
-                results.append(Result(Status.UNCONVERGED, checks, last=own))
+                results.append(Result(Status.UNCONVERGED, checks, last=own | windows))
         return results
