@@ -346,7 +346,7 @@ class Estimator:
             added_to_eta += max(0, tally.frozen_top + poisson_margin - tally.tops[ETA])
         left_out_sites = np.count_nonzero(~self.resolved(tally))  # each could add 1 to the top eigenvalue
         added_to_eta += float(whole_flip @ inverse_variances) + left_out_sites
-        added_to_eta += domain @ inverse_variances
+        added_to_eta += float(domain @ inverse_variances)
         return float(added_to_norm), float(added_to_eta)
 
     def _largest_neighbourhood(self, values: Reals) -> float:

@@ -54,6 +54,23 @@ class SecondMoments(ABC):
         """
 
 
+def count_differing_spins(states: Bits, counts: NDArray[np.uint32]) -> None:
+    """Add to `counts[i, j]`, for i > j, the number of the packed `states` in which the spins i and j differ.
+
+    `counts` is square, and padded to a multiple of `TILE`. The kernel wants all the samples of a site in one row of
+    bits, so the states are rearranged a part at a time.
+    """
+    times, n, words_a_time = states.shape
+    for part in np.array_split(states, math.ceil(times * words_a_time / _ROW_LIMBS)):
+        by_site = part.transpose(1, 0, 2).reshape(n, -1)
+        words = by_site.shape[1]
+        # The kernel reads LIMBS words at once. An odd number of such vectors keeps rows apart in the cache.
+        vectors = math.ceil(words / LIMBS) | 1
+        rows = aligned_zeros((len(counts), vectors * LIMBS))
+        rows[:n, :words] = by_site
+        count_disagreements(rows, counts)
+
+
 class PairCounts(SecondMoments):
     """For each pair of sites, the number of samples in which they disagree. It fills the lower triangle."""
 
@@ -69,19 +86,8 @@ class PairCounts(SecondMoments):
         return np.zeros((self._rows, self._rows), np.uint32)
 
     def add(self, sums: NDArray[np.uint32], states: Bits) -> None:
-        """Add to `sums[i, j]`, for i > j, the number of the packed `states` in which the spins i and j differ.
-
-        The kernel wants all the samples of a site in one row of bits, so the states are rearranged a part at a time.
-        """
-        words_a_site = states[:, 0].size
-        for part in np.array_split(states, math.ceil(words_a_site / _ROW_LIMBS)):
-            by_site = part.transpose(1, 0, 2).reshape(self.n, -1)
-            words = by_site.shape[1]
-            # The kernel reads LIMBS words at once. An odd number of such vectors keeps rows apart in the cache.
-            vectors = math.ceil(words / LIMBS) | 1
-            rows = aligned_zeros((self._rows, vectors * LIMBS))
-            rows[: self.n, :words] = by_site
-            count_disagreements(rows, sums)
+        """Count, for each pair of sites, the packed `states` in which they differ, and add that to `sums`."""
+        count_differing_spins(states, sums)
 
     def covariance(self, sums: NDArray[np.uint32], samples: int, mean: Reals) -> NDArray[np.float32]:
         """Return the covariance, by ⟨s_i s_j⟩ = 1 - 2·(the share of the samples in which the two spins differ)."""

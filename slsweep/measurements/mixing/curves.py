@@ -27,8 +27,10 @@ FINE_RATIO = 2 ** (1 / 48)
 """The ratio of successive times near the mixing time. Three span one interval of the lattice, and resolve 1.5%."""
 CUTOFF_DISTANCES = (0.25, 0.75)
 """The cutoff ratio is the mixing time to the first of these distances over that to the second."""
+_FINE_ENOUGH = 1.02  # a grid time within 2% of the present is about as close as `FINE_RATIO` would come
 _LARGEST_LOG = 709  # exp overflows beyond this
 _SMALLEST_RATE = 1e-300  # a smaller rate counts as 0, so that its reciprocal cannot overflow
+_SMALLEST_PROVED_GAP = 1e-280  # the same for a gap per sweep, whose reciprocal is then multiplied by the sites
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Clock:
     times: tuple[float, ...] | None = None
 
     def steps(self, sweeps: ArrayLike) -> Reals:
+        """Return the whole number of steps that a chain has had after so many `sweeps`."""
         return whole_steps(sweeps, self.steps_per_sweep)
 
     @cached_property
@@ -50,26 +53,34 @@ class Clock:
         return self.steps(_LATTICE if self.times is None else sorted(self.times))
 
     def stored_until(self, last: float) -> Reals:
-        """Return the steps to store: all listed times, or the lattice as far as its first time at or after `last`."""
-        stored = self.stored
-        return stored if self.times else stored[: np.searchsorted(stored, last) + 1]
+        """Return the steps at which to store a curve that was followed up to the step `last`.
+
+        Times that the user listed are all stored. The default grid is cut after its first time at or beyond `last`.
+        """
+        if self.times:
+            return self.stored
+        return self.stored[: np.searchsorted(self.stored, last) + 1]
 
     @cached_property
     def _lattice(self) -> list[float]:
+        """The default geometric grid of times, in steps."""
         return self.steps(_LATTICE).tolist()
 
     def next_observation(self, now: int, skip: int = 1, fine: bool = False) -> int:
-        """Return the step at which to observe the chains next.
+        """Return the step, later than `now`, at which to observe the chains next.
 
-        That is `skip` lattice times after `now`, unless a listed time comes sooner. With `fine` it is at most
-        `FINE_RATIO` times `now`.
+        It lies `skip` places on in the geometric grid of times, and beyond the grid's end the time doubles. A time that
+        the user listed is never passed over. With `fine`, which serves to locate the mixing time closely, the step is
+        at most about `FINE_RATIO` times `now`.
         """
         place = bisect_right(self._lattice, now) + skip - 1
-        candidates = [self._lattice[place] if place < len(self._lattice) else 2 * now]
-        if fine and now * 1.02 < candidates[0]:  # a lattice time within 2% is fine enough
+        on_grid = self._lattice[place] if place < len(self._lattice) else 2 * now
+        candidates = [on_grid]
+        if fine and now * _FINE_ENOUGH < on_grid:
             candidates.append(math.ceil(now * FINE_RATIO))
         if self.times:
-            candidates.extend(self.stored[self.stored > now][:1])
+            later_listed_times = self.stored[self.stored > now]
+            candidates.extend(later_listed_times[:1])
         return max(int(min(candidates)), now + 1)
 
 
@@ -86,29 +97,44 @@ class CurveBound(NamedTuple):
 
 
 def lower_from_observations(source: str, steps: ArrayLike, limits: ArrayLike) -> CurveBound:
-    """Extend lower limits at some steps to all steps. d(t) never grows, so each holds at every earlier step."""
+    """Turn lower `limits` on the total variation d(t) at some ascending `steps` into a lower bound at all steps.
+
+    d(t) never grows, so a limit also holds at every earlier step. `source` names the method that gave the limits.
+    """
     observed = np.array(steps, np.float64)
-    # The largest limit at each observation or after it. The appended 0 serves the steps beyond the last.
-    best = np.maximum.accumulate(np.append(limits, 0)[::-1])[::-1]
+    with_final_zero = np.append(limits, 0)  # nothing is known beyond the last observation
+    best_from_here_on = np.maximum.accumulate(with_final_zero[::-1])[::-1]
+
+    def at(steps: Reals) -> Reals:
+        """Return the largest limit that was observed at each of these steps or later."""
+        return best_from_here_on[np.searchsorted(observed, steps)]
 
     def mixing_time(epsilon: float) -> float:
-        above = observed[best[:-1] > epsilon]
-        return above[-1] + 1 if above.size else 0
+        """Return the step after the last at which d(t) is known to exceed ε, or 0 if there is none."""
+        unmixed = observed[best_from_here_on[:-1] > epsilon]
+        return unmixed[-1] + 1 if unmixed.size else 0
 
-    return CurveBound(source, lambda steps: best[np.searchsorted(observed, steps)], mixing_time)
+    return CurveBound(source, at, mixing_time)
 
 
 def upper_from_observations(source: str, steps: ArrayLike, limits: ArrayLike) -> CurveBound:
-    """Extend upper limits at some steps to all steps. d(t) never grows, so each holds at every later step."""
+    """Turn upper `limits` on the total variation d(t) at some ascending `steps` into an upper bound at all steps.
+
+    d(t) never grows, so a limit also holds at every later step. `source` names the method that gave the limits.
+    """
     observed = np.array(steps, np.float64)
-    # The smallest limit so far. The leading 1 serves the steps before the first observation.
-    best = np.minimum.accumulate(np.append(1, limits))
+    best_so_far = np.minimum.accumulate(np.append(1, limits))  # before the first observation the limit is 1
+
+    def at(steps: Reals) -> Reals:
+        """Return the smallest limit that was observed at each of these steps or earlier."""
+        return best_so_far[np.searchsorted(observed, steps, "right")]
 
     def mixing_time(epsilon: float) -> float:
-        below = observed[best[1:] <= epsilon]
-        return below[0] if below.size else math.inf
+        """Return the first step at which d(t) is known to be at most ε, or inf if there is none."""
+        mixed = observed[best_so_far[1:] <= epsilon]
+        return mixed[0] if mixed.size else math.inf
 
-    return CurveBound(source, lambda steps: best[np.searchsorted(observed, steps, "right")], mixing_time)
+    return CurveBound(source, at, mixing_time)
 
 
 def from_slow_mode(rate: float, since: float = 0, height: float = 0.5) -> CurveBound:
@@ -122,6 +148,7 @@ def from_slow_mode(rate: float, since: float = 0, height: float = 0.5) -> CurveB
     rate = max(rate, _SMALLEST_RATE)
 
     def mixing_time(epsilon: float) -> float:
+        """Return the step at which the exponential has fallen to ε, or 0 if the bound is never above ε."""
         last = math.log(height / epsilon) / rate
         return float(np.ceil(last)) if last > since else 0
 
@@ -138,9 +165,11 @@ def from_few_crossings(rate: float, since: float, height: float) -> CurveBound:
     loss = max(-math.expm1(-rate * since), _SMALLEST_RATE)
 
     def at(steps: Reals) -> Reals:
+        """Return height · (1 - loss · ⌈steps / since⌉), or 0 where that is negative."""
         return height * np.maximum(1 - loss * np.ceil(steps / since), 0)
 
     def mixing_time(epsilon: float) -> float:
+        """Return the step after the last whole lag at which the bound exceeds ε, or 0 if there is none."""
         lags = float(np.ceil((1 - epsilon / height) / loss)) - 1
         return lags * since + 1 if lags > 0 else 0
 
@@ -148,7 +177,7 @@ def from_few_crossings(rate: float, since: float, height: float) -> CurveBound:
 
 
 def from_theorem(bound: Bound) -> CurveBound:
-    """Restate a proved upper bound, whose times are in sweeps, in steps."""
+    """Restate a theorem's upper bound on the total variation d(t), whose times are in sweeps, in steps."""
     per_sweep = bound.steps_per_sweep
     return CurveBound(
         "theorem",
@@ -160,7 +189,12 @@ def from_theorem(bound: Bound) -> CurveBound:
 def bracket_values(
     lower: Iterable[CurveBound], upper: Iterable[CurveBound], clock: Clock, steps: Reals, epsilon: float
 ) -> dict[str, Any]:
-    """Return the stored curves at `steps` and the mixing time. Of equal bounds, the first is named as the source."""
+    """Return the tightest of several `lower` and `upper` bounds on the total variation d(t), as stored variables.
+
+    They are the two curves at `steps`, the two limits in sweeps on the time to reach the distance `epsilon`, the
+    methods that gave them, and the limits on the cutoff ratio. The trivial bounds 0 and 1 have the method "none". Of
+    equal bounds, the first is named.
+    """
     lower = [CurveBound("none", np.zeros_like, lambda _: 0), *lower]
     upper = [CurveBound("none", np.ones_like, lambda _: math.inf), *upper]
     best_lower = max(lower, key=lambda bound: bound.mixing_time(epsilon))
@@ -184,8 +218,11 @@ def _cutoff_ratio(lower: list[CurveBound], upper: list[CurveBound]) -> dict[str,
     "Late" is the mixing time to ¼, and "early" that to ¾. Nothing is returned where the start is already known to lie
     within ¾ of equilibrium, since the ratio would then divide by 0.
     """
-    late_lower, early_lower = (max(bound.mixing_time(distance) for bound in lower) for distance in CUTOFF_DISTANCES)
-    late_upper, early_upper = (min(bound.mixing_time(distance) for bound in upper) for distance in CUTOFF_DISTANCES)
+    near, far = CUTOFF_DISTANCES
+    late_lower = max(bound.mixing_time(near) for bound in lower)
+    late_upper = min(bound.mixing_time(near) for bound in upper)
+    early_lower = max(bound.mixing_time(far) for bound in lower)
+    early_upper = min(bound.mixing_time(far) for bound in upper)
     if early_upper == 0:
         return {}
     return {
@@ -195,7 +232,7 @@ def _cutoff_ratio(lower: list[CurveBound], upper: list[CurveBound]) -> dict[str,
 
 
 def as_exact(values: dict[str, Any]) -> dict[str, Any]:
-    """Return the variables of a bracket whose upper end is known to be the exact curve."""
+    """Return the stored variables with each lower bound set to its upper bound, which is known to be exact."""
     return values | {
         "tv_lower": values["tv_upper"],
         "tv_upper_source": np.full_like(values["tv_upper_source"], UPPER_SOURCES.index("exact")),
@@ -206,7 +243,7 @@ def as_exact(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def ends_cross(values: dict[str, Any]) -> bool:
-    """Whether a lower end lies above its upper end, which shows that one of the two is wrong."""
+    """Say whether the lower limit of d(t), t_mix or t_rel exceeds its upper limit, so that one of them is wrong."""
     return any(np.any(values[f"{name}_lower"] > values[f"{name}_upper"]) for name in ("tv", "t_mix", "t_rel"))
 
 
@@ -223,13 +260,18 @@ def relaxation_from_lower_curve(model: SpinModel, steps: ArrayLike, limits: Arra
     rates gives the longest time.
     """
     log_c = bounds.from_gap(model, gap=1, steps_per_sweep=1).log_start  # C does not depend on these two arguments
-    rates = [(log_c - math.log(d)) / t for t, d in zip(np.ravel(steps), np.ravel(limits), strict=True) if t * d > 0]
-    # The rate is kept above `_SMALLEST_RATE`, because a lower limit must stay finite.
-    return time_of_rate(max(min(rates, default=math.inf), 1e-299))
+    slowest_rate = math.inf
+    for step, distance in zip(np.ravel(steps), np.ravel(limits), strict=True):
+        if step * distance > 0:
+            slowest_rate = min(slowest_rate, (log_c - math.log(distance)) / step)
+    return time_of_rate(max(slowest_rate, 10 * _SMALLEST_RATE))  # a lower limit must stay finite
 
 
 def relaxation_bracket(lower: Iterable[float], upper: Iterable[float], clock: Clock) -> dict[str, float]:
-    """Return the stored limits on the relaxation time, from limits in steps. No chain relaxes within one step."""
+    """Return the tightest of some `lower` and `upper` limits on the relaxation time, converted from steps to sweeps.
+
+    Neither is below one step, which is the relaxation time of a chain that draws independent states.
+    """
     return {
         "t_rel_lower": max([1, *lower]) / clock.steps_per_sweep,
         "t_rel_upper": max(1, min(upper, default=math.inf)) / clock.steps_per_sweep,
@@ -237,13 +279,17 @@ def relaxation_bracket(lower: Iterable[float], upper: Iterable[float], clock: Cl
 
 
 def relaxation_from_theorems(theorems: Iterable[Bound]) -> list[float]:
-    """Return the upper limits on the relaxation time, in steps, that these proved gaps give."""
-    return [bound.steps_per_sweep / bound.gap for bound in theorems if bound.gap > 1e-280]  # else it may overflow
+    """Return an upper limit on the relaxation time in steps from each theorem's lower bound on the spectral gap."""
+    return [bound.steps_per_sweep / bound.gap for bound in theorems if bound.gap > _SMALLEST_PROVED_GAP]
 
 
 def decay_rate(log_gap: float, clock: Clock) -> float:
-    """Return -log |λ| for one step, from the logarithm of the absolute gap per sweep."""
-    return -math.log1p(-min(math.exp(log_gap) / clock.steps_per_sweep, 1 - 1e-16))
+    """Return the rate -log |λ| at which the slowest mode decays in one step.
+
+    `log_gap` is the logarithm of the absolute spectral gap per sweep, which is (1 - |λ|) times the steps in a sweep.
+    """
+    gap_per_step = math.exp(log_gap) / clock.steps_per_sweep
+    return -math.log1p(-min(gap_per_step, 1 - 1e-16))  # a gap of exactly 1 would give an infinite rate
 
 
 def exact_relaxation(log_gap: float, clock: Clock, steps: Reals) -> dict[str, Any]:

@@ -32,24 +32,33 @@ LEAST_MOBILITY = 0.004
 """A site that is hardly ever free in the draws is given this mobility, so that its weight stays finite."""
 LANCZOS_STEPS = 24
 """The products with the covariance that are spent on finding its top modes, where the matrix is not formed."""
+_MOBILITY_BATCHES = 4
+"""A large model's mobilities come from 64 chains of so many batches. They only weight the sites, so that is enough."""
+_SUBSPACE_ROUNDS = 8
+"""Subspace iteration orthogonalises its vectors so many times, each after so many products with the couplings."""
 
 
 def by_symmetry(model: SpinModel) -> Reals | None:
-    """Return the directions of a monotone model whose sites are all alike, or None for any other model.
+    """Return the site weights of the slowest linear modes, one mode to a row, where symmetry gives them. Else None.
 
-    They are the signs of the monotone order and, if some of those are negative, the uniform direction too.
+    That is so on a periodic lattice or the complete graph, if reversing some spins makes the model a ferromagnet. The
+    first row has the signs of that reversal, and so gives the plain or the staggered magnetization. In the second case
+    a further row gives the plain one.
     """
     signs = model.monotone_signs
-    if signs is None or not (model.lattice is not None or isinstance(model.network, CompleteNetwork)):
+    sites_are_alike = model.lattice is not None or isinstance(model.network, CompleteNetwork)
+    if signs is None or not sites_are_alike:
         return None
-    return np.array([signs, np.ones(model.n)] if (signs < 0).any() else [signs], np.float64)
+    rows = [signs, np.ones(model.n)] if (signs < 0).any() else [signs]
+    return np.array(rows, np.float64)
 
 
 def slow_directions(model: SpinModel, draws: Bits | None) -> Reals:
-    """Return rows that span the likely slow linear modes, the slowest first.
+    """Return weights v, one to a row, for which Σ v_i s_i is likely to relax slowly. The likeliest comes first.
 
-    For a monotone model the first is the direction in which its states are ordered. `draws` are equilibrium states,
-    where there are any.
+    They come from symmetry if it gives them, else from the equilibrium states `draws`, and without those from the
+    couplings. The magnetizations of the sublattices are added. If reversing some spins makes the model a ferromagnet,
+    the signs of that reversal come first.
     """
     if (known := by_symmetry(model)) is not None:
         return known
@@ -68,26 +77,31 @@ def slow_directions(model: SpinModel, draws: Bits | None) -> Reals:
 
 
 def _mobility(model: SpinModel, draws: Bits) -> Reals:
-    """Estimate each site's mobility, E Var(s_i | the other sites), from the first 64 chains of each batch."""
-    total = sum(part.sum(axis=0) for bits in draws for part in local_variances(model, bits))
+    """Estimate E Var(s_i | the other sites) for each site, which says how freely Glauber dynamics changes it.
+
+    It is averaged over the first 64 chains of each batch of the equilibrium `draws`.
+    """
+    total = sum(variances.sum(axis=0) for batch in draws for variances in local_variances(model, batch))
     return np.maximum(total / (64 * len(draws)), LEAST_MOBILITY)
 
 
 def _from_covariance(model: SpinModel, draws: Bits) -> list[Reals]:
-    """Return the top modes of the covariance, and the top modes relative to the mobility.
+    """Return the top eigenvectors of the covariance of the equilibrium `draws`, as candidates for slow modes.
 
-    The second kind is needed because a few strongly bound sites add little variance, yet turn slowly.
+    A few strongly bound sites add little variance, yet turn slowly. So if the sites' mean conditional variances
+    (mobilities) differ, the top modes of the sites divided by √mobility are returned too.
     """
     n = model.n
-    sample = unpack_lanes(draws.transpose(1, 0, 2).reshape(n, -1)).astype(np.float32)
+    words_by_site = draws.transpose(1, 0, 2).reshape(n, -1)
+    sample = unpack_lanes(words_by_site).astype(np.float32)  # (site, draw)
     sample -= sample.mean(axis=1, keepdims=True)
     covariance = (sample @ sample.T).astype(np.float64)
     first = 0 if n <= ALL_DIRECTIONS_SITES else n - DIRECTIONS  # `eigh` orders the eigenvalues upwards
 
     def top_modes(scale: Reals) -> list[Reals]:
         """Return the top modes of the covariance of scale_i · s_i, largest first, as weights on the sites."""
-        vectors = eigh(covariance * np.outer(scale, scale), subset_by_index=(first, n - 1))[1]
-        return list(vectors.T[::-1] * scale)
+        _, as_columns = eigh(covariance * np.outer(scale, scale), subset_by_index=(first, n - 1))
+        return list(as_columns.T[::-1] * scale)
 
     modes = top_modes(np.ones(n))
     if n > ALL_DIRECTIONS_SITES:
@@ -105,15 +119,19 @@ def _without_covariance(model: SpinModel, draws: Bits) -> list[Reals]:
     can stand out by chance, so the ratio is taken on draws that did not suggest it. A site is ranked by the same ratio,
     and is kept only if it is clearly slower than the median site.
     """
-    mobility = _mobility(model, draws[:4])
-    held_out = len(draws) // 8
-    modes = [*_by_lanczos(draws[held_out:], mobility**-0.5), *_from_couplings(model)]
-    modes.sort(key=lambda mode: -project(draws[:held_out], mode).var() / (mobility @ mode**2))
+    mobility = _mobility(model, draws[:_MOBILITY_BATCHES])
+    held_out, training = np.split(draws, [len(draws) // 8])
+    modes = [*_by_lanczos(training, mobility**-0.5), *_from_couplings(model)]
+    modes.sort(key=lambda mode: project(held_out, mode).var() / (mobility @ mode**2), reverse=True)
+    slowest_modes = modes[: 2 * DIRECTIONS // 3]  # eight of the twelve, so that the search can afford the sites too
+
     share_up = site_counts(draws) / (64 * draws[:, 0].size)
-    slowness = 4 * share_up * (1 - share_up) / mobility  # the numerator is the variance of a spin of ±1
-    sites = np.argsort(-slowness, kind="stable")[:DIRECTIONS]
-    slow_sites = sites[slowness[sites] > UNEQUAL_MOBILITY * np.median(slowness)]
-    return [*modes[: 2 * DIRECTIONS // 3], *(1.0 * (np.arange(model.n) == site) for site in slow_sites)]
+    spin_variances = 4 * share_up * (1 - share_up)
+    site_times = spin_variances / mobility
+    slowest_sites = np.argsort(-site_times, kind="stable")[:DIRECTIONS]
+    stand_out = site_times[slowest_sites] > UNEQUAL_MOBILITY * np.median(site_times)
+    unit_vectors = [np.where(np.arange(model.n) == site, 1.0, 0.0) for site in slowest_sites[stand_out]]
+    return slowest_modes + unit_vectors
 
 
 def _by_lanczos(draws: Bits, scale: Reals) -> Reals:
@@ -124,6 +142,7 @@ def _by_lanczos(draws: Bits, scale: Reals) -> Reals:
     """
 
     def covariance_times(vector: Reals) -> Reals:
+        """Multiply a vector by the covariance of the scaled sites, up to a factor, without forming that matrix."""
         projections = project(draws, scale * vector)
         return scale * weigh_lanes(draws, projections - projections.mean())
 
@@ -132,23 +151,26 @@ def _by_lanczos(draws: Bits, scale: Reals) -> Reals:
     for row in basis:
         row[:] = lanczos.vector
         lanczos.extend()
-    weights = eigh_tridiagonal(lanczos.alphas, lanczos.betas[:-1])[1].T[::-1][: DIRECTIONS // 2]
-    modes = weights.astype(np.float32) @ basis * scale
-    return modes[modes.any(axis=1)]
+    _, rising_columns = eigh_tridiagonal(lanczos.alphas, lanczos.betas[:-1])
+    top_combinations = rising_columns.T[::-1][: DIRECTIONS // 2]
+    modes = top_combinations.astype(np.float32) @ basis * scale
+    return modes[modes.any(axis=1)]  # a covariance of low rank leaves vectors of zeros
 
 
 def _from_couplings(model: SpinModel) -> Reals:
-    """Return the top eigenvectors of the couplings, which are those of the covariance while correlations are weak.
+    """Return the top few eigenvectors of the coupling matrix as rows, the largest first, by subspace iteration.
 
-    They come from 64 steps of subspace iteration. Adding the basis itself at each step shifts the spectrum, so that
-    the most negative eigenvalues do not win.
+    While correlations are weak, they are also those of the covariance.
     """
     network = model.network
     sign = -1 if model.excludes_neighbours else 1  # exclusion acts as an antiferromagnetic coupling
     basis = np.random.default_rng(0).standard_normal((network.n, min(network.n, DIRECTIONS // 2)))
-    for _ in range(8):
-        for _ in range(8):
-            moved = sign * network.times(basis)
-            basis = moved / (np.linalg.norm(moved, axis=0).max() or 1) + basis / np.linalg.norm(basis, axis=0)
-        basis = np.linalg.qr(basis)[0]
-    return (basis @ np.linalg.eigh(sign * basis.T @ network.times(basis))[1]).T[::-1]
+    for _ in range(_SUBSPACE_ROUNDS):
+        for _ in range(_SUBSPACE_ROUNDS):
+            product = sign * network.times(basis)
+            longest = np.linalg.norm(product, axis=0).max() or 1
+            # Adding the basis itself shifts the spectrum up, so that the most negative eigenvalues do not win.
+            basis = product / longest + basis / np.linalg.norm(basis, axis=0)
+        basis, _ = np.linalg.qr(basis)
+    _, combinations = np.linalg.eigh(sign * basis.T @ network.times(basis))  # the Rayleigh–Ritz step
+    return (basis @ combinations).T[::-1]

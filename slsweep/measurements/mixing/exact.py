@@ -40,20 +40,22 @@ LARGEST_STEPS = 2**1000
 """No curve is followed further, since a double could soon not hold the time."""
 LARGE_MAGNETIZATION_WORK = 1.5e10
 """The limit on the steps times the occupied magnetisations, for Curie–Weiss models that are too large to finish."""
-QUICK_GLAUBER_SITES, QUICK_SECONDS = 16, 10
-"""`auto` takes exact curves up to so many sites for Glauber dynamics, and up to this forecast for any other."""
+# The default method is exact up to so many sites for Glauber dynamics, and up to this forecast for any other chain.
+QUICK_GLAUBER_SITES = 16
+QUICK_SECONDS = 10
 MOST_SPLIT_SITES = 4096
 """A larger model is not split into its components, since each costs a millisecond however small it is."""
 
 
 def has_transition(dynamics: Dynamics, quickly: bool) -> bool:
-    """Whether the one-step operator can be computed at all or, with `quickly`, soon enough for `auto`."""
+    """Say whether the transition matrix on all 2ⁿ states can be computed, or with `quickly`, within a few seconds."""
     if dynamics.is_glauber:
         return dynamics.model.n <= (QUICK_GLAUBER_SITES if quickly else EXACT_NAMED_CURVE_SITES)
     return dynamics.transition_seconds <= QUICK_SECONDS if quickly else math.isfinite(dynamics.transition_seconds)
 
 
 def transition_of(dynamics: Dynamics) -> exact.Transition:
+    """Return the exact operator that advances a law over all 2ⁿ states by one step of this dynamics."""
     return exact.GlauberTransition(dynamics.model) if dynamics.is_glauber else dynamics.transition()
 
 
@@ -64,7 +66,10 @@ def affordable_log_gap(dynamics: Dynamics) -> float:
     """
     if dynamics.is_glauber:
         components = _small_components(dynamics.model)
-        return float(np.log(np.min([1.0, *map(exact.gap, components)]))) if components is not None else math.nan
+        if components is None:
+            return math.nan
+        gaps = [exact.gap(component) for component in components]
+        return float(np.log(np.min([1.0, *gaps])))  # an isolated site has the gap 1
     if not has_transition(dynamics, quickly=True):
         return math.nan
     return math.log(exact.absolute_gap_of(dynamics.transition()))
@@ -75,21 +80,26 @@ def _small_components(model: SpinModel) -> list[SpinModel] | None:
 
     The gap of Glauber dynamics per sweep is the smallest of theirs. That of a lone site is 1, and none is larger.
     """
-    if model.n <= EXACT_GAP_SITES // 2:
+    if model.n <= EXACT_GAP_SITES // 2:  # solving it whole is quicker than splitting it
         return [model]
     if model.network.max_degree >= EXACT_GAP_SITES or model.n > MOST_SPLIT_SITES:
         return None
-    _, labels = connected_components(model.network.csr, directed=False)
-    sizes = np.bincount(labels)
-    if sizes.max() > EXACT_GAP_SITES or (2.0**sizes).sum() > 2 ** (EXACT_GAP_SITES + 1):
+    _, component_of_site = connected_components(model.network.csr, directed=False)
+    sizes = np.bincount(component_of_site)
+    # Together they may have twice as many states as the largest single model whose gap is computed.
+    if sizes.max() > EXACT_GAP_SITES or (2.0**sizes).sum() > 2 * 2**EXACT_GAP_SITES:
         return None
-    # A component is cut out by fixing all the other sites. They are not its neighbours, so their values do not matter.
-    lowest = np.full(model.n, model.values[0], np.int8)
-    return [model.pinned(labels != label, lowest)[0] for label in np.flatnonzero(sizes > 1)]
+    # A component is cut out by pinning all the other sites. They are not its neighbours, so any values will do.
+    pinned_values = np.full(model.n, model.values[0], np.int8)
+    return [model.pinned(component_of_site != each, pinned_values)[0] for each in np.flatnonzero(sizes > 1)]
 
 
 def theorems_of(dynamics: Dynamics, log_gap: float) -> list[bounds.Bound]:
-    """Return the proved upper curves. An exact gap gives one too, but only for a reversible chain."""
+    """Return the proved upper bounds on the distance from equilibrium under this dynamics.
+
+    `log_gap` is the logarithm of its exact spectral gap per sweep, or NaN. For a reversible chain that gives one more
+    bound.
+    """
     if math.isnan(log_gap) or not dynamics.reversible:
         return dynamics.theorems()
     return [*dynamics.theorems(), bounds.from_gap(dynamics.model, math.exp(log_gap), dynamics.steps_per_sweep)]
@@ -103,16 +113,18 @@ def start_law(model: SpinModel, start: str) -> Reals:
     """
     if start != "random":
         return exact.point_law(named_state(model, start))
-    every_state = np.arange(max(64, 1 << model.n)) % (1 << model.n)  # packing needs a multiple of 64 states
-    proposed = pack(exact.states(model, every_state))
-    kept = unpack(feasible_part(model, proposed[None])[0], model.values)
-    return np.bincount(exact.state_numbers(kept), minlength=1 << model.n) / len(kept)
+    count = 2**model.n
+    state_numbers = np.arange(max(64, count)) % count  # packing needs 64 states, so a tiny model repeats its own
+    proposed = pack(exact.states(model, state_numbers))
+    (feasible,) = feasible_part(model, proposed[None])
+    outcomes = exact.state_numbers(unpack(feasible, model.values))
+    return np.bincount(outcomes, minlength=count) / len(outcomes)
 
 
 def from_transition(dynamics: Dynamics, transition: exact.Transition, settings: Mixing) -> Result:
-    """Compute the whole result from a chain's one-step operator.
+    """Compute the exact distance from equilibrium d(t), mixing time and gap, from a chain's transition operator.
 
-    The point is `unconverged` if the operator's stationary law could not be computed.
+    The status is `unconverged` if the operator's stationary law could not be computed.
     """
     if np.isnan(transition.stationary).any():
         return Result(Status.UNCONVERGED)
@@ -120,7 +132,8 @@ def from_transition(dynamics: Dynamics, transition: exact.Transition, settings: 
     law = None if settings.start == "worst" else start_law(dynamics.model, settings.start)
     distance = exact.distances(transition, law)
     steps, (values,) = evaluate_curves(lambda steps: (distance(steps),), clock, settings.epsilon)
-    return _result(dynamics, settings, clock, math.log(exact.absolute_gap_of(transition)), steps, values, values)
+    log_gap = math.log(exact.absolute_gap_of(transition))
+    return _result(dynamics, settings, clock, log_gap, steps, lower=values, upper=values)
 
 
 def from_magnetization(dynamics: Dynamics, settings: Mixing) -> Result:
@@ -165,40 +178,49 @@ def from_magnetization(dynamics: Dynamics, settings: Mixing) -> Result:
 
 
 def evaluate_curves(distances: Distances, clock: Clock, epsilon: float, floor: float = 0) -> tuple[Reals, Reals]:
-    """Evaluate falling curves at the stored times, and on both sides of the step where each reaches ε.
+    """Evaluate falling curves d(t) at the stored times, and on both sides of the step where each reaches ε.
 
-    The steps at which they reach the `CUTOFF_DISTANCES` are found too. Return all the steps, and the values as (curve,
-    step).
-
-    On the default times, the curves are followed until they have fallen to `TAIL` times ε. Times that the user listed
-    are all evaluated. Past the last stored time, the step doubles until every curve is below ε and the cutoff
-    distances. Neither target is set below `floor`, which allows for the curves' rounding errors. A NaN ends the
-    evaluation.
+    The steps at which they reach the `CUTOFF_DISTANCES` are found too. Returns all the steps, and the values as (curve,
+    step). The evaluation ends at a NaN, or once the curves are low enough. `floor` is their rounding error, below which
+    they are not expected to fall.
     """
     at = cache(distances)
     evaluated: set[int] = set()
-    levels = sorted({epsilon, *curves.CUTOFF_DISTANCES}, reverse=True)
+    levels = {epsilon, *curves.CUTOFF_DISTANCES}
     previous = 0
     for steps in _stored_then_doubled(clock):
         if math.isnan(sum(at(steps))):
             break
         evaluated.add(steps)
-        for (curve, value), level in product(enumerate(at(steps)), levels):
-            # Bisect for the step where the curve reaches the level, to one step or to 12 digits.
-            low, high = previous, steps
-            while value <= level < at(previous)[curve] and high - low > max(1, high >> 40):
-                middle = (low + high) // 2
-                evaluated.add(middle)
-                low, high = (low, middle) if at(middle)[curve] <= level else (middle, high)
+        for curve, level in product(range(len(at(steps))), sorted(levels, reverse=True)):
+            if at(steps)[curve] <= level < at(previous)[curve]:
+                evaluated.update(_bisect(at, curve, level, previous, steps))
         previous = steps
-        if steps >= clock.stored[-1]:
-            low_enough = max(levels[-1], floor)
+
+        if steps >= clock.stored[-1]:  # only the mixing times remain to be found
+            low_enough = max(min(levels), floor)
+        elif clock.times:  # every time that the user listed is evaluated
+            low_enough = -math.inf
         else:
-            low_enough = -math.inf if clock.times else max(TAIL * epsilon, floor)
+            low_enough = max(TAIL * epsilon, floor)
         if max(at(steps)) <= low_enough:
             break
     known = sorted(steps for steps in evaluated if not math.isnan(sum(at(steps))))
     return np.array(known, np.float64), np.array([at(steps) for steps in known]).T
+
+
+def _bisect(distances: Distances, curve: int, level: float, before: int, after: int) -> Iterator[int]:
+    """Yield the steps that bisection tries, to find where one falling `curve` reaches `level` between two steps.
+
+    It ends at adjacent steps or, for huge times, when the two agree to 40 bits, which is 12 digits.
+    """
+    while after - before > max(1, after >> 40):
+        middle = (before + after) // 2
+        yield middle
+        if distances(middle)[curve] <= level:
+            after = middle
+        else:
+            before = middle
 
 
 def _stored_then_doubled(clock: Clock) -> Iterator[int]:
@@ -233,14 +255,16 @@ def _result(
     """
     epsilon = settings.epsilon
     bracketed = upper is not lower
-    finished = upper[-1] <= epsilon and (not clock.times or steps[-1] >= clock.stored[-1])
+    reached_listed_times = not clock.times or steps[-1] >= clock.stored[-1]
+    finished = upper[-1] <= epsilon and reached_listed_times
     below = [curves.lower_from_observations("exact", steps, lower)]
     above = [curves.upper_from_observations("theorem" if bracketed else "exact", steps, upper)]
     if (bracketed or not finished) and not math.isnan(log_gap):
         above += map(curves.from_theorem, theorems_of(dynamics, log_gap))
         if settings.start == "worst" or (settings.start != "random" and _ends_are_slowest(dynamics)):
             below.append(curves.from_slow_mode(curves.decay_rate(log_gap, clock)))
-    stored = clock.stored_until(max(steps[-1], *(bound.mixing_time(epsilon) for bound in below)))
+    t_mix_lower = max(bound.mixing_time(epsilon) for bound in below)
+    stored = clock.stored_until(max(steps[-1], t_mix_lower))
     if finished and not bracketed:
         stored = stored[stored <= steps[-1]]
     values = curves.bracket_values(below, above, clock, stored, epsilon)

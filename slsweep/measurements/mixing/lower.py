@@ -52,18 +52,22 @@ class EventGap(NamedTuple):
 
 
 def choosing_batches(batches: int) -> int:
-    """Return how many of the first batches choose the event."""
+    """Return how many batches of chains choose the event to test: an eighth, and at least two. The rest test it."""
     return max(2, batches // 8)
 
 
 def best_event(first: list[Singles], second: list[Singles]) -> tuple[int, float, float]:
-    """Choose the event that favours the `first` sample the most, from sorted values of each statistic in each.
+    """Choose the event, a statistic on one side of a threshold, whose frequency in `first` most exceeds `second`.
 
-    Return the index of the statistic, the threshold, and the side of it: +1 for above and -1 for below.
+    Each sample holds the sorted values of every statistic. Returns the index of the statistic, the threshold, and the
+    side: +1 for above and -1 for below.
     """
-    cuts = [best_cut(a, b, THRESHOLDS) for a, b in zip(first, second, strict=True)]
-    _, index, cut, gap = max((abs(gap), index, cut, gap) for index, (cut, gap) in enumerate(cuts))
-    return index, cut, math.copysign(1, gap)
+    candidates = []
+    for index, (in_first, in_second) in enumerate(zip(first, second, strict=True)):
+        threshold, difference = best_cut(in_first, in_second, THRESHOLDS)
+        candidates.append((abs(difference), index, threshold, math.copysign(1, difference)))
+    _, index, threshold, side = max(candidates)
+    return index, threshold, side
 
 
 def tested_gap(first: NDArray, second: NDArray, threshold: float, side: float, risk: float) -> EventGap:
@@ -75,23 +79,31 @@ def tested_gap(first: NDArray, second: NDArray, threshold: float, side: float, r
     The gap is 1 - P(first is outside the event) - P(second is inside it). Each of these two gets an upper confidence
     limit, and the two margins are added in quadrature (Newcombe).
     """
-    shares, margins, variance = [], [], 0.0
-    for values, counts_above in (first, side < 0), (second, side > 0):
-        batches, lanes = values.shape
-        above, batch_share_variance, value_variance, batch_mean_variance = tally_above(values, threshold)
-        share = above if counts_above else 1 - above
-        effect = design_effect(batch_share_variance, above * (1 - above), lanes)
-        if min(share, 1 - share) < RARE_SHARE:  # the statistic itself then shows better how the lanes agree
-            effect = max(effect, design_effect(batch_mean_variance, value_variance, lanes))
-        shares.append(share)
-        margins.append(upper_limit(share, batches, lanes, effect, risk) - share)
-        variance += batch_share_variance / batches
-    estimate = 1 - sum(shares)
-    return EventGap(estimate, math.sqrt(variance), max(estimate - math.hypot(*margins), 0.0))
+    outside, outside_margin, outside_variance = _share_of_side(first, threshold, -side, risk)
+    inside, inside_margin, inside_variance = _share_of_side(second, threshold, side, risk)
+    estimate = 1 - (outside + inside)
+    limit = max(estimate - math.hypot(outside_margin, inside_margin), 0.0)
+    return EventGap(estimate, math.sqrt(outside_variance + inside_variance), limit)
+
+
+def _share_of_side(values: NDArray, threshold: float, side: float, risk: float) -> tuple[float, float, float]:
+    """Return the share of the `values` (batch, chain) above the threshold if `side` is +1, and else of the rest.
+
+    Also returns the distance to its upper confidence limit, and its variance. Both allow for correlation between the
+    chains of a batch.
+    """
+    batches, lanes = values.shape
+    above, batch_share_variance, value_variance, batch_mean_variance = tally_above(values, threshold)
+    share = above if side > 0 else 1 - above
+    effect = design_effect(batch_share_variance, above * (1 - above), lanes)
+    if min(share, 1 - share) < RARE_SHARE:  # the statistic itself then shows better how the chains agree
+        effect = max(effect, design_effect(batch_mean_variance, value_variance, lanes))
+    margin = upper_limit(share, batches, lanes, effect, risk) - share
+    return share, margin, batch_share_variance / batches
 
 
 def evaluated(statistic: Statistic, states: States) -> Singles:
-    """Evaluate in single precision, so that equal states fall on one side of a threshold whatever the rounding."""
+    """Return a statistic of each state in single precision, so that rounding cannot separate equal values."""
     return statistic(states).astype(np.float32)
 
 
@@ -104,9 +116,15 @@ class EquilibriumValues:
 
     @classmethod
     def split(cls, values: Singles) -> "EquilibriumValues":
-        """Split values (statistic, draw, chain) by chain, since the draws of one chain are not quite independent."""
-        few = choosing_batches(values.shape[2])
-        return cls([np.sort(v[:, :few], None) for v in values], [np.ascontiguousarray(v[:, few:].T) for v in values])
+        """Divide values (statistic, draw, chain) into a few chains that choose an event, and the rest that test it.
+
+        Whole chains go to one side, since the draws of one chain are not quite independent.
+        """
+        choosing, testing = np.split(values, [choosing_batches(values.shape[2])], axis=2)
+        return cls(
+            choose=[np.sort(of_statistic, axis=None) for of_statistic in choosing],
+            test=[np.ascontiguousarray(of_statistic.T) for of_statistic in testing],
+        )
 
 
 @dataclass
@@ -134,22 +152,30 @@ class LowerCurve:
 
         That is so once the margin of error has taken at least half of a small gap, at two observations in a row.
         """
-        lost = (gap <= SMALL_GAP and limit <= max(gap / 2, NEGLIGIBLE_GAP) for gap, _, limit in self.gaps[-2:])
-        return len(self.gaps) > 1 and all(lost)
+        last_two = [EventGap(*gap) for gap in self.gaps[-2:]]
+        return len(last_two) == 2 and all(
+            gap.estimate <= SMALL_GAP and gap.limit <= max(gap.estimate / 2, NEGLIGIBLE_GAP) for gap in last_two
+        )
 
     def may_have_mixed(self, epsilon: float) -> bool:
+        """Say whether the latest observation is compatible with a distance from equilibrium of at most ε."""
         return self.arrived or EventGap(*self.gaps[-1]).limit <= epsilon
 
     @property
     def done(self) -> bool:
+        """Whether the chains can no longer be told from equilibrium, or have taken all the steps that they may."""
         return self.arrived or (bool(self.steps) and self.steps[-1] >= self.last_step)
 
     @property
     def limits(self) -> list[float]:
+        """The lower confidence limit on the distance from equilibrium at each of the `steps`."""
         return [limit for _, _, limit in self.gaps]
 
     def advance(self, setup: SpinSetup, statistics: list[Statistic]) -> float:
-        """Run for at most one round, observe the chains if that is due, and return the work done."""
+        """Run the chains towards their next observation, record a limit on d(t) there, and return the work done.
+
+        d(t) is their total variation from equilibrium, and the limit comes from the best of the `statistics`.
+        """
         ensembles = [self.ensemble, self.opposed] if self.opposed else [self.ensemble]
         work = sum(ensemble.advance(setup) for ensemble in ensembles)
         now = self.ensemble.now
@@ -161,7 +187,7 @@ class LowerCurve:
 
         # Observe seldom while the curve is still at its top, and often just before it reaches ε.
         # The top is 1, or ½ where the gap between two starts is halved.
-        at_top = gap.estimate > (0.4999 if self.opposed else 0.9999)
+        at_top = gap.estimate > (0.4999 if self.opposed else 0.9999)  # all but one in 10,000 chains are told apart
         near_epsilon = setup.epsilon < gap.limit < NEAR_EPSILON * setup.epsilon
         due = setup.clock.next_observation(now, skip=4 if at_top else 1, fine=near_epsilon)
         # A curve that lasts much longer than expected goes on with a quarter of its chains.
@@ -180,6 +206,7 @@ class LowerCurve:
         """
 
         def split(ensemble: Ensemble) -> tuple[list[Singles], States]:
+            """Return the sorted statistics of the batches that choose the event, and the states of the others."""
             few = choosing_batches(ensemble.batches)
             choose = [np.sort(evaluated(statistic, ensemble.states[:few]), None) for statistic in statistics]
             return choose, ensemble.states[few:]
@@ -198,7 +225,11 @@ class LowerCurve:
 
 
 def ensemble_from(setup: SpinSetup, start: Start, expected_steps: float, rng: np.random.Generator) -> Ensemble:
-    """Start many narrow batches if the expected steps allow it, and otherwise a few wide ones."""
+    """Return as many chains at `start` as can afford to run for the `expected_steps`.
+
+    Many small batches give the best error bars, since only batches are independent. Where few can be afforded, each is
+    made as large as memory allows, which costs little more.
+    """
     batches = affordable_batches(setup, expected_steps, fewest=FEWEST_BATCHES)
     lanes = widest_lanes(setup.dynamics, batches) if batches < 4 * FEWEST_BATCHES else setup.dynamics.widths[0]
     return Ensemble.start(setup.space.initial_states(start, batches, lanes, rng), lanes, rng)

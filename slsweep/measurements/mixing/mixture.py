@@ -22,26 +22,31 @@ from slsweep.schema.variables import Status
 
 
 def plan(model: Mixture, settings: Mixing) -> Measurement:
-    """Choose the exact method for one Gaussian or for centres on a line, and otherwise sampling."""
+    """Return the measurement of a mixture's mixing: exact for one Gaussian or centres on a line, and else sampled."""
     if not settings.definition.applies_to(model):
         return Immediate(lambda _: Result(Status.NOT_APPLICABLE), Cost(0))
     known = MixtureBounds(model, settings)
-    rank = model.span.shape[1]  # the dimension of the affine subspace that the centres span
-    if settings.method != "sampled" and rank == 0:
-        return Immediate(lambda _: _one_gaussian(known), Cost(0.01))
-    if (
-        settings.method != "sampled"
-        and rank == 1
-        and (terms := collinear.CollinearChain(model, known.step).terms) < math.inf
-    ):
-        # `terms` counts the numbers that the discretised chain holds, and is infinite where they are too many.
-        return Immediate(lambda _: _on_a_line(known), Cost(seconds=0.03 + 1e-7 * terms, memory=1e8 + 40 * terms))
+    if settings.method != "sampled" and (exactly := _exact_measurement(known)):
+        return exactly
     if settings.method == "exact":
         raise InputError(
             "[mixing]: method = 'exact' needs a mixture whose centres lie on one line, and are not too many or too "
             f"far apart for step = {known.step:g}; use method = 'auto'"
         )
     return SampledMixture(known, settings)
+
+
+def _exact_measurement(known: MixtureBounds) -> Measurement | None:
+    """Return an exact measurement with a rough forecast of its cost, or None if the mixture has none."""
+    rank = known.model.span.shape[1]  # the dimension of the affine subspace that the centres span
+    if rank == 0:
+        return Immediate(lambda _: _one_gaussian(known), Cost(seconds=0.01))
+    if rank == 1:
+        # This counts the numbers that the discretised chain holds, and is infinite where they are too many.
+        terms = collinear.CollinearChain(known.model, known.step).terms
+        if terms < math.inf:
+            return Immediate(lambda _: _on_a_line(known), Cost(seconds=0.03 + 1e-7 * terms, memory=1e8 + 40 * terms))
+    return None
 
 
 def _one_gaussian(known: MixtureBounds) -> Result:
@@ -79,6 +84,5 @@ def _exact(known: MixtureBounds, distance: Callable[[int], float], log_gap: floa
     values = known.values(lower, upper, stored) | curves.exact_relaxation(log_gap, clock, stored)
     if curve[-1] > epsilon or math.isnan(log_gap):
         return Result(Status.PARTIAL, values)
-    return Result(
-        Status.EXACT, values | curves.as_exact(curves.bracket_values([lower], [upper], clock, stored, epsilon))
-    )
+    from_exact_curve_alone = curves.bracket_values([lower], [upper], clock, stored, epsilon)
+    return Result(Status.EXACT, values | curves.as_exact(from_exact_curve_alone))

@@ -38,6 +38,7 @@ class MixtureBounds:
     """
 
     def __init__(self, model: Mixture, settings: Mixing) -> None:
+        """Read the step, the start and the times from the settings. A step of this dynamics counts as one sweep."""
         check_count(len(model.centres), MIXING_CENTRES, "centres", "[mixing]")
         self.model = model
         self.step = as_variance("step", settings.step[0])
@@ -69,22 +70,28 @@ class MixtureBounds:
     @cached_property
     def slow_centres(self) -> np.ndarray:
         """The centres that are likeliest to be slow starts: one from each cluster, and then the most isolated."""
-        to_nearest = KDTree(self.centres).query(self.centres, k=[2])[0][:, 0]  # the very nearest is the centre itself
-        order = [*(cluster[0] for cluster in self._clusters), *np.argsort(-to_nearest, kind="stable").tolist()]
-        return np.array(list(dict.fromkeys(order))[:MOST_STARTS])
+        distances, _ = KDTree(self.centres).query(self.centres, k=2)
+        to_nearest_other = distances[:, 1]  # the very nearest is the centre itself
+        most_isolated_first = np.argsort(-to_nearest_other, kind="stable").tolist()
+        one_of_each_cluster = [cluster[0] for cluster in self._clusters]
+        without_repeats = list(dict.fromkeys(one_of_each_cluster + most_isolated_first))
+        return np.array(without_repeats[:MOST_STARTS])
 
     @cached_property
     def _bottlenecks(self) -> list[tuple[np.ndarray, float]]:
-        """The labels of each cluster and of each slow centre, with a bound on the chance to leave them in one step."""
+        """Sets of components that a chain may be slow to leave, each with a bound on its chance to do so in one step.
+
+        They are the two clusters of centres, and the single components in which a chain may start.
+        """
         if not self._clusters:
             return []
-        single = self.slow_centres if self.named is None else [self.named.argmax()]
-        sets = [np.array(labels) for labels in (*self._clusters, *([k] for k in single))]
-        return [(labels, restricted.escape(self.model, self.step, labels)) for labels in sets]
+        starts = self.slow_centres if self.named is None else [self.named.argmax()]
+        sets = [np.array(cluster) for cluster in self._clusters] + [np.array([start]) for start in starts]
+        return [(components, restricted.escape(self.model, self.step, components)) for components in sets]
 
     @cached_property
     def lower(self) -> list[CurveBound]:
-        """Lower bounds from how seldom a chain leaves each cluster, or each slow centre."""
+        """Proved lower bounds on the distance from equilibrium, from each set of components that is slow to leave."""
         return [self._confined(labels, rate) for labels, rate in self._bottlenecks]
 
     def _relaxation_limits(self) -> list[float]:
@@ -105,6 +112,7 @@ class MixtureBounds:
         excess = inside - self.model.weights[labels].sum() - 1e-12  # rounding must not raise the bound
 
         def mixing_time(epsilon: float) -> float:
+            """Return the step at which excess - rate·t has fallen to ε, or 0 if it has within one step."""
             last = (excess - epsilon) / rate
             return float(np.ceil(last)) if last > 1 else 0
 
@@ -113,7 +121,11 @@ class MixtureBounds:
     def values(
         self, lower: CurveBound, upper: CurveBound, steps: Reals, at_least: Iterable[float] = ()
     ) -> dict[str, Any]:
-        """Return the stored variables, from these two bounds, the proved ones, and lower limits on `t_rel`."""
+        """Return the stored variables at these `steps`, with every proved bound used to tighten the measured ones.
+
+        `lower` and `upper` are measured bounds on the distance from equilibrium. `at_least` holds measured lower limits
+        on the relaxation time, in steps.
+        """
         theorem = restricted.from_centres(self.model, self.step, self.named)
         proved = [curves.from_theorem(theorem)] if math.isfinite(theorem.t_mix(self.epsilon)) else []
         kl, log_sobolev = restricted.restricted_gaussian(self.model, self.step)
@@ -150,17 +162,26 @@ class ProjectedChain:
         self.nonlinear_features = [self._squared_length]
 
     def step_work(self, lanes: int) -> float:
-        """Return the work of one step of so many chains, at fixed prices. One unit is roughly a second."""
-        axes, count = self.centres.shape
-        return 1e-9 * lanes * (20 + 14 * axes + 6 * count + 0.1 * axes * count)
+        """Return the work of one step of `lanes` chains, in units of roughly a second.
+
+        The prices, in nanoseconds, are fixed, so that the number of chains never depends on the machine.
+        """
+        axes, components = self.centres.shape
+        return 1e-9 * lanes * (20 + 14 * axes + 6 * components + 0.1 * axes * components)
 
     def _posterior(self, observed: Reals) -> Reals:
+        """Return the probability of each component given each chain's noisy observation, as (component, chain)."""
         return self.model.posterior_weights(observed.T / self.step, 1 / self.step)
 
     def next_means(self, observed: Reals, uniforms: Reals) -> tuple[Reals, np.ndarray]:
-        """Draw each chain's label with its uniform. Return the means of the next states, and the labels."""
+        """Draw each chain's component from its posterior given `observed` (axis, chain), using one of the `uniforms`.
+
+        Returns the mean of the chain's next state, which lies between its observation and that component's centre, and
+        the components drawn. Coupled chains pass the same uniforms.
+        """
         labels = choose(self._posterior(observed), uniforms)
-        return self.shrinkage * observed + ((1 - self.shrinkage) * self.centres).take(labels, axis=1), labels
+        pulls = (1 - self.shrinkage) * self.centres
+        return self.shrinkage * observed + pulls.take(labels, axis=1), labels
 
     def stationary_states(self, batches: int, lanes: int, rng: np.random.Generator) -> Reals:
         """Draw independent stationary states, each of which is an exact draw of the mixture plus the noise."""
@@ -169,7 +190,7 @@ class ProjectedChain:
         return self._states(observed, batches)
 
     def _states(self, observed: Reals, batches: int) -> Reals:
-        """Append the watched labels' probabilities to the observations, and split the chains into batches."""
+        """Return states (batch, row, chain), whose rows are an observation and the watched components' posteriors."""
         rows = np.vstack([observed, self._posterior(observed)[self._watched]])
         return rows.reshape(len(rows), batches, -1).swapaxes(0, 1)
 
@@ -185,12 +206,18 @@ class ProjectedChain:
         chains.random[:] = random_bits(rng, chains.random.shape)
 
     def directions(self) -> Reals:
-        """Return the directions to search: the leading axes, and the probability of each watched label."""
-        rows = np.eye(self.model.n + len(self._watched))
-        return np.vstack([rows[: min(self.model.n, _LINEAR_MODES)], rows[self.model.n :]])
+        """Return the unit vectors on the rows of a state among which the slowest mode is sought.
+
+        They pick the first few coordinates, and the posterior probability of each watched component.
+        """
+        axes = self.model.n
+        unit_vectors = np.eye(axes + len(self._watched))
+        return np.vstack([unit_vectors[: min(axes, _LINEAR_MODES)], unit_vectors[axes:]])
 
     def project(self, states: Reals, vector: Reals) -> Reals:
+        """Return the linear function with the weights `vector` of each state, as (batch, chain)."""
         return vector @ states
 
     def _squared_length(self, states: Reals) -> Reals:
+        """Return |y|² for each chain's observation y, as (batch, chain). No linear function sees a radial mode."""
         return (states[:, : self.model.n] ** 2).sum(axis=1)

@@ -97,20 +97,25 @@ class SampledMixture(Measurement[MixtureState]):
 
     @cached_property
     def chain(self) -> ProjectedChain:
+        """The dynamics, restricted to the subspace that the centres span. Across it the chain is solved exactly."""
         return ProjectedChain(self.known.centres, self.model, self.known.step, self.known.slow_centres)
 
     @cached_property
     def _setup(self) -> Setup[ProjectedChain, ProjectedChain]:
+        """The chain with its step budget and its price of a step, as the search for the slowest mode takes them."""
         chain, settings = self.chain, self.settings
         return Setup(chain, chain, self.known.clock, settings.max_sweeps, settings.epsilon, chain.step_work)
 
     @cached_property
     def _proved_too_slow(self) -> bool:
+        """Whether a proved bottleneck puts the mixing time beyond `max_sweeps`, so that running chains is useless."""
         return any(bound.mixing_time(self.settings.epsilon) > self.settings.max_sweeps for bound in self.known.lower)
 
     @property
     def cost(self) -> Cost:
-        return Cost(2 + 100 * self.chain.step_work(ALL_PAIRS), 100 * ALL_PAIRS * sum(self.chain.centres.shape))
+        """A rough forecast: 100 steps of all the pairs, two seconds for the relaxation time, and the pairs' arrays."""
+        axes, components = self.chain.centres.shape
+        return Cost(seconds=2 + 100 * self.chain.step_work(ALL_PAIRS), memory=100 * ALL_PAIRS * (axes + components))
 
     def start(self, seed: SeedSequence, shard: int) -> MixtureState:
         """Put equally many chains at each start, and give each a partner that is drawn from equilibrium."""
@@ -119,14 +124,17 @@ class SampledMixture(Measurement[MixtureState]):
         labels = np.repeat(self.known.slow_centres, pairs)
         if self.known.named is not None:
             labels = np.append(labels, rng.choice(self._centres, pairs, p=self.known.named))
-        return MixtureState(rng, self.chain.centres[:, labels], self.chain.model.draw(labels.size, rng).T, labels)
+        partners = self.chain.model.draw(labels.size, rng).T
+        return MixtureState(rng, means=self.chain.centres[:, labels], partners=partners, labels=labels)
 
     def done(self, state: MixtureState) -> bool:
         """Whether the pairs cannot meet within the budget, or have met and the relaxation time needs no more work."""
         if not state.arrived:
             return self._proved_too_slow or state.now >= self.settings.max_sweeps
-        search, series = state.search, state.series
-        return bool(search and search.done and (math.isnan(search.time) or (series and series.done)))
+        if not (state.search and state.search.done):
+            return False
+        found_no_mode = math.isnan(state.search.time)
+        return found_no_mode or bool(state.series and state.series.done)
 
     def advance(self, state: MixtureState) -> MixtureState:
         """Do one round of work: on the pairs until they have met, and after that on the relaxation time."""
@@ -148,7 +156,7 @@ class SampledMixture(Measurement[MixtureState]):
         state.means, state.labels = chain.next_means(observed, uniforms)
         state.partners, _ = chain.next_means(partners_observed, uniforms)
         state.now += 1
-        work = 2.5 * chain.step_work(size) + 1e-4
+        work = 2.5 * chain.step_work(size) + 1e-4  # two chains, half as much for their coupling, and Python's overhead
         if state.now == state.due:
             self._observe(state)
             # A run that has become costly goes on with half of its pairs.
@@ -160,38 +168,67 @@ class SampledMixture(Measurement[MixtureState]):
         return work
 
     def _observe(self, state: MixtureState) -> None:
-        """Record a lower and an upper confidence limit on d(t) at the present step, and set the next observation.
+        """Record confidence limits on the distance from equilibrium at the present step, and set the next observation.
 
         The upper limit is the chance that a coupling fails, either within the subspace of the centres or across it. The
-        lower limit is the largest of three: the exact distance across the subspace, the distance that the labels show,
-        and the distance that the cells show. It also records how many chains a rare centre still holds.
+        lower limit is the larger of the exact distance across the subspace, and the distance that the chains show.
         """
-        model, known, epsilon = self.model, self.known, self.settings.epsilon
-        labels = state.labels.reshape(self._starts, -1)
+        model = self.model
+        epsilon = self.settings.epsilon
+        labels = state.labels.reshape(self._starts, -1)  # (start, pair)
         pairs = labels.shape[1]
         risk = spent(self._risk, len(state.steps), TYPICAL_OBSERVATIONS) / len(self._asked)
         # Across the subspace of the centres the chain is Gaussian, and its distance is known exactly.
-        across = collinear.across(model, known.step, state.now, model.n - self.chain.model.n)
-        apart = np.not_equal(state.means, state.partners).any(axis=0).reshape(labels.shape).mean(axis=1)
-        every_start_ran = known.named is not None or self._centres <= MOST_STARTS
-        upper = 1 - (1 - _at_most(apart[self._asked].max(), pairs, risk)) * (1 - across) if every_start_ran else 1.0
-        partitions = (labels, model.weights), (self._cells(state), np.repeat(model.weights / SHELLS, SHELLS))
-        lower = max(across, *(_excess(cells[k], law, risk / 2) for cells, law in partitions for k in self._asked))
-        rare = [(start, k) for start, k in enumerate(known.slow_centres) if model.weights[k] < RARE_WEIGHT]
-        escaped = min(((labels[start] != k).mean() for start, k in rare), default=1.0)
+        across = collinear.across(model, self.known.step, state.now, model.n - self.chain.model.n)
+        is_apart = np.not_equal(state.means, state.partners).any(axis=0)
+        share_apart = is_apart.reshape(labels.shape).mean(axis=1)  # for each start
+
+        upper = 1.0
+        every_start_ran = self.known.named is not None or self._centres <= MOST_STARTS
+        if every_start_ran:
+            chance_to_have_met = 1 - _at_most(share_apart[self._asked].max(), pairs, risk)
+            upper = 1 - chance_to_have_met * (1 - across)
+        lower = max(across, self._visible_distance(state, risk))
         state.steps.append(state.now)
         state.lower.append(lower)
         state.upper.append(upper)
-        state.held.append(1 - _at_most(escaped, pairs, risk) - RARE_WEIGHT)
-        state.arrived = max(apart.max(), across) <= ARRIVED * epsilon
-        near_epsilon = epsilon < lower < NEAR_EPSILON * epsilon or epsilon < upper < NEAR_EPSILON * epsilon
-        state.due = min(known.clock.next_observation(state.now, fine=near_epsilon), self.settings.max_sweeps)
+        state.held.append(self._held_by_rare_centre(labels, risk))
+
+        state.arrived = max(share_apart.max(), across) <= ARRIVED * epsilon
+        near_epsilon = any(epsilon < limit < NEAR_EPSILON * epsilon for limit in (lower, upper))
+        state.due = min(self.known.clock.next_observation(state.now, fine=near_epsilon), self.settings.max_sweeps)
+
+    def _visible_distance(self, state: MixtureState, risk: float) -> float:
+        """Return a lower confidence limit on the distance from equilibrium, from the chains of the worst start.
+
+        They are compared with equilibrium by their component alone, and by their component and their distance from its
+        centre. Each comparison has half of the `risk`.
+        """
+        weights = self.model.weights
+        by_component = state.labels.reshape(self._starts, -1), weights
+        by_shell = self._cells(state), np.repeat(weights / SHELLS, SHELLS)
+        return max(
+            _excess(cells[start], law, risk / 2) for cells, law in (by_component, by_shell) for start in self._asked
+        )
+
+    def _held_by_rare_centre(self, labels: np.ndarray, risk: float) -> float:
+        """Return a lower confidence limit on the share of its own chains that a rare centre holds beyond its weight.
+
+        `labels` (start, pair) gives each chain's present component. Stationary chains seldom visit a centre whose
+        weight is below `RARE_WEIGHT`, so only this shows whether it is slow to leave. With no such centre the limit
+        is negative.
+        """
+        least_escaped = 1.0
+        for start, centre in enumerate(self.known.slow_centres):
+            if self.model.weights[centre] < RARE_WEIGHT:
+                least_escaped = min(least_escaped, (labels[start] != centre).mean())
+        return 1 - _at_most(least_escaped, labels.shape[1], risk) - RARE_WEIGHT
 
     def _cells(self, state: MixtureState) -> np.ndarray:
-        """Draw each chain's state in all n dimensions, and return its cell, as (start, chain).
+        """Draw each chain's state, and return which component and which shell about its centre it is in, as one number.
 
-        In equilibrium the squared distance from the label's centre, over the variance, is χ² with n degrees of
-        freedom. The shells lie between its quantiles.
+        The result is (start, chain). In equilibrium the squared distance from the centre, over the variance, is χ² with
+        n degrees of freedom. The `SHELLS` shells lie between its quantiles, and so are equally likely.
         """
         chain, model, rng = self.chain, self.model, state.rng
         states = rng.normal(state.means, math.sqrt(chain.shrinkage * chain.step))
@@ -199,9 +236,11 @@ class SampledMixture(Measurement[MixtureState]):
         # Across the subspace the state is Gaussian, so its squared length there is a scaled χ², or gamma, variable.
         variance_reached = 1 - collinear.lack_after(model, chain.step, state.now)
         squares += variance_reached * rng.gamma((model.n - chain.model.n) / 2, 2, squares.size)
-        shells = np.searchsorted(2 * gammainccinv(model.n / 2, 1 - np.arange(1, SHELLS) / SHELLS), squares)
-        # Components of variance 0 are points and have no shells, so a uniform one is drawn, which shows nothing.
-        shells = shells if model.variance else rng.integers(SHELLS, size=squares.size)
+        if model.variance:
+            chi2_quantiles = 2 * gammainccinv(model.n / 2, 1 - np.arange(1, SHELLS) / SHELLS)
+            shells = np.searchsorted(chi2_quantiles, squares)
+        else:  # the components are points and have no shells, so a uniform one is drawn, which shows nothing
+            shells = rng.integers(SHELLS, size=squares.size)
         return (SHELLS * state.labels + shells).reshape(self._starts, -1)
 
     def _follow_mode(self, state: MixtureState) -> float:
@@ -238,7 +277,9 @@ class SampledMixture(Measurement[MixtureState]):
             return Result(Status.PARTIAL, values)
         time, error = combined(state.search, state.series.estimate)
         found = estimate_values(time, error, values, known.clock)
-        rare_centre_is_slower = np.any(np.greater(state.held, np.exp((1 - np.array(state.steps)) / (time + 2 * error))))
+        # If the estimate is right to two errors, no centre can hold a larger share than this after its first step.
+        most_held = np.exp((1 - np.array(state.steps)) / (time + 2 * error))
+        rare_centre_is_slower = np.greater(state.held, most_held).any()
         if rare_centre_is_slower or not 0 < error < LARGEST_ERROR * time:
             return Result(Status.PARTIAL, values, last=found)
         found |= autocorrelation(state.search, state.series, steps)
@@ -274,6 +315,8 @@ def _excess(cells: np.ndarray, law: Reals, risk: float) -> float:
     A quarter of the chains choose the set of cells that they visit more often than `law` says. The others estimate the
     probability of that set, and its excess over the probability under `law` bounds the distance.
     """
-    few = cells.size // 4
-    chosen = np.bincount(cells[:few], minlength=law.size) > few * law
-    return max(1 - _at_most(1 - chosen[cells[few:]].mean(), cells.size - few, risk) - law[chosen].sum(), 0.0)
+    choosing, testing = np.split(cells, [cells.size // 4])
+    is_overfull = np.bincount(choosing, minlength=law.size) > choosing.size * law
+    share_outside = 1 - is_overfull[testing].mean()
+    least_chance_inside = 1 - _at_most(share_outside, testing.size, risk)
+    return max(least_chance_inside - law[is_overfull].sum(), 0.0)

@@ -44,6 +44,7 @@ def _exact_measurement(dynamics: Dynamics, settings: Mixing) -> Measurement | No
         """Wrap `compute` as a measurement of one round, which also stores the cost of a sweep."""
 
         def with_step_cost(seed: object) -> Result:
+            """Compute the result, which needs no seed, and add the work of one sweep unless the computation failed."""
             result = compute()
             if result.values:
                 result.values["step_cost"] = dynamics.step_cost
@@ -60,5 +61,7 @@ def _exact_measurement(dynamics: Dynamics, settings: Mixing) -> Measurement | No
         return None
     cost = Cost(dynamics.transition_seconds + 0.3, memory=5e8)
     if dynamics.is_glauber:
-        cost = Cost(0.005 + (2e-6 * 4**n if n <= EXACT_WORST_CURVE_SITES else 2e-5 * 2**n), min(500 * 4**n, 1e9))
+        # A small model has its whole matrix of 4ⁿ entries, and a larger one only products with a vector of 2ⁿ.
+        seconds = 2e-6 * 4**n if n <= EXACT_WORST_CURVE_SITES else 2e-5 * 2**n
+        cost = Cost(0.005 + seconds, memory=min(500 * 4**n, 1e9))
     return immediate(lambda: from_transition(dynamics, transition_of(dynamics), settings), cost)

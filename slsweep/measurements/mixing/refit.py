@@ -16,10 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
-from slsweep.aliases import Reals, States
-from slsweep.chains.packed import aligned_zeros
+from slsweep.aliases import Reals
+from slsweep.chains.packed import Bits
 from slsweep.chains.statistics import site_counts
-from slsweep.kernels.statistics.pairs import LIMBS, TILE, count_disagreements
+from slsweep.kernels.statistics.pairs import TILE
+from slsweep.measurements.covariance.moments import count_differing_spins
 from slsweep.measurements.mixing.search import MOST_REPEATS, ModeSearch
 from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble
 from slsweep.measurements.mixing.spins import SpinSetup
@@ -53,7 +54,7 @@ class LaggedFit:
     ensemble: Ensemble
     lag: int
     repeats_left: int
-    earlier: States
+    earlier: Bits
     up: NDArray[np.int64]
     disagreements: NDArray[np.uint32]
     sites: NDArray[np.intp] | None = None
@@ -61,25 +62,36 @@ class LaggedFit:
 
     @classmethod
     def after(cls, search: ModeSearch, setup: SpinSetup) -> "LaggedFit | None":
-        """Begin a fit on the chains of a finished `search`, or return None if it is needless or too costly."""
+        """Begin to measure the sites' covariance at a lag of one relaxation time, on the chains of a finished `search`.
+
+        Returns None if the search's slowest mode stands clear of the next, so that there is nothing to improve, or if
+        a quarter of `CURVE_WORK` does not pay for enough lags.
+        """
         ensemble = search.ensemble
         if search.complete or search.crowding <= CROWDED or math.isnan(search.time):
             return None
         lag = setup.lag(search.time)
-        repeat_work = ensemble.batches * setup.step_work(ensemble.lanes) * lag + _counting_work(ensemble)
-        repeats = min(MOST_REPEATS, int(CURVE_WORK / 4 / repeat_work))
+        work_a_lag = ensemble.batches * setup.step_work(ensemble.lanes) * lag + _counting_work(ensemble)
+        repeats = min(MOST_REPEATS, int(CURVE_WORK / 4 / work_a_lag))
         if repeats < FEWEST_REPEATS:
             return None
-        both_halves = 2 * min(setup.dynamics.model.n, MOST_SITES)
-        rows = -(-both_halves // TILE) * TILE
-        chains = Ensemble(ensemble.chains, ensemble.lanes, due=lag)
-        counts = np.zeros((rows, rows), np.uint32)
+        sites_of_a_pair = 2 * min(setup.dynamics.model.n, MOST_SITES)
+        padded = math.ceil(sites_of_a_pair / TILE) * TILE  # the kernel counts square tiles
         return cls(
-            chains, lag, repeats, earlier=chains.states.copy(), up=np.zeros(both_halves, int), disagreements=counts
+            ensemble=Ensemble(ensemble.chains, ensemble.lanes, due=lag),
+            lag=lag,
+            repeats_left=repeats,
+            earlier=ensemble.states.copy(),
+            up=np.zeros(sites_of_a_pair, int),
+            disagreements=np.zeros((padded, padded), np.uint32),
         )
 
     def advance(self, setup: SpinSetup) -> float:
-        """Run for at most one round, count one more pair for each chain if that is due, and return the work done."""
+        """Run the chains towards the end of the present lag, and return the work done.
+
+        The first lag only chooses the sites to fit. After each later one, every chain's states at its two ends are
+        added to the counts.
+        """
         ensemble = self.ensemble
         work = ensemble.advance(setup)
         if ensemble.now < ensemble.due:
@@ -105,12 +117,12 @@ class LaggedFit:
         changed = site_counts(states ^ self.earlier) + FEW_EVENTS
         return np.argsort(-if_independent / changed, kind="stable")[:MOST_SITES]
 
-    def _count(self, both: States) -> None:
-        """Add one pair of states for each chain, given as one state of twice the sites."""
-        by_site = both.transpose(1, 0, 2).reshape(self.up.size, -1)
-        rows = aligned_zeros((len(self.disagreements), -(-by_site.shape[1] // LIMBS) * LIMBS))
-        rows[: self.up.size, : by_site.shape[1]] = by_site
-        count_disagreements(rows, self.disagreements)
+    def _count(self, both: Bits) -> None:
+        """Add to the counts of upper values and of disagreements between sites.
+
+        `both` holds packed states of twice the fitted sites: those of each chain one lag ago, and then those of now.
+        """
+        count_differing_spins(both, self.disagreements)
         self.up += site_counts(both)
         self.pairs += self.ensemble.batches * self.ensemble.lanes
 
@@ -122,15 +134,15 @@ class LaggedFit:
         makes the covariance positive definite.
         """
         n = self.up.size // 2
-        lower = np.tril(self.disagreements[: 2 * n, : 2 * n], -1) / self.pairs
+        lower = np.tril(self.disagreements[: 2 * n, : 2 * n], -1) / self.pairs  # P(s_i ≠ s_j) for i > j
         means = 2 * self.up / self.pairs - 1
         joint = 1 - 2 * (lower + lower.T) - np.outer(means, means)  # the covariance of the 2n spins, as ±1
         excitation = 4 / self.pairs  # the variance of a spin that is flipped in just one pair
         covariance = (joint[:n, :n] + joint[n:, n:]) / 2 + FEW_EVENTS * excitation * np.eye(n)
         lagged = (joint[:n, n:] + joint[n:, :n]) / 2
-        modes = eigh(lagged, covariance, subset_by_index=(max(n - FITTED_DIRECTIONS, 0), n - 1))[1].T
-        directions = np.zeros((len(modes), self.earlier.shape[1]))
-        directions[:, self.sites] = modes
+        _, as_columns = eigh(lagged, covariance, subset_by_index=(max(n - FITTED_DIRECTIONS, 0), n - 1))
+        directions = np.zeros((as_columns.shape[1], self.earlier.shape[1]))  # the sites left out get the weight 0
+        directions[:, self.sites] = as_columns.T
         return directions
 
 

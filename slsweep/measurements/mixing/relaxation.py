@@ -22,7 +22,14 @@ from slsweep.aliases import Reals
 from slsweep.kernels.statistics.mixing import GROUP, add_lagged
 from slsweep.measurements.mixing.curves import Clock, time_of_rate
 from slsweep.measurements.mixing.search import ModeSearch
-from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble, Setup, States
+from slsweep.measurements.mixing.simulation import (
+    CURVE_WORK,
+    DEFAULT_PRECISION,
+    Ensemble,
+    Setup,
+    States,
+    count_by_batch,
+)
 from slsweep.stats.estimators import jackknife_error
 
 SAMPLES_A_RELAXATION_TIME = 8
@@ -41,6 +48,10 @@ MOST_SAMPLES = 4096
 """The series ends after so many samples, or proportionally more where the precision asked for is finer than 1%."""
 BIAS_PER_DRIFT = 1 / 3
 """The bias of a window over its change since the window of half its lags, if the bias falls fourfold between them."""
+SPARE_PRECISION = 0.7
+"""A cheap series goes on until the error of its last window is this share of what is allowed, at twice the samples."""
+LARGEST_RESTART_FACTOR = 4
+"""A series that begins again stretches its lags at most so much, since rare events can hide all decay from a window."""
 MISSED_LINEAR_MODES, MISSED_AFTER_REFIT = 0.04, 0.012
 """Where many modes are nearly as slow as the slowest, directions that were fitted to draws miss it by the first
 fraction, and those of a `LaggedFit` by the second.
@@ -71,6 +82,7 @@ class DecayTime:
 
     @property
     def error(self) -> float:
+        """The total error of the time: its noise and its likely bias, added in quadrature."""
         return math.hypot(self.noise, self.bias)
 
 
@@ -96,7 +108,10 @@ class TrapTime(DecayTime):
 
 
 def beyond_noise(drift: float, noise: float) -> float:
-    """Return the part of the change between two windows that twice the `noise` of the later one does not explain."""
+    """Return the size of the change `drift` between two estimates, after removing in quadrature twice their `noise`.
+
+    What is left is taken to be systematic. It is 0 if noise alone explains the change.
+    """
     return math.sqrt(max(drift**2 - (2 * noise) ** 2, 0))
 
 
@@ -134,14 +149,16 @@ class ModeSeries:
 
     @property
     def longest_lag(self) -> int:
-        """The longest lag that has been measured, in steps."""
-        return self.interval * int(LAGS[max(self.count, 1) > LAGS][-1])
+        """The longest lag, in steps, at which the autocorrelation has been measured so far."""
+        measured = LAGS[max(self.count, 1) > LAGS]
+        return self.interval * int(measured[-1])
 
     def advance(self, setup: Setup, search: ModeSearch, precision: float) -> float:
-        """Run for at most one round, sample the mode if that is due, and return the work done.
+        """Run the stationary chains towards their next sample, add it to the autocorrelations, and return the work.
 
-        The estimate is renewed at `next_estimate` samples. The series ends when that says so, or else at the step
-        budget or at the limit on the samples.
+        A sample is the value in every chain of the slow mode that the `search` found. From time to time the relaxation
+        time is estimated again. The series ends when that has the relative `precision`, or at the step budget, or at
+        the limit on the samples.
         """
         ensemble = self.ensemble
         work = ensemble.advance(setup)
@@ -149,14 +166,16 @@ class ModeSeries:
         if ensemble.now < ensemble.due:
             return work
         newest = self.count % len(self.recent)
-        search.mode(setup.space, ensemble.states, self.recent[newest].ravel())
-        add_lagged(self.recent, newest, LAGS if self.count >= LAGS[-1] else LAGS[self.count >= LAGS], self.sums)
+        search.mode(setup.space, ensemble.states, out=self.recent[newest].ravel())
+        add_lagged(self.recent, newest, LAGS[self.count >= LAGS], self.sums)
         self.count += 1
         ensemble.due += self.interval
-        last = ensemble.due > setup.budget or self.count >= MOST_SAMPLES * max(1, (0.01 / precision) ** 2)
-        if self.count == self.next_estimate or (last and self.count >= FIRST_ESTIMATE_SAMPLES):
+
+        most_samples = MOST_SAMPLES * max(1, (DEFAULT_PRECISION / precision) ** 2)
+        is_last = ensemble.due > setup.budget or self.count >= most_samples
+        if self.count == self.next_estimate or (is_last and self.count >= FIRST_ESTIMATE_SAMPLES):
             self._estimate(setup, precision)
-        self.done = self.done or last
+        self.done = self.done or is_last
         return work
 
     def correlations(self) -> Reals:
@@ -168,59 +187,100 @@ class ModeSeries:
         the covariance is Var m - E h². So the autocorrelation is 1 - 2 E h² / (Var m + E h²), which keeps its digits
         near 1.
         """
-        seen = self.count > LAGS
-        sums = self.sums[:, seen]
-        batches, groups = self.ensemble.batches, sums.shape[2]
-        by_batch = sums.reshape(*sums.shape[:2], batches, -1).sum(axis=3)
-        left_out = np.concatenate([np.zeros((*sums.shape[:2], 1)), by_batch, sums], 2)
+        measured = self.count > LAGS
+        by_group = self.sums[:, measured]  # (sum, lag, group of chains)
+        batches = self.ensemble.batches
+        groups = by_group.shape[2]
+        by_batch = by_group.reshape(*by_group.shape[:2], batches, -1).sum(axis=3)
+        nothing = np.zeros((*by_group.shape[:2], 1))
+        kept_sums = by_group.sum(axis=2, keepdims=True) - np.concatenate([nothing, by_batch, by_group], axis=2)
         kept_share = np.repeat([1, 1 - 1 / batches, 1 - 1 / groups], [1, batches, groups])
-        pairs = (self.count - LAGS[seen, None]) * groups * GROUP * kept_share
-        mean, mean_square, half_difference_square = (sums.sum(axis=2, keepdims=True) - left_out) / pairs
-        return 1 - 2 * half_difference_square / np.maximum(mean_square - mean**2 + half_difference_square, 1e-30)
+        kept_pairs = (self.count - LAGS[measured, None]) * groups * GROUP * kept_share
+        mean_m, mean_m2, mean_h2 = kept_sums / kept_pairs
+        variance = mean_m2 - mean_m**2 + mean_h2
+        return 1 - 2 * mean_h2 / np.maximum(variance, 1e-30)  # a mode that never varies gives 1, and not 0/0
 
     def error(self, replicates: Reals) -> float:
-        """Return the jackknife error over batches. Few batches can agree by luck, so that over groups is a floor."""
-        first_group = 1 + self.ensemble.batches
-        return float(max(jackknife_error(replicates[1:first_group]), jackknife_error(replicates[first_group:])))
+        """Return the jackknife error of an estimate, from its `replicates` in the order that `correlations` has them.
+
+        Only whole batches of chains are independent, but few batches can agree by luck. So the error from leaving out
+        the many smaller groups of chains serves as a floor.
+        """
+        _, without_a_batch, without_a_group = np.split(replicates, [1, 1 + self.ensemble.batches])
+        return float(max(jackknife_error(without_a_batch), jackknife_error(without_a_group)))
 
     def _estimate(self, setup: Setup, precision: float) -> None:
-        """Renew the `estimate` of the relaxation time, and decide whether the series is `precise` and `done`.
+        """Renew the `estimate` of the relaxation time, and decide how the series goes on.
 
-        Each window gives a time. Later windows have less bias but more noise, so the latest one that has the relative
-        `precision` is taken. If there is none, or a later window shows a time that is two errors longer, the last
-        window is taken, and the series is not yet precise. The bias is judged from the change since the window before.
+        The bias of the chosen window of lags is judged from how much its time differs from that of the window before.
+        """
+        times = self._times_by_window(setup)
+        chosen, self.precise = self._choose_window(times, precision)
+        time = float(times[chosen][0])
+        noise = self.error(times[chosen])
+        if chosen > 0:
+            earlier_time = times[chosen - 1][0]
+        elif setup.dynamics.reversible:  # the search chose the mode to be slow in this very window
+            earlier_time = time
+        else:
+            earlier_time = 1  # the least that a relaxation time can be
+        self.estimate = DecayTime(time, noise, bias=BIAS_PER_DRIFT * beyond_noise(time - earlier_time, noise))
+        self._plan_ahead(setup, precision, latest_time=times[-1][0], latest_error=self.error(times[-1]))
 
-        A precise series ends once its work passes `CURVE_WORK`, or once even its last window is precise with some room
-        to spare.
+    def _times_by_window(self, setup: Setup) -> list[Reals]:
+        """Return the relaxation time that the decay over each usable pair of lags gives, earliest pair first.
+
+        Each is an array of the estimate from all the chains, followed by its jackknife replicates.
         """
         correlations = dict(zip(LAGS, self.correlations(), strict=False))
-        windows = [(a, b) for a, b in WINDOWS if a * self.interval <= LATEST_WINDOW * self.rough_time]
-        if not setup.dynamics.reversible:
+        if not setup.dynamics.reversible:  # its eigenvalues may be negative or complex, and only their size counts
             correlations = {lag: np.abs(values) for lag, values in correlations.items()}
-            short = [(a, b) for a, b in WINDOWS if a * self.interval <= 2 and correlations[a][0] > LEAST_CORRELATION]
-            windows = sorted({*windows, *short})
-        times = [self._times(correlations[a], correlations[b], b - a) for a, b in windows]
-        usable = range(1, len(times)) or [0]  # the window that starts at lag 0 serves only where there is no other
-        precise = [k for k in usable if 0 < self.error(times[k]) <= precision * times[k][0]]
-        chosen = precise[-1] if precise else usable[-1]
-        rises = (later - times[chosen] for later in times[chosen + 1 :])
-        self.precise = bool(precise) and not any(rise[0] > 2 * self.error(rise) for rise in rises)
-        chosen = chosen if self.precise else usable[-1]
-        time, noise = float(times[chosen][0]), self.error(times[chosen])
-        # The first window has none before it. A reversible chain needs none, since the search made that window slow.
-        before = times[chosen - 1][0] if chosen else time if setup.dynamics.reversible else 1
-        self.estimate = DecayTime(time, noise, BIAS_PER_DRIFT * beyond_noise(time - before, noise))
+        times = []
+        for first, last in WINDOWS:
+            first_step = first * self.interval
+            usable = first_step <= LATEST_WINDOW * self.rough_time
+            if not setup.dynamics.reversible and first_step <= 2:
+                usable = usable or correlations[first][0] > LEAST_CORRELATION
+            if usable:
+                times.append(self._times(correlations[first], correlations[last], last - first))
+        return times
 
-        latest, error = times[-1][0], self.error(times[-1])
-        shortfall = error / (0.7 * precision * latest)  # over 1 until the last window has 0.7 of the error allowed
-        self.done = self.precise and (shortfall <= 1 or self.work > CURVE_WORK)
-        # Errors fall as the square root of the count, which says when a cheap run may next be precise enough.
-        growth = min(0.9 * shortfall**2, 2) if self.work < CURVE_WORK / 2 else 1
-        self.next_estimate = max(self.count + max(2, self.count // 16), int(growth * self.count))
-        if latest - 3 * error > 2 * max(self.rough_time, 1):
-            # The mode is much slower than the search thought, so all the lags are too short. Begin again.
-            # Rare events can make a window show no decay at all, so the lags grow at most fourfold.
-            vars(self).update(vars(self.start(setup, self.ensemble, min(float(latest), 4 * max(self.rough_time, 1)))))
+    def _choose_window(self, times: list[Reals], precision: float) -> tuple[int, bool]:
+        """Return which of the `times` from successive windows of lags to report, and whether it has the `precision`.
+
+        Later windows have less bias from fast modes, but more noise. So the latest that is precise enough is taken. If
+        none is, or if a later one is longer by over two errors, the last is taken and is not yet precise.
+        """
+        last = len(times) - 1
+        first = min(1, last)  # the window that starts at lag 0 serves only where there is no other
+        precise = [k for k in range(first, last + 1) if 0 < self.error(times[k]) <= precision * times[k][0]]
+        if not precise:
+            return last, False
+        chosen = precise[-1]
+        for later in times[chosen + 1 :]:
+            rise = later - times[chosen]
+            if rise[0] > 2 * self.error(rise):
+                return last, False
+        return chosen, True
+
+    def _plan_ahead(self, setup: Setup, precision: float, latest_time: float, latest_error: float) -> None:
+        """Decide whether the series ends, when it is next estimated, and whether it must begin again with longer lags.
+
+        `latest_time` and `latest_error` come from the last window of lags. A precise series ends once that window is
+        precise too, or once its work passes `CURVE_WORK`.
+        """
+        error_over_goal = latest_error / (SPARE_PRECISION * precision * latest_time)
+        self.done = self.precise and (error_over_goal <= 1 or self.work > CURVE_WORK)
+        # Errors fall as 1/√samples. A cheap run skips to a little before it should be precise, but at most doubles.
+        growth = min(0.9 * error_over_goal**2, 2) if self.work < CURVE_WORK / 2 else 1
+        soonest = self.count + max(2, self.count // 16)
+        self.next_estimate = max(soonest, int(growth * self.count))
+
+        expected_time = max(self.rough_time, 1)
+        lags_are_too_short = latest_time - 3 * latest_error > 2 * expected_time
+        if lags_are_too_short:
+            new_rough_time = min(float(latest_time), LARGEST_RESTART_FACTOR * expected_time)
+            vars(self).update(vars(self.start(setup, self.ensemble, new_rough_time)))  # resets every field in place
 
     def _times(self, earlier: Reals, later: Reals, lags: int) -> Reals:
         """Return the relaxation time 1/(1 - λ) for each replicate, from two autocorrelations `lags` samples apart.
@@ -229,8 +289,10 @@ class ModeSeries:
         and it may be negative only over a single step, where no root is taken.
         """
         steps = lags * self.interval
-        ratio = np.clip(later / np.maximum(earlier, 1e-9), 0 if steps > 1 else -1, 1 - 1e-9)
-        return 1 / (1 - ratio ** (1 / steps))
+        least_ratio = 0 if steps > 1 else -1
+        ratio = np.clip(later / np.maximum(earlier, 1e-9), least_ratio, 1 - 1e-9)
+        eigenvalue = ratio ** (1 / steps)
+        return 1 / (1 - eigenvalue)
 
 
 def lower_limits(search: ModeSearch | None, series: ModeSeries | None, risk: float) -> list[float]:
@@ -249,35 +311,46 @@ def lower_limits(search: ModeSearch | None, series: ModeSeries | None, risk: flo
 def combined(
     search: ModeSearch, stationary: DecayTime, trap: TrapTime | None = None, reversible: bool = True
 ) -> tuple[float, float]:
-    """Return the relaxation time in steps and its error, from the stationary chains and from the slowest start.
+    """Return the relaxation time in steps and its error, from two estimates of it.
 
-    The stationary estimate is the more precise, but it cannot see a trap. So the other replaces it where that is
-    clearly longer. Where it is not, the error is widened until two errors reach one error beyond the other estimate.
-    Without reversibility either can be too long as well as too short, so half their difference joins the error.
-
-    First, the stationary error is widened for the modes that the search's directions may have missed. The estimate from
-    the slowest start is also taken where it is compatible and has less than half the error. Wherever it is taken, its
-    bias is at least what the mode of the stationary chains may have caused, as in `TrapTime.interference`.
+    The `stationary` one comes from chains in equilibrium. It is usually the more precise, but cannot see a rare state
+    that holds a chain for long. The `trap` one comes from chains that began in the slowest start that was found. That
+    is taken if it is longer by over three errors, or if the two agree and it has less than half the error.
     """
-    missed_share = MISSED_AFTER_REFIT if search.refitted else MISSED_LINEAR_MODES
-    missed = 0 if search.complete else missed_share * search.crowding**4 * stationary.time
-    time, error = stationary.time, math.hypot(stationary.error, missed)
+    time = stationary.time
+    error = math.hypot(stationary.error, _missed_share(search) * time)
     if trap is None:
         return time, error
     clearly_longer = trap.time - time > 3 * math.hypot(trap.noise, stationary.noise) + trap.bias
     much_more_precise = trap.error < error / 2 and trap.time > time - 2 * error
     if clearly_longer or much_more_precise:
         time = trap.time
-        error = math.hypot(trap.noise, max(trap.bias, trap.interference(stationary.time)))
-    else:
+        bias = max(trap.bias, trap.interference(stationary.time))
+        error = math.hypot(trap.noise, bias)
+    else:  # two errors must still reach one error beyond the other estimate
         error = max(error, (trap.time + trap.error - time) / 2)
-    if not reversible:
-        error = math.hypot(error, min(abs(trap.time - stationary.time) / 2, LARGEST_TRANSIENT * time))
+    if not reversible:  # either estimate can then be too long as well as too short
+        half_difference = abs(trap.time - stationary.time) / 2
+        error = math.hypot(error, min(half_difference, LARGEST_TRANSIENT * time))
     return time, error
 
 
+def _missed_share(search: ModeSearch) -> float:
+    """Return the share by which the mode that the `search` found may be faster than the slowest one.
+
+    It matters where many modes are nearly equally slow, and is 0 if the search was sure to include the slowest.
+    """
+    if search.complete:
+        return 0
+    when_crowded = MISSED_AFTER_REFIT if search.refitted else MISSED_LINEAR_MODES
+    return when_crowded * search.crowding**4
+
+
 def estimate_values(time: float, error: float, bracket: dict[str, Any], clock: Clock) -> dict[str, Any]:
-    """Return the stored estimate, from a time and its error in steps. It is kept within its bracket."""
+    """Return `t_rel`, its error and its logarithm in sweeps, from a relaxation `time` and its `error` in steps.
+
+    The time is clipped to the limits `t_rel_lower` and `t_rel_upper` in `bracket`.
+    """
     t_rel = float(np.clip(time / clock.steps_per_sweep, bracket["t_rel_lower"], bracket["t_rel_upper"]))
     return {"t_rel": t_rel, "t_rel_err": error / clock.steps_per_sweep, "log_t_rel": math.log(t_rel)}
 
@@ -290,11 +363,12 @@ def autocorrelation(search: ModeSearch, series: ModeSeries | None, steps: Reals)
     lags = np.array(search.steps, np.float64)
     values, errors = search.early_correlations()
     if series and series.count > 1:
-        early, later = lags < series.interval, series.correlations()[1:]
+        early = lags < series.interval
+        later = series.correlations()[1:]  # (lag, replicate), without the lag 0
         lags = np.append(lags[early], series.interval * LAGS[1 : 1 + len(later)])
         values = np.append(values[early], later[:, 0])
         errors = np.append(errors[early], [series.error(row) for row in later])
-    lags = np.append(0, lags)
+    lags = np.append(0, lags)  # at the lag 0 the autocorrelation is exactly 1
     return {
         "autocorrelation": PchipInterpolator(lags, np.append(1, values), extrapolate=False)(steps),
         "autocorrelation_err": np.interp(steps, lags, np.append(0, errors), right=np.nan),
@@ -317,6 +391,7 @@ class SingleSiteCheck:
 
     @classmethod
     def start(cls, ensemble: Ensemble, rough_time: float) -> "SingleSiteCheck":
+        """Remember the present states, to compare with those `SITE_LAG` estimated relaxation times later."""
         return cls(ensemble.states.copy(), ensemble.now, ensemble.now + math.ceil(SITE_LAG * rough_time))
 
     def observe(self, ensemble: Ensemble, last: bool) -> None:
@@ -328,16 +403,17 @@ class SingleSiteCheck:
         """
         if self.earlier is None or not (last or ensemble.now >= self.due):
             return
-        up_before, up_now, changed = (
-            np.bitwise_count(bits).sum(axis=2, dtype=np.float32)
-            for bits in (self.earlier, ensemble.states, self.earlier ^ ensemble.states)
-        )
-        # So many lanes of each batch would differ at each site if the two states were independent.
+        up_before = count_by_batch(self.earlier)
+        up_now = count_by_batch(ensemble.states)
+        changed = count_by_batch(self.earlier ^ ensemble.states)
+        # So many chains of each batch would differ at each site if the two states were independent.
         if_independent = up_before + up_now - 2 * up_before * up_now / ensemble.lanes
         missing_changes = if_independent - changed
         total_if_independent = if_independent.sum(axis=0)
+        # The variance is that between the batches, and at least that of a Poisson count.
         error = np.sqrt(np.maximum(ensemble.batches * missing_changes.var(axis=0, ddof=1), total_if_independent))
         quantile = stdtrit(ensemble.batches - 1, SITE_RISK / total_if_independent.size)  # negative
-        largest = float(((missing_changes.sum(axis=0) + quantile * error) / np.maximum(total_if_independent, 1)).max())
+        least_correlations = (missing_changes.sum(axis=0) + quantile * error) / np.maximum(total_if_independent, 1)
+        largest = float(least_correlations.max())
         self.time = (ensemble.now - self.since) / -math.log(largest) if largest > 0 else 0
         self.earlier = None

@@ -84,9 +84,7 @@ def result_of(state: MixingState, setup: SpinSetup, settings: Mixing) -> Result:
     - `partial`: the brackets hold, but the sampler or the budget fell short, or `t_rel` is missing or imprecise.
     - `converged`: every stage ended by itself, and `t_rel` is exact or precise.
 
-    Values that cannot be trusted are passed as `last`, apart from the results. An estimate of `t_rel` goes there if a
-    trap had not decayed by the end of its run, if it lies over three errors below its own lower limit, or if its error
-    is too large.
+    Values that cannot be trusted are passed as `last`, which the store keeps apart from the results.
     """
     about_run: dict[str, Any] = {"mixing_sampler": state.source.sampler, "step_cost": setup.dynamics.step_cost}
     about_run["mixing_guarantee"] = state.source.guarantee
@@ -108,12 +106,21 @@ def result_of(state: MixingState, setup: SpinSetup, settings: Mixing) -> Result:
     values |= exact_relaxation or _relaxation_bracket(state, setup, theorems, (1 - settings.confidence) / 2)
     if curves.ends_cross(values) or not state.lower_curves:
         return Result(Status.UNCONVERGED, last=values)
-    complete = state.source.converged and not _met_budget(state, setup)
+    status = Status.CONVERGED if state.source.converged and not _reached_budget(state, setup) else Status.PARTIAL
     if exact_relaxation:
-        return Result(Status.CONVERGED if complete else Status.PARTIAL, values)
-
+        return Result(status, values)
     if state.search and state.search.steps:
         values |= autocorrelation(state.search, state.series, steps)
+    return _with_relaxation_time(Result(status, values), state, setup, settings.precision)
+
+
+def _with_relaxation_time(curves_only: Result, state: MixingState, setup: SpinSetup, precision: float) -> Result:
+    """Add the sampled relaxation time to a result. The status falls to `partial` if it is missing or imprecise.
+
+    It is withheld, and passed as `last`, if the chains from the slowest start had not yet reached equilibrium, if it
+    lies over three errors below its own lower limit, or if its error is too large.
+    """
+    values = curves_only.values
     if not (state.search and state.series and state.series.estimate):
         return Result(Status.PARTIAL, values)
     decay = state.traps.decay if state.traps else None
@@ -123,14 +130,16 @@ def result_of(state: MixingState, setup: SpinSetup, settings: Mixing) -> Result:
     estimate = estimate_values(time, error, values, setup.clock)
     trap_outlasted_budget = bool(decay and decay.is_clear(-1))
     missed_slower_mode = time + 3 * error < values["t_rel_lower"] * setup.clock.steps_per_sweep
-    if trap_outlasted_budget or missed_slower_mode or not 0 < error < max(LARGEST_ERROR, settings.precision) * time:
+    error_is_usable = 0 < error < max(LARGEST_ERROR, precision) * time
+    if trap_outlasted_budget or missed_slower_mode or not error_is_usable:
         return Result(Status.PARTIAL, values, last=estimate)
-    precise = state.series.precise or time != state.series.estimate.time  # a trap's run has a fixed size
-    return Result(Status.CONVERGED if complete and precise else Status.PARTIAL, values | estimate)
+    came_from_trap = time != state.series.estimate.time  # that run has a fixed size, so more sweeps would not help
+    status = curves_only.status if state.series.precise or came_from_trap else Status.PARTIAL
+    return Result(status, values | estimate)
 
 
 def _last_step(state: MixingState, lower: list[CurveBound], upper: list[CurveBound], epsilon: float) -> float:
-    """Return how far the curves are stored: to both ends of the mixing time, and to every step that was observed."""
+    """Return the step up to which curves are stored: past the limits on the mixing time and every observation."""
     ends = [bound.mixing_time(epsilon) for bound in lower]
     ends.append(min((bound.mixing_time(epsilon) for bound in upper), default=0))
     ends += [curve.steps[-1] for curve in state.lower_curves]
@@ -139,8 +148,8 @@ def _last_step(state: MixingState, lower: list[CurveBound], upper: list[CurveBou
     return max(end for end in ends if end < math.inf)
 
 
-def _met_budget(state: MixingState, setup: SpinSetup) -> bool:
-    """Whether any stage reached the step budget, and so might have gone otherwise with a larger one."""
+def _reached_budget(state: MixingState, setup: SpinSetup) -> bool:
+    """Say whether any chains ran into the limit `max_sweeps`, so that a larger one might change the result."""
     if not all(curve.arrived for curve in state.lower_curves):
         return True
     ends = [curve.steps[-1] for curve in state.lower_curves]

@@ -41,6 +41,16 @@ TYPICAL_LAGS = 16
 """Half of the risk of the crossings is spent on the first so many lags."""
 LEAST_CORRELATION = 0.01
 """A smaller autocorrelation is taken as this when it is turned into a rate, since noise can make it negative."""
+HARDLY_DECAYED = 0.95
+"""Above this autocorrelation the lag doubles. Below it the lag grows by `LAG_RATIO`, to stop soon after `DECAYED`."""
+LAG_RATIO = 1.4
+CROSSING_RATE_FACTOR = 1.5
+"""A point stops early only if the rate from the crossings is within this factor of the mode's, since that rate then
+gives its lower curve."""
+# A feature counts as constant below this share of the largest standard deviation, and a combination of standardised
+# features counts as 0 below this variance. Either is then rounding noise, which whitening would blow up.
+_CONSTANT_FEATURE = 1e-9
+_VANISHING_VARIANCE = 1e-8
 
 
 @dataclass
@@ -57,10 +67,11 @@ class Features:
 
     @property
     def first_nonlinear(self) -> int:
+        """The index of the first feature that is not a function of a projection, such as the energy."""
         return TRANSFORMS + len(self.directions) - 1
 
     def evaluate(self, space: StateSpace, states: States) -> Reals:
-        """Return every feature of every chain, as (feature, chain)."""
+        """Return, for every chain, the value of each function from which a slow mode is built, as (feature, chain)."""
         leading = space.project(states, self.directions[0]).ravel()
         values = np.empty((self.first_nonlinear + len(space.nonlinear_features), leading.size))
         transform(leading, self.centre, self.scale, values)
@@ -73,11 +84,16 @@ class Features:
     def combine(
         self, space: StateSpace, states: States, weights: Reals, offset: float, out: NDArray[np.float32]
     ) -> None:
-        """Write offset + weights @ evaluate(...) to `out`. The linear features are merged into one projection."""
+        """Write offset + Σ_k weights_k·feature_k of every chain to `out`.
+
+        It equals `offset + weights @ self.evaluate(...)`, but is quicker, since the linear features are first added
+        into a single projection.
+        """
         leading = space.project(states, self.directions[0]).ravel()
         weigh_transforms(leading, self.centre, self.scale, weights, offset, out)
         if len(self.directions) > 1:
-            out += space.project(states, weights[TRANSFORMS : self.first_nonlinear] @ self.directions[1:]).ravel()
+            summed_direction = weights[TRANSFORMS : self.first_nonlinear] @ self.directions[1:]
+            out += space.project(states, summed_direction).ravel()
         for weight, feature in zip(weights[self.first_nonlinear :], space.nonlinear_features, strict=True):
             if weight:
                 out += weight * feature(states).ravel()
@@ -94,9 +110,10 @@ class FeatureValues:
 
     @classmethod
     def centred(cls, values: Reals, means: Reals) -> "FeatureValues":
-        """Subtract the `means` from the `values`, in place."""
+        """Subtract each feature's mean from its `values` (feature, chain) in place, and sum them over the chains."""
         values -= means[:, None]
-        return cls(values, values.sum(axis=1), values @ values.T, np.maximum(values.max(axis=1), -values.min(axis=1)))
+        largest_sizes = np.maximum(values.max(axis=1), -values.min(axis=1))
+        return cls(values, total=values.sum(axis=1), products=values @ values.T, largest=largest_sizes)
 
 
 @dataclass
@@ -114,7 +131,11 @@ class LaggedSums:
     largest: Reals | float = 0
 
     def add(self, before: FeatureValues, after: FeatureValues) -> Reals:
-        """Add one pair for each chain. Return the mean of `changes` in each group, as (group, feature, feature)."""
+        """Add every chain's features `before` and `after` one lag to the sums.
+
+        Returns the mean of ΔΔᵀ/2, for the change Δ of the features, in each of `GROUPS` independent groups of chains.
+        Its axes are (group, feature, feature), and the scatter between the groups later gives an error.
+        """
         features, count = before.values.shape
         changes = np.empty((GROUPS, features, features))
         groups = zip(np.split(before.values, GROUPS, 1), np.split(after.values, GROUPS, 1), strict=True)
@@ -129,29 +150,36 @@ class LaggedSums:
         return changes * (GROUPS / count)
 
     def slowest(self, first_nonlinear: int) -> tuple[Reals, float]:
-        """Return the weights of the combination of variance 1 that has changed the least.
+        """Return the weights of the combination of features, of variance 1, that changes the least over the lag.
 
-        Also return the ratio of its change to that of the second slowest, which is near 1 where modes lie close.
-        Features that are constant, and combinations that vanish, are left out before the eigenproblem is solved.
-
-        The weights w minimise wᵀ·changes·w subject to wᵀ·covariance·w = 1. In the `whitened` basis the covariance is
-        the identity, so that is an ordinary eigenproblem. Features from the index `first_nonlinear` on lose their
-        weight if it is negligible.
+        Also returns its mean square change over that of the second slowest combination, which is near 1 where modes lie
+        close. Features from the index `first_nonlinear` on are costly to follow, and lose a negligible weight.
         """
         covariance = (self.products - np.outer(self.total, self.total) / self.count) / self.count
         deviations = np.sqrt(np.maximum(covariance.diagonal(), 0))
-        inverse_deviations = np.divide(
-            1, deviations, out=np.zeros_like(deviations), where=deviations > 1e-9 * deviations.max()
-        )
-        variances, axes = np.linalg.eigh(inverse_deviations[:, None] * covariance * inverse_deviations)
-        kept = variances > 1e-8
-        whitened = inverse_deviations[:, None] * axes[:, kept] / np.sqrt(variances[kept])
+        # In this basis every unit vector has the variance 1, so the least change is an ordinary eigenproblem.
+        basis = _whitening(covariance, deviations)
         # A feature that only a few chains excite may persist by luck, so each is charged two of its largest changes.
         penalised = self.changes + np.diag(np.square(self.largest))
-        changes, modes = np.linalg.eigh(whitened.T @ penalised @ whitened)
-        weights = whitened @ modes[:, 0]
-        weights[first_nonlinear:] *= np.abs(weights * deviations)[first_nonlinear:] > LEAST_WEIGHT
-        return weights, float(changes[0] / changes[1]) if changes.size > 1 else 0.0
+        changes, modes = np.linalg.eigh(basis.T @ penalised @ basis)
+        weights = basis @ modes[:, 0]
+        is_worth_following = np.abs(weights * deviations) > LEAST_WEIGHT
+        weights[first_nonlinear:] *= is_worth_following[first_nonlinear:]
+        crowding = float(changes[0] / changes[1]) if changes.size > 1 else 0.0
+        return weights, crowding
+
+
+def _whitening(covariance: Reals, deviations: Reals) -> Reals:
+    """Return, as columns, the weights of uncorrelated combinations of the features that each have the variance 1.
+
+    `deviations` are the features' standard deviations. Constant features and vanishing combinations are left out.
+    """
+    varies = deviations > _CONSTANT_FEATURE * deviations.max()
+    scale = np.divide(1, deviations, out=np.zeros_like(deviations), where=varies)
+    correlation = scale[:, None] * covariance * scale
+    variances, axes = np.linalg.eigh(correlation)
+    kept = variances > _VANISHING_VARIANCE
+    return scale[:, None] * axes[:, kept] / np.sqrt(variances[kept])
 
 
 @dataclass
@@ -200,19 +228,22 @@ class ModeSearch:
         If every feature is the same in all the chains, there is nothing to search, and the search is done at once.
         """
         leading = setup.space.project(ensemble.states, directions[0])
-        features = Features(directions, float(leading.mean()), float(leading.std()) if np.ptp(leading) else 1.0)
+        scale = float(leading.std()) if np.ptp(leading) else 1.0
+        features = Features(directions, centre=float(leading.mean()), scale=scale)
         values = features.evaluate(setup.space, ensemble.states)
         means = values.mean(axis=1)
         all_constant = not np.ptp(values, axis=1).any()
         ensemble.due = setup.lag(setup.clock.steps_per_sweep // 64)
         initial = FeatureValues.centred(values, means)
-        return cls(ensemble, features, initial, means, risk, np.zeros(len(values)), complete, done=all_constant)
+        no_weights_yet = np.zeros(len(values))
+        return cls(ensemble, features, initial, means, risk, no_weights_yet, complete, done=all_constant)
 
     def advance(self, setup: Setup) -> float:
-        """Run for at most one round, observe the chains if that is due, and return the work done.
+        """Run the stationary chains towards their next observation, improve the slowest mode, and return the work.
 
-        Lags are tried until the rough `time` is known. The last lag is then repeated, each time from the states at the
-        end of the one before, and the final weights come from all those pairs.
+        Longer and longer lags are tried until the mode has decayed, which gives the rough relaxation `time`. That lag
+        is then repeated, each time from the states at the end of the one before, and the mode's final `weights` come
+        from all those pairs of states.
         """
         ensemble = self.ensemble
         work = ensemble.advance(setup)
@@ -238,9 +269,10 @@ class ModeSearch:
         self.features.combine(space, states, self.weights, -float(self.weights @ self.means), out)
 
     def bound(self, setup: Setup) -> curves.CurveBound | None:
-        """Return the lower bound on the worst start's distance from equilibrium that the crossings give, or None.
+        """Return a lower bound on the worst start's distance from equilibrium, or None if the chains show none.
 
-        The more is known of the chain's spectrum, the further the autocorrelation at one lag can be extrapolated.
+        It rests on how few stationary chains have crossed from one side of a projection's mean to the other. The more
+        is known of the chain's spectrum, the further that one lag can be extrapolated.
         """
         if math.isinf(self.crossing_rate):
             return None
@@ -253,37 +285,47 @@ class ModeSearch:
     def exceeds_budget(self, setup: Setup) -> bool:
         """Whether the mixing time from the worst start is shown to be longer than the budget."""
         bound = self.bound(setup)
-        return bound is not None and bound.mixing_time(min(setup.epsilon, 0.25)) > setup.budget
+        epsilon = min(setup.epsilon, 0.25)  # the bound may start at ½, and so would say nothing about a large ε
+        return bound is not None and bound.mixing_time(epsilon) > setup.budget
 
     def _try_lag(self, setup: Setup, current: FeatureValues) -> None:
-        """Find the slowest mode at the lag since the start, and decide whether a longer lag is needed.
+        """Find the slowest mode over the lag from the start until now, and decide whether a longer lag is needed.
 
-        Once the mode's autocorrelation is below `DECAYED`, its rate gives the rough relaxation time. The search is
-        given up as `too_slow` if the mixing time is shown to exceed the budget, or if the budget holds too few
-        relaxation times. The lag doubles while the mode has hardly decayed, and then grows by about √2.
+        `current` holds the features of the present states. Once the mode's autocorrelation has decayed, its rate gives
+        the rough relaxation `time`. The search is given up as `too_slow` if the mixing time is shown to exceed the step
+        budget, or if that budget holds too few relaxation times.
         """
-        ensemble = self.ensemble
+        lag = self.ensemble.now
         self.sums = LaggedSums()
         self.changes.append(self.sums.add(self.initial, current))
         self.weights, self.crowding = self.sums.slowest(self.features.first_nonlinear)
-        self.steps.append(ensemble.now)
+        self.steps.append(lag)
         # Crossings are counted for the leading projection. Where eigenvalues may be negative, they are also counted
         # for the last feature, the parity of the spins. The slower of the two is kept.
         rows = [0] if setup.dynamics.nonnegative_spectrum else [0, -1]
         self.crossing_rate, self.height = min(self._crossings(setup, current, row, len(rows)) for row in rows)
-        correlation = self.early_correlations()[0][-1]
-        rate = -math.log(max(correlation, LEAST_CORRELATION)) / ensemble.now
-        # If the point stops here, the crossings give its lower curve, so their rate must be nearly the mode's.
-        short_budget = rate * setup.budget < FEWEST_RELAXATION_TIMES and self.crossing_rate < 1.5 * rate
-        self.too_slow = self.exceeds_budget(setup) or (short_budget and correlation < PARTLY_DECAYED)
-        if correlation < (DECAYED_AFTER_REFIT if self.refitted else DECAYED) and not self.too_slow:
+
+        correlations, _ = self.early_correlations()
+        correlation = correlations[-1]
+        rate = -math.log(max(correlation, LEAST_CORRELATION)) / lag
+        budget_is_short = rate * setup.budget < FEWEST_RELAXATION_TIMES
+        rate_is_known = correlation < PARTLY_DECAYED and self.crossing_rate < CROSSING_RATE_FACTOR * rate
+        self.too_slow = self.exceeds_budget(setup) or (budget_is_short and rate_is_known)
+        has_decayed = correlation < (DECAYED_AFTER_REFIT if self.refitted else DECAYED)
+        if has_decayed and not self.too_slow:
             self.time = 1 / rate
-            steps = ensemble.now + len(self.means) * setup.clock.steps_per_sweep  # each feature counts as a sweep
-            repeat_work = ensemble.batches * setup.step_work(ensemble.lanes) * steps
-            self.repeats_left = min(MOST_REPEATS, int(CURVE_WORK / 8 / repeat_work))
-        self.done = self.too_slow or ensemble.now >= setup.budget
-        longer = setup.lag(math.ceil(ensemble.now * (1.4 if correlation < 0.95 else 2)))
-        ensemble.due = min(max(longer, setup.lag(ensemble.now + 1.4)), setup.budget)
+            self.repeats_left = self._affordable_repeats(setup, lag)
+        self.done = self.too_slow or lag >= setup.budget
+
+        growth = LAG_RATIO if correlation < HARDLY_DECAYED else 2
+        next_possible_lag = setup.lag(lag + 1.4)  # this rounds to one step more, or two if lags must be even
+        self.ensemble.due = min(max(setup.lag(math.ceil(lag * growth)), next_possible_lag), setup.budget)
+
+    def _affordable_repeats(self, setup: Setup, lag: int) -> int:
+        """Return how often the chains can run for `lag` more steps and be observed, for an eighth of `CURVE_WORK`."""
+        steps = lag + len(self.means) * setup.clock.steps_per_sweep  # evaluating a feature counts as a sweep
+        work = self.ensemble.batches * setup.step_work(self.ensemble.lanes) * steps
+        return min(MOST_REPEATS, int(CURVE_WORK / 8 / work))
 
     def _crossings(self, setup: Setup, current: FeatureValues, row: int, rows: int) -> tuple[float, float]:
         """Bound the rate at which chains forget the event A that the feature in this `row` is above its mean.
@@ -311,7 +353,8 @@ class ModeSearch:
         smaller, larger = sorted([at_most(above_at_first), at_most(~above_at_first)])
         if_forgotten = 2 * larger * (1 - larger)  # the least share that would have crossed, had A been forgotten
         # Few crossings cannot show whether a batch's lanes cross together. They do so only in the first few sweeps.
-        crossed = at_most(above_at_first != above_now, max(2, ensemble.lanes / max(sweeps, 1) ** 2))
+        least_effect = max(2, ensemble.lanes / max(sweeps, 1) ** 2)
+        crossed = at_most(above_at_first != above_now, least_effect)
         rate = -math.log1p(-crossed / if_forgotten) / ensemble.now if crossed < if_forgotten else math.inf
         return rate, max(1 - smaller, 0.5)
 
@@ -321,9 +364,11 @@ class ModeSearch:
         The autocorrelation is one minus the mode's change over its variance. The error is that of a ratio of two sums
         over the independent groups, by the delta method.
         """
-        changes = np.array(self.changes) @ self.weights @ self.weights
-        variances = np.square(self.weights @ self.initial.values).reshape(GROUPS, -1).mean(axis=1)
-        total = variances.sum() or math.inf
-        ratios = changes.sum(axis=1) / total
-        errors = (changes - ratios[:, None] * variances).std(axis=1, ddof=1) * GROUPS**0.5 / total
+        changes = np.array(self.changes) @ self.weights @ self.weights  # of the mode itself, as (lag, group)
+        initial_values = self.weights @ self.initial.values
+        variances = np.square(initial_values).reshape(GROUPS, -1).mean(axis=1)
+        total_variance = variances.sum() or math.inf  # a constant mode then has the autocorrelation 1
+        ratios = changes.sum(axis=1) / total_variance
+        residuals = changes - ratios[:, None] * variances
+        errors = residuals.std(axis=1, ddof=1) * GROUPS**0.5 / total_variance
         return 1 - ratios, errors

@@ -28,6 +28,8 @@ ROUND_WORK = 1.0
 """The work between two checkpoints, in the units of `spin_step_work`."""
 CURVE_WORK = 2.0
 """The work that one curve may take before it must do with fewer chains."""
+CALL_WORK = 1e-3
+"""The work that even the smallest run of the chains is charged, for the time that Python takes around it."""
 MOST_CHAINS = 1 << 16
 """So many chains give a probability a standard error of at most 0.002, which is finer than any plot shows."""
 DEFAULT_PRECISION, COARSEST_PRECISION = 0.01, 0.04
@@ -45,16 +47,19 @@ class Stepper(Protocol):
     reversible: bool
     nonnegative_spectrum: bool
 
-    def advance(self, chains: Chains, steps: int) -> None: ...
+    def advance(self, chains: Chains, steps: int) -> None:
+        """Move every chain on by so many steps, in place."""
 
 
 class StateSpace(Protocol):
     """The functions of the states from which slow modes are built. Each returns an array (batch, lane)."""
 
-    def project(self, states: States, vector: Reals) -> Reals: ...
+    def project(self, states: States, vector: Reals) -> Reals:
+        """Return the linear function Σ vector_i·x_i of each chain's state x."""
 
     @property
-    def nonlinear_features(self) -> Sequence[Callable[[States], Reals]]: ...
+    def nonlinear_features(self) -> Sequence[Callable[[States], Reals]]:
+        """The further functions of a state, such as its energy, that a slow mode may contain."""
 
 
 _Stepper = TypeVar("_Stepper", bound=Stepper, covariant=True)
@@ -78,16 +83,27 @@ class Setup(Generic[_Stepper, _Space]):
     chain_share: float = 1
 
     def lag(self, steps: float) -> int:
-        """Round to a lag at which autocorrelations may be compared, and of at least one step.
+        """Round `steps` to a whole lag of at least one step, at which to measure an autocorrelation.
 
-        Where eigenvalues may be negative, it is even. They then act as their absolute values would.
+        If the chain may have negative eigenvalues λ, the lag is even, so that λ^lag equals |λ|^lag.
         """
-        return max(1, round(steps)) if self.dynamics.nonnegative_spectrum else 2 * max(1, round(steps / 2))
+        if self.dynamics.nonnegative_spectrum:
+            return max(1, round(steps))
+        return 2 * max(1, round(steps / 2))
+
+
+def count_by_batch(bits: States) -> NDArray[np.float32]:
+    """Return for each batch and site the number of chains whose bit is set, from packed bits (batch, site, limb)."""
+    return np.bitwise_count(bits).sum(axis=2, dtype=np.float32)
 
 
 def chain_share(precision: float) -> float:
-    """Return the share of the usual chains that a coarse precision needs, since errors fall as their square root."""
-    return (DEFAULT_PRECISION / float(np.clip(precision, DEFAULT_PRECISION, COARSEST_PRECISION))) ** 2
+    """Return the share of the default number of chains that gives this relative `precision`, between 1/16 and 1.
+
+    Errors fall as one over the square root of the number of chains.
+    """
+    precision = float(np.clip(precision, DEFAULT_PRECISION, COARSEST_PRECISION))
+    return (DEFAULT_PRECISION / precision) ** 2
 
 
 def spin_step_work(dynamics: Dynamics, lanes: int) -> float:
@@ -110,21 +126,26 @@ def spin_step_work(dynamics: Dynamics, lanes: int) -> float:
 
 
 def widest_lanes(dynamics: Dynamics, batches: int) -> int:
-    """Return the most lanes a batch for which so many batches fit in `MOST_BITS`, or else the fewest."""
+    """Return the largest number of chains per batch that the kernel offers and for which the `batches` fit in memory.
+
+    If none fits in `MOST_BITS`, it returns the smallest on offer.
+    """
     fitting = [lanes for lanes in dynamics.widths if batches * lanes * dynamics.model.n <= MOST_BITS]
     return max(fitting, default=dynamics.widths[0])
 
 
 def affordable_batches(setup: Setup[Dynamics, Any], steps: float, fewest: int) -> int:
-    """Return how many batches of the narrowest width can take so many steps within `CURVE_WORK`.
+    """Return how many of the smallest batches of chains to run for so many `steps`, and at least `fewest`.
 
-    A coarse precision allows only its share of that work.
-    The limits on the chains and on their memory also apply, but the answer is never below `fewest`.
+    It is the most that the limits on the work, on the number of chains and on the memory all allow.
     """
-    lanes, n = setup.dynamics.widths[0], setup.dynamics.model.n
-    # On a small model, observing the chains costs more than advancing them, so its batches are limited too.
-    most = min(MOST_CHAINS // lanes, MOST_BITS // (lanes * n), max(256, 2 * n))
-    return max(fewest, int(min(most, setup.chain_share * CURVE_WORK / (setup.step_work(lanes) * max(steps, 1)))))
+    lanes = setup.dynamics.widths[0]
+    n = setup.dynamics.model.n
+    by_work = setup.chain_share * CURVE_WORK / (setup.step_work(lanes) * max(steps, 1))
+    by_chains = MOST_CHAINS // lanes
+    by_memory = MOST_BITS // (lanes * n)
+    by_observing = max(256, 2 * n)  # on a small model, observing the chains costs more than advancing them
+    return max(fewest, int(min(by_work, by_chains, by_memory, by_observing)))
 
 
 @dataclass
@@ -138,28 +159,33 @@ class Ensemble:
 
     @classmethod
     def start(cls, states: States, lanes: int, rng: np.random.Generator) -> "Ensemble":
+        """Return chains at these `states`, `lanes` to a batch, which have had no steps and are seeded from `rng`."""
         return cls(Chains.start(states, rng, lanes), lanes)
 
     @property
     def states(self) -> States:
+        """The chains' present states, with the batch as the first axis."""
         return self.chains.bits
 
     @property
     def batches(self) -> int:
+        """The number of independent batches of chains."""
         return len(self.chains.bits)
 
     def advance(self, setup: Setup, pair_rule: Stepper | None = None) -> float:
-        """Advance towards `due` for at most one round. Return the work, in which an observation counts as a sweep.
+        """Run the chains towards the step `due`, stopping early for a checkpoint, and return the work that it took.
 
-        An ensemble of coupled pairs is advanced by their `pair_rule`.
+        Coupled pairs are run by their `pair_rule`, at twice the work. One more sweep is charged for observing them.
         """
         step_work = self.batches * setup.step_work(self.lanes) * (2 if pair_rule else 1)
-        steps = min(self.due - self.now, max(1, int(ROUND_WORK / step_work)))
+        steps_until_checkpoint = max(1, int(ROUND_WORK / step_work))
+        steps = min(self.due - self.now, steps_until_checkpoint)
         if steps:
-            (pair_rule or setup.dynamics).advance(self.chains, steps)
+            rule = pair_rule or setup.dynamics
+            rule.advance(self.chains, steps)
         self.now += steps
-        return step_work * (steps + setup.clock.steps_per_sweep) + 1e-3  # even the smallest call has a price
+        return step_work * (steps + setup.clock.steps_per_sweep) + CALL_WORK
 
     def keep(self, batches: slice | np.ndarray) -> None:
-        """Drop all the other batches."""
+        """Keep only the batches of chains that this slice, mask or list of indices selects."""
         self.chains = Chains(aligned(self.states[batches]), self.chains.random, self.chains.live)

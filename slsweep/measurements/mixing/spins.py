@@ -38,6 +38,7 @@ class SpinSpace:
     """The `StateSpace` of an Ising or hardcore model. Statistics count the spins as ±1 in either family."""
 
     def __init__(self, dynamics: Dynamics, settings: Mixing) -> None:
+        """Prepare the equilibrium sampler, and list the nonlinear functions that a slow mode may contain."""
         self.model = model = dynamics.model
         self.source = Source(model, settings, lanes=SOURCE_LANES)
         self.opposites_mix_alike = model.flip_symmetric and dynamics.flip_equivariant
@@ -46,6 +47,7 @@ class SpinSpace:
         self.nonlinear_features = [self.energy] if dynamics.nonnegative_spectrum else [self.energy, self.parity]
 
     def draws_a_round(self, run: Run) -> int:
+        """Return how many nearly independent states of each chain the sampler can draw between two checkpoints."""
         return self.source.round_draws(run, run.stride)
 
     def draw(self, run: Run, missing: int) -> tuple[States, float]:
@@ -54,6 +56,7 @@ class SpinSpace:
         return self.source.draw(run, count), ROUND_WORK * count / self.draws_a_round(run)
 
     def named(self, start: str) -> Start:
+        """Return the state that a start such as "plus" names, or None for "random", where each chain has its own."""
         return None if start == "random" else starts.named_state(self.model, start)
 
     def extremes(self, direction: Reals) -> list[OneState]:
@@ -100,6 +103,7 @@ class SpinSpace:
         return starts.repeated(start, batches, lanes)
 
     def project(self, states: States, vector: Reals) -> Reals:
+        """Return Σ vector_i s_i for each of the packed states, as (batch, chain)."""
         return self.projection(vector)(states)
 
     def projection(self, vector: NDArray[Any]) -> Statistic:
@@ -112,6 +116,7 @@ class SpinSpace:
         return lambda states: self._statistics.overlap(states, words)
 
     def energy(self, states: States) -> Reals:
+        """Return the energy of each of the packed states, as (batch, chain)."""
         return self._statistics.energy(states)
 
     def parity(self, states: States) -> Reals:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from slsweep.aliases import Reals
 from slsweep.measurements.mixing.schema import DRIFT_STATISTICS
-from slsweep.measurements.mixing.simulation import Ensemble, States
+from slsweep.measurements.mixing.simulation import Ensemble, States, count_by_batch
 from slsweep.measurements.mixing.spins import SpinSetup, SpinSpace
 
 DRIFT_LIMIT = 6.5
@@ -23,8 +23,10 @@ DRIFT_LIMIT = 6.5
 For a normal variable that has the chance 1e-10. A right chain on 10,000 sites, tested at 20 times, is therefore
 rejected in about one run in 50,000, which leaves room for equilibrium draws that are not quite independent.
 """
-FEWEST_SWEEPS, FEWEST_RELAXATION_TIMES = 16, 2
-"""The chains are tested for at least so long before any curve is measured. A drift has by then all but ended."""
+# The chains are tested for at least so long before any curve is measured. A drift has by then all but ended.
+FEWEST_SWEEPS = 16
+FEWEST_RELAXATION_TIMES = 2
+_ROUNDING = 1e-9  # a relative change of a statistic below this is rounding, and never counts as a drift
 
 
 def _statistics(space: SpinSpace, states: States) -> Reals:
@@ -46,12 +48,18 @@ class StationarityTest:
 
     @property
     def rejected(self) -> bool:
+        """Whether some mean has drifted so far from equilibrium that the chain cannot be keeping the measure."""
         return self.drift > DRIFT_LIMIT
 
     def next_due(self, setup: SpinSetup, rough_time: float) -> int:
-        """Return the step of the next test that must come before the curves. The `rough_time` may be NaN."""
-        enough = np.fmax(FEWEST_SWEEPS * setup.clock.steps_per_sweep, FEWEST_RELAXATION_TIMES * rough_time)
-        return min(math.ceil(enough), setup.budget, max(1, 2 * self.tested_at))
+        """Return the step at which to test the chains next, which is twice that of the last test.
+
+        It stops growing at the step budget, or once a wrong chain would have drifted. That takes `FEWEST_SWEEPS` sweeps
+        and a few times `rough_time`, the estimated relaxation time in steps, which is ignored if it is NaN.
+        """
+        long_enough = np.fmax(FEWEST_SWEEPS * setup.clock.steps_per_sweep, FEWEST_RELAXATION_TIMES * rough_time)
+        doubled = max(1, 2 * self.tested_at)
+        return min(doubled, math.ceil(long_enough), setup.budget)
 
     def observe(self, space: SpinSpace, ensemble: Ensemble) -> None:
         """Test for a drift, if the chains' age has doubled since the last test, and keep the largest drift so far.
@@ -62,30 +70,46 @@ class StationarityTest:
         if ensemble.now < max(1, 2 * self.tested_at):
             return
         self.tested_at = ensemble.now
-        before, after = _statistics(space, self.initial), _statistics(space, ensemble.states)
-        squared_deviations = [(values[0] - before[0].mean()) ** 2 for values in (before, after)]
-        changes = np.array([*(after - before), squared_deviations[1] - squared_deviations[0]])
-        # The variance includes a rounding error, so that a statistic that is really constant shows no drift.
-        rounding = 1e-9 * np.abs([*before, before[0] ** 2]).max(axis=(1, 2))
-        drifts = _in_errors(changes.sum(axis=2).T, (changes**2).sum(axis=(1, 2)) + changes[0].size ** 2 * rounding**2)
-
-        def count_up(bits: States) -> NDArray[np.float32]:
-            return np.bitwise_count(bits).sum(axis=2, dtype=np.float32)
-
-        # A site's bit changes by 0 or ±1, so the sum of its squared changes is the number of chains that flipped it.
-        flips = count_up(self.initial ^ ensemble.states).sum(axis=0)
-        by_site = _in_errors(count_up(ensemble.states) - count_up(self.initial), flips)
-        drifts = np.append(drifts, by_site.max())
+        drifts = np.append(
+            _global_drifts(space, self.initial, ensemble.states), _site_drifts(self.initial, ensemble.states).max()
+        )
         if drifts.max() > self.drift:
             self.drift = float(drifts.max())
-            self.statistic = DRIFT_STATISTICS[1 + drifts.argmax()]
+            self.statistic = DRIFT_STATISTICS[1 + drifts.argmax()]  # the first name stands for no drift
+
+
+def _global_drifts(space: SpinSpace, initial: States, present: States) -> Reals:
+    """Return by how many standard errors four means differ between the chains' `initial` and `present` states.
+
+    They are the means of the energy, the magnetisation, its square, and the squared deviation of the energy.
+    """
+    before = _statistics(space, initial)
+    after = _statistics(space, present)
+    mean_energy = before[0].mean()
+    change_of_spread = (after[0] - mean_energy) ** 2 - (before[0] - mean_energy) ** 2
+    changes = np.array([*(after - before), change_of_spread])  # (statistic, batch, chain)
+    # The variance includes a rounding error, so that a statistic that is really constant shows no drift.
+    rounding = _ROUNDING * np.abs([*before, before[0] ** 2]).max(axis=(1, 2))
+    chains = changes[0].size
+    squares = (changes**2).sum(axis=(1, 2)) + chains**2 * rounding**2
+    return _in_errors(changes.sum(axis=2).T, squares)
+
+
+def _site_drifts(initial: States, present: States) -> Reals:
+    """Return for each site by how many standard errors its mean differs between two sets of packed states."""
+    changes = count_by_batch(present) - count_by_batch(initial)
+    # A site's bit changes by 0 or ±1, so the sum of its squared changes is the number of chains that flipped it.
+    flips = count_by_batch(initial ^ present).sum(axis=0)
+    return _in_errors(changes, flips)
 
 
 def _in_errors(totals: NDArray, squares: NDArray) -> Reals:
     """Return the size of each statistic's total change, in standard errors.
 
     `totals` (batch, statistic) sums the changes in each batch, and `squares` sums their squares over all the chains.
-    The variance is that between batches, or that of independent chains if it is larger.
+    Chains of one batch may be correlated, so the variance is taken from the scatter between batches. It is never put
+    below `squares`, the variance that independent chains would have.
     """
-    variance = np.maximum(len(totals) * totals.var(axis=0, ddof=1), squares)
-    return np.abs(totals.sum(axis=0)) / np.sqrt(np.maximum(variance, 1e-30))
+    between_batches = len(totals) * totals.var(axis=0, ddof=1)
+    variance = np.maximum(between_batches, squares)
+    return np.abs(totals.sum(axis=0)) / np.sqrt(np.maximum(variance, 1e-30))  # a constant gives 0, and not 0/0

@@ -42,6 +42,8 @@ TRIAL_TIMES = (1.0, 2.5)
 """The times between which the candidates' decay is compared, in rough relaxation times."""
 TRIAL_CHAINS = 1 << 16
 """The most chains for one round of trials, over all its candidates."""
+TRIAL_WORK = CURVE_WORK / 8
+"""The most work for one round of trials. They only rank the starts, so they get much less than the final run."""
 FINAL_CHAINS = 1 << 18
 """The most chains from the slowest start at a precision of 1%. They measure a mean spin to 0.002."""
 FEWEST_TRIAL_GROUPS = 4
@@ -63,18 +65,25 @@ def may_have_traps(dynamics: Dynamics) -> bool:
     two, which is a flip of all spins or a swap of a lattice's sublattices, the mode splits equilibrium into equal
     halves. Stationary chains then show it. In every other case a trap is possible.
     """
-    model, signs = dynamics.model, dynamics.model.monotone_signs
+    model = dynamics.model
+    signs = model.monotone_signs
     if signs is None or not (dynamics.monotone and dynamics.reversible):
         return True
-    return not (model.flip_symmetric or (model.lattice is not None and (signs < 0).any()))
+    has_equal_sublattices = model.lattice is not None and (signs < 0).any()
+    return not (model.flip_symmetric or has_equal_sublattices)
 
 
 def _group_means(ensemble: Ensemble) -> NDArray[np.float32]:
-    """Return the mean of each spin, as ±1, in each of `GROUPS` groups of batches, or in each of fewer batches."""
-    batches, n, limbs = ensemble.states.shape
+    """Return each site's mean spin, between -1 and 1, in each of `GROUPS` independent groups of the chains.
+
+    The axes are (group, site). With fewer batches than that, each batch is a group.
+    """
+    batches, n, words = ensemble.states.shape
     groups = min(GROUPS, batches)
-    counts = np.bitwise_count(ensemble.states).reshape(groups, -1, n * limbs).sum(axis=1, dtype=np.float32)
-    return counts.reshape(groups, n, limbs).sum(axis=2) * np.float32(2 * groups / batches / ensemble.lanes) - 1
+    ups_by_word = np.bitwise_count(ensemble.states).reshape(groups, -1, n * words).sum(axis=1, dtype=np.float32)
+    ups = ups_by_word.reshape(groups, n, words).sum(axis=2)
+    twice_over_chains = np.float32(2 * groups / batches / ensemble.lanes)
+    return ups * twice_over_chains - 1
 
 
 @dataclass
@@ -116,7 +125,7 @@ class Decay:
         return cls(ensemble)
 
     def observe(self, equilibrium: EquilibriumMeans) -> None:
-        """Record an estimate of D at the present step, and the estimates that leave out each group in turn.
+        """Record D, the squared distance of the mean spins from `equilibrium`, and its jackknife replicates.
 
         Each group gives a vector of mean spins less their equilibrium values. D is the mean scalar product of the
         vectors of two different groups. A group's product with itself is left out, since its noise would bias D
@@ -127,24 +136,30 @@ class Decay:
         excess -= equilibrium.means(groups)
         products = (excess @ excess.T).astype(np.float64)
         np.fill_diagonal(products, 0)
+        from_all = products.sum() / (groups * (groups - 1))
+        # Leaving out a group removes its row and its column.
         without_each = (products.sum() - 2 * products.sum(axis=1)) / ((groups - 1) * (groups - 2))
         self.steps.append(self.ensemble.now)
-        self.distances.append(np.append(products.sum() / (groups * (groups - 1)), without_each))
+        self.distances.append(np.append(from_all, without_each))
 
     def distance(self, index: int) -> tuple[float, float]:
-        """Return D at one observation, and its standard error."""
+        """Return the squared distance D of the mean spins from equilibrium at one observation, and its error."""
         return float(self.distances[index][0]), float(jackknife_error(self.distances[index][1:]))
 
     def is_clear(self, index: int) -> bool:
-        """Whether D stands well above its noise at one observation."""
+        """Say whether the mean spins at one observation differ from equilibrium by much more than their noise."""
         distance, error = self.distance(index)
         return distance > 0 and error <= NOISE_LIMIT * distance
 
     @property
     def persistence(self) -> float:
-        """A cautious estimate of the share of D that is left at the second observation. It ranks the candidates."""
-        (first, first_error), (second, second_error) = self.distance(0), self.distance(1)
-        return (second - second_error) / (max(first, second, 0) + first_error + 1e-12)
+        """The share of the mean spins' squared distance from equilibrium that lasts from one observation to the next.
+
+        It ranks the starts by slowness. Both distances are moved by one error, so that noise does not make a start win.
+        """
+        first, first_error = self.distance(0)
+        second, second_error = self.distance(1)
+        return (second - second_error) / (max(first, second, 0) + first_error + 1e-12)  # the last term prevents 0/0
 
     def _times(self, first: int, second: int) -> Reals:
         """Return the relaxation time 1/(1 - |λ|) between two observations, for each replicate of the jackknife.
@@ -152,42 +167,59 @@ class Decay:
         D falls by the factor λ² in a step. Its ratio is kept strictly between 0 and 1, so that the time is finite.
         """
         ratios = np.clip(self.distances[second] / np.maximum(self.distances[first], 1e-300), 1e-300, 1 - 1e-9)
-        return -1 / np.expm1(np.log(ratios) / (2 * (self.steps[second] - self.steps[first])))
+        log_eigenvalues = np.log(ratios) / (2 * (self.steps[second] - self.steps[first]))
+        return -1 / np.expm1(log_eigenvalues)
 
     def estimate(self) -> TrapTime | None:
-        """Read the relaxation time from the end of the decay, or return None if too little of it is clear.
+        """Return the relaxation time at which the mean spins finally approach equilibrium, or None if noise hides it.
 
-        The last clear observation is left out where there are others, because it may be clear only by luck.
-
-        The time is read over a window from about half of the `end` step to that step. It is then corrected by the part
-        of its change since an earlier window that noise does not explain.
+        It is read from the decay over the second half of the time for which the distance stands clear of its noise. It
+        is then corrected by the part of its change since an earlier window that noise does not explain.
         """
         clear = [index for index in range(len(self.steps)) if self.is_clear(index)]
         if len(clear) < 2:
             return None
-        end = clear[-2] if len(clear) > 4 else clear[-1]
+        end = clear[-2] if len(clear) > 4 else clear[-1]  # the last may be clear only by luck, so drop it if we can
+        begin = self._observation_before(end, factor=2)
+        times = self._times(begin, end)
+        time = float(times[0])
+        noise = float(jackknife_error(times[1:]) * student_widening(GROUPS))
 
-        def earlier(index: int, factor: float) -> int:
-            """Return the first observation from steps[index] / factor on, but not `index` itself unless that is 0."""
-            return max(0, min(int(np.searchsorted(self.steps, self.steps[index] / factor)), index - 1))
-
-        times = self._times(earlier(end, 2), end)
-        time, noise = float(times[0]), float(jackknife_error(times[1:]) * student_widening(GROUPS))
         # Other modes can bias the time by an amount that falls as slowly as 1/t, or that has already gone. The change
         # since a window that is earlier by √2 lies midway between these, so it is both the correction and its error.
-        sooner = earlier(end, 1.45)
-        change = time - self._times(earlier(sooner, 2), sooner)[0] if sooner else (1 - time) / 2
+        earlier_end = self._observation_before(end, factor=1.45)  # a little over √2, since the steps are rounded
+        if earlier_end > 0:
+            change = time - self._times(self._observation_before(earlier_end, factor=2), earlier_end)[0]
+        else:  # there is no earlier window, so the time may be anything down to one step
+            change = (1 - time) / 2
         bias = beyond_noise(change, noise / 2)
-        age = (self.steps[earlier(end, 2)] + self.steps[end]) / 2
-        return TrapTime(time + math.copysign(bias, change), noise, math.hypot(bias, LEAST_BIAS * time), age)
+        return TrapTime(
+            time=time + math.copysign(bias, change),
+            noise=noise,
+            bias=math.hypot(bias, LEAST_BIAS * time),
+            age=(self.steps[begin] + self.steps[end]) / 2,
+        )
+
+    def _observation_before(self, index: int, factor: float) -> int:
+        """Return the index of the observation at about 1/`factor` of the time of observation `index`.
+
+        It is an earlier one than `index`, unless that is the very first.
+        """
+        nearest = int(np.searchsorted(self.steps, self.steps[index] / factor))
+        return max(0, min(nearest, index - 1))
 
 
 def _batches(setup: SpinSetup, chains: float, steps: float, work: float, ensembles: int = 1) -> int:
-    """Share so many chains and so much work among the ensembles. Return the batches of each, in whole groups."""
-    dynamics = setup.dynamics
-    lanes = dynamics.widths[0]
-    most = min(chains / lanes, MOST_BITS / (lanes * dynamics.model.n), work / (setup.step_work(lanes) * steps))
-    return GROUPS * max(1, int(most / ensembles / GROUPS))
+    """Return the number of batches of chains for each of several `ensembles` that will run for so many `steps`.
+
+    Together they keep within the limits on `chains`, on `work` and on memory. The number is a multiple of `GROUPS`, and
+    at least that, so that the jackknife has equal groups.
+    """
+    lanes = setup.dynamics.widths[0]
+    by_memory = MOST_BITS / (lanes * setup.dynamics.model.n)
+    by_work = work / (setup.step_work(lanes) * steps)
+    batches_in_all = min(chains / lanes, by_memory, by_work)
+    return GROUPS * max(1, int(batches_in_all / ensembles / GROUPS))
 
 
 @dataclass
@@ -216,23 +248,23 @@ class TrapSearch:
         candidates = list(extremes)
         if not setup.dynamics.monotone:
             candidates += setup.space.deep_states(rng)
-            affordable = (
-                _batches(setup, chains=math.inf, steps=TRIAL_TIMES[1] * rough_time, work=CURVE_WORK / 8) // GROUPS
-            )
-            candidates += setup.space.local_minima(max(1, min(MOST_CANDIDATES, affordable) - len(candidates)), rng)
+            batches = _batches(setup, chains=math.inf, steps=TRIAL_TIMES[1] * rough_time, work=TRIAL_WORK)
+            room_left = min(MOST_CANDIDATES, batches // GROUPS) - len(candidates)
+            candidates += setup.space.local_minima(max(1, room_left), rng)
         return cls(rng, rough_time, candidates)
 
     def try_candidates(self, setup: SpinSetup, equilibrium: EquilibriumMeans) -> float:
-        """Run the next candidate for at most one round, and return the work done.
+        """Run chains from the next candidate for the slowest start, until a checkpoint is due, and return the work.
 
-        A candidate is observed at the two `TRIAL_TIMES`, and scored by the share of D that it keeps between them. When
+        A candidate is scored by how little its mean spins approach `equilibrium` between the two `TRIAL_TIMES`. When
         all have a score, a long list is cut to the `FINALISTS`, which are tried again, and a short list to its best.
         """
         first, second = (time * self.rough_time for time in TRIAL_TIMES)
         if self.decay is None:
-            batches = _batches(setup, TRIAL_CHAINS, steps=second, work=CURVE_WORK / 8, ensembles=len(self.candidates))
+            batches = _batches(setup, TRIAL_CHAINS, steps=second, work=TRIAL_WORK, ensembles=len(self.candidates))
             batches = max(FEWEST_TRIAL_GROUPS, int(setup.chain_share * batches))
-            batches -= batches % (GROUPS if batches >= GROUPS else 2 ** int(math.log2(batches)))  # equal groups
+            # The groups must be equal: round down to a multiple of `GROUPS`, or below that to a power of two.
+            batches -= batches % (GROUPS if batches >= GROUPS else 2 ** int(math.log2(batches)))
             self.decay = Decay.begin(setup, self.candidates[len(self.scores)], batches, first, self.rng)
         decay, ensemble = self.decay, self.decay.ensemble
         work = ensemble.advance(setup)
@@ -257,13 +289,14 @@ class TrapSearch:
             self.done = False
 
     def follow_slowest(self, setup: SpinSetup, equilibrium: EquilibriumMeans, precision: float) -> float:
-        """Run the chains from the slowest start for at most one round, and return the work done.
+        """Run many chains from the slowest start towards their next observation, and return the work done.
 
-        D is observed at geometrically growing times, until it is lost in its noise or the step budget is reached.
+        The squared distance D of their mean spins from `equilibrium` is observed at geometrically growing times, until
+        it is lost in its noise or the step budget is reached. The number of chains grows as 1/precision².
         """
         if self.decay is None:
             chains = FINAL_CHAINS * (DEFAULT_PRECISION / min(precision, COARSEST_PRECISION)) ** 2
-            steps = 4 * self.rough_time
+            steps = 4 * self.rough_time  # by then D has fallen by e⁸, and is typically lost in its noise
             work = max(CURVE_WORK / 2, GROUPS * steps * setup.step_work(setup.dynamics.widths[0]))
             batches = _batches(setup, self.scale * chains, steps, self.scale * work)
             self.decay = Decay.begin(setup, self.candidates[0], batches, self.rough_time / 4, self.rng)

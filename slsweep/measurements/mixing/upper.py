@@ -31,6 +31,11 @@ together, however many there are, as in the band of Berk and Jones.
 """
 UNSEEN_RISK = 0.7
 """The part of the risk that is kept for a kind of site sequence that none of the batches has shown."""
+LEAST_TARGET = 0.004
+"""No run is sized for an upper limit below this, which would take thousands of batches."""
+NEAR_EPSILON = (1 / 4, 1.3)
+"""Pairs are observed at finer times while the share that is apart lies between these multiples of ε. Its upper limit,
+which is somewhat larger, then passes ε."""
 PILOT_BATCHES = 1
 PILOT_SHARE = 0.3
 """A pilot run has shown that pairs meet once no more than this share of them is apart."""
@@ -46,7 +51,7 @@ def fewest_batches(risk: float, epsilon: float = 1) -> int:
     the chance (1 - p)^B. So no limit is below the p at which that chance equals its part of the risk. This solves for
     the B at which that p lies a little below the target.
     """
-    target = max(0.95 * min(epsilon, 0.25), 0.004)  # a smaller target would take thousands of batches
+    target = max(0.95 * min(epsilon, 0.25), LEAST_TARGET)
     return math.ceil(math.log(risk * UNSEEN_RISK) / math.log1p(-target))
 
 
@@ -62,6 +67,7 @@ class UnlockedPairs:
     nonnegative_spectrum = False
 
     def __init__(self, single: Dynamics, pair: Dynamics) -> None:
+        """Take the rule that moves one chain alone, and the rule that moves a pair with common random numbers."""
         self._single = single
         self._pair = pair
         self._statistics = Statistics(single.model)
@@ -72,16 +78,19 @@ class UnlockedPairs:
         All pairs take the coupled sweep. A copy of the second chains takes an independent sweep too, and replaces the
         coupled result in the lanes whose overlap was negative.
         """
-        n, sweep = self._single.model.n, math.ceil(self._single.steps_per_sweep)
+        n = self._single.model.n
+        sweep = math.ceil(self._single.steps_per_sweep)
         for done in range(0, steps, sweep):
-            opposed = pack_lanes(self._statistics.overlap(chains.bits[:, :n], chains.bits[:, n:]) < 0)[:, None]
-            batches = np.flatnonzero(opposed.any(axis=(1, 2)))
+            steps_now = min(sweep, steps - done)
+            overlaps = self._statistics.overlap(chains.bits[:, :n], chains.bits[:, n:])
+            is_opposed = pack_lanes(overlaps < 0)[:, None]  # a bit for each pair, the same at every site
+            batches = np.flatnonzero(is_opposed.any(axis=(1, 2)))
             alone = Chains(aligned(chains.bits[batches, n:]), chains.random, chains.live)
-            self._pair.advance(chains, min(sweep, steps - done))
+            self._pair.advance(chains, steps_now)
             if batches.size:
-                self._single.advance(alone, min(sweep, steps - done))
-                # Copy the bits of `alone` in the lanes where `opposed` is set.
-                chains.bits[batches, n:] ^= (chains.bits[batches, n:] ^ alone.bits) & opposed[batches]
+                self._single.advance(alone, steps_now)
+                mask = is_opposed[batches]
+                chains.bits[batches, n:] = (alone.bits & mask) | (chains.bits[batches, n:] & ~mask)
 
 
 def pair_rules(dynamics: Dynamics, start: str) -> dict[str, Stepper]:
@@ -95,9 +104,8 @@ def pair_rules(dynamics: Dynamics, start: str) -> dict[str, Stepper]:
         rules["bounding"] = bounding
     if start != "worst" and (coupled := dynamics.coupled()):
         resamples = dynamics.nonnegative_spectrum or bounding is not None
-        rules["lagged"] = (
-            coupled if resamples or not dynamics.model.spins_can_flip else UnlockedPairs(dynamics, coupled)
-        )
+        may_lock = dynamics.model.spins_can_flip and not resamples
+        rules["lagged"] = UnlockedPairs(dynamics, coupled) if may_lock else coupled
     return rules
 
 
@@ -149,10 +157,12 @@ class Coupling:
 
     @property
     def is_pilot(self) -> bool:
+        """Whether this is the single batch that only finds out how long pairs take to meet, and gives no bound."""
         return self.batches == PILOT_BATCHES
 
     @property
     def done(self) -> bool:
+        """Whether enough pairs have met, or the chains have taken all the steps that they may."""
         return self.met or self.out_of_budget or (bool(self.steps) and self.steps[-1] >= self.step_limit)
 
     def full_run(self, setup: SpinSetup, rng: np.random.Generator) -> "Coupling":
@@ -186,21 +196,29 @@ class Coupling:
             self.paired = True
             return work
         share = self._observe(setup)
-        # A bounding pair stops when its limit can fall no further, but a lagged run needs every pair to meet.
-        enough = share < PILOT_SHARE if self.is_pilot else not self.lag and self.limits[-1] <= self._smallest_limit
-        self.met = share == 0 or enough
+        self.met = self._enough_have_met(share)
         if self.is_pilot and not self.lag and ensemble.now >= STUCK_AGE * self.step_limit and self._is_stuck():
             self.step_limit = ensemble.now
         self.out_of_budget = not self.met and self.lag + ensemble.now >= setup.budget
-        near_epsilon = not self.is_pilot and setup.epsilon / 4 < share < 1.3 * setup.epsilon
+        low, high = NEAR_EPSILON
+        near_epsilon = not self.is_pilot and low * setup.epsilon < share < high * setup.epsilon
         due = setup.clock.next_observation(ensemble.now, skip=2 if share == 1 else 1, fine=near_epsilon)
         ensemble.due = min(due, setup.budget - self.lag)
         return work
 
+    def _enough_have_met(self, share_apart: float) -> bool:
+        """Say whether the run may stop, given the share of its pairs that have not yet met."""
+        if self.is_pilot:
+            return share_apart < PILOT_SHARE
+        if self.lag:  # its bound sums over all later times, so every pair must meet
+            return share_apart == 0
+        return share_apart == 0 or self.limits[-1] <= self._smallest_limit  # the limit could fall no further
+
     def _is_stuck(self) -> bool:
         """Whether the two halves of the pairs agree at hardly any site, as they do under strong frustration."""
         first, second = np.split(self.ensemble.states, 2, axis=1)
-        return bool(np.bitwise_count(~(first ^ second)).mean() < 64 * STUCK_SHARE)
+        agreeing_bits_a_word = np.bitwise_count(~(first ^ second)).mean()
+        return bool(agreeing_bits_a_word < 64 * STUCK_SHARE)
 
     def _observe(self, setup: SpinSetup) -> float:
         """Record and return the share of pairs that are apart, and stop advancing the batches in which all have met.
@@ -226,11 +244,16 @@ class Coupling:
         return unseen(self.batches, self.risk * UNSEEN_RISK)
 
     def _upper_limit(self, share: float) -> float:
-        risk = self.risk * (1 - UNSEEN_RISK) * POINTWISE_RISK
-        return max(upper_limit(share, self.batches, self.ensemble.lanes, self.effect, risk), self._smallest_limit)
+        """Return an upper confidence limit on the chance that a pair is apart, from the `share` that was seen apart."""
+        risk_at_one_time = self.risk * (1 - UNSEEN_RISK) * POINTWISE_RISK
+        limit = upper_limit(share, self.batches, self.ensemble.lanes, self.effect, risk_at_one_time)
+        return max(limit, self._smallest_limit)
 
     def bound(self) -> CurveBound | None:
-        """Return the upper curve, or None for a pilot and for a lagged run in which some pair never met."""
+        """Return the upper bound on the distance from equilibrium that these pairs give.
+
+        It is None for a pilot run, and for a lagged coupling in which some pair never met.
+        """
         if self.is_pilot or not self.steps:
             return None
         if not self.lag:
@@ -243,8 +266,10 @@ class Coupling:
         Every eigenvalue but the first has |λ|ᵗ ≤ the largest distance between two starts (Levin and Peres, chapter
         12), and a bounding pair bounds that distance.
         """
-        limits = zip(self.steps, [] if self.lag else self.limits, strict=False)
-        return [time_of_rate(-math.log(limit) / steps) for steps, limit in limits if steps]
+        if self.lag or self.is_pilot:  # neither bounds the distance between all starts
+            return []
+        observations = zip(self.steps, self.limits, strict=True)
+        return [time_of_rate(-math.log(limit) / steps) for steps, limit in observations if steps]
 
     def _lagged_limits(self) -> list[float]:
         """Return the lagged coupling's upper limit on d(t) at each of the `steps`.
@@ -253,8 +278,9 @@ class Coupling:
         being apart t + kL steps after the pairing. Each is taken from the latest observation up to then, which can only
         overstate it.
         """
-        steps, shares = np.array(self.steps), np.array(self.shares)
-        later = steps[:, None] + self.lag * np.arange(steps[-1] // self.lag + 1)
+        steps = np.array(self.steps)
+        shares = np.array(self.shares)
+        later = steps[:, None] + self.lag * np.arange(steps[-1] // self.lag + 1)  # t + kL, as (t, k)
         latest_observations = np.searchsorted(steps, later, "right") - 1
         return [self._upper_limit(total) for total in shares[latest_observations].sum(axis=1)]
 
@@ -273,8 +299,10 @@ def _with_restarts(steps: list[int], limits: list[float]) -> CurveBound:
     chances = np.array(limits)[useful]
 
     def at(steps: Reals) -> Reals:
-        stretches, rest = np.divmod(steps[:, None], lengths)
-        return np.minimum(once.at(steps), (chances**stretches * once.at(rest)).min(axis=1, initial=1))
+        """Return the least bound at each step, over all ways to cut it into equal stretches and a remainder."""
+        stretches, remainder = np.divmod(steps[:, None], lengths)
+        by_length = chances**stretches * once.at(remainder)
+        return np.minimum(once.at(steps), by_length.min(axis=1, initial=1))
 
     def mixing_time(epsilon: float) -> float:
         """Return the earliest step found at which the bound is at most ε, from whole stretches and a finer grid."""
