@@ -8,9 +8,12 @@ from slsweep.analysis import layout
 from slsweep.analysis.summary import with_error
 from slsweep.errors import InputError
 from slsweep.plot import style
-from slsweep.plot.lines import draw_curves, draw_series, series
+from slsweep.plot.lines import draw_curves, draw_series, series, through_points
 from slsweep.plot.overlays import mark_transition, measured_transitions
-from slsweep.plot.slices import averaged, check_results, check_variable, fix, requested_part, with_axis
+from slsweep.plot.slices import averaged, check_results, check_variable, fix, requested_part, reweighted, with_axis
+
+_WINDOW_SHARE = 0.3  # of the largest size's window; its curve is nearly straight there, and the crossings stand apart
+_LINEAR_REACH = 0.5  # a logarithmic axis that is narrower than this, in the logarithm, would have too few labels
 
 
 def binder_crossings(ds: xr.Dataset, x: str | None = None, ax: Axes | None = None) -> Axes:
@@ -71,28 +74,61 @@ def xi_crossings(ds: xr.Dataset, x: str | None = None, ax: Axes | None = None) -
 
 
 def _crossings(ds: xr.Dataset, variable: str, x: str | None, ax: Axes | None) -> Axes:
-    """Draw a curve for each size. If a transition was fitted, the range narrows to its neighbourhood."""
+    """Draw a curve for each size. If a transition was fitted, the axes zoom to its neighbourhood."""
     ds, x = with_axis(ds, x)
     ds, ax = fix(ds, variable, (x, "size", "instance")), style.prepare(ax)
     found = measured_transitions(ds, x)
-    if found is not None and found["window"].notnull().any():
-        reach = np.exp(1.5 * found["window"].median().item())
-        near = (ds[x] > found["critical"].item() / reach) & (ds[x] < found["critical"].item() * reach)
-        ds = ds.isel({x: near.values}) if near.sum() >= 5 else ds
+    smooth = reweighted(ds, variable, x)
     if variable == "xi":
-        ds = ds.assign({name: (ds[name] / layout.side(ds)).assign_attrs(ds[name].attrs) for name in ("xi", "xi_err")})
-    extra = draw_curves(ax, ds, variable, x, "size")
+        side = layout.side(ds)
+        ds = ds.assign({name: (ds[name] / side).assign_attrs(ds[name].attrs) for name in ("xi", "xi_err")})
+        smooth = None if smooth is None else smooth / side
+    extra = draw_curves(ax, ds, variable, x, "size", smooth=smooth)
     if variable == "xi":
         ax.set_ylabel("correlation length over the side, ξ/L")
+    if found is not None and found["window"].notnull().any():
+        reach = _crossing_reach(found.squeeze())
+        _zoom(ax, *found["critical"].item() * np.exp([-reach, reach]))
+        if reach < _LINEAR_REACH:
+            ax.set_xscale("linear")
     mark_transition(ax, found)
     style.legend(ax, extra)
     return ax
 
 
+def _crossing_reach(found: xr.Dataset) -> float:
+    """Return how far the figure reaches from the critical point, in the logarithm of the parameter.
+
+    It shows the middle of the largest size's window, three errors, and with some room the last three crossings.
+    """
+    critical = found["critical"].item()
+    crossings = abs(np.log(found["crossing"].dropna("size").values[-3:] / critical))
+    return max(
+        _WINDOW_SHARE * found["window"].min().item(), 3 * found["critical_err"].item() / critical, *1.5 * crossings
+    )
+
+
+def _zoom(ax: Axes, low: float, high: float) -> None:
+    """Narrow the horizontal axis to at most this range, and the vertical one to what the curves do inside it."""
+    left, right = ax.get_xlim()
+    low, high = max(low, left), min(high, right)
+    heights = []
+    for line in ax.lines:
+        x, y = np.array(line.get_data(), float)
+        if x.size and line.get_transform() == ax.transData:
+            places = np.r_[low, x[(x > low) & (x < high)], high]
+            heights += list(np.interp(places, np.sort(x), y[np.argsort(x)], left=np.nan, right=np.nan))
+    if low < high and np.isfinite(heights).sum() > 1:
+        bottom, top = np.nanmin(heights), np.nanmax(heights)
+        margin = 0.06 * (top - bottom)
+        ax.set(xlim=(low, high), ylim=(bottom - margin, top + margin))
+
+
 def collapse(ds: xr.Dataset, variable: str = "binder", x: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw all sizes in the scaling variables of the fit, so that they fall on one curve.
 
-    The fitted corrections to scaling are not subtracted, so the smallest sizes may stand apart.
+    The figure shows the window that was fitted. The corrections to scaling are not subtracted, so the smallest
+    sizes may stand apart.
 
     Parameters
     ----------
@@ -129,18 +165,22 @@ def collapse(ds: xr.Dataset, variable: str = "binder", x: str | None = None, ax:
         raise InputError(f"there is nothing to collapse: no transition was fitted along {x}")
     critical, nu, gamma = (found[name].item() for name in ("critical", "nu", "gamma_over_nu"))
     mean, ax = averaged(ds.isel({x: ds[x].values > 0}), variable), style.prepare(ax)
-    (length, size_name), reach = style.length(ds), []
+    smooth = reweighted(ds, variable, x)
+    length, size_name = style.length(ds)
     for part, appearance in series(mean, "size"):
         part = requested_part(part, variable, x)
         if not part.sizes[x]:
             continue
         size = part[length].values.astype(float)
-        scaled = part[[variable, f"{variable}_err"]] / (size**gamma if variable == "susceptibility" else 1)
+        divisor = size**gamma if variable == "susceptibility" else 1
         z = np.log(part[x].values / critical) * size ** (1 / nu)
-        draw_series(ax, z, scaled, variable, appearance | {"ls": ""})
-        reach.append((z[0], z[-1]))
-    widest = 2.5 * (found["window"] * mean[length] ** (1 / nu)).max().item()
-    ax.set_xlim(1.05 * np.clip([np.min(reach), np.max(reach)], -widest, 0.6 * widest))
+        draw_series(ax, z, part[[variable, f"{variable}_err"]] / divisor, variable, appearance | {"ls": ""})
+        if smooth is not None:
+            at, values = through_points(smooth, part[variable], x)
+            z = np.log(at / critical) * size.max() ** (1 / nu)
+            ax.plot(z, values / np.max(divisor), lw=0.7, alpha=0.7, color=appearance["color"])
+    widest = (found["window"] * mean[length] ** (1 / nu)).max().item()
+    _zoom(ax, -widest, widest)
     name = style.symbol(ds, x)
     ax.set_xlabel(f"{size_name}$^{{1/ν}}$ log({name}/{name}$_c$)")
     ax.set_ylabel(style.label(ds, variable) + (f" / {size_name}$^{{γ/ν}}$" if variable == "susceptibility" else ""))

@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from slsweep.aliases import Reals
 from slsweep.analysis.layout import thinned
 from slsweep.plot import style
 from slsweep.plot.slices import (
@@ -18,6 +19,7 @@ from slsweep.plot.slices import (
     chosen_variable,
     fix,
     requested_part,
+    reweighted,
     with_axis,
 )
 
@@ -37,7 +39,8 @@ def curves(
 ) -> Axes:
     """Draw any variable against a parameter, with its errors.
 
-    Instances are averaged. A dotted vertical line marks a point that has no value.
+    Instances are averaged. Without them, the line through the points of `[equilibrium]` is reweighted wherever the
+    runs allow. A dotted vertical line marks a point that has no value.
 
     Parameters
     ----------
@@ -74,7 +77,8 @@ def curves(
     check_hue(ds, variable, None if hue == "size" else hue)
     ds = as_costs(ds) if by_cost(ds, hue, cost) else ds
     ax = style.prepare(ax)
-    style.legend(ax, draw_curves(ax, fix(ds, variable, (x, hue, "instance")), variable, x, hue))
+    ds = fix(ds, variable, (x, hue, "instance"))
+    style.legend(ax, draw_curves(ax, ds, variable, x, hue, smooth=reweighted(ds, variable, x)))
     return ax
 
 
@@ -90,10 +94,13 @@ def series(ds: xr.Dataset, hue: str | None) -> list[tuple[xr.Dataset, dict[str, 
     ]
 
 
-def draw_curves(ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None, *others: str) -> list[Any]:
+def draw_curves(
+    ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None, *others: str, smooth: xr.DataArray | None = None
+) -> list[Any]:
     """Draw `variable` for each value of `hue`, and return the further entries that the legend needs.
 
     `others` are the variables that the caller will add. The figure is refused only if they have no value either.
+    `smooth` holds the values between the points, from `reweighted`.
     """
     check_results(ds, variable, *others, hue=hue)
     mean = averaged(ds, variable, hue=hue)
@@ -104,7 +111,9 @@ def draw_curves(ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None
         at = part[x].values
         if not at.size:
             continue
-        draw_series(ax, at, part, variable, appearance)
+        draw_series(ax, at, part, variable, appearance if smooth is None else appearance | {"ls": ""})
+        if smooth is not None:
+            ax.plot(*through_points(smooth, part[variable], x), lw=1.2, color=appearance["color"])
         values = np.broadcast_to(part[variable].values, at.shape)
         across: dict[str, Any] = {"color": appearance["color"], "transform": ax.get_xaxis_transform()}
         if (missing := at[np.isnan(values)]).size:  # a mark at any one height would be read as a value
@@ -119,6 +128,14 @@ def draw_curves(ax: Axes, ds: xr.Dataset, variable: str, x: str, hue: str | None
     ax.set_ylabel(style.label(mean, variable))
     style.set_title(ax, mean)
     return list(keys.values())
+
+
+def through_points(smooth: xr.DataArray, points: xr.DataArray, x: str) -> tuple[Reals, Reals]:
+    """Return the line through one curve's `points`: the `smooth` values, and straight pieces where there are none."""
+    own = smooth.sel({dim: points[dim] for dim in smooth.dims if dim != x})
+    own = own.where((own[x] >= points[x].min()) & (own[x] <= points[x].max())).dropna(x)
+    line = own.reset_coords(drop=True).combine_first(points.reset_coords(drop=True)).sortby(x)
+    return line[x].values, line.values
 
 
 def draw_series(ax: Axes, x: Any, part: xr.Dataset, variable: str, appearance: dict[str, Any]) -> None:

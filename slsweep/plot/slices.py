@@ -7,12 +7,14 @@ import xarray as xr
 
 from slsweep.analysis import average_instances, layout
 from slsweep.analysis.disorder import INGREDIENTS
+from slsweep.analysis.reweighting import reweight
 from slsweep.errors import InputError
 from slsweep.schema.parsing import suggestion
 from slsweep.schema.variables import Status
 
 DEFAULTS = ("order", "binder", "eta", "t_rel", "path_cov_norm")
 COST = "cost in Glauber sweeps"
+_SMOOTH_POINTS = 240  # on a reweighted curve
 
 
 def check_variable(ds: xr.Dataset, variable: str) -> None:
@@ -103,6 +105,30 @@ def averaged(ds: xr.Dataset, *variables: str, hue: str | None = None) -> xr.Data
     if "instance" not in ds.dims or hue == "instance":
         return ds
     return ds.squeeze("instance") if ds.sizes["instance"] == 1 else average_instances(ds)
+
+
+def reweighted(ds: xr.Dataset, variable: str, x: str) -> xr.DataArray | None:
+    """Return a variable of `[equilibrium]` on a fine grid between the values of `x`, or None if that cannot be had.
+
+    Each step of the sweep's grid is divided evenly, so the fine grid is densest where the sweep is. A disorder average
+    is not reweighted, since that would have to be done for every instance.
+    """
+    steps = ds.sizes[x] - 1
+    is_scalar = ds[variable].attrs.get("section") == "equilibrium" and set(ds[variable].dims) <= {
+        *layout.point_dims(ds)
+    }
+    if not (is_scalar and f"{variable}_err" in ds and "source" in ds.encoding and x in layout.CONTROLS):
+        return None
+    if ds.sizes.get("instance", 1) > 1 or not 0 < 2 * steps <= _SMOOTH_POINTS:
+        return None
+    positions = np.linspace(0, steps, _SMOOTH_POINTS // steps * steps + 1)
+    grid = np.interp(positions, np.arange(steps + 1), np.sort(ds[x].values))
+    needed = layout.with_uncertainties(ds, [variable, "order", "energy", "density"])
+    try:
+        smooth = reweight(needed, **{x: grid})[variable].compute()
+    except InputError:  # the points have no tables, or the model has no energy
+        return None
+    return smooth.squeeze("instance") if "instance" in smooth.dims else smooth
 
 
 def requested_part(ds: xr.Dataset, variable: str, x: str) -> xr.Dataset:
