@@ -94,7 +94,8 @@ class ParameterScan:
 
         To keep the fits fast, only some points of a very fine grid are kept. They are evenly spread, or densest at
         x = `centre` if that is given. `x` holds those, and `every_x` the whole grid. `_sizes` is a mask over the
-        sweep's sizes, and is true for those that are kept.
+        sweep's sizes, and is true for those that are kept. `replaced` holds any curves that reweighting has put in the
+        place of the stored ones, and that have their own values of x.
         """
         self.along = along
         self.moment = moment
@@ -105,6 +106,7 @@ class ParameterScan:
         self.ds = ds.isel(kept)
         self.mean = mean.isel(kept)
         self.x = self.every_x[kept[along]]
+        self.replaced: dict[str, Curves] = {}
         self._sizes = np.asarray(kept["size"])
 
     def near(self, centre: float) -> "ParameterScan":
@@ -135,10 +137,14 @@ class ParameterScan:
         return self.table(layout.status_of(self.mean, self.moment))
 
     @cached_property
+    def is_noisy(self) -> Mask:
+        """The points (size, x) that have errors. Variable elimination gives ⟨o²⟩ exactly, but not the cumulant."""
+        return self.table(self.mean["binder_err" if self.moment == "order2" else f"{self.moment}_err"]) > 0
+
+    @cached_property
     def is_exact(self) -> Mask:
         """The sizes whose values have no noise, neither from sampling nor from the draw of the instances."""
-        errors = self.table(self.mean[f"{self.moment}_err"])
-        return np.count_nonzero(errors > 0, axis=1) == 0
+        return ~self.is_noisy.any(axis=1)
 
     @cached_property
     def untried(self) -> Mask:
@@ -153,6 +159,8 @@ class ParameterScan:
         `variant` gives the position along each further dimension of the variable, such as `dynamics`. A value without a
         finite error counts as missing.
         """
+        if name in self.replaced:
+            return self.replaced[name]
         values, errors = (self.table(self.mean[key][variant]) for key in (name, f"{name}_err"))
         values = np.where(np.isfinite(errors), values, np.nan)
         if "instance" not in self.ds.dims:
@@ -165,7 +173,12 @@ class ParameterScan:
         fewest = np.where(counts > 1, counts, wanted.shape[-1]).min(axis=1)
         return Curves(self.x, self.sites, values, bootstrap_noise(errors, shares), instances=fewest)
 
-    @cached_property
+    @property
+    def heat_name(self) -> str:
+        """The variable that measures the variance of the energy, or "" if the line has none."""
+        return next((name for name in ("specific_heat", "compressibility") if name in self.ds), "")
+
+    @property
     def susceptibility(self) -> Curves:
         """The logarithm of n⟨o²⟩, or of `chi_sg` where the overlap has no symmetry."""
         return self.curves(self.moment).scaled(self.sites[:, None] if self.moment == "order2" else 1).log()
@@ -185,6 +198,7 @@ class ParameterScan:
           the others do for any number.
         - For the correlation length ξ on a lattice of side L they are log(1 + (2πξ/L)²). This is the logarithm of the
           ratio S(0)/S(k) of structure factors, without the lattice's corrections.
+        - For "susceptibility" they are the logarithm of ⟨o²⟩ over the variance of |o|.
         - For any other quantity they are -log of the exponent that `decay` gives.
         """
         if using == "binder":
@@ -192,6 +206,8 @@ class ParameterScan:
         if using == "xi":
             wave_number = 2 * np.pi / layout.side(self.ds).values[:, None]
             return self.curves("xi").scaled(wave_number).squared().scaled(1, shift=1).log()
+        if using == "susceptibility":
+            return self.curves("order2").scaled(self.sites[:, None]).over(self.curves("susceptibility")).log()
         return self.decay(using).log().scaled(-1)
 
     def compare(self, using: str) -> Comparison:

@@ -10,6 +10,7 @@ bounded inside one phase and grows with n where phases coexist.
 
 import hashlib
 import pickle
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -20,12 +21,15 @@ from slsweep.analysis.comparison import Comparison, ParameterScan
 from slsweep.analysis.crossings import SATURATED_DECAY, shortfall
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.findings import Finding
+from slsweep.analysis.first_order import coexistence
+from slsweep.analysis.reweighted_curves import Reweighter
 from slsweep.analysis.scaling import first_guess, fit_crossing
 from slsweep.errors import InputError
 from slsweep.schema.parsing import suggestion
 
 VERDICTS = {
     "found": "found by the scaling fit",
+    "first_order": "a transition of first order: two phases coexist, and the energy jumps",
     "bracketed": "the curves cross, but the grid is too coarse or the data too poor for a scaling fit",
     "drifting": "no transition is established: the curves cross, but the crossing keeps moving as the size grows",
     "disordered": "no transition in this range: order vanishes with size, even at its most ordered end",
@@ -39,15 +43,19 @@ VERDICTS = {
 }
 # These are the only variables that are loaded from the store.
 _READ = ("binder", "order2", "order4", "order_ratio", "xi", "structure_factor", "structure_factor_k")
-_READ_TOO = ("magnetization", "chi_sg", "eta", "t_rel")
+_READ_TOO = ("susceptibility", "specific_heat", "compressibility", "magnetization", "chi_sg", "eta", "t_rel")
 _COEXISTING = 0.25  # the least exponent with which η grows where two phases coexist; at a transition it is 1/3 or more
+# Above this χ² per point, the quantities of a joint fit are taken not to share one scaling variable, as ξ/L does not
+# above four dimensions. Noise alone stays well below it.
+_JOINT_MISFIT = 2
 TWO_STATES = 0.635  # a Binder cumulant above this is within 5% of 2/3, which only two ordered states reach
 
 
 def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = None) -> xr.Dataset:
     """Locate the phase transition along a swept parameter, by finite-size scaling.
 
-    No critical value or exponent of any model enters the fit.
+    No critical value or exponent of any model enters the fit. Along β, the temperature or the fugacity, the runs of a
+    model without disorder are reweighted, if `ds` comes from a store that has their tables.
 
     Parameters
     ----------
@@ -56,17 +64,19 @@ def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = No
     along : str, optional
         The parameter to search along, among its positive values. By default it is β, the temperature or the fugacity.
     using : {"binder", "xi"}, optional
-        Whether to use the Binder cumulant or, on a lattice, the correlation length over the side. By default the more
-        precise one is taken, and it is checked against the other. If neither decides, the growth of ⟨o⁴⟩/⟨o²⟩ is
-        tried, which works for any number of ordered states.
+        Whether to use the Binder cumulant or, on a lattice, the correlation length over the side. By default
+        reweighted curves of both are fitted together with the ratio ⟨o²⟩/⟨|o|⟩² of the order parameter o. Without
+        reweighting the more precise of the two is taken, and it is checked against the other. If neither decides, the
+        growth of ⟨o⁴⟩/⟨o²⟩ is tried, which works for any number of ordered states.
 
     Returns
     -------
     xarray.Dataset
         For each value of the other parameters, the `verdict`, and `critical` with `critical_err` in the units of
         `along`. They are NaN where the verdict says why. The exponents `nu`, `gamma_over_nu` and `z` refer to the side
-        of a lattice, and to the number of sites of any other graph. `crossing` is where each size crosses the one
-        below, `using` names the quantity that crossed, and `suggested` holds values to add next.
+        of a lattice, and to the number of sites of any other graph. A transition of first order has a `latent_heat`
+        instead. `crossing` is where each size crosses the one below, `using` names the quantities that were compared,
+        and `suggested` holds values to add next.
 
     References
     ----------
@@ -150,7 +160,8 @@ def _remembered(digest: bytes) -> Finding:
 def _located(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> Finding:
     """Return the result of `_locate`, which is computed only once for a line with the same content."""
     content = sorted((name, v.dims, v.values.copy()) for name, v in ds.variables.items())
-    found = _remembered(hashlib.sha256(pickle.dumps((along, using, layout.from_function(ds), content))).digest())
+    request = along, using, layout.from_function(ds), str(ds.encoding.get("source"))  # the store holds the tables
+    found = _remembered(hashlib.sha256(pickle.dumps((request, content))).digest())
     found.update(found or _locate(ds, mean, along, using))
     return found
 
@@ -159,7 +170,8 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
     """Choose the quantities that can show a transition on one line, and return what they say.
 
     If the order parameter vanishes by symmetry, the choice is `using`. By default it is the Binder cumulant, checked
-    against the correlation length where there is one. If these decide nothing and the cumulant never comes near 2/3,
+    against the correlation length where there is one, and fitted together with other quantities where reweighting gives
+    their correlations. If these decide nothing and the cumulant never comes near 2/3,
     there may be more than two ordered states, so ⟨o⁴⟩/⟨o²⟩ is tried.
 
     A spin glass in a field has no such symmetry, and is judged by its susceptibility `chi_sg`. That needs three sizes,
@@ -182,13 +194,19 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
     if "instance" in ds.dims and (mean["n_instances"] <= 1).all():
         return {"verdict": "one_instance"}
     line = ParameterScan(ds, mean, along, moment)
-    if not by_moments or using:
-        return _judge(line, using if by_moments and using else "chi_sg")
-    found = _judge(line, "binder")
-    if "xi" in mean and mean["xi"].notnull().any():
-        found = _reconciled(found, _judge(line, "xi"))
+    reweighter = Reweighter(line)
+    if not by_moments:
+        return _judge(line, "chi_sg", reweighter)
+    if using:
+        return _judge(line, using, reweighter)
+    by_xi = _judge(line, "xi", reweighter) if "xi" in mean and mean["xi"].notnull().any() else None
+    usable = {"xi": by_xi and by_xi["verdict"] == "found", "susceptibility": "susceptibility" in ds}
+    partners = [name for name in usable if usable[name] and reweighter.knows_correlations]
+    found = _judge(line, "binder", reweighter, partners)
+    if by_xi and found["verdict"] != "first_order":
+        found = _reconciled(found, by_xi)
     if found["verdict"] == "unresolved" and sizes > 2 and not (mean["binder"] > TWO_STATES).any():
-        by_ratio = _judge(line, "order_ratio")
+        by_ratio = _judge(line, "order_ratio", reweighter)
         found = found if by_ratio["verdict"] == "unresolved" else by_ratio
     return found
 
@@ -196,15 +214,17 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
 def _reconciled(by_binder: Finding, by_xi: Finding) -> Finding:
     """Combine the findings from the Binder cumulant and from the correlation length into one.
 
-    If both give a critical point, a fitted one is preferred to a bracketed one, and then the more precise. Where they
-    differ by more than two errors, the difference is added to the error. Otherwise an unresolved finding gives way to
-    the other. Two different verdicts are unresolved if either claims a transition or order, and else the Binder
-    cumulant's stands.
+    If both give a critical point, a fitted one is preferred to a bracketed one. Of two fits it is the joint one, or
+    else the more precise. Where they differ by more than two errors, the difference is added to the error. Otherwise an
+    unresolved finding gives way to the other. Two different verdicts are unresolved if either claims a transition or
+    order, and else the Binder cumulant's stands.
     """
     decided = [found for found in (by_binder, by_xi) if found["verdict"] != "unresolved"]
     located = [found for found in decided if "critical" in found]
     if len(located) == 2:
-        best, other = sorted(located, key=lambda found: (found["verdict"] != "found", found["critical_err"]))
+        best, other = sorted(
+            located, key=lambda found: (found["verdict"] != "found", "+" not in found["using"], found["critical_err"])
+        )
         best = {name: other[name] for name in ("binder_critical", "xi_critical") if name in other} | best
         apart = abs(best["critical"] - other["critical"])
         if apart > 2 * np.hypot(best["critical_err"], other["critical_err"]):
@@ -217,12 +237,12 @@ def _reconciled(by_binder: Finding, by_xi: Finding) -> Finding:
     return decided[0] if decided else by_binder
 
 
-def _judge(line: ParameterScan, using: str) -> Finding:
-    """Return what the dimensionless quantity `using` says of a line.
+def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Sequence[str] = ()) -> Finding:
+    """Return what the dimensionless quantity `using` says of a line, with the help of the `partners` in the fit.
 
-    Apparent order is first checked against a bias of the fields, and against graphs that can have no transition. Curves
-    that cross and settle then get a scaling fit. Where the transition is of first order or the fit fails, the critical
-    point is only bracketed between points of the grid.
+    Apparent order is first checked against a bias of the fields, and against graphs that can have no transition. Binder
+    curves that cross are then tested for first order. Other curves that cross and settle get a scaling fit. Where that
+    fails, or first order is suspected but not shown, the critical point is only bracketed between points of the grid.
     """
     compared = line.compare(using)
     side, change = compared.trends.side, compared.change
@@ -239,24 +259,32 @@ def _judge(line: ParameterScan, using: str) -> Finding:
         return {"verdict": "unresolved", "using": using}  # only crossings that are seen to settle exclude a strip
     if change is None:
         return _without_crossing(line, compared) | {"using": using}
+    if using == "binder" and (first_order := coexistence(line, compared, reweighter)):
+        return first_order
     if compared.fate in ("drifting", "unresolved"):
         return {"verdict": compared.fate, "using": using}
-    near = line.near(change.guess)
+    # Curves of exponents need all sizes at the same points, so they are made from the stored values.
+    near = reweighter.near(change.guess) if using in ("binder", "xi") else line.near(change.guess)
     curves = near.dimensionless(using)
+    mean_field = layout.is_mean_field(line.ds)
     guess = first_guess(compared.curves, change)
-    fit = None if compared.fate == "first_order" else fit_crossing(curves, guess, layout.is_mean_field(line.ds))
-    if fit is None:
+    if compared.fate == "first_order" or not (fit := fit_crossing([curves], guess, mean_field)):
         return findings.bracketed(line, change, compared.curves) | {"using": using}
+    names = [using]
+    if partners:
+        joint = fit_crossing([curves, *map(near.dimensionless, partners)], fit.scaling, mean_field, rounds=1)
+        if joint and joint.regression.chi2 < _JOINT_MISFIT:
+            fit, names = joint, [using, *partners]
     centre = fit.scaling.centre
     if max(line.x[0] - centre, centre - line.x[-1]) > 2 * fit.errors[0]:
         return {"verdict": "outside", "suggested": findings.beyond(line, upward=centre > line.x[0]), "using": using}
     fit = fit.widened(np.array([shortfall(compared.crossings, centre), 0]))  # the exponent's error stays as it is
-    found = findings.fitted(near, fit, curves, using)
+    found = findings.fitted(near, fit, curves, names)
     dimension = layout.lattice_dimension(line.ds) or 1
     if found["gamma_over_nu"] - found["gamma_over_nu_err"] / 2 > (1 - SATURATED_DECAY) * dimension:
         # The susceptibility grows as n, so the order is complete at this point, and it is no continuous transition.
         found = findings.bracketed(line, change, compared.curves) if line.dips() else {"verdict": "unresolved"}
-    return found | {"using": using}
+    return {"using": using} | found
 
 
 def _bias_verdict(line: ParameterScan, compared: Comparison) -> str | None:

@@ -188,9 +188,11 @@ def sign_change(x: Reals, found: Trends) -> SignChange | None:
 class Crossing:
     """Where the curves of two sizes cross, and at what height.
 
-    Each array holds the value for the data and then those for the replicas. `sites` is the sizes' geometric mean.
+    Each array holds the value for the data and then those for the replicas. `sizes` are the indices of the two
+    sizes, and `sites` is their geometric mean.
     """
 
+    sizes: tuple[int, int]
     sites: float
     x: Reals
     height: Reals
@@ -242,7 +244,7 @@ def _crossing(curves: Curves, small: int, large: int, direction: int, no_order: 
     # The seed differs between sizes, and from the small seeds of the noise that the curves already carry.
     share[1:] += _INTERPOLATION_ERROR * rise[0] * unit_noise((), seed=10 + large)
     sites = float(np.sqrt(curves.sites[small] * curves.sites[large]))
-    return Crossing(sites, x[before] + share * step, larger[before, columns] + share * rise)
+    return Crossing((small, large), sites, x[before] + share * step, larger[before, columns] + share * rise)
 
 
 def spread(replicas: Reals) -> float:

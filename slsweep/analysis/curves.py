@@ -33,7 +33,8 @@ class Curves:
 
     `values` is an array over (size, x), with NaN where a value is missing. `noise` (size, x, replica) holds the
     bootstrap deviations of the values, with all their correlations. `instances` is the least number of instances behind
-    the values of each size, and 0 for a model without disorder.
+    the values of each size, and 0 for a model without disorder. `blocks` is the effective number of independent blocks
+    of chains from which the noise of each size was made, if it was reweighted.
     """
 
     x: Reals
@@ -41,6 +42,7 @@ class Curves:
     values: Reals
     noise: Reals
     instances: NDArray[np.int_]
+    blocks: Reals | None = None
 
     @cached_property
     def errors(self) -> Reals:
@@ -65,19 +67,22 @@ class Curves:
         """Return one size's curve over (x, column): the data in the first column, and then the replicas."""
         return self.values[size, :, None] + np.pad(self.noise[size], ((0, 0), (1, 0)))
 
-    def around(self, centre: float) -> "Curves":
-        """Return the points to use in a scaling fit near x = `centre`. Sampled curves are returned whole.
+    def around(self, centre: float, quantity: int = 0) -> "Curves":
+        """Return the points to use in a scaling fit near x = `centre`, whose `quantity`-th quantity these curves are.
 
         Exact values miss the fitted form by a smooth amount, which is largest on few sites, and more points do not
         average it away. So if all the values are exact, only a few are kept, densest at `centre`, and they get an error
-        that stands for this misfit.
+        that stands for this misfit. Exact values among reweighted ones get it too, independently for each quantity.
         """
-        # `log` gave exact values the smallest error, and the factor allows for rounding.
-        if (self.errors > 1.01 * _SMALLEST_ERROR).any():
+        is_sampled = self.errors > 1.01 * _SMALLEST_ERROR  # `log` gave exact values that error, up to rounding
+        misfit = _EXACT_MISFIT / self.sites[:, None]
+        if not is_sampled.any():
+            kept = thinned(self.x, np.isfinite(self.values), _MOST_EXACT_POINTS, centre)
+            return replace(self, values=np.where(kept, self.values, np.nan))._with_errors_of_at_least(misfit, seed=1)
+        if self.blocks is None:
             return self
-        kept = thinned(self.x, np.isfinite(self.values), _MOST_EXACT_POINTS, centre)
-        few = replace(self, values=np.where(kept, self.values, np.nan))
-        return few._with_errors_of_at_least(_EXACT_MISFIT / self.sites[:, None], seed=1)
+        noise = np.maximum(misfit, _SMALLEST_ERROR)[..., None] * unit_noise(self.values.shape, seed=100 + quantity)
+        return replace(self, noise=np.where(is_sampled[..., None], self.noise, noise))
 
     def _with_errors_of_at_least(self, least: float | Reals, seed: int) -> "Curves":
         """Add independent noise to the values whose error is below `least`, so that it reaches that size."""
@@ -97,6 +102,12 @@ class Curves:
         """Return factor · values + shift."""
         factors = np.asarray(factor)
         return replace(self, values=factors * self.values + shift, noise=self.noise * factors[..., None])
+
+    def over(self, other: "Curves") -> "Curves":
+        """Return the quotient by `other`. The noise of the two must have its true correlations."""
+        below = np.where(other.values > 0, other.values, np.nan)
+        values = self.values / below
+        return replace(self, values=values, noise=(self.noise - values[..., None] * other.noise) / below[..., None])
 
     def squared(self) -> "Curves":
         """Return the square, with NaN where a value does not exceed its error."""

@@ -27,6 +27,8 @@ _NUMBERS = {
     "nu_err": "standard error of ν",
     "gamma_over_nu": "exponent γ/ν: the susceptibility grows as size^(γ/ν)",
     "gamma_over_nu_err": "standard error of γ/ν",
+    "latent_heat": "jump of the energy per site at a first-order transition, or of the density for hardcore",
+    "latent_heat_err": "standard error of the latent heat",
     "binder_critical": "Binder cumulant at the transition",
     "xi_critical": "correlation length over the side, at the transition",
     "chi2": "misfit per point; above 1 the errors were scaled up",
@@ -55,31 +57,29 @@ def bracketed(line: ParameterScan, change: SignChange, curves: Curves) -> Findin
     }
 
 
-def fitted(line: ParameterScan, fit: ScalingFit, curves: Curves, using: str) -> Finding:
-    """Turn a scaling fit of `curves` into a finding, with the exponents of the susceptibility and of `t_rel`.
+def fitted(line: ParameterScan, fit: ScalingFit, curves: Curves, names: list[str]) -> Finding:
+    """Turn a scaling fit into a finding, with the exponents of the susceptibility and of `t_rel`.
+
+    `names` lists the fitted quantities, and `curves` are those of the first.
 
     The fit works in x and in powers of n. Errors in x become relative errors of the parameter, and on a lattice of
     dimension d the exponents are converted to powers of the side, with n = side^d.
     """
     scaling = fit.scaling
-    noise, drift = _error_budget(line, fit, curves)
-    centre_err = np.sqrt(noise @ noise + drift**2)
+    systematic = np.sqrt(max(0, fit.regression.systematic[0, 0]))
+    found = located(line, scaling.centre, _noise_by_size(line, fit, curves), systematic)
     power_err = fit.errors[1]
     dimension = layout.lattice_dimension(line.ds) or 1
-    critical = np.exp(scaling.centre)
     nu = 1 / (scaling.power * dimension)
     gamma, gamma_err = dimension * np.array(fit_growth(line.susceptibility, fit))
     # The rows are x and its error. Curves of exponents have one size fewer than the line, so fill from the end.
     crossings = np.full((2, len(line.sites)), np.nan)
     crossings[:, -len(curves.sites) :] = pair_crossings(curves, scaling)
     # The next values should cover the middle of the largest size's window, and two errors of the critical point.
-    reach = min(_WIDEST_SUGGESTION, max(_SUGGESTED_Z / abs(scaling.slope(line.sites)[-1]), 2 * centre_err))
-    found = {
+    reach = max(_SUGGESTED_Z / abs(scaling.slope(line.sites)[-1]), 2 * found["critical_err"] / found["critical"])
+    found |= {
         "verdict": "found",
-        "critical": critical,
-        "critical_err": critical * centre_err,
-        "critical_drift": critical * drift,
-        "critical_noise": line.at_every_size(critical * noise),
+        "using": "+".join(names),
         "nu": nu,
         "nu_err": nu * power_err / scaling.power,
         "gamma_over_nu": gamma,
@@ -88,13 +88,14 @@ def fitted(line: ParameterScan, fit: ScalingFit, curves: Curves, using: str) -> 
         "crossing": line.at_every_size(np.exp(crossings[0])),
         "crossing_err": line.at_every_size(np.exp(crossings[0]) * crossings[1]),
         "window": line.at_every_size(WINDOW / abs(scaling.slope(line.sites))),
-        "suggested": _new_values(line, scaling.centre + reach * np.linspace(-1, 1, _SUGGESTIONS)),
+        "suggested": around(line, scaling.centre, reach),
     }
     # These two undo the transformations of `ParameterScan.dimensionless`.
-    if using == "binder":
-        found["binder_critical"] = -np.expm1(-fit.height) / 1.5
-    if using == "xi":
-        found["xi_critical"] = np.sqrt(max(np.expm1(fit.height), 0)) / (2 * np.pi)
+    heights = dict(zip(names, fit.heights, strict=True))
+    if "binder" in heights:
+        found["binder_critical"] = -np.expm1(-heights["binder"]) / 1.5
+    if "xi" in heights:
+        found["xi_critical"] = np.sqrt(max(np.expm1(heights["xi"]), 0)) / (2 * np.pi)
     if "t_rel" in line.ds:
         dims = _variant_dims(line.ds)
         z = [fit_growth(line.curves("t_rel", **variant).log(), fit) for variant in layout.rows(line.ds, dims)]
@@ -102,19 +103,35 @@ def fitted(line: ParameterScan, fit: ScalingFit, curves: Curves, using: str) -> 
     return found
 
 
-def _error_budget(line: ParameterScan, fit: ScalingFit, curves: Curves) -> tuple[Reals, float]:
-    """Return the error in x_c from the sampling noise of each of the line's sizes, and the drift.
+def _noise_by_size(line: ParameterScan, fit: ScalingFit, curves: Curves) -> Reals:
+    """Return the error in x_c from the noise of each of the line's sizes.
 
-    Exact values carry errors only to stand for their misfit, which no sampling would shrink, so those count as drift.
     A curve of exponents comes from two sizes and shares its noise with the next curve. The noise of all is then divided
     among the larger sizes of the pairs, in proportion to what each curve alone would give.
     """
     noise = fit.noise_by_size(curves.sites)
-    if len(curves.sites) < len(line.sites):
-        noise = np.append(0, noise * root_mean_square(fit.regression.noise[0]) / np.linalg.norm(noise))
-    misfit = noise[line.is_exact]
-    drift = np.sqrt(max(0, fit.regression.systematic[0, 0]) + misfit @ misfit)
-    return np.where(line.is_exact, 0, noise), float(drift)
+    if len(curves.sites) == len(line.sites):
+        return noise
+    return np.append(0, noise * root_mean_square(fit.regression.noise[0]) / np.linalg.norm(noise))
+
+
+def located(line: ParameterScan, centre: float, noise: Reals, drift: float) -> Finding:
+    """Return the critical point at x = `centre` with its errors, from the `noise` of each size and the `drift` in x.
+
+    Exact values carry errors only to stand for their misfit, which no sampling would shrink, so those count as drift.
+    """
+    critical = np.exp(centre)
+    return {
+        "critical": critical,
+        "critical_err": critical * np.linalg.norm([*noise, drift]),
+        "critical_drift": critical * np.linalg.norm([*noise[line.is_exact], drift]),
+        "critical_noise": line.at_every_size(critical * np.where(line.is_exact, 0, noise)),
+    }
+
+
+def around(line: ParameterScan, centre: float, reach: float) -> Reals:
+    """Suggest values on both sides of x = `centre`, as far as `reach` but no further than `_WIDEST_SUGGESTION`."""
+    return _new_values(line, centre + min(reach, _WIDEST_SUGGESTION) * np.linspace(-1, 1, _SUGGESTIONS))
 
 
 def beyond(line: ParameterScan, upward: bool) -> Reals:
@@ -163,5 +180,5 @@ def assemble(ds: xr.Dataset, along: str, others: list[str], found: list[Finding]
         result[name] = (*others, *inner), values, {"long_name": text}
     result["verdict"] = others, np.reshape([row["verdict"] for row in found], shape), {"long_name": "what was found"}
     used = np.reshape([row.get("using", "") for row in found], shape)
-    result["using"] = others, used, {"long_name": "the quantity whose curves were compared"}
+    result["using"] = others, used, {"long_name": "the quantities whose curves were compared"}
     return result.assign_coords({name: c for name, c in ds.coords.items() if set(c.dims) <= set(result.dims)})

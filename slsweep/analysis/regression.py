@@ -5,12 +5,13 @@ whiten data is to multiply them by a matrix that makes their errors independent 
 bootstrap copy of the data.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.aliases import Reals
+from slsweep.aliases import Mask, Reals
 from slsweep.analysis.curves import Curves
 
 _LEAST_DIAGONAL_SHARE = 0.05  # keeps a covariance invertible, however strongly its points are correlated
@@ -19,50 +20,79 @@ _ERROR_SCALE_STEP = 1.05  # errors that are too small for the fit are scaled up 
 
 @dataclass(frozen=True)
 class FitPoints:
-    """The chosen points of some curves, as flat arrays.
+    """The chosen points of the curves of one or more quantities, as flat arrays.
 
-    Multiplying by `whiten` makes their errors independent and of unit size. `noise` holds their bootstrap deviations
-    (point, replica), which are already whitened.
+    `quantity` numbers the quantity to which each point belongs. Multiplying by `whiten` makes their errors independent
+    and of unit size. `noise` holds their bootstrap deviations (point, replica), which are already whitened.
     """
 
     x: Reals
     sites: Reals
+    quantity: NDArray[np.intp]
     values: Reals
     noise: Reals
     whiten: Reals
 
+    @property
+    def quantities(self) -> int:
+        return int(self.quantity.max()) + 1
 
-def points_of(curves: Curves, chosen: NDArray[np.bool_]) -> FitPoints:
-    """Gather the `chosen` (size, x) points of the curves for a fit.
+    def for_each_quantity(self, columns: Reals) -> Reals:
+        """Return a copy of the `columns` (point, column) for each quantity, which is 0 at the points of the others."""
+        return np.hstack([columns * (self.quantity == k)[:, None] for k in range(self.quantities)])
+
+
+def points_of(quantities: Sequence[Curves], chosen: Sequence[Mask]) -> FitPoints:
+    """Gather the `chosen` (size, x) points of each quantity for a fit. All the curves have the same sizes and x.
 
     Different sizes are independent, so the whitening matrix has one block for each size.
     """
-    size_index, x_index = np.nonzero(chosen)
+    first = quantities[0]
+    quantity, size_index, x_index = np.nonzero(chosen)
+    values = np.concatenate([curves.values[mask] for curves, mask in zip(quantities, chosen, strict=True)])
+    noise = np.concatenate([curves.noise[mask] for curves, mask in zip(quantities, chosen, strict=True)])
     whiten = np.zeros((size_index.size, size_index.size))
     for k in np.unique(size_index):
-        whiten[np.ix_(size_index == k, size_index == k)] = _whitener(curves, k, chosen[k])
-    noise = whiten @ curves.noise[chosen]
-    return FitPoints(curves.x[x_index], curves.sites[size_index], curves.values[chosen], noise, whiten)
+        here = size_index == k
+        if first.blocks is not None and first.blocks[k]:
+            whiten[np.ix_(here, here)], widening = _reweighted_whitener(noise[here], first.blocks[k])
+            noise[here] *= widening
+        else:
+            diagonal_share = here.sum() / np.clip(first.instances[k], 1, noise.shape[1])
+            whiten[np.ix_(here, here)] = _whitener(noise[here], diagonal_share)
+    return FitPoints(first.x[x_index], first.sites[size_index], quantity, values, whiten @ noise, whiten)
 
 
-def _whitener(curves: Curves, size_index: int, chosen: NDArray[np.bool_]) -> Reals:
-    """Return the matrix that whitens the `chosen` points of one size: the inverse Cholesky factor of their covariance.
+def _whitener(noise: Reals, diagonal_share: float) -> Reals:
+    """Return the inverse Cholesky factor of the covariance of one size's points, whose deviations are `noise`.
 
-    The points share their instances, and so are correlated. But a covariance of p points is poorly estimated from m
-    samples unless m is much larger than p. So it is mixed with its own diagonal, which gets the share p/m and a little
-    more. Here m is the number of instances or of replicas, whichever is smaller. Without disorder only the diagonal is
-    left.
+    Points that share their instances are correlated. But a covariance of p points is poorly estimated from m samples
+    unless m is much larger than p. So it is mixed with its own diagonal, which gets the `diagonal_share` p/m and a
+    little more. Without disorder only the diagonal is left.
 
     The matrix sets the weights of a fit, its χ² and the evidence of its models. The statistical errors of the
     coefficients come from the replicas, which keep the full correlations. No error may be zero, and `Curves.log`,
     through which all fitted curves pass, sees to that.
     """
-    errors, noise = curves.errors[size_index, chosen], curves.noise[size_index, chosen]
-    replicas = noise.shape[1]
-    samples = max(1, min(curves.instances[size_index], replicas))
-    full_share = max(0, 1 - len(errors) / samples - _LEAST_DIAGONAL_SHARE)
-    covariance = full_share * noise @ noise.T / replicas + (1 - full_share) * np.diag(errors**2)
-    return np.linalg.inv(np.linalg.cholesky(covariance))
+    sampled = noise @ noise.T / noise.shape[1]
+    share = min(1, diagonal_share + _LEAST_DIAGONAL_SHARE)
+    return np.linalg.inv(np.linalg.cholesky((1 - share) * sampled + share * np.diag(np.diag(sampled))))
+
+
+def _reweighted_whitener(noise: Reals, blocks: float) -> tuple[Reals, float]:
+    """Return the whitening matrix of one size's reweighted points, and the factor by which to widen their `noise`.
+
+    Such points share their samples, and their covariance comes from m independent `blocks`. They can be as dense as one
+    likes, so p counts the directions in which they vary: (tr R)²/tr R², for their correlation matrix R.
+
+    A fit leans on the directions whose variance happens to be underestimated, and the same estimate would then give it
+    too small an error. With q directions in use the shortfall is about q/m, which the widening makes up.
+    """
+    units = noise / np.linalg.norm(noise, axis=1, keepdims=True)
+    directions = len(noise) ** 2 / np.square(units @ units.T).sum()
+    whiten = _whitener(noise, directions / blocks)
+    widening = 1 + np.square(whiten @ noise).mean(axis=1).sum() / blocks
+    return whiten / widening, widening
 
 
 @dataclass(frozen=True)
@@ -71,7 +101,8 @@ class Regression:
 
     `gain` (coefficient, point) takes the whitened deviations of the points to those of the coefficients.
     `systematic` is the covariance that the noise does not explain. It comes from the priors, and from the disagreement
-    of the models. `chi2` is the least χ² per point of any model, with the penalty of its priors.
+    of the models. `chi2` is the least χ² of any model, with the penalty of its priors, over what noise alone
+    would give.
     """
 
     mean: Reals
@@ -93,8 +124,10 @@ def regress(points: FitPoints, values: Reals, columns: Reals, picks: NDArray[np.
     `picks` lists the columns of one model, and the same row of `widths` gives the standard deviations of their normal
     priors about 0. The k-th coefficient must mean the same in every model for its average to be of use.
 
-    If even the best model has a χ² above the number of points, all errors are multiplied by a common factor c until it
-    does not. In units of the prior widths, let a model's whitened design matrix be U·diag(s)·Vᵀ, and let y be the
+    Noise alone gives a χ² of the number of points, or less if they are more strongly correlated than `whiten` allows.
+    If even the best model has more, all errors are multiplied by a common factor c until it does not.
+
+    In units of the prior widths, let a model's whitened design matrix be U·diag(s)·Vᵀ, and let y be the
     whitened data. Its coefficients then have the posterior mean V·diag(s/(c² + s²))·Uᵀy, and the posterior covariance
     I - V·diag(s²/(c² + s²))·Vᵀ.
     """
@@ -110,9 +143,10 @@ def regress(points: FitPoints, values: Reals, columns: Reals, picks: NDArray[np.
         """Return each model's χ² at its best coefficients, with the penalty of the priors."""
         return residual / error_scale**2 + np.sum(projected**2 / (error_scale**2 + singular**2), axis=1)
 
-    chi2 = float(penalised_chi2(1).min() / len(values))
+    expected_chi2 = np.square(points.noise).mean(axis=1).sum()
+    chi2 = float(penalised_chi2(1).min() / expected_chi2)
     error_scale = 1.0
-    while penalised_chi2(error_scale).min() > len(values):
+    while penalised_chi2(error_scale).min() > expected_chi2:
         error_scale *= _ERROR_SCALE_STEP
     minus_twice_log_evidence = penalised_chi2(error_scale) + np.log1p((singular / error_scale) ** 2).sum(axis=1)
     weights = np.exp((minus_twice_log_evidence.min() - minus_twice_log_evidence) / 2)

@@ -12,9 +12,14 @@ and y = 1/(νd) is the `power`.
 - The corrections to scaling are functions of z times n^(-Δy) and n^(-2Δy), and on lattices also n^(-2). Neither Δ nor
   their size is known, so the fit is averaged over both, and what the sizes at hand cannot settle ends up in the error.
 
+Several dimensionless quantities can be fitted together. They share z and Δ, and each has its own F and its own
+corrections. Their noise is strongly correlated, so a difference of two shows the corrections far more clearly than
+either does alone, and that narrows down Δ.
+
 No critical value of any model enters. A replica is one bootstrap copy of the data.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -34,7 +39,7 @@ from slsweep.analysis.regression import FitPoints, Regression, points_of, regres
 # the errors cover known critical points, which benchmarks/verdicts.py measures.
 WINDOW = 2.5  # the largest |z| that is fitted; one unit of z changes F by a factor of e at the crossing
 _WIDEST_WINDOW = 0.8  # the largest |x - x_c| that is fitted, since the series for u holds only near x_c
-_DELTAS = (0.5, 0.75, 1.0, 1.4, 2.0)  # Δ = ων, which is near 0.5 for the 3D Ising model and 2 for the 2D one
+_DELTAS = (0.5, 0.65, 0.8, 1.0, 1.35, 1.7, 2.0)  # Δ = ων is near 0.5 for the 3D Ising model, and 2 for the 2D one
 # A lattice a few sites wide has further corrections, which die out fast. One term in n^(-2) stands for them.
 # Without it the smallest sizes, whose values are often exact, would decide Δ before the leading correction has taken
 # over, and that biases the critical point by more than its error.
@@ -47,6 +52,9 @@ _STRENGTHS = (0.1, 0.25, 0.6, 1.5)
 # in a second fit, which the errors must reach.
 _DEGENERATE_WIDTH = 0.4
 _GENEROUS_WIDTH = 2.5
+# Quantities that are fitted together describe one distribution, so a correction tends to shift and stretch them alike.
+# This share of the prior variance is common to them all, and so their agreement does not make the drift seem small.
+_COMMON_SHARE = 0.75
 _SERIES_SCALE = 4  # the prior width of F, whose values at a crossing are a few at most
 _SERIES_WIDTHS = np.minimum(1, 2.0 ** (1 - np.arange(13)))  # an analytic function's coefficients fall geometrically
 _TERMS = len(_SERIES_WIDTHS)
@@ -98,8 +106,9 @@ class ScalingVariable:
         return near & np.isfinite(curves.values)
 
     def gradient(self, points: FitPoints, series: Reals) -> Reals:
-        """Return dF/dz at each point, for the F whose Chebyshev coefficients are `series`."""
-        gradient = chebyshev.chebval(self.argument(points.x, points.sites), chebyshev.chebder(series))
+        """Return dF/dz at each point, for the F whose Chebyshev coefficients are `series` (quantity, term)."""
+        derivatives = chebyshev.chebder(series.T)[:, points.quantity]
+        gradient = chebyshev.chebval(self.argument(points.x, points.sites), derivatives, tensor=False)
         return gradient / (np.hypot(1, self.z(points.x, points.sites)) * np.arcsinh(WINDOW))
 
     def derivatives(self, points: FitPoints, series: Reals) -> Reals:
@@ -123,7 +132,7 @@ class ScalingVariable:
 
 @dataclass(frozen=True)
 class ScalingFit:
-    """A fitted scaling variable, and the `height` F(0) at which the curves cross.
+    """A fitted scaling variable, and the `heights` F(0) at which the curves of each quantity cross.
 
     The first two coefficients of `regression` carry the errors of the centre and of the power. `points` are those that
     were fitted.
@@ -131,7 +140,7 @@ class ScalingFit:
 
     scaling: ScalingVariable
     regression: Regression
-    height: float
+    heights: Reals
     points: FitPoints
 
     def noise_by_size(self, sites: Reals) -> Reals:
@@ -175,27 +184,36 @@ def first_guess(curves: Curves, change: SignChange) -> ScalingVariable:
     return ScalingVariable(centre=change.guess, power=0.5, curvature=0.0, rate=rate, sites=sites)
 
 
-def fit_crossing(curves: Curves, scaling: ScalingVariable, mean_field: bool) -> ScalingFit | None:
-    """Fit the scaling form with A = 0 to curves that cross, starting from the guess `scaling`.
+def fit_crossing(
+    quantities: Sequence[Curves], scaling: ScalingVariable, mean_field: bool, rounds: int = _WINDOW_ROUNDS
+) -> ScalingFit | None:
+    """Fit the scaling form with A = 0 to the curves of one or more quantities, starting from the guess `scaling`.
 
-    The window depends on the result, so the fit is made several times, each on the window of the last. Return None if
-    the grid is too coarse or a fit fails.
+    The first quantity sets the unit of z. The window depends on the result, so the fit is made in `rounds`, each on
+    the window of the last. Return None if the grid is too coarse or a fit fails.
 
     The fast corrections of a lattice are left out for a graph that is known to be of `mean_field` type. They are also
     left out for a disorder average, whose small sizes are never so precise that they would decide Δ.
     """
-    fast = not mean_field and not curves.instances.any()
-    fit, curves = None, curves.around(scaling.centre)
-    for _ in range(_WINDOW_ROUNDS):
-        if not scaling.rate or not resolves(scaling, curves):
+    fast = not mean_field and not quantities[0].instances.any()
+    quantities = [curves.around(scaling.centre, k) for k, curves in enumerate(quantities)]
+    fit = None
+    for _ in range(rounds):
+        if not scaling.rate or not all(resolves(scaling, curves) for curves in quantities):
             return None
-        fit = _gauss_newton(points_of(curves, scaling.window(curves)), scaling, fast)
+        fit = _gauss_newton(points_of(quantities, [scaling.window(curves) for curves in quantities]), scaling, fast)
         if fit is None:
             return None
         # Rescale z towards dF/dz = F at the crossing. A low crossing counts as 0.2, and z changes at most twofold.
-        gradient = chebyshev.chebval(0, chebyshev.chebder(fit.regression.mean[-_TERMS:])) / np.arcsinh(WINDOW)
-        scaling = replace(fit.scaling, rate=fit.scaling.rate * np.clip(gradient / max(fit.height, 0.2), 0.5, 2))
+        series = _series(fit.regression, fit.points)[0]
+        gradient = chebyshev.chebval(0, chebyshev.chebder(series)) / np.arcsinh(WINDOW)
+        scaling = replace(fit.scaling, rate=fit.scaling.rate * np.clip(gradient / max(fit.heights[0], 0.2), 0.5, 2))
     return fit
+
+
+def _series(regression: Regression, points: FitPoints) -> Reals:
+    """Return the Chebyshev coefficients (quantity, term) of F, which are the last of a result of `_regress`."""
+    return regression.mean[-points.quantities * _TERMS :].reshape(-1, _TERMS)
 
 
 def _gauss_newton(points: FitPoints, scaling: ScalingVariable, fast: bool) -> ScalingFit | None:
@@ -207,7 +225,7 @@ def _gauss_newton(points: FitPoints, scaling: ScalingVariable, fast: bool) -> Sc
     On very precise data the steps can oscillate for ever between two forms of the corrections. If the oscillation is
     small it is added to the errors, and otherwise the fit fails.
     """
-    series, changes = np.zeros(_TERMS), []
+    series, changes = np.zeros((points.quantities, _TERMS)), []
     for step in range(_MOST_STEPS):
         derivatives = scaling.derivatives(points, series)
         # With this term the regression finds the curvature itself and not its step, so its prior is centred on 0.
@@ -216,13 +234,13 @@ def _gauss_newton(points: FitPoints, scaling: ScalingVariable, fast: bool) -> Sc
         regression = solve()
         damping = 1 if step < _UNDAMPED_STEPS else _DAMPING
         change = regression.mean[:3] - [0, 0, scaling.curvature]
-        series = series + damping * (regression.mean[-_TERMS:] - series)
+        series = series + damping * (_series(regression, points) - series)
         # These limit the steps of the centre, the power and the curvature. The first is half a unit of z, up to 0.1.
         largest_steps = np.array([0.5 / max(5, abs(scaling.rate)), 0.1, 0.5])
         taken = damping * change / max(1, *(abs(change) / largest_steps))
         centre, power, curvature = np.array([scaling.centre, scaling.power, scaling.curvature]) + taken
         scaling = replace(scaling, centre=centre, power=power, curvature=curvature)
-        fit = ScalingFit(scaling, regression, float(chebyshev.chebval(0, series)), points)
+        fit = ScalingFit(scaling, regression, chebyshev.chebval(0, series.T), points)
         if not _POWERS[0] < power < _POWERS[1]:
             return None
         if step and (abs(change[:2]) < _CONVERGED * fit.errors).all():
@@ -281,25 +299,33 @@ def _regress(
     decay = (points.sites[:, None] / smallest) ** -scaling.power
     fast_correction = (smallest / points.sites[:, None]) ** _FAST_EXPONENT * later_correction
     corrections = (
-        np.c_[decay**delta * first_correction, decay ** (2 * delta) * later_correction, fast_correction]
+        np.c_[
+            decay**delta * shift_stretch_lift[:, :2],
+            points.for_each_quantity(
+                np.c_[decay**delta * first_correction, decay ** (2 * delta) * later_correction, fast_correction]
+            ),
+        ]
         for delta in _DELTAS
     )
-    blocks = [leading, *corrections, polynomials]
+    blocks = [leading, *corrections, points.for_each_quantity(polynomials)]
     starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
     leading_columns, *correction_columns, series_columns = (np.arange(start, stop) for start, stop in pairwise(starts))
     picks = [np.r_[leading_columns, correction, series_columns] for correction in correction_columns]
     fast_width = _FAST_WIDTH * natural**2 if fast else 0
     correction_widths = (
         np.r_[
-            [degenerate_width] * 3,
+            degenerate_width * np.sqrt([1 - _COMMON_SHARE, 1 - _COMMON_SHARE, 1]),
             strength * _SERIES_WIDTHS[:_FIRST_CORRECTION_TERMS],
             natural * strength * _SERIES_WIDTHS[:_LATER_CORRECTION_TERMS],
             fast_width * strength * _SERIES_WIDTHS[:_LATER_CORRECTION_TERMS],
         ]
         for strength in _STRENGTHS
     )
+    common_widths = [natural * degenerate_width * np.sqrt(_COMMON_SHARE)] * 2
+    series_widths = np.tile(_SERIES_SCALE * _SERIES_WIDTHS, points.quantities)
     widths = [
-        np.r_[leading_widths, natural * correction, _SERIES_SCALE * _SERIES_WIDTHS] for correction in correction_widths
+        np.r_[leading_widths, common_widths, np.tile(natural * correction, points.quantities), series_widths]
+        for correction in correction_widths
     ]
     # `picks` has a row for each exponent and `widths` one for each strength, so these are all the pairs.
     model_picks = np.repeat(picks, len(widths), axis=0)
@@ -319,12 +345,12 @@ def fit_growth(logs: Curves, fit: ScalingFit) -> tuple[float, float]:
     close = chosen & (abs(scaling.z(logs.x, logs.sites[:, None])) < 1)
     if close.any(axis=1).sum() < 2:
         return np.nan, np.nan
-    points = points_of(logs, chosen)
+    points = points_of([logs], [chosen])
     t = points.x - scaling.centre
     leading = np.c_[np.log(points.sites / scaling.sites), t, t**2]
     values = points.values - points.values.mean()
     # A first fit gives F, whose derivative is needed both for the corrections and for moving the centre and the power.
-    series = _regress(points, values, scaling, np.zeros(_TERMS), leading, _GROWTH_WIDTHS).mean[-_TERMS:]
+    series = _series(_regress(points, values, scaling, np.zeros((1, _TERMS)), leading, _GROWTH_WIDTHS), points)
     moves = scaling.derivatives(points, series)[:, :2] * fit.errors
     best, *moved = (_regress(points, values + move, scaling, series, leading, _GROWTH_WIDTHS) for move in (0, *moves.T))
     inherited = sum((other.mean[0] - best.mean[0]) ** 2 for other in moved)
@@ -356,7 +382,7 @@ def _smooth(curves: Curves, chosen: NDArray[np.bool_], scaling: ScalingVariable,
 
     The result has the curve of the data in its first column, and then one column for each replica.
     """
-    points = points_of(curves, chosen & (np.arange(len(chosen)) == size_index)[:, None])
+    points = points_of([curves], [chosen & (np.arange(len(chosen)) == size_index)[:, None]])
     design: Any = chebyshev.chebvander(scaling.argument(points.x, points.sites), _TERMS - 1)
     regression = regress(points, points.values, design, np.arange(_TERMS)[None], _SERIES_SCALE * _SERIES_WIDTHS[None])
     series = regression.mean[:, None] + np.c_[np.zeros(_TERMS), regression.noise]

@@ -113,6 +113,11 @@ def summary_lines(ds: xr.Dataset) -> list[str]:
         text = VERDICTS[row["verdict"].item()]
         if row["critical"].notnull():
             text = f"critical {along} = {with_error(row['critical'].item(), row['critical_err'].item())}"
+        if row["verdict"] == "first_order":
+            text += ", of first order"
+        if row["latent_heat"].notnull():
+            jump = "density jumps by" if along == "fugacity" else "latent heat per site ="
+            text += f", {jump} {with_error(row['latent_heat'].item(), row['latent_heat_err'].item())}"
         if row["nu"].notnull():
             text += f", ν = {with_error(row['nu'].item(), row['nu_err'].item())}"
             text += "".join(f", {name} = {z}" for name, z in dynamic_exponents(row).items() if z != MISSING)

@@ -116,6 +116,8 @@ def transitions(ds: xr.Dataset) -> Table:
     found = summary.some_transitions(ds, _MOST_ROWS)
     along, dims = found.attrs["along"], list(map(str, found["critical"].dims))
     names = {"critical": f"critical {along}", "nu": "ν", "gamma_over_nu": "γ/ν"}
+    if found["latent_heat"].notnull().any():
+        names["latent_heat"] = "jump of the density" if along == "fugacity" else "latent heat per site"
     rows, z = [], {}
     for row in (found.isel(index) for index in layout.rows(found, dims)):
         keys, numbers = [_text(row[dim].item()) for dim in dims], [_measured(row, name) for name in names]

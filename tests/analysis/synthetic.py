@@ -71,3 +71,24 @@ def curie_weiss(betas, sizes, field=0.0):
     values = {"order2": order2, "order4": order4, "binder": 1 - order4 / (3 * order2**2)}
     values |= {f"{name}_err": xr.zeros_like(order2) for name in values}
     return stored(values, order2["size"], graph="complete", field=field)
+
+
+def opposed_fields(betas, sizes, field):
+    """Exact moments of the Curie–Weiss model with +field on half its sites and -field on the others.
+
+    Its transition is of first order for fields between 0.439 and 0.5.
+    """
+    moments = []
+    for n in sizes:
+        plus = np.arange(n // 2 + 1)
+        half, ways = 2 * plus - n // 2, -gammaln(plus + 1) - gammaln(n // 2 - plus + 1)
+        total, log_ways = (half[:, None] + half).ravel(), (ways[:, None] + ways).ravel()
+        energy = -(total**2) / (2 * n) - field * (half[:, None] - half).ravel()
+        powers = np.array([(total / n) ** 2, (total / n) ** 4, energy, energy**2])
+        moments.append([powers @ softmax(log_ways - beta * energy) for beta in betas])
+    coords = {"size": np.asarray(sizes), "beta": np.asarray(betas)}
+    order2, order4, energy, energy2 = (xr.DataArray(moment, coords) for moment in np.moveaxis(moments, -1, 0))
+    values = {"order2": order2, "order4": order4, "binder": 1 - order4 / (3 * order2**2)}
+    values["specific_heat"] = (energy2 - energy**2) * energy.beta**2 / energy["size"]
+    values |= {f"{name}_err": xr.zeros_like(order2) for name in values}
+    return stored(values, order2["size"], graph="complete")

@@ -1,0 +1,156 @@
+"""Recognising a transition of first order, and measuring its place and its latent heat.
+
+x is the logarithm of the swept parameter, n is the number of sites, and o is the order parameter. At a first-order
+transition two phases coexist. So the energy per site has two peaks, which stay the latent heat ℓ apart as n grows, and
+the maximum of the specific heat is n(βℓ)²/4 plus a constant (Challa, Landau and Binder). That growth shows long before
+the peaks part to the eye. For the hardcore model the density and the compressibility take their places.
+
+The specific heat also grows at some continuous transitions. But there ⟨o²⟩ falls as a power of n, while at coexistence
+it keeps a share of its value in the ordered phase. Both signs are therefore required.
+
+An array of `replicas` holds a value for the data, and then one for each bootstrap copy of them.
+"""
+
+import numpy as np
+
+from slsweep.aliases import Reals
+from slsweep.analysis import findings, layout
+from slsweep.analysis.comparison import Comparison, ParameterScan
+from slsweep.analysis.crossings import LEAST_CRITICAL_DECAY, SATURATED_DECAY, Crossing, crossings_by_size, spread
+from slsweep.analysis.curves import Curves
+from slsweep.analysis.findings import Finding
+from slsweep.analysis.reweighted_curves import Reweighter
+from slsweep.analysis.scaling import WINDOW
+
+# The maximum of the specific heat must grow at least as this power of n. The power tends to 1, but the constant holds
+# it near 0.3 in a mean-field model of a few hundred sites. It is 0 for chains, strips and Kosterlitz–Thouless
+# transitions, whose order can also look complete.
+_LEAST_GROWTH = 0.2
+_PEAK_SHARE = 0.7  # the points above this share of the maximum are fitted, since 1/C is a parabola only near its top
+_LEAST_NEIGHBOUR = 0.25  # the grid resolves a peak if the points beside its highest reach this share of it
+_CROSSING_POINTS = 41  # at which the sizes are compared, where they can be reweighted
+# The latent heat is uncertain by at least this share of what the constant changes in it. Two pairs of sizes can agree
+# by chance, where the estimate passes through a minimum.
+_CONSTANT_SHARE = 0.25
+
+
+def coexistence(line: ParameterScan, compared: Comparison, reweighter: Reweighter) -> Finding | None:
+    """Return the finding of a first-order transition, or None if the data do not point to one.
+
+    `compared` holds the line's Binder curves, which must cross. Their crossing is the place of the transition, which it
+    approaches much faster than the maximum of the specific heat does. Its last step is taken as its drift.
+
+    If ⟨o²⟩ falls too slowly for the usual continuous transitions but has not clearly stopped falling, the transition is
+    only `bracketed`, since exponents would mean nothing.
+    """
+    change = compared.change
+    if change is None or not line.heat_name or compared.fate == "drifting":
+        return None
+    peaks = _peaks(reweighter.near(change.guess).curves(line.heat_name))
+    if len(peaks) < 2 or not _keeps_growing(peaks):
+        return None
+    near = reweighter.at(np.linspace(change.low, change.high, _CROSSING_POINTS))
+    crossings = crossings_by_size(_comparable(near.dimensionless("binder")), change, compared.no_order)
+    if not crossings:
+        return None
+    decay = _decay_at(crossings[-1], _comparable(near.curves("order_ratio").log()))
+    if not decay[0] + 2 * spread(decay) < LEAST_CRITICAL_DECAY:
+        return None
+    # A deepening negative minimum of the Binder cumulant is a further sign of two phases, so less else is needed.
+    if line.dips() or (len(crossings) > 1 and decay[0] + 2 * spread(decay) < SATURATED_DECAY):
+        return _finding(line, crossings, peaks)
+    return findings.bracketed(line, change, compared.curves) | {"using": "binder"}
+
+
+def _comparable(curves: Curves) -> Curves:
+    """Fill in each size's curve between its own points, so that all sizes have values at the same x."""
+    return curves.interpolated(np.isnan(curves.values) & np.isfinite(curves.values).any(axis=0))
+
+
+def _peaks(heat: Curves) -> dict[float, Reals]:
+    """Return the replicas of the maximum of the specific heat C, by the number of sites, where the grid resolves it.
+
+    Near its top 1/C is a parabola in x, which is fitted by least squares.
+    """
+    peaks = {}
+    for size, sites in enumerate(heat.sites):
+        known = heat.values[size] > 0
+        x, replicas = heat.x[known], heat.replicas(size)[known]
+        top = int(np.argmax(replicas[:, 0])) if known.any() else 0
+        if not 0 < top < len(x) - 1 or replicas[[top - 1, top + 1], 0].min() < _LEAST_NEIGHBOUR * replicas[top, 0]:
+            continue
+        fitted = (replicas[:, 0] > _PEAK_SHARE * replicas[top, 0]) | (abs(np.arange(len(x)) - top) <= 1)
+        offsets = x[fitted] - x[top]
+        weights = (replicas[fitted, 0] / replicas[top, 0]) ** 4  # these favour the top, where the form holds
+        square, linear, constant = np.polyfit(offsets, 1 / replicas[fitted], deg=2, w=weights)
+        if square[0] > 0 and offsets[0] < -linear[0] / (2 * square[0]) < offsets[-1]:
+            peaks[float(sites)] = 1 / (constant - linear**2 / (4 * square))
+    return peaks
+
+
+def _keeps_growing(peaks: dict[float, Reals]) -> bool:
+    """Return whether the maximum clearly grows between the two largest sizes, as n^`_LEAST_GROWTH` or faster."""
+    smaller, larger = list(peaks)[-2:]
+    with np.errstate(invalid="ignore"):
+        exponent = np.log(peaks[larger] / peaks[smaller]) / np.log(larger / smaller)
+    return bool(exponent[0] > max(_LEAST_GROWTH, 3 * spread(exponent)))
+
+
+def _decay_at(crossing: Crossing, log_ratios: Curves) -> Reals:
+    """Return the replicas of the exponent with which ⟨o²⟩ falls with n, between the two sizes of a crossing.
+
+    Where the Binder cumulants are equal, ⟨o⁴⟩/⟨o²⟩ falls with the same exponent. Its logarithm is given, because it
+    does not depend on the weights of two coexisting phases, and so hardly on the exact place of the crossing.
+    """
+    small, large = crossing.sizes
+    span = np.log(log_ratios.sites[large] / log_ratios.sites[small])
+    decays = (log_ratios.replicas(small) - log_ratios.replicas(large)) / span
+    known = np.isfinite(decays[:, 0])
+    if not known.any():
+        return np.full_like(crossing.x, np.nan)
+    x = log_ratios.x[known]
+    return np.array([np.interp(place, x, decay) for place, decay in zip(crossing.x, decays[known].T, strict=True)])
+
+
+def _jump(peaks: dict[float, Reals]) -> tuple[float, float]:
+    """Return βℓ and its error. It is twice the root of the slope of the maxima against n, at the two largest sizes.
+
+    The error includes the change from the pair before, and a share of the change from 2√(C/n) at the largest size,
+    which leaves out the constant. Without a pair before, it includes all of the latter.
+    """
+    sites, maxima = np.array(list(peaks)), np.array(list(peaks.values()))
+    jumps = 2 * np.sqrt(np.maximum(np.diff(maxima, axis=0) / np.diff(sites)[:, None], 0))
+    jump = jumps[-1, 0]
+    drift = 2 * np.sqrt(maxima[-1, 0] / sites[-1]) - jump
+    if len(jumps) > 1:
+        drift = np.hypot(_CONSTANT_SHARE * drift, jump - jumps[-2, 0])
+    return jump, np.hypot(spread(jumps[-1]), drift)
+
+
+def _finding(line: ParameterScan, crossings: list[Crossing], peaks: dict[float, Reals]) -> Finding:
+    """Return the place of the transition and its latent heat, with their errors.
+
+    The odds of the two phases change by a factor of e over 1/(nβℓ) in x. That is the unit of the `window`, and the
+    drift of a crossing that has no predecessor.
+    """
+    last = crossings[-1]
+    jump, jump_err = _jump(peaks)
+    widths = 1 / (line.sites * jump)
+    drift = abs(last.x[0] - crossings[-2].x[0]) if len(crossings) > 1 else widths[last.sizes[0]]
+    noise = np.zeros(len(line.sites))
+    noise[list(last.sizes)] = spread(last.x) / np.sqrt(2)  # the two sizes are taken to share it equally
+    found = findings.located(line, last.x[0], noise, drift) | {"verdict": "first_order", "using": "binder"}
+    found["window"] = line.at_every_size(WINDOW * widths)
+    found["suggested"] = findings.around(line, last.x[0], reach=widths[-1])
+    temperature = _temperature(line, found["critical"])
+    return found | {"latent_heat": jump * temperature, "latent_heat_err": jump_err * temperature}
+
+
+def _temperature(line: ParameterScan, critical: float) -> float:
+    """Return the temperature at the transition, which is 1 for the hardcore model and NaN if no key gives it."""
+    if line.heat_name == "compressibility":
+        return 1.0
+    for name, power in (("beta", -1), ("temperature", 1)):
+        if name in line.ds.coords:
+            return (critical if name == line.along else layout.key(line.ds, name).item()) ** power
+    return np.nan

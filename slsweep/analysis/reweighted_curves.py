@@ -1,0 +1,145 @@
+"""The curves of a line between its runs, by multiple-histogram reweighting.
+
+A line is the results at all sizes along β, the temperature or the fugacity, and x is the logarithm of that parameter.
+One run fixes a curve's value and its slope over about one standard deviation σ of the total energy. Neighbouring points
+of a reweighted curve share their samples, so their bootstrap deviations, the `noise`, are made from the independent
+blocks of chains that each run keeps. That also allows for temperatures which shared a tempering ladder.
+"""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from slsweep.aliases import Reals
+from slsweep.analysis import layout
+from slsweep.analysis.comparison import ParameterScan
+from slsweep.analysis.curves import REPLICAS, Curves
+from slsweep.analysis.reweighting import inverse_temperatures, multihistograms
+from slsweep.sampling.multihistogram import MultiHistogram
+
+# Both are distances Δβ in units of 1/σ. At the reach a run keeps exp(-0.8²), or half, of its effective samples.
+_REACH = 0.8
+_STEP = 0.7  # between the points of a fit; closer ones would only repeat each other
+_MOST_POINTS = 40  # of one size, which span more than the window of a scaling fit
+
+
+class Reweighter:
+    """The runs of a line, for each size. A size has None if it is exact, or if the store has no tables for it.
+
+    Disorder averages are not reweighted: their errors come from the draw of the instances, which that cannot shrink.
+    """
+
+    def __init__(self, line: ParameterScan) -> None:
+        self._line = line
+        self._near: dict[float, ParameterScan] = {}
+        self._runs: list[MultiHistogram | None] = [None] * len(line.sites)
+        if line.along in layout.CONTROLS and "instance" not in line.ds.dims and line.heat_name:
+            found = multihistograms(line.ds, reach=_REACH, separately=True)
+            self._runs = list(np.broadcast_to(found.values, len(line.sites)))
+
+    @property
+    def knows_correlations(self) -> bool:
+        """Whether the line is sampled and all its sampled points have tables, which correlate the quantities."""
+        sampled = self._line.is_noisy.sum(axis=1)
+        tabled = [0 if runs is None else runs.betas.size for runs in self._runs]
+        return bool(sampled.any() and (tabled >= sampled).all())
+
+    def near(self, centre: float) -> ParameterScan:
+        """Return the line with each size's points evenly spaced in units of its own 1/σ, around x = `centre`."""
+        if not any(self._runs):
+            return self._line.near(centre)
+        if centre not in self._near:
+            self._near[centre] = self._with_points([self._grid(size, centre) for size in range(len(self._runs))])
+        return self._near[centre]
+
+    def at(self, x: Reals) -> ParameterScan:
+        """Return the line with the same points `x` at every size, as far as its runs cover them."""
+        return self._with_points([x] * len(self._runs)) if any(self._runs) else self._line
+
+    def _grid(self, size: int, centre: float) -> Reals:
+        """Return one size's points, which are `_STEP` apart in u = ∫ σ |dβ|.
+
+        For β and the temperature, σ |dβ/dx| is the root of n times the specific heat. For the fugacity the
+        compressibility takes its place.
+        """
+        line = self._line
+        spreads = np.sqrt(line.sites[size] * line.table(line.mean[line.heat_name])[size])
+        x, spreads = line.x[spreads > 0], spreads[spreads > 0]
+        if not x.size:
+            return x
+        x = np.r_[x[0] - _REACH / spreads[0], x, x[-1] + _REACH / spreads[-1]]
+        spreads = np.pad(spreads, 1, mode="edge")
+        u = np.cumulative_sum(np.diff(x) * (spreads[1:] + spreads[:-1]) / 2, include_initial=True)
+        wanted = np.interp(centre, x, u) + _STEP * np.arange(-_MOST_POINTS // 2, _MOST_POINTS // 2)
+        return np.interp(wanted[(wanted > 0) & (wanted < u[-1])], u, x)
+
+    def _with_points(self, grids: list[Reals]) -> ParameterScan:
+        """Return a copy of the line whose equilibrium curves have these points, at each size that has runs."""
+        line = self._line
+        sizes = {
+            size: _ReweightedSize(runs, line.along, grid, seed=size)
+            for size, (runs, grid) in enumerate(zip(self._runs, grids, strict=True))
+            if runs
+        }
+        x = np.unique(np.concatenate([line.x, *(each.x for each in sizes.values())]))
+        reweighted = copy.copy(line)
+        reweighted.replaced = {name: _merged(line.curves(name), name, sizes, x) for name in _names(line)}
+        return reweighted
+
+
+def _names(line: ParameterScan) -> list[str]:
+    """Return the variables that a fit or a test for first order reads."""
+    names = ("binder", "xi", "order2", "susceptibility", "order_ratio", line.heat_name)
+    return [name for name in names if name in line.ds]
+
+
+class _ReweightedSize:
+    """The `quantities` (point, replicate) of one size, at those of the wanted points `x` that its runs cover.
+
+    The first replicate is from all the data, and each other one leaves out a block.
+    """
+
+    def __init__(self, runs: MultiHistogram, along: str, x: Reals, seed: int) -> None:
+        betas = inverse_temperatures(along, np.exp(x))
+        covered = runs.covers(betas)
+        self.x = x[covered]
+        self.along = along
+        self.run_betas = runs.betas
+        self.quantities = runs.thermal(betas[covered]).quantities()
+        self.blocks = runs.blocks * runs.ess.sum() ** 2 / (runs.ess @ runs.ess)  # short runs hardly count
+        left_out = self.quantities["order2"].shape[1] - 1
+        self.blocks = min(self.blocks, left_out)
+        # The jackknife's variance is (B - 1)/B times the sum of the squared deviations, for B blocks in a run.
+        self._scale = np.sqrt(1 - 1 / runs.blocks)
+        # Normal numbers that are made exactly orthogonal add no noise of their own to a covariance.
+        normals = np.random.default_rng([5, seed]).standard_normal((REPLICAS, left_out))
+        self._normals = np.sqrt(REPLICAS) * np.linalg.qr(normals).Q.T
+
+    def noise(self, name: str) -> Reals:
+        """Return deviations (point, replica) that have the jackknife's covariance, also between two quantities."""
+        replicates = self.quantities[name]
+        return self._scale * (replicates[:, 1:] - replicates[:, :1]) @ self._normals
+
+
+def _merged(stored: Curves, name: str, sizes: dict[int, _ReweightedSize], x: Reals) -> Curves:
+    """Return the curves of the variable `name` on the points `x`, with reweighted values in place of the runs' own.
+
+    A stored value stays if its point has no table, since its samples are then in no reweighted value.
+    """
+    values = np.full((len(stored.sites), len(x)), np.nan)
+    noise = np.full((*values.shape, REPLICAS), np.nan)
+    blocks = np.zeros(len(stored.sites))
+    stored_points = np.searchsorted(x, stored.x)
+    values[:, stored_points] = stored.values
+    noise[:, stored_points] = stored.noise
+    for size, reweighted in sizes.items():
+        betas = inverse_temperatures(reweighted.along, np.exp(stored.x))
+        has_table = np.isclose(betas[:, None], reweighted.run_betas, rtol=1e-10, atol=1e-14).any(axis=1)
+        values[size, stored_points[has_table]] = np.nan
+        points = np.searchsorted(x, reweighted.x)
+        noise[size, points] = reweighted.noise(name)
+        is_known = np.isfinite(noise[size, points, 0])
+        values[size, points] = np.where(is_known, reweighted.quantities[name][:, 0], np.nan)
+        blocks[size] = reweighted.blocks
+    return replace(stored, x=x, values=values, noise=noise, blocks=blocks)
