@@ -87,6 +87,33 @@ def test_the_variance_of_few_samples_is_not_biased(tmp_path):
     assert (abs(off.mean("instance")) < 4 * off.std("instance") / 700**0.5).all()
 
 
+def test_time_windows_double_survive_a_merge_and_settle_at_the_exact_values(tmp_path):
+    model = {"family": "sk", "size": 10, "beta": [0.5, 2.0]}
+    found = run(tmp_path, model, 40, "first", method="sampled")
+    truth = run(tmp_path, model, 40, "exact")
+    run(tmp_path, model | {"size": 8}, 16, "second", method="sampled")
+    slsweep.store.merge([tmp_path / "first.zarr", tmp_path / "second.zarr"], tmp_path / "both.zarr")
+    windows = slsweep.open_diagnostics(tmp_path / "both.zarr").sel(size=10).load()
+    assert "window_end" not in found.dims
+    assert windows.window_end.values[:3].tolist() == [32, 64, 128]
+    assert windows.window_energy.isel(window_end=-1).isnull().all()
+    for name in "energy", "order2", "link_overlap":
+        off = windows[f"window_{name}"].sel(window_end=512) - truth[name]
+        assert (abs(off.mean("instance", skipna=False)) < 5 * off.std("instance") / 40**0.5).all()
+
+    ax = slsweep.plot.equilibration(slsweep.open(tmp_path / "both.zarr"), "energy")
+    curve = next(line for line in ax.lines if "10" in line.get_label())
+    assert curve.get_ydata()[0] == pytest.approx(float(windows.window_energy.sel(beta=2, window_end=32).mean()))
+    with pytest.raises(slsweep.InputError, match="no series of time windows"):
+        slsweep.plot.equilibration(slsweep.open(tmp_path / "exact.zarr"))
+
+
+def test_the_energy_on_the_nishimori_line_is_exact_for_a_sampled_glass(tmp_path):
+    model = {"family": "ising", "graph": "cubic", "size": 4, "negative_fraction": 0.2, "temperature": "nishimori"}
+    mean = slsweep.analysis.average_instances(run(tmp_path, model, 100))
+    assert abs(mean.energy + 3 * 0.6) < 4 * mean.energy_err < 0.1
+
+
 LARGER = GLASS | {"graph": "cubic", "beta": [0.5, 0.8]}
 
 
