@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -26,3 +27,11 @@ def test_cluster_yaml_fits_rays_schema():
 
 def test_the_slurm_script_parses():
     subprocess.run(["bash", "-n", ROOT / "slurm.sbatch"], check=True)
+
+
+def test_a_run_does_without_fcntl_which_windows_lacks(tmp_path):
+    program = (
+        "import sys; sys.modules['fcntl'] = None; import slsweep; "
+        "slsweep.run({'model': {'family': 'sk', 'size': 4, 'beta': 1}}, sys.argv[1], workers=0, report=False)"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path / "a.zarr"], check=True)

@@ -3,6 +3,7 @@
 import psutil
 import pytest
 
+import slsweep
 from slsweep import InputError, limits
 
 
@@ -37,3 +38,10 @@ def test_ulimit_counts(monkeypatch):
     limits.check_memory(10**7, "[model]")
     with pytest.raises(InputError, match=r"0\.3 GB of memory is needed, and `ulimit -v` leaves this process 0\.1 GB"):
         limits.check_memory(3 * 10**8, "[model]")
+
+
+@pytest.mark.parametrize("call", [slsweep.plan, slsweep.run])
+def test_a_model_beyond_ulimit_is_refused_by_name(monkeypatch, tmp_path, call):
+    monkeypatch.setattr(limits, "_address_space_left", lambda: 10**8)
+    with pytest.raises(InputError, match=r"size = 4000.*GB of memory is needed, and `ulimit -v`"):
+        call({"model": {"family": "sk", "size": 4000, "beta": 0.5}}, tmp_path / "a.zarr")

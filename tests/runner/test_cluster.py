@@ -156,3 +156,17 @@ def test_a_dead_address_is_refused_at_once_and_leaves_no_store(tmp_path):
     with pytest.raises(InputError, match="HOST:PORT"):
         run_fake(sweep_of(), tmp_path / "a", workers=None, address="127.0.0.1")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_death_of_a_clusters_head_is_an_error(tmp_path, monkeypatch):
+    """This cluster is not the module's. Ray would wait a minute for its head to come back."""
+    monkeypatch.setenv("RAY_gcs_rpc_server_reconnect_timeout_s", "3")
+    with private_settings(), shut_down(lambda: None):
+        doomed = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False, **SMALL})
+
+        def kill_the_head(progress):
+            if progress.workers:
+                doomed.head_node.all_processes["gcs_server"][0].process.kill()
+
+        with pytest.raises(ConnectionError, match=r"head was lost.*run again"):
+            run_fake(sweep_of(4), tmp_path / "a", Fake(1, 10**9, 0.05), 1, address=doomed.address, watch=kill_the_head)
