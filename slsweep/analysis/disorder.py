@@ -223,6 +223,7 @@ def _counts(ds: xr.Dataset) -> dict[str, xr.DataArray]:
     """
 
     def count(done: xr.DataArray, what: str) -> xr.DataArray:
+        """Return the number of instances for which `done` is true, labelled as the instances `what`."""
         total = done.sum("instance") if "instance" in done.dims else done.astype(int)
         return total.drop_attrs(deep=False).assign_attrs(long_name=f"instances {what}", units="1")
 

@@ -57,6 +57,7 @@ def spectra(store: File, modes: int | None = None, **selection: Any) -> xr.Datas
     count = min(modes or covariance.sizes["site_i"], covariance.sizes["site_i"])
 
     def spectrum(of_influence: bool) -> xr.DataArray:
+        """Return the largest eigenvalues of each point's influence matrix, or else of its covariance, lazily."""
         values = _each_matrix(lambda matrix: _eigenvalues(matrix, of_influence)[:count], {"mode": count}, covariance)
         return values.assign_attrs(long_name=f"eigenvalues of the {'influence' if of_influence else 'covariance'}")
 
@@ -156,6 +157,7 @@ def _means_by_distance(matrix: NDArray[Any], distances: NDArray[np.intp], max_di
     known = np.isfinite(entries)
 
     def sums(weights: NDArray[Any] | None) -> NDArray[Any]:
+        """Return the sum of the `weights` over the pairs at each distance from 1 on. None counts the pairs."""
         return np.bincount(distances[known], weights, minlength=max_distance + 1)[1:]
 
     pairs = sums(None)

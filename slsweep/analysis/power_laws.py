@@ -40,10 +40,12 @@ class Measured:
 
     @property
     def low(self) -> Reals:
+        """The value less two standard errors."""
         return self.value - 2 * self.error
 
     @property
     def high(self) -> Reals:
+        """The value plus two standard errors."""
         return self.value + 2 * self.error
 
 
@@ -158,10 +160,13 @@ def _slope_with_scatter(log_sites: Reals, log_values: Reals, variances: Reals, u
     """
 
     def fit(log10_added: Reals) -> _Parabola:
+        """Fit each point with the variance 10^`log10_added` added to that of every size."""
         return _Parabola(log_sites, log_values, weights=usable / (variances + 10 ** log10_added[:, None]))
 
     degrees_of_freedom = usable.sum(axis=1) - 2
-    low, high = (np.full(len(log_sites), end) for end in _ADDED_VARIANCE_DECADES)
+    least, most = _ADDED_VARIANCE_DECADES
+    low = np.full(len(log_sites), least)
+    high = np.full(len(log_sites), most)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         too_little = fit(middle).line_chi2 > degrees_of_freedom + _CHI2_ROUNDING

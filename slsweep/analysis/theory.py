@@ -7,6 +7,7 @@ values for Dobrushin's. Tree uniqueness depends only on the largest degree. `sls
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -15,7 +16,6 @@ from slsweep import thresholds
 from slsweep.analysis.layout import check_dataset, from_function, key, lattice_dimension, requested, word
 from slsweep.analysis.structure import has_no_field, strength_diverges
 
-THRESHOLDS = ("spectral", "trickle_down", "dobrushin", "tree_uniqueness")
 # The degree of each lattice.
 _LATTICES = {"cycle": 2, "path": 2, "honeycomb": 3, "kagome": 4, "square": 4, "triangular": 6, "cubic": 6}
 _SOURCES = ("family", "graph", "couplings", "degree", "dimension")  # the keys that `_limits` takes, in its order
@@ -36,55 +36,85 @@ class _Graph:
     high: float
 
 
-def _graph(name: str, degree: float, dimension: int) -> _Graph | None:
-    """Return the degree and the ends of the spectrum of a generated graph, or None if they are not known.
+def _tree_radius(degree: float) -> float:
+    """Return 2√(Δ - 1), the spectral radius of the infinite tree of degree Δ. A degree below 2 counts as 2."""
+    return 2 * math.sqrt(max(degree - 1, 1))
 
-    For the degree Δ, the top eigenvalue of a regular graph is Δ, and a bipartite graph has a symmetric spectrum. The
-    spectrum of a tree lies within ±2√(Δ - 1). A large random regular graph has the same lower end, with high
-    probability (Friedman).
+
+def _graph(name: str, degree: float, dimension: int) -> _Graph | None:
+    """Return the degree and the extreme adjacency eigenvalues of a large built-in graph, or None if they are unknown.
+
+    The top eigenvalue of a regular graph is its degree, and a bipartite graph has a symmetric spectrum. A large random
+    regular graph has the lowest eigenvalue of the infinite tree, with high probability (Friedman).
     """
     if name in _LATTICES or name == "hypercubic":
         degree = _LATTICES.get(name, 2 * dimension)
-        return _Graph(degree, {"triangular": -3, "kagome": -2}.get(name, -degree), degree)
-    bulk = 2 * math.sqrt(max(degree - 1, 1))
-    ends = {"random_regular": (-bulk, degree), "random_bipartite": (-degree, degree), "tree": (-bulk, bulk)}
-    return _Graph(degree, *ends[name]) if name in ends else None
+        lowest = {"triangular": -3, "kagome": -2}.get(name, -degree)  # all the other lattices are bipartite
+        return _Graph(degree, low=lowest, high=degree)
+    if name == "random_regular":
+        return _Graph(degree, low=-_tree_radius(degree), high=degree)
+    if name == "random_bipartite":
+        return _Graph(degree, low=-degree, high=degree)
+    if name == "tree":
+        return _Graph(degree, low=-_tree_radius(degree), high=_tree_radius(degree))
+    return None
 
 
-def _limits(family: str, graph: str, couplings: str, degree: float, dimension: int) -> list[float]:
-    """Return the thresholds of one generated model, in the order of `THRESHOLDS`, with NaN where there is none.
+class _Thresholds(NamedTuple):
+    """The β or fugacity below which each theorem proves fast mixing, or NaN where it does not apply."""
+
+    spectral: float = math.nan
+    trickle_down: float = math.nan
+    dobrushin: float = math.nan
+    tree_uniqueness: float = math.nan
+
+
+THRESHOLDS = _Thresholds._fields
+
+
+def _limits(family: str, graph: str, couplings: str, degree: float, dimension: int) -> _Thresholds:
+    """Return the β or fugacity below which each theorem proves fast mixing, for one built-in model at large size.
 
     The couplings of SK have the spectrum [-2, 2]. Those of the complete graph are ±1/n, and have the extreme
     eigenvalues 0 and ±1. On any other graph there is no threshold if the degrees or the couplings are unbounded.
     """
-    nan = math.nan
     if family == "sk":
-        return [*_spectral(-2, 2), nan, nan]
+        return _from_spectrum(-2, 2)
     if family == "ising" and graph == "complete" and couplings in ("ferro", "antiferro"):
-        return [*(_spectral(0, 1) if couplings == "ferro" else _spectral(-1, 0)), 1.0, nan]
+        spectrum = (0, 1) if couplings == "ferro" else (-1, 0)
+        return _from_spectrum(*spectrum)._replace(dobrushin=1.0)
     known = _graph(graph, degree, dimension)
     if known is None or couplings == "gaussian":
-        return [nan] * len(THRESHOLDS)
+        return _Thresholds()
     if family == "hardcore":
-        spectral, dobrushin = (
-            thresholds.hardcore_spectral_fugacity(known.low),
-            thresholds.dobrushin_fugacity(known.high),
+        return _Thresholds(
+            spectral=thresholds.hardcore_spectral_fugacity(known.low),
+            dobrushin=thresholds.dobrushin_fugacity(known.high),
+            tree_uniqueness=thresholds.tree_fugacity(known.degree),
         )
-        return [spectral, nan, dobrushin, thresholds.tree_fugacity(known.degree)]
-    # Random signs leave a lattice's spectral radius as it is, since some patch has no frustration. On a graph that is
-    # locally a tree they bring it down to that of the tree.
-    signed_radius = known.high if graph in (*_LATTICES, "hypercubic") else 2 * math.sqrt(max(degree - 1, 1))
-    ends_by_couplings = {"antiferro": (-known.high, -known.low), "bimodal": (-signed_radius, signed_radius)}
-    ends = ends_by_couplings.get(couplings, (known.low, known.high))
-    return [*_spectral(*ends), thresholds.dobrushin_beta(known.high), thresholds.tree_beta(known.degree)]
+    if couplings == "bimodal":
+        # Random signs leave a lattice's spectral radius as it is, since some patch has no frustration. On a graph that
+        # is locally a tree they bring it down to that of the tree.
+        radius = known.high if graph in (*_LATTICES, "hypercubic") else _tree_radius(degree)
+        spectral = _from_spectrum(-radius, radius)
+    elif couplings == "antiferro":
+        spectral = _from_spectrum(-known.high, -known.low)
+    else:
+        spectral = _from_spectrum(known.low, known.high)
+    return spectral._replace(
+        dobrushin=thresholds.dobrushin_beta(known.high), tree_uniqueness=thresholds.tree_beta(known.degree)
+    )
 
 
-def _spectral(low: float, high: float) -> tuple[float, float]:
-    """Return the spectral and the trickle-down threshold, for couplings with the spectrum [low, high]."""
-    return thresholds.spectral_beta(low, high), thresholds.trickle_down_beta(low, high)
+def _from_spectrum(low: float, high: float) -> _Thresholds:
+    """Return the two thresholds in β that need only the extreme eigenvalues of the coupling matrix."""
+    return _Thresholds(
+        spectral=thresholds.spectral_beta(low, high), trickle_down=thresholds.trickle_down_beta(low, high)
+    )
 
 
 def _key(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """Return a parameter of the model, or a harmless stand-in from `_ABSENT` or "" if the sweep does not have it."""
     return key(ds, name, _ABSENT.get(name, ""))
 
 
@@ -119,9 +149,10 @@ def proved_thresholds(ds: xr.Dataset) -> xr.DataArray:
     """
     check_dataset(ds)
     # The keys of a user's function say nothing about its graphs, so they are all treated as absent.
+    described = xr.Dataset() if from_function(ds) else ds
     limits = xr.apply_ufunc(
         lambda *keys: np.array(_limits(*keys)),
-        *(_key(xr.Dataset() if from_function(ds) else ds, name) for name in _SOURCES),
+        *(_key(described, name) for name in _SOURCES),
         output_core_dims=[["threshold"]],
         vectorize=True,
     )
@@ -135,7 +166,7 @@ def proved_thresholds(ds: xr.Dataset) -> xr.DataArray:
 
 
 def strength(ds: xr.Dataset) -> xr.DataArray:
-    """Return β or the fugacity, whichever the thresholds are in."""
+    """Return the model's β, or the fugacity of a hardcore model, for comparison with the theorems' thresholds."""
     if "temperature" in ds.coords and "beta" not in ds.coords:
         return 1 / _key(ds, "temperature")
     level = _key(ds, "beta" if "beta" in ds.coords else "fugacity")
@@ -171,9 +202,11 @@ def proof(ds: xr.Dataset, mean: xr.Dataset) -> xr.DataArray:
         holds = _stored_proofs(ds, mean)
     else:
         limits = proved_thresholds(ds)
-        holds = {name: strength(ds) < limits.sel(threshold=name, drop=True) * (1 - _ROUNDING) for name in THRESHOLDS}
+        is_below = strength(ds) < limits * (1 - _ROUNDING)
+        holds = {name: is_below.sel(threshold=name, drop=True) for name in THRESHOLDS}
         if word(ds, "couplings") == "antiferro" and (degree := regular_degree(ds)) is not None:
             # For a ferromagnet, uniqueness in a field proves nothing of the kind: pinned neighbours can cancel it.
+            # The regular tree has a unique Gibbs measure in any stronger field than this.
             needed = xr.apply_ufunc(
                 thresholds.tree_field, degree, strength(ds), kwargs={"antiferro": True}, vectorize=True
             )
@@ -202,12 +235,13 @@ def _stored_proofs(ds: xr.Dataset, mean: xr.Dataset) -> dict[str, xr.DataArray]:
     asked = requested(ds, "uniqueness_ratio")
     holds = {}
     for name, constant in constants.items():
-        constant = constant.where(asked, np.inf)
+        constant = constant.where(asked, np.inf)  # what was not requested then cannot be the worst
         worst = constant.min("instance", skipna=False) if "instance" in constant.dims else constant
         measured = worst != np.inf
         # The rank is 1 for the largest requested size, 2 for the next, and so on.
         rank = measured.isel(size=slice(None, None, -1)).cumsum("size").where(measured).reindex_like(worst)
-        at_largest, best_of_largest_two = (worst.where(rank <= count, 0).max("size") for count in (1, 2))
+        at_largest = worst.where(rank <= 1, 0).max("size")
+        best_of_largest_two = worst.where(rank <= 2, 0).max("size")
         holds[name] = (worst > 0).all("size") & (at_largest > _STEADY * best_of_largest_two)
     diverges = strength_diverges(mean)
     return {name: proved & ~diverges for name, proved in holds.items()}

@@ -153,6 +153,7 @@ def _evidence(name: str, user: Shares, reference: Shares, risk_parts: int, risk:
     """
     tests = 2 * risk_parts * user.shares.size
     risk_a_limit = risk / tests / 2
+    # An event's upper limit is 1 less the lower limit of its complement.
     too_often = user.lower(risk_a_limit) + reference.complement().lower(risk_a_limit) - 1
     too_seldom = reference.lower(risk_a_limit) + user.complement().lower(risk_a_limit) - 1
     tv_limits = np.maximum(too_often, too_seldom)
@@ -186,7 +187,8 @@ def _thresholds(values: Reals) -> Reals:
     Each is moved slightly off the values that the statistic takes, so that rounding never decides an event.
     """
     nudge = 1e-9 * (1 + np.abs(values).max())
-    return np.append(values.min() - nudge, np.unique(np.quantile(values, _QUANTILES, method="nearest")) + nudge)
+    quantiles = np.unique(np.quantile(values, _QUANTILES, method="nearest"))
+    return np.append(values.min() - nudge, quantiles + nudge)
 
 
 def _evaluated(statistic: Statistic, states: States) -> Reals:
@@ -196,6 +198,7 @@ def _evaluated(statistic: Statistic, states: States) -> Reals:
 
 
 def _spins(states: States) -> Reals:
+    """Return states as spins ±1, whether they came as ±1 or as 0 and 1."""
     return np.where(states > 0, 1.0, -1.0)
 
 
@@ -243,6 +246,7 @@ def _principal_components(states: States) -> Reals:
 
 
 def _projection(states: States, direction: Reals) -> Reals:
+    """Return Σ direction_i·s_i for each state, with its sites as spins ±1."""
     return _spins(states) @ direction
 
 
@@ -288,7 +292,7 @@ def _size_in_order(states: States, values: dict[str, Reals]) -> float:
     not nearly frozen. Values are rounded first, so that ties stay ties.
     """
     share_up = (states > 0).mean(axis=0)
-    varying = np.flatnonzero(np.abs(share_up - 0.5) < 0.5 - _RAREST_VALUE)
+    varying = np.flatnonzero(np.abs(share_up - 0.5) < 0.5 - _RAREST_VALUE)  # the sites that often take both values
     sites = varying[:: max(1, varying.size // _SITE_SERIES)]
     ranks = [rankdata(np.round(each, 6)) for each in values.values()]
     series = np.column_stack([*ranks, states[:, sites]])

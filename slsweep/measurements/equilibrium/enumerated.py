@@ -25,7 +25,11 @@ def _by_magnetization(model: SpinModel, settings: Equilibrium) -> bool:
 
 
 def serves(model: SpinModel, settings: Equilibrium) -> bool:
-    """Say whether the settings choose this method for the model. Pairs of states are too many to enumerate."""
+    """Say whether to sum over all the states of this model.
+
+    It must be small enough, or be Curie–Weiss. An observable of two replicas rules it out, since pairs of states are
+    too many.
+    """
     if settings.method == "sampled" or (settings.observables and settings.requests.needs_two_replicas):
         return False
     most_sites = _OBSERVED_SITES if settings.observables and settings.method == "auto" else EXACT_MOMENT_SITES
@@ -33,22 +37,26 @@ def serves(model: SpinModel, settings: Equilibrium) -> bool:
 
 
 def cost(model: SpinModel, settings: Equilibrium) -> Cost:
-    """Forecast the seconds and the bytes of one level."""
+    """Forecast the seconds and bytes of the sum at one temperature. They grow with the states that are summed."""
     states = model.n if _by_magnetization(model, settings) else 2**model.n
     return Cost(2e-5 + 2e-8 * states, 32 * states)
 
 
 def columns(lines: Iterable[tuple[SpinModel, Reals]], settings: Equilibrium) -> dict[str, Reals]:
-    """Return every variable and its error of 0, with a row for each level of each line. A NaN has the error NaN."""
+    """Return every exact quantity and its error, with an entry for each temperature of each model in turn.
+
+    Each of the `lines` is a model and its values of β or the fugacity. The error is 0, or NaN where the value is NaN.
+    """
     values = line_values(lines, settings.requests)
     return values | {f"{name}_err": np.where(np.isnan(column), np.nan, 0.0) for name, column in values.items()}
 
 
 def plan(model: SpinModel, settings: Equilibrium) -> Immediate:
-    """Return the measurement of one model, as a line of one level."""
+    """Return the measurement that sums over all states of one model, at its own β or fugacity."""
 
     def compute(_seed: object) -> Result:
-        values = {name: rows[0] for name, rows in columns([(model, np.array([model.level]))], settings).items()}
-        return Result(Status.EXACT, values)
+        """Solve the model as a line with a single temperature, and take the one entry of each quantity."""
+        line = model, np.array([model.level])
+        return Result(Status.EXACT, {name: entries[0] for name, entries in columns([line], settings).items()})
 
     return Immediate(compute, cost(model, settings))

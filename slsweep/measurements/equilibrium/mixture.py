@@ -3,6 +3,7 @@
 For a Gaussian mixture its moments are known in closed form. Everything else is an average over independent draws.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,9 @@ def _quantities(model: Target, moments: Reals) -> dict[str, Any]:
 
 
 def _exact(model: Mixture) -> dict[str, Any]:
+    """Return a Gaussian mixture's quantities from their closed forms, with errors of 0. It is normalised, so Z = 1."""
     values = _quantities(model, order_moments(model)) | {"log_partition": 0.0}
-    return values | {f"{name}_err": 0 * abs(value) for name, value in values.items()}
+    return values | {f"{name}_err": 0 * abs(value) for name, value in values.items()}  # a NaN gets the error NaN
 
 
 def _sampled(model: Target, settings: Equilibrium, seed: SeedSequence) -> dict[str, Any]:
@@ -42,7 +44,7 @@ def _sampled(model: Target, settings: Equilibrium, seed: SeedSequence) -> dict[s
     with each block left out in turn, which gives its error.
     """
     rng = np.random.default_rng(seed)
-    block_size = -(-settings.ess // _JACKKNIFE_BLOCKS)
+    block_size = math.ceil(settings.ess / _JACKKNIFE_BLOCKS)
     count = block_size * _JACKKNIFE_BLOCKS
     at_once = max(1, _NUMBERS // model.n)
     sums = np.zeros((_JACKKNIFE_BLOCKS, 4 + len(settings.observables)))
@@ -52,11 +54,15 @@ def _sampled(model: Target, settings: Equilibrium, seed: SeedSequence) -> dict[s
         user_values = [observed(name, function, states.copy()) for name, function in settings.observables.items()]
         order = np.abs(states[:, 0])
         table = np.column_stack([order, order**2, order**4, (order - typical) ** 2, *user_values])
-        np.add.at(sums, (first + np.arange(len(states))) // block_size, table)
+        block_of_state = (first + np.arange(len(states))) // block_size
+        np.add.at(sums, block_of_state, table)
     blocks = sums.T / block_size
+    # Each row holds the mean over all the blocks, and then the means without each block in turn.
     means = np.column_stack([blocks.mean(axis=1), leave_one_out(blocks)])
-    means[3] -= (means[0] - typical) ** 2  # from the mean square about `typical` to the variance
-    estimates = _quantities(model, means[:4]) | dict(zip(settings.observables, means[4:], strict=True))
+    order, order2, order4, square_about_typical, *user_means = means
+    variance = square_about_typical - (order - typical) ** 2
+    estimates = _quantities(model, np.array([order, order2, order4, variance]))
+    estimates |= dict(zip(settings.observables, user_means, strict=True))
     values: dict[str, Any] = {"ess": count, "burn_in": 0, "equilibrium_sampler": "direct"}
     for name, row in estimates.items():
         values[name] = row[0]
@@ -86,9 +92,12 @@ def _plan_averages(model: Target, settings: Equilibrium) -> Measurement:
         return Immediate(lambda _: Result(Status.EXACT, _exact(exact_mixture)), Cost(1e-4))
     if settings.method == "exact":
         raise InputError("[equilibrium]: on R^d, method = 'exact' serves a mixture without observables; use 'auto'")
-    return Immediate(
-        lambda seed: Result(
-            Status.CONVERGED, _sampled(model, settings, seed) | (_exact(exact_mixture) if exact_mixture else {})
-        ),
-        Cost(1e-3 + 3e-8 * settings.ess * model.n, 40 * max(_NUMBERS, model.n)),
-    )
+
+    def compute(seed: SeedSequence) -> Result:
+        """Sample every quantity, and then replace those that have a closed form."""
+        values = _sampled(model, settings, seed)
+        if exact_mixture:
+            values |= _exact(exact_mixture)
+        return Result(Status.CONVERGED, values)
+
+    return Immediate(compute, Cost(seconds=1e-3 + 3e-8 * settings.ess * model.n, memory=40 * max(_NUMBERS, model.n)))

@@ -140,5 +140,6 @@ class _Totals:
             self._covariance[sites[:, :, None], sites[:, None, :]] = solved.covariance
 
     def estimate(self) -> PosteriorEstimate:
+        """Return the exact variance, ‖Cov‖, η, means and any covariance matrix of the pieces added so far."""
         values = PosteriorValues.exactly(self._variance, self._norm, self._eta)
         return PosteriorEstimate(values, self._mean, self._covariance)

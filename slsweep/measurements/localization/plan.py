@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import softmax
 
 from slsweep.exact import mixtures
+from slsweep.measurements.covariance.pinned import with_exact_limits
 from slsweep.measurements.localization.planted import PlantedPaths
 from slsweep.measurements.localization.schema import Localization
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
@@ -89,10 +90,7 @@ def _by_quadrature(scheme: Scheme, progress: tuple[float, ...]) -> Result:
         "path_cov_norm_max": means.largest_norm,
         "path_cov_bound": np.array([scheme.cov_bound(share) for share in progress]),
     }
-    for end in ("", "_lower", "_upper"):
-        values[f"path_cov_norm{end}"] = means.norm
-        values[f"path_eta{end}"] = means.eta
-    return Result(Status.EXACT, values)
+    return Result(Status.EXACT, values | with_exact_limits(path_cov_norm=means.norm, path_eta=means.eta))
 
 
 def plan(model: SpinModel | Mixture, settings: Localization) -> Measurement:

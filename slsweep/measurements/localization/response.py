@@ -106,7 +106,7 @@ class Response:
 
     Let s = diag(√a), and write the right side of the module's identity as sMs. Then K = I - sPs is symmetric, and
     Cov = s·K⁻¹·M·K⁻¹·s. `_solve` applies K⁻¹ to a vector, and `_times` applies K⁻¹·M·K⁻¹. In the names here, `roots`
-    are √a, `rests` are the remainders u, and `noises` are z - t. The last two are arrays (site, sample), scaled so that
+    are √a, `remainder_samples` are u, and `noises` are z - t. The last two are arrays (site, sample), scaled so that
     the product of two rows is their covariance's part in M.
     """
 
@@ -123,14 +123,14 @@ class Response:
             pairs=model.pair_log_odds * couplings.data,
             singles=model.site_log_odds,
         )
-        rests, noises, site_moments = remainders(_words(states), tuple(self._log_odds))
+        remainder_samples, noises, site_moments = remainders(_words(states), tuple(self._log_odds))
         self._mean, conditional_variances, self._variances, self._roots = site_moments
-        self._count = rests.shape[1]
+        self._count = remainder_samples.shape[1]
         self._frozen = self._variances * self._count < _FEWEST_FLIPS
         noises[self._frozen] = 0
         self._flip_covariances, self._flip_effects = self._flip_responses(states)
         build = self._dense_products if model.network.is_dense or model.n <= _DENSE_SITES else self._sparse_products
-        self._solve, self._times = build(conditional_variances / self._roots**2, rests, noises)
+        self._solve, self._times = build(conditional_variances / self._roots**2, remainder_samples, noises)
 
     def _flip_responses(self, states: Bits) -> list[sparse.csr_array]:
         """Return two sparse matrices for the frozen sites j: Cov(z_j - t_j, u_i), and how far a flip of j moves t_i.
@@ -146,7 +146,7 @@ class Response:
         found = flip_responses(_words(states[:kept]), tuple(self._log_odds), self._roots, self._frozen)
         return [sparse.csr_array((values, columns, starts), (n, n)) for values in found]
 
-    def _dense_products(self, ratios: Reals, rests: Singles, noises: Singles) -> tuple[Any, Any]:
+    def _dense_products(self, ratios: Reals, remainder_samples: Singles, noises: Singles) -> tuple[Any, Any]:
         """Build `_solve` and `_times` from dense matrices. `ratios` are E d/a.
 
         K is inverted through its Cholesky factor, which exists only if the response is stable. The first term of M is
@@ -164,8 +164,8 @@ class Response:
         inverse += np.tril(inverse, -1).T  # LAPACK fills only the lower triangle
 
         # One array is reused to save memory. It holds M's sampled terms, then M·K⁻¹, and then K⁻¹·M·K⁻¹.
-        noises += rests
-        product = rests @ noises.T  # Cov(u, z - t) + Cov(u, u)
+        noises += remainder_samples
+        product = remainder_samples @ noises.T  # Cov(u, z - t) + Cov(u, u)
         product += self._flip_covariances.T.toarray()
         product = product @ inverse
         product[np.diag_indices_from(product)] += ratios
@@ -173,7 +173,7 @@ class Response:
         symmetric = (product + product.T) / 2
         return lambda given: inverse @ given.astype(np.float32), lambda given: symmetric @ given.astype(np.float32)
 
-    def _sparse_products(self, ratios: Reals, rests: Singles, noises: Singles) -> tuple[Any, Any]:
+    def _sparse_products(self, ratios: Reals, remainder_samples: Singles, noises: Singles) -> tuple[Any, Any]:
         """Build `_solve` and `_times` for a large sparse graph, with conjugate gradients in place of K⁻¹.
 
         M is applied in three parts: its diagonal `ratios`, which are E d/a, the terms that live on the edges, and
@@ -187,25 +187,28 @@ class Response:
 
         # Each edge gets the sum of M's two entries, from Cov(u, z - t) and from diag(ratios)·K. Half makes M symmetric.
         edge_sums = np.empty(pairs.size)
-        edge_products(starts, columns, rests, noises, edge_sums)
+        edge_products(starts, columns, remainder_samples, noises, edge_sums)
         edge_sums -= (ratios[rows] + ratios[columns]) * scaled_couplings
         on_edges = sparse.csr_array((edge_sums / 2, columns, starts), (n, n))
         on_edges = on_edges + (self._flip_covariances + self._flip_covariances.T) / 2
 
-        remainder_trace = np.vdot(rests, rests)
+        remainder_trace = np.vdot(remainder_samples, remainder_samples)
         kept = math.ceil(self._count * np.clip(remainder_trace / _LARGE_REMAINDER, 1 / 16, 1))
-        rests = rests[:, :kept] * math.sqrt(self._count / kept)
+        remainder_samples = remainder_samples[:, :kept] * math.sqrt(self._count / kept)
         workspace = np.empty((3, n))
 
         def solve(given: Reals) -> Reals:
+            """Return K⁻¹·given by conjugate gradients, which fail if K is not positive definite."""
             found = np.empty(n)
             if not solve_unit(starts, columns, scaled_couplings, given, found, workspace):
                 raise LinAlgError(_UNSTABLE)
             return found
 
         def times(vector: Reals) -> Reals:
+            """Return K⁻¹·M·K⁻¹·vector, with M as the sum of its diagonal, its edge terms and Cov(u, u)."""
             inner = solve(vector)
-            return solve(ratios * inner + on_edges @ inner + rests @ (inner.astype(np.float32) @ rests))
+            from_remainders = remainder_samples @ (inner.astype(np.float32) @ remainder_samples)
+            return solve(ratios * inner + on_edges @ inner + from_remainders)
 
         return solve, times
 
@@ -280,11 +283,11 @@ class Response:
         roots = self._roots
         scaled_duals = np.array([self._solve(test) for test in scaled_tests])
         # Each of these is an array (test, sample).
-        along_test, rest_along_dual, scores, diagonal_terms = score_terms(
+        along_test, remainder_along_dual, scores, diagonal_terms = score_terms(
             _words(states), tuple(self._log_odds), roots**2, self._frozen, scaled_tests / roots, scaled_duals / roots
         )
         centred = along_test - along_test.mean(axis=1, keepdims=True)
-        scores += rest_along_dual * centred / (1 - 1 / centred.shape[1])  # the divisor is Bessel's correction
+        scores += remainder_along_dual * centred / (1 - 1 / centred.shape[1])  # the divisor is Bessel's correction
         by_chain = np.vstack([scores, diagonal_terms[1]]).reshape(3, len(states), -1).mean(axis=1)
         flip_covariances, _ = self._flip_responses(states)
         from_flips = (scaled_tests.T * (flip_covariances @ scaled_duals.T)).sum(axis=0)

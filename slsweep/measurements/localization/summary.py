@@ -20,17 +20,19 @@ from slsweep.measurements.posterior_means import Average, too_wide
 from slsweep.schema.variables import Status
 from slsweep.stats.estimators import TWO_SIGMA_COVERAGE
 
-_NAMES = (
-    "path_variance",
-    "path_variance_err",
-    "path_cov_norm_max",
-    "path_cov_norm",
-    "path_cov_norm_lower",
-    "path_cov_norm_upper",
-    "path_eta",
-    "path_eta_lower",
-    "path_eta_upper",
-)
+
+class _Summary(NamedTuple):
+    """The stored variables at one progress."""
+
+    path_variance: float
+    path_variance_err: float
+    path_cov_norm_max: float
+    path_cov_norm: float
+    path_cov_norm_lower: float
+    path_cov_norm_upper: float
+    path_eta: float
+    path_eta_lower: float
+    path_eta_upper: float
 
 
 class PosteriorValues(NamedTuple):
@@ -120,11 +122,12 @@ def path_spread(table: Reals, limits: PosteriorLimits, average: Average) -> floa
 def _bracket(
     estimates: Sequence[Reals], ceiling: float, bound: float, average: Average, precision: float, unit: float = 1.0
 ) -> tuple[float, float, float]:
-    """Return the mean over paths and its two confidence limits, from each path's `below`, `above` and `most`.
+    """Return the mean of a top eigenvalue over the random posteriors, and its lower and upper confidence limits.
 
-    The mean is halfway between the estimates from below and from above. It is NaN where the spread of the paths alone
-    leaves the bracket far wider than `precision`. `ceiling` is the most that an unseen path is taken to have, and
-    `bound` is a proved upper bound, or NaN.
+    `estimates` holds three arrays over the posteriors: one biased down, one biased up, and the latter plus an allowance
+    for unseen flips. The mean is halfway between the first two. It is NaN where the scatter of the posteriors alone
+    leaves the limits far wider than `precision`. `ceiling` is the most that a posterior too rare to be drawn is taken
+    to have, and `bound` is a proved upper bound, or NaN.
     """
     below, above, most = estimates
     lower, upper = average.limits(lows=below, highs=most, ceiling=max(ceiling, most.max()))
@@ -160,34 +163,55 @@ def _variance_error(paths: PosteriorValues, limits: PosteriorLimits, average: Av
     return max(average.margin(variances, extreme=highest), average.margin(variances, extreme=lowest)) / 2
 
 
-def summary(table: Reals, limits: PosteriorLimits, average: Average, precision: float) -> dict[str, float]:
-    """Return the stored variables at one progress, from a `table` with a row of `PosteriorValues` for each path.
+def _mean_eta(
+    paths: PosteriorValues, limits: PosteriorLimits, average: Average, precision: float
+) -> tuple[float, float, float]:
+    """Return the mean η over the posteriors of the `paths`, and its lower and upper confidence limits.
 
-    They are the mean variance with its error, the largest ‖Cov‖ seen, and the means of ‖Cov‖ and η with their
-    confidence limits. All are NaN if there are no rows.
+    A posterior too rare to have been drawn is allowed the η of the model in zero field, or a proved bound if smaller.
     """
-    if not len(table):
-        return dict.fromkeys(_NAMES, math.nan)
-    paths = PosteriorValues(*table.T)
-    variance = float(paths.variance.mean())
-
-    norms = paths.norm_below, paths.norm_above, paths.norm_most
-    norm_ceiling = limits.norm_ceiling(paths.norm_above, average)
-    norm = _bracket(norms, norm_ceiling, limits.cov_bound, average, precision, limits.unit)
-
-    etas = paths.eta_below, paths.eta_above, paths.eta_most
-    eta_average = average
     if limits.component_variance is not None:
         # A mixture's η measures a direction against one component's variance, which rescales the localization time.
-        eta_average = average._replace(jumps=True, speed=limits.component_variance)
-    unresolved_eta = np.fmin(limits.zero_field_eta, limits.eta_bound)
-    eta_ceiling = eta_average.ceiling(paths.eta_above.max(), unresolved_eta, unit=1, freedom=variance / limits.unit)
-    eta = _bracket(etas, eta_ceiling, limits.eta_bound, eta_average, precision)
+        average = average._replace(jumps=True, speed=limits.component_variance)
+    unresolved = np.fmin(limits.zero_field_eta, limits.eta_bound)
+    variance_left = float(paths.variance.mean()) / limits.unit
+    ceiling = average.ceiling(paths.eta_above.max(), unresolved, unit=1, freedom=variance_left)
+    return _bracket((paths.eta_below, paths.eta_above, paths.eta_most), ceiling, limits.eta_bound, average, precision)
 
-    # The largest estimate from above is corrected by half of the mean distance between the two estimates.
-    largest = float(paths.norm_above.max() - np.mean(paths.norm_above - paths.norm_below) / 2)
-    # It can be no less than the mean, or than any one path's lower confidence limit.
-    mean_norm = norm[0]
-    largest = _capped(largest, limits.cov_bound, at_least=float(np.fmax(paths.norm_lower.max(), mean_norm)))
-    variance_error = _variance_error(paths, limits, average)
-    return dict(zip(_NAMES, (variance, variance_error, largest, *norm, *eta), strict=True))
+
+def _largest_norm(paths: PosteriorValues, mean_norm: float, proved_bound: float) -> float:
+    """Return the largest ‖Cov‖ among the posteriors of the `paths`, less the typical upward bias of its estimate.
+
+    It is kept below the `proved_bound`, and above both the mean and every posterior's lower confidence limit.
+    """
+    typical_bias = np.mean(paths.norm_above - paths.norm_below) / 2
+    largest = float(paths.norm_above.max() - typical_bias)
+    return _capped(largest, proved_bound, at_least=float(np.fmax(paths.norm_lower.max(), mean_norm)))
+
+
+def summary(table: Reals, limits: PosteriorLimits, average: Average, precision: float) -> dict[str, float]:
+    """Average the posteriors at one progress, and return the stored variables by name.
+
+    `table` has a row of `PosteriorValues` for each random path. The variables are the mean variance with its error, the
+    largest ‖Cov‖ seen, and the means of ‖Cov‖ and η with their confidence limits. All are NaN if there are no rows.
+    """
+    if not len(table):
+        return dict.fromkeys(_Summary._fields, math.nan)
+    paths = PosteriorValues(*table.T)
+    norm_estimates = paths.norm_below, paths.norm_above, paths.norm_most
+    norm_ceiling = limits.norm_ceiling(paths.norm_above, average)
+    norm, norm_lower, norm_upper = _bracket(
+        norm_estimates, norm_ceiling, limits.cov_bound, average, precision, limits.unit
+    )
+    eta, eta_lower, eta_upper = _mean_eta(paths, limits, average, precision)
+    return _Summary(
+        path_variance=float(paths.variance.mean()),
+        path_variance_err=_variance_error(paths, limits, average),
+        path_cov_norm_max=_largest_norm(paths, norm, limits.cov_bound),
+        path_cov_norm=norm,
+        path_cov_norm_lower=norm_lower,
+        path_cov_norm_upper=norm_upper,
+        path_eta=eta,
+        path_eta_lower=eta_lower,
+        path_eta_upper=eta_upper,
+    )._asdict()

@@ -36,6 +36,7 @@ class CurveStages:
     """Each stage does a little work on the state and returns how much, or returns None once it has ended."""
 
     def __init__(self, setup: SpinSetup, settings: Mixing) -> None:
+        """Keep the settings, and give each of the two limits on d(t) half of the allowed chance of being wrong."""
         self.setup = setup
         self.dynamics = setup.dynamics
         self.model = setup.dynamics.model
@@ -51,44 +52,65 @@ class CurveStages:
         return state.starts if named is None else [*state.starts, named]
 
     def _statistics(self, state: MixingState) -> list[Statistic]:
+        """Return the functions of a state by which chains from a start are compared with equilibrium."""
         return self.space.statistics(state.directions[0], self._fixed_starts(state))
 
     def _statistics_used(self, state: MixingState, start: Start, index: int) -> list[int]:
-        """Return the statistics for the start at this `index`. Its overlap is left out if it repeats the projection.
+        """Return the positions in `_statistics` of those that are tried on the chains from one `start`.
 
-        They are indices into `_statistics`, which lists the shared statistics and then the overlap with each fixed
-        start.
+        Every start gets the order parameter, the energy and the slowest linear mode. A fixed state, the one at `index`
+        in `_fixed_starts`, also gets its overlap with the chains, unless that is the same linear function.
         """
         shared = list(range(SHARED_STATISTICS))
-        if start is None or any((np.where(start > 0, side, -side) == state.directions[0]).all() for side in (1, -1)):
+        if start is None:
+            return shared
+        spins = np.where(start > 0, 1, -1)
+        slowest_direction = state.directions[0]
+        if (spins == slowest_direction).all() or (-spins == slowest_direction).all():
             return shared
         return [*shared, SHARED_STATISTICS + index]
 
     def keep_equilibrium_values(self, state: MixingState, draws: States) -> None:
-        state.equilibrium_values.append(np.array([evaluated(f, draws) for f in self._statistics(state)]))
+        """Evaluate every statistic on equilibrium `draws`, and keep the values for comparison with the chains."""
+        values = [evaluated(statistic, draws) for statistic in self._statistics(state)]
+        state.equilibrium_values.append(np.array(values))
 
     def draw_equilibrium_values(self, state: MixingState) -> float | None:
-        """Draw the equilibrium states with which the lower curves are compared, and keep only their statistics.
+        """Draw more of the equilibrium states with which the chains from the starts will be compared.
 
-        Drawing takes about one round, but gives not far more states than a lower curve has chains. A point that is
-        known to be too slow for its budget gets only the fewest.
+        Only their statistics are kept. Returns the work done, or None once there are enough or if the equilibrium
+        sampler did not converge.
         """
-        most = min(2 * MOST_CHAINS // SOURCE_LANES, max(256, self.model.n))
-        too_slow = state.search and state.search.too_slow
-        affordable = int(min(self.setup.chain_share * self.space.draws_a_round(state.source), most))
-        wanted = FEWEST_DRAWS if too_slow else max(affordable, FEWEST_DRAWS)
-        missing = wanted - sum(part.shape[1] for part in state.equilibrium_values)
+        drawn = sum(part.shape[1] for part in state.equilibrium_values)
+        missing = self._draws_wanted(state) - drawn
         if not (state.source.converged and missing > 0):
             return None
         draws, work = self.space.draw(state.source, missing)
         self.keep_equilibrium_values(state, draws)
         return work
 
+    def _draws_wanted(self, state: MixingState) -> int:
+        """Return how many equilibrium states to draw from each of the sampler's chains.
+
+        It is what one round of work pays for. More than twice as many states as there are chains from a start would
+        hardly reduce the error. A model that cannot mix within `max_sweeps` gets only the fewest.
+        """
+        if state.search and state.search.too_slow:
+            return FEWEST_DRAWS
+        by_work = self.setup.chain_share * self.space.draws_a_round(state.source)
+        by_chains = 2 * MOST_CHAINS // SOURCE_LANES
+        by_observing = max(256, self.model.n)  # on a small model, the statistics cost more than the draws
+        return max(int(min(by_work, by_chains, by_observing)), FEWEST_DRAWS)
+
     def follow_lower_curves(self, state: MixingState) -> float | None:
-        """Begin the lower curves if need be, and advance those that are not done for one round in all."""
+        """Run the chains from the starts for one round, to bound their distance from equilibrium from below.
+
+        They are started at the first call. Returns the work done, or None once they have all ended.
+        """
         if not state.lower_curves:
             self._begin_lower_curves(state)
-        statistics, work = self._statistics(state), 0.0
+        statistics = self._statistics(state)
+        work = 0.0
         for curve in state.lower_curves:
             while not curve.done and work < ROUND_WORK:
                 work += curve.advance(self.setup, statistics)
@@ -104,42 +126,57 @@ class CurveStages:
         """
         setup = self.setup
         if state.search and state.search.too_slow:
-            return math.ceil(state.search.steps[-1] / 4)
-        if decay_rate(state.log_gap, setup.clock) * setup.budget < math.log(0.5 / min(setup.epsilon, 0.25)):
+            return math.ceil(state.search.steps[-1] / 4)  # a quarter of the search's last lag adds little to its cost
+        decay_within_budget = decay_rate(state.log_gap, setup.clock) * setup.budget  # NaN if the gap is unknown
+        decay_needed = math.log(0.5 / min(setup.epsilon, 0.25))
+        if decay_within_budget < decay_needed:
             return min(setup.budget, int(setup.clock.steps(OPENING_SWEEPS)))
         return setup.budget
 
     def _begin_lower_curves(self, state: MixingState) -> None:
-        """Start one lower curve for each candidate for the worst start, or one for the named start.
+        """Start the chains that bound d(t) from below: from each candidate for the worst start, or from the named one.
 
-        Their numbers of chains are set by a guess of the mixing time, which is the relaxation time times 2 + (log n)/4,
-        or else the budget. If the sampler did not converge, pairs of starts are compared with each other.
+        They are compared with equilibrium states or, if the sampler gave none, with the chains from another start.
         """
-        setup, asked, search, n = self.setup, self.settings.start, state.search, self.model.n
-        time = search.time if search else math.exp(-state.log_gap) * setup.clock.steps_per_sweep
-        expected_steps = time * (2 + math.log(n) / 4) if time > 0 else setup.budget  # the time may be NaN
-        worst: dict[int, Start] = dict(enumerate(state.starts))
-        if self.space.opposites_mix_alike:
-            del worst[1]  # the opposite of the first
-
-        def begin(starts: dict[int, Start], last_step: int) -> list[LowerCurve]:
-            """Return a curve for each start, keyed by its index in `_fixed_starts`. They share the risk equally."""
-            values = np.concatenate(state.equilibrium_values, axis=1)
-            risk = (1 - CROSSINGS_RISK) * self._risk / len(starts)
-            found = []
-            for index, start in starts.items():
-                ensemble = ensemble_from(setup, start, len(starts) * expected_steps, state.rng)
-                used = self._statistics_used(state, start, index)
-                equilibrium = EquilibriumValues.split(values[used])
-                found.append(LowerCurve(ensemble, equilibrium, opposed=None, used=used, last_step=last_step, risk=risk))
-            return found
-
         if not state.source.converged:
             state.lower_curves = self._from_opposed_starts(state)
-        elif asked == "worst":
-            state.lower_curves = begin(worst, self._last_step_from_worst(state))
+        elif self.settings.start == "worst":
+            candidates: dict[int, Start] = dict(enumerate(state.starts))
+            if self.space.opposites_mix_alike:
+                del candidates[1]  # the opposite of the first
+            state.lower_curves = self._against_equilibrium(state, candidates, self._last_step_from_worst(state))
         else:
-            state.lower_curves = begin({len(state.starts): self.space.named(asked)}, setup.budget)
+            named = {len(state.starts): self.space.named(self.settings.start)}
+            state.lower_curves = self._against_equilibrium(state, named, self.setup.budget)
+
+    def _guessed_mixing_steps(self, state: MixingState) -> float:
+        """Guess the mixing time in steps, so as to choose a number of chains that can afford to run for so long.
+
+        It is 2 + (log n)/4 relaxation times on n sites, or the whole step budget if the relaxation time is unknown.
+        """
+        if state.search:
+            relaxation_steps = state.search.time
+        else:
+            relaxation_steps = math.exp(-state.log_gap) * self.setup.clock.steps_per_sweep
+        if not relaxation_steps > 0:  # it is NaN
+            return self.setup.budget
+        return relaxation_steps * (2 + math.log(self.model.n) / 4)
+
+    def _against_equilibrium(self, state: MixingState, starts: dict[int, Start], last_step: int) -> list[LowerCurve]:
+        """Return a new lower curve for each start, whose chains are compared with equilibrium until `last_step`.
+
+        The `starts` are keyed by their positions in `_fixed_starts`. They share the work and the risk equally.
+        """
+        values = np.concatenate(state.equilibrium_values, axis=1)
+        risk = (1 - CROSSINGS_RISK) * self._risk / len(starts)
+        steps_of_all = len(starts) * self._guessed_mixing_steps(state)
+        found = []
+        for index, start in starts.items():
+            ensemble = ensemble_from(self.setup, start, steps_of_all, state.rng)
+            used = self._statistics_used(state, start, index)
+            equilibrium = EquilibriumValues.split(values[used])
+            found.append(LowerCurve(ensemble, equilibrium, opposed=None, used=used, last_step=last_step, risk=risk))
+        return found
 
     def _from_opposed_starts(self, state: MixingState) -> list[LowerCurve]:
         """Return lower curves that compare the chains from two starts, for use without equilibrium samples.
@@ -148,33 +185,33 @@ class CurveStages:
         compared and, unless the chain is monotone, so are the deepest state and the state furthest from it. A named
         start can be bounded only if its opposite mixes alike. Otherwise the list is empty.
         """
-        setup, asked = self.setup, self.settings.start
-        pairs: dict[int, Sequence[OneState]] = {}
-        if asked == "worst":
+        setup = self.setup
+        pairs: dict[int, Sequence[OneState]] = {}  # keyed by the position of the first state in `_fixed_starts`
+        if self.settings.start == "worst":
             pairs[0] = state.starts[:2]
             if not self.dynamics.monotone:
-                pairs[len(state.starts) - 1] = (
-                    state.starts[-1],
-                    self.space.furthest_from(state.starts[-1], state.starts),
-                )
-        elif self.space.opposites_mix_alike and (named := self.space.named(asked)) is not None:
+                deepest = state.starts[-1]
+                pairs[len(state.starts) - 1] = deepest, self.space.furthest_from(deepest, state.starts)
+        elif self.space.opposites_mix_alike and (named := self.space.named(self.settings.start)) is not None:
             pairs[len(state.starts)] = named, -named
-        found = []
-        for index, pair in pairs.items():
-            steps = 2 * len(pairs) * setup.budget
-            ensemble, opposed = (ensemble_from(setup, start, steps, state.rng) for start in pair)
-            used = self._statistics_used(state, pair[0], index)
-            risk = self._risk / len(pairs)
-            curve = LowerCurve(
-                ensemble, equilibrium=None, opposed=opposed, used=used, last_step=setup.budget, risk=risk
+        steps_of_all = 2 * len(pairs) * setup.budget
+        return [
+            LowerCurve(
+                ensemble=ensemble_from(setup, first, steps_of_all, state.rng),
+                opposed=ensemble_from(setup, second, steps_of_all, state.rng),
+                equilibrium=None,
+                used=self._statistics_used(state, first, index),
+                last_step=setup.budget,
+                risk=self._risk / len(pairs),
             )
-            found.append(curve)
-        return found
+            for index, (first, second) in pairs.items()
+        ]
 
     def worst_starts_arrived(self, state: MixingState) -> bool:
-        """Whether the curves from the worst starts arrived, or a named start was asked for.
+        """Say whether the chains from the worst starts became indistinguishable from equilibrium, or were not asked
+        for.
 
-        If they did not, the budget is too short for the slowest mode, and following it would be in vain.
+        If they did not, `max_sweeps` is too short for the slowest mode, and timing that mode would be in vain.
         """
         return self.settings.start != "worst" or all(curve.arrived for curve in state.lower_curves)
 
@@ -182,13 +219,14 @@ class CurveStages:
 
     @cached_property
     def pair_rules(self) -> dict[str, Stepper]:
+        """The couplings of two chains that can bound d(t) from above for this start, by name."""
         return pair_rules(self.dynamics, self.settings.start)
 
     def couple(self, state: MixingState) -> float | None:
-        """Advance the first coupling that is not done: its pilot, and then a full run if the pilot's pairs met.
+        """Run coupled pairs of chains for one round, to bound d(t) from above. Return the work, or None at the end.
 
-        Unless every lower curve has arrived or fallen to ε, no coupling could bound the mixing time, and at most a
-        brief one is run.
+        Each coupling first runs a few pairs as a pilot, and then many if those met. If the lower curves show that the
+        chain has not mixed, no coupling could bound its mixing time, and at most a brief one is run.
         """
         if not (state.lower_curves and all(curve.may_have_mixed(self.setup.epsilon) for curve in state.lower_curves)):
             return self._couple_briefly(state)
@@ -207,7 +245,9 @@ class CurveStages:
         A bounding pair encloses the chains from every start. The few that meet early still give an upper curve, by
         restarting the others. This is tried only for a monotone chain whose mixing time may lie within the budget.
         """
-        setup, search, rule = self.setup, state.search, self.pair_rules.get("bounding")
+        setup = self.setup
+        search = state.search
+        rule = self.pair_rules.get("bounding")
         if not (rule and self.dynamics.monotone and search and search.too_slow) or search.exceeds_budget(setup):
             return None
         if not state.couplings:

@@ -18,7 +18,7 @@ from slsweep.dynamics.swendsen_wang import SwendsenWang
 from slsweep.measurements.mixing.lower import FEWEST_BATCHES
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.search import FEWEST_RELAXATION_TIMES
-from slsweep.measurements.mixing.simulation import CURVE_WORK, affordable_batches, widest_lanes
+from slsweep.measurements.mixing.simulation import CURVE_WORK, DEFAULT_PRECISION, affordable_batches, widest_lanes
 from slsweep.measurements.mixing.spins import SpinSetup
 from slsweep.models import CompleteNetwork, Hardcore, Ising, SpinModel
 from slsweep.sampling.samplers import automatic_samplers
@@ -57,8 +57,10 @@ def _ising_on_a_tree(model: Ising, branching: float) -> tuple[float, float]:
     else:
         coupling = math.sqrt(network.entries @ network.entries / edge_ends)
     free_variance = 1 - float(np.mean(np.tanh(model.beta * model.field) ** 2))
+    influence = free_variance * math.tanh(model.beta * coupling)
     local_field = free_variance * model.beta * coupling * (edge_ends / model.n) ** 0.5
-    return free_variance * math.tanh(model.beta * coupling), math.exp(min(local_field, _LARGEST_EXPONENT))
+    sweeps_between_flips = math.exp(min(local_field, _LARGEST_EXPONENT))
+    return influence, sweeps_between_flips
 
 
 def _hardcore_on_a_tree(model: Hardcore, branching: float) -> tuple[float, float]:
@@ -67,11 +69,14 @@ def _hardcore_on_a_tree(model: Hardcore, branching: float) -> tuple[float, float
     R is the odds that a site is occupied when one neighbour is removed, and λ is the fugacity. On a tree, R(1 +
     R)^branching = λ. Newton's method solves that for log(1 + R).
     """
-    log1p_odds = math.log1p(model.level)
-    for _ in range(32):
-        odds = model.level * math.exp(-branching * log1p_odds)
-        log1p_odds -= (log1p_odds - math.log1p(odds)) / (1 + branching * odds / (1 + odds))
-    return -math.expm1(-log1p_odds), 1 + model.level
+    fugacity = model.level
+    x = math.log1p(fugacity)  # this is log(1 + R), which starts at the value for an isolated site
+    for _ in range(32):  # far more steps than Newton's method needs
+        odds = fugacity * math.exp(-branching * x)
+        residual = x - math.log1p(odds)
+        slope = 1 + branching * odds / (1 + odds)
+        x -= residual / slope
+    return -math.expm1(-x), 1 + fugacity
 
 
 _ON_A_TREE: dict[str, Callable[[Any, float], tuple[float, float]]] = {
@@ -120,58 +125,91 @@ def _sampler_seconds(setup: SpinSetup, guessed: RelaxationGuess, budget: int) ->
     return seconds + sweep * (local_sweeps + tempering_sweeps)
 
 
+def _guessed_time(setup: SpinSetup) -> RelaxationGuess:
+    """Guess the relaxation time of the dynamics in hand. Cluster moves hardly slow down, so theirs is about log n."""
+    model = setup.space.model
+    guessed = guess(model)
+    if isinstance(setup.dynamics, SwendsenWang):
+        return guessed._replace(time=min(guessed.time, 2 * math.log(model.n + 1)))
+    return guessed
+
+
+def _curve_seconds(setup: SpinSetup, ensembles: float, cheapest_sweep: float, t_mix: float, budget: int) -> float:
+    """Forecast the seconds for so many sets of chains to run for `t_mix` sweeps, and to be observed 100 times.
+
+    They get as many batches as they can afford, but one sweep of them all costs at least `cheapest_sweep` seconds. The
+    observations cost about as much as 60 sweeps.
+    """
+    dynamics = setup.dynamics
+    batches = affordable_batches(setup, ensembles * t_mix * dynamics.steps_per_sweep, fewest=1)
+    batch_sweep = dynamics.sweep_seconds(dynamics.widths[0])
+    running = max(ensembles * batches * batch_sweep * (t_mix + 60), cheapest_sweep * min(t_mix, budget))
+    return running + 100 * OBSERVATION_SECONDS
+
+
+def _trap_seconds(setup: SpinSetup, time: float, effort: float) -> tuple[float, float]:
+    """Forecast the seconds to rank the candidates for the slowest start, and then to follow the slowest.
+
+    `time` is the relaxation time in sweeps, and `effort` scales the chains of the second run. Each run would like a
+    fixed number of sweeps of single chains for each sweep of `time`. It is cut to its allowance of work, but never
+    below what its fewest chains need.
+    """
+    lanes = setup.dynamics.widths[0]
+    chain_sweep = setup.dynamics.sweep_seconds(lanes) / lanes
+    ranking = np.clip(3e5 * time * chain_sweep, 0.01, max(CURVE_WORK / 4, 8e3 * time * chain_sweep))
+    wanted = 1e6 * max(effort, 1 / 16) * time * chain_sweep
+    following = np.clip(wanted, 0.01, max(CURVE_WORK / 2, 4e3 * time * chain_sweep))
+    return ranking, following
+
+
 def forecast(
     setup: SpinSetup, settings: Mixing, stationary_shape: tuple[int, int], starts: int, pairs_meet: bool, traps: bool
 ) -> StageSeconds:
-    """Forecast the seconds of the three parts of a sampled point: the search, the curves and the relaxation time.
+    """Forecast the seconds of the search for the slowest mode, of the bounds on d(t), and of the relaxation time.
 
-    `stationary_shape` is the batches and the lanes of the chains that start in equilibrium. `starts` is the number of
-    lower curves. `pairs_meet` says whether coupled pairs are sure to meet, and `traps` whether slow starts are searched
-    for. Each part costs the sweeps that the guessed relaxation time asks of it, times the seconds of one sweep of its
-    chains.
+    Each part costs the sweeps that a guessed relaxation time asks of it, times the seconds of one sweep of its chains.
+    The numbers are rough fits to timings, and no result depends on them.
+
+    `stationary_shape` is the number of batches that start in equilibrium, and of chains in each. `starts` is the number
+    of starts that are followed. `pairs_meet` says whether coupled pairs are sure to meet, and `traps` whether slow
+    starts are searched for.
     """
-    dynamics, model, budget = setup.dynamics, setup.space.model, settings.max_sweeps
-    time, barrier = guess(model)
-    if isinstance(dynamics, SwendsenWang):  # cluster moves hardly slow down
-        time = min(time, 2 * math.log(model.n + 1))
-    sampler_seconds = _sampler_seconds(setup, RelaxationGuess(time, barrier), budget)
+    dynamics = setup.dynamics
+    model = setup.space.model
+    budget = settings.max_sweeps
+    time, barrier = guessed = _guessed_time(setup)
+    sampler_seconds = _sampler_seconds(setup, guessed, budget)
 
     # The seconds for one sweep of each kind of ensemble, and for one statistic of the stationary chains.
     batches, lanes = stationary_shape
-    narrow_sweep = dynamics.sweep_seconds(dynamics.widths[0])
     stationary_sweep = batches * dynamics.sweep_seconds(lanes)
     lower_sweep = starts * FEWEST_BATCHES * dynamics.sweep_seconds(widest_lanes(dynamics, FEWEST_BATCHES))
-    coupled_sweep = 15 * 1.6 * narrow_sweep * pairs_meet
+    # There are at least about 15 batches of pairs, and a pair costs 1.6 single chains.
+    coupled_sweep = 15 * 1.6 * dynamics.sweep_seconds(dynamics.widths[0]) * pairs_meet
     statistic_seconds = batches * Glauber(model).sweep_seconds(lanes)
 
-    if time * FEWEST_RELAXATION_TIMES > budget:  # the point will stop early
+    if time * FEWEST_RELAXATION_TIMES > budget:  # the search will show this early, and the measurement will stop
         hopeless = time > 10 * budget
-        searched = budget / 50 if hopeless else budget / 8
-        lower = lower_sweep * (searched / 4 if settings.start == "worst" else budget)
+        searched_sweeps = budget / 50 if hopeless else budget / 8
+        lower = lower_sweep * (searched_sweeps / 4 if settings.start == "worst" else budget)
         upper = 0 if hopeless else coupled_sweep * budget / 8
-        return StageSeconds(sampler_seconds + searched * stationary_sweep, lower + upper, 0)
+        return StageSeconds(sampler_seconds + searched_sweeps * stationary_sweep, lower + upper, relaxation=0)
 
-    t_mix = time * (2.5 if barrier > 1 else 2 + math.log(model.n) / 2)
-
-    def curve_seconds(ensembles: float, cheapest_sweep: float) -> float:
-        """Return the seconds for so many ensembles to reach the mixing time, and to be observed 100 times.
-
-        They get as many batches as they can afford, but one sweep of them all costs at least `cheapest_sweep`.
-        """
-        affordable = affordable_batches(setup, ensembles * t_mix * dynamics.steps_per_sweep, fewest=1)
-        advancing = max(ensembles * affordable * narrow_sweep * (t_mix + 60), cheapest_sweep * min(t_mix, budget))
-        return advancing + 100 * OBSERVATION_SECONDS
-
-    curves = curve_seconds(starts, lower_sweep) + (curve_seconds(3, coupled_sweep) if pairs_meet else 0)
-    sample_seconds = time / 8 * stationary_sweep + 2 * statistic_seconds + OBSERVATION_SECONDS
-    effort = (0.01 / settings.precision) ** 2  # the samples needed, relative to those for the default precision
-    samples = max(20, effort * (32 if barrier > 1 else 100), min(1000 * effort, CURVE_WORK / sample_seconds))
     search = sampler_seconds + time * stationary_sweep + 200 * statistic_seconds
-    relaxation = min(samples, 8 * budget / time) * sample_seconds
-    if traps:  # the trials and the final run, each limited by its chains and by its work
-        chain_sweep = narrow_sweep / dynamics.widths[0]
-        search += np.clip(3e5 * time * chain_sweep, 0.01, max(CURVE_WORK / 4, 8e3 * time * chain_sweep))
-        relaxation += np.clip(
-            1e6 * max(effort, 1 / 16) * time * chain_sweep, 0.01, max(CURVE_WORK / 2, 4e3 * time * chain_sweep)
-        )
-    return StageSeconds(search, curves, relaxation)
+
+    # Over a barrier a chain mixes in a few relaxation times. Without one it needs about (log n)/2 more.
+    t_mix = time * (2.5 if barrier > 1 else 2 + math.log(model.n) / 2)
+    curves = _curve_seconds(setup, starts, lower_sweep, t_mix, budget)
+    if pairs_meet:
+        curves += _curve_seconds(setup, 3, coupled_sweep, t_mix, budget)
+
+    # The slowest mode is sampled eight times in each relaxation time.
+    sample_seconds = time / 8 * stationary_sweep + 2 * statistic_seconds + OBSERVATION_SECONDS
+    effort = (DEFAULT_PRECISION / settings.precision) ** 2  # the samples needed, relative to the default
+    needed_samples = effort * (32 if barrier > 1 else 100)
+    samples_if_cheap = min(1000 * effort, CURVE_WORK / sample_seconds)
+    samples = min(max(20, needed_samples, samples_if_cheap), 8 * budget / time)
+    relaxation = samples * sample_seconds
+
+    ranking, following = _trap_seconds(setup, time, effort) if traps else (0, 0)
+    return StageSeconds(search + ranking, curves, relaxation + following)

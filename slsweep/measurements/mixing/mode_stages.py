@@ -26,18 +26,32 @@ from slsweep.measurements.mixing.spins import SOURCE_LANES, SpinSetup
 from slsweep.measurements.mixing.stationarity import StationarityTest
 from slsweep.measurements.mixing.traps import TRIAL_TIMES, TrapSearch, may_have_traps
 
+# The slowest mode is sought among so many chains, which give an autocorrelation to about 1/√chains, or 1.6%. A small
+# model can afford four times as many.
+_STATIONARY_CHAINS = 4096
+_STATIONARY_CHAINS_IF_SMALL = 16384
+
 
 def stationary_shape(dynamics: Dynamics) -> tuple[int, int]:
-    """Return the batches and the lanes of the stationary chains. A small model can afford more chains."""
-    small = dynamics.model.n < WIDE_BATCH_SITES
-    lanes = dynamics.widths[0] if small else widest_lanes(dynamics, GROUPS)
-    return max(GROUPS, (16384 if small else 4096) // lanes), lanes
+    """Return the number of batches of the chains that start in equilibrium, and the number of chains in a batch.
+
+    The chains of a batch share their sequence of sites. In a small model that correlates them, so it gets many
+    small batches.
+    """
+    if dynamics.model.n < WIDE_BATCH_SITES:
+        chains = _STATIONARY_CHAINS_IF_SMALL
+        lanes = dynamics.widths[0]
+    else:
+        chains = _STATIONARY_CHAINS
+        lanes = widest_lanes(dynamics, GROUPS)
+    return max(GROUPS, chains // lanes), lanes
 
 
 class ModeStages:
     """Each stage does a little work on the state and returns how much, or returns None once it has ended."""
 
     def __init__(self, setup: SpinSetup, settings: Mixing, curves: CurveStages) -> None:
+        """Keep the settings, choose the number of stationary chains, and note whether slow starts must be sought."""
         self.setup = setup
         self.dynamics = setup.dynamics
         self.model = setup.dynamics.model
@@ -51,7 +65,10 @@ class ModeStages:
     # The search for the slowest mode
 
     def equilibrate(self, state: MixingState) -> float | None:
-        """Run the equilibrium sampler until it stops. Then compute the exact gap, if `auto` can afford it."""
+        """Run the equilibrium sampler for one round, and return the work, or None once it has converged or given up.
+
+        At the end, the default method also computes the exact spectral gap if the model is small enough.
+        """
         if not self.space.source.done(state.source):
             self.space.source.advance(state.source)
             return ROUND_WORK
@@ -60,8 +77,10 @@ class ModeStages:
         return None
 
     def _draw_stationary(self, state: MixingState) -> float | None:
-        """Draw states until there is one for each stationary chain."""
-        missing = math.prod(self._stationary_shape) // SOURCE_LANES - sum(map(len, state.draws))
+        """Draw more equilibrium states, and return the work, or None once each stationary chain has one to start at."""
+        batches, lanes = self._stationary_shape
+        wanted = batches * lanes // SOURCE_LANES  # a draw takes one state from each of the sampler's chains
+        missing = wanted - sum(len(draws) for draws in state.draws)
         if not (state.source.converged and missing > 0):
             return None
         draws, work = self.space.draw(state.source, missing)
@@ -69,14 +88,19 @@ class ModeStages:
         return work
 
     def _stationary_states(self, state: MixingState) -> States | None:
-        """Regroup the draws, which are (draw, site, limb), into the batches of the stationary chains."""
+        """Return the packed equilibrium draws regrouped into the batches of the stationary chains, or None if none."""
         if not state.draws:
             return None
-        by_site = np.concatenate(state.draws).transpose(1, 0, 2)
-        return by_site.reshape(self.model.n, self._stationary_shape[0], -1).transpose(1, 0, 2)
+        batches, _ = self._stationary_shape
+        by_site = np.concatenate(state.draws).transpose(1, 0, 2)  # (site, draw, word of 64 chains)
+        return by_site.reshape(self.model.n, batches, -1).transpose(1, 0, 2)
 
     def choose_directions(self, state: MixingState) -> float | None:
-        """Choose where to search for slow modes, and the candidates for the worst start."""
+        """Choose the linear functions among which to seek the slowest mode, and the candidates for the worst start.
+
+        The functions come from equilibrium states, so those are drawn first. Returns the work of drawing, and None once
+        the choice is made.
+        """
         if work := self._draw_stationary(state):
             return work
         state.directions = slow_directions(self.model, self._stationary_states(state))
@@ -97,25 +121,34 @@ class ModeStages:
         No search is made if the gap is known exactly, or if the sampler did not converge. A chain that is not known to
         keep the measure is also tested for that on these chains.
         """
-        needed = math.isnan(state.log_gap)
-        if needed and (work := self._draw_stationary(state)):
-            return work
-        if needed and (stationary := self._stationary_states(state)) is not None:
-            if self.dynamics.known_stationary:  # the test of any other chain needs all the states
-                stationary = stationary[: GROUPS * math.ceil(self.setup.chain_share * len(stationary) / GROUPS)]
-            ensemble = Ensemble.start(stationary, self._stationary_shape[1], state.rng)
-            complete = by_symmetry(self.model) is not None or len(state.directions) >= self.model.n
-            state.search = ModeSearch.start(
-                self.setup, ensemble, state.directions, CROSSINGS_RISK * self._risk, complete
-            )
-            if not self.dynamics.known_stationary:
-                state.stationarity = StationarityTest(ensemble.states.copy())
+        if math.isnan(state.log_gap):
+            if work := self._draw_stationary(state):
+                return work
+            if (stationary := self._stationary_states(state)) is not None:
+                self._start_search(state, stationary)
         state.draws = []
         state.directions = state.directions[:1].copy()
         return None
 
+    def _start_search(self, state: MixingState, stationary: States) -> None:
+        """Start chains at the equilibrium states `stationary`, and begin the search for their slowest mode.
+
+        A coarse precision uses only a share of the states. A user's chain uses them all, since it must also be tested
+        for keeping the measure.
+        """
+        if self.dynamics.known_stationary:
+            batches_a_group = math.ceil(self.setup.chain_share * len(stationary) / GROUPS)
+            stationary = stationary[: GROUPS * batches_a_group]
+        _, lanes = self._stationary_shape
+        ensemble = Ensemble.start(stationary, lanes, state.rng)
+        holds_slowest_linear_mode = by_symmetry(self.model) is not None or len(state.directions) >= self.model.n
+        risk = CROSSINGS_RISK * self._risk
+        state.search = ModeSearch.start(self.setup, ensemble, state.directions, risk, holds_slowest_linear_mode)
+        if not self.dynamics.known_stationary:
+            state.stationarity = StationarityTest(ensemble.states.copy())
+
     def search(self, state: MixingState) -> float | None:
-        """Advance the search for the slowest mode, until it is done."""
+        """Run the search for the slowest mode for one round, and return the work, or None once it has ended."""
         if not state.search or state.search.done:
             return None
         work = state.search.advance(self.setup)
@@ -145,7 +178,11 @@ class ModeStages:
         return None
 
     def _observe_stationary(self, state: MixingState, search: ModeSearch) -> None:
-        """Show the stationary chains to the test of stationarity, and add them to the mean spins that traps need."""
+        """Use the stationary chains' present states for two side tasks.
+
+        A user's chain is tested for drifting from equilibrium. And where slow starts will be sought, the states add to
+        the equilibrium mean of each spin, unless symmetry makes that 0.
+        """
         if state.stationarity:
             state.stationarity.observe(self.space, search.ensemble)
         if self._may_have_traps and not self.model.flip_symmetric and not math.isnan(search.time):
@@ -167,10 +204,10 @@ class ModeStages:
     # The search for traps
 
     def rank_starts(self, state: MixingState) -> float | None:
-        """Find the slowest start, and add it to the candidates for the worst.
+        """Try candidates for the slowest start for one round, and return the work, or None once one is chosen.
 
-        The ranking is skipped where there was no search, where there can be no traps, or where a trial would not fit
-        within the budget. That includes a search whose time is NaN.
+        The slowest joins the candidates for the worst start. Nothing is ranked if there is no rough relaxation time, if
+        symmetry already gives the slowest start, or if a trial would not fit within `max_sweeps`.
         """
         search = state.search
         if not (state.source.converged or self.dynamics.monotone):
@@ -222,10 +259,14 @@ class ModeStages:
         return work
 
     def _trap_is_too_noisy(self, state: MixingState) -> bool:
-        """Whether `t_rel` would be withheld only because the decay from the slowest start has too large an error."""
+        """Say whether `t_rel` would be withheld only because the decay from the slowest start is too noisy.
+
+        Running more chains from that start would then mend it.
+        """
         if not (state.search and state.series and state.traps and state.traps.decay):
             return False
-        stationary, decay = state.series.estimate, state.traps.decay
+        stationary = state.series.estimate
+        decay = state.traps.decay
         if not (stationary and state.series.precise) or decay.is_clear(-1):  # the decay outlasted the budget
             return False
         time, error = combined(state.search, stationary, decay.estimate(), self.dynamics.reversible)

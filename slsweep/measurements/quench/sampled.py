@@ -137,6 +137,7 @@ class SampledQuench(Measurement[QuenchState]):
         return math.ceil(sweeps * self.dynamics.steps_per_sweep)
 
     def done(self, state: QuenchState) -> bool:
+        """Say whether the last time has been recorded, after which the chains are dropped."""
         return state.chains is None
 
     def _record(self, state: QuenchState, bits: Bits) -> None:

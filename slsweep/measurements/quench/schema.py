@@ -64,9 +64,11 @@ class Quench(DynamicsSettings, Section):
         return self
 
     def planners(self) -> Planners:
+        """Return, for each family of models, the function that sets up its measurement. Importing it loads numba."""
         from slsweep.measurements.quench.sampled import plan
 
         return dict.fromkeys(SPIN_FAMILIES, plan)
 
     def coords(self) -> dict[str, tuple]:
+        """Return the labels along this section's own dimensions: the times, and the waiting times of the memory."""
         return {"waiting_time": tuple(sorted(self.waiting_times)), "time": tuple(sorted(self.times))}

@@ -104,6 +104,7 @@ class _EnumeratedLaw:
 
     @cached_property
     def covariance(self) -> Reals:
+        """The covariance matrix of the sites, coded as 0 and 1, as a weighted sum over all states."""
         return (self._centred.T * self._law) @ self._centred
 
     def variance_gradient(self, vector: Reals) -> Reals:
@@ -124,6 +125,7 @@ class _EliminatedLaw:
 
     @cached_property
     def covariance(self) -> Reals:
+        """The covariance matrix of the sites, converted from the model's own values to 0 and 1."""
         return eliminated_moments(self._elimination, matrices=True).covariance / np.ptp(self._model.values) ** 2
 
     def variance_gradient(self, vector: Reals) -> Reals:
@@ -161,8 +163,9 @@ def _top_mode(law: Any, quantity: Quantity) -> tuple[float, Reals]:
 
 
 def _affordable_ascents(model: SpinModel) -> int:
-    """Return the number of gradient ascents that a search can afford on this model."""
-    return int(np.clip(_SEARCH_WORK / _STEPS / evaluation_work(model, math.inf), 2, _MOST_ASCENTS))
+    """Return how many gradient ascents of `_STEPS` steps the work allowed to one search pays for, and at least two."""
+    affordable = _SEARCH_WORK / _STEPS / evaluation_work(model, most=math.inf)
+    return int(np.clip(affordable, 2, _MOST_ASCENTS))
 
 
 def _allowed_odds(model: SpinModel) -> Bounds:
@@ -273,6 +276,7 @@ def entropic_independence(model: SpinModel, rng: np.random.Generator) -> tuple[f
         return ratio, odds
 
     def best_first(candidates: list[tuple[float, Reals]]) -> list[tuple[float, Reals]]:
+        """Sort pairs of a ratio and the odds to try next, the largest ratio first."""
         return sorted(candidates, key=lambda candidate: -candidate[0])
 
     count = _affordable_ascents(model)

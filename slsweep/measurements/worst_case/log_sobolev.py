@@ -76,6 +76,7 @@ class _StateGraph:
     """
 
     def __init__(self, model: SpinModel) -> None:
+        """Build the graph on all states if the model is small, and otherwise on the Curie–Weiss magnetizations."""
         if model.n <= LOG_SOBOLEV_SITES:
             self._on_states(model)
         else:
@@ -138,7 +139,8 @@ class _StateGraph:
         else:
             form, form_gradient = root_form(roots, *self.edges)
         if not (entropy > _LEAST_ENTROPY and form > 0):
-            return math.log(2 * self.spins.shape[1] + 4), 0 * unnormalized
+            above_both_limits = 2 * self.spins.shape[1] + 4
+            return math.log(above_both_limits), 0 * unnormalized
         gradient = form_gradient / form - 2 * roots * log_f / entropy
         return math.log(form / entropy), gradient * np.sign(unnormalized) / np.linalg.norm(unnormalized)
 
@@ -227,6 +229,7 @@ def _minimised(
     """
 
     def log_ratio(roots: Reals) -> float:
+        """Return the logarithm of the ratio to be minimised, without its gradient."""
         return chain.log_ratio(roots, constant)[0]
 
     def improved(roots: Reals, steps: int) -> Reals:

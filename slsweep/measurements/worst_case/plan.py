@@ -101,9 +101,11 @@ class WorstCases(Measurement[Searches]):
         return Cost(seconds, memory=3e8 + 32 * min(n, SEARCHED_SITES) ** 2)
 
     def start(self, seed: SeedSequence, shard: int) -> Searches:
+        """Deal this shard its searches, which are every `shards`-th one of the list."""
         return Searches(seed, list(range(shard, len(self._searches), self.shards)))
 
     def done(self, state: Searches) -> bool:
+        """Say whether this shard has run all its searches."""
         return not state.waiting
 
     def _zero_field(self, progress: float) -> SpinModel:
@@ -184,7 +186,9 @@ class WorstCases(Measurement[Searches]):
             found |= {name: Finding(function.ratio, "exact", function.log_f) for name, function in functions.items()}
         entropy_rate = 0.0
         if not model.excludes_neighbours:
-            entropy_rate = max((bound.decay(1) for bound in bounds.tilted_cov_bounds(model).values()), default=0.0)
+            # Each theorem that bounds ‖Cov‖ under all tilts gives a rate, by following a localization to its end.
+            rates = [bound.decay(1) for bound in bounds.tilted_cov_bounds(model).values()]
+            entropy_rate = max(rates, default=0.0)
         for name, limit in _lower_bounds(model, np.nanmax(gap_bounds), entropy_rate).items():
             found[name].limit = limit
             found[name].proof = "theorem" if limit else "trivial"
@@ -329,7 +333,9 @@ def _proved_cov_norm(model: SpinModel) -> tuple[float, str]:
         proved = [theorem.cov for theorem in bounds.theorems(model).values()]
     if gap := _proved_gap(model):
         proved.insert(0, site_variance / gap)
-    return min((model.n * site_variance, "trivial"), (min(proved, default=math.inf), "theorem"))
+    trivial = model.n * site_variance
+    by_theorem = min(proved, default=math.inf)
+    return (by_theorem, "theorem") if by_theorem <= trivial else (trivial, "trivial")
 
 
 def _proved_eta(model: SpinModel) -> tuple[float, str]:
@@ -338,7 +344,9 @@ def _proved_eta(model: SpinModel) -> tuple[float, str]:
     Trivially η ≤ n - 1. Glauber's gap is at most 1/(1 + η), so a bound on the gap gives η ≤ 1/gap - 1.
     """
     gap = _proved_gap(model)
-    return min((model.n - 1.0, "trivial"), (1 / gap - 1 if gap else math.inf, "theorem"))
+    trivial = model.n - 1.0
+    by_theorem = 1 / gap - 1 if gap else math.inf
+    return (by_theorem, "theorem") if by_theorem <= trivial else (trivial, "trivial")
 
 
 def _two_point_constant(log_odds: float) -> float:

@@ -102,12 +102,15 @@ class WorstCase(Section):
     )
 
     def planners(self) -> Planners:
+        """Return, for each family of models, the class that runs its searches. Importing it loads numba."""
         from slsweep.measurements.worst_case.plan import WorstCases
 
         return dict.fromkeys(SPIN_FAMILIES, WorstCases)
 
     def site_variables(self) -> tuple[Variable, ...]:
+        """Return the variables whose shape depends on the number of sites: the worst tilts and functions found."""
         return WITNESSES
 
     def coords(self) -> dict[str, tuple]:
+        """Return the labels along this section's own dimensions: the progress values and the pinned fractions."""
         return {"progress": tuple(sorted(self.progress)), "pinned_fraction": self.pinned_fraction}

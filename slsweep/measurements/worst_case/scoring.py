@@ -47,6 +47,7 @@ class Limits(NamedTuple):
 
     @property
     def middle(self) -> float:
+        """The point estimate, halfway between the two limits."""
         return (self.lower + self.upper) / 2
 
 
@@ -61,6 +62,7 @@ class Scorer:
     """
 
     def __init__(self, settings: WorstCase, risk: float, seed: SeedSequence) -> None:
+        """Begin with no chain run. `risk` is the chance allowed to each confidence limit of being wrong."""
         self.settings = settings
         self.risk = risk
         self.rng = np.random.default_rng(seed)
@@ -82,7 +84,11 @@ class Scorer:
         )
 
     def _note(self, reached: bool, screening: bool) -> None:
-        """Record that chains ran, and whether `max_sweeps` was what kept them from reaching their target."""
+        """Record that chains ran, and whether a larger `max_sweeps` might have let them do better.
+
+        `reached` says that they met their target. A rough `screening` run has a smaller limit of its own, so it counts
+        as cut short only if `max_sweeps` was below even that.
+        """
         self.sampled = True
         has_own_budget = screening and self.settings.max_sweeps >= _SCREENING_SWEEPS
         if not reached and not has_own_budget:
@@ -115,9 +121,11 @@ class Scorer:
         if moments := self._solved(tilted):
             value = getattr(moments, quantity)
             return Limits(value, value, is_exact=True)
-        found = complete(SampledCovariance(tilted, self._covariance_settings(screening), sharded=False), self._seed())
+        measurement = SampledCovariance(tilted, self._covariance_settings(screening), sharded=False)
+        found = complete(measurement, self._seed())
         self._note(found.status in (Status.EXACT, Status.CONVERGED), screening)
-        self.unproved |= not screening and found.values.get("covariance_guarantee") != "proved"
+        if not screening and found.values.get("covariance_guarantee") != "proved":
+            self.unproved = True
         return Limits(found.values.get(f"{quantity}_lower", math.nan), found.values.get(f"{quantity}_upper", math.nan))
 
     def _run(self, model: SpinModel, screening: bool) -> tuple[Source, Run]:
@@ -133,7 +141,8 @@ class Scorer:
         source, run = self._run(model, screening)
         reached = run.converged and source.affords(run, draws * run.stride)
         self._note(reached, screening)
-        self.unproved |= not screening and run.guarantee != "proved"
+        if not screening and run.guarantee != "proved":
+            self.unproved = True
         return unpack(source.draw(run, draws), (0, 1)) if reached else None
 
     def rough_samples(self, model: SpinModel) -> np.ndarray:

@@ -65,11 +65,12 @@ class _Screened(NamedTuple):
 
 
 def _screened(model: SpinModel, tilt: Reals, quantity: Quantity, scorer: Scorer) -> _Screened:
+    """Estimate ‖Cov‖ or η of the model under a `tilt` roughly, just well enough to compare it with other tilts."""
     return _Screened(scorer.score(model, tilt, quantity, screening=True), tilt)
 
 
 def _finding(limits: Limits, tilt: Reals) -> Finding:
-    """Return the finding for a scored tilt. Its value is the lower confidence limit, which errs on the safe side."""
+    """Return a tilt as a witness to a supremum, with its value. That is its lower confidence limit, to be safe."""
     if math.isnan(limits.lower):
         return Finding(source="unconverged")
     return Finding(max(limits.lower, 0.0), "exact" if limits.is_exact else "sampled", tilt)
@@ -85,7 +86,8 @@ def _best(model: SpinModel, quantity: Quantity, candidates: list[_Screened], sco
       biased up.
     - The first candidate, if its chains were too slow to screen. Slow mixing suggests a large value.
     """
-    ranked = sorted((each for each in candidates if each.limits.lower >= 0), key=lambda each: -each.limits.middle)
+    converged = [each for each in candidates if each.limits.lower >= 0]  # the others have NaN
+    ranked = sorted(converged, key=lambda each: -each.limits.middle)
     solved = [each for each in ranked if each.limits.is_exact]
     findings = [_finding(solved[0].limits, solved[0].tilt)] if solved else []
     finalists = ranked[:1]
@@ -104,7 +106,7 @@ def is_unfrustrated(model: SpinModel) -> bool:
 
 
 def _affords_exact_search(model: SpinModel, scorer: Scorer) -> bool:
-    """Say whether a search can afford exact moments at every step."""
+    """Say whether the covariance can be computed exactly at each step of a search, so that none needs samples."""
     method = scorer.settings.method
     if method == "exact":
         return model.n <= SEARCHED_SITES and exact_search.evaluation_work(model, math.inf) < math.inf
@@ -225,6 +227,7 @@ def _symmetric_pinning(model: Any, pinned: int, scorer: Scorer) -> Finding:
     sites = np.arange(model.n)
 
     def finding_at(plus_pins: int) -> Finding:
+        """Return the η of the model with so many sites pinned to plus, and the other pinned sites to minus."""
         tilt = np.zeros(model.n)
         tilt[:plus_pins] = np.inf
         tilt[plus_pins:pinned] = -np.inf
