@@ -9,8 +9,9 @@ and y = 1/(νd) is the `power`.
 - The scaling function F is a Chebyshev series in asinh z, whose coefficients are called `series`. It is fitted only in
   a window of small |z|.
 - The scaling field u is linear only near 0.
-- The corrections to scaling are functions of z times n^(-Δy) and n^(-2Δy), and on lattices also n^(-2). Neither Δ nor
-  their size is known, so the fit is averaged over both, and what the sizes at hand cannot settle ends up in the error.
+- The corrections to scaling are functions of z times n^(-Δy) and n^(-2Δy). On a lattice the second exponent is only a
+  little above the first, and there is also a term in n^(-2). Neither Δ nor their size is known, so the fit is averaged
+  over both, and what the sizes at hand cannot settle ends up in the error.
 
 Several dimensionless quantities can be fitted together. They share z and Δ, and each has its own F and its own
 corrections. Their noise is strongly correlated, so a difference of two shows the corrections far more clearly than
@@ -40,6 +41,9 @@ from slsweep.analysis.regression import FitPoints, Regression, points_of, regres
 WINDOW = 2.5  # the largest |z| that is fitted; one unit of z changes F by a factor of e at the crossing
 _WIDEST_WINDOW = 0.8  # the largest |x - x_c| that is fitted, since the series for u holds only near x_c
 _DELTAS = (0.5, 0.65, 0.8, 1.0, 1.35, 1.7, 2.0)  # Δ = ων is near 0.5 for the 3D Ising model, and 2 for the 2D one
+# On a lattice the next correction has the exponent Δ plus this, and may be as large as the first at the smallest size.
+# The two can then nearly cancel, as they do for hard squares, and small sizes would seem to have converged.
+_NEXT_DELTA = 0.7
 # A lattice a few sites wide has further corrections, which die out fast. One term in n^(-2) stands for them.
 # Without it the smallest sizes, whose values are often exact, would decide Δ before the leading correction has taken
 # over, and that biases the critical point by more than its error.
@@ -192,16 +196,16 @@ def fit_crossing(
     The first quantity sets the unit of z. The window depends on the result, so the fit is made in `rounds`, each on
     the window of the last. Return None if the grid is too coarse or a fit fails.
 
-    The fast corrections of a lattice are left out for a graph that is known to be of `mean_field` type. They are also
-    left out for a disorder average, whose small sizes are never so precise that they would decide Δ.
+    The further corrections of a lattice are left out for a graph that is known to be of `mean_field` type. They are
+    also left out for a disorder average, whose small sizes are never so precise that they would decide Δ.
     """
-    fast = not mean_field and not quantities[0].instances.any()
+    lattice = not mean_field and not quantities[0].instances.any()
     quantities = [curves.around(scaling.centre, k) for k, curves in enumerate(quantities)]
     fit = None
     for _ in range(rounds):
         if not scaling.rate or not all(resolves(scaling, curves) for curves in quantities):
             return None
-        fit = _gauss_newton(points_of(quantities, [scaling.window(curves) for curves in quantities]), scaling, fast)
+        fit = _gauss_newton(points_of(quantities, [scaling.window(curves) for curves in quantities]), scaling, lattice)
         if fit is None:
             return None
         # Rescale z towards dF/dz = F at the crossing. A low crossing counts as 0.2, and z changes at most twofold.
@@ -216,7 +220,7 @@ def _series(regression: Regression, points: FitPoints) -> Reals:
     return regression.mean[-points.quantities * _TERMS :].reshape(-1, _TERMS)
 
 
-def _gauss_newton(points: FitPoints, scaling: ScalingVariable, fast: bool) -> ScalingFit | None:
+def _gauss_newton(points: FitPoints, scaling: ScalingVariable, lattice: bool) -> ScalingFit | None:
     """Fit the centre, power and curvature of z by Gauss–Newton steps, or return None if that fails.
 
     Each step linearises F(z) in these parameters. F and the corrections enter linearly, so one regression finds them
@@ -230,7 +234,7 @@ def _gauss_newton(points: FitPoints, scaling: ScalingVariable, fast: bool) -> Sc
         derivatives = scaling.derivatives(points, series)
         # With this term the regression finds the curvature itself and not its step, so its prior is centred on 0.
         values = points.values + scaling.curvature * derivatives[:, 2]
-        solve = partial(_regress, points, values, scaling, series, derivatives, _STEP_WIDTHS, fast=fast)
+        solve = partial(_regress, points, values, scaling, series, derivatives, _STEP_WIDTHS, lattice=lattice)
         regression = solve()
         damping = 1 if step < _UNDAMPED_STEPS else _DAMPING
         change = regression.mean[:3] - [0, 0, scaling.curvature]
@@ -277,13 +281,13 @@ def _regress(
     leading: Reals,
     leading_widths: Reals,
     degenerate_width: float = _DEGENERATE_WIDTH,
-    fast: bool = False,
+    lattice: bool = False,
 ) -> Regression:
     """Fit `values` by the caller's `leading` columns, the corrections to scaling and F, with z held fixed.
 
     The coefficients come in that order, and `leading_widths` are the prior widths of the first group. The result is
     averaged over one model for each pair of an exponent in `_DELTAS` and a strength in `_STRENGTHS`. `last_series` is
-    the previous estimate of F. `fast` allows the fast corrections of a lattice.
+    the previous estimate of F. `lattice` allows the further corrections of a lattice.
 
     A correction that only shifts, stretches or lifts F looks like another critical point, exponent or crossing height,
     and the curves collapse just as well. A good collapse is therefore no evidence against these three. They keep the
@@ -291,42 +295,35 @@ def _regress(
     """
     polynomials = chebyshev.chebvander(scaling.argument(points.x, points.sites), _TERMS - 1)
     gradient = scaling.gradient(points, last_series)
-    shift_stretch_lift = np.c_[gradient, gradient * scaling.z(points.x, points.sites), polynomials[:, 0]]
-    first_correction = np.c_[shift_stretch_lift, polynomials[:, :_FIRST_CORRECTION_TERMS]]
-    later_correction = polynomials[:, :_LATER_CORRECTION_TERMS]
-    smallest = points.sites.min()
-    natural = natural_correction(smallest)
-    decay = (points.sites[:, None] / smallest) ** -scaling.power
-    fast_correction = (smallest / points.sites[:, None]) ** _FAST_EXPONENT * later_correction
-    corrections = (
-        np.c_[
-            decay**delta * shift_stretch_lift[:, :2],
-            points.for_each_quantity(
-                np.c_[decay**delta * first_correction, decay ** (2 * delta) * later_correction, fast_correction]
-            ),
-        ]
-        for delta in _DELTAS
-    )
-    blocks = [leading, *corrections, points.for_each_quantity(polynomials)]
-    starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
-    leading_columns, *correction_columns, series_columns = (np.arange(start, stop) for start, stop in pairwise(starts))
-    picks = [np.r_[leading_columns, correction, series_columns] for correction in correction_columns]
-    fast_width = _FAST_WIDTH * natural**2 if fast else 0
-    correction_widths = (
-        np.r_[
+    shift_stretch = np.c_[gradient, gradient * scaling.z(points.x, points.sites)]
+    first = np.c_[shift_stretch, polynomials[:, 0], polynomials[:, :_FIRST_CORRECTION_TERMS]]
+    later = polynomials[:, :_LATER_CORRECTION_TERMS]
+    growth = points.sites[:, None] / points.sites.min()
+    natural = natural_correction(points.sites.min())
+
+    def correction_columns(delta: float) -> Reals:
+        """Return the shift and the stretch that all quantities have in common, and then each quantity's own terms."""
+        exponents = scaling.power * np.array([delta, delta + _NEXT_DELTA if lattice else 2 * delta])
+        own = np.c_[growth ** -exponents[0] * first, growth ** -exponents[1] * later, growth**-_FAST_EXPONENT * later]
+        return np.c_[growth ** -exponents[0] * shift_stretch, points.for_each_quantity(own)]
+
+    def correction_widths(strength: float) -> Reals:
+        """Return the prior widths of those columns."""
+        later_widths = strength * _SERIES_WIDTHS[:_LATER_CORRECTION_TERMS]
+        own = np.r_[
             degenerate_width * np.sqrt([1 - _COMMON_SHARE, 1 - _COMMON_SHARE, 1]),
             strength * _SERIES_WIDTHS[:_FIRST_CORRECTION_TERMS],
-            natural * strength * _SERIES_WIDTHS[:_LATER_CORRECTION_TERMS],
-            fast_width * strength * _SERIES_WIDTHS[:_LATER_CORRECTION_TERMS],
+            later_widths * (1 if lattice else natural),
+            later_widths * (_FAST_WIDTH * natural**2 if lattice else 0),
         ]
-        for strength in _STRENGTHS
-    )
-    common_widths = [natural * degenerate_width * np.sqrt(_COMMON_SHARE)] * 2
+        return natural * np.r_[[degenerate_width * np.sqrt(_COMMON_SHARE)] * 2, np.tile(own, points.quantities)]
+
+    blocks = [leading, *map(correction_columns, _DELTAS), points.for_each_quantity(polynomials)]
+    starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
+    leading_columns, *corrections, series_columns = (np.arange(start, stop) for start, stop in pairwise(starts))
+    picks = [np.r_[leading_columns, correction, series_columns] for correction in corrections]
     series_widths = np.tile(_SERIES_SCALE * _SERIES_WIDTHS, points.quantities)
-    widths = [
-        np.r_[leading_widths, common_widths, np.tile(natural * correction, points.quantities), series_widths]
-        for correction in correction_widths
-    ]
+    widths = [np.r_[leading_widths, correction_widths(strength), series_widths] for strength in _STRENGTHS]
     # `picks` has a row for each exponent and `widths` one for each strength, so these are all the pairs.
     model_picks = np.repeat(picks, len(widths), axis=0)
     model_widths = np.array(widths * len(picks))
