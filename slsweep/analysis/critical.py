@@ -18,7 +18,7 @@ import xarray as xr
 
 from slsweep.analysis import findings, layout, structure
 from slsweep.analysis.comparison import Comparison, ParameterScan
-from slsweep.analysis.crossings import SATURATED_DECAY, shortfall
+from slsweep.analysis.crossings import SATURATED_DECAY, SignChange, shortfall
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.findings import Finding
 from slsweep.analysis.first_order import coexistence
@@ -280,11 +280,23 @@ def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Se
         return {"verdict": "outside", "suggested": findings.beyond(line, upward=centre > line.x[0]), "using": using}
     fit = fit.widened(np.array([shortfall(compared.crossings, centre), 0]))  # the exponent's error stays as it is
     found = findings.fitted(near, fit, curves, names)
+    if _crosses_elsewhere(found, change):
+        return findings.bracketed(line, change, compared.curves) | {"using": using}
     dimension = layout.lattice_dimension(line.ds) or 1
     if found["gamma_over_nu"] - found["gamma_over_nu_err"] / 2 > (1 - SATURATED_DECAY) * dimension:
         # The susceptibility grows as n, so the order is complete at this point, and it is no continuous transition.
         found = findings.bracketed(line, change, compared.curves) if line.dips() else {"verdict": "unresolved"}
     return {"using": using} | found
+
+
+def _crosses_elsewhere(found: Finding, change: SignChange) -> bool:
+    """Return whether the fit has wandered off to a place where the curves only touch, and has left their true crossing.
+
+    The largest sizes cross between the two ends of `change`. The fitted crossing must lie there, within three errors.
+    """
+    known = np.flatnonzero(np.isfinite(found["window"]))
+    crossing, error = found["crossing"][known[-1]], found["crossing_err"][known[-1]]
+    return bool(crossing + 3 * error < np.exp(change.low) or crossing - 3 * error > np.exp(change.high))
 
 
 def _bias_verdict(line: ParameterScan, compared: Comparison) -> str | None:
