@@ -18,6 +18,7 @@ def equilibrium(
     order_bins: int = 0,
     distances: int | Iterable[int] | None = None,
     samples: int = 0,
+    free_energy: bool = False,
     method: Literal['auto', 'exact', 'sampled'] = 'auto',
     sampler: Literal['auto', 'glauber', 'cluster', 'tempering'] = 'auto',
     confidence: float = 0.95,
@@ -45,6 +46,9 @@ def equilibrium(
         The distances, in cells, at which a lattice's `correlation` is measured.
     samples : int, default 0
         The number of equilibrium states to keep, for `slsweep.open_samples`.
+    free_energy : bool, default False
+        Whether sampled points also measure `log_partition` and `entropy`, by further runs from high
+        temperature. These then also check the point, and can settle which of two phases dominates.
     method : Literal['auto', 'exact', 'sampled'], default 'auto'
         How the values are found. `auto` is exact where that is cheap.
     sampler : Literal['auto', 'glauber', 'cluster', 'tempering'], default 'auto'
@@ -62,7 +66,8 @@ def equilibrium(
 
     References
     ----------
-    Gelman and Rubin, for the comparison of chains. Binder, for his cumulant.
+    Gelman and Rubin, for the comparison of chains. Binder, for his cumulant. Ferrenberg and Swendsen, for the free
+    energy from overlapping runs, and Chib, for the weight of one phase.
 
     Examples
     --------

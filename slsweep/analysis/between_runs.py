@@ -11,7 +11,8 @@ import numpy as np
 
 from slsweep.aliases import Mask, Reals
 from slsweep.sampling.errors import with_errors
-from slsweep.sampling.multihistogram import MultiHistogram, covered, neighbours
+from slsweep.sampling.multihistogram import MultiHistogram, covered, is_same_beta, neighbours
+from slsweep.schema.quantities import SITE_TERM, entropy
 from slsweep.stats.energy_tables import FINE, EnergyTable
 
 Columns = dict[str, Reals]
@@ -21,11 +22,12 @@ _MOST_POINTS_WITH_SLOPES = 4
 
 
 def estimate_line(
-    tables: list[EnergyTable], stored: Columns, exact: Mask, n: int, known: Reals, betas: Reals
+    tables: list[EnergyTable], stored: Columns, exact: Mask, n: int, known: Reals, betas: Reals, use_slopes: bool
 ) -> Columns:
     """Return every `stored` variable and error at the `betas`, with NaN where the line's points do not support it.
 
-    `exact` marks the exact points, and `n` is the number of sites.
+    `exact` marks the exact points, and `n` is the number of sites. `use_slopes` says that the points are sure to
+    share one Hamiltonian, so that the energy is the derivative of log Z along the line.
     """
     results = {name: np.full(betas.size, np.nan) for name in stored}
     reweighted = np.zeros(betas.size, np.bool_)
@@ -37,13 +39,14 @@ def estimate_line(
     points = points[np.argsort(known[points])]
     if points.size:
         at_points = {name: column[points] for name, column in stored.items()}
-        for name, column in _interpolated(at_points, n, known[points], betas[~reweighted]).items():
+        for name, column in _interpolated(at_points, n, known[points], betas[~reweighted], use_slopes).items():
             results[name][~reweighted] = column
-    # Variable elimination gives some values exactly, and no estimate should replace those.
-    for wanted, point in np.argwhere(betas[:, None] == known):
-        for name in (name for name in stored if f"{name}_err" in stored and stored[f"{name}_err"][point] == 0):
-            results[name][wanted] = stored[name][point]
-            results[f"{name}_err"][wanted] = 0
+    # A point keeps its own value where that is exact, as some are after variable elimination, or if it has no table.
+    for wanted, point in np.argwhere(is_same_beta(betas[:, None], known)):
+        for name in (name for name in stored if f"{name}_err" in stored):
+            if stored[f"{name}_err"][point] == 0 or np.isnan(results[name][wanted]):
+                results[name][wanted] = stored[name][point]
+                results[f"{name}_err"][wanted] = stored[f"{name}_err"][point]
     return results
 
 
@@ -93,8 +96,10 @@ def _free_energies(runs: MultiHistogram, stored: Columns, known: Reals, betas: R
     offset = runs.tables[0].conditions.offset / runs.n
     steps = (runs.log_partition(betas) - runs.log_partition(origins)) / runs.n - offset * (betas - origins)[:, None]
     log_partitions = stored["log_partition"][points, None] + steps
-    entropies = log_partitions + betas[:, None] * (runs.means(betas)["energy"] + offset)
-    entropies[~_has_plain_entropy(stored, known)[points]] = np.nan
+    means = runs.means(betas)
+    entropies = entropy(log_partitions, betas[:, None], means["energy"] + offset, means.get(SITE_TERM, 0.0))
+    if SITE_TERM not in means:
+        entropies[~_has_plain_entropy(stored, known)[points]] = np.nan
     results = {}
     for name, replicates in (("log_partition", log_partitions), ("entropy", entropies)):
         results[name] = replicates[:, 0]
@@ -102,7 +107,7 @@ def _free_energies(runs: MultiHistogram, stored: Columns, known: Reals, betas: R
     return results
 
 
-def _interpolated(stored: Columns, n: int, known: Reals, betas: Reals) -> Columns:
+def _interpolated(stored: Columns, n: int, known: Reals, betas: Reals, use_slopes: bool) -> Columns:
     """Interpolate between exact points, which have no samples to reweight. `known` is ascending.
 
     As with runs, the result is NaN except between points whose laws overlap.
@@ -122,8 +127,9 @@ def _interpolated(stored: Columns, n: int, known: Reals, betas: Reals) -> Column
             nearest = nearest[stretches[nearest] == stretches[below[k]]][:_MOST_POINTS]
             estimates = _polynomial(known[nearest], values[:, nearest], betas[k], gaps[below[k]])
             found = dict(zip(names, zip(*estimates, strict=True), strict=True))
-            nearest = nearest[:_MOST_POINTS_WITH_SLOPES]
-            found |= _from_slopes({name: stored[name][nearest] for name in names}, known[nearest], betas[k])
+            if use_slopes:
+                nearest = nearest[:_MOST_POINTS_WITH_SLOPES]
+                found |= _from_slopes({name: stored[name][nearest] for name in names}, known[nearest], betas[k])
         for name in names:
             results[name][k], results[f"{name}_err"][k] = found[name]
     return results
@@ -166,6 +172,5 @@ def _from_slopes(stored: Columns, points: Reals, beta: float) -> dict[str, tuple
     log_partition, slope, curvature = np.array([fit.derivatives(beta, 3) for fit in fits]).T
     found = {"energy": -slope, "specific_heat": beta**2 * curvature, "density": slope, "compressibility": curvature}
     found["log_partition"] = log_partition
-    if _has_plain_entropy(stored, points).all():
-        found["entropy"] = log_partition - beta * slope
+    found["entropy"] = entropy(log_partition, beta, -slope)
     return {name: (fitted[0], np.abs(fitted[1:] - fitted[0]).sum()) for name, fitted in found.items()}

@@ -5,8 +5,8 @@ that differ only in the control. Each sampled point has a *table* of its samples
 defines. The tables are too large for the Dataset of `slsweep.open`, and are read from the store when they are needed.
 """
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from slsweep.aliases import Reals
 from slsweep.analysis.between_runs import estimate_line
-from slsweep.analysis.layout import CONTROLS, check_dataset, require
+from slsweep.analysis.layout import CONTROLS, check_dataset, from_function, require
 from slsweep.errors import InputError
 from slsweep.sampling.multihistogram import MultiHistogram
 from slsweep.schema.variables import Status
@@ -36,7 +36,11 @@ def inverse_temperatures(control: str, values: ArrayLike) -> Reals:
 
 
 def _control(ds: xr.Dataset) -> str | None:
-    return next((name for name in CONTROLS if name in ds.coords), None)
+    """Return the control, if it is a key of its own. On Nishimori's line it is not, since β follows the disorder."""
+    found = [name for name in CONTROLS if name in ds.coords]
+    if any(ds[name].dtype.kind not in "if" or ds[name].dims not in ((), (name,)) for name in found):
+        return None
+    return next((name for name in found if name in ds.dims), found[0] if found else None)
 
 
 def _along(data: Any, control: str) -> Any:
@@ -76,18 +80,37 @@ def _stored_tables(ds: xr.Dataset) -> tuple[list[energy_tables.TableForm], list[
     return forms, [array.reset_coords(drop=True) for pair in arrays for array in pair]
 
 
-def _tables(forms: Sequence[energy_tables.TableForm], rows: Sequence[NDArray[Any]], known: Reals) -> list[EnergyTable]:
-    """Unpack one line's tables from the headers and bodies `rows` (point, entry).
+def _tables(forms: Sequence[energy_tables.TableForm], rows: Sequence[NDArray[Any]]) -> dict[int, EnergyTable]:
+    """Unpack one line's tables from the headers and bodies `rows` (point, entry), by the numbers of their points."""
+    return {
+        int(point): energy_tables.unpack(form, headers[point], bodies[point])
+        for form, headers, bodies in zip(forms, rows[0::2], rows[1::2], strict=True)
+        for point in np.flatnonzero(np.isfinite(headers[:, 0]))
+    }
 
-    A table is left out if its β is not the point's `known` one, as where a user's function gives the key another sense.
+
+def _matching(tables: dict[int, EnergyTable], known: Reals) -> list[EnergyTable]:
+    """Keep the tables whose β is the point's `known` one. A user's function may give the control another meaning."""
+    return [
+        replace(table, conditions=replace(table.conditions, beta=known[point]))
+        for point, table in tables.items()
+        if np.isclose(table.conditions.beta, known[point], rtol=1e-12, atol=1e-12 * (table.family == "hardcore"))
+    ]
+
+
+def _in_units_of_model(control: str, tables: dict[int, EnergyTable], known: Reals, betas: Reals) -> Reals:
+    """Convert inverse temperatures `betas` from those that the control's values stand for to the models' own.
+
+    They differ where a user's function multiplies the control by a constant, such as the largest of the sites' weights.
+    The coldest table shows that constant.
     """
-    tables = []
-    for form, headers, bodies in zip(forms, rows[0::2], rows[1::2], strict=True):
-        for point in np.flatnonzero(np.isfinite(headers[:, 0])):
-            table = energy_tables.unpack(form, headers[point], bodies[point])
-            if math.isclose(table.conditions.beta, known[point], rel_tol=1e-12, abs_tol=1e-15):
-                tables.append(table)
-    return tables
+    if not tables:
+        return betas
+    point = max(tables, key=known.__getitem__)
+    own = tables[point].conditions.beta
+    if control == "fugacity":
+        return betas + (own - known[point]) if np.isfinite(known[point]) else betas
+    return betas * (own / known[point]) if own and known[point] else betas
 
 
 def multihistograms(ds: xr.Dataset, reach: float = 0.0, separately: bool = False) -> xr.DataArray:
@@ -102,7 +125,7 @@ def multihistograms(ds: xr.Dataset, reach: float = 0.0, separately: bool = False
     known = inverse_temperatures(control, np.atleast_1d(ds[control].values))
 
     def of_line(*rows: NDArray[Any]) -> MultiHistogram | None:
-        tables = _tables(forms, rows, known)
+        tables = _matching(_tables(forms, rows), known)
         return MultiHistogram(tables, reach, separately) if tables else None
 
     arrays = [_along(array, control).compute() for array in arrays]
@@ -153,9 +176,9 @@ def reweight(
     control = str(_control(ds))
     names = _scalar_names(ds)
     forms, arrays = _stored_tables(ds)
-    if not forms and (ds[_STATUS] == Status.CONVERGED).any() and not (ds[_STATUS] == Status.EXACT).any():
+    if not forms and ds[_STATUS].isin([Status.CONVERGED, Status.PARTIAL]).any():
         raise InputError(
-            "these points have no tables for reweighting. Give the store itself, or a selection from slsweep.open. "
+            "the sampled points have no tables for reweighting. Give the store, or a selection from slsweep.open. "
             "If an earlier version computed them, `slsweep redo STORE --section equilibrium` and a new run add them"
         )
     status = ds[_STATUS].reset_coords(drop=True)
@@ -167,10 +190,16 @@ def reweight(
     core = [[dim for dim in array.dims if dim not in line_dims] for array in inputs]
     known = inverse_temperatures(control, np.atleast_1d(ds[control].values))
     betas = inverse_temperatures(key, wanted.ravel())
+    is_built_in = not from_function(ds)
 
     def of_line(statuses: NDArray[Any], n: Reals, stored: Reals, *rows: NDArray[Any]) -> Reals:
         columns = dict(zip(names, stored.T, strict=True))
-        values = estimate_line(_tables(forms, rows, known), columns, statuses == Status.EXACT, n.max(), known, betas)
+        tables = _tables(forms, rows)
+        at_points, at_wanted = (_in_units_of_model(control, tables, known, each) for each in (known, betas))
+        is_exact = statuses == Status.EXACT
+        values = estimate_line(
+            _matching(tables, at_points), columns, is_exact, n.max(), at_points, at_wanted, is_built_in
+        )
         table = np.array([values[name] for name in names])
         withheld = Status.UNREQUESTED if (statuses == Status.UNREQUESTED).all() else Status.UNCONVERGED
         return np.vstack([table, np.where(np.isfinite(table).any(axis=0), Status.CONVERGED, withheld)])
@@ -204,7 +233,7 @@ def _wanted(ds: xr.Dataset, given: dict[str, ArrayLike | None]) -> tuple[str, Re
         raise InputError("give the values that you want as one of beta, temperature and fugacity")
     key, control = keys[0], _control(ds)
     if control is None:
-        raise InputError("only a sweep with the key beta, temperature or fugacity can be reweighted")
+        raise InputError("only a sweep with numbers for the key beta, temperature or fugacity can be reweighted")
     if (key == "fugacity") != (control == "fugacity"):
         raise InputError(f"this sweep has no {key}; give {control} instead")
     try:

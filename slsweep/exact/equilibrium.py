@@ -19,7 +19,7 @@ from slsweep.kernels.enumeration import weighted_moments
 from slsweep.kernels.thermal_means import MEANS, order_moments, thermal_means
 from slsweep.models import Ising, Order, SpinModel
 from slsweep.schema.observables import Requests, observed
-from slsweep.schema.quantities import ThermalMeans
+from slsweep.schema.quantities import ThermalMeans, entropy
 
 Observable = Callable[[NDArray[np.int8]], Any]
 
@@ -29,10 +29,14 @@ _ENERGY = MEANS.index("energy")
 
 
 class _Solved(NamedTuple):
-    """A row for each of some levels: of the `MEANS`, in which `log_total` is log Z, and of each requested mean."""
+    """A row for each of some levels: of the `MEANS`, in which `log_total` is log Z, and of each requested mean.
+
+    `untempered` is the mean of the term in the log-weight that the level does not multiply.
+    """
 
     means: Reals
     requested: dict[str, Reals]
+    untempered: Reals | float = 0.0
 
 
 def equilibrium_values(model: SpinModel, observables: Mapping[str, Observable] | None = None) -> dict[str, float]:
@@ -85,6 +89,9 @@ def line_values(lines: Iterable[tuple[SpinModel, Reals]], requests: Requests) ->
     means["magnetization"][np.repeat(symmetric, counts) | (level == 0)] = 0  # rounding would leave a trace
     values = ThermalMeans(model.family, n, means, model.inverse_temperature(level), offset, side).quantities()
     values["log_partition"] = (means["log_total"] - level * offset) / n
+    untempered = np.concatenate([np.broadcast_to(part.untempered, len(part.means)) for part in parts]) / n
+    total = entropy(means["log_total"] / n, model.inverse_temperature(level), means["energy"], untempered)
+    values["entropy"] = np.maximum(total, 0)  # rounding may leave less in a frozen model
     return values | {name: np.concatenate([part.requested[name] for part in parts]) for name in parts[0].requested}
 
 
@@ -93,6 +100,10 @@ def _from_states(model: SpinModel, weights: Weights, requests: Requests) -> _Sol
     n, order, lattice = model.n, model.order, model.network.geometry
     relative = np.exp(weights.logs, out=weights.logs)
     requested = _observed_means(model, weights.energies, relative, requests) if requests.observables else {}
+    untempered: Reals | float = 0.0
+    if (log_odds := model.untempered_log_odds) is not None:
+        term = Requests({"term": lambda states: states @ log_odds})
+        untempered = _observed_means(model, weights.energies, relative, term)["term"]
     strides, sizes, magnetizations = _cells(order.kind, order.classes.tobytes())
     means, order_laws, products = thermal_means(
         relative,
@@ -108,7 +119,7 @@ def _from_states(model: SpinModel, weights: Weights, requests: Requests) -> _Sol
     means[:, _LOG_TOTAL] += weights.log_scales
     means[:, _ENERGY] += weights.base / n
     requested |= _histograms(order_laws, sizes, requests) | _correlations(model, products, requests)
-    return _Solved(means, requested)
+    return _Solved(means, requested, untempered)
 
 
 def _from_magnetization(model: Ising, requests: Requests) -> _Solved:

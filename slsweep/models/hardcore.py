@@ -113,6 +113,11 @@ class Hardcore(SpinModel):
         return np.full(self.n, 1.0 if self._ratios is None else self._ratios)
 
     @property
+    def untempered_log_odds(self) -> NDArray[np.float64] | None:
+        """The logarithm of `site_fields`. It is 0 at a site of fugacity 0, which is never occupied."""
+        return None if self._ratios is None else np.log(np.where(self._ratios > 0, self._ratios, 1))
+
+    @property
     def lattice(self) -> Lattice | None:
         return self.network.lattice if self.has_one_fugacity else None
 

@@ -105,6 +105,11 @@ class SpinModel(ABC):
         return np.ones(self.n)
 
     @property
+    def untempered_log_odds(self) -> NDArray[np.float64] | None:
+        """Each site's term in the log-weight that the level does not multiply, or None if there is no such term."""
+        return None
+
+    @property
     @abstractmethod
     def parameters(self) -> list[Any]:
         """The arrays of numbers that define the model beside its network. Stores hold hashes of them, in this order."""
@@ -113,6 +118,11 @@ class SpinModel(ABC):
     def flip_symmetric(self) -> bool:
         """Whether every state is as likely as its opposite."""
         return False
+
+    @property
+    def has_no_field(self) -> bool:
+        """Whether every state has the energy of its opposite. In a field, only β = 0 makes them equally likely."""
+        return not self.site_fields.any()
 
     @property
     @abstractmethod

@@ -49,6 +49,7 @@ PAPERS = {
     "biswas2019": Paper("Biswas, N. and Jacob, P. E. and Vanetti, P.", "Estimating convergence of Markov chains with L-lag couplings", "2019", "NeurIPS", "1905.09971"),
     "chen_eldan2022": Paper("Chen, Y. and Eldan, R.", "Localization schemes: a framework for proving mixing bounds for Markov chains", "2022", "FOCS", "2203.04163"),
     "chen_feng2024": Paper("Chen, X. and Feng, W. and Yin, Y. and Zhang, X.", "Rapid mixing of Glauber dynamics via spectral independence for all degrees", "2024", "SIAM J. Comput.", "2105.15005", "10.1137/22M1474734"),
+    "chib1995": Paper("Chib, S.", "Marginal likelihood from the Gibbs output", "1995", "J. Amer. Statist. Assoc. 90, 1313", doi="10.1080/01621459.1995.10476635"),
     "dechter1999": Paper("Dechter, R.", "Bucket elimination: a unifying framework for reasoning", "1999", "Artificial Intelligence 113, 41", doi="10.1016/S0004-3702(99)00059-4"),
     "diaconis1996": Paper("Diaconis, P. and Saloff-Coste, L.", "Logarithmic Sobolev inequalities for finite Markov chains", "1996", "Ann. Appl. Probab. 6, 695", doi="10.1214/aoap/1034968224"),
     "ding2023": Paper("Ding, J. and Song, J. and Sun, R.", "A new correlation inequality for Ising models with external fields", "2023", "Probab. Theory Related Fields"),
@@ -56,6 +57,7 @@ PAPERS = {
     "el_alaoui_sellke2022": Paper("El Alaoui, A. and Montanari, A. and Sellke, M.", "Sampling from the Sherrington-Kirkpatrick Gibbs measure via algorithmic stochastic localization", "2022", "FOCS"),
     "eldan2013": Paper("Eldan, R.", "Thin shell implies spectral gap up to polylog via a stochastic localization scheme", "2013", "Geom. Funct. Anal. 23, 532"),
     "eldan2022": Paper("Eldan, R. and Koehler, F. and Zeitouni, O.", "A spectral condition for spectral gap: fast mixing in high-temperature Ising models", "2022", "Probab. Theory Related Fields 182, 1035", "2007.08200"),
+    "ferrenberg1989": Paper("Ferrenberg, A. M. and Swendsen, R. H.", "Optimized Monte Carlo data analysis", "1989", "Phys. Rev. Lett. 63, 1195", doi="10.1103/PhysRevLett.63.1195"),
     "fisher1967": Paper("Fisher, M. E.", "Critical temperatures of anisotropic Ising lattices II. General upper bounds", "1967", "Phys. Rev. 162, 480"),
     "gelman1992": Paper("Gelman, A. and Rubin, D. B.", "Inference from iterative simulation using multiple sequences", "1992", "Statistical Science 7, 457", doi="10.1214/ss/1177011136"),
     "glauber1963": Paper("Glauber, R.", "Time-dependent statistics of the Ising model", "1963", "J. Math. Phys. 4, 294", doi="10.1063/1.1703954"),
@@ -69,6 +71,7 @@ PAPERS = {
     "propp1996": Paper("Propp, J. G. and Wilson, D. B.", "Exact sampling with coupled Markov chains and applications to statistical mechanics", "1996", "Random Structures Algorithms 9, 223"),
     "sherrington1975": Paper("Sherrington, D. and Kirkpatrick, S.", "Solvable model of a spin-glass", "1975", "Phys. Rev. Lett. 35, 1792", doi="10.1103/PhysRevLett.35.1792"),
     "shi_tian_zhang": Paper("Shi, B. and Tian, K. and Zhang, M. S.", "Perspectives on stochastic localization"),
+    "shirts2008": Paper("Shirts, M. R. and Chodera, J. D.", "Statistically optimal analysis of samples from multiple equilibrium states", "2008", "J. Chem. Phys. 129, 124105", doi="10.1063/1.2978177"),
     "swendsen1987": Paper("Swendsen, R. H. and Wang, J.-S.", "Nonuniversal critical dynamics in Monte Carlo simulations", "1987", "Phys. Rev. Lett. 58, 86", doi="10.1103/PhysRevLett.58.86"),
     "wolff1989": Paper("Wolff, U.", "Collective Monte Carlo updating for spin systems", "1989", "Phys. Rev. Lett. 62, 361", doi="10.1103/PhysRevLett.62.361"),
 }
@@ -143,6 +146,11 @@ METHODS: list[tuple[Used, str, tuple[str, ...]]] = [
     ),
     (_flagged("_sampler", "cluster"), "Some chains also flipped clusters", ("swendsen1987", "wolff1989")),
     (_flagged("_sampler", "tempering"), "Some chains used parallel tempering", ("hukushima1996",)),
+    (
+        lambda ds: "log_partition_err" in ds and bool((ds["log_partition_err"] > 0).any()),
+        "Sampled free energies came from multiple-histogram reweighting along a path from high temperature",
+        ("ferrenberg1989", "shirts2008"),
+    ),
     (_measured("binder"), "The Binder cumulant is 1 - ⟨o⁴⟩/(3⟨o²⟩²), for the order parameter o", ("binder1981",)),
     (
         _measured("eta_lower"),

@@ -326,6 +326,11 @@ def _resolved_width(table: EnergyTable) -> float:
     return histogram.spacing * max(2, 0.6 * (1 + np.median(gaps[gaps > 1])) if (gaps > 1).any() else 0)
 
 
+def is_same_beta(first: ArrayLike, second: ArrayLike) -> Mask:
+    """Say whether inverse temperatures differ by no more than rounding."""
+    return np.isclose(first, second, rtol=_SAME_BETA, atol=1e-3 * _SAME_BETA)
+
+
 def neighbours(known: Reals, betas: Reals) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Return the positions of the ascending `known` values below and above each β. At one of them, both are its own."""
     slack = _SAME_BETA * np.where(np.isfinite(betas), np.maximum(np.abs(betas), 1e-3), 0)
@@ -337,5 +342,4 @@ def neighbours(known: Reals, betas: Reals) -> tuple[NDArray[np.intp], NDArray[np
 def covered(known: Reals, overlaps: Mask, betas: Reals) -> Mask:
     """Say whether each β is one of the `known`, or lies between one and the next where it `overlaps` with that."""
     below, above = neighbours(known, betas)
-    is_known = np.isclose(betas, known[below], rtol=_SAME_BETA, atol=1e-3 * _SAME_BETA)
-    return is_known | ((below < above) & np.append(overlaps, False)[below])
+    return is_same_beta(betas, known[below]) | ((below < above) & np.append(overlaps, False)[below])

@@ -73,8 +73,8 @@ class Observables:
             "energy": energy,
             "energy2": energy * energy,
             "field_term": statistics.field_term(bits) / model.n if model.spins_can_flip else np.zeros_like(energy),
-            # Where a state is as likely as its opposite, the mean over the two is recorded.
-            "magnetization": np.zeros_like(energy) if model.flip_symmetric else magnetization,
+            # Where a state has the energy of its opposite, the mean over the two is recorded.
+            "magnetization": np.zeros_like(energy) if model.has_no_field else magnetization,
             "magnetization2": magnetization * magnetization,
             "overlap": np.abs(overlap) if model.flip_symmetric else overlap,
             "overlap2": overlap * overlap,

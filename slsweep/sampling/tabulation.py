@@ -53,7 +53,7 @@ class TableColumns:
         """Sort the recorded observables, given the `rows` of each. Vectors, which have several, are left out."""
         assert rows["energy"] == 0
         kept = {name: int(row) for name, row in rows.items() if np.ndim(row) == 0 and name not in _LEFT_OUT}
-        if model.flip_symmetric:
+        if model.has_no_field:
             kept["magnetization"] = -1
         paired = [*PAIRED, *(name for name, function in requests.observables.items() if replicas_of(function) == 2)]
         paired += _PAIRED_IN_A_GLASS if model.order.kind == "overlap" else ()
@@ -156,10 +156,9 @@ def conditions_of(model: SpinModel) -> dict[str, float]:
 def table_of(model: SpinModel, samples: EnergyTally, **conditions: float) -> EnergyTable | None:
     """Return the table of a run, given those of its `Conditions` that the model does not decide.
 
-    A run at fugacity 0 says nothing of any other. Nor can a run at β = 0 in a field be reweighted, since it records its
-    magnetisation as 0. Both give None.
+    A run at fugacity 0 says nothing of any other, and gives None.
     """
     beta = float(model.inverse_temperature(model.level))
-    if math.isinf(beta) or (model.flip_symmetric and model.site_fields.any()):
+    if math.isinf(beta):
         return None
     return EnergyTable(model.family, Conditions(beta=beta, **conditions_of(model), **conditions), samples)

@@ -86,6 +86,19 @@ class ThermalMeans:
         return values | {name: np.sqrt(np.maximum(values[name], 0)) for name in SQUARED & values.keys()}
 
 
+SITE_TERM = "_log_fugacity_ratio"
+"""The name of the observable Σ x_i log(λ_i/λ)/n, which the entropy needs where the sites' fugacities differ."""
+
+
+def entropy(log_partition: Any, beta: Any, energy: Any, untempered: Any = 0.0) -> Any:
+    """Return the entropy per site: log Z less the mean log-weight of a state.
+
+    That log-weight is -βE plus the `untempered` term Σ x_i log(λ_i/λ) of sites whose fugacities differ. At fugacity 0,
+    β is -∞ and E is 0, and their product counts as 0.
+    """
+    return log_partition + np.where(energy == 0, 0, beta) * energy - untempered
+
+
 class Quantity(NamedTuple):
     """A stored variable, which also gets a standard error, and its formula.
 

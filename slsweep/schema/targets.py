@@ -9,11 +9,13 @@ class Refinable(NamedTuple):
     """How a key refines results.
 
     `achieved` names the variable that says how far a run got. It decides for a point that was computed without the key.
+    A key that `refines_short_points` also reruns the points that used up their budget, since it changes their method.
     """
 
     larger_is_tighter: bool
     achieved: str | None = None
     refines_exact_points: bool = False
+    refines_short_points: bool = False
     instances_share_default: bool = False
 
 
@@ -23,6 +25,7 @@ TARGETS = {
     "precision": Refinable(larger_is_tighter=False),
     "chains": Refinable(larger_is_tighter=True),
     "samples": Refinable(larger_is_tighter=True, refines_exact_points=True),
+    "free_energy": Refinable(larger_is_tighter=True, refines_exact_points=True, refines_short_points=True),
 }
 
 

@@ -87,7 +87,8 @@ class Writer:
             for key, target in TARGETS.items():
                 if is_tighter(key, wanted := recorded.get(key), earlier.get(key)):
                     due = self._stored(layout.target_path(settings.name), variant) == code
-                    due &= refinable | (target.refines_exact_points & has_status(status, [Status.EXACT]))
+                    is_exact = has_status(status, [Status.EXACT])
+                    due &= refinable | (target.refines_exact_points & is_exact) | (target.refines_short_points & short)
                     if key not in earlier and target.achieved:
                         due &= ~(self._stored(target.achieved, variant) >= wanted)
                     finished &= ~due

@@ -13,7 +13,7 @@ from slsweep.chains.packed import unpack
 from slsweep.kernels.gpu import updates
 from slsweep.kernels.ladder.rules import FIRST_SITE, MOMENTS
 from slsweep.sampling.ladder.engines import CpuEngine, GpuEngine
-from slsweep.sampling.ladder.run import LadderRun
+from slsweep.sampling.ladder.run import KernelSchedule, LadderRun
 
 
 def in_python(function):
@@ -64,7 +64,7 @@ def ladder():
         layout = engine.layout(0)
         generators = rng.bit_generator.random_raw((1, *engine.generator_shape))
         run = LadderRun.begin(rungs, 2, np.arange(32), layout.words_of(bits)[None], generators)
-        run.schedule = lambda _: (0, 4, 1, 2)
+        run.schedule = lambda _: KernelSchedule(0, 4, 1, 2)
         engine.advance([run])
         runs.append(run)
     on_card, on_core = runs

@@ -16,6 +16,7 @@ CASES = {
     "cluster": (Ising(generate("square", 8), 0.5, 0.01), Equilibrium(method="sampled")),
     "eliminated": (Ising(generate("square", 5), 0.5, 0.01), Equilibrium(ess=200_000)),
     "tempering": (SherringtonKirkpatrick(40, beta=1.5, seed=1), Equilibrium(sampler="tempering")),
+    "free energy": (Hardcore(generate("cycle", 9), 3.0), Equilibrium(method="sampled", ess=200, free_energy=True)),
     "waves": (Hardcore(generate("triangular", 6), 2.0), Covariance(method="sampled")),
     "pinned": (
         Ising(generate("random_regular", 100, degree=3, seed=1), 0.3),

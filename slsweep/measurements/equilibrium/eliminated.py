@@ -26,7 +26,7 @@ from slsweep.sampling.errors import with_errors
 from slsweep.sampling.excitations import excitation_size
 from slsweep.sampling.observables import Observables
 from slsweep.sampling.tabulation import TableColumns, joined, table_of
-from slsweep.schema.quantities import QUANTITIES, ThermalMeans
+from slsweep.schema.quantities import QUANTITIES, ThermalMeans, entropy
 from slsweep.schema.variables import Status
 from slsweep.stats.energy_tables import EnergyTally
 
@@ -128,7 +128,7 @@ class EliminatedAverages(Measurement[Sums]):
 
 
 def exact_quantities(elimination: Elimination) -> dict[str, float]:
-    """Return log Z per site, and every stored quantity whose formula needs only what elimination gives exactly.
+    """Return log Z and the entropy per site, and every quantity whose formula needs only what elimination gives.
 
     That is the mean and variance of the energy and of any linear function of the sites. `order2` is the mean square of
     the order parameter, and `order2_k` is the same at the smallest nonzero wave vector.
@@ -155,6 +155,10 @@ def exact_quantities(elimination: Elimination) -> dict[str, float]:
             means["order2_k"] = squared_size(model.order.wave_patterns(geometry))
     thermal = ThermalMeans.of(model, means)
     values = {"log_partition": elimination.log_partition / n}
+    untempered = 0.0
+    if (log_odds := model.untempered_log_odds) is not None:  # the moments are of the spins 2x - 1
+        untempered = (elimination.linear_moments(log_odds)[0] + log_odds.sum()) / (2 * n)
+    values["entropy"] = max(float(entropy(values["log_partition"], thermal.beta, energy / n, untempered)), 0.0)
     for quantity in QUANTITIES:
         if quantity.variable.serves(model.family):
             with suppress(KeyError):  # the formula needs a mean that only the samples give

@@ -17,6 +17,7 @@ from slsweep.devices import no_gpu
 from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree
 from slsweep.kernels.ladder.rules import RUNGS_IN_PART, SWEEPS_PER_SWAP
 from slsweep.measurements.equilibrium.eliminated import EliminatedAverages
+from slsweep.measurements.equilibrium.free_energy import hot_anchor, on_ladder
 from slsweep.measurements.equilibrium.plan import plan
 from slsweep.measurements.equilibrium.sampled import SampledAverages
 from slsweep.measurements.equilibrium.schema import MANY_INSTANCES, Equilibrium
@@ -29,10 +30,12 @@ from slsweep.sampling.ladder.lines import (
     coldest,
     inverse_temperatures,
     ladder_estimates,
+    ladder_tables,
     of_one_hamiltonian,
     window_series,
 )
 from slsweep.sampling.ladder.run import LadderRun
+from slsweep.sampling.ladder.tables import RungTallies
 from slsweep.sampling.samplers import automatic_samplers
 from slsweep.schema.section import Grouping, Study
 from slsweep.schema.variables import Status
@@ -62,6 +65,10 @@ def grouping(model: SpinModel, settings: Equilibrium, study: Study) -> Grouping 
     """
     if _is_better_solved(model, settings, study):
         return None
+    if settings.free_energy and (len(model.known_states) or model.untempered_log_odds is not None):
+        if study.device == "gpu":
+            raise no_gpu("the card gives no `free_energy` with known states, or with a fugacity for each site")
+        return None  # only a lone point weighs phases, and measures the entropy's further term
     if study.device == "cpu":
         # `auto` lists no tempering for the largest models, and lists cluster moves first where they do better.
         samplers = automatic_samplers(model) if settings.sampler == "auto" else (settings.sampler,)
@@ -82,7 +89,7 @@ def _is_better_solved(model: SpinModel, settings: Equilibrium, study: Study) -> 
 
     A lone point weighs elimination against all its own samples. Here it competes with one level's share of a ladder.
     """
-    alone = plan(model, settings)
+    alone = plan(model, settings.model_copy(update={"free_energy": False}))
     if isinstance(alone, EliminatedAverages) and settings.method == "auto":
         return (
             cheaper_tree(model, max(_ess_of_an_instance(settings, study), BURN_IN_SAMPLES / study.levels)) is not None
@@ -162,9 +169,17 @@ class LadderAverages(Computation[list[LadderRun]]):
         return len(state) == len(self._lines) and all(run.finished for run in state)
 
     def _begin(self, index: int) -> LadderRun:
+        """Begin one line's ladder. For the free energy it reaches to where Z is known, and every rung is measured."""
         line = self._lines[index]
         rng = np.random.default_rng(line.seed)
-        return begin_run(self._engine, index, inverse_temperatures(line.models), rng, self._copies)
+        wanted = inverse_temperatures(line.models)
+        as_path = self._settings.free_energy
+        if as_path:
+            wanted = np.append(wanted, np.nan_to_num(hot_anchor(self._models[index]), neginf=wanted.min()))
+        run = begin_run(self._engine, index, wanted, rng, self._copies, want_all=as_path)
+        coarse = self._study.instances >= MANY_INSTANCES and not as_path
+        run.tallies = RungTallies.of(self._models[index], self._settings.requests, coarse)
+        return run
 
     def results(self, state: list[LadderRun]) -> list[Result]:
         return [result for index, run in enumerate(state) for result in self._results(index, run)]
@@ -175,6 +190,7 @@ class LadderAverages(Computation[list[LadderRun]]):
         values = ladder_estimates(self._models[index], run, self._settings.requests)
         columns = {name: column.T.tolist() for name, column in values.items()}
         series = window_series(self._models[index], run)
+        tables = ladder_tables(self._models[index], run)
         results = []
         for rung in np.searchsorted(run.rungs[run.wanted], inverse_temperatures(models)).tolist():
             own = {name: column[rung] for name, column in columns.items()}
@@ -188,7 +204,7 @@ class LadderAverages(Computation[list[LadderRun]]):
             windows = {name: values[rung] for name, values in series.items()}
             if run.converged[rung]:
                 status = Status.CONVERGED if run.ess[rung] >= self._ess else Status.PARTIAL
-                results.append(Result(status, own | checks, last=windows))
+                results.append(Result(status, own | checks, last=windows, table=tables[rung]))
             else:
                 results.append(Result(Status.UNCONVERGED, checks, last=own | windows))
-        return results
+        return on_ladder(models, results, tables) if self._settings.free_energy else results

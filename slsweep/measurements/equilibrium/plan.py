@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 from typing import Any
 
 from numpy.random import Generator
@@ -13,6 +14,7 @@ from slsweep.measurements.equilibrium.eliminated import EliminatedAverages
 from slsweep.measurements.equilibrium.kept import KeepingStates
 from slsweep.measurements.equilibrium.sampled import SampledAverages
 from slsweep.measurements.equilibrium.schema import Equilibrium
+from slsweep.measurements.equilibrium.weighing import WithFreeEnergy
 from slsweep.measurements.protocol import Measurement
 from slsweep.models import SpinModel
 from slsweep.sampling.perfect import direct_states
@@ -20,10 +22,17 @@ from slsweep.sampling.states import states_of
 
 
 def plan(model: SpinModel, settings: Equilibrium) -> Measurement:
-    """Return the measurement of the averages, which also keeps `samples` equilibrium states if any are asked for."""
+    """Return the measurement of the averages, with the free energy and the equilibrium states if they are asked for."""
     if settings.distances and model.network.geometry is None:
         raise InputError("[equilibrium]: distances need a lattice; give a model of your own its `lattice`")
     averages = _averages(model, settings)
+    if settings.free_energy and isinstance(averages, SampledAverages):
+        return WithFreeEnergy(model, settings, partial(_keeping_states, model, settings))
+    return _keeping_states(model, settings, averages)
+
+
+def _keeping_states(model: SpinModel, settings: Equilibrium, averages: Measurement) -> Measurement:
+    """Make a measurement of the averages keep `samples` equilibrium states as well, if any are asked for."""
     if not settings.samples:
         return averages
 

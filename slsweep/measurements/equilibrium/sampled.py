@@ -121,6 +121,8 @@ class SampledAverages(Measurement[list[Run]]):
         """Return each quantity and its error, and what that error allows for unseen excitations and global flips."""
         model, source = self.model, self.source
         means_by_pair = {name: pair_means(means) for name, means in source.means(runs).items()}
+        if model.flip_symmetric:
+            means_by_pair["magnetization"][:] = 0
         independent = source.independent_states(runs)
         excitation = source.excitation_size(runs, independent)
         # Flipping a whole state reverses the field's term and nothing else.

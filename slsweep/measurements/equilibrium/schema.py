@@ -18,7 +18,8 @@ from slsweep.schema.variables import SAMPLE_DIM, Variable, guarantee_of, sampler
 
 VARIABLES = (
     *(variable for quantity in QUANTITIES for variable in quantity.variable.with_error()),
-    *Variable("log_partition", "log partition function per site (exact only)").with_error(),
+    *Variable("log_partition", "log partition function per site (if sampled, only with free_energy)").with_error(),
+    *Variable("entropy", "entropy per site (if sampled, only with free_energy)", families=SPIN_FAMILIES).with_error(),
     *Variable(
         "order_histogram", "chance of each bin of the order's size", dims=("order_bin",), families=SPIN_FAMILIES
     ).with_error(),
@@ -63,7 +64,8 @@ class Equilibrium(Section):
 
     References
     ----------
-    Gelman and Rubin, for the comparison of chains. Binder, for his cumulant.
+    Gelman and Rubin, for the comparison of chains. Binder, for his cumulant. Ferrenberg and Swendsen, for the free
+    energy from overlapping runs, and Chib, for the weight of one phase.
 
     Examples
     --------
@@ -91,6 +93,11 @@ class Equilibrium(Section):
     samples: Count = Field(
         0, ge=0, le=10**6, description="The number of equilibrium states to keep, for `slsweep.open_samples`."
     )
+    free_energy: bool = Field(
+        default=False,
+        description="Whether sampled points also measure `log_partition` and `entropy`, by further runs from high "
+        "temperature. These then also check the point, and can settle which of two phases dominates.",
+    )
 
     _lengths: dict[str, int] = PrivateAttr(default_factory=dict)
 
@@ -100,8 +107,8 @@ class Equilibrium(Section):
         return Requests(self.observables, self._lengths, self.order_bins, tuple(self.distances or ()))
 
     def for_family(self, family: str) -> Self:
-        if family not in SPIN_FAMILIES and (self.order_bins or self.distances):
-            raise InputError("[equilibrium]: order_bins and distances need a spin model")
+        if family not in SPIN_FAMILIES and (self.order_bins or self.distances or self.free_energy):
+            raise InputError("[equilibrium]: order_bins, distances and free_energy need a spin model")
         return self
 
     def for_sites(self, family: str, n: int) -> Self:

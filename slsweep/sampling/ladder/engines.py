@@ -1,5 +1,6 @@
 """What carries tempering runs forward: one core, or a GPU. Both follow the same rules and fill the same sums."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,12 +21,14 @@ from slsweep.kernels.ladder.tempering import Observed, pack_rungs, temper
 from slsweep.kernels.simd.lanes import flip_lanes
 from slsweep.kernels.simd.random import STATE_SIZE
 from slsweep.models import SpinModel
-from slsweep.sampling.ladder.run import BLOCKS, LadderRun
+from slsweep.sampling.ladder.run import KernelSchedule, LadderRun
 from slsweep.sampling.observables import Observables
 from slsweep.schema.observables import Requests
 
 _NO_SUMS = np.empty((0, 0, 0))
 _LADDERS_IN_LIMB = 64 // REPLICAS
+_SLOTS_ON_A_CARD = 1 << 18
+"""The most slots of one launch, over all the parts of all its ladders. They take 1.5 GB of the card's memory."""
 _KEPT_WORDS = 1 << 16
 """One call keeps at most so many words of states, which then stay in the cache until they are read."""
 
@@ -128,19 +131,19 @@ class CpuEngine(Engine):
             schedule = run.schedule(rounds)
             first, last, stride, _ = schedule
             measured_rounds = np.arange(first + (-first - 1) % stride, last, stride) if self._requests.rows else ()
-            sums = np.zeros((copies, BLOCKS, self.moments(index), 64 * parts))
+            sums = np.zeros((copies, schedule.slots, self.moments(index), 64 * parts))
             for copy in range(copies):
-                built_in = np.zeros((BLOCKS, len(MOMENTS), 64 * parts))
+                built_in = np.zeros((schedule.slots, len(MOMENTS), 64 * parts)) if self._requests.rows else sums[copy]
                 kept = np.empty((len(measured_rounds), parts, self.models[index].n), np.uint64)
-                self._temper(index, run, run.words[copy], run.generators[copy], schedule, built_in, kept)
-                sums[copy, :, : len(MOMENTS)] = built_in
+                self._temper(index, run, run.words[copy], run.generators[copy], tuple(schedule), built_in, kept)
                 if kept.size:
+                    sums[copy, :, : len(MOMENTS)] = built_in
                     values = self._requested_values(index, run, kept, np.random.default_rng(run.generators[copy]))
-                    by_rung = sums[copy, :, len(MOMENTS) :].reshape(BLOCKS, self._requests.rows, -1, REPLICAS)
-                    blocks = np.asarray(measured_rounds) // run.window.block_rounds
-                    for block in np.unique(blocks):
-                        by_rung[block][:, run.wanted] = values[:, blocks == block].sum(axis=1)
-            run.add(sums, last)
+                    by_rung = sums[copy, :, len(MOMENTS) :].reshape(schedule.slots, len(values), -1, REPLICAS)
+                    slots, firsts = np.unique(np.asarray(measured_rounds) // schedule.slot_rounds, return_index=True)
+                    by_slot = np.add.reduceat(values.swapaxes(0, 1), firsts)
+                    by_rung[np.ix_(slots, range(len(values)), run.wanted)] = by_slot
+            run.add(sums, schedule)
 
     def _requested_values(self, index: int, run: LadderRun, kept: Bits, rng: np.random.Generator) -> Reals:
         """Evaluate the requests on the states (time, part, site) of one copy, as (row, time, wanted rung, replica).
@@ -230,7 +233,19 @@ class GpuEngine(Engine):
         for prepared in self._launches:
             active = {row: runs[index] for row, index in enumerate(prepared.runs) if not runs[index].finished}
             if active:
-                self._temper(prepared, active)
+                self._advance_together(prepared, active)
+
+    def _advance_together(self, prepared: _Launch, active: dict[int, LadderRun]) -> None:
+        """Carry on the runs that one kernel serves, in as many launches as the card's memory needs for their sums."""
+        ladders = sum(len(run.words) for run in active.values())
+        words_a_ladder = max(run.words[0].size for run in active.values())
+        work = SWEEPS_PER_SWAP * words_a_ladder / 2 * max(ladders, self._BUSY_BLOCKS)
+        schedules = {row: run.schedule(max(1, int(self._WORDS_A_CALL / work))) for row, run in active.items()}
+        most_parts = max(math.prod(run.words.shape[:2]) for run in active.values())
+        at_once = max(1, _SLOTS_ON_A_CARD // (most_parts * max(schedule.slots for schedule in schedules.values())))
+        rows = sorted(active, key=lambda row: schedules[row].last - schedules[row].first)  # a launch awaits its longest
+        for first in range(0, len(rows), at_once):
+            self._temper(prepared, {row: active[row] for row in rows[first : first + at_once]}, schedules)
 
     def _prepare(self, runs: Sequence[LadderRun]) -> list[_Launch]:
         members: dict[tuple, list[tuple[int, list[NDArray[Any]]]]] = defaultdict(list)
@@ -260,28 +275,28 @@ class GpuEngine(Engine):
             launches.append(_Launch([index for index, _ in chosen], arguments, rows))
         return launches
 
-    def _temper(self, prepared: _Launch, active: dict[int, LadderRun]) -> None:
+    def _temper(self, prepared: _Launch, active: dict[int, LadderRun], schedules: dict[int, KernelSchedule]) -> None:
         from numba import cuda
 
         from slsweep.kernels.gpu.tempering import temper
 
         words = _stacked([copy for run in active.values() for copy in run.words])
         ladders, parts, _ = words.shape
-        work = SWEEPS_PER_SWAP * words[0].size / 2 * max(ladders, self._BUSY_BLOCKS)
-        schedules = {row: run.schedule(max(1, int(self._WORDS_A_CALL / work))) for row, run in active.items()}
         rows = np.array([(row, *schedules[row]) for row, run in active.items() for _ in run.words])
         generators = np.concatenate([run.generators for run in active.values()])
-        changing = to_card((words, generators, np.zeros((ladders, BLOCKS, len(MOMENTS), 64 * parts))))
+        slots = max(schedules[row].slots for row in active)
+        changing = to_card((words, generators, np.zeros((ladders, slots, len(MOMENTS), 64 * parts))))
         room = cuda.device_array((ladders, 64 * (parts + prepared.rows)))
         launch(temper, ladders, to_card(rows), *changing[:2], *prepared.arguments, room, changing[2])
 
-        words, generators, sums = (array.copy_to_host() for array in changing)
+        words, generators = (array.copy_to_host() for array in changing[:2])
         first = 0
         for row, run in active.items():
             own = slice(first, first + len(run.words))
             run.words[...] = words[own, : run.words.shape[1], : run.words.shape[2]]
             run.generators[...] = generators[own]
-            run.add(sums[own, :, :, : REPLICAS * run.rungs.size], schedules[row][1])
+            sums = changing[2][own].copy_to_host()  # a line at a time, since all together may fill the host's memory
+            run.add(sums[:, : schedules[row].slots, :, : REPLICAS * run.rungs.size], schedules[row])
             first = own.stop
 
 

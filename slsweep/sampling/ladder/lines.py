@@ -14,13 +14,15 @@ from slsweep.aliases import Reals
 from slsweep.chains.packed import random_bits, rotated
 from slsweep.kernels.ladder.rules import MOMENTS, REPLICAS, RUNGS_IN_PART
 from slsweep.models import Ising, SpinModel
-from slsweep.sampling.errors import with_errors
+from slsweep.sampling.errors import frozen_share, with_errors
 from slsweep.sampling.ladder.engines import Engine
 from slsweep.sampling.ladder.run import Goal, LadderRun, close_window
 from slsweep.sampling.ladder.rungs import choose_rungs
 from slsweep.sampling.starts import START_GROUPS, opposed_starts
+from slsweep.sampling.tabulation import conditions_of
 from slsweep.schema.observables import Requests
 from slsweep.schema.quantities import WINDOWED, ThermalMeans
+from slsweep.stats.energy_tables import Conditions, EnergyTable
 
 CHAINS_IN_BUDGET = 128
 """`max_sweeps` is the budget of one among so many chains. A ladder's fewer replicas share the budget of them all."""
@@ -47,8 +49,11 @@ def _differ_only_in_level(first: SpinModel, second: SpinModel) -> bool:
     """Say whether two models have the same graph, couplings, fields, known states and order parameter."""
 
     def parts(model: SpinModel) -> list[Any]:
-        log_odds = model.site_log_odds
-        fields = model.field if isinstance(model, Ising) else np.round(log_odds - log_odds.max(), 12)
+        if isinstance(model, Ising):
+            fields = model.field
+        else:
+            log_odds = model.site_log_odds
+            fields = np.round(log_odds - log_odds.max(), 12)
         own = [fields, model.offset, model.known_states]
         if first.network is second.network and first.order.kind == second.order.kind:
             return own
@@ -68,17 +73,20 @@ def inverse_temperatures(models: Sequence[SpinModel]) -> Reals:
     return np.maximum(coldest(models).inverse_temperature(levels), _EMPTY)
 
 
-def begin_run(engine: Engine, index: int, wanted: Reals, rng: np.random.Generator, copies: int = 1) -> LadderRun:
+def begin_run(
+    engine: Engine, index: int, wanted: Reals, rng: np.random.Generator, copies: int = 1, want_all: bool = False
+) -> LadderRun:
     """Choose the rungs for the engine's model number `index`, and put its chains in their opposed starts.
 
     The `wanted` rungs are among them, and there are at least so many independent `copies` of the ladder. A known
     state would melt if it started only on hot rungs, and the coldest rung of one copy has room for two. So more
-    copies are made where that is needed to start each of them there.
+    copies are made where that is needed to start each of them there. With `want_all`, every rung is measured.
     """
     layout = engine.layout(index)
     wanted = np.unique(wanted)
     starts = opposed_starts(layout.model, 1, 64, rng)[0, :, 0]
     rungs, hot_rungs = choose_rungs(layout, wanted, starts, rng)
+    wanted = rungs if want_all else wanted
     arrangements = 64 // _LANES_OF_ALL_STARTS
     copies = max(copies, min(math.ceil(len(layout.model.known_states) / 2), arrangements))
     shifts = _LANES_OF_ALL_STARTS * (np.arange(copies) % arrangements)
@@ -99,6 +107,22 @@ def advance_runs(engine: Engine, runs: Sequence[LadderRun], ess: float, max_swee
             budget = max_sweeps * max(1, CHAINS_IN_BUDGET // (REPLICAS * len(run.words)))
             by_overlap = model.order.kind == "overlap"
             close_window(run, Goal(ess, budget, symmetric=model.flip_symmetric, order_is_overlap=by_overlap))
+
+
+def ladder_tables(model: SpinModel, run: LadderRun) -> list[EnergyTable | None]:
+    """Return the table for reweighting of each wanted rung that has converged, and None for the others."""
+    if not (run.tallies and run.tallies.by_rung):
+        return [None] * run.wanted.size
+    overlap2 = run.window.means[MOMENTS.index("overlap2")].mean(axis=(1, 2))
+    excitations = frozen_share({"overlap2": overlap2}, model.n)
+    shared = {"tempered": True, "flip_chance": 1.0} | conditions_of(model)
+    tables: list[EnergyTable | None] = []
+    for rung, beta in enumerate(run.rungs[run.wanted]):
+        own = {"ess": run.ess[rung], "independent": run.ess[rung], "overlap2": overlap2[rung]}
+        conditions = Conditions(beta=beta, excitation=excitations[rung], **own, **shared)
+        is_usable = run.converged[rung] and beta > _EMPTY
+        tables.append(EnergyTable(model.family, conditions, run.tallies.by_rung[rung]) if is_usable else None)
+    return tables
 
 
 def ladder_estimates(model: SpinModel, run: LadderRun, requests: Requests) -> dict[str, Reals]:

@@ -8,6 +8,7 @@ is taken on other samples than those that are reported, and cannot bias them.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from slsweep.aliases import Reals
 from slsweep.chains.layout import Integers
 from slsweep.chains.packed import Bits, pack_lanes, unpack_lanes
 from slsweep.kernels.ladder.rules import MOMENTS, RENEWED, REPLICAS, SWEEPS_PER_SWAP
+from slsweep.sampling.ladder.tables import RungTallies
 from slsweep.schema.quantities import WINDOW_ENDS
 
 BLOCKS = 8
@@ -39,6 +41,12 @@ _LEAST_MEASUREMENTS = 32
 _MARGIN = 1.3
 """A window is made this much longer than the forecast for `ess`, since that forecast is good to about a quarter."""
 
+_GROWTH = 2.1
+"""A further window doubles the length of a run, or a little more since its blocks are whole strides."""
+
+_MOST_SLOTS = 1 << 11
+"""The most slots of one call of a kernel, over all the parts of all the copies of a ladder. Each takes 5.6 kB."""
+
 _WATCHED = {"energy": "energy2", "magnetization": "magnetization2", "overlap": "overlap2", "order": "order2"}
 _MEANS = [MOMENTS.index(name) for name in _WATCHED]
 _SQUARES = [MOMENTS.index(name) for name in _WATCHED.values()]
@@ -49,7 +57,8 @@ class Window:
     """The sums over the rounds from `start` on, as (moment, wanted rung, replica, block).
 
     The moments are the kernels' MOMENTS, followed by any that the user asked for.
-    They cover the first `rounds_done` rounds so far. The chains are measured once in `stride` rounds.
+    They cover the first `rounds_done` rounds so far. The chains are measured once in `stride` rounds. If the
+    window is tabulated for reweighting, `tabulated_from` is the round from which it was last lengthened, or else 0.
     """
 
     start: int
@@ -57,6 +66,7 @@ class Window:
     stride: int
     sums: Reals
     rounds_done: int = 0
+    tabulated_from: int | None = None
 
     @property
     def rounds(self) -> int:
@@ -105,7 +115,7 @@ class LadderRun:
     `words` is (copy, part, word): each copy is an independent ladder with REPLICAS replicas. `passed` marks the rungs
     that passed the test of the window before the present one. When the run has `finished`, `converged` marks those
     whose values in `window` can be reported. `ess` counts the effective samples of all replicas in the last window
-    that was tested, and `replica_ess` those of one.
+    that was tested, and `replica_ess` those of one. A run that is to be reweighted has `tallies`.
     """
 
     rungs: Reals
@@ -120,6 +130,7 @@ class LadderRun:
     ess: Reals
     replica_ess: Reals
     finished: bool = False
+    tallies: RungTallies | None = None
 
     @classmethod
     def begin(
@@ -143,21 +154,49 @@ class LadderRun:
         """For each part of the ladder, the lanes of the rungs at which a chain forgets its past."""
         return pack_lanes(np.arange(REPLICAS * self.rungs.size) < REPLICAS * self.hot_rungs)
 
-    def schedule(self, most_rounds: int) -> tuple[int, int, int, int]:
-        """The kernels' next rounds of this window: the first, the last, their stride and the length of a block."""
+    def schedule(self, most_rounds: int) -> "KernelSchedule":
+        """Return the kernels' next rounds of this window, which are at most `most_rounds`."""
         window = self.window
-        return (
-            window.rounds_done,
-            min(window.rounds_done + most_rounds, window.rounds),
-            window.stride,
-            window.block_rounds,
-        )
+        last = min(window.rounds_done + most_rounds, window.rounds)
+        if window.tabulated_from is None:
+            return KernelSchedule(window.rounds_done, last, window.stride, window.block_rounds)
+        skipped = window.rounds_done - window.rounds_done % (2 * window.stride)  # even, since the swaps alternate
+        most_slots = max(BLOCKS, _MOST_SLOTS // math.prod(self.words.shape[:2]))
+        last = min(last - skipped, most_slots * window.stride)
+        return KernelSchedule(window.rounds_done - skipped, last, window.stride, slot_rounds=window.stride)
 
-    def add(self, sums: Reals, last: int) -> None:
-        """Take the kernels' sums (copy, block, moment, lane) over the rounds up to `last`."""
-        by_rung = sums.reshape(*sums.shape[:3], -1, REPLICAS)[:, :, :, self.wanted]
-        self.window.sums += by_rung.transpose(2, 3, 0, 4, 1).reshape(self.window.sums.shape)
-        self.window.rounds_done = last
+    def add(self, sums: Reals, schedule: "KernelSchedule") -> None:
+        """Take the sums (copy, slot, moment, lane) that the kernels made on this schedule."""
+        window = self.window
+        slots = np.arange(schedule.first // schedule.slot_rounds, min(schedule.slots, schedule.last // schedule.stride))
+        if slots.size:
+            sums = sums[:, slots[0] : slots[-1] + 1]
+            starts = window.rounds_done - schedule.first + schedule.slot_rounds * slots
+            in_block = starts // window.block_rounds == np.arange(BLOCKS)[:, None]
+            by_block = in_block.astype(np.float64) @ sums.reshape(len(sums), slots.size, -1)
+            by_block = by_block.reshape(len(sums), BLOCKS, len(window.sums), -1, REPLICAS)
+            window.sums += by_block[:, :, :, self.wanted].transpose(2, 3, 0, 4, 1).reshape(window.sums.shape)
+            if self.tallies and window.tabulated_from is not None:
+                progress = (starts - window.tabulated_from) / (window.rounds - window.tabulated_from)
+                self.tallies.add(sums, self.wanted.tolist(), progress)
+        window.rounds_done += schedule.last - schedule.first
+
+
+class KernelSchedule(NamedTuple):
+    """The rounds from `first` to `last` of one call of a kernel, of which every `stride`-th is measured.
+
+    The measurements of `slot_rounds` rounds are summed into one *slot*. That is a block of the window or, while the
+    window is tabulated for reweighting, a single measurement. Rounds are then counted from a recent one.
+    """
+
+    first: int
+    last: int
+    stride: int
+    slot_rounds: int
+
+    @property
+    def slots(self) -> int:
+        return math.ceil(self.last / self.slot_rounds)
 
 
 @dataclass(frozen=True)
@@ -190,8 +229,14 @@ def close_window(run: LadderRun, goal: Goal) -> None:
 
     if following is None or SWEEPS_PER_SWAP * (following.start + following.rounds) > goal.max_sweeps:
         run.finished = True
-    else:
-        run.window = following
+        return
+    run.window = following
+    if run.tallies:
+        # Only a window that may be reported is tabulated: one after a pass, or the last that the budget allows.
+        is_last = _GROWTH * SWEEPS_PER_SWAP * (following.start + following.rounds) > goal.max_sweeps
+        following.tabulated_from = following.rounds_done if run.passed.all() or is_last else None
+        if not following.rounds_done:
+            run.tallies.by_rung = []
 
 
 def _effective_samples(means: Reals, measurements: int, goal: Goal) -> tuple[Reals, Reals, Reals]:

@@ -1,0 +1,260 @@
+"""The key `free_energy` at one sampled point: the further runs that it needs, and what is made of them.
+
+`free_energy.py` defines anchors and paths, and `phases.py` the found and the known phase. Which run comes next depends
+on the results so far. So the procedure is written as a generator, which yields each `PathStep` that it needs and is
+sent that step's result. A checkpoint holds only those results, and the generator is replayed on them.
+"""
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from slsweep.measurements.equilibrium.free_energy import (
+    SURE_SIGMAS,
+    LogPartition,
+    along_path,
+    hot_anchor,
+    hot_log_partition,
+    known_log_weight,
+    missing_steps,
+    with_free_energy,
+)
+from slsweep.measurements.equilibrium.phases import PhaseAverages
+from slsweep.measurements.equilibrium.sampled import SampledAverages
+from slsweep.measurements.equilibrium.schema import Equilibrium
+from slsweep.measurements.protocol import Computation, Cost, Line, Measurement, Result, stream
+from slsweep.models import SpinModel
+from slsweep.schema.quantities import SITE_TERM
+from slsweep.schema.section import Study
+from slsweep.schema.variables import Status
+
+_FIRST_STREAM = 1 << 29  # no shard has this number or the next ones
+_MOST_FILLINGS = 12
+"""A step that is still too long after so many rounds of cutting spans a jump of the energy, which no run will fill."""
+_COOLINGS, _COOLING = 3, 1.5
+"""A phase that holds too many states for Chib's method is cooled up to so many times, each of which multiplies β by the
+second number or adds it to log λ."""
+
+
+@dataclass(frozen=True)
+class PathStep:
+    """One further run, at the inverse temperature `beta`.
+
+    Its `kind` is "whole" for chains from opposed starts, "found" or "known" for chains in that phase, and "ladder"
+    for a tempering ladder from the anchor to `beta`.
+    """
+
+    kind: str
+    beta: float
+
+
+Found = TypeVar("Found")
+Procedure = Generator[PathStep, Result, Found]
+
+
+@dataclass
+class Weighing:
+    """The state of the point's `own` run, the `results` of it and of the finished steps, and the `step` at hand.
+
+    `shards` holds the states of that step. `outcome` is the point's result, once no step is left.
+    """
+
+    seed: SeedSequence
+    own: Any
+    is_merged: bool = False
+    results: list[Result] = field(default_factory=list)
+    step: PathStep | None = None
+    shards: list[Any] = field(default_factory=list)
+    outcome: Result | None = None
+
+
+class WithFreeEnergy(Measurement[Weighing]):
+    """Runs the point as usual, and then the steps that give its free energy.
+
+    `keeping_states` adds the key `samples` to a measurement of the averages.
+    """
+
+    def __init__(
+        self, model: SpinModel, settings: Equilibrium, keeping_states: Callable[[Measurement], Measurement]
+    ) -> None:
+        self._model = model
+        self._beta = float(model.inverse_temperature(model.level))
+        self._keeping_states = keeping_states
+        self._settings = _with_site_term(model, settings)
+        self._bare = settings.model_copy(update={"observables": {}, "order_bins": 0, "distances": None, "samples": 0})
+        self._own = keeping_states(SampledAverages(model, self._settings))
+        self._latest: dict[tuple[PathStep, str], Computation] = {}
+        self.shards = self._own.shards
+
+    @property
+    def cost(self) -> Cost:
+        """A path has about √n/2 runs, most of which are hotter and cheaper than the point's."""
+        own = self._own.cost
+        return Cost(own.seconds * (2 + math.sqrt(self._model.n) / 4), 2 * own.memory)
+
+    def start(self, seed: SeedSequence, shard: int) -> Weighing:
+        return Weighing(seed, self._own.start(seed, shard))
+
+    def merge(self, states: Sequence[Weighing]) -> Weighing:
+        return Weighing(states[0].seed, self._own.merge([state.own for state in states]), is_merged=True)
+
+    def done(self, state: Weighing) -> bool:
+        return state.outcome is not None if state.is_merged else self._own.done(state.own)
+
+    def finish(self, state: Weighing) -> Result:
+        assert state.outcome is not None
+        return state.outcome
+
+    def advance(self, state: Weighing) -> Weighing:
+        """Run one round of the point itself, or of the step at hand. When either ends, find the next step."""
+        if not state.is_merged:
+            state.own = self._own.advance(state.own)
+            return state
+        if state.step is None:
+            return self._after(state, self._own.finish(state.own))
+        seed = stream(state.seed, _FIRST_STREAM + len(state.results))
+        computation = self._computation(state.step, seed)
+        if state.shards and not computation.done(state.shards[-1]):
+            state.shards[-1] = computation.advance(state.shards[-1])
+        elif len(state.shards) < computation.shards:
+            state.shards.append(computation.start(seed, len(state.shards)))
+        else:
+            (result,) = computation.results(computation.merge(state.shards))
+            return self._after(state, result)
+        return state
+
+    def _after(self, state: Weighing, result: Result) -> Weighing:
+        """Add a run's result, and replay the procedure to find the next step or else the outcome."""
+        results = [*state.results, result]
+        procedure = self._procedure(results[0])
+        try:
+            step = next(procedure)
+            for earlier in results[1:]:
+                step = procedure.send(earlier)
+        except StopIteration as stop:
+            return Weighing(state.seed, own=None, is_merged=True, outcome=_with_effort(stop.value, results))
+        return Weighing(state.seed, own=None, is_merged=True, results=results, step=step)
+
+    def _computation(self, step: PathStep, seed: SeedSequence) -> Computation:
+        """Return a step's computation. The latest is kept, since its tables take a while to make."""
+        key = step, repr(seed)
+        if key not in self._latest:
+            self._latest = {key: self._planned(step, seed)}
+        return self._latest[key]
+
+    def _planned(self, step: PathStep, seed: SeedSequence) -> Computation:
+        """Plan a step. Only a phase at the point's own β may become its result, and so measures all that was asked."""
+        from slsweep.measurements.equilibrium.ladder import LadderAverages  # which plans points, and so imports this
+
+        if step.kind == "ladder":
+            return LadderAverages([Line([self._model], seed)], self._bare, Study(instances=1, levels=1, device="cpu"))
+        if step.beta == self._beta:
+            return self._keeping_states(PhaseAverages(self._model, self._settings, known=step.kind == "known"))
+        model = self._model.at_level(float(self._model.level_at(step.beta)))
+        if step.kind == "whole":
+            return SampledAverages(model, self._bare)
+        return PhaseAverages(model, self._bare, known=step.kind == "known")
+
+    def _procedure(self, own: Result) -> Procedure[Result]:
+        """Add the free energy to the point's `own` result. If that is withheld, try to settle between the phases."""
+        if own.status != Status.UNCONVERGED:
+            log_partition = yield from self._from_hot_anchor("whole", own)
+            own = with_free_energy(self._model, own, log_partition)
+        if own.status == Status.UNCONVERGED and len(self._model.known_states):
+            own = (yield from self._heavier_phase()) or own
+        last = {name: value for name, value in own.last.items() if not name.startswith(SITE_TERM)}
+        return replace(own, last=last)
+
+    def _from_hot_anchor(self, kind: str, own: Result) -> Procedure[LogPartition]:
+        """Find log Z along a path from high temperature. Where any of it needs tempering, one ladder is the path."""
+        model = self._model
+        anchor = hot_anchor(model)
+        if anchor == self._beta:
+            return hot_log_partition(model, anchor)
+        if not _is_tempered(own):
+            hottest = yield PathStep(kind, anchor)
+            path = yield from self._path(kind, [own, hottest])
+            if not _is_tempered(path[-1]):
+                return self._joined(path, anchor, hot_log_partition(model, anchor))
+        tempered = yield PathStep("ladder", self._beta)
+        return LogPartition.in_result(model, tempered)
+
+    def _path(self, kind: str, ends: list[Result]) -> Procedure[list[Result]]:
+        """Add runs between two `ends` until all overlap. Stop at a run that does not converge, or needs tempering."""
+        results = list(ends)
+        for _ in range(_MOST_FILLINGS):
+            tables = [result.table for result in results if result.table]
+            for beta in missing_steps(tables) if len(tables) == len(results) else ():
+                results.append((yield PathStep(kind, beta)))
+                if results[-1].table is None or _is_tempered(results[-1]):
+                    return results
+            if len(results) == len(tables):
+                break
+        return results
+
+    def _joined(self, path: list[Result], anchor: float, at_anchor: LogPartition) -> LogPartition:
+        tables = [result.table for result in path if result.table]
+        return along_path(tables, anchor, at_anchor, self._beta)[0] if len(tables) == len(path) else LogPartition()
+
+    def _known_phase_weight(self, known: Result) -> Procedure[LogPartition]:
+        """Find the known phase's weight by Chib's method, if need be at a colder level and along a path from there."""
+        model = self._model
+        weight = LogPartition.in_result(model, known)
+        anchor = self._beta
+        for _ in range(_COOLINGS if math.isnan(weight.value) else 0):
+            anchor = anchor * _COOLING if model.spins_can_flip else anchor + _COOLING
+            coldest = yield PathStep("known", anchor)
+            at_anchor = LogPartition.in_result(model.at_level(float(model.level_at(anchor))), coldest)
+            if not math.isnan(at_anchor.value):
+                path = yield from self._path("known", [known, coldest])
+                return self._joined(path, anchor, at_anchor)
+        return weight
+
+    def _heavier_phase(self) -> Procedure[Result | None]:
+        """Weigh the found phase against the known one, and return the result of one that leaves the other negligible.
+
+        A phase with the chance p adds about n·p to a susceptibility, so p must be below 1/(n·ess) to stay far below its
+        error. An ordered phase also adds p to a fourth moment that is near 1/n² in a disordered one, so the known
+        phase must be n times lighter still. Where it cannot be weighed, its known states give a lower bound.
+        """
+        model = self._model
+        found = yield PathStep("found", self._beta)
+        if found.table is None:
+            return None
+        known = yield PathStep("known", self._beta)
+        if known.table is None:
+            return None
+        of_found = yield from self._from_hot_anchor("found", found)
+        of_known = yield from self._known_phase_weight(known)
+        error = math.hypot(of_found.error, np.nan_to_num(of_known.error))
+        margin = math.log(model.n * self._settings.ess) + SURE_SIGMAS * error
+        if np.fmax(of_known.value, known_log_weight(model)) > of_found.value + margin:
+            return with_free_energy(model, known, of_known)
+        if of_found.value > of_known.value + margin + math.log(model.n):
+            return with_free_energy(model, found, of_found)
+        return None
+
+
+def _with_effort(outcome: Result, runs: Sequence[Result]) -> Result:
+    """Count the cost of all the `runs` behind a point's outcome, and say whether a larger budget could change it."""
+    values = outcome.values | {"site_updates": sum(run.values["site_updates"] for run in runs)}
+    is_cut_short = any(run.status == Status.PARTIAL for run in runs)
+    status = Status.PARTIAL if is_cut_short and outcome.status == Status.CONVERGED else outcome.status
+    final = outcome.final and all(run.status == Status.CONVERGED for run in runs)
+    return replace(outcome, status=status, values=values, final=final)
+
+
+def _is_tempered(result: Result) -> bool:
+    return result.values.get("equilibrium_sampler") == "tempering"
+
+
+def _with_site_term(model: SpinModel, settings: Equilibrium) -> Equilibrium:
+    """Return the settings with the further observable that the entropy needs where the sites' fugacities differ."""
+    if (log_odds := model.untempered_log_odds) is None:
+        return settings
+    term = {SITE_TERM: lambda states: states @ log_odds / model.n}
+    return settings.model_copy(update={"observables": settings.observables | term})
