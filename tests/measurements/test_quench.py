@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import slsweep
-from slsweep import Hardcore, InputError, Ising, exact, generate, plot
+from slsweep import CurieWeiss, Hardcore, InputError, Ising, exact, generate, plot
 from slsweep.analysis.tables import scalar_table
 from slsweep.chains.starts import named_state
 from slsweep.dynamics import DynamicsSettings, make_dynamics
@@ -92,6 +93,35 @@ def test_a_flip_too_rare_to_be_seen_still_has_an_error():
     assert found.quench_magnetization.values.tolist() == [1, 1]
     assert found.quench_magnetization_err[0] == 0
     assert found.quench_magnetization_err[1] > 1 - (1 - (1 - np.tanh(6)) / 8) ** 8
+
+
+def metastable_magnetization(model, sweeps):
+    """The mean magnetisation of a Curie–Weiss model from all minus. The plus spins make a birth-and-death chain."""
+    n = model.n
+    plus = np.arange(n + 1)
+    total, field = 2 * plus - n, model.field[0]
+    up = (1 - plus / n) * expit(2 * model.beta * ((total + 1) / n + field))
+    down = plus / n * expit(-2 * model.beta * ((total - 1) / n + field))
+    step = np.diag(1 - up - down) + np.diag(up[:-1], 1) + np.diag(down[1:], -1)
+    return np.linalg.matrix_power(step, sweeps * n)[0] @ total / n
+
+
+def test_the_errors_cover_a_nucleation_that_most_runs_do_not_see():
+    model, sweeps = CurieWeiss(300, beta=4, field=0.5), 32
+    truth = metastable_magnetization(model, sweeps)
+    keys = {"start": "minus", "times": sweeps, "waiting_times": 0, "chains": 128}
+    runs = (quench(model, seed=seed, **keys) for seed in range(30))
+    values, errors = np.transpose(
+        [(run.quench_magnetization.item(), run.quench_magnetization_err.item()) for run in runs]
+    )
+    assert_covers(abs(values - truth) < 2 * errors)
+    assert errors.mean() < 3 * values.std()
+
+
+def test_a_large_model_without_a_field_keeps_its_small_errors():
+    torus = Ising(generate("square", 128), beta=0.44)
+    found = quench(torus, start="plus", times=32, waiting_times=0, chains=64, seed=1)
+    assert 0 < found.quench_magnetization_err.item() < 0.003
 
 
 def test_a_dynamics_that_does_not_apply_says_so():

@@ -24,6 +24,7 @@ from slsweep.chains.packed import Bits
 from slsweep.chains.starts import start_bits
 from slsweep.dynamics import make_dynamics
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result, stream
+from slsweep.measurements.quench.rare_events import unseen_sites
 from slsweep.measurements.quench.schema import Quench
 from slsweep.models import SpinModel
 from slsweep.schema.variables import Status
@@ -110,7 +111,10 @@ class SampledQuench(Measurement[QuenchState]):
         rng = np.random.default_rng(stream(seed, shard))
         pairs = min(self._shard_pairs, self._pairs - shard * self._shard_pairs)
         bits = start_bits(self.model, self.settings.start, 2 * pairs, self._lanes, rng)
-        moments = {name: np.zeros((3, len(self._time_steps))) for name in ("energy", "magnetization", "order")}
+        names = ["energy", "magnetization", "order"]
+        if not self.model.excludes_neighbours and self.model.site_fields.any():
+            names.append("field_term")
+        moments = {name: np.zeros((3, len(self._time_steps))) for name in names}
         moments["memory"] = np.zeros((3, *self._memory_steps.shape))
         return QuenchState(Chains.start(bits, rng, self._live), moments)
 
@@ -148,6 +152,8 @@ class SampledQuench(Measurement[QuenchState]):
             state.moments["energy"][:, due] = self._moments(statistics.energy(bits) / n)
             state.moments["magnetization"][:, due] = self._moments(statistics.total(bits) / n)
             state.moments["order"][:, due] = self._moments(self._order(bits))
+            if "field_term" in state.moments:
+                state.moments["field_term"][:, due] = self._moments(statistics.field_term(bits) / n)
         state.remembered += [bits.copy() for waiting in self._waiting_steps if waiting == state.steps]
         for row, earlier in enumerate(state.remembered):
             if (due := self._memory_steps[row] == state.steps).any():
@@ -191,16 +197,20 @@ class SampledQuench(Measurement[QuenchState]):
         moments = state.moments
         moved = self._time_steps > 0
         is_random = moved | (self.settings.start == "random")
-        # A flip changes a sum of spins by 2. In a frozen state it changes the energy by about 4 times that of a site.
-        _, mean_energy, _ = moments["energy"]
-        energy_change = 1 if model.excludes_neighbours else 4 * np.abs(mean_energy)
+        mean_field = np.abs(model.site_fields).mean()
+        opposition = -moments["field_term"][1] / mean_field if "field_term" in moments else np.zeros(1)
+        steps_per_sweep = self.dynamics.steps_per_sweep
+        flipped = unseen_sites(model, self._time_steps / steps_per_sweep, opposition)
+        forgotten = unseen_sites(model, self._memory_steps / steps_per_sweep, opposition.max())
+        energy_change = self._energy_change(flipped, mean_energy=moments["energy"][1], mean_field=mean_field)
         energy, energy_error = self._estimate(moments["energy"], energy_change, is_random)
         found = {
             "quench_energy": (energy + model.offset / model.n, energy_error),
             "quench_density": (0.0 - energy, energy_error),  # a plain minus sign would store -0.0
-            "quench_magnetization": self._estimate(moments["magnetization"], flip_change=2, random=is_random),
-            "quench_order": self._estimate(moments["order"], flip_change=2, random=is_random),
-            "quench_memory": self._estimate(moments["memory"], flip_change=2, random=moved),
+            # Each flip changes a sum of spins by 2.
+            "quench_magnetization": self._estimate(moments["magnetization"], 2 * flipped, is_random),
+            "quench_order": self._estimate(moments["order"], 2 * flipped, is_random),
+            "quench_memory": self._estimate(moments["memory"], 2 * forgotten, random=moved),
         }
         values = {}
         for variable in self.settings.variables(model.family):
@@ -208,14 +218,25 @@ class SampledQuench(Measurement[QuenchState]):
                 values[variable.name], values[f"{variable.name}_err"] = found[variable.name]
         return Result(Status.CONVERGED, values, final=True)
 
-    def _estimate(self, moments: Reals, flip_change: ArrayLike, random: NDArray[np.bool_]) -> tuple[Reals, Reals]:
+    def _energy_change(self, flipped: Reals, mean_energy: Reals, mean_field: float) -> Reals:
+        """Return the change of one chain's energy when a domain of so many `flipped` sites turns over.
+
+        In a frozen state one flip costs about 4 times the energy of a site, or one particle of a hardcore model. A
+        domain pays that only along its wall, which is taken as that of a square. All its sites feel the field.
+        """
+        wall = np.sqrt(flipped)
+        if self.model.excludes_neighbours:
+            return wall
+        return np.maximum(4 * np.abs(mean_energy) * wall, 2 * mean_field * flipped)
+
+    def _estimate(self, moments: Reals, event_change: ArrayLike, random: NDArray[np.bool_]) -> tuple[Reals, Reals]:
         """Return the mean and its standard error, which is 0 where the value is not `random`.
 
-        In a cold system few flips or none may be seen, and the scatter of the units then understates the error. So
-        the error also allows for unseen flips, each of which would change one chain's sum by `flip_change`.
+        In a cold system few events or none may be seen, and the scatter of the units then understates the error. So
+        the error also allows for unseen events, each of which would change one chain's sum by `event_change`.
         """
         count, mean, squared_deviations = moments
         scatter = np.sqrt(squared_deviations / (count * (count - 1))) * student_widening(count)
         chains = 2 * self._pairs * self._live
-        unseen = _UNSEEN_EVENTS * np.asarray(flip_change) / (self.model.n * chains)
+        unseen = _UNSEEN_EVENTS * np.asarray(event_change) / (self.model.n * chains)
         return mean, np.where(random, np.hypot(scatter, unseen), 0.0)
