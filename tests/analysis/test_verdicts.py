@@ -1,25 +1,44 @@
-"""A quick part of benchmarks/verdicts.py, and models that once gave confident wrong verdicts."""
+"""A quick part of benchmarks/verdicts.py, and kinds of model that are easily given a confident wrong verdict."""
 
 import numpy as np
 import pytest
 import xarray as xr
 
+from benchmarks import verdict_models as models
 from benchmarks import verdicts
 from slsweep.analysis import regimes, transitions
 from tests.calibration import assert_covers
 
 
-def exact_sweep(moments, sizes, betas):
-    rows = [[moments(size, beta) for beta in betas] for size in sizes]
-    coords = {"size": list(sizes), "beta": betas}
-    order2, order4 = (xr.DataArray([[found[k] for _, found in row] for row in rows], coords) for k in (2, 4))
+def drawn(family):
+    return family(np.random.default_rng(0))
+
+
+def exact_sweep(solve, sizes, betas, sites_per_size=1):
+    """The exact moments of a solved model, with nothing that describes its graph."""
+    moments = np.array([[solve(size, beta).moments for beta in betas] for size in sizes])
+    order2, order4 = (xr.DataArray(moments[..., k], {"size": list(sizes), "beta": betas}) for k in (2, 4))
     values = {"order2": order2, "order4": order4, "order_ratio": order4 / order2, "binder": 1 - order4 / order2**2 / 3}
     values |= {f"{name}_err": 0 * order2 for name in values}
-    return xr.Dataset(values, {"n_sites": ("size", [row[0][0] for row in rows]), "order_parameter": "magnetization"})
+    sites = sites_per_size * np.array(sizes)
+    return xr.Dataset(values, {"n_sites": ("size", sites), "order_parameter": "magnetization"})
+
+
+def thin_torus(length, beta, width=5):
+    """Solve the square lattice on a torus by its transfer matrix. Unlike an open strip's, its Binder curves cross."""
+    spins = 1.0 - 2 * (np.arange(2**width)[:, None] >> np.arange(width) & 1)
+    weights = np.exp(beta * (spins * np.roll(spins, 1, axis=1)).sum(axis=1))
+    one_row = weights * (spins.sum(axis=1) / (length * width)) ** models.ORDERS[:, None]
+    transfer = np.exp(beta * spins @ spins.T)
+    sums = (models.ORDERS == 0)[:, None, None] * np.eye(2**width)
+    for _ in range(length):
+        sums = models.added(sums / sums[0].sum() @ transfer, one_row[:, None])
+    traces = np.trace(sums, axis1=1, axis2=2)
+    return models.Solution(traces / traces[0])
 
 
 def test_a_strip_drifts_and_is_never_slow_even_if_nothing_is_known_of_its_graph():
-    ds = exact_sweep(verdicts.SOLVED["strip of 5"].moments, (8, 16, 32, 64), np.linspace(0.4, 1.1, 22))
+    ds = exact_sweep(thin_torus, (8, 16, 32, 64), np.linspace(0.4, 1.1, 22), sites_per_size=5)
     found = transitions(ds)
     assert found.verdict == "drifting"
     assert found.critical.isnull()
@@ -28,41 +47,50 @@ def test_a_strip_drifts_and_is_never_slow_even_if_nothing_is_known_of_its_graph(
 
 
 def test_a_first_order_transition_is_bracketed_although_its_crossings_climb():
-    model = verdicts.SOLVED["first order"]
-    found = transitions(exact_sweep(model.moments, (64, 128, 256, 512), np.linspace(0.8, 1, 41)))
+    model = drawn(models.strong_opposed_fields)
+    found = transitions(exact_sweep(model.solve, (128, 256, 512), model.centre * np.linspace(0.75, 1.25, 21)))
     assert found.verdict == "bracketed"
-    assert abs(found.critical - model.critical) < found.critical_err < 0.06
+    assert abs(found.critical - model.centre) < found.critical_err < 0.1 * model.centre
 
 
 def test_many_ordered_states_hide_no_transition():
-    model = verdicts.SOLVED["three of uniform weights"]
-    ds = exact_sweep(model.moments, (32, 64, 128), np.linspace(0.5, 1.3, 13))
+    model = drawn(models.several_copies)
+    copies = model.model(32, 1.0).n // 32
+    ds = exact_sweep(model.solve, (32, 64, 128), model.centre * np.linspace(0.65, 1.75, 13), sites_per_size=copies)
     found = transitions(ds)
-    assert abs(found.critical - model.critical) < 2 * found.critical_err < 0.2
+    assert abs(found.critical - model.centre) < 2 * found.critical_err < 0.3 * model.centre
     blurred = transitions(ds.assign(binder_err=0.05 + 0 * ds.binder))
     assert blurred.using == "order_ratio"
-    assert abs(blurred.critical - model.critical) < 2 * blurred.critical_err < 0.3
+    assert abs(blurred.critical - model.centre) < 2 * blurred.critical_err < 0.4 * model.centre
 
 
 def test_disordered_needs_order_that_vanishes_at_the_cold_end():
-    ds = exact_sweep(verdicts.SOLVED["quartic, -1"].moments, (64, 128, 256), np.array([0.5, 0.6, 0.7, 1.4]))
+    model = drawn(models.communities)
+    ds = exact_sweep(model.solve, (64, 128, 256), model.centre * np.array([0.5, 0.6, 0.7, 1.4]))
     assert transitions(ds.isel(beta=[0, 1, 2])).verdict == "disordered"
-    found = transitions(ds.where(ds.beta < 1))
+    found = transitions(ds.where(ds.beta < model.centre))
     assert found.verdict == "unresolved"
     assert found.suggested.isnull().all()
 
 
 def test_the_quick_zoo_has_no_wrong_verdict_and_its_errors_cover():
-    names = ("quartic, -1", "quartic, 0.2", "first order", "strip of 3", "strip of 4, weak rings")
-    scores = [score for name in names for score in verdicts.solved_scores(name, runs=8, seed=5)]
-    misses = np.array([miss for verdict, _, miss in scores if verdict in ("found", "bracketed")])
-    assert not any(wrong for _, wrong, _ in scores)
+    families = models.opposed_fields, models.strong_opposed_fields, models.open_triangular, models.long_cylinder
+    numbers = [models.SOLVED.index(family) for family in (*families, models.triangular_tube)]
+    table = verdicts.solved_runs(numbers, runs=3)
+    misses = table.miss.dropna()
+    assert not table.wrong.any()
+    assert table.wrong_regimes.sum() == 0
+    assert table.decided.sum() >= 20
     assert len(misses) >= 8
     assert_covers(misses < 2)
 
 
-@pytest.mark.parametrize("name", ["cold bar", "biased"])
-def test_renamed_spins_hide_neither_a_field_nor_a_small_cutwidth(name):
-    verdict, *regime = verdicts.sampled_verdicts(name, 0, renamed=True)[0]
-    assert verdict in (("no_symmetry",) if name == "biased" else ("drifting", "unresolved"))
-    assert regime == ["unresolved", "unresolved"]
+@pytest.mark.parametrize(
+    ("name", "levels", "allowed"),
+    [("line_of_cliques", (1.2, 1.4), ("drifting", "unresolved")), ("biased", (0.4, 0.5), ("no_symmetry",))],
+)
+def test_renamed_spins_hide_neither_a_small_cutwidth_nor_a_field(name, levels, allowed, tmp_path):
+    case = models.SAMPLED[name]._replace(levels=levels)
+    ds = verdicts.sampled_sweep(case, tmp_path / "renamed.zarr", seed=0, renamed=True, count=2)
+    assert transitions(ds).verdict.item() in allowed
+    assert regimes(ds).regime.values.tolist() == ["unresolved", "unresolved"]
