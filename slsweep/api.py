@@ -10,9 +10,10 @@ import slsweep
 from slsweep.conclusion import report_on
 from slsweep.errors import InputError
 from slsweep.progress import shown
-from slsweep.runner.driver import drive
+from slsweep.runner.driver import Progress, Watch, drive
 from slsweep.runner.forecast import Forecast, forecast
 from slsweep.runner.stopping import Stop
+from slsweep.store.layout import refine_outcomes
 from slsweep.store.place import is_url, locate
 from slsweep.store.tree import stored_settings
 from slsweep.sweep import Sweep, load
@@ -36,7 +37,7 @@ def run(
     """Run, resume or extend a sweep, and return its results.
 
     A terminal or a notebook shows the progress. Failed points, and a `time_limit` that was reached, are logged and
-    show in the status variables.
+    show in the status variables. Where `[refine]` stops short of its precision, the reason is logged too.
 
     Parameters
     ----------
@@ -80,7 +81,7 @@ def run(
     for note in loaded.notes:
         log.log(logging.WARNING if note.startswith("WARNING") else logging.INFO, "%s", note)
     with shown(in_logs=False) as watch:
-        progress = drive(loaded, locate(store), stop, workers, address, watch)
+        progress = compute(loaded, store, stop, workers, address, watch)
     if progress.stopped_by == "SIGINT":
         raise KeyboardInterrupt
     if progress.stopped_by == "SIGTERM":
@@ -93,11 +94,26 @@ def run(
         report_on(store)
     if progress.failed:
         log.warning("%d runs failed; `slsweep status %s` says why", progress.failed, store)
-    return slsweep.open(store)
+    ds = slsweep.open(store)
+    if loaded.refine and not (progress.stopped_by or progress.failed):
+        for outcome in refine_outcomes(ds.attrs):
+            log.log(logging.INFO if outcome["stopped_by"] == "precision" else logging.WARNING, "%s", outcome["text"])
+    return ds
+
+
+def compute(sweep: Sweep, store: str, stop: Stop, workers: int | None, address: str | None, watch: Watch) -> Progress:
+    """Compute what the store lacks: the points that the sweep lists, or those that its `[refine]` chooses."""
+    if not sweep.refine:
+        return drive(sweep, locate(store), stop, workers, address, watch)
+    from slsweep.refine import rounds  # it loads the analysis, which other sweeps need only for their report
+
+    return drive(sweep, locate(store), stop, workers, address, watch, rounds=rounds)
 
 
 def plan(sweep: PathLike | Mapping[str, Any], out: PathLike | None = None, pilot_seconds: float = 12.0) -> Forecast:
     """Check a sweep and forecast its cost, from brief pilot runs in this process. Nothing is written.
+
+    Under `[refine]` only the next round is forecast, since the later ones depend on its results. A warning says so.
 
     Parameters
     ----------
@@ -122,7 +138,18 @@ def plan(sweep: PathLike | Mapping[str, Any], out: PathLike | None = None, pilot
     True
     """
     loaded, store = load_for_store(sweep, out)
-    return forecast(loaded, locate(store), pilot_seconds)
+    if loaded.refine:
+        log.warning("%s", loaded.refine.forecast_note)
+    return forecast_for(loaded, store, pilot_seconds)
+
+
+def forecast_for(sweep: Sweep, store: str, pilot_seconds: float) -> Forecast:
+    """Forecast what the store lacks: the points that the sweep lists, or those that its `[refine]` has chosen."""
+    if sweep.refine:
+        from slsweep.refine import next_round
+
+        sweep = next_round(sweep, locate(store))
+    return forecast(sweep, locate(store), pilot_seconds)
 
 
 def load_for_store(source: PathLike | Mapping[str, Any], out: PathLike | None) -> tuple[Sweep, str]:

@@ -57,13 +57,11 @@ def run(
         from slsweep import api
         from slsweep.cli import display
         from slsweep.progress import shown
-        from slsweep.runner.driver import drive
-        from slsweep.store.place import locate
 
         loaded, store = stop.prepare(lambda: api.load_for_store(file, out))
         display.introduce(loaded)
         with shown(in_logs=True) as watch:
-            progress = drive(loaded, locate(store), stop, workers, address, watch)
+            progress = api.compute(loaded, store, stop, workers, address, watch)
         display.show_outcome(store, progress)
         if progress.stopped_by:
             display.show_conclusion(store)
@@ -84,13 +82,13 @@ def plan(
     """Forecast a sweep's core-hours, memory, bytes and files, from brief pilot runs."""
     from slsweep import api
     from slsweep.cli import display
-    from slsweep.runner.forecast import forecast
-    from slsweep.store.place import locate
 
     loaded, store = api.load_for_store(file, out)
-    found = forecast(loaded, locate(store), pilot_seconds)
+    found = api.forecast_for(loaded, store, pilot_seconds)
     display.introduce(loaded)
     display.show_forecast(found)
+    if loaded.refine:
+        print(loaded.refine.forecast_note)
 
 
 @app.command()

@@ -24,7 +24,10 @@ def introduce(sweep: "Sweep") -> None:
     if points < sweep.n_points:
         grid = f"part of {grid}"
     sections = " ".join(f"[{name}]" for name in sweep.sections)
-    print(f"{sweep.name}: {counted(points, 'point')}{f' ({grid})' * bool(grid)} of {sections}")
+    if sweep.refine:
+        print(f"{sweep.name}: {sections} at points that [refine] chooses along {sweep.along}, starting from {grid}")
+    else:
+        print(f"{sweep.name}: {counted(points, 'point')}{f' ({grid})' * bool(grid)} of {sections}")
     print(*(f"{note}\n" for note in sweep.notes), sep="", end="", flush=True)
 
 

@@ -9,6 +9,7 @@ import xarray as xr
 from slsweep.analysis import layout
 from slsweep.output import File, checked, replacing
 from slsweep.report import tables
+from slsweep.store.layout import refine_outcomes
 
 _CURVES = {"time", "pinned"}
 
@@ -67,6 +68,7 @@ def write_report(ds: xr.Dataset, file: File) -> Path:
         shortfalls=tables.shortfalls(ds),
         extremes=tables.extremes(ds),
         transitions=tables.transitions(ds),
+        refine_outcomes=refine_outcomes(ds.attrs),
         regimes=tables.regimes(ds),
         values=tables.values(ds),
     )

@@ -77,7 +77,7 @@ def forecast(sweep: Sweep, place: Place, pilot_seconds: float, plan: Plan = meas
     with one_thread():
         for number, variant in enumerate(writer.variants):
             total = totals[variant.settings.name]
-            total.runs += int(sweep.requested().sum())
+            total.runs += int(variant.requested.sum())
             total.left += remaining[number].size
             for gpus, units in units_by_gpus(remaining[number], groups[number]).items():
                 for size in sizes.classes(units):

@@ -28,6 +28,7 @@ _PINNINGS_DIFFER = (
 )
 _BRACKET_ONLY = "have a bracket but no value for {names}, which no key of the sweep file changes. Quote the bracket."
 _NOT_STATIONARY = "come from a chain that does not keep the measure; stationarity_statistic names what drifts."
+_NOT_REFINED = "[refine] has not come to its end: unless a run is at work, run its sweep file again."
 _NO_CHAINS = "met the limit of a method that runs no chains, so no max_sweeps helps. What is stored there holds."
 
 
@@ -67,6 +68,8 @@ def census(place: Place) -> Census:
         begun = len(Checkpoints(place).units())
         checkpoints = f" ({begun:,} begun, with checkpoints)" if begun else ""
         advice.append(f"{pending:,} pending{checkpoints}: unless a run is at work, run the sweep file again.")
+    elif "requests" in tree.settings:
+        advice += [outcome["text"] for outcome in layout.refine_outcomes(tree.attrs)] or [_NOT_REFINED]
     return Census(counts, advice, findings.faults)
 
 
@@ -177,6 +180,8 @@ def _on_targets(tree: Tree, section: str, status: NDArray[np.int8]) -> list[str]
         return []
     counts = np.bincount(tree[path].read()[has_status(status, (Status.CONVERGED, *layout.SHORT))])
     used = [f"{count:,} at {word}" for word, count in zip(tree[path].flags, counts, strict=False) if count]
+    if section == "equilibrium" and "requests" in tree.settings:  # [refine] gives each run a target of its own
+        return []
     return [f"[{section}] holds sampled results of several targets: {' and '.join(used)}."] if len(used) > 1 else []
 
 

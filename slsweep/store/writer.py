@@ -23,6 +23,7 @@ from slsweep.store.repair import Repair
 from slsweep.store.schema import Schema
 from slsweep.store.tree import Tree
 from slsweep.sweep import Sweep, grid_points
+from slsweep.sweep.refinement import with_ess
 
 log = logging.getLogger("slsweep")
 
@@ -61,7 +62,7 @@ class Writer:
         asked = (section.variant(**chosen) for chosen in grid_points(section.axes()))
         distinct = {tuple(settings.identity().items()): settings for settings in asked}
         return [
-            Variant(settings.model_copy(update={"ess": ess}) if ess else settings, tuple(filled[identity]), points, ess)
+            Variant(with_ess(settings, ess), tuple(filled[identity]), points, ess)
             for ess, points in self.sweep.efforts(section.name).items()
             for identity, settings in distinct.items()
         ]

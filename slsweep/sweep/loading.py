@@ -19,11 +19,13 @@ from slsweep.schema.section import Section, Study
 from slsweep.sweep.families import MODEL_KEYS, read_recipe
 from slsweep.sweep.feasibility import check_limits
 from slsweep.sweep.grid import Sweep
+from slsweep.sweep.refinement import Refine, refined_key
 from slsweep.sweep.table import ModelTable, reader_in, released_files
 from slsweep.sweep.toml_text import as_toml, parse_toml
 
 _TOP_KEYS = ("seed", "instances", "device")
-_TABLES = ("model", *SECTIONS)
+_KEYS_OF_TABLES = {name: keys.model_fields for name, keys in (SECTIONS | {"refine": Refine}).items()}
+_TABLES = ("model", *_KEYS_OF_TABLES)
 
 
 RecordFinder = Callable[[str], Mapping[str, Any] | None]
@@ -59,13 +61,17 @@ def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path, s
     seed = as_count("seed", keys.get("seed", 0), 0)
     instances, counts = _read_instances(keys.get("instances", 1))
     device = choice("device", keys.get("device", "cpu"), DEVICES)
-    asked = [key for key in SECTIONS if key in keys] or [Equilibrium.name]
+    refine = parse(Refine, keys["refine"], "[refine]") if "refine" in keys else None
+    asked = [key for key in SECTIONS if key in keys or (refine and key == Equilibrium.name)] or [Equilibrium.name]
     sections = {key: parse(SECTIONS[key], keys.get(key, {}), f"[{key}]") for key in asked}
     table = ModelTable(keys["model"], seed, instances, reader_in(folder), counts=counts)
     if "file" in table.given:
         table.released_files = released_files(stored(name))
     with _within("[model]: "):
         recipe = read_recipe(table)
+    if refine:
+        with _within("[refine]: "):
+            refined_key(table.dims, recipe.family)
     if instances > len(table.dims.get("instance", (0,))):
         table.notes.append(f"instances = {instances} has no effect, because nothing in this model is random")
     if device == "gpu" and (
@@ -73,7 +79,7 @@ def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path, s
     ):
         table.notes.append(f"the GPU does not serve {' and '.join(others)}, which will run on the CPU")
     sections = {key: _carrying_observables(s.for_family(recipe.family), table) for key, s in sections.items()}
-    sweep = Sweep(name, text or as_toml(keys), table, recipe, sections, device)
+    sweep = Sweep(name, text or as_toml(keys), table, recipe, sections, device, refine)
     check_limits(sweep)
     return sweep
 
@@ -95,7 +101,7 @@ def _check_layout(keys: Mapping[str, Any]) -> None:
         if key in MODEL_KEYS or key == "function":
             raise InputError(f"the key '{key}' belongs under [model]")
         if key not in (*_TOP_KEYS, *_TABLES):
-            homes = " or ".join(f"[{name}]" for name, section in SECTIONS.items() if key in section.model_fields)
+            homes = " or ".join(f"[{name}]" for name, known in _KEYS_OF_TABLES.items() if key in known)
             advice = f"it belongs under {homes}" if homes else suggestion(str(key), (*_TOP_KEYS, *_TABLES))
             raise InputError(f"unknown {'section' if isinstance(value, Mapping) else 'key'} '{key}'; {advice}")
         if key in _TABLES and not isinstance(value, Mapping):

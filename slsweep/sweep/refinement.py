@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from slsweep.errors import InputError
-from slsweep.schema.section import SPIN_FAMILIES
+from slsweep.schema.section import SPIN_FAMILIES, Section
 from slsweep.schema.values import Number
 
 _LEVEL_KEYS = ("beta", "temperature", "fugacity")
@@ -23,7 +23,16 @@ class Refine(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     precision: Number = Field(default=1e-3, gt=0, lt=1)
-    max_updates: Number = Field(default=1e13, ge=1)
+    max_updates: Number = Field(default=1e14, ge=1)
+
+    @property
+    def forecast_note(self) -> str:
+        """What a user must know to read a forecast of such a sweep."""
+        budget = f"max_updates = {self.max_updates:g} site updates".replace("e+", "e")
+        return (
+            "This forecast covers only the next round of [refine]. The later rounds depend on its results, and cost "
+            f"far more. They end at the precision, or at {budget}. A core makes 1e13 in 15 to 60 minutes."
+        )
 
 
 Purpose = Literal["survey", "search", "fill", "sharpen"]
@@ -36,8 +45,9 @@ class Request:
     `at` gives the size and the row. With `ess`, only `[equilibrium]` is measured, to so many effective samples. Without
     it every section is measured as the file says.
 
-    The last three fields are what later decisions must know of this one: the `round` that made it, its `purpose`, and
-    the relative error of the critical point that was forecast for the end of that round.
+    Later decisions must know the `round` that made a request, and its `purpose`. A "survey" measures a new size, a
+    "search" looks again for a transition that could not be fitted, a "fill" closes a gap in a size's critical window,
+    and "sharpen" adds samples near the critical point.
     """
 
     at: Mapping[str, Any]
@@ -47,16 +57,27 @@ class Request:
     ess: int | None = None
     round: int = 0
     purpose: Purpose = "survey"
-    forecast: float | None = None
 
     def grid(self, dims: Mapping[str, Any]) -> dict[str, tuple]:
         """Return the requested values of each of a sweep's `dims`."""
-        values = {key: (value,) for key, value in self.at.items()}
+        values: dict[str, tuple] = {key: (value,) for key, value in self.at.items()}
         values |= {self.along: self.values, "instance": tuple(range(self.instances))}
         return {key: values[key] for key in dims}
 
     def record(self) -> dict[str, Any]:
         return asdict(self) | {"values": list(self.values)}
+
+
+def with_ess(settings: Section, ess: int | None) -> Section:
+    """Return the settings of a request's runs.
+
+    Where `[refine]` raises `ess`, `auto` uses chains. They are known to converge there, and their cost is counted,
+    while variable elimination would be repeated at every value for the sake of samples that are no better.
+    """
+    if ess is None:
+        return settings
+    method = "exact" if settings.method == "exact" else "sampled"
+    return settings.model_copy(update={"ess": ess, "method": method})
 
 
 def recorded_requests(record: Mapping[str, Any] | None) -> list[Request]:
