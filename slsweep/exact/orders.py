@@ -33,6 +33,9 @@ _BALL_SITES = 4096
 # The constants of `sampling_work`.
 _ROWS_PER_SAMPLE = 500
 _MOST_COLDNESS = 3
+# On a hardcore lattice the chains exchange the sublattices, and so stay quick up to this many times the tree's critical
+# fugacity. On the 12×12 square and triangular lattices they then take 0.04 s, and elimination over a second.
+_LATTICE_EASE = 60
 # However few states are wanted, the checks of convergence cost about as much as this many.
 BURN_IN_SAMPLES = 4000
 # The maps of a tree are remembered with it if they have at most so many entries.
@@ -127,7 +130,9 @@ def _coldness(model: SpinModel) -> float:
     network = model.network
     branching = max(network.mean_degree - 1, 2)
     if model.excludes_neighbours:
-        return math.sqrt(model.level / thresholds.tree_fugacity(branching + 1))
+        exchanges_sublattices = model.lattice is not None and model.order.kind != "overlap"
+        ease = _LATTICE_EASE if exchanges_sublattices else 1
+        return math.sqrt(model.level / (ease * thresholds.tree_fugacity(branching + 1)))
     is_frustrated = model.monotone_signs is None
     if not network.n_edges or (model.flip_symmetric and not is_frustrated):
         return 0.0  # cluster moves are quick at any temperature
