@@ -3,6 +3,9 @@
 An interval is calibrated if it holds the truth as often as it says. Such an interval must pass each test for at least
 99% of seeds. A check here rejects it with a chance of at most `RISK`, so one test may make five checks. A test that
 makes more, as in a loop over quantities, gives their number as `checks`, and they then share one `RISK`.
+
+A test of a single run asks for brackets at the confidence `ONE_RUN`, or allows at least three standard errors, which a
+calibrated error exceeds in 0.27% of runs.
 """
 
 import numpy as np

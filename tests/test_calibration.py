@@ -1,5 +1,8 @@
 """The checks that other tests rely on can fail."""
 
+import ast
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -37,3 +40,25 @@ def test_equal_values_must_not_all_be_nan(first, expected):
     assert passes(np.testing.assert_allclose, values, values) == expected
     assert passes(np.testing.assert_equal, {"energy": values}, {"energy": values}) == expected
     assert passes(xr.testing.assert_identical, ds, ds) == expected
+
+
+def passes_on_nan(assertion):
+    """Whether an assertion has the form `not a > b` or `not (a > b).any()`. Every comparison with NaN is false."""
+    match assertion.test:
+        case ast.UnaryOp(ast.Not(), ast.Compare() as comparison):
+            pass
+        case ast.UnaryOp(ast.Not(), ast.Call(ast.Attribute(ast.Compare() as comparison, "any"))):
+            pass
+        case ast.UnaryOp(ast.Not(), ast.Call(ast.Attribute(attr="any"), [ast.Compare() as comparison])):
+            pass
+        case _:
+            return False
+    return any(isinstance(operator, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for operator in comparison.ops)
+
+
+def test_no_assertion_negates_an_inequality():
+    examples = ast.parse("assert not a > b\nassert not (a > b).any()\nassert not np.any(a < b)\nassert a <= b").body
+    assert [passes_on_nan(example) for example in examples] == [True, True, True, False]
+    for path in Path(__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            assert not (isinstance(node, ast.Assert) and passes_on_nan(node)), f"{path}:{node.lineno}"

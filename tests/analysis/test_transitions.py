@@ -299,4 +299,5 @@ def test_noise_that_all_temperatures_of_an_instance_share_is_not_averaged_away()
     for seed in range(16):
         shared = xr.DataArray(np.random.default_rng(seed).normal(1, 0.1, (3, 200)), dims=("size", "instance"))
         misses.append(miss(transitions(clean.assign(order4=clean.order4 * shared)), "critical", CRITICAL))
-    assert 0.25 < np.sqrt(np.mean(np.square(misses))) < 1.5
+    assert_not_too_scattered(misses)
+    assert np.sqrt(np.mean(np.square(misses))) > 0.25, "the error is needlessly wide"

@@ -28,7 +28,7 @@ def test_true_samples_are_rejected_no_more_often_than_stated(model):
 def test_the_bound_lies_below_the_total_variation():
     wrong = SMALL.at_level(3)
     truth = np.abs(slsweep.exact.probabilities(SMALL) - slsweep.exact.probabilities(wrong)).sum() / 2
-    assert 0.5 * truth < compare(SMALL, true_states(wrong, 4096), seed=1).tv_lower < truth
+    assert 0.5 * truth < compare(SMALL, true_states(wrong, 4096), confidence=ONE_RUN, seed=1).tv_lower < truth
 
 
 def test_wrong_samplers_of_the_torus_are_rejected():

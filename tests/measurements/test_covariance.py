@@ -12,7 +12,7 @@ from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.protocol import complete
 from slsweep.models import Lattice, generate
 from slsweep.schema.variables import Status
-from tests.calibration import ONE_RUN, assert_covers
+from tests.calibration import ONE_RUN, assert_covers, assert_not_too_scattered
 from tests.oracle import irregular, random_model
 
 
@@ -33,7 +33,8 @@ def test_brackets_hold_the_exact_values_as_often_as_the_confidence_says():
         held.append(both and found["gap_upper"] >= exact.gap(model))
         glass.append((found["chi_sg"] - truth["chi_sg"]) / found["chi_sg_err"])
     assert_covers(held, rate=0.95)
-    assert 0.8 < np.sqrt(np.mean(np.square(glass))) < 1.2
+    assert_not_too_scattered(glass)
+    assert np.sqrt(np.mean(np.square(glass))) > 0.8, "the error of chi_sg is needlessly wide"
 
 
 def test_noise_is_not_read_as_influence():
@@ -45,10 +46,10 @@ def test_noise_is_not_read_as_influence():
 
 @pytest.mark.parametrize("ring", [generate("cycle", 128), nx.cycle_graph(128)], ids=["symmetry known", "unknown"])
 def test_the_long_cycle_has_its_exact_values(ring):
-    result = covariance(Ising(ring, 0.5), method="sampled", confidence=0.999, seed=1)
+    result = covariance(Ising(ring, 0.5), method="sampled", confidence=ONE_RUN, seed=1)
     assert holds(result, "eta", np.e - 1)
     assert 1 - np.tanh(1.0) <= result.gap_upper < 1.15 * (1 - np.tanh(1.0))
-    assert not holds(covariance(Ising(ring, 0.55), method="sampled", seed=1), "eta", np.e - 1)
+    assert covariance(Ising(ring, 0.55), method="sampled", seed=1).eta_lower > np.e - 1
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import complete
 from slsweep.models import generate
 from slsweep.schema.variables import SAMPLERS, Status
+from tests.calibration import assert_covers, assert_not_too_scattered
 from tests.oracle import random_model
 
 CRITICAL = np.log(1 + np.sqrt(2)) / 2
@@ -32,8 +33,9 @@ def test_two_sigma_intervals_cover_the_exact_values_about_95_percent_of_the_time
                 scores.setdefault(name, []).append(sigmas(result.values, name, truth))
     assert len(scores) == 16
     for name, found in scores.items():
-        assert np.mean(np.less(found, 2)) > 0.954 - 3.5 * np.sqrt(0.044 / len(found)), name
-        assert 0.6 < np.sqrt(np.mean(np.square(found))) < 1.25, name
+        assert_covers(np.less(found, 2), checks=len(scores))
+        assert_not_too_scattered(found, checks=len(scores))
+        assert np.sqrt(np.mean(np.square(found))) > 0.6, f"the error of {name} is needlessly wide"
 
 
 def by_definition(model):
@@ -211,6 +213,7 @@ def test_a_budget_that_leaves_too_few_samples_is_partial():
 def test_a_converged_point_does_not_depend_on_its_budget():
     model = Hardcore(generate("square", 8), 3.0)
     short, long = (equilibrium(model, method="sampled", max_sweeps=most, seed=1) for most in (20_000, 10**9))
+    assert short.equilibrium_status == Status.CONVERGED
     assert short.identical(long)
 
 

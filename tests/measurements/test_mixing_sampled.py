@@ -151,7 +151,7 @@ def test_sites_that_remember_a_missed_mode_void_the_relaxation_time(monkeypatch)
     )
     monkeypatch.setattr("slsweep.measurements.mixing.mode_stages.may_have_traps", lambda _: False)
     model, t_rel = hidden_community()
-    found = mixing(model, precision=0.04)
+    found = mixing(model, precision=0.04, confidence=ONE_RUN)
     assert found.mixing_status == Status.PARTIAL
     assert np.isnan(found.t_rel)
     assert found.t_rel_lower < t_rel
@@ -199,7 +199,7 @@ def test_a_decay_that_is_too_noisy_is_measured_again_with_more_chains(monkeypatc
 
 def test_a_slow_point_stops_early_with_a_valid_lower_limit():
     model = Ising(generate("square", 3), 1.2)
-    found, truth = mixing(model, method="sampled", max_sweeps=2000), mixing(model, times=[0])
+    found, truth = mixing(model, method="sampled", max_sweeps=2000, confidence=ONE_RUN), mixing(model, times=[0])
     assert found.mixing_status == Status.PARTIAL
     assert 2000 < found.t_mix_lower <= truth.t_mix_lower
     assert LOWER_SOURCES[found.t_mix_lower_source.item()] == "slow_mode"
@@ -286,12 +286,12 @@ def test_the_error_covers_a_decay_from_a_trap_that_overshoots():
 
 
 def test_a_quick_part_of_the_zoo():
-    table = mixing_zoo.runs(range(2000, 2010), seeds=1, precision=0.04)
+    table = mixing_zoo.runs(range(2000, 2010), seeds=1, precision=0.04, confidence=ONE_RUN)
     assert table.errors.notna().sum() >= 9
     assert_covers(table.errors.dropna().abs() < 2)
     assert table.errors.abs().max() < 6
-    assert_covers(table.t_rel_held, rate=0.95)
-    assert table.curve_held.mean() > 0.5
+    assert_covers(table.t_rel_held, rate=ONE_RUN)
+    assert table.curve_held.min() == 1  # only the smallest models have an exact curve, and the others give NaN
 
 
 def test_without_equilibrium_samples_two_starts_are_compared():

@@ -117,7 +117,7 @@ def test_curie_weiss_by_its_symmetry_agrees_with_the_general_search(monkeypatch)
 
 @pytest.mark.parametrize("model", [SherringtonKirkpatrick(8, 0.7, 0.4, seed=2), Hardcore(generate("cycle", 7), 3.0)])
 def test_a_sampled_witness_stays_below_its_exact_value_and_near_the_best(model):
-    found = worst_case(model, method="sampled", confidence=0.99, **FEW).squeeze()
+    found = worst_case(model, method="sampled", confidence=ONE_RUN, **FEW).squeeze()
     best = worst_case(model, **FEW).squeeze()
     assert found.worst_case_status == Status.CONVERGED
     assert word(found, "tilted_cov_norm_lower_source") == "sampled"
@@ -129,7 +129,7 @@ def test_a_sampled_witness_stays_below_its_exact_value_and_near_the_best(model):
 
 def test_samples_find_entropic_independence_far_above_its_limit_at_no_tilt():
     model = Ising(generate("cycle", 10), 0.5, 1.5)
-    found, best = (worst_case(model, method=method, **FEW) for method in ("sampled", "exact"))
+    found, best = (worst_case(model, method=method, confidence=ONE_RUN, **FEW) for method in ("sampled", "exact"))
     assert 1.3 * (1 + exact.moments(model).eta) < found.entropic_independence_lower < best.entropic_independence_lower
 
 

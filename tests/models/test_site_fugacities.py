@@ -5,6 +5,7 @@ import pytest
 
 import slsweep
 from slsweep import Hardcore, InputError, exact, generate, measure
+from tests.calibration import ONE_RUN
 
 PATH = nx.path_graph("abc")
 
@@ -52,13 +53,13 @@ def test_sampled_sections_agree_with_exact_ones(sampler):
     model = Hardcore(generate("square", 4), np.random.default_rng(0).lognormal(size=16))
     found = measure.equilibrium(model, method="sampled", sampler=sampler, seed=1)
     assert abs(found.density - exact.equilibrium_values(model)["density"]) < 4 * found.density_err
-    found = measure.covariance(model, method="sampled", sampler=sampler, confidence=0.999, seed=1)
+    found = measure.covariance(model, method="sampled", sampler=sampler, confidence=ONE_RUN, seed=1)
     assert found.eta_lower < exact.moments(model).eta < found.eta_upper
 
 
 def test_the_mixing_time_is_bracketed():
     model = Hardcore(generate("cycle", 8), np.random.default_rng(0).lognormal(size=8))
-    truth, found = (measure.mixing(model, method=method, seed=1) for method in ("exact", "sampled"))
+    truth, found = (measure.mixing(model, method=method, confidence=ONE_RUN, seed=1) for method in ("exact", "sampled"))
     assert found.t_mix_lower <= truth.t_mix_lower <= found.t_mix_upper
 
 

@@ -14,6 +14,7 @@ from slsweep.runner import schedule
 from slsweep.sampling.ladder.engines import CpuEngine
 from slsweep.sampling.ladder.run import LadderRun
 from slsweep.schema.variables import SAMPLERS, Status
+from tests.calibration import assert_covers
 from tests.oracle import FIVE_SIGMA, p_value, small_models
 
 MODELS = small_models() | {
@@ -76,7 +77,7 @@ def test_errors_cover_the_exact_values(name, tmp_path):
     for quantity in "order", "order2", "susceptibility", "energy" if "energy" in found else "density":
         distances = (abs(found[quantity] - truth[quantity]) / (found[f"{quantity}_err"] + 1e-12)).values
         assert (distances < 6).all()
-        assert np.mean(distances < 2) > 0.88
+        assert_covers(distances < 2, independent=100)
         assert np.mean(distances > 1) > 0.05
 
 
@@ -169,7 +170,7 @@ def test_a_ladder_measures_observables_histograms_and_correlations(tmp_path):
     for quantity in "ends", "order_histogram", "correlation":
         distances = (abs(found[quantity] - truth[quantity]) / found[f"{quantity}_err"]).values
         assert (distances < 6).all()
-        assert np.mean(distances < 2) > 0.88
+        assert_covers(distances < 2, independent=40)
         assert np.mean(distances > 0.5) > 0.2
 
 
