@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.chains.packed import ALL, Bits, aligned, unpack, width
 from slsweep.kernels.simd.lanes import count_changes
 from slsweep.kernels.statistics.sums import BYTE_SIGNS, count_terms, dense_bonds, weigh_segments, weigh_terms
 from slsweep.models import CompleteNetwork, Ising, SpinModel
 
-Numbers = NDArray[np.float64]
 _CONDITIONED_SITES = 1 << 22  # the most conditional probabilities that are held at once
 _ALL_PLUS = np.full((1, 1, 8), ALL)
 _BYTE_SIGNS = aligned(BYTE_SIGNS)
@@ -29,7 +29,7 @@ class SignedSum:
         used[:, 2] = -1  # all bits set: the row counts, unlike the rows of zeros that pad the table
         used[:, 3] = np.where(np.asarray(signs) > 0, -1, 0)
 
-    def __call__(self, bits: Bits, others: Bits = _ALL_PLUS, shift: int = 0) -> Numbers:
+    def __call__(self, bits: Bits, others: Bits = _ALL_PLUS, shift: int = 0) -> Reals:
         """s' is the chain `shift` lanes further on in `others`; by default it is +1 at site 0."""
         sums = np.empty((len(bits), 64 * bits.shape[2]))
         states = np.ascontiguousarray(bits), np.ascontiguousarray(others)
@@ -40,7 +40,7 @@ class SignedSum:
 class _SegmentedSums:
     """Σ_i weights[row, i] · s_i for each row, where the sites with the same `key` have the same weights."""
 
-    def __init__(self, weights: Numbers, key: NDArray[np.intp]) -> None:
+    def __init__(self, weights: Reals, key: NDArray[np.intp]) -> None:
         _, firsts, segment, self.sizes = np.unique(key, return_index=True, return_inverse=True, return_counts=True)
         self.weights = np.ascontiguousarray(weights[:, firsts].T)
         self.bounds = np.cumulative_sum(-(-self.sizes // 4) * 4, include_initial=True)
@@ -49,7 +49,7 @@ class _SegmentedSums:
         self.terms = np.zeros((self.bounds[-1], 4), np.int64)
         self.terms[np.arange(key.size) + padding[segment[sites]]] = SignedSum(sites, 0).terms[: key.size]
 
-    def __call__(self, bits: Bits) -> Numbers:
+    def __call__(self, bits: Bits) -> Reals:
         """Return the sums (row, batch, lane)."""
         lanes = 64 * bits.shape[2]
         sums = np.zeros((self.weights.shape[1], len(bits), lanes))
@@ -65,18 +65,18 @@ def replica_products(bits: Bits) -> Bits:
     return np.invert(products, out=products)
 
 
-def _weigh(bits: Bits, left: NDArray[np.uint32] | None, right: NDArray[np.uint32] | None, weights: Numbers) -> Numbers:
+def _weigh(bits: Bits, left: NDArray[np.uint32] | None, right: NDArray[np.uint32] | None, weights: Reals) -> Reals:
     sums = np.empty((len(bits), 64 * bits.shape[2]))
     weigh_terms(np.ascontiguousarray(bits), left, right, np.require(weights, np.float64, ["C", "W"]), sums)
     return sums
 
 
-def project(bits: Bits, vector: Numbers) -> Numbers:
+def project(bits: Bits, vector: Reals) -> Reals:
     """Σ_i vector_i s_i."""
     return _weigh(bits, None, None, vector)
 
 
-def local_variances(model: SpinModel, bits: Bits) -> Iterator[Numbers]:
+def local_variances(model: SpinModel, bits: Bits) -> Iterator[Reals]:
     """Var(s_i | the other sites) in the first 64 chains of one batch (site, limb), a few chains at a time."""
     states = unpack(bits[:, :1], model.values)
     for part in np.array_split(states, min(64, 1 + states.size // _CONDITIONED_SITES)):
@@ -113,7 +113,7 @@ class Statistics:
     def _site_by_site(self) -> SignedSum:
         return SignedSum(np.arange(self.model.n), np.arange(self.model.n))
 
-    def overlap(self, first: Bits, second: Bits) -> Numbers:
+    def overlap(self, first: Bits, second: Bits) -> Reals:
         """Σ s_i s'_i. `second` may be one state (site, limb) for all batches, and one limb for all."""
         if second.shape[-1] != first.shape[-1]:
             second = second.repeat(first.shape[-1], axis=-1)
@@ -121,7 +121,7 @@ class Statistics:
         assert len(others) in (1, len(first))
         return self._site_by_site(first, others)
 
-    def overlap_along(self, bits: Bits, lanes: int) -> Numbers:
+    def overlap_along(self, bits: Bits, lanes: int) -> Reals:
         """Each chain's overlap with the one so many `lanes` further on. The last of each limb have none."""
         return self._site_by_site(bits, bits, lanes)
 
@@ -132,7 +132,7 @@ class Statistics:
             return [self.total]
         return [SignedSum(np.flatnonzero(order.classes == k), 0) for k in range(order.n_classes)]
 
-    def class_sums(self, bits: Bits) -> Numbers:
+    def class_sums(self, bits: Bits) -> Reals:
         """Σ s_i over each class of the order parameter, as (batch, lane, class)."""
         return np.array([count(bits) for count in self._classes]).transpose(1, 2, 0)
 
@@ -144,7 +144,7 @@ class Statistics:
         keys = planes * order.n_classes + order.classes
         return [_SegmentedSums(rows, key) for rows, key in zip(order.wave_patterns(lattice), keys, strict=True)]
 
-    def wave_square(self, bits: Bits) -> Numbers:
+    def wave_square(self, bits: Bits) -> Reals:
         """The squared size of the order parameter's sum at the smallest wave vector. It needs a lattice."""
         return np.sum([np.square(wave(bits)).sum(axis=0) for wave in self._waves], axis=0)
 
@@ -152,7 +152,7 @@ class Statistics:
     def _unsigned_bonds(self) -> SignedSum:
         return SignedSum(*self._edges[:2])
 
-    def mean_link(self, bits: Bits) -> Numbers:
+    def mean_link(self, bits: Bits) -> Reals:
         """The mean of s_i s_j over the edges, whatever their couplings, and 0 if there are none."""
         n, edges = self.model.n, self.model.network.n_edges
         if edges == n * (n - 1) // 2:
@@ -160,14 +160,14 @@ class Statistics:
         return self._unsigned_bonds(bits, bits) / max(edges, 1)
 
     @cached_property
-    def _edges(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Numbers]:
+    def _edges(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Reals]:
         return self.model.network.edge_list()
 
     @cached_property
     def _signed_bonds(self) -> SignedSum:
         return SignedSum(*self._edges)
 
-    def bonds(self, bits: Bits) -> Numbers:
+    def bonds(self, bits: Bits) -> Reals:
         """Σ_edges J_ij s_i s_j."""
         network = self.model.network
         if isinstance(network, CompleteNetwork):
@@ -183,7 +183,7 @@ class Statistics:
         assert isinstance(self.model, Ising)
         return bool((self.model.field == self.model.field[0]).all())
 
-    def field_term(self, bits: Bits) -> Numbers:
+    def field_term(self, bits: Bits) -> Reals:
         """Σ field_i s_i of an Ising model."""
         assert isinstance(self.model, Ising)
         field = self.model.field
@@ -191,7 +191,7 @@ class Statistics:
             return project(bits, field)
         return field[0] * self.total(bits) if field[0] else np.zeros((len(bits), 64 * bits.shape[2]))
 
-    def energy(self, bits: Bits) -> Numbers:
+    def energy(self, bits: Bits) -> Reals:
         """The Hamiltonian H without its constant, or minus the number of occupied sites."""
         return _ENERGIES[self.model.level_name](self, bits)
 

@@ -16,9 +16,14 @@ class LineSection(Section):
     """
 
     def may_group(self, study: Study) -> bool:
+        """Say whether the sweep has enough disorder instances for the temperatures of each to be run together."""
         return study.instances >= MANY_INSTANCES
 
     def grouping(self, model: Any, study: Study) -> Grouping | None:
+        """Return the rule that runs all the temperatures of one instance together, or None if each runs alone.
+
+        They run together if there are several, and if the measurement of this spin `model` may need parallel tempering.
+        """
         from slsweep.measurements.lines import can_share_ladder
 
         if model.family in SPIN_FAMILIES and study.levels > 1 and can_share_ladder(model, self, study.levels):
@@ -26,6 +31,7 @@ class LineSection(Section):
         return None
 
     def plan_group(self, lines: Any, study: Study) -> Any:
+        """Return the computation that measures all the temperatures of one instance, with one tempering run."""
         from slsweep.measurements.lines import SharedLadder
 
         return SharedLadder(lines, self)

@@ -27,7 +27,10 @@ _MOST_WAITING_BYTES = 6e8
 
 
 def can_share_ladder(model: SpinModel, settings: Section, levels: int) -> bool:
-    """Say whether a line of so many levels should run together. `model` is the coldest of them."""
+    """Say whether to measure one Hamiltonian at its `levels` temperatures together, with one parallel tempering run.
+
+    That needs a measurement that may use tempering on `model`, the coldest of them, and memory for all to be under way.
+    """
     if _BYTES_A_PAIR * levels * model.n**2 > _MOST_WAITING_BYTES:
         return False
     try:
@@ -50,6 +53,10 @@ class SharedLadder(Computation[LineState]):
     """Any section on the points of one instance. A user's function may change the Hamiltonian along the way."""
 
     def __init__(self, lines: Sequence[Line], settings: Section) -> None:
+        """Plan each model's measurement, and offer those of one Hamiltonian a common parallel tempering run.
+
+        `_tempering_of` gives each model's run, and `_order` lists the models' positions from hottest to coldest.
+        """
         (line,) = lines
         self._seed = line.seed
         self._models: list[SpinModel] = []
@@ -68,11 +75,13 @@ class SharedLadder(Computation[LineState]):
 
     @property
     def cost(self) -> Cost:
+        """The sum of the points' seconds, and the memory of the largest plus that of all which wait their turn."""
         costs = [point.cost for point in self._points]
         waiting = sum(_BYTES_A_PAIR * model.n**2 for model in self._models)
         return Cost(sum(cost.seconds for cost in costs), max(cost.memory for cost in costs) + waiting)
 
     def start(self, seed: SeedSequence, shard: int) -> LineState:
+        """Begin with no point started. The instance's own seed is used, and the `seed` of the group is ignored."""
         return LineState(self._seed, [Ladder() for _ in self._temperings])
 
     def advance(self, state: LineState) -> LineState:
@@ -102,7 +111,9 @@ class SharedLadder(Computation[LineState]):
         return sharing[tempering.first_to_read([self._models[position] for position in sharing])]
 
     def done(self, state: LineState) -> bool:
+        """Say whether every temperature has its result."""
         return len(state.finished) == len(self._points)
 
     def results(self, state: LineState) -> list[Result]:
+        """Return each model's result, in the order in which the models were given."""
         return [state.finished[position] for position in range(len(self._points))]

@@ -59,20 +59,26 @@ class Computation(ABC, Generic[State]):
 
     @property
     @abstractmethod
-    def cost(self) -> Cost: ...
+    def cost(self) -> Cost:
+        """A rough forecast of the seconds and bytes, for scheduling. No result may depend on it."""
 
     @abstractmethod
     def start(self, seed: SeedSequence, shard: int) -> State:
-        """`seed` is the same for every shard of a point, and is not changed: see `stream`."""
+        """Return the first state of the independent part of the work that has the number `shard`.
+
+        Every shard gets the same `seed`, and must not change it. `stream` derives independent seeds from it.
+        """
 
     @abstractmethod
     def advance(self, state: State) -> State:
-        """Run one round. It may change `state` in place."""
+        """Do a few seconds of work at most, and return the new state. It may change `state` in place."""
 
     @abstractmethod
-    def done(self, state: State) -> bool: ...
+    def done(self, state: State) -> bool:
+        """Say whether the state needs no more calls of `advance`, because it met its target or used up its budget."""
 
     def merge(self, states: Sequence[State]) -> State:
+        """Combine the finished states of all the shards into one. This default serves a computation with one shard."""
         (state,) = states
         return state
 
@@ -85,16 +91,19 @@ class Measurement(Computation[State]):
     """One section on one model."""
 
     @abstractmethod
-    def finish(self, state: State) -> Result: ...
+    def finish(self, state: State) -> Result:
+        """Turn the merged state, once it is done, into the values to store and their status."""
 
     def share_ladder(self, tempering: Any) -> bool:
-        """Take any tempered states from this `Tempering`, which serves a line of points, and keep to one shard.
+        """Offer a parallel tempering run that serves this model and the same Hamiltonian at other temperatures.
 
-        Return False, and change nothing, if this measurement could never use it.
+        A measurement that may need tempered states takes them from there, keeps to one shard, and returns True. Any
+        other returns False and changes nothing, as this default does.
         """
         return False
 
     def results(self, state: State) -> list[Result]:
+        """Return a list of this model's one result, as the runner expects of any computation."""
         return [self.finish(state)]
 
 
@@ -112,23 +121,35 @@ class Immediate(Measurement[SeedSequence]):
     """A measurement that is one call, such as an exact one. It has no budget of sweeps."""
 
     def __init__(self, compute: Callable[[SeedSequence], Result], cost: Cost) -> None:
-        self._compute, self._cost = compute, cost
+        """Take the function that computes the result from a seed, and the forecast of its cost."""
+        self._compute = compute
+        self._cost = cost
 
     @property
     def cost(self) -> Cost:
+        """The forecast that was given for the one call."""
         return self._cost
 
     def start(self, seed: SeedSequence, shard: int) -> SeedSequence:
+        """Return the seed as the whole state, since nothing is computed until `finish`."""
         return seed
 
     def advance(self, state: SeedSequence) -> SeedSequence:
+        """Return the state unchanged, since all the work is in `finish`."""
         return state
 
     def done(self, state: SeedSequence) -> bool:
+        """Return True, since there are no rounds to run before `finish`."""
         return True
 
     def finish(self, state: SeedSequence) -> Result:
+        """Make the one call, with the seed. Its result is final, since no larger `max_sweeps` could change it."""
         return replace(self._compute(state), final=True)
+
+
+def with_exact_limits(**values: Any) -> dict[str, Any]:
+    """Return the exact `values`, and each again as its own limits, under the names NAME_lower and NAME_upper."""
+    return {name + ending: value for name, value in values.items() for ending in ("", "_lower", "_upper")}
 
 
 def stream(seed: SeedSequence, *key: int) -> SeedSequence:
@@ -156,18 +177,24 @@ class Together(Measurement[Parts]):
     """
 
     def __init__(self, parts: Sequence[Measurement], known: Callable[[], dict[str, Any]]) -> None:
-        self._parts, self._known = parts, known
+        """Number the shards of all the parts one after another, as the shards of the whole."""
+        self._parts = parts
+        self._known = known
         # For each shard of the whole: the part that it belongs to, and its number among that part's shards.
         self._owners = [(k, shard) for k, part in enumerate(parts) for shard in range(part.shards)]
         self.shards = len(self._owners)
 
     @property
     def cost(self) -> Cost:
+        """The sum of the parts' seconds, and the largest of their memories, since a process runs one part at a time."""
         costs = [part.cost for part in self._parts]
         return Cost(sum(cost.seconds for cost in costs), max(cost.memory for cost in costs))
 
     def share_ladder(self, tempering: Any) -> bool:
-        """Only a single part can share, since the whole must keep to one shard."""
+        """Pass on the offer of a shared tempering run, and say whether it was taken.
+
+        Sharing needs the whole measurement in one shard, so it is refused if there are several parts.
+        """
         if len(self._parts) > 1 or not self._parts[0].share_ladder(tempering):
             return False
         self._owners = [(0, 0)]
@@ -175,18 +202,25 @@ class Together(Measurement[Parts]):
         return True
 
     def start(self, seed: SeedSequence, shard: int) -> Parts:
-        k, own = self._owners[shard]
-        return {k: self._parts[k].start(stream(seed, k), own)}
+        """Start the one part that this shard belongs to, on a random stream of that part's own."""
+        part, shard_of_part = self._owners[shard]
+        return {part: self._parts[part].start(stream(seed, part), shard_of_part)}
 
     def advance(self, state: Parts) -> Parts:
-        k = next(k for k in state if not self._parts[k].done(state[k]))
-        return state | {k: self._parts[k].advance(state[k])}
+        """Run one round of the first part in the state that is not done."""
+        part = next(part for part, own_state in state.items() if not self._parts[part].done(own_state))
+        return state | {part: self._parts[part].advance(state[part])}
 
     def done(self, state: Parts) -> bool:
-        return all(self._parts[k].done(own) for k, own in state.items())
+        """Say whether every part that the state holds is done."""
+        return all(self._parts[part].done(own_state) for part, own_state in state.items())
 
     def merge(self, states: Sequence[Parts]) -> Parts:
-        return {k: part.merge([state[k] for state in states if k in state]) for k, part in enumerate(self._parts)}
+        """Let each part merge its own shards, and return the merged states by the parts' positions."""
+        merged = {}
+        for position, part in enumerate(self._parts):
+            merged[position] = part.merge([state[position] for state in states if position in state])
+        return merged
 
     def finish(self, state: Parts) -> Result:
         """Join the parts' results under the largest status, which is the worst.

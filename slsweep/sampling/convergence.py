@@ -9,12 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from slsweep.aliases import Reals
 from slsweep.chains.packed import Bits, pack_lanes, rotated, width
 from slsweep.chains.statistics import Statistics, order_threshold
 from slsweep.kernels.simd.lanes import count_changes
 from slsweep.sampling.starts import START_GROUPS, start_group
-
-Numbers = NDArray[np.float64]
 
 CHAIN_ESS = 25
 """The effective samples that each chain must hold. That is 50 autocorrelation times, or R-hat below 1.021."""
@@ -44,11 +43,11 @@ class BlockMeans:
     start: int
     end: int
     count: int
-    means: Numbers
-    squares: Numbers
+    means: Reals
+    squares: Reals
 
     @classmethod
-    def of(cls, start: int, end: int, values: Numbers) -> "BlockMeans":
+    def of(cls, start: int, end: int, values: Reals) -> "BlockMeans":
         """Average values (observable, time, lane) over time."""
         count = values.shape[1]
         rows = values.reshape(len(values), -1)
@@ -66,28 +65,33 @@ class BlockMeans:
         return cls(start, end, sum(block.count for block in blocks), means, squares)
 
     @property
-    def rounding(self) -> Numbers:
+    def rounding(self) -> Reals:
         """For each observable, a variance that rounding alone can give."""
         return 1e-14 * self.squares + 1e-300
 
-    def chain_ess(self) -> Numbers:
-        """Return the effective samples in a chain: the variance of one sample over that of a chain's mean."""
-        mean, _, spread = _centred(self.means)
+    def chain_ess(self) -> Reals:
+        """Return, for each observable, the number of independent samples that one chain's mean is worth.
+
+        It is the variance of one sample over the variance between the chains' means, and lies between 1 and `count`. An
+        observable that never varies gets `count`.
+        """
+        mean, _, variance_of_means = _centred(self.means)
         lanes = self.means.shape[1]
         variance = self.squares - mean**2
-        between = np.maximum(spread * (lanes / (lanes - 1)), np.maximum(variance / self.count, 1e-300))
-        ess = (variance / between).clip(1, self.count)
+        between_chains = variance_of_means * (lanes / (lanes - 1))  # Bessel's correction
+        if_independent = np.maximum(variance / self.count, 1e-300)
+        ess = (variance / np.maximum(between_chains, if_independent)).clip(1, self.count)
         return np.where(variance > self.rounding, ess, self.count)
 
 
-def _centred(values: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+def _centred(values: Reals) -> tuple[Reals, Reals, Reals]:
     """Along the last axis: the mean, the values less the mean, and their variance."""
     mean = values.sum(axis=-1) / values.shape[-1]
     deviations = values - mean[..., None]
     return mean, deviations, np.vecdot(deviations, deviations) / values.shape[-1]
 
 
-def pair_means(means: Numbers) -> Numbers:
+def pair_means(means: Reals) -> Reals:
     """Average the two chains of each pair. They share their overlap, so the pairs are the independent units."""
     return (means[..., 0::2] + means[..., 1::2]) / 2
 
@@ -104,19 +108,27 @@ def stationary(blocks: Sequence[BlockMeans], monitored: NDArray[np.bool_]) -> bo
     two halves may be no more correlated than chains with `CHAIN_ESS` effective samples can be.
     """
     start, end = blocks[0].start, blocks[-1].end
-    split = min(range(1, len(blocks)), key=lambda k: abs(2 * blocks[k].start - start - end))
-    halves = BlockMeans.joined(blocks[:split]), BlockMeans.joined(blocks[split:])
+    nearest_to_middle = min(range(1, len(blocks)), key=lambda k: abs(2 * blocks[k].start - start - end))
+    halves = BlockMeans.joined(blocks[:nearest_to_middle]), BlockMeans.joined(blocks[nearest_to_middle:])
     whole = BlockMeans.joined(halves)
+    # Each of these is (observable, pair of chains).
     first, second, both = (pair_means(part.means[monitored]) for part in (*halves, whole))
     means, deviations, variances = _centred(np.array([first, second, both, second - first]))
     first_deviations, second_deviations, pair_deviations, _ = deviations
+    # A little of the rounding error keeps the variance of a constant observable above 0.
     first_variance, second_variance, pair_variance, change_variance = variances + 1e-10 * whole.rounding[monitored]
     pairs = both.shape[1]
 
-    in_group = start_group(2 * pairs)[::2, None] == np.arange(START_GROUPS)
+    # Each test gives a score in standard errors. First, each group of starts against the mean of all.
+    in_group = start_group(2 * pairs)[::2, None] == np.arange(START_GROUPS)  # (pair, group)
     sizes = in_group.sum(axis=0)
-    apart = np.abs(pair_deviations @ in_group / sizes) / np.sqrt((1 / sizes - 1 / pairs) * pair_variance[:, None])
-    drift = np.sqrt(pairs) * np.abs(means[-1]) / np.sqrt(change_variance)
+    group_deviations = pair_deviations @ in_group / sizes
+    apart = np.abs(group_deviations) / np.sqrt((1 / sizes - 1 / pairs) * pair_variance[:, None])
+
+    mean_change = means[-1]
+    drift = np.sqrt(pairs) * np.abs(mean_change) / np.sqrt(change_variance)
+
+    # The halves of a chain with m effective samples have a correlation of about 1/m, with the error 1/√pairs.
     covariance = np.vecdot(first_deviations, second_deviations) / pairs
     correlation = covariance / np.sqrt(first_variance) / np.sqrt(second_variance)
     persistence = np.sqrt(pairs) * (correlation - 1 / CHAIN_ESS)
@@ -157,7 +169,8 @@ class SiteAutocorrelation:
     def add(self, statistics: Statistics, later: Bits) -> None:
         """Compare the states (time, site, limb) with the earlier ones."""
         model = statistics.model
-        for chain, earlier in enumerate((self.earlier, rotated(self.earlier, 2))):
+        of_another_chain = rotated(self.earlier, 2)  # two lanes on, since neighbouring lanes are a pair of replicas
+        for chain, earlier in enumerate((self.earlier, of_another_chain)):
             if not model.flip_symmetric:
                 count_changes(later, width(later), earlier, np.zeros_like(later[:, 0]), self.differences[0, chain])
             if model.spins_can_flip:

@@ -65,32 +65,18 @@ def with_errors(
         Values and errors, without the axis of the units.
     """
     mean = {name: values.sum(axis=-1, keepdims=True) / values.shape[-1] for name, values in units.means.items()}
+    # Each unseen event is its chance, and the observables in the state that it leads to.
     chance = 1 / np.asarray(independent, np.float64)
     excitation = frozen_share(mean, units.n) if excitation is None else excitation
     unseen = [(chance, _excited(units, mean, chance, sign * excitation)) for sign in (-1, 1)]
     if "magnetization" in mean:
         unseen.append((np.minimum(chance, flip_chance), {"magnetization": -mean["magnetization"]}))
 
-    # The last axis now holds the mean, the mean with each unseen event, and the mean without each unit.
-    first_unit = 1 + len(unseen)
-    columns = {}
-    for name, values in units.means.items():
-        column = np.empty((*values.shape[:-1], first_unit + values.shape[-1]))
-        column[..., :first_unit] = mean[name]
-        for k, (weight, state) in enumerate(unseen, 1):
-            if name in state:
-                column[..., k : k + 1] += weight * (state[name] - mean[name])
-        column[..., first_unit:] = leave_one_out(values)
-        columns[name] = column
+    columns = {name: _replicates(name, values, mean[name], unseen) for name, values in units.means.items()}
     tables = replace(units, means=columns).formulas() | {name: columns[name] for name in own}
-
+    # All the quantities are stacked as rows, which is quicker, and are then taken apart again in the same order.
     rows = np.concatenate([table.reshape(-1, table.shape[-1]) for table in tables.values()])
-    jackknife = rows[:, first_unit:]
-    event = np.maximum(np.abs(rows[:, 1:first_unit] - rows[:, :1]).max(axis=-1), _typical_event(jackknife))
-    # At its maximum a variance p(1 - p) has no slope, so the jackknife's error vanishes. The bias shows its curvature.
-    biases = (jackknife.shape[-1] - 1) * (jackknife.mean(axis=-1) - rows[:, 0])
-    event = np.maximum(event, np.abs(biases))
-    errors = np.hypot(student_widening(jackknife.shape[-1]) * jackknife_error(jackknife), RARE_EVENTS * event)
+    errors, biases = _errors_and_biases(rows, events=len(unseen))
     results = {}
     for name, table in tables.items():
         value = table[..., 0]
@@ -100,6 +86,32 @@ def with_errors(
     for name in SQUARED & results.keys():
         results[name], results[f"{name}_err"] = root_with_error(results[name], results[f"{name}_err"])
     return results
+
+
+def _replicates(name: str, values: Any, mean: Any, unseen: list[tuple[Any, dict[str, Any]]]) -> Any:
+    """Return variations of one observable's `mean` over the independent units in `values`, along the last axis.
+
+    They are the mean itself, the mean had each of the `unseen` events occurred, and the mean without each unit.
+    """
+    first_unit = 1 + len(unseen)
+    replicates = np.empty((*values.shape[:-1], first_unit + values.shape[-1]))
+    replicates[..., :first_unit] = mean
+    for k, (chance, state) in enumerate(unseen, start=1):
+        if name in state:
+            replicates[..., k : k + 1] += chance * (state[name] - mean)
+    replicates[..., first_unit:] = leave_one_out(values)
+    return replicates
+
+
+def _errors_and_biases(rows: Any, events: int) -> tuple[Any, Any]:
+    """Return the standard error and the jackknife's bias of each quantity, from a row of its `_replicates`."""
+    estimate, with_an_event, jackknife = np.split(rows, [1, 1 + events], axis=1)
+    units = jackknife.shape[-1]
+    event = np.maximum(np.abs(with_an_event - estimate).max(axis=-1), _typical_event(jackknife))
+    # At its maximum a variance p(1 - p) has no slope, so the jackknife's error vanishes. The bias shows its curvature.
+    biases = (units - 1) * (jackknife.mean(axis=-1) - estimate[:, 0])
+    event = np.maximum(event, np.abs(biases))
+    return np.hypot(student_widening(units) * jackknife_error(jackknife), RARE_EVENTS * event), biases
 
 
 def root_with_error(square: Any, error: Any) -> tuple[Any, Any]:

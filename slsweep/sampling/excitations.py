@@ -19,7 +19,8 @@ from slsweep.stats.eigenpairs import top_eigenpair
 
 # The free energy of a wall, for each edge that it cuts, is taken as the smaller of half that edge's energy and
 # order/(5√χ). On the square lattice that stays below Onsager's surface tension at all temperatures, or within 5% of it.
-_ENERGY_SHARE, _TENSION_AMPLITUDE = 0.5, 0.2
+_ENERGY_SHARE = 0.5
+_TENSION_AMPLITUDE = 0.2
 _SMOOTHNESS = 1e-3  # an eigenvector with this residual is smooth over about a hundred sites
 
 _known_cuts: WeakKeyDictionary[Network, NDArray[np.float64]] = WeakKeyDictionary()
@@ -35,8 +36,10 @@ def excitation_size(
     starts together, and otherwise inf. By the Poincaré inequality, sums over the sites then fluctuate by √(n·time).
     """
     least = 1 / math.sqrt(model.n)
-    size = min(float(frozen_share(means, model.n)), 2 * undecided, 2 * math.sqrt(local_time / model.n))
-    if size > 4 * least:
+    by_coupling = 2 * undecided  # flipping a share of the spins changes the order by twice that share
+    by_relaxation = 2 * math.sqrt(local_time / model.n)
+    size = min(float(frozen_share(means, model.n)), by_coupling, by_relaxation)
+    if size > 4 * least:  # the search for domain walls is costly, and could gain little below this
         size = min(size, _wall_size(model, means, independent))
     return max(size, least)
 
@@ -46,8 +49,9 @@ def _wall_size(model: SpinModel, means: Mapping[str, float], independent: float)
     edge_energy = _EDGE_ENERGIES[model.level_name](model)
     if edge_energy is None or model.network.is_dense or model.order.kind == "overlap":
         return math.inf
-    network, n = model.network, model.n
-    total = np.abs(network.csr.data).sum() / 2
+    network = model.network
+    n = model.n
+    total = np.abs(network.csr.data).sum() / 2  # Σ|J| over the edges
     susceptibility = n * max(means["order2"] - means["order"] ** 2, 1e-300)
     per_edge = _TENSION_AMPLITUDE * means["order"] / math.sqrt(susceptibility)
     tension = min(_ENERGY_SHARE * edge_energy, per_edge * network.n_edges / total)
@@ -57,8 +61,10 @@ def _wall_size(model: SpinModel, means: Mapping[str, float], independent: float)
     # A cut consists of at most two walls, and each has about total/cut places to lie in. Two walls can be
     # exchanged, and the mean square of the share between them is a third of the largest, which gives the factor 6.
     log_chances = np.log((total / cuts) ** 2 / 6) - tension * cuts
-    shares = 2 * np.minimum(sizes, n - sizes) / n
-    return float((shares * np.exp(np.minimum(log_chances + math.log(independent), 0) / 2)).max())
+    order_changes = 2 * np.minimum(sizes, n - sizes) / n
+    # An excitation adds its chance times its squared size to the variance, so a rarer wall counts as a smaller one.
+    log_expected_counts = np.minimum(log_chances + math.log(independent), 0)
+    return float((order_changes * np.exp(log_expected_counts / 2)).max())
 
 
 def _ising_edge_energy(model: SpinModel) -> float | None:
@@ -96,9 +102,11 @@ def lightest_cuts(network: Network) -> NDArray[np.float64]:
         tolerance = _SMOOTHNESS if network.geometry else min(_SMOOTHNESS, 10 / network.n)
 
         def without_constant(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+            """Multiply by the matrix of |J| with its trivial top mode removed, which leaves Fiedler's vector on top."""
             return matrix @ vectors - np.multiply.outer(strengths, strengths @ vectors) / strengths.sum()
 
-        order = np.argsort(scale * top_eigenpair(without_constant, scale, tolerance)[1])
+        _, fiedler = top_eigenpair(without_constant, scale, tolerance)
+        order = np.argsort(scale * fiedler)
         lightest = np.full(network.n + 1, np.inf)
         for direction in order, order[::-1].copy():
             sweep_cuts(

@@ -31,6 +31,7 @@ class SamplerState:
 
     @property
     def lanes(self) -> int:
+        """The number of independent chains."""
         return self.chains.live
 
     @property
@@ -75,7 +76,7 @@ class SymmetryMoves:
             ordered = n * model.order.size(self._statistics.class_sums(bits)) > order_threshold(n)
             if ordered.any():
                 tried = pack_lanes(ordered) & random_bits(rng, (batches, limbs))
-                gain = -2 * self._statistics.field_term(bits)
+                gain = -2 * self._statistics.field_term(bits)  # the fall in energy, to which only the field contributes
                 flip_lanes(bits, width(bits), tried & pack_lanes(accepted(model.level * gain, rng)))
 
 
@@ -95,9 +96,11 @@ class Sampler:
 
     @cached_property
     def symmetries(self) -> SymmetryMoves:
+        """The moves between ordered phases, which are tried once before each state is recorded."""
         return SymmetryMoves(self.statistics)
 
     def sweeps_in_move(self, state: SamplerState) -> int:
+        """Return the sweeps that one move counts for against `max_sweeps`."""
         return self.sweeps_per_move
 
     def sweep_equivalents(self, state: SamplerState) -> float:
@@ -110,6 +113,7 @@ class Sampler:
         return SamplerState(Chains.start(bits, rng), rng)
 
     def move(self, state: SamplerState, moves: int) -> None:
+        """Scan all the sites of every chain so many times, in place."""
         self.glauber.scan(state.chains, moves)
 
     def record(self, state: SamplerState, count: int, stride: int) -> Bits:
@@ -130,6 +134,7 @@ class Cluster(Sampler):
 
     @cached_property
     def _clusters(self) -> clusters.BondClusters | clusters.GeometricClusters:
+        """The cluster move that suits the model: by bonds for Ising spins, and geometric for hardcore particles."""
         return clusters.cluster_move(self.statistics)
 
     def sweep_equivalents(self, state: SamplerState) -> float:
@@ -137,6 +142,7 @@ class Cluster(Sampler):
         return super().sweep_equivalents(state) * (2 + self.model.n**0.5 / 24)
 
     def move(self, state: SamplerState, moves: int) -> None:
+        """Make so many moves in place. Each grows clusters from random sites, and then scans all the sites."""
         for seeds in state.rng.integers(self.model.n, size=(moves, clusters.SEEDS)):
             self._clusters.apply(state.chains, seeds, state.rng)
             self.glauber.scan(state.chains, self.sweeps_per_move)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.random import SeedSequence
 
+from slsweep.aliases import Reals
 from slsweep.chains import Glauber, Statistics
 from slsweep.chains.packed import Bits, random_bits, width
 from slsweep.errors import InputError
@@ -23,7 +24,6 @@ from slsweep.sampling.convergence import (
     CHAIN_ESS,
     SITE_AUTOCORRELATION_LIMIT,
     BlockMeans,
-    Numbers,
     SiteAutocorrelation,
     after_burn_in,
     blocks_from,
@@ -47,11 +47,13 @@ Sample sizes depend on work and never on a forecast of seconds, so that a faster
 _DRAW_WORK = 5000  # what recording one state costs in Python
 _ROUND_LIMBS = 1 << 21  # the most 64-bit words of states that a round holds
 # Each block of the record has at least this many moves, and four blocks double the length of a run.
-_FIRST_BLOCK, _BLOCKS_TO_DOUBLE = 16, 4
+_FIRST_BLOCK = 16
+_BLOCKS_TO_DOUBLE = 4
 # `auto` gives its first sampler at least the first of these numbers of sweeps, and at most the second. Tempering
 # multiplies the cost of a sweep by its 10 to 100 rungs and needs a thousand sweeps or more, so it pays no sooner.
 # Both are divided by the number of points that would share the ladder.
-_FEWEST_SWEEPS_TO_SWITCH, _MOST_SWEEPS_TO_SWITCH = 1 << 14, 1 << 17
+_FEWEST_SWEEPS_TO_SWITCH = 1 << 14
+_MOST_SWEEPS_TO_SWITCH = 1 << 17
 # Some of the starts hold excitations, and the checks saw the last of about 50 such chains lose its own within half the
 # burn-in. The longest of 50 exponential lifetimes is four times their mean.
 _LIFETIMES_IN_BURN_IN = 8
@@ -86,6 +88,7 @@ class Run:
 
     @property
     def converged(self) -> bool:
+        """Whether the chains passed every check of convergence at the end of the latest block."""
         return self.kept is not None
 
     @property
@@ -95,6 +98,7 @@ class Run:
 
     @property
     def lanes(self) -> int:
+        """The number of independent chains."""
         return self.state.lanes
 
     @property
@@ -137,6 +141,7 @@ class Source:
 
     @cached_property
     def _order_of_samplers(self) -> tuple[str, ...]:
+        """The names of the samplers to try, each taking over if the one before is too slow."""
         return automatic_samplers(self.model) if self.settings.sampler == "auto" else (self.settings.sampler,)
 
     def share_ladder(self, tempering: Tempering) -> bool:
@@ -146,6 +151,7 @@ class Source:
 
     @property
     def _may_temper(self) -> bool:
+        """Whether parallel tempering is among the samplers that may be tried."""
         return Tempering.name in self._order_of_samplers
 
     def _sampler(self, name: str) -> Any:
@@ -163,6 +169,7 @@ class Source:
 
     @property
     def typical_memory(self) -> float:
+        """A rough forecast of the bytes: one round's states and observables, the graph's tables, and the chains."""
         edges = 0 if isinstance(self.model.network, CompleteNetwork) else int(self.model.network.degrees.sum())
         return 64 * _ROUND_LIMBS + 64 * edges + self.model.n * self.lanes
 
@@ -186,6 +193,7 @@ class Source:
         return Run(name, state, proof.undecided, SiteAutocorrelation.since(state.bits))
 
     def sweeps(self, run: Run, moves: int) -> int:
+        """Convert a number of the run's sampler's moves to sweeps, in which `max_sweeps` is counted."""
         return moves * self._sampler(run.sampler).sweeps_in_move(run.state)
 
     def burn_in(self, run: Run) -> int:
@@ -206,6 +214,7 @@ class Source:
         return network.n + 2 * network.n_edges // (5 if network.is_dense else 1)
 
     def move_work(self, run: Run) -> float:
+        """Return the work of one move of all the run's chains, in the units of `ROUND_WORK`."""
         return self._sampler(run.sampler).sweep_equivalents(run.state) * self.sweep_work
 
     @property
@@ -225,7 +234,11 @@ class Source:
         """Whether the run has reached its goal, or cannot go on within its budget."""
         if isinstance(run.state, Place) and not run.state.ready:
             return run.state.failed
-        return self.reached(run) or not self.affords(run, run.recorded + math.prod(self._next_block(run)) - run.moves)
+        if self.reached(run):
+            return True
+        samples, stride = self._next_block(run)
+        end_of_next_block = run.recorded + samples * stride
+        return not self.affords(run, end_of_next_block - run.moves)
 
     def round_draws(self, run: Run, stride: int) -> int:
         """The most draws, `stride` moves apart, that one round should take."""
@@ -247,8 +260,11 @@ class Source:
 
     def _next_block(self, run: Run) -> tuple[int, int]:
         """Return the number of samples in the next block, and the moves between them."""
-        moves = max(_FIRST_BLOCK, int((2 ** (1 / _BLOCKS_TO_DOUBLE) - 1) * run.recorded))
-        samples = max(2 * _FIRST_BLOCK, self.ess / self.lanes / 2, moves * self.move_work(run) / ROUND_WORK)
+        growth = 2 ** (1 / _BLOCKS_TO_DOUBLE) - 1
+        moves = max(_FIRST_BLOCK, int(growth * run.recorded))
+        for_ess = self.ess / self.lanes / 2  # so that thinning never keeps a run from its effective samples
+        one_in_each_round = moves * self.move_work(run) / ROUND_WORK
+        samples = max(2 * _FIRST_BLOCK, for_ess, one_in_each_round)
         stride = max(1, int(moves / samples))
         return moves // stride, stride
 
@@ -277,7 +293,7 @@ class Source:
             else:
                 self._check(run, run.state)
 
-    def means(self, runs: Sequence[Run]) -> dict[str, Numbers]:
+    def means(self, runs: Sequence[Run]) -> dict[str, Reals]:
         """Return each observable's mean in every chain of the runs, over their `recent` parts."""
         parts = [self.recent(run).means for run in runs]
         return self.observables.by_name(np.concatenate(parts, axis=1))
@@ -315,7 +331,7 @@ class Source:
         self._count_samples(run, self.recent(run))
         if self._may_temper and self._should_switch(run):
             place = self._tempering.start(self.model, self.lanes, state.rng)
-            vars(run).update(vars(Run(Tempering.name, place, run.undecided or 1.0)))
+            vars(run).update(vars(Run(Tempering.name, place, run.undecided or 1.0)))  # resets every field in place
 
     def _check_tempered(self, run: Run, place: Place) -> None:
         """Keep the whole record of a ladder, which converged before the record began.

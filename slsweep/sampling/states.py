@@ -121,7 +121,7 @@ def draw(model: SpinModel | Target, count: int, settings: Section, seed: SeedSeq
         return Drawn(model.draw(count, rng), "direct", "proved")
     if settings.method == "exact":
         return Drawn(*perfect_states(model, count, rng, settings.max_sweeps), "proved")
-    if settings.method == settings.sampler == "auto":
+    if settings.is_automatic:
         states = direct_states(model, count, rng, sampling_work(model, max(count, BURN_IN_SAMPLES)))
         if states is not None:
             return Drawn(states, "direct", "proved")

@@ -63,6 +63,11 @@ class Section(BaseModel):
         description="The budget of one chain, in sweeps. If it runs out, the status is `unconverged` or `partial`.",
     )
 
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the user named neither a method nor a sampler, so that an exact method may replace the chains."""
+        return self.method == "auto" and self.sampler == "auto"
+
     @abstractmethod
     def planners(self) -> Planners:
         """The families that the section serves, each with the function that plans its measurement.

@@ -11,9 +11,9 @@ from numpy.random import SeedSequence
 from scipy.spatial.distance import cdist
 
 from slsweep.exact import mixtures
-from slsweep.measurements.covariance.pinned import Bracket, mean_bracket, reported, with_exact_limits
+from slsweep.measurements.covariance.pinned import Bracket, mean_bracket, reported
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
+from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result, with_exact_limits
 from slsweep.models import Mixture
 from slsweep.schema.variables import Status
 from slsweep.schemes.mixtures import IsotropicMixture

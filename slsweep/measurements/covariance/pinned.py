@@ -24,7 +24,7 @@ from slsweep.measurements.covariance.brackets import known_mode
 from slsweep.measurements.covariance.sampled import SampledCovariance, Sampling
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.posterior_means import Average, too_wide, without_field
-from slsweep.measurements.protocol import Cost, Measurement, Result, stream
+from slsweep.measurements.protocol import Cost, Measurement, Result, stream, with_exact_limits
 from slsweep.models import SpinModel
 from slsweep.sampling.source import Run, Source
 from slsweep.schema.variables import Status
@@ -45,11 +45,6 @@ class Bracket(NamedTuple):
     def exact(cls, value: float) -> "Bracket":
         """Return the bracket of a value that has no error."""
         return cls(value, value, value)
-
-
-def with_exact_limits(**values: Any) -> dict[str, Any]:
-    """Return the exact `values`, and each again as its own limits, under the names NAME_lower and NAME_upper."""
-    return {name + ending: value for name, value in values.items() for ending in ("", "_lower", "_upper")}
 
 
 @dataclass
@@ -228,7 +223,7 @@ class TypicalPinnings(Measurement[list[Pinnings]]):
             return Bracket.exact(0.0)
         if model.n <= _EXACT_SITES:
             return Bracket.exact(quick_eta(model))
-        if work.inner is None and self.settings.method == self.settings.sampler == "auto":
+        if work.inner is None and self.settings.is_automatic:
             tree = tree_for_moments(model, covariance_work(model, self.settings.precision))
             eta = eliminated_moments(exact.Elimination(model, tree)).eta if tree else math.nan
             if not math.isnan(eta):

@@ -29,11 +29,10 @@ from slsweep.measurements.covariance.pinned import (
     PINNINGS,
     TypicalPinnings,
     solved_pinnings,
-    with_exact_limits,
 )
 from slsweep.measurements.covariance.sampled import SampledCovariance
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result, Together
+from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result, Together, with_exact_limits
 from slsweep.models import Hardcore, SpinModel
 from slsweep.schema.variables import Status
 
@@ -153,8 +152,7 @@ def _elimination_tree(model: SpinModel, settings: Covariance) -> EliminationTree
         if keeps_matrices:
             check_count(model.n, COVARIANCE_SITES, "sites", "[covariance] with matrices")
         return required_tree(model)
-    user_asked_for_sampling = settings.method != "auto" or settings.sampler != "auto"
-    if user_asked_for_sampling or (keeps_matrices and model.n > COVARIANCE_SITES):
+    if not settings.is_automatic or (keeps_matrices and model.n > COVARIANCE_SITES):
         return None
     return tree_for_moments(model, covariance_work(model, settings.precision), keeps_matrices)
 

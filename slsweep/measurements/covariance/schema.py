@@ -32,6 +32,10 @@ MATRICES = (
     Variable("site_mean", "mean of each site", dims=("site_i",)),
 )
 
+# By default the two matrices are kept while they take at most 8 MB, or 0.5 MB for each further disorder instance.
+_MATRIX_SITES = 1024
+_LATER_MATRIX_SITES = 256
+
 
 class Covariance(LineSection):
     """Measure spectral independence η, the norm of the covariance, the matrices, and the bounds that theorems give.
@@ -66,6 +70,7 @@ class Covariance(LineSection):
     )
 
     def planners(self) -> Planners:
+        """Return, for each family of models, the function that sets up its measurement. Importing it loads numba."""
         from slsweep.measurements.covariance import mixture, plan
 
         return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": mixture.plan}
@@ -73,12 +78,14 @@ class Covariance(LineSection):
     def keeps_matrices(self, sites: int, first_instance: bool = True) -> bool:
         """Say whether to keep the matrices. Unless the user chose, they are kept for models that are small enough."""
         if self.matrices is None:
-            return sites <= (1024 if first_instance else 256)
+            return sites <= (_MATRIX_SITES if first_instance else _LATER_MATRIX_SITES)
         return self.matrices
 
     def site_variables(self) -> tuple[Variable, ...]:
+        """Return the variables whose shape depends on the number of sites: the two matrices and the sites' means."""
         return MATRICES
 
     def coords(self) -> dict[str, tuple]:
+        """Return the labels along this section's own dimensions: the theorems, and the numbers and shares of pins."""
         typical = {"pinned_fraction": self.pinned_fraction} if self.pinned_fraction else {}
         return {"theorem": THEOREMS, "pinned": tuple(range(EXACT_PINNING_SITES - 1)), **typical}

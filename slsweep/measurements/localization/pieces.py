@@ -83,7 +83,7 @@ def _cheap_tree(model: SpinModel, settings: Covariance) -> EliminationTree | Non
     """
     if settings.method == "exact":
         return required_tree(model)
-    if settings.method != "auto" or settings.sampler != "auto":
+    if not settings.is_automatic:
         return None
     sampling_work = _SAMPLING_SHARE * covariance_work(model, settings.precision)
     if weakly_coupled(model):

@@ -16,10 +16,9 @@ import numpy as np
 from scipy.special import softmax
 
 from slsweep.exact import mixtures
-from slsweep.measurements.covariance.pinned import with_exact_limits
 from slsweep.measurements.localization.planted import PlantedPaths
 from slsweep.measurements.localization.schema import Localization
-from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
+from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result, with_exact_limits
 from slsweep.models import Mixture, SpinModel
 from slsweep.schema.variables import Status
 from slsweep.schemes import make_scheme

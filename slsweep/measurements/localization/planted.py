@@ -96,6 +96,7 @@ class Stage:
 
     @property
     def done(self) -> bool:
+        """Whether every posterior at this progress has been measured, or one has failed, which voids their mean."""
         return len(self.rows) == self.wanted or self.status == Status.UNCONVERGED
 
 
@@ -138,6 +139,7 @@ class PlantedPaths(Measurement[Paths]):
             self._source = Source(self.model, settings, max(128, Glauber(self.model).widths[-1]))
             self._perfect = _plants_exactly(self.model, settings)
             terms_a_posterior = _SAMPLED_TERMS_A_SITE * n
+        # Exact posteriors get the power of two that is nearest to the number of paths that the work allows.
         affordable = 0 if self._source else 2 ** round(math.log2(_TERMS_A_PROGRESS / terms_a_posterior))
         self.paths: int = settings.paths or min(max(affordable, _FEWEST_PATHS), _MOST_PATHS)
         posteriors = self.paths * len(self.progress)
@@ -146,7 +148,10 @@ class PlantedPaths(Measurement[Paths]):
         self.shards = len(self.progress) if is_long and not keep else 1
 
     def share_ladder(self, tempering: Any) -> bool:
-        """Only the paths' own states come from the ladder, since each posterior has another Hamiltonian."""
+        """Draw the paths' own states from a tempering run that several temperatures share, and say whether it may.
+
+        It may not if those states are drawn exactly. The posteriors never use it, since each has another Hamiltonian.
+        """
         if self._source is None or self._perfect or not self._source.share_ladder(tempering):
             return False
         self.shards = 1
@@ -325,7 +330,10 @@ class PlantedPaths(Measurement[Paths]):
         return max(self.settings.precision - spread, self.settings.precision / 5)
 
     def _covariance(self, precision: float) -> Covariance:
-        """Return the `[covariance]` settings for one posterior, with the risk divided equally among the paths."""
+        """Return the `[covariance]` settings with which one posterior is sampled to a relative `precision`.
+
+        The allowed chance of a wrong confidence limit is divided equally among the paths.
+        """
         settings = self.settings
         return Covariance(
             method=settings.method,
@@ -428,4 +436,4 @@ def _plants_exactly(model: SpinModel, settings: Localization) -> bool:
     """
     if settings.method == "exact":
         return bool(required_tree(model))
-    return settings.method == settings.sampler == "auto" and bool(cheaper_tree(model, BURN_IN_SAMPLES))
+    return settings.is_automatic and bool(cheaper_tree(model, BURN_IN_SAMPLES))

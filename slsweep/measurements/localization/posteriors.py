@@ -214,6 +214,7 @@ class InnerChains(SampledCovariance):
     """
 
     def __init__(self, model: SpinModel, settings: Covariance, planned_draws: float) -> None:
+        """Set up as `[covariance]` does, but in one process, and with no more chains than one batch holds."""
         super().__init__(model, settings, sharded=False)
         self._planned_draws = planned_draws
         self.source = Source(model, settings, Glauber(model).widths[-1])
@@ -229,7 +230,8 @@ class InnerChains(SampledCovariance):
         planned draws, if the budget allows. Without one, or beyond it, stretches grow as in `[covariance]`.
         """
         run = state.runs[0]
-        affordable = (self.settings.max_sweeps // self.source.sweeps(run, 1) - run.moves) // self._stride(run)
+        moves_left = self.settings.max_sweeps // self.source.sweeps(run, moves=1) - run.moves
+        affordable = moves_left // self._stride(run)
         planned = min(self._planned_draws - state.draws, affordable)
         if state.draws == 0:
             planned *= _CHOOSING_SHARE

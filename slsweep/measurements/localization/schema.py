@@ -68,17 +68,21 @@ class Localization(LineSection):
     )
 
     def planners(self) -> Planners:
+        """Return, for each family of models, the function that sets up its measurement. Importing it loads numba."""
         from slsweep.measurements.localization import plan
 
         return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": plan.plan_mixture}
 
     def for_family(self, family: str) -> Self:
+        """Return these settings with the default scheme of a family of models, unless the user chose a scheme."""
         if "scheme" in self.model_fields_set or family not in _OTHER_DEFAULTS:
             return self
         return self.variant(scheme=_OTHER_DEFAULTS[family])
 
     def axes(self) -> dict[str, tuple]:
+        """Return the key whose values are measured side by side and become a dimension: the localization schemes."""
         return {"scheme": self.scheme}
 
     def coords(self) -> dict[str, tuple]:
+        """Return the labels along this section's own dimension: the values of the progress, in ascending order."""
         return {"progress": tuple(sorted(self.progress))}

@@ -208,8 +208,7 @@ class CurveStages:
         ]
 
     def worst_starts_arrived(self, state: MixingState) -> bool:
-        """Say whether the chains from the worst starts became indistinguishable from equilibrium, or were not asked
-        for.
+        """Say whether the chains from the worst starts reached equilibrium, or a named start was asked for instead.
 
         If they did not, `max_sweeps` is too short for the slowest mode, and timing that mode would be in vain.
         """

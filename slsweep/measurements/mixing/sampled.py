@@ -40,6 +40,8 @@ SEARCH_STAGES = (
 )
 CURVE_STAGES = ("draw_equilibrium_values", "follow_lower_curves", "couple")
 RELAXATION_STAGES = ("follow_mode", "follow_slowest_start")
+SPLIT_FACTOR = 5
+"""A second shard repeats the search. If both later parts take so many times as long, that adds under a tenth."""
 
 
 class SampledMixing(Measurement[MixingState]):
@@ -63,16 +65,18 @@ class SampledMixing(Measurement[MixingState]):
         share = chain_share(settings.precision)
         self.setup = Setup(dynamics, self.space, clock, budget, settings.epsilon, step_work, share)
         search, curves, relaxation = self._seconds
-        worth_splitting = min(curves, relaxation) > 5 * max(search, ROUND_WORK)
+        worth_splitting = min(curves, relaxation) > SPLIT_FACTOR * max(search, ROUND_WORK)
         # Models without symmetry come as many instances, which keep every worker busy anyway.
         self.shards = 2 if worth_splitting and dynamics.monotone and by_symmetry(self.model) is not None else 1
 
     @cached_property
     def _curves(self) -> CurveStages:
+        """The stages that bound the distance from equilibrium, from below and from above."""
         return CurveStages(self.setup, self.settings)
 
     @cached_property
     def _modes(self) -> ModeStages:
+        """The stages that find the slowest mode and the slowest start, and measure the relaxation time."""
         return ModeStages(self.setup, self.settings, self._curves)
 
     @cached_property
@@ -98,15 +102,27 @@ class SampledMixing(Measurement[MixingState]):
         return Cost(seconds, 5e7 + min(3e4 * n, 1.5e9) + 500 * states)
 
     def share_ladder(self, tempering: Any) -> bool:
+        """Take equilibrium states from a tempering run that several temperatures share, if the sampler may need one.
+
+        Returns whether it may. There is only one such run, so the measurement then keeps to one shard.
+        """
         if shares := self.space.source.share_ladder(tempering):
             self.shards = 1
         return shares
 
     def start(self, seed: SeedSequence, shard: int) -> MixingState:
         """List this shard's stages. Both shards get the same random streams, so that they make the same search."""
-        later = CURVE_STAGES + RELAXATION_STAGES if self.shards == 1 else (CURVE_STAGES, RELAXATION_STAGES)[shard]
-        rng, trap_rng = (np.random.default_rng(stream(seed, key)) for key in (0, 2))
-        return MixingState(rng, trap_rng, self.space.source.start(stream(seed, 1)), [*SEARCH_STAGES, *later])
+        stages = list(SEARCH_STAGES)
+        if shard == 0:
+            stages += CURVE_STAGES
+        if shard == self.shards - 1:
+            stages += RELAXATION_STAGES
+        return MixingState(
+            rng=np.random.default_rng(stream(seed, 0)),
+            source=self.space.source.start(stream(seed, 1)),
+            trap_rng=np.random.default_rng(stream(seed, 2)),
+            stages=stages,
+        )
 
     def advance(self, state: MixingState) -> MixingState:
         """Run the stages in order for one round. A chain that is found not to keep the measure ends them all."""
@@ -122,6 +138,7 @@ class SampledMixing(Measurement[MixingState]):
         return state
 
     def done(self, state: MixingState) -> bool:
+        """Say whether every stage of this shard has ended."""
         return not state.stages
 
     def merge(self, states: Sequence[MixingState]) -> MixingState:
@@ -135,4 +152,5 @@ class SampledMixing(Measurement[MixingState]):
         return merged
 
     def finish(self, state: MixingState) -> Result:
+        """Combine what the stages found into the bounds on mixing, the relaxation time and a status."""
         return result_of(state, self.setup, self.settings)

@@ -84,9 +84,11 @@ class Mixing(DynamicsSettings, LineSection):
     precision: Number = Field(0.01, gt=0, le=1, description="The relative statistical error of `t_rel` to reach.")
 
     def planners(self) -> Planners:
+        """Return, for each family of models, the function that sets up its measurement. Importing it loads numba."""
         from slsweep.measurements.mixing import mixture, plan
 
         return {**dict.fromkeys(SPIN_FAMILIES, plan.plan), "mixture": mixture.plan}
 
     def coords(self) -> dict[str, tuple]:
+        """Return the times in sweeps at which curves are stored: those that the user listed, or a geometric grid."""
         return {"time": tuple(sorted(self.times)) if self.times else TIME_LATTICE}
