@@ -129,16 +129,18 @@ def _at_spaced_sizes(mean: xr.Dataset, name: str, count: int) -> list[tuple[xr.D
     Each is the largest size that has at most 1/`_LEAST_SPAN` of the sites of the one before. If no size is so small,
     it is the smallest.
     """
-    values = key(mean, name).where(key(mean, name) > 0)
-    left = key(mean, "n_sites").where(values.notnull())
-    chosen = left.fillna(0).max("size")
+    stored = [array.transpose("size", ...) for array in xr.broadcast(key(mean, name), key(mean, "n_sites"))]
+    dims = stored[0].dims[1:]
+    values, sites = (array.values for array in stored)
+    left = np.where(values > 0, sites, np.nan)  # the sites of the sizes that can still be chosen
+    chosen = np.fmax.reduce(left)
     found = []
     for _ in range(count):
-        value = values.where(left == chosen).fillna(0).max("size")
-        found.append((chosen.where(value > 0), value.where(value > 0)))
-        left = left.where(left < chosen)
-        spaced = left.where(left * _LEAST_SPAN <= chosen).fillna(0).max("size")
-        chosen = spaced.where(spaced > 0, left.fillna(np.inf).min("size"))
+        value = np.fmax.reduce(np.where(left == chosen, values, np.nan))
+        found.append((xr.DataArray(chosen, dims=dims), xr.DataArray(value, dims=dims)))
+        left = np.where(left < chosen, left, np.nan)
+        spaced = np.fmax.reduce(np.where(left * _LEAST_SPAN <= chosen, left, np.nan))
+        chosen = np.where(np.isnan(spaced), np.fmin.reduce(left), spaced)
     return found
 
 

@@ -94,3 +94,9 @@ def test_renamed_spins_hide_neither_a_small_cutwidth_nor_a_field(name, levels, a
     ds = verdicts.sampled_sweep(case, tmp_path / "renamed.zarr", seed=0, renamed=True, count=2)
     assert transitions(ds).verdict.item() in allowed
     assert regimes(ds).regime.values.tolist() == ["unresolved", "unresolved"]
+
+
+def test_a_fit_that_leaves_the_crossing_for_a_place_where_the_curves_only_touch_is_dropped():
+    found = transitions(verdicts.random_sweep(models.SOLVED.index(models.small_ordered_part), run=4))
+    assert found.verdict == "bracketed"
+    assert abs(found.critical - 1) < found.critical_err
