@@ -6,7 +6,7 @@ import xarray as xr
 
 from benchmarks import verdict_models as models
 from benchmarks import verdicts
-from slsweep.analysis import regimes, transitions
+from slsweep.analysis import findings, regimes, transitions
 from tests.calibration import assert_covers
 
 
@@ -96,7 +96,13 @@ def test_renamed_spins_hide_neither_a_small_cutwidth_nor_a_field(name, levels, a
     assert regimes(ds).regime.values.tolist() == ["unresolved", "unresolved"]
 
 
-def test_a_fit_that_leaves_the_crossing_for_a_place_where_the_curves_only_touch_is_dropped():
-    found = transitions(verdicts.random_sweep(models.SOLVED.index(models.small_ordered_part), run=4))
-    assert found.verdict == "bracketed"
-    assert abs(found.critical - 1) < found.critical_err
+def test_a_place_where_the_curves_only_touch_is_not_taken_for_their_crossing(monkeypatch):
+    """The Binder curves of this sweep cross near β = 1, and those of all sizes also touch at 0.79."""
+    ds = verdicts.random_sweep(models.SOLVED.index(models.small_ordered_part), run=4)
+    found = transitions(ds)
+    assert abs(found.critical - 1) < 2 * found.critical_err < 0.3
+
+    monkeypatch.setattr(findings, "pair_crossings", lambda curves, scaling: (np.log([0.79] * 3), np.full(3, 0.02)))
+    misled = transitions(ds, using="binder")
+    assert misled.verdict == "bracketed"
+    assert abs(misled.critical - 1) < misled.critical_err
