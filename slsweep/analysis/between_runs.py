@@ -31,7 +31,10 @@ def estimate_line(
     """
     results = {name: np.full(betas.size, np.nan) for name in stored}
     reweighted = np.zeros(betas.size, np.bool_)
-    if tables and (reweighted := (runs := MultiHistogram(tables)).covers(betas)).any():
+    if tables:
+        runs = MultiHistogram(tables)
+        reweighted = runs.covers(betas)
+    if reweighted.any():
         found = _reweighted(runs, betas[reweighted]) | _free_energies(runs, stored, known, betas[reweighted])
         for name in found.keys() & results.keys():
             results[name][reweighted] = found[name]
@@ -51,6 +54,7 @@ def estimate_line(
 
 
 def _energies(stored: Columns) -> Reals:
+    """Return the energy per site at each point. For the hardcore model, with β = log λ, it is minus the density."""
     return stored["energy"] if "energy" in stored else -stored["density"]
 
 
@@ -62,10 +66,12 @@ def _reweighted(runs: MultiHistogram, betas: Reals) -> Columns:
     """
     thermal = runs.thermal(betas)
     blocks = runs.blocks
+    # The first column is from all the samples, and the others are without each block.
     units = {name: blocks * means[:, :1] - (blocks - 1) * means[:, 1:] for name, means in thermal.means.items()}
     beside = np.array(runs.neighbours(betas))
 
     def of_neighbours(name: str) -> Reals:
+        """Return one recorded property of the runs just below and just above each β, as (side, β, 1)."""
         return np.array([getattr(table.conditions, name) for table in runs.tables])[beside][..., None]
 
     units["overlap2"] = np.broadcast_to(of_neighbours("overlap2").max(axis=0), units["energy"].shape)
@@ -90,7 +96,9 @@ def _free_energies(runs: MultiHistogram, stored: Columns, known: Reals, betas: R
     """Carry `log_partition` over from the nearer of the two runs beside each β, and find the entropy from it."""
     if np.isnan(stored.get("log_partition", np.nan)).all():
         return {}
-    below, above = (runs.betas[k] for k in runs.neighbours(betas))
+    run_below, run_above = runs.neighbours(betas)
+    below = runs.betas[run_below]
+    above = runs.betas[run_above]
     origins = np.where(betas - below <= above - betas, below, above)
     points = np.abs(origins[:, None] - known).argmin(axis=1)
     offset = runs.tables[0].conditions.offset / runs.n
@@ -114,7 +122,9 @@ def _interpolated(stored: Columns, n: int, known: Reals, betas: Reals, use_slope
     """
     names = [name for name in stored if f"{name}_err" in stored]
     values = np.array([stored[name] for name in names])
+    # Since Var E = -dE/dβ, this is each step in β times the standard deviation of the total energy.
     gaps = np.sqrt(np.diff(known) * n * np.abs(np.diff(_energies(stored))))
+    # Points that no wide gap separates get the same number, and only they are interpolated together.
     stretches = np.cumulative_sum(gaps > FINE.widest_gap, include_initial=True)
     results = {name: np.full(betas.size, np.nan) for name in stored}
     below, above = neighbours(known, betas)
@@ -125,8 +135,8 @@ def _interpolated(stored: Columns, n: int, known: Reals, betas: Reals, use_slope
             distances[[below[k], above[k]]] = 0
             nearest = np.argsort(distances, kind="stable")
             nearest = nearest[stretches[nearest] == stretches[below[k]]][:_MOST_POINTS]
-            estimates = _polynomial(known[nearest], values[:, nearest], betas[k], gaps[below[k]])
-            found = dict(zip(names, zip(*estimates, strict=True), strict=True))
+            estimates, errors = _polynomial(known[nearest], values[:, nearest], betas[k], gaps[below[k]])
+            found = {name: (estimates[row], errors[row]) for row, name in enumerate(names)}
             if use_slopes:
                 nearest = nearest[:_MOST_POINTS_WITH_SLOPES]
                 found |= _from_slopes({name: stored[name][nearest] for name in names}, known[nearest], betas[k])
@@ -168,6 +178,7 @@ def _from_slopes(stored: Columns, points: Reals, beta: float) -> dict[str, tuple
     conditions = np.array([stored["log_partition"], -_energies(stored), curvatures]).T.ravel()
     places = points.repeat(3)[np.isfinite(conditions)]  # the specific heat at β = 0 does not give the variance
     conditions = conditions[np.isfinite(conditions)]
+    # A repeated place gives the next derivative there. The three fits use all conditions, all but one, and all but two.
     fits = [KroghInterpolator(places[:count], conditions[:count]) for count in range(places.size, places.size - 3, -1)]
     log_partition, slope, curvature = np.array([fit.derivatives(beta, 3) for fit in fits]).T
     found = {"energy": -slope, "specific_heat": beta**2 * curvature, "density": slope, "compressibility": curvature}

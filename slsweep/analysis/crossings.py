@@ -74,11 +74,14 @@ def trends(curves: Curves, no_order: float) -> Trends:
     """
     chance = _FALSE_ALARM / (2 * len(curves.x))  # each point is tried alone and with its neighbours
     clear_score = _clear_score(chance, curves.instances.min())
+    # At each x, the largest size that has a value has the rank 1, and a size without one has the rank 0.
     subsets = ((curves.ranks > 0) & (curves.ranks <= count) for count in range(2, len(curves.sites) + 1))
-    slopes, scores, joint_scores = np.array([_slope(curves, sizes) for sizes in subsets]).swapaxes(0, 1)
+    slopes, scores, joint_scores = np.array([_slope(curves, sizes) for sizes in subsets]).swapaxes(0, 1)  # (fit, x)
     decisive = (np.maximum(abs(scores), joint_scores) > clear_score) & (abs(slopes) > _SMALLEST_TREND)
-    slope = slopes[decisive.argmax(axis=0), np.arange(len(curves.x))]
-    decided = decisive.any(axis=0) & (np.sign(slope) * scores[0] > -_CONTRADICTION)
+    first_decisive = decisive.argmax(axis=0)
+    slope = slopes[first_decisive, np.arange(len(curves.x))]
+    contradicted = ~(np.sign(slope) * scores[0] > -_CONTRADICTION)  # by the fit to the two largest sizes
+    decided = decisive.any(axis=0) & ~contradicted
     excess = curves.largest() - no_order
     from_below = (slope > 0) & (excess < 0)
     rises = (slope > 0) & (excess > SOME_ORDER) & ~_turns_over(curves)
@@ -176,7 +179,7 @@ def sign_change(x: Reals, found: Trends) -> SignChange | None:
     changes = np.flatnonzero(np.diff(found.side[decided]))
     if not changes.size:
         return None
-    runs = np.diff([-1, *changes, len(decided) - 1])
+    runs = np.diff([-1, *changes, len(decided) - 1])  # the lengths of the stretches of points on one side
     best = changes[np.argmax(np.minimum(runs[:-1], runs[1:]))]
     left, right = decided[best], decided[best + 1]
     at_left, at_right = np.maximum(abs(found.slope[[left, right]]), _SMALLEST_TREND)
@@ -225,7 +228,8 @@ def _crossing(curves: Curves, small: int, large: int, direction: int, no_order: 
     shared = np.flatnonzero(np.isfinite(curves.values[[small, large]]).all(axis=0))[::direction]
     if len(shared) < 2:
         return None
-    x, larger = curves.x[shared], curves.replicas(large)[shared]
+    x = curves.x[shared]
+    larger = curves.replicas(large)[shared]  # (x, replica), with the data first
     differences = larger - curves.replicas(small)[shared]
     # A curve that is near its value without order never counts as lying above the other.
     differences = np.where(larger > no_order + SOME_ORDER, differences, -abs(differences))
@@ -233,7 +237,8 @@ def _crossing(curves: Curves, small: int, large: int, direction: int, no_order: 
     votes = np.clip(differences / errors[:, None], -_LARGEST_VOTE, _LARGEST_VOTE)
     before = np.cumsum(votes, axis=0)[:-1].argmin(axis=0)
     columns = np.arange(differences.shape[1])
-    below, above = differences[before, columns], differences[before + 1, columns]
+    below = differences[before, columns]
+    above = differences[before + 1, columns]
     inside = (below < 0) & (above > 0)
     if not inside[0] or inside.mean() < LEAST_CROSSING_REPLICAS:
         return None
@@ -269,7 +274,9 @@ def fate(found: list[Crossing], change: SignChange, decay: Curves, dips: bool) -
     """
     saturated = _is_saturated(found, change, decay)
     if len(found) < 2:
-        return "settles" if not saturated else "first_order" if dips else "unresolved"
+        if not saturated:
+            return "settles"
+        return "first_order" if dips else "unresolved"
     previous, last = found[-2:]
     span = np.log(last.sites / previous.sites)
     height_slope = (last.height - previous.height) / span
@@ -294,7 +301,9 @@ def _is_saturated(found: list[Crossing], change: SignChange, decay: Curves) -> b
     known = np.isfinite(exponents)
     if not known.any():
         return False
-    places = [*decay.x[(decay.x > change.low) & (decay.x < change.high)], *(last.x[0] for last in found[-1:])]
+    places = list(decay.x[(decay.x > change.low) & (decay.x < change.high)])
+    if found:
+        places.append(found[-1].x[0])
     return bool((np.interp(places, decay.x[known], exponents[known]) < SATURATED_DECAY).any())
 
 

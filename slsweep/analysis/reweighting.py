@@ -32,11 +32,17 @@ def inverse_temperatures(control: str, values: ArrayLike) -> Reals:
     """Return β, 1/T or log λ for values of the key `beta`, `temperature` or `fugacity`."""
     numbers = np.asarray(values, np.float64)
     with np.errstate(divide="ignore"):
-        return np.log(numbers) if control == "fugacity" else 1 / numbers if control == "temperature" else numbers
+        if control == "fugacity":
+            return np.log(numbers)
+        return 1 / numbers if control == "temperature" else numbers
 
 
 def _control(ds: xr.Dataset) -> str | None:
-    """Return the control, if it is a key of its own. On Nishimori's line it is not, since β follows the disorder."""
+    """Return which of `beta`, `temperature` and `fugacity` the sweep sets, preferring one that has several values.
+
+    It is None unless that is an independent numeric parameter. On Nishimori's line it is not, since β follows the
+    disorder.
+    """
     found = [name for name in CONTROLS if name in ds.coords]
     if any(ds[name].dtype.kind not in "if" or ds[name].dims not in ((), (name,)) for name in found):
         return None
@@ -44,6 +50,7 @@ def _control(ds: xr.Dataset) -> str | None:
 
 
 def _along(data: Any, control: str) -> Any:
+    """Return the array with `control` as a dimension, of length 1 if the sweep has only one temperature."""
     return data if control in data.dims else data.expand_dims(control)
 
 
@@ -61,19 +68,19 @@ def _stored_tables(ds: xr.Dataset) -> tuple[list[energy_tables.TableForm], list[
     A point gets no table if its value in `ds` is not the store's. So a point that was masked stays out, and a Dataset
     whose numbers have been changed is never mixed with the store's samples.
     """
-    witness = next((name for name in ("order", "order2", "binder", "energy", "density") if name in ds), None)
-    if witness is None or "source" not in ds.encoding:
+    compared = next((name for name in ("order", "order2", "binder", "energy", "density") if name in ds), None)
+    if compared is None or "source" not in ds.encoding:
         return [], []
     try:
         reader = Reader(ds.encoding["source"])
         stored = reader.group(energy_tables.GROUP)
         if not stored.data_vars:
             return [], []
-        stored[witness] = reader.results()[witness]
-        stored = stored.sel({dim: ds[dim].variable for dim in stored[witness].dims})
+        stored[compared] = reader.results()[compared]
+        stored = stored.sel({dim: ds[dim].variable for dim in stored[compared].dims})
     except (InputError, KeyError):  # the store is gone, or these are not its points
         return [], []
-    same = stored[witness].variable == ds[witness].variable
+    same = stored[compared].variable == ds[compared].variable
     headers = [str(name) for name in stored.data_vars if str(name).startswith("header")]
     forms = [energy_tables.read_form(stored[name].attrs["form"]) for name in headers]
     arrays = [(stored[name].where(same), stored[name.replace("header", "body")]) for name in headers]
@@ -125,6 +132,7 @@ def multihistograms(ds: xr.Dataset, reach: float = 0.0, separately: bool = False
     known = inverse_temperatures(control, np.atleast_1d(ds[control].values))
 
     def of_line(*rows: NDArray[Any]) -> MultiHistogram | None:
+        """Combine the stored samples of one Hamiltonian at all its temperatures, or return None if it has none."""
         tables = _matching(_tables(forms, rows), known)
         return MultiHistogram(tables, reach, separately) if tables else None
 
@@ -193,9 +201,14 @@ def reweight(
     is_built_in = not from_function(ds)
 
     def of_line(statuses: NDArray[Any], n: Reals, stored: Reals, *rows: NDArray[Any]) -> Reals:
+        """Estimate the variables of one Hamiltonian at the wanted temperatures, from its stored points.
+
+        Returns an array (variable, temperature), with the status as a last row. `rows` holds its packed samples.
+        """
         columns = dict(zip(names, stored.T, strict=True))
         tables = _tables(forms, rows)
-        at_points, at_wanted = (_in_units_of_model(control, tables, known, each) for each in (known, betas))
+        at_points = _in_units_of_model(control, tables, known, known)
+        at_wanted = _in_units_of_model(control, tables, known, betas)
         is_exact = statuses == Status.EXACT
         values = estimate_line(
             _matching(tables, at_points), columns, is_exact, n.max(), at_points, at_wanted, is_built_in
@@ -231,7 +244,8 @@ def _wanted(ds: xr.Dataset, given: dict[str, ArrayLike | None]) -> tuple[str, Re
     keys = [key for key, values in given.items() if values is not None]
     if len(keys) != 1:
         raise InputError("give the values that you want as one of beta, temperature and fugacity")
-    key, control = keys[0], _control(ds)
+    (key,) = keys
+    control = _control(ds)
     if control is None:
         raise InputError("only a sweep with numbers for the key beta, temperature or fugacity can be reweighted")
     if (key == "fugacity") != (control == "fugacity"):

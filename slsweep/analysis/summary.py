@@ -27,10 +27,10 @@ def with_error(value: float, error: float) -> str:
         return MISSING
     if not 0 < error < math.inf:
         return f"{value:.6g}"
-    digits = 1 - math.floor(math.log10(error))
-    if not -4 < digits < 10:
+    digits = 1 - math.floor(math.log10(error))  # the decimal places that show two digits of the error
+    if not -4 < digits < 10:  # the error is 10⁵ or more, or below 10⁻⁸
         power = math.floor(math.log10(max(abs(value), error)))
-        digits = min(digits + power, 15)
+        digits = min(digits + power, 15)  # a double holds no more
         return f"({value / 10.0**power:.{digits}f} ± {error / 10.0**power:.{digits}f})e{power}"
     return f"{value:.{max(digits, 0)}f} ± {error:.{max(digits, 0)}f}"
 
@@ -61,7 +61,8 @@ def dynamic_exponents(row: xr.Dataset) -> dict[str, str]:
     if "z" not in row:
         return {}
     found: dict[str, str] = {}
-    for variant in (row.isel(index) for index in layout.rows(row, list(map(str, row["z"].dims)))):
+    for index in layout.rows(row, [str(dim) for dim in row["z"].dims]):
+        variant = row.isel(index)
         dynamics = layout.word(variant, "dynamics")
         keys = DYNAMICS[dynamics].keys if dynamics in DYNAMICS else ()
         varied = [key for key in keys if row.sizes.get(key, 1) > 1]
@@ -106,7 +107,8 @@ def summary_lines(ds: xr.Dataset) -> list[str]:
     if not can_locate(ds):
         return []
     found = some_transitions(ds, _MOST_ROWS)
-    along, dims = found.attrs["along"], [str(dim) for dim in found["critical"].dims]
+    along = found.attrs["along"]
+    dims = [str(dim) for dim in found["critical"].dims]
     lines = []
     for index in layout.rows(found, dims):
         row = found.isel(index)

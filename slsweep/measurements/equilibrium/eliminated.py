@@ -65,8 +65,8 @@ class EliminatedAverages(Measurement[Sums]):
         self.settings = settings
         self._elimination = Elimination(model, tree)
         self._observables = Observables(Statistics(model), settings.requests)
-        # An overlap takes two states.
-        draws = max(settings.ess * (2 if model.order.kind == "overlap" else 1), _FEWEST_STATES) / _LANES
+        self._states_a_sample = 2 if model.order.kind == "overlap" else 1  # an overlap takes two replicas
+        draws = max(settings.ess * self._states_a_sample, _FEWEST_STATES) / _LANES
         # Each shard eliminates the model again, so it must have far more to draw than that costs.
         sites_a_shard = max(_SITES_A_SHARD, _SITES_PER_ROW * tree.work)
         self.shards = min(math.ceil(draws * _LANES * model.n / sites_a_shard), _MOST_SHARDS)
@@ -76,12 +76,12 @@ class EliminatedAverages(Measurement[Sums]):
     def cost(self) -> Cost:
         """A rough forecast of the seconds and bytes. Each shard pays for an elimination and for its own draws."""
         tree = self._elimination.tree
-        return Cost(
-            3e-3 + self.shards * (6e-8 * tree.work + 3e-9 * self._draws * _LANES * self.model.n),
-            tree.memory + 300 * self.model.n,
-        )
+        eliminating = 6e-8 * tree.work
+        drawing = 3e-9 * self._draws * _LANES * self.model.n
+        return Cost(seconds=3e-3 + self.shards * (eliminating + drawing), memory=tree.memory + 300 * self.model.n)
 
     def start(self, seed: SeedSequence, shard: int) -> Sums:
+        """Return zero sums for every observable, and a random stream of this shard's own."""
         return Sums(np.random.default_rng(stream(seed, shard)), np.zeros((self._observables.monitored.size, _LANES)))
 
     def advance(self, state: Sums) -> Sums:
@@ -94,9 +94,11 @@ class EliminatedAverages(Measurement[Sums]):
         return state
 
     def done(self, state: Sums) -> bool:
+        """Say whether all the samples are drawn, or none can be because the weights exceed double precision."""
         return state.draws >= self._draws or not self._elimination.is_resolved
 
     def merge(self, states: Sequence[Sums]) -> Sums:
+        """Add up the shards' sums and numbers of draws, and collect their samples for reweighting."""
         totals = np.sum([state.totals for state in states], axis=0)
         tallies = [each for state in states for each in state.tallies]
         return Sums(states[0].rng, totals, sum(state.draws for state in states), tallies)
@@ -118,9 +120,9 @@ class EliminatedAverages(Measurement[Sums]):
         requested_names = tuple(self.settings.requests.shapes)
         sampled = with_errors(ThermalMeans.of(model, means_by_pair), count, excitation, own=requested_names)
         exact = exact_quantities(self._elimination)
-        values: dict = {name: value[()] for name, value in sampled.items()}
+        values: dict = {name: value[()] for name, value in sampled.items()}  # [()] unwraps an array with no axes
         values |= exact | {f"{name}_err": 0 * abs(value) for name, value in exact.items()}
-        values |= {"ess": count / (2 if model.order.kind == "overlap" else 1), "rhat": 1.0, "burn_in": 0}
+        values |= {"ess": count / self._states_a_sample, "rhat": 1.0, "burn_in": 0}
         values |= {"equilibrium_sampler": "direct", "equilibrium_guarantee": "proved"}
         allowances = {"independent": count, "excitation": excitation, "flip_chance": 1.0, "overlap2": means["overlap2"]}
         table = table_of(model, joined(state.tallies), ess=values["ess"], tempered=False, **allowances)

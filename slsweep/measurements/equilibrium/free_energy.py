@@ -42,9 +42,13 @@ class LogPartition(NamedTuple):
 
     @classmethod
     def in_result(cls, model: SpinModel, result: Result) -> "LogPartition":
-        """Undo `variables`. A result that `with_free_energy` withheld still gives its estimate."""
+        """Read the total log Z from a result, which stores it per site and with the Hamiltonian's constant.
+
+        A result whose values were withheld still gives its estimate.
+        """
         values = result.last | result.values
-        value, error = (values.get(name, math.nan) for name in ("log_partition", "log_partition_err"))
+        value = values.get("log_partition", math.nan)
+        error = values.get("log_partition_err", math.nan)
         return cls(model.n * value + model.level * model.offset, model.n * error)
 
     def variables(self, model: SpinModel) -> dict[str, float]:
@@ -54,7 +58,10 @@ class LogPartition(NamedTuple):
 
 
 def hot_anchor(model: SpinModel) -> float:
-    """Return the β at which a path to this model begins. It is the model's own if that is hot enough."""
+    """Return an inverse temperature at which log Z is known, and from which reweighting can carry it to the model.
+
+    For spins it is 0. For hard particles it is the log λ of a dilute gas, or the model's own if that is lower.
+    """
     if model.spins_can_flip:
         return 0.0
     return min(float(model.inverse_temperature(model.level)), math.log(_DILUTE / (model.network.max_degree + 1)))
@@ -70,7 +77,7 @@ def hot_log_partition(model: SpinModel, beta: float) -> LogPartition:
         return LogPartition(model.n * math.log(2), 0.0)
     fugacities = math.exp(beta) * model.site_fields
     around = fugacities + model.network.times(fugacities)
-    return LogPartition(fugacities.sum() - fugacities @ around / 2, 2 * fugacities @ around**2)
+    return LogPartition(fugacities.sum() - fugacities @ around / 2, float(2 * fugacities @ around**2))
 
 
 def missing_steps(tables: Sequence[EnergyTable]) -> list[float]:
@@ -92,7 +99,8 @@ def along_path(
     changes[runs.stretch_of(betas) != runs.stretch_of(anchor)] = np.nan
     errors = np.hypot(runs.error(changes), at_anchor.error)
     # Few samples bias the logarithm of a mean, by as much at every step. The jackknife's estimate of that is removed.
-    return list(map(LogPartition, (at_anchor.value + changes[:, 0] - runs.bias(changes)).tolist(), errors.tolist()))
+    values = at_anchor.value + changes[:, 0] - runs.bias(changes)
+    return [LogPartition(value, error) for value, error in zip(values.tolist(), errors.tolist(), strict=True)]
 
 
 def on_ladder(
@@ -133,7 +141,8 @@ def with_free_energy(model: SpinModel, result: Result, log_partition: LogPartiti
     negative, or if the known states alone weigh more than Z. Without an estimate of log Z, the result is `partial`.
     """
     values = dict(result.values)
-    site_term, site_term_error = values.pop(SITE_TERM, 0), values.pop(f"{SITE_TERM}_err", 0)
+    site_term = values.pop(SITE_TERM, 0)  # the entropy's further term where the sites' fugacities differ
+    site_term_error = values.pop(f"{SITE_TERM}_err", 0)
     if math.isnan(log_partition.value):
         return replace(result, status=Status.PARTIAL, values=values)
     beta = float(model.inverse_temperature(model.level)) if model.level else 0.0  # nothing is occupied at λ = 0

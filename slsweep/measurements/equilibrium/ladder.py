@@ -91,20 +91,24 @@ def _is_better_solved(model: SpinModel, settings: Equilibrium, study: Study) -> 
     """
     alone = plan(model, settings.model_copy(update={"free_energy": False}))
     if isinstance(alone, EliminatedAverages) and settings.method == "auto":
-        return (
-            cheaper_tree(model, max(_ess_of_an_instance(settings, study), BURN_IN_SAMPLES / study.levels)) is not None
-        )
+        samples = max(_ess_of_an_instance(settings, study), BURN_IN_SAMPLES / study.levels)
+        return cheaper_tree(model, samples) is not None
     return not isinstance(alone, SampledAverages)
 
 
 def _ess_of_an_instance(settings: Equilibrium, study: Study) -> float:
+    """Return the effective samples to collect for each disorder instance. A number that the user gave is kept.
+
+    The error of a disorder average is mostly the scatter between instances, so by default the samples of each fall as
+    one over their number, from `MANY_INSTANCES` on.
+    """
     if "ess" in settings.model_fields_set:
         return settings.ess
     return max(_LEAST_ESS, settings.ess * MANY_INSTANCES / max(study.instances, MANY_INSTANCES))
 
 
 def _copies(study: Study) -> int:
-    """Return the number of independent ladders that each line runs on."""
+    """Return how many independent tempering runs each instance gets. A GPU with few instances has room for several."""
     if study.device == "gpu" and study.instances < MANY_INSTANCES:
         return max(1, _MOST_COPIES // study.instances)
     return 1
@@ -126,6 +130,7 @@ class LadderAverages(Computation[list[LadderRun]]):
     """A ladder for each line, seeded by that line alone, so that its values do not depend on the rest of the group."""
 
     def __init__(self, lines: Sequence[Line], settings: Equilibrium, study: Study) -> None:
+        """Split any line along which a user's function changes the Hamiltonian, since one ladder needs a fixed one."""
         self._lines = [
             Line(models, stream(line.seed, k))
             for line in lines
@@ -139,24 +144,28 @@ class LadderAverages(Computation[list[LadderRun]]):
 
     @cached_property
     def _engine(self) -> Engine:
+        """The kernels that advance the tempering runs, on the GPU or on one core. Making them builds their tables."""
         if self._study.device == "gpu":
             return GpuEngine(self._models)
         return CpuEngine(self._models, self._settings.requests)
 
     @property
     def cost(self) -> Cost:
+        """A rough forecast of the seconds and bytes. A core runs the ladders in turn, and a GPU many at once."""
         one = _ladder_cost(self._models[0], len(self._lines[0].models), self._ess / self._copies)
         ladders = len(self._lines) * self._copies
         in_turn = max(1, ladders / _CORES_IN_A_CARD) if self._study.device == "gpu" else ladders
         return Cost(one.seconds * in_turn, one.memory * ladders)
 
     def start(self, seed: SeedSequence, shard: int) -> list[LadderRun]:
+        """Return an empty list of runs. `advance` begins them, each from the seed of its own instance."""
         return []
 
     def advance(self, state: list[LadderRun]) -> list[LadderRun]:
         """Begin the next ladders, or, once all are begun, run them on and test each that has completed a window."""
         if len(state) < len(self._lines):
-            return state + [self._begin(k) for k in range(len(state), len(self._lines))[:_LADDERS_BEGUN_AT_ONCE]]
+            stop = min(len(state) + _LADDERS_BEGUN_AT_ONCE, len(self._lines))
+            return state + [self._begin(index) for index in range(len(state), stop)]
         running = [run for run in state if not run.finished]
         advance_runs(self._engine, state, self._ess, self._settings.max_sweeps)
         for run in running:
@@ -166,6 +175,7 @@ class LadderAverages(Computation[list[LadderRun]]):
         return state
 
     def done(self, state: list[LadderRun]) -> bool:
+        """Say whether every instance's tempering run has begun, and has since converged or used up `max_sweeps`."""
         return len(state) == len(self._lines) and all(run.finished for run in state)
 
     def _begin(self, index: int) -> LadderRun:
@@ -182,6 +192,7 @@ class LadderAverages(Computation[list[LadderRun]]):
         return run
 
     def results(self, state: list[LadderRun]) -> list[Result]:
+        """Return the results at all the temperatures of the first instance, then those of the second, and so on."""
         return [result for index, run in enumerate(state) for result in self._results(index, run)]
 
     def _results(self, index: int, run: LadderRun) -> list[Result]:
@@ -192,7 +203,8 @@ class LadderAverages(Computation[list[LadderRun]]):
         series = window_series(self._models[index], run)
         tables = ladder_tables(self._models[index], run)
         results = []
-        for rung in np.searchsorted(run.rungs[run.wanted], inverse_temperatures(models)).tolist():
+        rung_of_each_model = np.searchsorted(run.rungs[run.wanted], inverse_temperatures(models))
+        for rung in rung_of_each_model.tolist():
             own = {name: column[rung] for name, column in columns.items()}
             checks = {
                 "equilibrium_sampler": "tempering",

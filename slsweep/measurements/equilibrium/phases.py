@@ -39,23 +39,23 @@ class PhaseAverages(SampledAverages):
     """Averages from heat-bath chains that all start in the `known` phase, or else all in the found one."""
 
     def __init__(self, model: SpinModel, settings: Equilibrium, known: bool) -> None:
+        """Force heat-bath sweeps as the sampler, since cluster moves and tempering could leave the phase."""
         super().__init__(model, settings.model_copy(update={"sampler": Sampler.name}))
         self._known = known
 
     def start(self, seed: SeedSequence, shard: int) -> list[Run]:
+        """Start this shard's chains at the user's known states, or for the other phase at the usual starts."""
         rng = np.random.default_rng(stream(seed, shard))
         lanes = self.source.lanes
-        bits = padded(self._known_starts() if self._known else self._other_starts(lanes, rng), batches=1, lanes=lanes)
-        state = Sampler(self.source.statistics).start(lanes, rng, bits)
+        starts = self._known_starts() if self._known else self._other_starts(lanes, rng)
+        state = Sampler(self.source.statistics).start(lanes, rng, padded(starts, batches=1, lanes=lanes))
         return [Run(Sampler.name, state, autocorrelation=SiteAutocorrelation.since(state.bits))]
 
     def _other_starts(self, lanes: int, rng: np.random.Generator) -> States:
         """Return the opposed starts, with a random state in place of each that overlaps a known one by over half."""
         model = self.model
-        usual, random = (
-            unpack(bits[0], model.values)
-            for bits in (opposed_starts(model, 1, lanes, rng), start_bits(model, "random", 1, lanes, rng))
-        )
+        usual = unpack(opposed_starts(model, 1, lanes, rng)[0], model.values)
+        random = unpack(start_bits(model, "random", 1, lanes, rng)[0], model.values)
         known = model.known_states.astype(np.float64)
         is_known = (np.abs(usual @ known.T) > np.vecdot(known, known) / 2).any(axis=1)
         return np.where(is_known[:, None], random, usual)
@@ -88,7 +88,8 @@ class PhaseAverages(SampledAverages):
         candidates = np.concatenate([model.known_states, unpack(self.source.draw(run, 1)[0], model.values)])
         weights = log_weights(model, candidates)
         draws = (unpack(self.source.draw(run, 1)[0], model.values) for _ in range(_DRAWS))
-        logs = np.array([_log_chance_of_scan(model, states, candidates[weights.argmax()]) for states in draws])
+        heaviest = candidates[weights.argmax()]
+        logs = np.array([_log_chance_of_scan(model, states, heaviest) for states in draws])  # (draw, chain)
         terms = np.exp(logs - logs.max())
         if terms.mean() ** 2 < _LEAST_EVEN_SHARE * np.mean(terms**2):
             return LogPartition()
@@ -101,6 +102,9 @@ def _log_chance_of_scan(model: SpinModel, states: States, target: States) -> Rea
     """Return the log of the chance that one heat-bath scan of the sites in order turns each state into `target`."""
     later = sparse.triu(model.network.csr, format="csr")
     is_upper = target > 0
-    from_neighbours = (later @ (states.T > 0).astype(np.float64)).T + later.T @ is_upper.astype(np.float64)
+    # When a site is updated, the later sites still have their old values, and the earlier ones those of the target.
+    from_later_sites = (later @ (states.T > 0).astype(np.float64)).T
+    from_earlier_sites = later.T @ is_upper.astype(np.float64)
+    from_neighbours = from_later_sites + from_earlier_sites
     log_odds = model.site_log_odds + model.pair_log_odds * from_neighbours
     return log_expit(np.where(is_upper, log_odds, -log_odds)).sum(axis=1)

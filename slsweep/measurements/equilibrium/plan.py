@@ -37,6 +37,7 @@ def _keeping_states(model: SpinModel, settings: Equilibrium, averages: Measureme
         return averages
 
     def draw(state: Any, rng: Generator) -> Any:
+        """Return the states to keep: from the converged chains of a sampled measurement, or else perfect samples."""
         if isinstance(averages, SampledAverages):  # its chains go on, in a copy, since finishing changes no state
             return states_of(averages.source, copy.deepcopy(state[0]), settings.samples)
         return direct_states(model, settings.samples, rng, math.inf)
@@ -53,8 +54,6 @@ def _averages(model: SpinModel, settings: Equilibrium) -> Measurement:
         return enumerated.plan(model, settings)
     if settings.method == "exact":
         return EliminatedAverages(model, settings, required_tree(model))
-    if settings.method == settings.sampler == "auto" and (
-        tree := cheaper_tree(model, max(settings.ess, BURN_IN_SAMPLES))
-    ):
+    if settings.is_automatic and (tree := cheaper_tree(model, max(settings.ess, BURN_IN_SAMPLES))):
         return EliminatedAverages(model, settings, tree)
     return SampledAverages(model, settings)

@@ -41,7 +41,8 @@ class SampledAverages(Measurement[list[Run]]):
         self.model = model
         self.settings = settings
         widths = Glauber(model).widths
-        lanes = widths[-1] if settings.ess >= _WIDE_BATCH_USE * CHAIN_ESS * widths[-1] else widths[0]
+        narrowest, widest = widths[0], widths[-1]
+        lanes = widest if settings.ess >= _WIDE_BATCH_USE * CHAIN_ESS * widest else narrowest
         work = Source(model, settings, lanes, settings.ess).typical_work
         worth_a_burn_in = settings.ess // (4 * CHAIN_ESS * lanes)  # each shard gives four times the fewest samples
         self.shards = max(1, min(math.ceil(work / _SHARD_WORK), worth_a_burn_in, _MOST_SHARDS))
@@ -49,13 +50,18 @@ class SampledAverages(Measurement[list[Run]]):
 
     @property
     def cost(self) -> Cost:
+        """A rough forecast: the seconds of a typical run for each shard, and the memory of one."""
         return Cost(self.shards * self.source.typical_seconds, self.source.typical_memory)
 
     def start(self, seed: SeedSequence, shard: int) -> list[Run]:
+        """Start this shard's chains on a random stream of their own, as a list of one run."""
         return [self.source.start(stream(seed, shard))]
 
     def advance(self, state: list[Run]) -> list[Run]:
-        """Run one round. A run that has reached its `ess` is extended once, if that is worth while."""
+        """Run the chains for one round. On reaching their effective samples, they may be given a longer goal, once.
+
+        That happens if a longer run would greatly shrink the part of the error that allows for unseen rare flips.
+        """
         (run,) = state
         self.source.advance(run)
         if self.source.reached(run) and not run.least_moves and self._worth_extending(run):
@@ -72,16 +78,21 @@ class SampledAverages(Measurement[list[Run]]):
         means = self.source.means([run])
         variance = means["order2"].mean() - means["order"].mean() ** 2
         independent = self.source.independent_states([run])
-        allowance, later_allowance = (
-            RARE_EVENTS * self.source.excitation_size([run], states) ** 2 / states
-            for states in (independent, _EXTENSION * independent)
-        )
-        return 3 * math.sqrt(2 / self.source.ess) * variance < allowance < variance and later_allowance < allowance / 2
+        allowance = self._unseen_variance(run, independent)
+        allowance_if_extended = self._unseen_variance(run, _EXTENSION * independent)
+        spoils_the_error = 3 * math.sqrt(2 / self.source.ess) * variance < allowance
+        return spoils_the_error and allowance < variance and allowance_if_extended < allowance / 2
+
+    def _unseen_variance(self, run: Run, independent: float) -> float:
+        """Return the variance of the order parameter that flips unseen in so many `independent` states could carry."""
+        return RARE_EVENTS * self.source.excitation_size([run], independent) ** 2 / independent
 
     def done(self, state: list[Run]) -> bool:
+        """Say whether every run has converged and holds its effective samples, or has used up `max_sweeps`."""
         return all(self.source.done(run) for run in state)
 
     def merge(self, states: Sequence[list[Run]]) -> list[Run]:
+        """Join the shards' runs into one list. Their chains are pooled only in `finish`."""
         return [run for state in states for run in state]
 
     def finish(self, state: list[Run]) -> Result:
@@ -111,15 +122,23 @@ class SampledAverages(Measurement[list[Run]]):
         return Result(status, values | checks, table=table)
 
     def _estimates_of_failed_ladder(self, run: Run) -> dict[str, Any]:
-        """Return the averages over the last window of a ladder that gave no states. Any other run has none."""
+        """Return the latest averages of a parallel tempering run that never converged, which serve only for diagnosis.
+
+        For any other sampler the result is empty.
+        """
         if not isinstance(run.state, Place):
             return {}
         found = ladder_estimates(self.model, run.state.run, Requests())
         return {name: values[run.state.rung] for name, values in found.items()}
 
     def _estimates(self, runs: list[Run]) -> tuple[dict[str, Any], dict[str, float]]:
-        """Return each quantity and its error, and what that error allows for unseen excitations and global flips."""
-        model, source = self.model, self.source
+        """Return every quantity with its error, from the chains of all the `runs`, and the figures behind those errors.
+
+        The figures say how much was allowed for flips too rare to have been seen. They are stored with the samples, so
+        that reweighting can make the same allowance.
+        """
+        model = self.model
+        source = self.source
         means_by_pair = {name: pair_means(means) for name, means in source.means(runs).items()}
         if model.flip_symmetric:
             means_by_pair["magnetization"][:] = 0
@@ -133,4 +152,5 @@ class SampledAverages(Measurement[list[Run]]):
         )
         allowances = {"independent": independent, "excitation": excitation, "flip_chance": flip_chance}
         allowances["overlap2"] = means_by_pair["overlap2"].mean()
-        return {name: value[()] for name, value in found.items()}, allowances
+        as_scalars = {name: value[()] for name, value in found.items()}  # [()] unwraps an array with no axes
+        return as_scalars, allowances

@@ -107,6 +107,7 @@ class Equilibrium(Section):
         return Requests(self.observables, self._lengths, self.order_bins, tuple(self.distances or ()))
 
     def for_family(self, family: str) -> Self:
+        """Return these settings unchanged, or raise InputError if a measure on R^d is asked for what needs spins."""
         if family not in SPIN_FAMILIES and (self.order_bins or self.distances or self.free_energy):
             raise InputError("[equilibrium]: order_bins, distances and free_energy need a spin model")
         return self
@@ -116,13 +117,15 @@ class Equilibrium(Section):
         if family not in SPIN_FAMILIES or not self.observables:
             return self
         # The number of states differs from that of the sites, so that a function that mixes up its axes shows.
-        states = np.full((2 + (n == 2), n), 0 if family == "hardcore" else -1, np.int8)
+        count = 3 if n == 2 else 2
+        states = np.full((count, n), 0 if family == "hardcore" else -1, np.int8)
         lengths = {name: length_of(function, states) for name, function in self.observables.items()}
         tried = self.model_copy()
         tried._lengths = {name: length for name, length in lengths.items() if length}
         return tried
 
     def planners(self) -> Planners:
+        """Return, for each family of models, the function that sets up its measurement. Importing it loads numba."""
         from slsweep.measurements.equilibrium import mixture, plan
 
         return dict.fromkeys(SPIN_FAMILIES, plan.plan) | dict.fromkeys(_ON_REALS, mixture.plan)
@@ -130,6 +133,7 @@ class Equilibrium(Section):
     @field_validator("observables")
     @classmethod
     def _names_are_free(cls, observables: dict[str, Any]) -> dict[str, Any]:
+        """Raise InputError if the name of a user's observable would clash with something else in a store."""
         check_names(observables=observables)
         return observables
 
@@ -142,9 +146,11 @@ class Equilibrium(Section):
         return super().coords() | {dim: values for dim, values in coords.items() if values}
 
     def site_variables(self) -> tuple[Variable, ...]:
+        """Return the variables whose shape depends on the number of sites: the kept states, of spins or in R^d."""
         return SPINS, POINTS
 
     def diagnostic_variables(self) -> tuple[Variable, ...]:
+        """Return the means of a tempering run over doubling windows of time, which show whether it has settled."""
         return WINDOW_SERIES
 
     def may_group(self, study: Study) -> bool:
@@ -157,11 +163,13 @@ class Equilibrium(Section):
         return not self.samples and (study.device == "gpu" or study.instances >= MANY_INSTANCES)
 
     def grouping(self, model: Any, study: Study) -> Grouping | None:
+        """Return the rule by which points share parallel tempering runs, or None if each point should run alone."""
         from slsweep.measurements.equilibrium.ladder import grouping
 
         return grouping(model, self, study) if model.family in SPIN_FAMILIES else None
 
     def plan_group(self, lines: Any, study: Study) -> Any:
+        """Return the computation that runs all the temperatures of each of these instances by parallel tempering."""
         from slsweep.measurements.equilibrium.ladder import LadderAverages
 
         return LadderAverages(lines, self, study)

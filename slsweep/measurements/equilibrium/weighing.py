@@ -35,7 +35,8 @@ from slsweep.schema.variables import Status
 _FIRST_STREAM = 1 << 29  # no shard has this number or the next ones
 _MOST_FILLINGS = 12
 """A step that is still too long after so many rounds of cutting spans a jump of the energy, which no run will fill."""
-_COOLINGS, _COOLING = 3, 1.5
+_COOLINGS = 3
+_COOLING = 1.5
 """A phase that holds too many states for Chib's method is cooled up to so many times, each of which multiplies β by the
 second number or adds it to log λ."""
 
@@ -81,6 +82,7 @@ class WithFreeEnergy(Measurement[Weighing]):
     def __init__(
         self, model: SpinModel, settings: Equilibrium, keeping_states: Callable[[Measurement], Measurement]
     ) -> None:
+        """Plan the point's own run. The further runs use the `_bare` settings, which measure nothing of the user's."""
         self._model = model
         self._beta = float(model.inverse_temperature(model.level))
         self._keeping_states = keeping_states
@@ -92,20 +94,24 @@ class WithFreeEnergy(Measurement[Weighing]):
 
     @property
     def cost(self) -> Cost:
-        """A path has about √n/2 runs, most of which are hotter and cheaper than the point's."""
+        """A rough forecast. Reaching high temperature takes about √n/2 more runs, mostly cheaper than this one."""
         own = self._own.cost
         return Cost(own.seconds * (2 + math.sqrt(self._model.n) / 4), 2 * own.memory)
 
     def start(self, seed: SeedSequence, shard: int) -> Weighing:
+        """Start one shard of the run at the point's own temperature, and keep the seed for the further runs."""
         return Weighing(seed, self._own.start(seed, shard))
 
     def merge(self, states: Sequence[Weighing]) -> Weighing:
+        """Merge the shards of the point's own run. The runs at other temperatures then follow in this one state."""
         return Weighing(states[0].seed, self._own.merge([state.own for state in states]), is_merged=True)
 
     def done(self, state: Weighing) -> bool:
+        """Say whether a shard has finished the point's own run, or the merged state has finished all the runs."""
         return state.outcome is not None if state.is_merged else self._own.done(state.own)
 
     def finish(self, state: Weighing) -> Result:
+        """Return the point's result with its free energy, which `advance` made after the last run."""
         assert state.outcome is not None
         return state.outcome
 
@@ -128,7 +134,11 @@ class WithFreeEnergy(Measurement[Weighing]):
         return state
 
     def _after(self, state: Weighing, result: Result) -> Weighing:
-        """Add a run's result, and replay the procedure to find the next step or else the outcome."""
+        """Record the `result` of a finished run, and return a state that holds the next run, or else the final result.
+
+        `_procedure` is a generator that yields each run that it needs. A generator cannot be saved in a checkpoint, so
+        it is started afresh and sent all the results so far.
+        """
         results = [*state.results, result]
         procedure = self._procedure(results[0])
         try:
@@ -184,7 +194,10 @@ class WithFreeEnergy(Measurement[Weighing]):
         return LogPartition.in_result(model, tempered)
 
     def _path(self, kind: str, ends: list[Result]) -> Procedure[list[Result]]:
-        """Add runs between two `ends` until all overlap. Stop at a run that does not converge, or needs tempering."""
+        """Add runs between the temperatures of the two `ends` until their energies overlap, and return all results.
+
+        It yields each run that it needs, and stops early at one that does not converge or that needs tempering.
+        """
         results = list(ends)
         for _ in range(_MOST_FILLINGS):
             tables = [result.table for result in results if result.table]
@@ -197,8 +210,15 @@ class WithFreeEnergy(Measurement[Weighing]):
         return results
 
     def _joined(self, path: list[Result], anchor: float, at_anchor: LogPartition) -> LogPartition:
+        """Carry log Z from its known value at the β `anchor` to this point's, by reweighting the runs of the `path`.
+
+        The result is NaN if any of them did not converge, and so kept no samples.
+        """
         tables = [result.table for result in path if result.table]
-        return along_path(tables, anchor, at_anchor, self._beta)[0] if len(tables) == len(path) else LogPartition()
+        if len(tables) < len(path):
+            return LogPartition()
+        (at_own_beta,) = along_path(tables, anchor, at_anchor, self._beta)
+        return at_own_beta
 
     def _known_phase_weight(self, known: Result) -> Procedure[LogPartition]:
         """Find the known phase's weight by Chib's method, if need be at a colder level and along a path from there."""
@@ -249,6 +269,7 @@ def _with_effort(outcome: Result, runs: Sequence[Result]) -> Result:
 
 
 def _is_tempered(result: Result) -> bool:
+    """Say whether a run needed parallel tempering, because chains at its one temperature were too slow."""
     return result.values.get("equilibrium_sampler") == "tempering"
 
 
