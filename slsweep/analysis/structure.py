@@ -145,6 +145,7 @@ def _at_spaced_sizes(mean: xr.Dataset, name: str, count: int) -> list[tuple[xr.D
 
 
 def _varies_with_size(mean: xr.Dataset, name: str) -> bool:
+    """Say whether a user's function made the graphs, and their property `name` is stored for each size."""
     return from_function(mean) and name in mean.coords and "size" in mean[name].dims
 
 

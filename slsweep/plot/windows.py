@@ -1,6 +1,7 @@
 """The figure that shows how a study of many instances came to equilibrium."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -52,7 +53,8 @@ def equilibration(ds: xr.Dataset, variable: str = "order2", ax: Axes | None = No
     ran = windows.notnull().any(WINDOW_DIM)
     table = xr.Dataset({"windows": windows, "reported": ds[variable].where(ran)}, attrs=ds.attrs).compute()
     for part, appearance in series(table, "size"):
-        values = part["windows"].transpose("instance", WINDOW_DIM).to_pandas().dropna(how="all")
+        by_instance = part["windows"].transpose("instance", WINDOW_DIM)
+        values = pd.DataFrame(by_instance.to_pandas()).dropna(how="all")
         if values.empty:
             continue
         values = values.dropna(axis="columns", how="all").ffill(axis="columns")

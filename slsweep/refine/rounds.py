@@ -35,7 +35,7 @@ _LEAST_ALLOWANCE = 0.1  # the budget is spent once a row may add less than this 
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StopReason:
     """Why a row has stopped, as one word and as a sentence for the user."""
 
     stopped_by: Literal["precision", "drift", "max_updates", "no_transition", "unresolved"]
@@ -61,7 +61,7 @@ def rounds(sweep: Sweep, place: Place) -> Iterator[Sweep]:
             steps = _decide_all(rows)
         if not (new := [request for step in steps if isinstance(step, list) for request in step]):
             break
-    outcomes = [_as_stored(row, step) for row, step in zip(rows, steps, strict=True) if isinstance(step, Outcome)]
+    outcomes = [_as_stored(row, step) for row, step in zip(rows, steps, strict=True) if isinstance(step, StopReason)]
     yield sweep.with_requests(requests, outcomes)
 
 
@@ -75,7 +75,7 @@ def _row_keys(sweep: Sweep) -> Iterator[dict[str, Any]]:
     return grid_points({key: sweep.dims[key] for key in sweep.dims if key not in (sweep.along, "size", "instance")})
 
 
-def _as_stored(row: Row, outcome: Outcome) -> dict[str, Any]:
+def _as_stored(row: Row, outcome: StopReason) -> dict[str, Any]:
     """Return an outcome as the store keeps it, with the row's values of the keys that the file lists several of."""
     at = {key: value for key, value in row.at.items() if len(row.sweep.dims[key]) > 1}
     place = ", ".join(f"{key} = {spelling(value)}" for key, value in at.items())
@@ -85,7 +85,7 @@ def _as_stored(row: Row, outcome: Outcome) -> dict[str, Any]:
     return {"row": at, "stopped_by": outcome.stopped_by, "text": text}
 
 
-def _decide_all(rows: list[Row]) -> list[list[Request] | Outcome]:
+def _decide_all(rows: list[Row]) -> list[list[Request] | StopReason]:
     """Decide for every row. Those that want more share equally what is left of the budget."""
     refine = rows[0].sweep.refine
     assert refine
@@ -98,7 +98,7 @@ def _decide_all(rows: list[Row]) -> list[list[Request] | Outcome]:
     ]
 
 
-def decide(row: Row, precision: float, allowance: float) -> list[Request] | Outcome:
+def decide(row: Row, precision: float, allowance: float) -> list[Request] | StopReason:
     """Return a row's next requests, which are forecast to cost at most `allowance` site updates, or why it stops.
 
     The sizes are surveyed first, in ascending order. If the budget does not reach to the next, what is left of it goes
@@ -106,13 +106,13 @@ def decide(row: Row, precision: float, allowance: float) -> list[Request] | Outc
     """
     waiting = [size for size in range(len(row.sizes)) if size not in row.surveyed]
     if row.verdict in _NO_TRANSITION and (not waiting or _has_convincing_sizes(row)):
-        return Outcome("no_transition", f"stopped at size {row.sizes[row.surveyed[-1]]}: {VERDICTS[row.verdict]}")
+        return StopReason("no_transition", f"stopped at size {row.sizes[row.surveyed[-1]]}: {VERDICTS[row.verdict]}")
     if waiting and row.cost(requests := locating.survey(row, waiting)) <= allowance:
         return requests
     if row.error <= precision:
-        return Outcome("precision", f"reached the precision {precision:g}, with a relative error of {row.error:.2g}")
+        return StopReason("precision", f"reached the precision {precision:g}, with a relative error of {row.error:.2g}")
     step = _sharpen(row, precision, allowance) if row.is_fitted else _search(row, allowance)
-    return _out_of_budget(row) if waiting and isinstance(step, Outcome) else step
+    return _out_of_budget(row) if waiting and isinstance(step, StopReason) else step
 
 
 def _has_convincing_sizes(row: Row) -> bool:
@@ -120,7 +120,7 @@ def _has_convincing_sizes(row: Row) -> bool:
     return len(sites) >= _CONVINCING_SIZES and sites.max() >= _CONVINCING_SPAN * sites.min()
 
 
-def _sharpen(row: Row, precision: float, allowance: float) -> list[Request] | Outcome:
+def _sharpen(row: Row, precision: float, allowance: float) -> list[Request] | StopReason:
     """Return a round of further samples for a row that has a scaling fit, unless the drift or the budget forbids it."""
     noise = sharpening.noise_shares(row).sum()
     gaps = locating.fill_windows(row)
@@ -128,7 +128,7 @@ def _sharpen(row: Row, precision: float, allowance: float) -> list[Request] | Ou
         last_round = [request for request in row.requests if request.round == row.requests[-1].round]
         if gaps and any(request.purpose != "fill" for request in last_round) and row.cost(gaps) <= allowance:
             return gaps
-        return Outcome(
+        return StopReason(
             "drift",
             f"stopped by the drift with size at a relative error of {row.error:.2g}, which more samples would hardly "
             f"shrink. Add size {_size_to_add(row, precision)} and run again",
@@ -139,7 +139,7 @@ def _sharpen(row: Row, precision: float, allowance: float) -> list[Request] | Ou
     return _with_new_points(row, gaps + requests) if requests else _out_of_budget(row)
 
 
-def _search(row: Row, allowance: float) -> list[Request] | Outcome:
+def _search(row: Row, allowance: float) -> list[Request] | StopReason:
     """Return another attempt at a row that has no scaling fit, unless the attempts or the budget are used up."""
     surveyed_in = max(request.round for request in row.requests if request.purpose == "survey")
     attempts = len({each.round for each in row.requests if each.purpose == "search" and each.round > surveyed_in})
@@ -149,18 +149,18 @@ def _search(row: Row, allowance: float) -> list[Request] | Outcome:
     return _with_new_points(row, requests) if row.cost(requests) <= allowance else _out_of_budget(row)
 
 
-def _with_new_points(row: Row, requests: list[Request]) -> list[Request] | Outcome:
+def _with_new_points(row: Row, requests: list[Request]) -> list[Request] | StopReason:
     """Return those of the requests that add a point. If none does, another round would only repeat this one."""
     return [request for request in requests if row.missing_instances(request)] or _unresolved(row)
 
 
-def _unresolved(row: Row) -> Outcome:
-    return Outcome("unresolved", f"gave up, since more values and samples did not help: {VERDICTS[row.verdict]}")
+def _unresolved(row: Row) -> StopReason:
+    return StopReason("unresolved", f"gave up, since more values and samples did not help: {VERDICTS[row.verdict]}")
 
 
-def _out_of_budget(row: Row) -> Outcome:
+def _out_of_budget(row: Row) -> StopReason:
     reached = f"at a relative error of {row.error:.2g}" if row.error > 0 else "before it located a transition"
-    return Outcome("max_updates", f"stopped by the budget {reached}. Raise max_updates and run again")
+    return StopReason("max_updates", f"stopped by the budget {reached}. Raise max_updates and run again")
 
 
 def _size_to_add(row: Row, precision: float) -> int:

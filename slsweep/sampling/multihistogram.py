@@ -189,6 +189,7 @@ class MultiHistogram:
 
     @cached_property
     def _stretches(self) -> list[_Stretch]:
+        """The runs in groups that are solved separately, split wherever two neighbours' energies do not overlap."""
         means, _ = self._energy_moments
         parts = np.split(np.arange(self.betas.size), 1 + np.flatnonzero(self.gaps > self._widest_gap))
         return [_Stretch([self.tables[k] for k in part], means[part], self._kept[part]) for part in parts]
@@ -228,6 +229,7 @@ class MultiHistogram:
             yield self._stretches[number], numbers == number
 
     def _blank(self, betas: Reals, *more: int) -> Reals:
+        """Return an array of NaN as (β, jackknife replicate, *more), to be filled where the runs cover β."""
         return np.full((betas.size, self._kept.shape[1], *more), np.nan)
 
     def means(self, beta: ArrayLike) -> dict[str, Reals]:

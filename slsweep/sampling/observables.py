@@ -61,6 +61,7 @@ class Observables:
         return dict(zip(self._shapes, rows[:built_in], strict=False)) | self.requests.by_name(rows[built_in:])
 
     def _built_in(self, bits: Bits) -> dict[str, NDArray[np.float64]]:
+        """Return the energy, magnetization, overlap and order parameter per site, and their powers, as (time, lane)."""
         statistics = self.statistics
         model = statistics.model
         sums = statistics.class_sums(bits)
@@ -103,6 +104,7 @@ class Observables:
 
     @cached_property
     def _pairs(self) -> list[SignedSum]:
+        """For each requested distance, the function that sums s_i·s_j over the pairs of sites so far apart."""
         lattice = self.statistics.model.network.geometry
         assert lattice is not None
         return [SignedSum(*lattice.pairs_at(distance)) for distance in self.requests.distances]

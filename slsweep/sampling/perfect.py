@@ -57,6 +57,7 @@ def perfect_states(model: SpinModel, count: int, rng: Generator, max_sweeps: int
 
 
 def _within_budget(states: States | None, chains: str, max_sweeps: int) -> States:
+    """Return the perfect samples, or raise InputError if they are None because the coupled chains never met."""
     if states is None:
         raise InputError(
             f"coupling from the past failed: the {chains} chains of one sample did not meet within max_sweeps = "

@@ -64,6 +64,7 @@ class TableColumns:
 
     @classmethod
     def recorded_by(cls, observables: Observables) -> "TableColumns":
+        """Return the columns for samples whose values come as the rows that these `observables` give."""
         rows = observables.by_name(np.arange(observables.monitored.size, dtype=np.float64))
         return cls.of(observables.statistics.model, observables.requests, rows)
 
@@ -104,10 +105,11 @@ def joined(
     factors = np.ones(totals.size) if weights is None else np.asarray(weights) / totals
 
     def quadrature(each_part: list[Quadrature]) -> Quadrature:
+        """Pool the parts' weighted energy nodes, and condense them to the number that the resolution allows."""
         sums = np.concatenate([factor * part.sums for factor, part in zip(factors, each_part, strict=True)], axis=2)
         blocks = math.gcd(sums.shape[1], resolution.blocks)
         energies = np.concatenate([part.energies for part in each_part])[:, None].repeat(sums.shape[1], axis=1)
-        block_of = _blocks_of_lanes(*energies.shape, blocks=blocks)
+        block_of = _blocks_of_lanes(energies.shape[0], energies.shape[1], blocks)
         nodes, condensed = condense(energies, sums.swapaxes(1, 2).copy(), block_of, blocks, resolution.nodes)
         return Quadrature(each_part[0].names, nodes, condensed)
 

@@ -80,7 +80,8 @@ class Engine(ABC):
         self.models = models
 
     @abstractmethod
-    def layout(self, index: int) -> SiteLayout: ...
+    def layout(self, index: int) -> SiteLayout:
+        """Return the arrangement of the sites and couplings of run `index` in the form that its kernel reads."""
 
     def moments(self, index: int) -> int:
         """Return the number of rows in a run's sums."""
@@ -112,6 +113,7 @@ class CpuEngine(Engine):
         return self._layouts[index]
 
     def moments(self, index: int) -> int:
+        """Return the number of means that are summed at each temperature: the built-in ones and the user's."""
         return len(MOMENTS) + self._requests.rows
 
     def rounds_a_call(self, index: int, run: LadderRun) -> int:
@@ -121,6 +123,11 @@ class CpuEngine(Engine):
         return max(1, int(self._SECONDS_A_CALL / seconds))
 
     def advance(self, runs: Sequence[LadderRun]) -> None:
+        """Run each unfinished ladder for one call of its kernel, and add what it measured to the run's sums.
+
+        The kernel measures only the built-in means. For the user's observables it keeps the measured states, which are
+        then evaluated here.
+        """
         for index, run in enumerate(runs):
             if run.finished:
                 continue
@@ -142,7 +149,7 @@ class CpuEngine(Engine):
                     by_rung = sums[copy, :, len(MOMENTS) :].reshape(schedule.slots, len(values), -1, REPLICAS)
                     slots, firsts = np.unique(np.asarray(measured_rounds) // schedule.slot_rounds, return_index=True)
                     by_slot = np.add.reduceat(values.swapaxes(0, 1), firsts)
-                    by_rung[np.ix_(slots, range(len(values)), run.wanted)] = by_slot
+                    by_rung[np.ix_(slots, np.arange(len(values)), run.wanted)] = by_slot
             run.add(sums, schedule)
 
     def _requested_values(self, index: int, run: LadderRun, kept: Bits, rng: np.random.Generator) -> Reals:
@@ -228,6 +235,7 @@ class GpuEngine(Engine):
         return gpu_layout(model)(model)
 
     def advance(self, runs: Sequence[LadderRun]) -> None:
+        """Run all the unfinished ladders on the card, with one launch for each group that can share a kernel."""
         if self._launches is None:
             self._launches = self._prepare(runs)
         for prepared in self._launches:
@@ -248,6 +256,7 @@ class GpuEngine(Engine):
             self._temper(prepared, {row: active[row] for row in rows[first : first + at_once]}, schedules)
 
     def _prepare(self, runs: Sequence[LadderRun]) -> list[_Launch]:
+        """Group the unfinished runs by the kernel that they need, and copy each group's fixed tables to the card."""
         members: dict[tuple, list[tuple[int, list[NDArray[Any]]]]] = defaultdict(list)
         weight_sets: dict[tuple, dict[bytes, int]] = defaultdict(dict)
         for index, run in enumerate(runs):
@@ -276,6 +285,7 @@ class GpuEngine(Engine):
         return launches
 
     def _temper(self, prepared: _Launch, active: dict[int, LadderRun], schedules: dict[int, KernelSchedule]) -> None:
+        """Launch the kernel once for the `active` runs, and copy back their states, generators and sums."""
         from numba import cuda
 
         from slsweep.kernels.gpu.tempering import temper

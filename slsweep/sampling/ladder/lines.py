@@ -64,6 +64,7 @@ def _differ_only_in_level(first: SpinModel, second: SpinModel) -> bool:
 
 
 def coldest(models: Sequence[SpinModel]) -> SpinModel:
+    """Return the model with the largest β or fugacity."""
     return max(models, key=lambda model: model.level)
 
 

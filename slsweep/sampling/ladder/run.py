@@ -70,6 +70,7 @@ class Window:
 
     @property
     def rounds(self) -> int:
+        """The number of rounds that the window has once it is complete."""
         return BLOCKS * self.block_rounds
 
     @property
@@ -79,6 +80,7 @@ class Window:
 
     @property
     def means(self) -> Reals:
+        """The sums divided by the number of measurements behind them."""
         return self.sums / self.measurements
 
 
@@ -136,6 +138,7 @@ class LadderRun:
     def begin(
         cls, rungs: Reals, hot_rungs: int, wanted: Integers, words: Bits, generators: Bits, moments: int = len(MOMENTS)
     ) -> "LadderRun":
+        """Return a run at the packed states `words`, with an empty first window and no temperature converged."""
         sums = np.zeros((moments, wanted.size, REPLICAS * len(words), BLOCKS))
         window = Window(start=0, block_rounds=_FIRST_BLOCK_ROUNDS, stride=1, sums=sums)
         series = Series(np.zeros((len(MOMENTS), wanted.size, WINDOW_ENDS.size)), np.zeros(WINDOW_ENDS.size))
@@ -196,6 +199,7 @@ class KernelSchedule(NamedTuple):
 
     @property
     def slots(self) -> int:
+        """The number of separate sums that the kernel needs room for."""
         return math.ceil(self.last / self.slot_rounds)
 
 

@@ -151,6 +151,7 @@ class Tempering:
         run.generators = np.concatenate([run.generators, generators])
 
     def sweeps_in_move(self, place: Place) -> int:
+        """Return the sweeps of each replica between two successive states that the ladder hands out."""
         return SWEEPS_PER_SWAP * place.ladder.rounds_a_move
 
     def sweep_equivalents(self, place: Place) -> float:

@@ -29,6 +29,7 @@ class RungTallies:
 
     @classmethod
     def of(cls, model: SpinModel, requests: Requests, coarse: bool) -> "RungTallies":
+        """Return empty tallies for a ladder whose sums have the built-in means first, and then the user's."""
         rows = requests.by_name(np.arange(len(MOMENTS), len(MOMENTS) + requests.rows, dtype=np.float64))
         return cls(TableColumns.of(model, requests, {name: row for row, name in enumerate(MOMENTS)} | rows), coarse)
 
