@@ -95,7 +95,7 @@ class BlockBuilder:
         for name, value in values.items():
             variable, column = self._variables[name], self._columns.get(prefix + name)
             if column is None:
-                coords = self._settings.coords()
+                coords = self._settings.coords() if variable.dims else {}
                 own = [len(coords[dim]) if dim in coords else len(value) for dim in variable.dims]
                 column = self._column(prefix + name, np.int8 if variable.flags else float, own)
             if variable.dims:
