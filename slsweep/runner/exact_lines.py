@@ -89,7 +89,8 @@ def _lines(sweep: Sweep, points: Numbers) -> Iterator[tuple[Numbers, SpinModel, 
     """Sort points into lines, and yield for each its positions among the `points`, a model and its levels.
 
     A built-in family needs one model for a line. A user's function may change anything with the level, so it is called
-    at every point, and its line is cut wherever the Hamiltonian changes.
+    at every point, and its line is cut wherever the Hamiltonian changes. Where no key gives the level, as on
+    Nishimori's line, it is likewise read from each point's model.
     """
     key = level_key(sweep)
     along = steps(sweep.dims, points)
@@ -98,7 +99,7 @@ def _lines(sweep: Sweep, points: Numbers) -> Iterator[tuple[Numbers, SpinModel, 
     for dim, positions in along.items():
         labels = labels * len(sweep.dims[dim]) + positions
     lines = sorted(split_by(labels, np.argsort(labels, kind="stable")), key=lambda line: line[0])
-    if isinstance(sweep.recipe, SpinRecipe):
+    if key and isinstance(sweep.recipe, SpinRecipe):
         levels = 1 / values if key == "temperature" else values
         for line, point in zip(lines, points_at(sweep.dims, points[[line[0] for line in lines]]), strict=True):
             yield line, sweep.model(point), levels[line]
