@@ -87,7 +87,7 @@ SQUARE, CUBIC = CRITICAL_BETA["square"], CRITICAL_BETA["cubic"]
 STRIPES = {"next_coupling": -1, "order_parameter": "stripe"}
 GLASS = {"family": "ising", "graph": "cubic", "couplings": "bimodal", "size": [4, 5, 6, 8], "temperature": [0.8, 2.5]}
 CASES = {
-    "square": Case(ising("square", [8, 12, 16, 24, 32, 48, 64, 96], [0.2, 0.6]), 1e-5 / SQUARE, SQUARE),
+    "square": Case(ising("square", [8, 12, 16, 24, 32, 48, 64, 128], [0.2, 0.6]), 1e-5 / SQUARE, SQUARE),
     "cubic": Case(ising("cubic", [4, 6, 8, 12, 16, 24, 32], [0.15, 0.5]), 1.5e-5 / CUBIC, CUBIC),
     "hard_hexagons": Case(
         hardcore("triangular", [9, 12, 18, 24, 36, 48], [0.5, 50]), 1e-3, CRITICAL_FUGACITY["triangular"]

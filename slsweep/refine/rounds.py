@@ -125,18 +125,24 @@ def _sharpen(row: Row, precision: float, allowance: float) -> list[Request] | St
     noise = sharpening.noise_shares(row).sum()
     gaps = locating.fill_windows(row)
     if not noise or (noise < _LITTLE_NOISE and row.error * _HOPELESS_FACTOR ** (-noise / 2) > precision):
-        last_round = [request for request in row.requests if request.round == row.requests[-1].round]
-        if gaps and any(request.purpose != "fill" for request in last_round) and row.cost(gaps) <= allowance:
-            return gaps
-        return StopReason(
-            "drift",
-            f"stopped by the drift with size at a relative error of {row.error:.2g}, which more samples would hardly "
-            f"shrink. Add size {_size_to_add(row, precision)} and run again",
-        )
+        return _confirm_drift(row, precision, gaps + sharpening.double(row), allowance)
     if allowance < _LEAST_ALLOWANCE * row.updates.sum():
         return _out_of_budget(row)
     requests = sharpening.sharpen(row, precision, allowance - row.cost(gaps))
     return _with_new_points(row, gaps + requests) if requests else _out_of_budget(row)
+
+
+def _confirm_drift(row: Row, precision: float, checks: list[Request], allowance: float) -> list[Request] | StopReason:
+    """Stop a row for its drift, but first run the `checks` once, since noise or a gap in a window can mimic a drift."""
+    last_round = {request.purpose for request in row.requests if request.round == row.requests[-1].round}
+    checks = [request for request in checks if row.missing_instances(request)]
+    if checks and not last_round <= {"fill", "confirm"} and row.cost(checks) <= allowance:
+        return checks
+    return StopReason(
+        "drift",
+        f"stopped by the drift with size at a relative error of {row.error:.2g}, which more samples would hardly "
+        f"shrink. Add size {_size_to_add(row, precision)} and run again",
+    )
 
 
 def _search(row: Row, allowance: float) -> list[Request] | StopReason:

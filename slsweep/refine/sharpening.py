@@ -7,6 +7,7 @@ gets f times its samples, its share falls to share/f. For a given cost the sum i
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -86,9 +87,19 @@ def sharpen(row: Row, precision: float, allowance: float) -> list[Request]:
     enough = (_forecast_errors(row.error, shares, candidates) <= _AIM * precision) & (growth >= _LEAST_GROWTH)
     factors = candidates[min([allowed[-1], *np.flatnonzero(enough)[:1]])]
 
+    return [_multiplied(row, size, factor) for size, factor in zip(sizes, factors, strict=True) if factor > 1]
+
+
+def double(row: Row) -> list[Request]:
+    """Return requests that double the samples of every size whose noise enters the critical point."""
+    sizes = np.flatnonzero(noise_shares(row)).tolist()
+    return [replace(_multiplied(row, size, 2), purpose="confirm") for size in sizes]
+
+
+def _multiplied(row: Row, size: int, factor: float) -> Request:
+    """Return a request that multiplies the samples that a size has near the critical point by `factor`."""
     add = _more_instances if row.is_random else _longer_runs
-    by_size = zip(sizes, samples, factors, strict=True)
-    return [add(row, size, had, factor) for size, had, factor in by_size if factor > 1]
+    return add(row, size, _central_samples(row)[size], factor)
 
 
 def _candidate_factors(worth: Reals) -> Reals:
@@ -120,7 +131,8 @@ def _more_instances(row: Row, size: int, had: float, factor: float) -> Request:
     A new value needs all the old instances again. So the size keeps the values that last gained instances, for as long
     as the critical point lies between the second and the last but one of them.
     """
-    earlier = [each.values for each in row.requests if each.purpose == "sharpen" and each.at["size"] == row.sizes[size]]
+    own = (request for request in row.requests if request.at["size"] == row.sizes[size])
+    earlier = [request.values for request in own if request.purpose in ("sharpen", "confirm")]
     inner = np.log(earlier[-1][1:-1] if earlier else [])
     if inner.size and inner[0] <= row.centre <= inner[-1]:
         values = list(earlier[-1])

@@ -35,7 +35,7 @@ class Refine(BaseModel):
         )
 
 
-Purpose = Literal["survey", "search", "fill", "sharpen"]
+Purpose = Literal["survey", "search", "fill", "sharpen", "confirm"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Request:
 
     Later decisions must know the `round` that made a request, and its `purpose`. A "survey" measures a new size, a
     "search" looks again for a transition that could not be fitted, a "fill" closes a gap in a size's critical window,
-    and "sharpen" adds samples near the critical point.
+    "sharpen" adds samples near the critical point, and "confirm" does so to check that a drift is not noise.
     """
 
     at: Mapping[str, Any]

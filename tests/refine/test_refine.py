@@ -153,6 +153,16 @@ def test_the_drift_stops_exact_values_and_the_size_that_it_names_helps(tmp_path)
     assert abs(after.critical - 1) < 3 * after.critical_err
 
 
+def test_a_drift_of_sampled_values_is_confirmed_once_with_twice_the_samples(tmp_path):
+    model = SQUARE | {"size": [12, 16]}
+    ds = refined(model, tmp_path / "a.zarr", precision=1e-5)
+    confirmed = [request for request in requests_of(ds) if request.purpose == "confirm"]
+    assert stopped_by(ds) == ["drift"]
+    assert 16 in [request.at["size"] for request in confirmed]
+    assert {request.round for request in confirmed} == {requests_of(ds)[-1].round}
+    assert requests_of(refined(model, tmp_path / "a.zarr", precision=1e-5)) == requests_of(ds)
+
+
 def test_without_a_transition_the_largest_sizes_are_spared(tmp_path):
     cycle = {"family": "ising", "graph": "cycle", "size": [16, 32, 64, 128, 4096], "beta": [0, 2]}
     sweep = {"model": cycle, "refine": {}}
