@@ -54,6 +54,10 @@ _BLOCKS_TO_DOUBLE = 4
 # Both are divided by the number of points that would share the ladder.
 _FEWEST_SWEEPS_TO_SWITCH = 1 << 14
 _MOST_SWEEPS_TO_SWITCH = 1 << 17
+# A dense glass of up to so many sites needs only the 16 rungs of one word. If its line uses half of them, the ladder is
+# cheaper than a start and a burn-in at each level: for SK with 64 sites and 12 temperatures it takes 0.6 of the time.
+_SMALL_GLASS_SITES = 128
+_LEVELS_THAT_FILL_A_LADDER = 8
 # Some of the starts hold excitations, and the checks saw the last of about 50 such chains lose its own within half the
 # burn-in. The longest of 50 exponential lifetimes is four times their mean.
 _LIFETIMES_IN_BURN_IN = 8
@@ -189,8 +193,18 @@ class Source:
         if name == Tempering.name or self._tempering.serves(self.model):
             return Run(Tempering.name, self._tempering.start(self.model, self.lanes, rng))
         proof = prove_mixing(self.model, self.lanes, rng)
+        if proof.undecided and self._ladder_is_cheaper():
+            return Run(Tempering.name, self._tempering.start(self.model, self.lanes, rng))
         state = self._sampler(name).start(self.lanes, rng, proof.bits)
         return Run(name, state, proof.undecided, SiteAutocorrelation.since(state.bits))
+
+    def _ladder_is_cheaper(self) -> bool:
+        """Say whether the rest of this model's line costs less on one ladder, however fast its own chains may mix."""
+        model = self.model
+        small_glass = model.n <= _SMALL_GLASS_SITES and model.network.is_dense and model.order.kind == "overlap"
+        return (
+            self._may_temper and small_glass and len(self._tempering.served_with(model)) >= _LEVELS_THAT_FILL_A_LADDER
+        )
 
     def sweeps(self, run: Run, moves: int) -> int:
         """Convert a number of the run's sampler's moves to sweeps, in which `max_sweeps` is counted."""

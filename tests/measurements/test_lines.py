@@ -56,6 +56,12 @@ def test_only_the_points_that_are_too_slow_alone_go_to_the_ladder(tmp_path, ladd
     assert (tempered.sel(beta=5.0) >= tempered.sel(beta=4.0)).all()
 
 
+def test_a_long_line_of_a_small_dense_glass_goes_to_the_ladder_where_no_proof_serves(tmp_path, ladders_begun):
+    model = {"family": "sk", "size": 32, "beta": [0.05, *np.linspace(0.6, 1.3, 8)]}
+    run(tmp_path, "found", model, covariance={"precision": 0.5})
+    assert ladders_begun == [8] * 16
+
+
 def test_relaxation_times_from_a_shared_ladder_cover_the_exact_ones(tmp_path, ladders_begun):
     model = GLASS | {"size": 6, "beta": [0.4, 0.8]}
     found = run(tmp_path, "found", model, mixing=TEMPERED | {"precision": 0.3})
