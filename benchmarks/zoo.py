@@ -1,6 +1,6 @@
 """How often the sampled errors and brackets cover the exact values of the models in `zoo_models.py`.
 
-python -m benchmarks.zoo [equilibrium] [covariance] [ladder] [--first 2800] [--models 56] [--seeds 18]
+python -m benchmarks.zoo [equilibrium] [covariance] [ladder] [--first 2800] [--models 56] [--seeds 18] [--sampler auto]
 
 Odd seeds permute the sites and rename the spins. The first 140 models served in developing the errors.
 """
@@ -79,9 +79,12 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=2800)
     parser.add_argument("--models", type=int, default=56)
     parser.add_argument("--seeds", type=int, default=18)
+    parser.add_argument("--sampler", default="auto")
     options = parser.parse_args()
     for section in options.sections:
-        table = runs(section, range(options.first, options.first + options.models), options.seeds)
+        table = runs(
+            section, range(options.first, options.first + options.models), options.seeds, sampler=options.sampler
+        )
         table = table.assign(section=section, relabelled=table.seed % 2 == 1)
         for by in ("model", "variable", "relabelled", "section"):
             print(summary(table, by).to_string(float_format="%.3f", na_rep=""), end="\n\n")
