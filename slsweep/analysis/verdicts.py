@@ -170,6 +170,7 @@ def _quantities(
     - "eta" is 1 + η, which stays positive where η vanishes.
     - "susceptibility" is n⟨o²⟩.
     - "binder" is 1/(2/3 - U) for the Binder cumulant U. It grows as n where there are two ordered states.
+    - "cumulant" is U itself.
     - "bottleneck" is 1/`gap_upper`, a lower limit on the relaxation time.
     """
     shape = dict(grid.sizes) | {"size": mean.sizes["size"]}
@@ -195,7 +196,7 @@ def _quantities(
     found["eta"] = 1 + eta, error, asked
     order2, error, asked = stored("order2")
     found["susceptibility"] = sites * order2, sites * error, asked
-    binder, error, asked = stored("binder")
+    binder, error, asked = found["cumulant"] = stored("binder")
     below_limit = np.where(2 / 3 - binder > _BINDER_ROUNDING, 2 / 3 - binder, np.nan)
     found["binder"] = 1 / below_limit, error / below_limit**2, asked
     gap_upper, error, asked = stored("gap_upper")
@@ -277,9 +278,12 @@ def _whole_is_critical(grown: dict[str, FinalGrowth]) -> Mask:
     At a critical point the Binder cumulant stays put. Let an ordered part give r times as much to the susceptibility as
     the rest does. Then 1/(2/3 - U) grows with 2r/(1 + 2r) times the susceptibility's exponent, which is more than half
     of it once r exceeds 1/2. A smaller r gives the susceptibility an upward bend, which no power has.
+
+    A graph of several parts has many ordered states, and then U stays small. So its relative change must be small.
     """
-    susceptibility = grown["susceptibility"].exponent
-    return (susceptibility.low > _FLAT) & (grown["binder"].exponent.high < susceptibility.value / 2)
+    susceptibility, cumulant = grown["susceptibility"].exponent, grown["cumulant"].exponent
+    moves = (cumulant.low > _FLAT) | (cumulant.high < -_FLAT)
+    return (susceptibility.low > _FLAT) & (grown["binder"].exponent.high < susceptibility.value / 2) & ~moves
 
 
 def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str], Mask]:

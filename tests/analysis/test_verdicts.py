@@ -64,6 +64,13 @@ def test_many_ordered_states_hide_no_transition():
     assert abs(blurred.critical - model.centre) < 2 * blurred.critical_err < 0.4 * model.centre
 
 
+def test_many_ordered_states_do_not_widen_the_critical_regime():
+    number = 2 * len(models.SOLVED) + models.SOLVED.index(models.several_copies)
+    betas = verdicts.specimen(number)[1].centre * np.array([0.6, 0.7, 0.89, 1])
+    ds = verdicts.solved_sweep(number, (32, 64, 128), betas, 1e5, np.random.default_rng(0), with_eta=True)
+    assert regimes(ds).regime.values[-2:].tolist() == ["unresolved", "critical"]
+
+
 def test_disordered_needs_order_that_vanishes_at_the_cold_end():
     model = drawn(models.communities)
     ds = exact_sweep(model.solve, (64, 128, 256), model.centre * np.array([0.5, 0.6, 0.7, 1.4]))
