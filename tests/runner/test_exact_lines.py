@@ -26,6 +26,10 @@ SWEEPS = {
     "sk": {"instances": 3, "model": {"family": "sk", "size": [2, 7], "temperature": [0.3, 0.7, 2], "field": [0, 0.2]}},
     "cold": {"model": {"family": "ising", **SQUARE, "beta": [0, 0.4, 1e9, 1e12], "field": 0.1}, "equilibrium": EXTRAS},
     "hardcore": {"model": {"family": "hardcore", **SQUARE, "fugacity": [0, 0.5, 1, 4]}, "equilibrium": EXTRAS},
+    "nishimori": {
+        "instances": 2,
+        "model": {"family": "ising", **SQUARE, "negative_fraction": [0.1, 0.3], "temperature": "nishimori"},
+    },
     "curie_weiss": {"model": {"family": "ising", "graph": "complete", "size": 300, "beta": [0.5, 1, 2]}},
     "function": {"instances": 2, "model": {"function": changing, "beta": [0.2, 0.5, 1, 2, 3]}},
     "uneven": {"model": {"function": uneven, "fugacity": [0.3, 1.1, 3]}},

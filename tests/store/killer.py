@@ -44,9 +44,8 @@ def assert_no_wrong_number(store, expected):
         finished = {section: (codes > 0).sel(sizes).variable for section, codes in status.items()}
         for name, variable in ds.data_vars.variables.items():
             if variable.dtype.kind == "f":
-                np.testing.assert_array_equal(
-                    variable, right.variables[name].where(finished[variable.attrs["section"]])
-                )
+                wanted = right.variables[name].where(finished[variable.attrs["section"]])
+                assert np.array_equal(variable, wanted, equal_nan=True), name  # all are NaN if no point has finished
     return sum(int((codes > 0).sum()) for codes in status.values())
 
 

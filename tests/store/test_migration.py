@@ -41,9 +41,12 @@ def assert_as_released(released, name, store, **selection):
     with np.load(released / "expected.npz") as expected:
         keys = [key for key in expected if key.startswith(f"{name}:")]
         assert len(keys) > 25
+        values = {}
         for key in keys:
             _, group, variable = key.split(":")
-            np.testing.assert_array_equal(found[group].sel(selection)[variable].values, expected[key], key, strict=True)
+            values[key] = found[group].sel(selection)[variable].values
+            assert (values[key].shape, values[key].dtype) == (expected[key].shape, expected[key].dtype), key
+        np.testing.assert_equal(values, {key: expected[key] for key in keys})
 
 
 @pytest.mark.parametrize("name", ["finished", "unfinished", "file", "function"])
