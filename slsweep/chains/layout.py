@@ -259,7 +259,7 @@ class DenseLayout(SiteLayout):
 
     @staticmethod
     def sweep_seconds(model: SpinModel) -> float:
-        return 1e-9 * model.n * (16 + 0.27 * model.n)
+        return 1e-9 * model.n * (95 + model.n)
 
     @staticmethod
     def memory(model: SpinModel) -> float:
