@@ -32,8 +32,8 @@ _ORDERED = 0.6  # n⟨o²⟩ has 1 in an ordered phase, and 1/2 at the mean-fiel
 # These two lie between 7/8, at the 2D Ising transition, and 1, where two phases coexist.
 _NEARLY_LINEAR = 0.9
 _LINEAR = 0.95
-# These are bends, as shares of the exponent. exp(n^p) has the share p, and p = 1/3 is the least that a barrier gives.
-# The approach to a limit, as in 1 - c/n or 1 - c/√n, has -1 or -1/2.
+# The next two are thresholds on the bend divided by the exponent. For exp(n^p) that ratio is p, and a free-energy
+# barrier gives p ≥ 1/3. For the approach to a limit, as in 1 - c/n or 1 - c/√n, the ratio is -1 or -1/2.
 _STRAIGHT = 0.1
 _LEVELLING = -0.4
 _SATURATING = -0.02  # the bend of η where a finite correlation length begins to show
@@ -89,18 +89,21 @@ def regimes(ds: xr.Dataset) -> xr.Dataset:
 
     sites, quantities = _quantities(mean, grid, random="instance" in read.dims)
     final = {name: final_growth(sites, *quantity) for name, quantity in quantities.items()}
-    # Order is transient where larger sizes will lose it, or its barrier. Three signs of that follow. The first is a
-    # cutwidth that grows no faster than log n, or is unknown, or couplings that fade away.
+    # Order is called transient if larger sizes will lose either the order or the barrier between the ordered states.
+    # Three signs of that follow. The first is a cutwidth that is unknown or grows no faster than log n, or couplings
+    # that vanish as the size grows.
     cutwidth_exponent = flat(structure.cutwidth_exponent(mean))
     transient = (cutwidth_exponent < structure.LOGARITHMIC_CUTWIDTH) | structure.graph_is_unknown(mean)
     transient = transient | flat(structure.strength_vanishes(mean))
-    # Behind a growing barrier, a cumulant near 2/3 comes ever closer to it. If it stalls, domain walls are getting in.
+    # The second sign is a Binder cumulant that stalls near 2/3. With a growing barrier it would come ever closer to
+    # 2/3, so a stall means that domain walls are appearing.
     near_limit = np.fmax.reduce(quantities["binder"][0], axis=1) > 1 / (2 / 3 - TWO_STATES)
     stalls = grid.copy(data=(near_limit & (final["binder"].exponent.high < _FLAT)).reshape(grid.shape))
     transient = transient | flat(stalls)
     swept = [dim for dim in layout.swept_dims(ds) if dim in layout.CONTROLS or layout.from_function(ds)]
     looks_ordered = (final["binder"].exponent.low > _FLAT) | (final["eta"].exponent.low > _NEARLY_LINEAR)
-    # Generated graphs without disorder have no drifting crossing, and their grids can be too large to test each line.
+    # The third sign is that the crossing of the curves of different sizes does not settle. It is not tested on built-in
+    # graphs without disorder, where the crossing does not drift and there can be too many curves to test.
     clean = layout.word(ds, "graph") != "" and "instance" not in ds.dims and not layout.from_function(ds)
     can_cross = bool(swept) and "order2" in read and "binder" in read and (ds[swept[0]] > 0).sum() > 1
     if can_cross and looks_ordered.any() and not clean:
@@ -146,7 +149,8 @@ def _and_colder(holds: xr.DataArray) -> xr.DataArray:
 def _glauber(ds: xr.Dataset) -> xr.Dataset:
     """Keep the results of Glauber dynamics only. If it was not run, drop the times of the other dynamics.
 
-    It has no settings, so any position along the settings of other dynamics will do.
+    Glauber dynamics has no settings, so its results are the same along any dimension that sweeps a setting of another
+    dynamics. The first position of each such dimension is taken.
     """
     if "dynamics" not in ds.coords:
         return ds
@@ -163,7 +167,7 @@ def _quantities(
     """Return the sites, and each quantity whose growth is evidence, as arrays over (point, size).
 
     A quantity is a triple of its values, its errors and the cells that were requested. It is all NaN if it was not
-    measured. `grid` has the dimensions of the points, and `random` says that the model has instances. The bounds on the
+    measured. `grid` has the dimensions of the points, and `random` says that the model has disorder. The bounds on the
     times and `t_mix` keep their stored meanings, and the others are these:
 
     - "t_rel" and "t_rel_upper" are replaced by 1/gap where the spectral gap is known exactly.
@@ -215,7 +219,7 @@ class _Form:
       miss.
     - `order_is_transient`: larger sizes will lose the order, or at least its barrier.
     - `one_dimensional`: the cutwidth is bounded, which rules out a transition.
-    - `strength_diverges`: the couplings grow with the size, so larger sizes will be ordered, whatever these are.
+    - `strength_diverges`: the couplings grow with the size, so larger sizes will be ordered, even if these are not.
     - `strength_vanishes`: the couplings shrink with the size, so larger sizes will be disordered.
     - `no_ordered_part`: the hotter points show that no small part of the graph has ordered before the whole.
     - `worst_start`: the mixing time was measured from the worst start.
@@ -247,8 +251,9 @@ def _levels_off(grown: FinalGrowth) -> Mask:
 def _is_power(grown: FinalGrowth) -> Mask:
     """Return where a quantity grows as a power of n, up to the largest requested size.
 
-    Its exponent must be clearly above `_FLAT`. Its bend must be within one error of a small share of the exponent, and
-    that error must itself be below this share, so that noise cannot pass for straightness.
+    Its exponent must be clearly above `_FLAT`. Its bend must be smaller in magnitude than `_STRAIGHT` times the
+    exponent, give or take one standard error. That error must itself be below this allowance, so that a noisy curve is
+    not mistaken for a straight line on log-log axes.
     """
     allowed_bend = _STRAIGHT * grown.exponent.value
     straight = (abs(grown.bend.value) < allowed_bend + grown.bend.error) & (grown.bend.error < allowed_bend)
@@ -275,7 +280,7 @@ def _has_no_ordered_part(grown: dict[str, FinalGrowth], grid: xr.DataArray, over
 def _whole_is_critical(grown: dict[str, FinalGrowth]) -> Mask:
     """Return where the susceptibility grows because the whole graph is critical, and not because a part is ordered.
 
-    At a critical point the Binder cumulant stays put. Let an ordered part give r times as much to the susceptibility as
+    At a critical point the Binder cumulant is fixed. Let an ordered part give r times as much to the susceptibility as
     the rest does. Then 1/(2/3 - U) grows with 2r/(1 + 2r) times the susceptibility's exponent, which is more than half
     of it once r exceeds 1/2. A smaller r gives the susceptibility an upward bend, which no power has.
 

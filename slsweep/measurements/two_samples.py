@@ -37,8 +37,9 @@ _MOST_PAIRS = 2**31
 # Two rows may be near copies only if their distance is below this share of the lower quartile of each one's distances
 # to other rows. Without that condition, the states of a sampler that is merely too cold would all count as copies.
 _NEAR_COPY = 0.75
-# Copies are sought only at distances within which at most this share of true pairs lie, and only beyond so many times
-# the number that chance gives. A sampler whose law is slightly too narrow then loses none of its weight.
+# Copies are sought only at distances within which at most this share of true pairs lie, and only the pairs beyond
+# `_CHANCE_FACTOR` times the number expected by chance count. A sampler whose law is slightly too narrow then keeps its
+# full effective size.
 _RARE_PAIRS = 1e-3
 _CHANCE_FACTOR = 3
 _PAIRED_REFERENCE_STATES = 2048
@@ -48,10 +49,11 @@ _NEARLY_INDEPENDENT = 0.5
 # The risk is shared among about this many tests, apart from those of single sites.
 _TYPICAL_TESTS = 200
 _WHOLE_STATE_SITES = 20  # up to this size, the frequency of each state is compared with its exact probability
-# Of the single sites, the autocorrelation is measured for about so many, among those that take each value so often.
+# The autocorrelation is measured at about `_SITE_SERIES` single sites. They are chosen among the sites that take each
+# of their two values in more than the fraction `_RAREST_VALUE` of the rows.
 _SITE_SERIES = 16
 _RAREST_VALUE = 0.05
-_PROBE_ROWS = 64  # each row's typical distance to others is judged from its distances to so many
+_PROBE_ROWS = 64  # each row's typical distance to others is judged from its distances to this many rows
 _NUMBERS_AT_ONCE = 1 << 21  # a statistic is evaluated on about this many sites at a time, to limit memory
 
 
@@ -90,12 +92,12 @@ def thinned(states: States) -> States:
 
 
 def reference_count(rows: int) -> int:
-    """Return the number of reference states to draw, the pilot set included, for so many of the user's rows."""
+    """Return the number of reference states to draw, the pilot set included, for this number of the user's rows."""
     return _PILOT_STATES + max(2 * rows, _FEWEST_REFERENCE_STATES)
 
 
 def test(model: SpinModel, states: States, reference: States, risk: float) -> tuple[Evidence, float]:
-    """Return the strongest evidence that `states` and `reference` differ in law, and the size of `states`.
+    """Return the strongest evidence that `states` and `reference` differ in law, and the effective size of `states`.
 
     The events come from single sites, from statistics that are fixed beforehand and, if the rows are nearly
     independent, from statistics that are learned on their first half and tested on the second. One further share of the
@@ -306,7 +308,7 @@ def _packed(states: States) -> NDArray[np.uint64]:
 
 
 def _close_pairs(rows: NDArray[np.uint64], reach: Reals) -> Reals:
-    """Return, for each Hamming distance, the share of all pairs of rows that are at most so far apart.
+    """Return, for each Hamming distance, the share of all pairs of rows that are at most that far apart.
 
     A pair counts only if its distance is also below the `reach` of both of its rows.
     """

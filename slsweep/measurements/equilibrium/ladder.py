@@ -1,6 +1,7 @@
 """`[equilibrium]` for a group of points: each instance runs all its temperatures on one tempering ladder.
 
-A *level* is a value of β or of the fugacity, and a *line* is one instance at several levels. A *study* is all the
+A *ladder* is the set of temperatures of one parallel tempering run, and each of them is a *rung*. A *level* is a
+requested value of β or of the fugacity, and a *line* is one disorder instance at several levels. A *study* is all the
 instances of one size. `sampling/ladder/run.py` says how a ladder is run and when it has converged.
 """
 
@@ -41,20 +42,20 @@ from slsweep.schema.section import Grouping, Study
 from slsweep.schema.variables import Status
 
 _LEAST_ESS = 100
-"""Unless `ess` is given, the instances share the samples of MANY_INSTANCES, but each gets at least this many."""
+"""The default effective sample size of an instance falls as the instances grow in number, but never below this."""
 
 _MOST_COPIES = 32
-"""On a GPU, each of a few instances runs on up to this many independent ladders, since a card has room for hundreds."""
+"""On a GPU, each of a few instances runs on up to this many independent ladders, since a GPU has room for hundreds."""
 
 _GPU_SITES, _GPU_LADDERS = 1 << 22, 4096
-"""A group on the GPU holds at most so many sites and ladders, unless one line alone has more. That keeps its
+"""A group on the GPU holds at most this many sites and ladders, unless one line alone has more. That keeps its
 worker under 2 GB."""
 
 _LADDERS_BEGUN_AT_ONCE = 128
 """Choosing a ladder's rungs takes milliseconds, so a large group begins in steps between which it can be stopped."""
 
 _CORES_IN_A_CARD = 100
-"""A rough ratio of speeds, for forecasts only."""
+"""Roughly how many CPU cores match the speed of one GPU. Only forecasts use it."""
 
 
 def grouping(model: SpinModel, settings: Equilibrium, study: Study) -> Grouping | None:
@@ -68,7 +69,7 @@ def grouping(model: SpinModel, settings: Equilibrium, study: Study) -> Grouping 
     if settings.free_energy and (len(model.known_states) or model.untempered_log_odds is not None):
         if study.device == "gpu":
             raise no_gpu("the card gives no `free_energy` with known states, or with a fugacity for each site")
-        return None  # only a lone point weighs phases, and measures the entropy's further term
+        return None  # these cases need terms of the free energy that only a point run on its own measures
     if study.device == "cpu":
         # `auto` lists no tempering for the largest models, and lists cluster moves first where they do better.
         samplers = automatic_samplers(model) if settings.sampler == "auto" else (settings.sampler,)
@@ -87,7 +88,8 @@ def grouping(model: SpinModel, settings: Equilibrium, study: Study) -> Grouping 
 def _is_better_solved(model: SpinModel, settings: Equilibrium, study: Study) -> bool:
     """Say whether enumeration or variable elimination should serve the study in place of a ladder.
 
-    A lone point weighs elimination against all its own samples. Here it competes with one level's share of a ladder.
+    For a point that runs alone, the cost of elimination is compared with that of all its samples. Here it is compared
+    with one level's share of the cost of a ladder, whose burn-in serves all the levels.
     """
     alone = plan(model, settings.model_copy(update={"free_energy": False}))
     if isinstance(alone, EliminatedAverages) and settings.method == "auto":
@@ -115,15 +117,20 @@ def _copies(study: Study) -> int:
 
 
 def _ladder_cost(model: SpinModel, levels: int, ess: float) -> Cost:
-    """Forecast one ladder on one core. No result depends on this.
+    """Forecast the seconds and bytes of one parallel tempering run on one core. No result depends on this.
 
-    The numbers are those of the cubic ±J glass, which takes about √n/6 extra rungs, 600·√n sweeps to converge and
-    30 sweeps for each further effective sample.
+    `levels` is the number of requested temperatures, and `ess` is the effective sample size wanted at each. The
+    constants are those of the ±J spin glass on the cubic lattice. With n sites it needs about √n/6 rungs besides the
+    requested ones, and the larger of 600·√n sweeps to converge and 30 sweeps for each effective sample.
     """
     layout = layout_for(model)
-    parts = math.ceil((levels + math.sqrt(model.n) / 6) / RUNGS_IN_PART)
+    # The kernels sweep `RUNGS_IN_PART` rungs at once, and `sweep_seconds` is the time for one such block.
+    rung_blocks = math.ceil((levels + math.sqrt(model.n) / 6) / RUNGS_IN_PART)
     sweeps = max(600 * math.sqrt(model.n), 30 * ess)
-    return Cost(8e-3 + sweeps * parts * layout.sweep_seconds(model), 64 * parts * model.n + layout.memory(model))
+    # The time includes 8 ms of overhead. The memory is 64 bytes for each site and block, plus the kernels' tables.
+    return Cost(
+        8e-3 + sweeps * rung_blocks * layout.sweep_seconds(model), 64 * rung_blocks * model.n + layout.memory(model)
+    )
 
 
 class LadderAverages(Computation[list[LadderRun]]):

@@ -32,15 +32,16 @@ from slsweep.models import SpinModel
 from slsweep.schema.variables import Status
 
 Distances = Callable[[int], tuple[float, ...]]
-"""One or more curves that never rise, as a function of the steps. NaN means that the step is out of reach."""
+"""One or more curves that never rise, as a function of the steps. NaN means that the step is too costly to reach."""
 
 TAIL = 0.004
-"""A curve is stored until it has fallen to this fraction of ε, which is 0.001 by default."""
+"""A curve is stored until it has fallen to this fraction of ε. For the default ε, that is a distance of 0.001."""
 LARGEST_STEPS = 2**1000
 """No curve is followed further, since a double could soon not hold the time."""
 LARGE_MAGNETIZATION_WORK = 1.5e10
 """The limit on the steps times the occupied magnetisations, for Curie–Weiss models that are too large to finish."""
-# The default method is exact up to so many sites for Glauber dynamics, and up to this forecast for any other chain.
+# The default method is exact for Glauber dynamics on up to `QUICK_GLAUBER_SITES` sites, and for any other chain whose
+# transition operator is forecast to take at most `QUICK_SECONDS`.
 QUICK_GLAUBER_SITES = 16
 QUICK_SECONDS = 10
 MOST_SPLIT_SITES = 4096
@@ -180,9 +181,10 @@ def from_magnetization(dynamics: Dynamics, settings: Mixing) -> Result:
 def evaluate_curves(distances: Distances, clock: Clock, epsilon: float, floor: float = 0) -> tuple[Reals, Reals]:
     """Evaluate falling curves d(t) at the stored times, and on both sides of the step where each reaches ε.
 
-    The steps at which they reach the `CUTOFF_DISTANCES` are found too. Returns all the steps, and the values as (curve,
-    step). The evaluation ends at a NaN, or once the curves are low enough. `floor` is their rounding error, below which
-    they are not expected to fall.
+    The stored times are those at which the results report d(t), and `clock.stored` holds them in steps. The steps at
+    which the curves reach the `CUTOFF_DISTANCES` are found too. Returns all the steps, and the values as (curve, step).
+    The evaluation ends at a NaN, or once the curves are low enough. `floor` is their rounding error, below which they
+    are not expected to fall.
     """
     at = cache(distances)
     evaluated: set[int] = set()
@@ -192,9 +194,9 @@ def evaluate_curves(distances: Distances, clock: Clock, epsilon: float, floor: f
         if math.isnan(sum(at(steps))):
             break
         evaluated.add(steps)
-        for curve, level in product(range(len(at(steps))), sorted(levels, reverse=True)):
-            if at(steps)[curve] <= level < at(previous)[curve]:
-                evaluated.update(_bisect(at, curve, level, previous, steps))
+        for curve_index, level in product(range(len(at(steps))), sorted(levels, reverse=True)):
+            if at(steps)[curve_index] <= level < at(previous)[curve_index]:
+                evaluated.update(_bisect(at, curve_index, level, previous, steps))
         previous = steps
 
         if steps >= clock.stored[-1]:  # only the mixing times remain to be found
@@ -209,15 +211,17 @@ def evaluate_curves(distances: Distances, clock: Clock, epsilon: float, floor: f
     return np.array(known, np.float64), np.array([at(steps) for steps in known]).T
 
 
-def _bisect(distances: Distances, curve: int, level: float, before: int, after: int) -> Iterator[int]:
-    """Yield the steps that bisection tries, to find where one falling `curve` reaches `level` between two steps.
+def _bisect(distances: Distances, curve_index: int, level: float, before: int, after: int) -> Iterator[int]:
+    """Bisect for the first step at which one curve has fallen to `level`, and yield every step that is tried.
 
-    It ends at adjacent steps or, for huge times, when the two agree to 40 bits, which is 12 digits.
+    The curve is `distances(step)[curve_index]`. It is above `level` at the step `before`, and at or below it at
+    `after`. The caller keeps all the steps tried as points of the curve, and later reads the mixing time from them.
+    The search ends at adjacent steps or, for huge times, when the two agree to 40 bits, which is 12 digits.
     """
     while after - before > max(1, after >> 40):
         middle = (before + after) // 2
         yield middle
-        if distances(middle)[curve] <= level:
+        if distances(middle)[curve_index] <= level:
             after = middle
         else:
             before = middle

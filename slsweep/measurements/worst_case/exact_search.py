@@ -33,34 +33,36 @@ Quantity = Literal["cov_norm", "eta"]
 _ENUMERATED_SITES = 12
 # The cost of one evaluation is counted in table rows of an elimination, with this much added for its overhead.
 _OVERHEAD_WORK = 2e4
-# A model is searched on exact moments if one evaluation costs at most this. A search may spend the second figure.
+# A model is searched on exact moments if one evaluation costs at most `_MOST_WORK`. A whole search may spend
+# `_SEARCH_WORK`.
 _MOST_WORK = 3e6
 _SEARCH_WORK = 1e8
-# Ascents take at most so many steps. There are at most so many, half from guessed starts and half from random ones.
+# A search makes at most `_MOST_ASCENTS` ascents of `_STEPS` steps, half from guessed starts and half from random ones.
 # With these, another optimiser gains under 1% on random models of up to 8 sites: see benchmarks/worst_case.py.
 _STEPS = 60
 _MOST_ASCENTS = 16
-# A site's log odds stay within this of what its neighbours can undo, which leaves it a variance of about 1e-9.
+# A tilt may exceed the largest log odds that a site's neighbours can cancel by this much. The site is then nearly
+# frozen, with a variance of about 1e-9.
 _FROZEN_ODDS = 20
 # Floors that keep logarithms and reciprocals finite.
 _LEAST_VARIANCE = 1e-200
 _LEAST_CHANCE = 1e-300
 # A finite difference changes no site's log odds by more than this. Its relative error is about the square.
 _DIFFERENCE_STEP = 1e-3
-# A start for an ascent leaves a site that it freezes this share of a free site's variance. Random starts draw each
-# site's share between the second figure and 1.
+# A site's "freedom" at the start of an ascent is its variance, as a fraction of a free site's. A guessed start gives
+# the sites that it freezes `_FROZEN_FREEDOM`. A random start draws each freedom between `_LEAST_FREEDOM` and 1.
 _FROZEN_FREEDOM = 0.04
 _LEAST_FREEDOM = 0.02
 # A ratio whose divergence is below this has lost half of its digits, and stands for the limit of no tilt.
 _LEAST_DIVERGENCE = 1e-7
 # No start of the search for entropic independence adds more than this to a site's log odds, so that none overflows.
 _LARGEST_START = 100
-# Each start of that search gets so many steps before the best are chosen.
+# Each start of that search gets this many steps before the best are chosen.
 _TRIAL_STEPS = 6
 # A ratio counts as larger than another if it gains this share, since less could be rounding.
 LEAST_GAIN = 1e-7
-# Up to this size all neighbours of a pinning are solved together, and the search restarts so many times. It restarts
-# more often where it knows the value to reach, since it then stops as soon as it gets there.
+# Up to `_BATCHED_SITES` sites, all neighbours of a pinning are solved together, and the search restarts `_RESTARTS`
+# times. It may restart more often where it knows the value to reach, since it then stops as soon as it gets there.
 _BATCHED_SITES = 16
 _RESTARTS = 96
 _RESTARTS_FOR_A_TARGET = 960
@@ -171,8 +173,8 @@ def _affordable_ascents(model: SpinModel) -> int:
 def _allowed_odds(model: SpinModel) -> Bounds:
     """Return the box in which an ascent seeks the odds. It is wide enough to freeze any site.
 
-    A hardcore tilt may only lower the fugacities. An Ising tilt may leave zero field by as much as a site's neighbours
-    can undo, and by `_FROZEN_ODDS` more.
+    A hardcore tilt may only lower the fugacities. For an Ising model the box is centred on the tilt that cancels the
+    field. Its half-width is the largest log odds that a site's neighbours can contribute, plus `_FROZEN_ODDS`.
     """
     if model.excludes_neighbours:
         return Bounds(-_FROZEN_ODDS - np.maximum(model.site_log_odds, 0), np.zeros(model.n))
@@ -346,11 +348,12 @@ def _climbed(scheme: Scheme, pinning: Reals, rng: np.random.Generator) -> tuple[
 def climbed_pinning(
     model: SpinModel, guesses: list[Reals], rng: np.random.Generator, target: float = math.nan
 ) -> Reals:
-    """Improve pinnings by single changes, and return the one of largest η.
+    """Maximise η over pinnings by hill climbing, and return the best pinning found.
 
-    A large model climbs once, from the best of the `guesses`. A small one climbs from each guess, and then from random
-    variations of the best pinning so far. `target` is the largest η, where an exhaustive search has given it, and the
-    search stops on reaching it.
+    Each move flips one pin or moves it to a free site, so the number of pinned sites stays that of the `guesses`. On a
+    large model there is one climb, from the best guess. On a small one the search restarts from each guess, and then
+    from random pinnings, every second of which keeps the pinned sites of the best so far (see `_redrawn`). `target` is
+    the true maximum of η if an exhaustive search has given it, and the search stops on reaching it.
     """
     if model.n > _BATCHED_SITES:
         climbs = 1
@@ -358,7 +361,7 @@ def climbed_pinning(
         climbs = _RESTARTS
     else:
         climbs = _RESTARTS_FOR_A_TARGET
-    scheme = Coordinate(model)
+    scheme = Coordinate(model)  # coordinate localization, used here only to compute η under many pinnings at once
     guesses = [guesses[k] for k in np.argsort(-_etas(scheme, np.array(guesses)))]
     best_eta = -1.0
     best_pinning = guesses[0]

@@ -1,7 +1,8 @@
 """Upper limits on the log-Sobolev constants of Glauber dynamics, from the best test function that a search finds.
 
-With the Dirichlet form E of one sweep, `mlsi` is the infimum of E(f, log f)/Ent f, and `lsi` that of E(√f, √f)/Ent f.
-As f tends to a constant along the slowest mode, the two ratios tend to 2·gap and gap/2.
+Let E be the Dirichlet form of one sweep. The modified log-Sobolev constant `mlsi` is the infimum of E(f, log f)/Ent f,
+and the log-Sobolev constant `lsi` is that of E(√f, √f)/Ent f. As f tends to a constant along the slowest mode, the two
+ratios tend to 2·gap and gap/2.
 
 The search does not vary f itself, but the `roots` √(f·μ), which are the square roots of the law ν = f·μ. Then Ent f =
 KL(ν‖μ). The slowest mode is the eigenfunction of the dynamics that belongs to the spectral gap.
@@ -36,7 +37,7 @@ _MANY_STATES = 1 << 12
 _STATES_TO_START_FROM = 8
 # A ratio whose entropy is below this has lost half of its digits, so the search treats it as the limit f → constant.
 _LEAST_ENTROPY = 1e-8
-# That limit is kept as log f = this times the slowest mode.
+# The test function that represents that limit has log f equal to this number times the slowest mode.
 _SMALL_AMPLITUDE = 1e-4
 _LEAST_ROOT = 1e-150  # a floor under √ν, whose square is still a normal double
 # The slowest mode can be huge at rare states. As a direction it is clipped to this size, so that they do not dominate.
@@ -60,7 +61,7 @@ def is_within_reach(model: SpinModel) -> bool:
 
 
 class _Flips(NamedTuple):
-    """The changes of one site. Each joins a `lower` and an `upper` state, and has a rate per sweep each way."""
+    """The single-site flips. Each joins a `lower` and an `upper` state, and has a rate per sweep each way."""
 
     lower: NDArray[np.intp]
     upper: NDArray[np.intp]
@@ -71,7 +72,7 @@ class _Flips(NamedTuple):
 class _StateGraph:
     """Glauber dynamics as a graph on the possible states, or for large Curie–Weiss on the numbers of plus spins.
 
-    `possible` marks the states that μ can give, and the other arrays cover only these. `log_mu` holds their log μ,
+    `possible` marks the states with μ > 0, and the other arrays cover only these. `log_mu` holds their log μ,
     `spins` has their coordinates as (state, coordinate), and `mode` is the slowest mode.
     """
 
@@ -145,7 +146,7 @@ class _StateGraph:
         return math.log(form / entropy), gradient * np.sign(unnormalized) / np.linalg.norm(unnormalized)
 
     def directions(self, rng: np.random.Generator) -> Iterator[Reals]:
-        """Yield functions g on the states, whose multiples are starts for log f.
+        """Yield functions g on the states, whose multiples are initial guesses of log f.
 
         They are the slowest mode, its sign and each single spin, all in both directions. Then come functions that peak
         at one state, and fall by 1 with each spin that differs from it.
@@ -191,15 +192,17 @@ def _slowest_mode(chain: Magnetization) -> Reals:
 def test_functions(model: SpinModel, rng: np.random.Generator) -> tuple[float, dict[str, TestFunction]]:
     """Return the exact gap, and the best test function that was found for each of `mlsi` and `lsi`.
 
-    Weights too large to sum give NaN and no functions.
+    Each constant is an infimum over functions f, so the ratio of any test function is an upper bound on it. The ratio
+    is minimised by L-BFGS from many initial functions. A nearly constant f is returned instead if its ratio, 2·gap or
+    gap/2, is smaller. If the weights of the states overflow, the gap is NaN and the dict is empty.
     """
     chain = _StateGraph(model)
     if np.isnan(chain.log_mu).any():
         return math.nan, {}
-    directions = list(chain.directions(rng))
-    mlsi, mlsi_roots = _minimised(chain, "mlsi", directions, starts=[])
+    initial_shapes = list(chain.directions(rng))  # multiples of these functions are the first guesses of log f
+    mlsi, mlsi_roots = _minimised(chain, "mlsi", initial_shapes, starts=[])
     # Since E(f, log f) ≥ 4·E(√f, √f), a start from the best function for mlsi ensures that 4·lsi ≤ mlsi.
-    lsi, lsi_roots = _minimised(chain, "lsi", directions, starts=[mlsi_roots])
+    lsi, lsi_roots = _minimised(chain, "lsi", initial_shapes, starts=[mlsi_roots])
     return chain.gap, {
         "mlsi": _better_function(chain, mlsi, mlsi_roots, limit=2 * chain.gap),
         "lsi": _better_function(chain, lsi, lsi_roots, limit=chain.gap / 2),

@@ -5,8 +5,9 @@ or 1, and a tilt may be given by the `odds` that it adds to each site's log odds
 the model's two site values gives v. ‖Cov‖ is the top eigenvalue of the covariance, and η is that of the correlation
 matrix, less 1.
 
-The searches only propose. What they find is scored on new chains, so that choosing the best of many noisy values cannot
-bias a confidence limit. The `scorer` runs all the chains.
+The searches only propose tilts. The value at a proposed tilt is estimated again on new chains, so that choosing the
+best of many noisy values cannot bias a confidence limit. The `scorer` runs all the chains. With `screening` it makes a
+cheaper run, which serves only to compare tilts. Its `risk` is the allowed chance that a confidence limit is wrong.
 """
 
 import math
@@ -29,10 +30,11 @@ _HALVING_STEPS = 8
 # The power method takes this many steps from a random vector, and this many from the previous step's eigenvector.
 _COLD_POWER_STEPS = 30
 _WARM_POWER_STEPS = 4
-# A divergence is an integral along the tilt. It is taken over so many intervals by a pilot, and by the final score.
+# KL(ν‖μ) comes from thermodynamic integration along the tilt. These are the numbers of intervals of that integral, in
+# the pilot run and in the final estimate.
 _PILOT_INTERVALS = 8
 _SCORING_INTERVALS = 48
-_DRAWS_FOR_MEANS = 32  # the states of each chain that give its means at one tilt
+_DRAWS_FOR_MEANS = 32  # the number of states drawn from each chain to estimate the sites' means at one tilt
 _LEAST_CHANCE = 1e-4  # a pilot's means stay this far from 0 and 1, which keeps their log odds finite
 _LEAST_DIVERGENCE = 1  # below one nat, the sampling error of the n marginals would decide a pilot's ratio
 
@@ -64,7 +66,10 @@ def ascended_tilt(
 
 
 class _CentredSamples:
-    """States z (sample, site) less their means. `scale` is 1 over each site's deviation for η, and 1 for ‖Cov‖."""
+    """Sampled states z, as an array (sample, site), with each site's mean subtracted.
+
+    For η, `scale` holds the reciprocal of each site's standard deviation. For ‖Cov‖ it is all ones.
+    """
 
     def __init__(self, states: np.ndarray, quantity: Quantity) -> None:
         """Centre the states. Each variance is raised by 1/samples, so that a site that never flipped has some."""
@@ -125,23 +130,25 @@ class _Proposal(NamedTuple):
     log_odds_changes: Reals
 
 
-def entropic_independence(model: SpinModel, least: float, scorer: Scorer) -> tuple[float, Reals]:
+def entropic_independence(model: SpinModel, ratio_to_beat: float, scorer: Scorer) -> tuple[float, Reals]:
     """Return a lower confidence limit on Σ_i KL(ν_i‖μ_i)/KL(ν‖μ) at a promising tilt ν, and that tilt.
 
-    A pilot follows three rays of tilts: against the sites' own log odds, and both ways along the top eigenvector of the
-    correlation matrix. Its best point is then scored on new chains. If the pilot finds no ratio above `least`, the
-    limit and the tilt are 0.
+    A short pilot run estimates the ratio along three rays of tilts. The first ends at the tilt that would give each
+    site the mean 1/2 if the sites were independent. The other two follow the top eigenvector of the correlation matrix
+    in both directions, until the largest change of a site's log odds is 2. The ratio at the best of these tilts is then
+    estimated again on new chains. The limit and the tilt are both 0 if the untilted chains do not converge, or if the
+    pilot finds no ratio above `ratio_to_beat`.
     """
     samples = scorer.samples(model, 4 * _DRAWS_FOR_MEANS, screening=True)
     if samples is None:
         return 0.0, np.zeros(model.n)
     states = samples.reshape(-1, model.n).astype(np.float32)
     untilted_means = (states.sum(axis=0, dtype=np.float64) + 1) / (len(states) + 2)  # Laplace's rule avoids 0 and 1
-    mode = _correlation_mode(states, untilted_means, scorer.rng)
+    top_eigenvector = _correlation_mode(states, untilted_means, scorer.rng)
     proposals = []
-    for ray in np.array([-logit(untilted_means), 2 * mode, -2 * mode]):
+    for ray in np.array([-logit(untilted_means), 2 * top_eigenvector, -2 * top_eigenvector]):
         proposals += _proposals_along(model, ray, untilted_means, scorer)
-    proposals = [proposal for proposal in proposals if proposal.ratio > least]
+    proposals = [proposal for proposal in proposals if proposal.ratio > ratio_to_beat]
     if not proposals:
         return 0.0, np.zeros(model.n)
     best = max(proposals, key=lambda proposal: proposal.ratio)

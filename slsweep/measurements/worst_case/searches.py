@@ -1,4 +1,4 @@
-"""One search for each quantity of `[worst_case]`, which finds a witness and what it can of the proved limit.
+"""The searches of `[worst_case]`. Each bounds a supremum from below by an example, and from above where it can.
 
 A tilt v multiplies the measure by exp(v·x). A pinning fixes some sites, and is written as a tilt that is ±inf there. A
 witness is the worst tilt or pinning that was found, so its value is a lower end for the supremum. ‖Cov‖ is the top
@@ -24,19 +24,22 @@ from slsweep.models import SpinModel
 # The guessed sets of free sites shrink by this factor. Once they are small enough to be solved, every size is tried.
 _SHRINKING = 0.85
 _SMALL_SET = 8
-# So many sets of each size are compared. Larger sets are left after so many sizes in a row that brought no gain.
+# `_SETS_A_SIZE` sets of each size are compared. After `_FRUITLESS_SIZES` sizes in a row without a gain, the search
+# skips ahead to the small sets.
 _SETS_A_SIZE = 4
 _FRUITLESS_SIZES = 3
-# Curie–Weiss has one pinning for each number of plus pins. Beyond so many, only the best balanced ones are tried.
+# Curie–Weiss has one pinning for each number of plus pins. If there are more than `_MOST_SYMMETRIC_PINNINGS`, only the
+# `_BALANCED_PINNINGS` that leave the weakest field on the free sites are tried.
 _MOST_SYMMETRIC_PINNINGS = 2048
 _BALANCED_PINNINGS = 3
 
 
 @dataclass
 class Finding:
-    """A bracket: a witness's `value` with its `source`, and the other end `limit` with its `proof`.
+    """The two bounds on a worst-case quantity.
 
-    The defaults describe a model that is too large to search.
+    `value` is the quantity at the `witness`, and `source` says how it was computed. `limit` bounds the worst case from
+    the other side, and `proof` says why it holds. The defaults describe a model that is too large to search.
     """
 
     value: float = math.nan
@@ -183,16 +186,18 @@ def searched_tilt(model: SpinModel, quantity: Quantity, scorer: Scorer) -> Findi
 
 
 def worst_pinning(model: SpinModel, pinned: int, scorer: Scorer) -> Finding:
-    """Bracket the largest η over all pinnings of `pinned` sites.
+    """Bound the largest η over all the ways to pin a given number of sites. That number is `pinned`.
 
-    For a small model an exhaustive search gives the value, and a local search then looks for a pinning that attains it.
-    A larger model gets only the local search, and so only a lower end.
+    In the Curie–Weiss model only the number of plus pins matters, which makes the search one-dimensional. For any other
+    small model, enumerating all pinnings gives the maximum, which is stored as the upper bound. A local search then
+    looks for a pinning that attains it. A larger model gets only the local search, and so only a lower bound. Beyond
+    `SEARCHED_SITES` sites nothing is searched, and both bounds are NaN.
     """
     if exact.by_magnetization(model) and scorer.settings.method != "sampled":
         return _symmetric_pinning(model, pinned, scorer)
     if model.n > SEARCHED_SITES:
         return Finding()
-    if model.n > EXACT_PINNING_SITES or pinned >= model.n - 1:
+    if model.n > EXACT_PINNING_SITES or pinned >= model.n - 1:  # with at most one free site, η is 0
         return searched_pinning(model, pinned, scorer)
     largest = float(exact.eta_worst(model)[pinned])
     found = searched_pinning(model, pinned, scorer, target=largest)
@@ -204,7 +209,8 @@ def searched_pinning(model: SpinModel, pinned: int, scorer: Scorer, target: floa
     """Search for the pinning of `pinned` sites with the largest η, stopping early if it reaches a known `target`.
 
     The guesses leave strongly coupled sites free, and choose the pins so that their fields on those sites cancel. Where
-    exact moments are cheap, the guesses are improved by single changes. A lone free site has η = 0.
+    exact moments are cheap, the guesses are improved by flipping or moving one pin at a time. A lone free site has
+    η = 0.
     """
     if pinned >= model.n - 1:
         any_pinning = np.where(np.arange(model.n) < pinned, -np.inf, 0.0)
@@ -227,7 +233,7 @@ def _symmetric_pinning(model: Any, pinned: int, scorer: Scorer) -> Finding:
     sites = np.arange(model.n)
 
     def finding_at(plus_pins: int) -> Finding:
-        """Return the η of the model with so many sites pinned to plus, and the other pinned sites to minus."""
+        """Return the η of the model with `plus_pins` sites pinned to plus, and the other pinned sites to minus."""
         tilt = np.zeros(model.n)
         tilt[:plus_pins] = np.inf
         tilt[plus_pins:pinned] = -np.inf
@@ -248,7 +254,7 @@ def _symmetric_pinning(model: Any, pinned: int, scorer: Scorer) -> Finding:
 
 
 def untilted_eta(model: SpinModel, scorer: Scorer) -> Finding:
-    """Return the η of the model itself, as a finding whose witness is no tilt."""
+    """Return the η of the model itself, as a finding whose witness is the zero tilt."""
     no_tilt = np.zeros(model.n)
     if model.n > SEARCHED_SITES and not scorer.can_score(model, no_tilt):
         return Finding()
