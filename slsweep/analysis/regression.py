@@ -37,6 +37,12 @@ class FitPoints:
     def quantities(self) -> int:
         return int(self.quantity.max()) + 1
 
+    def without_smallest_size(self) -> "FitPoints":
+        kept = self.sites > self.sites.min()
+        arrays = (self.x, self.sites, self.quantity, self.values, self.noise, self.whiten[:, kept])
+        x, sites, quantity, values, noise, whiten = (array[kept] for array in arrays)
+        return FitPoints(x, sites, quantity, values, noise, whiten)
+
     def for_each_quantity(self, columns: Reals) -> Reals:
         """Return a copy of the `columns` (point, column) for each quantity, which is 0 at the points of the others."""
         return np.hstack([columns * (self.quantity == k)[:, None] for k in range(self.quantities)])

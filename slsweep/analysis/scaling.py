@@ -66,6 +66,7 @@ _FIRST_CORRECTION_TERMS = 9  # Chebyshev terms in the correction that falls as n
 _LATER_CORRECTION_TERMS = 5  # and in each of the two that fall faster
 _GROWTH_WIDTHS = np.array([3, 2, 2.0])  # priors on A, and on a smooth background's terms in x - x_c and its square
 _STEP_WIDTHS = np.array([1, 0.5, 1, 0.3, 0.3])  # priors on the steps of x_c and y, and on three coefficients of u
+_UNSTABLE = 1.5  # a fit without the smallest size disagrees if it differs by so many of its own, larger, errors
 _POWERS = (0.05, 2)  # y = 1/(νd) is 0.13 for the 3D spin glass and 1 at first order; a fit that leaves this has failed
 
 # These constants steer the iteration.
@@ -212,7 +213,22 @@ def fit_crossing(
         series = _series(fit.regression, fit.points)[0]
         gradient = chebyshev.chebval(0, chebyshev.chebder(series)) / np.arcsinh(WINDOW)
         scaling = replace(fit.scaling, rate=fit.scaling.rate * np.clip(gradient / max(fit.heights[0], 0.2), 0.5, 2))
-    return fit
+    return fit and fit.widened(_pull_of_smallest_size(fit, lattice))
+
+
+def _pull_of_smallest_size(fit: ScalingFit, lattice: bool) -> Reals:
+    """Return how far the centre and the power move without the smallest size, if that is more than chance, and else 0.
+
+    Near a tricritical point the crossings can pause, or turn round. Precise data then seem to have converged, but the
+    fit of the larger sizes alone disagrees. That takes four sizes, since three are needed to see a drift.
+    """
+    if len(np.unique(fit.points.sites)) < 4:
+        return np.zeros(2)
+    other = _gauss_newton(fit.points.without_smallest_size(), fit.scaling, lattice)
+    if other is None:
+        return np.zeros(2)
+    moves = np.array([other.scaling.centre - fit.scaling.centre, other.scaling.power - fit.scaling.power])
+    return moves * (abs(moves[0]) > _UNSTABLE * other.errors[0])
 
 
 def _series(regression: Regression, points: FitPoints) -> Reals:
