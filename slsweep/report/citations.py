@@ -47,6 +47,7 @@ PAPERS = {
     "bauerschmidt_bodineau2024": Paper("Bauerschmidt, R. and Bodineau, T. and Dagallier, B.", "Stochastic dynamics and the Polchinski equation: an introduction", "2024", "Probab. Surveys 21, 200", "2307.07619"),
     "binder1981": Paper("Binder, K.", "Finite size scaling analysis of Ising model block distribution functions", "1981", "Z. Phys. B 43, 119", doi="10.1007/BF01293604"),
     "biswas2019": Paper("Biswas, N. and Jacob, P. E. and Vanetti, P.", "Estimating convergence of Markov chains with L-lag couplings", "2019", "NeurIPS", "1905.09971"),
+    "challa1986": Paper("Challa, M. S. S. and Landau, D. P. and Binder, K.", "Finite-size effects at temperature-driven first-order transitions", "1986", "Phys. Rev. B 34, 1841", doi="10.1103/PhysRevB.34.1841"),
     "chen_eldan2022": Paper("Chen, Y. and Eldan, R.", "Localization schemes: a framework for proving mixing bounds for Markov chains", "2022", "FOCS", "2203.04163"),
     "chen_feng2024": Paper("Chen, X. and Feng, W. and Yin, Y. and Zhang, X.", "Rapid mixing of Glauber dynamics via spectral independence for all degrees", "2024", "SIAM J. Comput.", "2105.15005", "10.1137/22M1474734"),
     "chib1995": Paper("Chib, S.", "Marginal likelihood from the Gibbs output", "1995", "J. Amer. Statist. Assoc. 90, 1313", doi="10.1080/01621459.1995.10476635"),
@@ -108,6 +109,12 @@ def _flagged(ending: str, *words: str) -> Used:
     return used
 
 
+def _clusters(hardcore: bool) -> Used:
+    """Whether the cluster sampler ran, on a hardcore model or else on an Ising model. Its moves differ between them."""
+    ran = _flagged("_sampler", "cluster")
+    return lambda ds: ran(ds) and bool((ds["family"] == "hardcore").any()) == hardcore
+
+
 def _dynamics(name: str) -> Used:
     """Whether a section ran this built-in dynamics, and not a user's own chain of the same name."""
 
@@ -144,7 +151,12 @@ METHODS: list[tuple[Used, str, tuple[str, ...]]] = [
         "Some states were perfect samples, from a closed form, enumeration or variable elimination",
         (),
     ),
-    (_flagged("_sampler", "cluster"), "Some chains also flipped clusters", ("swendsen1987", "wolff1989")),
+    (_clusters(hardcore=False), "Some chains also flipped clusters", ("swendsen1987", "wolff1989")),
+    (
+        _clusters(hardcore=True),
+        "In some chains particles also hopped, and on two sublattices made Heringa and Blöte's geometric cluster move",
+        (),
+    ),
     (_flagged("_sampler", "tempering"), "Some chains used parallel tempering", ("hukushima1996",)),
     (
         lambda ds: "log_partition_err" in ds and bool((ds["log_partition_err"] > 0).any()),
@@ -152,6 +164,12 @@ METHODS: list[tuple[Used, str, tuple[str, ...]]] = [
         ("ferrenberg1989", "shirts2008"),
     ),
     (_measured("binder"), "The Binder cumulant is 1 - ⟨o⁴⟩/(3⟨o²⟩²), for the order parameter o", ("binder1981",)),
+    (
+        lambda ds: _measured("binder")(ds) and ds.sizes.get("size", 1) > 1,
+        "Transitions were sought by finite-size scaling, on reweighted curves where the runs allowed, and tested for "
+        "first order by the growth of the energy's variance",
+        ("binder1981", "ferrenberg1989", "challa1986"),
+    ),
     (
         _measured("eta_lower"),
         "Spectral independence η is the largest eigenvalue of the influence matrix",
