@@ -144,7 +144,7 @@ class ParameterScan:
     @cached_property
     def is_exact(self) -> Mask:
         """The sizes whose values have no noise, neither from sampling nor from the draw of the instances."""
-        return ~self.is_noisy.any(axis=1)
+        return np.count_nonzero(self.is_noisy, axis=1) == 0
 
     @cached_property
     def untried(self) -> Mask:

@@ -21,7 +21,7 @@ from slsweep.analysis.comparison import Comparison, ParameterScan
 from slsweep.analysis.crossings import SATURATED_DECAY, SignChange, shortfall
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.findings import Finding
-from slsweep.analysis.first_order import coexistence
+from slsweep.analysis.first_order import coexistence, has_first_order_exponents
 from slsweep.analysis.reweighted_curves import Reweighter
 from slsweep.analysis.scaling import first_guess, fit_crossing
 from slsweep.errors import InputError
@@ -80,7 +80,8 @@ def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = No
 
     References
     ----------
-    Binder, for the cumulant. Cooper, Freedman and Preston, for the second-moment correlation length.
+    Binder, for the cumulant. Cooper, Freedman and Preston, for the second-moment correlation length. Ferrenberg and
+    Swendsen, for reweighting. Challa, Landau and Binder, for transitions of first order.
 
     Examples
     --------
@@ -286,6 +287,8 @@ def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Se
     if found["gamma_over_nu"] - found["gamma_over_nu_err"] / 2 > (1 - SATURATED_DECAY) * dimension:
         # The susceptibility grows as n, so the order is complete at this point, and it is no continuous transition.
         found = findings.bracketed(line, change, compared.curves) if line.dips() else {"verdict": "unresolved"}
+    elif has_first_order_exponents(found, dimension):
+        found = findings.bracketed(line, change, compared.curves)
     return {"using": using} | found
 
 

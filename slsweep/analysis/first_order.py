@@ -31,7 +31,10 @@ _LEAST_NEIGHBOUR = 0.25  # the grid resolves a peak if the points beside its hig
 _CROSSING_POINTS = 41  # at which the sizes are compared, where they can be reweighted
 # The latent heat is uncertain by at least this share of what the constant changes in it. Two pairs of sizes can agree
 # by chance, where the estimate passes through a minimum.
-_CONSTANT_SHARE = 0.25
+_CONSTANT_SHARE = 0.5
+# At first order both 1/νd and γ/νd are 1. Among the known critical points of two-state models, that of the four-state
+# Potts class comes nearest, with 3/4 and 7/8.
+_FIRST_ORDER_EXPONENTS = 0.8
 
 
 def coexistence(line: ParameterScan, compared: Comparison, reweighter: Reweighter) -> Finding | None:
@@ -60,6 +63,11 @@ def coexistence(line: ParameterScan, compared: Comparison, reweighter: Reweighte
     if line.dips() or (len(crossings) > 1 and decay[0] + 2 * spread(decay) < SATURATED_DECAY):
         return _finding(line, crossings, peaks)
     return findings.bracketed(line, change, compared.curves) | {"using": "binder"}
+
+
+def has_first_order_exponents(found: Finding, dimension: float) -> bool:
+    """Return whether a scaling fit gave nearly the exponents of first order, so that it shows no critical point."""
+    return all(exponent > _FIRST_ORDER_EXPONENTS * dimension for exponent in (1 / found["nu"], found["gamma_over_nu"]))
 
 
 def _comparable(curves: Curves) -> Curves:
@@ -139,7 +147,7 @@ def _finding(line: ParameterScan, crossings: list[Crossing], peaks: dict[float, 
     drift = abs(last.x[0] - crossings[-2].x[0]) if len(crossings) > 1 else widths[last.sizes[0]]
     noise = np.zeros(len(line.sites))
     noise[list(last.sizes)] = spread(last.x) / np.sqrt(2)  # the two sizes are taken to share it equally
-    found = findings.located(line, last.x[0], noise, drift) | {"verdict": "first_order", "using": "binder"}
+    found: Finding = findings.located(line, last.x[0], noise, drift) | {"verdict": "first_order", "using": "binder"}
     found["window"] = line.at_every_size(WINDOW * widths)
     found["suggested"] = findings.around(line, last.x[0], reach=widths[-1])
     temperature = _temperature(line, found["critical"])

@@ -35,9 +35,11 @@ class FitPoints:
 
     @property
     def quantities(self) -> int:
+        """The number of quantities that are fitted together."""
         return int(self.quantity.max()) + 1
 
     def without_smallest_size(self) -> "FitPoints":
+        """Return the points of all the other sizes."""
         kept = self.sites > self.sites.min()
         arrays = (self.x, self.sites, self.quantity, self.values, self.noise, self.whiten[:, kept])
         x, sites, quantity, values, noise, whiten = (array[kept] for array in arrays)

@@ -31,6 +31,7 @@ class Reweighter:
     """
 
     def __init__(self, line: ParameterScan) -> None:
+        """Read the tables of the line's runs from the store."""
         self._line = line
         self._near: dict[float, ParameterScan] = {}
         self._runs: list[MultiHistogram | None] = [None] * len(line.sites)
@@ -101,15 +102,16 @@ class _ReweightedSize:
     """
 
     def __init__(self, runs: MultiHistogram, along: str, x: Reals, seed: int) -> None:
+        """Reweight the `runs` to the points `x`. A `seed` for each size keeps the sizes independent."""
         betas = inverse_temperatures(along, np.exp(x))
         covered = runs.covers(betas)
         self.x = x[covered]
         self.along = along
         self.run_betas = runs.betas
         self.quantities = runs.thermal(betas[covered]).quantities()
-        self.blocks = runs.blocks * runs.ess.sum() ** 2 / (runs.ess @ runs.ess)  # short runs hardly count
         left_out = self.quantities["order2"].shape[1] - 1
-        self.blocks = min(self.blocks, left_out)
+        effective_runs = runs.ess.sum() ** 2 / (runs.ess @ runs.ess)  # runs that are much shorter hardly count
+        self.blocks = min(runs.blocks * effective_runs, left_out)
         # The jackknife's variance is (B - 1)/B times the sum of the squared deviations, for B blocks in a run.
         self._scale = np.sqrt(1 - 1 / runs.blocks)
         # Normal numbers that are made exactly orthogonal add no noise of their own to a covariance.

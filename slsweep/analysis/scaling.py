@@ -97,6 +97,7 @@ class ScalingVariable:
         return self.rate * (sites / self.sites) ** self.power
 
     def z(self, x: Reals, sites: Reals) -> Reals:
+        """Return the scaling variable at these values of x and numbers of sites."""
         return self.slope(sites) * (x - self.centre) * exprel(self.curvature * (x - self.centre))
 
     def argument(self, x: Reals, sites: Reals) -> Reals:
@@ -260,7 +261,7 @@ def _gauss_newton(points: FitPoints, scaling: ScalingVariable, lattice: bool) ->
         taken = damping * change / max(1, *(abs(change) / largest_steps))
         centre, power, curvature = np.array([scaling.centre, scaling.power, scaling.curvature]) + taken
         scaling = replace(scaling, centre=centre, power=power, curvature=curvature)
-        fit = ScalingFit(scaling, regression, chebyshev.chebval(0, series.T), points)
+        fit = ScalingFit(scaling, regression, np.asarray(chebyshev.chebval(0, series.T)), points)
         if not _POWERS[0] < power < _POWERS[1]:
             return None
         if step and (abs(change[:2]) < _CONVERGED * fit.errors).all():
@@ -309,7 +310,7 @@ def _regress(
     and the curves collapse just as well. A good collapse is therefore no evidence against these three. They keep the
     prior `degenerate_width`, however small the other corrections prove.
     """
-    polynomials = chebyshev.chebvander(scaling.argument(points.x, points.sites), _TERMS - 1)
+    polynomials: Any = chebyshev.chebvander(scaling.argument(points.x, points.sites), _TERMS - 1)
     gradient = scaling.gradient(points, last_series)
     shift_stretch = np.c_[gradient, gradient * scaling.z(points.x, points.sites)]
     first = np.c_[shift_stretch, polynomials[:, 0], polynomials[:, :_FIRST_CORRECTION_TERMS]]

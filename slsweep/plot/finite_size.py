@@ -12,7 +12,7 @@ from slsweep.plot.lines import draw_curves, draw_series, series, through_points
 from slsweep.plot.overlays import mark_transition, measured_transitions
 from slsweep.plot.slices import averaged, check_results, check_variable, fix, requested_part, reweighted, with_axis
 
-_WINDOW_SHARE = 0.3  # of the largest size's window; its curve is nearly straight there, and the crossings stand apart
+_WINDOW_SHARE = 0.2  # of the largest size's window; its curve is nearly straight there, and the crossings stand apart
 _LINEAR_REACH = 0.5  # a logarithmic axis that is narrower than this, in the logarithm, would have too few labels
 
 
@@ -91,6 +91,7 @@ def _crossings(ds: xr.Dataset, variable: str, x: str | None, ax: Axes | None) ->
         _zoom(ax, *found["critical"].item() * np.exp([-reach, reach]))
         if reach < _LINEAR_REACH:
             ax.set_xscale("linear")
+            ax.locator_params(axis="x", nbins=5)  # the labels have many digits
     mark_transition(ax, found)
     style.legend(ax, extra)
     return ax

@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from scipy.optimize import brentq
 from scipy.special import gammaln, softmax
 
 from slsweep.measurements import REGISTRY
@@ -78,13 +79,37 @@ def opposed_fields(betas, sizes, field):
 
     Its transition is of first order for fields between 0.439 and 0.5.
     """
-    moments = []
-    for n in sizes:
+
+    def states(n):
         plus = np.arange(n // 2 + 1)
         half, ways = 2 * plus - n // 2, -gammaln(plus + 1) - gammaln(n // 2 - plus + 1)
         total, log_ways = (half[:, None] + half).ravel(), (ways[:, None] + ways).ravel()
         energy = -(total**2) / (2 * n) - field * (half[:, None] - half).ravel()
-        powers = np.array([(total / n) ** 2, (total / n) ** 4, energy, energy**2])
+        return (total / n) ** 2, energy, log_ways
+
+    return mean_field(betas, sizes, states)
+
+
+def opposed_fields_transition(field):
+    """The β at which the ordered minimum of the free energy is as low as that at m = 0, and the latent heat there."""
+    m = np.linspace(0.25, 1, 100_001)
+
+    def advantage(beta):
+        weights = np.cosh(beta * (m + field)) * np.cosh(beta * (m - field)) / np.cosh(beta * field) ** 2
+        return (np.log(weights) - beta * m**2) / 2
+
+    beta = brentq(lambda beta: advantage(beta).max(), 1.5, 9)
+    order = m[advantage(beta).argmax()]
+    aligned = (np.tanh(beta * (order + field)) - np.tanh(beta * (order - field))) / 2 - np.tanh(beta * field)
+    return beta, order**2 / 2 + field * aligned
+
+
+def mean_field(betas, sizes, states):
+    """Exact moments, where `states(n)` gives the squared order, the energy and the log multiplicity of each level."""
+    moments = []
+    for n in sizes:
+        order2, energy, log_ways = states(n)
+        powers = np.array([order2, order2**2, energy, energy**2])
         moments.append([powers @ softmax(log_ways - beta * energy) for beta in betas])
     coords = {"size": np.asarray(sizes), "beta": np.asarray(betas)}
     order2, order4, energy, energy2 = (xr.DataArray(moment, coords) for moment in np.moveaxis(moments, -1, 0))
