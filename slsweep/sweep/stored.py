@@ -174,7 +174,8 @@ def _tightened(section: str, key: str, before: Any, value: Any) -> Any:
     """A key that is left to its default of None may follow any value."""
     if value is not None and _asks_for_more(key, before, value):
         direction = "grow" if value < before else "shrink"
-        raise ConflictError(f"[{section}] {key}", f"it can only {direction}, and it is {value} now and was {before}")
+        reason = f"it can only {direction}, and it is {value} now and was {before}"
+        raise ConflictError(f"[{section}] {key}", "it cannot be turned off once it is on" if value is False else reason)
     return value
 
 

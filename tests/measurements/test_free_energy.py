@@ -8,7 +8,9 @@ from scipy.special import entr
 import slsweep
 from slsweep import Hardcore, Ising, SherringtonKirkpatrick, generate, measure
 from slsweep.measurements.equilibrium.free_energy import LogPartition, with_free_energy
-from slsweep.measurements.protocol import Result
+from slsweep.measurements.equilibrium.phases import PhaseAverages
+from slsweep.measurements.equilibrium.schema import Equilibrium
+from slsweep.measurements.protocol import Result, complete
 from slsweep.schema.variables import Status
 from tests.calibration import assert_covers
 
@@ -83,6 +85,22 @@ def test_a_planted_phase_that_is_far_heavier_gives_the_values_and_a_near_tie_giv
     assert (abs(found.equilibrium_spins.mean("site_i")) > 0.95).all()
     tie = measure.equilibrium(planted(5.2), seed=1, max_sweeps=2000, free_energy=True)
     assert tie.equilibrium_status == Status.UNCONVERGED
+
+
+def test_a_frozen_phase_is_weighed_by_one_of_its_own_states_and_not_by_a_known_one():
+    """On a complete graph with the fields ±1/2, the state that follows the fields is stable, and so is all plus."""
+    n, beta = 60, 20.0
+    fields = np.repeat([0.49, -0.49], n // 2)
+    model = Ising((1 - np.eye(n)) / n, beta, field=fields, known_states=np.ones((1, n)))
+    found = complete(PhaseAverages(model, Equilibrium(ess=200), "found", weigh=True), np.random.SeedSequence(1))
+    assert found.values["log_partition"] == pytest.approx(-beta * model.energy(np.sign(fields)[None])[0] / n, abs=1e-4)
+
+
+def test_a_point_whose_path_fails_is_weighed_from_the_cold_side(monkeypatch):
+    monkeypatch.setattr("slsweep.measurements.equilibrium.weighing._MOST_FILLINGS", 0)
+    model = Ising(generate("square", 4), 0.7, field=0.05)
+    found = measure.equilibrium(model, method="sampled", free_energy=True, seed=1)
+    assert abs(found.log_partition - measure.equilibrium(model).log_partition) < 5 * found.log_partition_err < 0.01
 
 
 def two_sides(fugacity):

@@ -77,7 +77,7 @@ def hot_log_partition(model: SpinModel, beta: float) -> LogPartition:
         return LogPartition(model.n * math.log(2), 0.0)
     fugacities = math.exp(beta) * model.site_fields
     around = fugacities + model.network.times(fugacities)
-    return LogPartition(fugacities.sum() - fugacities @ around / 2, float(2 * fugacities @ around**2))
+    return LogPartition(fugacities.sum() - fugacities @ around / 2, 2 * float(fugacities @ around**2))
 
 
 def missing_steps(tables: Sequence[EnergyTable]) -> list[float]:

@@ -2,7 +2,7 @@
 
 A *phase* is a set of states that heat-bath chains explore and do not leave. Its weight is the part of Z that it holds.
 The *known* phase is the one that chains reach from the model's `known_states`. The *found* phase is the one that they
-reach from all the other usual starts. If those lead to several phases, its run does not converge.
+reach from all the other usual starts. If those lead to several further phases, its run does not converge.
 """
 
 import copy
@@ -14,18 +14,23 @@ from scipy import sparse
 from scipy.special import log_expit
 
 from slsweep.aliases import Reals, States
+from slsweep.chains import Chains, Glauber
 from slsweep.chains.packed import unpack
-from slsweep.chains.starts import padded, start_bits
+from slsweep.chains.starts import padded
 from slsweep.measurements.equilibrium.free_energy import LogPartition, log_weights
 from slsweep.measurements.equilibrium.sampled import SampledAverages
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Result, stream
 from slsweep.models import SpinModel
 from slsweep.sampling.convergence import SiteAutocorrelation
+from slsweep.sampling.errors import RARE_EVENTS
 from slsweep.sampling.samplers import Sampler
 from slsweep.sampling.source import Run
 from slsweep.sampling.starts import opposed_starts
 
+_SETTLING_SWEEPS = 64
+"""A start that has not fallen into the known phase after so many sweeps counts as one of the found phase. If it falls
+later, the chains disagree and the run does not converge."""
 _DRAWS = 32
 """The states that each chain gives for the weight of its phase."""
 _LEAST_EVEN_SHARE = 0.05
@@ -36,29 +41,42 @@ _NEGLIGIBLE = 30.0
 
 
 class PhaseAverages(SampledAverages):
-    """Averages from heat-bath chains that all start in the `known` phase, or else all in the found one."""
+    """Averages from heat-bath chains that start in the "known" phase, in the "found" one, or from "all" usual starts.
 
-    def __init__(self, model: SpinModel, settings: Equilibrium, known: bool) -> None:
+    With `weigh`, the result also has the weight of the states that the chains explore, as `log_partition`.
+    """
+
+    def __init__(self, model: SpinModel, settings: Equilibrium, starts: str, weigh: bool) -> None:
         """Force heat-bath sweeps as the sampler, since cluster moves and tempering could leave the phase."""
         super().__init__(model, settings.model_copy(update={"sampler": Sampler.name}))
-        self._known = known
+        self._starts = starts
+        self._weigh = weigh
 
     def start(self, seed: SeedSequence, shard: int) -> list[Run]:
-        """Start this shard's chains at the user's known states, or for the other phase at the usual starts."""
+        """Start this shard's chains from the chosen states."""
         rng = np.random.default_rng(stream(seed, shard))
         lanes = self.source.lanes
-        starts = self._known_starts() if self._known else self._other_starts(lanes, rng)
-        state = Sampler(self.source.statistics).start(lanes, rng, padded(starts, batches=1, lanes=lanes))
+        if self._starts == "all":
+            bits = opposed_starts(self.model, 1, lanes, rng)
+        else:
+            states = self._known_starts() if self._starts == "known" else self._other_starts(lanes, rng)
+            bits = padded(states, batches=1, lanes=lanes)
+        state = Sampler(self.source.statistics).start(lanes, rng, bits)
         return [Run(Sampler.name, state, autocorrelation=SiteAutocorrelation.since(state.bits))]
 
     def _other_starts(self, lanes: int, rng: np.random.Generator) -> States:
-        """Return the opposed starts, with a random state in place of each that overlaps a known one by over half."""
+        """Let the usual starts settle, and leave out each pair of chains of which one overlaps a known state by half.
+
+        If all of them do, there is no other phase, and all are kept.
+        """
         model = self.model
-        usual = unpack(opposed_starts(model, 1, lanes, rng)[0], model.values)
-        random = unpack(start_bits(model, "random", 1, lanes, rng)[0], model.values)
+        chains = Chains.start(opposed_starts(model, 1, lanes, rng), rng)
+        Glauber(model).scan(chains, _SETTLING_SWEEPS)
+        states = unpack(chains.bits[0], model.values)
         known = model.known_states.astype(np.float64)
-        is_known = (np.abs(usual @ known.T) > np.vecdot(known, known) / 2).any(axis=1)
-        return np.where(is_known[:, None], random, usual)
+        is_near = (np.abs(states @ known.T) > np.vecdot(known, known) / 2).any(axis=1)
+        is_kept = ~is_near.reshape(-1, 2).any(axis=1).repeat(2)
+        return states[is_kept] if is_kept.any() else states
 
     def _known_starts(self) -> States:
         """Return the known states, and those of their opposites that a weak field leaves with some weight."""
@@ -70,9 +88,8 @@ class PhaseAverages(SampledAverages):
         return np.concatenate([states, -states[matter]]).repeat(2, axis=0)  # the two chains of a pair start alike
 
     def finish(self, state: list[Run]) -> Result:
-        """Finish as usual. The known phase also gets its weight, as `log_partition`."""
         result = super().finish(state)
-        if self._known and result.table:
+        if self._weigh and result.table:
             result.values |= self._log_weight(state[0]).variables(self.model)
         return result
 
@@ -80,12 +97,13 @@ class PhaseAverages(SampledAverages):
         """Estimate the logarithm of the phase's weight from a converged run, by Chib's method.
 
         For any state x of the phase, that weight is x's own over the chance of x. Since a scan keeps the law, the
-        chance is the mean over equilibrium states of the chance that one scan leads from them to x. The heaviest state
-        at hand serves as x. The result is NaN unless the phase is small enough for many states to lead there.
+        chance is the mean over equilibrium states of the chance that one scan leads from them to x. The heaviest
+        state of the chains serves as x. The result is NaN unless the phase is so small that many states lead there.
+        Its error allows for rare states that lead elsewhere and were not drawn.
         """
         model = self.model
         run = copy.deepcopy(run)
-        candidates = np.concatenate([model.known_states, unpack(self.source.draw(run, 1)[0], model.values)])
+        candidates = unpack(self.source.draw(run, 1)[0], model.values)
         weights = log_weights(model, candidates)
         draws = (unpack(self.source.draw(run, 1)[0], model.values) for _ in range(_DRAWS))
         heaviest = candidates[weights.argmax()]
@@ -94,8 +112,9 @@ class PhaseAverages(SampledAverages):
         if terms.mean() ** 2 < _LEAST_EVEN_SHARE * np.mean(terms**2):
             return LogPartition()
         by_chain = terms.mean(axis=0)
-        error = by_chain.std(ddof=1) / by_chain.mean() / math.sqrt(by_chain.size)
-        return LogPartition(float(weights.max() - logs.max() - math.log(by_chain.mean())), float(error))
+        scatter = by_chain.std(ddof=1) / by_chain.mean() / math.sqrt(by_chain.size)
+        error = math.hypot(scatter, RARE_EVENTS / terms.size)
+        return LogPartition(float(weights.max() - logs.max() - math.log(by_chain.mean())), error)
 
 
 def _log_chance_of_scan(model: SpinModel, states: States, target: States) -> Reals:

@@ -45,12 +45,13 @@ second number or adds it to log λ."""
 class PathStep:
     """One further run, at the inverse temperature `beta`.
 
-    Its `kind` is "whole" for chains from opposed starts, "found" or "known" for chains in that phase, and "ladder"
-    for a tempering ladder from the anchor to `beta`.
+    Its `kind` is "whole" for a run like the point's own, "ladder" for a tempering ladder from the anchor to `beta`, or
+    else the `starts` of `PhaseAverages`, which also explains `weigh`.
     """
 
     kind: str
     beta: float
+    weigh: bool = False
 
 
 Found = TypeVar("Found")
@@ -162,17 +163,20 @@ class WithFreeEnergy(Measurement[Weighing]):
 
         if step.kind == "ladder":
             return LadderAverages([Line([self._model], seed)], self._bare, Study(instances=1, levels=1, device="cpu"))
-        if step.beta == self._beta:
-            return self._keeping_states(PhaseAverages(self._model, self._settings, known=step.kind == "known"))
+        if step.beta == self._beta and step.kind != "all":
+            return self._keeping_states(PhaseAverages(self._model, self._settings, step.kind, step.weigh))
         model = self._model.at_level(float(self._model.level_at(step.beta)))
         if step.kind == "whole":
             return SampledAverages(model, self._bare)
-        return PhaseAverages(model, self._bare, known=step.kind == "known")
+        return PhaseAverages(model, self._bare, step.kind, step.weigh)
 
     def _procedure(self, own: Result) -> Procedure[Result]:
         """Add the free energy to the point's `own` result. If that is withheld, try to settle between the phases."""
         if own.status != Status.UNCONVERGED:
             log_partition = yield from self._from_hot_anchor("whole", own)
+            if math.isnan(log_partition.value):  # the path may have met a first-order transition
+                local = yield PathStep("all", self._beta, weigh=True)
+                log_partition = yield from self._from_cold_anchor("all", local)
             own = with_free_energy(self._model, own, log_partition)
         if own.status == Status.UNCONVERGED and len(self._model.known_states):
             own = (yield from self._heavier_phase()) or own
@@ -220,19 +224,23 @@ class WithFreeEnergy(Measurement[Weighing]):
         (at_own_beta,) = along_path(tables, anchor, at_anchor, self._beta)
         return at_own_beta
 
-    def _known_phase_weight(self, known: Result) -> Procedure[LogPartition]:
-        """Find the known phase's weight by Chib's method, if need be at a colder level and along a path from there."""
+    def _from_cold_anchor(self, kind: str, own: Result) -> Procedure[LogPartition]:
+        """Find a phase's weight by Chib's method: from its `own` run, or else from a colder one and a path."""
         model = self._model
-        weight = LogPartition.in_result(model, known)
-        anchor = self._beta
-        for _ in range(_COOLINGS if math.isnan(weight.value) else 0):
+        weight = LogPartition.in_result(model, own)
+        if not math.isnan(weight.value):
+            return weight
+        anchor, coldest = self._beta, own
+        for _ in range(_COOLINGS):
+            if coldest.table is None:
+                break
             anchor = anchor * _COOLING if model.spins_can_flip else anchor + _COOLING
-            coldest = yield PathStep("known", anchor)
+            coldest = yield PathStep(kind, anchor, weigh=True)
             at_anchor = LogPartition.in_result(model.at_level(float(model.level_at(anchor))), coldest)
             if not math.isnan(at_anchor.value):
-                path = yield from self._path("known", [known, coldest])
+                path = yield from self._path(kind, [own, coldest])
                 return self._joined(path, anchor, at_anchor)
-        return weight
+        return LogPartition()
 
     def _heavier_phase(self) -> Procedure[Result | None]:
         """Weigh the found phase against the known one, and return the result of one that leaves the other negligible.
@@ -242,14 +250,17 @@ class WithFreeEnergy(Measurement[Weighing]):
         phase must be n times lighter still. Where it cannot be weighed, its known states give a lower bound.
         """
         model = self._model
-        found = yield PathStep("found", self._beta)
+        found = yield PathStep("found", self._beta, weigh=True)
         if found.table is None:
             return None
-        known = yield PathStep("known", self._beta)
+        known = yield PathStep("known", self._beta, weigh=True)
         if known.table is None:
             return None
-        of_found = yield from self._from_hot_anchor("found", found)
-        of_known = yield from self._known_phase_weight(known)
+        of_found = LogPartition.in_result(model, found)
+        for method in (self._from_hot_anchor, self._from_cold_anchor):
+            if math.isnan(of_found.value):
+                of_found = yield from method("found", found)
+        of_known = yield from self._from_cold_anchor("known", known)
         error = math.hypot(of_found.error, np.nan_to_num(of_known.error))
         margin = math.log(model.n * self._settings.ess) + SURE_SIGMAS * error
         if np.fmax(of_known.value, known_log_weight(model)) > of_found.value + margin:
