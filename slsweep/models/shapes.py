@@ -16,7 +16,7 @@ from slsweep.models.checks import as_count, as_parameter
 from slsweep.models.order import Lattice, Order, OrderKind
 from slsweep.models.random_graphs import Ends
 
-Bonds = tuple[tuple[int, int, tuple[int, ...]], ...]
+CellBonds = tuple[tuple[int, int, tuple[int, ...]], ...]
 """A bond (a, b, step) joins site a of each cell to site b of the cell that is `step` away."""
 
 _MOST_AXES = 26  # with more, even a side of 2 is past the limit on sites
@@ -77,8 +77,8 @@ class LatticeShape(Shape):
     basis: ClassVar[int] = 1
     colours: ClassVar[int] = 2
     """The number of sublattices of `antiferro_kind`."""
-    bonds: Bonds
-    next_bonds: Bonds
+    bonds: CellBonds
+    next_bonds: CellBonds
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,7 +111,7 @@ class LatticeShape(Shape):
     def ends(self, rng: Generator) -> Ends:
         return self.ends_of(self.bonds)
 
-    def ends_of(self, bonds: Bonds) -> Ends:
+    def ends_of(self, bonds: CellBonds) -> Ends:
         """Return the two ends of every edge, given the `bonds` of one unit cell.
 
         A bond (a, b, step) joins site a of each cell to site b of the cell `step` away. With open boundaries, the bonds

@@ -15,7 +15,7 @@ from slsweep.devices import count_gpus
 from slsweep.errors import InputError
 from slsweep.runner import connection, slurm
 from slsweep.runner.actors import ActorPool, pickled
-from slsweep.runner.groups import Group, Numbers, form_groups, line_numbers, units_by_gpus
+from slsweep.runner.groups import Group, PointNumbers, form_groups, line_numbers, units_by_gpus
 from slsweep.runner.pool import InProcess, Pool
 from slsweep.runner.recorder import Recorder
 from slsweep.runner.schedule import Schedule
@@ -156,7 +156,7 @@ class _Driver:
     def _show(self, progress: Progress) -> None:
         self._watch(progress.after(self.progress))
 
-    def _checked_groups(self, writer: Writer, remaining: list[Numbers]) -> list[dict[int, Group]]:
+    def _checked_groups(self, writer: Writer, remaining: list[PointNumbers]) -> list[dict[int, Group]]:
         """Check that the sweep can be computed, unless it has begun, and return the groups of each variant's points."""
         if self._plan is not measurements.plan or not any(points.size for points in remaining):
             return [{} for _ in remaining]
@@ -166,7 +166,7 @@ class _Driver:
         return list(map(partial(form_groups, writer), writer.variants, remaining))
 
     def _scheduled(
-        self, sweep: Sweep, remaining: list[Numbers], groups: list[dict[int, Group]], recorder: Recorder
+        self, sweep: Sweep, remaining: list[PointNumbers], groups: list[dict[int, Group]], recorder: Recorder
     ) -> Schedule:
         """Return the schedule of each variant's remaining points, with the checkpoints of those that were begun."""
         spare_memory = _spare_memory(None if self._nodes else self._workers) if self._local else 0

@@ -18,7 +18,7 @@ from slsweep.aliases import Reals
 from slsweep.measurements.equilibrium import enumerated
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.models import SpinModel
-from slsweep.runner.groups import Numbers, level_key, split_by
+from slsweep.runner.groups import PointNumbers, level_key, split_by
 from slsweep.runner.tasks import reserved_bytes
 from slsweep.schema.section import SPIN_FAMILIES, Section
 from slsweep.schema.variables import GUARANTEES, Status, guarantee_of
@@ -34,7 +34,7 @@ fifth faster than building and solving by turns, which keeps neither step's code
 
 
 def solve_lines(
-    sweep: Sweep, settings: Section, points: Numbers, reserved: float, is_due: Callable[[], bool]
+    sweep: Sweep, settings: Section, points: PointNumbers, reserved: float, is_due: Callable[[], bool]
 ) -> Block | None:
     """Return the results of as many of the first `points` as enumeration serves, or None if there are none.
 
@@ -42,7 +42,7 @@ def solve_lines(
     """
     if not isinstance(settings, Equilibrium) or settings.samples or sweep.family not in SPIN_FAMILIES:
         return None
-    solved: list[Numbers] = []
+    solved: list[PointNumbers] = []
     hashes: list[int] = []
 
     def served_lines() -> Iterator[tuple[SpinModel, Reals]]:
@@ -85,7 +85,7 @@ def solve_lines(
     return Block(points[positions[rows]], {path: column[rows] for path, column in columns.items()})
 
 
-def _lines(sweep: Sweep, points: Numbers) -> Iterator[tuple[Numbers, SpinModel, Reals]]:
+def _lines(sweep: Sweep, points: PointNumbers) -> Iterator[tuple[PointNumbers, SpinModel, Reals]]:
     """Sort points into lines, and yield for each its positions among the `points`, a model and its levels.
 
     A built-in family needs one model for a line. A user's function may change anything with the level, so it is called

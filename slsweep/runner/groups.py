@@ -23,7 +23,7 @@ from slsweep.store.layout import points_at, steps
 from slsweep.store.writer import Variant, Writer
 from slsweep.sweep import Sweep
 
-Numbers = NDArray[np.intp]
+PointNumbers = NDArray[np.intp]
 
 _LEVEL_KEYS = ("beta", "temperature", "fugacity")
 _INSTANCE_BITS = 24
@@ -87,7 +87,7 @@ def level_key(sweep: Sweep) -> str | None:
     return next((key for key in _LEVEL_KEYS if key in sweep.dims), None)
 
 
-def form_groups(writer: Writer, variant: Variant, points: Numbers) -> dict[int, Group]:
+def form_groups(writer: Writer, variant: Variant, points: PointNumbers) -> dict[int, Group]:
     """Return the groups among the `points` that are left to do. A point that is in none runs alone."""
     sweep, settings = writer.sweep, variant.settings
     if not (points.size and settings.may_group(Study(len(sweep.dims.get("instance", (0,))), 1, sweep.device))):
@@ -114,7 +114,7 @@ def form_groups(writer: Writer, variant: Variant, points: Numbers) -> dict[int, 
     return groups
 
 
-def _lines_by_model(sweep: Sweep, points: Numbers) -> Iterator[tuple[dict[str, Any], list[LinePlan]]]:
+def _lines_by_model(sweep: Sweep, points: PointNumbers) -> Iterator[tuple[dict[str, Any], list[LinePlan]]]:
     """Sort the points into lines, and yield together those that differ only in their instance.
 
     With them comes the coldest requested point of instance 0.
@@ -145,7 +145,7 @@ def _lines_by_model(sweep: Sweep, points: Numbers) -> Iterator[tuple[dict[str, A
         yield points_at(sweep.dims, [first + coldest_offset])[0], plans
 
 
-def split_by(labels: Numbers, order: Numbers) -> list[Numbers]:
+def split_by(labels: PointNumbers, order: PointNumbers) -> list[PointNumbers]:
     """Cut `order`, which sorts the `labels`, wherever the label changes."""
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
@@ -170,7 +170,7 @@ def _as_recorded(
         yield replace(line, levels=tuple(left), points=tuple(left.values()))
 
 
-def line_numbers(points: Numbers, groups: Mapping[int, Group]) -> NDArray[np.int64]:
+def line_numbers(points: PointNumbers, groups: Mapping[int, Group]) -> NDArray[np.int64]:
     """Return the number of each point's line, which is 0 for a point that runs alone."""
     numbers: dict[int, int] = {}
     for group in groups.values():
@@ -179,7 +179,7 @@ def line_numbers(points: Numbers, groups: Mapping[int, Group]) -> NDArray[np.int
     return np.array([numbers.get(point, 0) for point in points.tolist()] if groups else 0, np.int64)
 
 
-def units_by_gpus(points: Numbers, groups: Mapping[int, Group]) -> dict[int, Numbers]:
+def units_by_gpus(points: PointNumbers, groups: Mapping[int, Group]) -> dict[int, PointNumbers]:
     """Return the numbers of the groups and of the points that run alone, by how many GPUs each needs."""
     grouped = [point for group in groups.values() for point in group.points]
     units = {0: points[~np.isin(points, grouped)].tolist()}

@@ -85,9 +85,9 @@ class Unit:
     seconds: float = 0.0
 
 
-Entry = tuple[tuple[float, float], int, Backlog | tuple[Unit, int]]
+QueueEntry = tuple[tuple[float, float], int, Backlog | tuple[Unit, int]]
 """How urgent some work is, the order in which it came, and either a backlog or one shard of a unit."""
-Queue = list[Entry]
+Queue = list[QueueEntry]
 
 
 class Schedule:
@@ -174,7 +174,7 @@ class Schedule:
                 return piece
         return None
 
-    def _pop(self, queue: Queue, workers: int) -> Entry:
+    def _pop(self, queue: Queue, workers: int) -> QueueEntry:
         """Take the most urgent entry, or the costliest if one of its units is half a worker's share of what is left."""
         if workers > 1 and queue[0][0][0] == _FORECAST:
             costliest = max(queue)

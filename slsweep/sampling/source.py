@@ -29,7 +29,7 @@ from slsweep.sampling.convergence import (
     blocks_from,
 )
 from slsweep.sampling.excitations import excitation_size
-from slsweep.sampling.ladder.sampler import Place, Tempering
+from slsweep.sampling.ladder.sampler import LadderPlace, Tempering
 from slsweep.sampling.observables import Observables
 from slsweep.sampling.samplers import SAMPLERS, Sampler, SamplerState, automatic_samplers
 from slsweep.sampling.starts import prove_mixing
@@ -76,7 +76,7 @@ class Run:
     """
 
     sampler: str
-    state: SamplerState | Place
+    state: SamplerState | LadderPlace
     undecided: float = 1.0
     autocorrelation: SiteAutocorrelation | None = None
     moves: int = 0
@@ -212,12 +212,12 @@ class Source:
 
     def burn_in(self, run: Run) -> int:
         """Return the sweeps that came before the `recent` part of a run."""
-        return run.state.burn_in if isinstance(run.state, Place) else self.sweeps(run, self.recent(run).start)
+        return run.state.burn_in if isinstance(run.state, LadderPlace) else self.sweeps(run, self.recent(run).start)
 
     def site_updates(self, run: Run) -> float:
         """Return the updates of all the chains so far, with a cluster move counted as the sweeps that it costs."""
         sweeps = run.lanes * run.moves * self._sampler(run.sampler).sweep_equivalents(run.state)
-        return self.model.n * (sweeps + (run.state.run.chain_sweeps if isinstance(run.state, Place) else 0))
+        return self.model.n * (sweeps + (run.state.run.chain_sweeps if isinstance(run.state, LadderPlace) else 0))
 
     @cached_property
     def sweep_work(self) -> int:
@@ -246,7 +246,7 @@ class Source:
 
     def done(self, run: Run) -> bool:
         """Whether the run has reached its goal, or cannot go on within its budget."""
-        if isinstance(run.state, Place) and not run.state.ready:
+        if isinstance(run.state, LadderPlace) and not run.state.ready:
             return run.state.failed
         if self.reached(run):
             return True
@@ -259,7 +259,7 @@ class Source:
         work = _DRAW_WORK + stride * self.move_work(run)
         limbs = max(self.model.n, 512) * self.lanes // 64  # a small model's observables outweigh its states
         most = min(int(ROUND_WORK / work), _ROUND_LIMBS // limbs)
-        if isinstance(run.state, Place):
+        if isinstance(run.state, LadderPlace):
             most = min(most, self._tempering.most_moves(run.state) // stride)
         return max(1, most)
 
@@ -284,7 +284,7 @@ class Source:
 
     def advance(self, run: Run) -> None:
         """Run one round, which prepares the ladder or adds to the record. A complete block is followed by a check."""
-        if isinstance(run.state, Place) and not run.state.ready:
+        if isinstance(run.state, LadderPlace) and not run.state.ready:
             self._tempering.prepare(run.state)
             return
         samples, stride = self._next_block(run)
@@ -302,7 +302,7 @@ class Source:
         if len(states) == left:
             run.blocks.append(BlockMeans.joined(run.pieces))
             run.pieces = []
-            if isinstance(run.state, Place):
+            if isinstance(run.state, LadderPlace):
                 self._check_tempered(run, run.state)
             else:
                 self._check(run, run.state)
@@ -347,7 +347,7 @@ class Source:
             place = self._tempering.start(self.model, self.lanes, state.rng)
             vars(run).update(vars(Run(Tempering.name, place, run.undecided or 1.0)))  # resets every field in place
 
-    def _check_tempered(self, run: Run, place: Place) -> None:
+    def _check_tempered(self, run: Run, place: LadderPlace) -> None:
         """Keep the whole record of a ladder, which converged before the record began.
 
         Where the observables' means are wanted, each chain must also hold `CHAIN_ESS` samples of them, since the

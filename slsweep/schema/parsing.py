@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from slsweep.errors import InputError
 
-Schema = TypeVar("Schema", bound=BaseModel)
+Parsed = TypeVar("Parsed", bound=BaseModel)
 
 # Words from papers and other programs: a word that is known where they stand, and what to write instead.
 _USUAL = {
@@ -48,7 +48,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(known)}"
 
 
-def parse(schema: type[Schema], keys: Mapping[str, Any], where: str) -> Schema:
+def parse(schema: type[Parsed], keys: Mapping[str, Any], where: str) -> Parsed:
     """Validate `keys`, or raise an InputError that names the first bad one and the place `where` it stood."""
     try:
         return schema.model_validate(keys)

@@ -71,7 +71,7 @@ class _PlainArray:
         return self._variable.values
 
 
-Source = _OpenedArray | _PlainArray
+ArraySource = _OpenedArray | _PlainArray
 Selection = Mapping[Any, NDArray[np.intp] | int]
 """The positions that a Dataset shows along some dimensions. A dimension with a plain integer is squeezed."""
 
@@ -80,7 +80,11 @@ class _Selected:
     """A selection from a stored array, for dask to slice. It is blank where `status` is one of the `hidden`."""
 
     def __init__(
-        self, source: Source, selection: Selection, status: NDArray[Any] | None = None, hidden: Sequence[Status] = ()
+        self,
+        source: ArraySource,
+        selection: Selection,
+        status: NDArray[Any] | None = None,
+        hidden: Sequence[Status] = (),
     ) -> None:
         self._source = source
         self._status = status
@@ -128,12 +132,12 @@ class Reader:
         self._status = {name: source.read() for name, source in statuses.items()}
         self._selection = self._sort_and_squeeze({dim for source in statuses.values() for dim in source.dims})
 
-    def _members(self, group: str) -> tuple[dict[Any, Source], dict[Any, Source]]:
+    def _members(self, group: str) -> tuple[dict[Any, ArraySource], dict[Any, ArraySource]]:
         """Return a group's coordinates and its variables. The root also has the arrays that users added."""
         tree = self.tree
         own = {path: _OpenedArray(tree, path) for path in self._paths.get(group, ())}
-        coords: dict[Any, Source] = {}
-        sources: dict[Any, Source] = {}
+        coords: dict[Any, ArraySource] = {}
+        sources: dict[Any, ArraySource] = {}
         for path, array in own.items():
             is_coordinate = array.section is None and path != layout.SITE_SET
             (coords if is_coordinate else sources)[path.rpartition("/")[2]] = array
@@ -198,7 +202,11 @@ class Reader:
         return xr.DataArray(names, {dim: _in_memory(self._coords[dim], self._selection) for dim in names.dims})
 
     def _dataset(
-        self, coords: dict[Any, Source], sources: dict[Any, Source], selection: Selection, hidden: Sequence[Status]
+        self,
+        coords: dict[Any, ArraySource],
+        sources: dict[Any, ArraySource],
+        selection: Selection,
+        hidden: Sequence[Status],
     ) -> xr.Dataset:
         """Wrap the sources as a lazy Dataset of the selection, which is blank where a section's status is `hidden`."""
         self._hold_if_small([source for source in sources.values() if isinstance(source, _OpenedArray)])
@@ -221,11 +229,11 @@ class Reader:
         ds.encoding["source"] = self.tree.place.name
         return ds
 
-    def _section_of(self, source: Source) -> str:
+    def _section_of(self, source: ArraySource) -> str:
         """A user's array belongs to no section, even if it was derived from a variable and has its attributes."""
         return "" if isinstance(source, _PlainArray) and self.tree.nodes else source.attrs.get("section", "")
 
-    def _rank(self, name: str, source: Source) -> tuple[int, bool]:
+    def _rank(self, name: str, source: ArraySource) -> tuple[int, bool]:
         """Variables come by section, each section's status and version last, and then those of the user."""
         section, sections = self._section_of(source), self.tree.sections
         is_record = name in (layout.status_path(section), layout.version_path(section))
@@ -264,7 +272,7 @@ def _open_with_xarray(tree: Tree, nodes: Mapping[str, Any]) -> xr.Dataset:
     return xr.open_zarr(WithRoot(tree.place.zarr_store()), chunks=None, consolidated=True, zarr_format=3)
 
 
-def _in_memory(source: Source, selection: Selection) -> xr.Variable:
+def _in_memory(source: ArraySource, selection: Selection) -> xr.Variable:
     selected = _Selected(source, selection)
     values = selected[()]
     values = np.array(values.tolist(), str) if values.dtype.kind in "OT" else values

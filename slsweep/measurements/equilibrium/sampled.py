@@ -18,7 +18,7 @@ from slsweep.models import SpinModel
 from slsweep.sampling.convergence import CHAIN_ESS, pair_means
 from slsweep.sampling.errors import RARE_EVENTS, with_errors
 from slsweep.sampling.ladder.lines import ladder_estimates
-from slsweep.sampling.ladder.sampler import Place
+from slsweep.sampling.ladder.sampler import LadderPlace
 from slsweep.sampling.source import ROUND_WORK, Run, Source
 from slsweep.sampling.tabulation import joined_from, table_of
 from slsweep.schema.observables import Requests
@@ -126,7 +126,7 @@ class SampledAverages(Measurement[list[Run]]):
 
         For any other sampler the result is empty.
         """
-        if not isinstance(run.state, Place):
+        if not isinstance(run.state, LadderPlace):
             return {}
         found = ladder_estimates(self.model, run.state.run, Requests())
         return {name: values[run.state.rung] for name, values in found.items()}

@@ -18,8 +18,8 @@ from slsweep.measurements.mixing.curves import decay_rate
 from slsweep.measurements.mixing.lower import EquilibriumValues, LowerCurve, ensemble_from, evaluated
 from slsweep.measurements.mixing.result import MixingState
 from slsweep.measurements.mixing.schema import Mixing
-from slsweep.measurements.mixing.simulation import MOST_CHAINS, ROUND_WORK, States, Stepper
-from slsweep.measurements.mixing.spins import SHARED_STATISTICS, SOURCE_LANES, OneState, SpinSetup, Start, Statistic
+from slsweep.measurements.mixing.simulation import MOST_CHAINS, ROUND_WORK, EnsembleStates, Stepper
+from slsweep.measurements.mixing.spins import SHARED_STATISTICS, SOURCE_LANES, OneState, SpinSetup, Start, StateFunction
 from slsweep.measurements.mixing.upper import PILOT_BATCHES, Coupling, fewest_batches, pair_rules
 
 PILOT_LENGTH = 16
@@ -51,7 +51,7 @@ class CurveStages:
         named = None if self.settings.start == "worst" else self.space.named(self.settings.start)
         return state.starts if named is None else [*state.starts, named]
 
-    def _statistics(self, state: MixingState) -> list[Statistic]:
+    def _statistics(self, state: MixingState) -> list[StateFunction]:
         """Return the functions of a state by which chains from a start are compared with equilibrium."""
         return self.space.statistics(state.directions[0], self._fixed_starts(state))
 
@@ -70,7 +70,7 @@ class CurveStages:
             return shared
         return [*shared, SHARED_STATISTICS + index]
 
-    def keep_equilibrium_values(self, state: MixingState, draws: States) -> None:
+    def keep_equilibrium_values(self, state: MixingState, draws: EnsembleStates) -> None:
         """Evaluate every statistic on equilibrium `draws`, and keep the values for comparison with the chains."""
         values = [evaluated(statistic, draws) for statistic in self._statistics(state)]
         state.equilibrium_values.append(np.array(values))

@@ -20,11 +20,11 @@ from slsweep.kernels.statistics.mixing import best_cut, tally_above
 from slsweep.measurements.mixing.simulation import (
     CURVE_WORK,
     Ensemble,
-    States,
+    EnsembleStates,
     affordable_batches,
     widest_lanes,
 )
-from slsweep.measurements.mixing.spins import SpinSetup, Start, Statistic
+from slsweep.measurements.mixing.spins import SpinSetup, Start, StateFunction
 from slsweep.stats.proportions import design_effect, spent, upper_limit
 
 FEWEST_BATCHES = 12
@@ -102,7 +102,7 @@ def _share_of_side(values: NDArray, threshold: float, side: float, risk: float) 
     return share, margin, batch_share_variance / batches
 
 
-def evaluated(statistic: Statistic, states: States) -> Singles:
+def evaluated(statistic: StateFunction, states: EnsembleStates) -> Singles:
     """Return a statistic of each state in single precision, so that rounding cannot separate equal values."""
     return statistic(states).astype(np.float32)
 
@@ -171,7 +171,7 @@ class LowerCurve:
         """The lower confidence limit on the distance from equilibrium at each of the `steps`."""
         return [limit for _, _, limit in self.gaps]
 
-    def advance(self, setup: SpinSetup, statistics: list[Statistic]) -> float:
+    def advance(self, setup: SpinSetup, statistics: list[StateFunction]) -> float:
         """Run the chains towards their next observation, record a limit on d(t) there, and return the work done.
 
         d(t) is their total variation from equilibrium, and the limit comes from the best of the `statistics`.
@@ -198,14 +198,14 @@ class LowerCurve:
                 ensemble.keep(slice(max(ensemble.batches // 4, FEWEST_BATCHES)))
         return work
 
-    def _observe(self, statistics: list[Statistic]) -> EventGap:
+    def _observe(self, statistics: list[StateFunction]) -> EventGap:
         """Measure the present gap: choose the best event on the first few batches, and test it on the others.
 
         Each observation spends its own part of the curve's risk, so that all the limits hold together. A gap from the
         `opposed` chains is halved, which makes it a bound on the distance from equilibrium.
         """
 
-        def split(ensemble: Ensemble) -> tuple[list[Singles], States]:
+        def split(ensemble: Ensemble) -> tuple[list[Singles], EnsembleStates]:
             """Return the sorted statistics of the batches that choose the event, and the states of the others."""
             few = choosing_batches(ensemble.batches)
             choose = [np.sort(evaluated(statistic, ensemble.states[:few]), None) for statistic in statistics]

@@ -21,7 +21,7 @@ from slsweep.measurements.mixing.relaxation import LARGEST_ERROR, ModeSeries, Si
 from slsweep.measurements.mixing.result import MixingState
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.search import FEWEST_RELAXATION_TIMES, GROUPS, ModeSearch
-from slsweep.measurements.mixing.simulation import ROUND_WORK, WIDE_BATCH_SITES, Ensemble, States, widest_lanes
+from slsweep.measurements.mixing.simulation import ROUND_WORK, WIDE_BATCH_SITES, Ensemble, EnsembleStates, widest_lanes
 from slsweep.measurements.mixing.spins import SOURCE_LANES, SpinSetup
 from slsweep.measurements.mixing.stationarity import StationarityTest
 from slsweep.measurements.mixing.traps import TRIAL_TIMES, TrapSearch, may_have_traps
@@ -87,7 +87,7 @@ class ModeStages:
         state.draws.append(draws)
         return work
 
-    def _stationary_states(self, state: MixingState) -> States | None:
+    def _stationary_states(self, state: MixingState) -> EnsembleStates | None:
         """Return the packed equilibrium draws regrouped into the batches of the stationary chains, or None if none."""
         if not state.draws:
             return None
@@ -130,7 +130,7 @@ class ModeStages:
         state.directions = state.directions[:1].copy()
         return None
 
-    def _start_search(self, state: MixingState, stationary: States) -> None:
+    def _start_search(self, state: MixingState, stationary: EnsembleStates) -> None:
         """Start chains at the equilibrium states `stationary`, and begin the search for their slowest mode.
 
         A coarse precision uses only a share of the states. A user's chain uses them all, since it must also be tested

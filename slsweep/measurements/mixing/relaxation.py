@@ -26,8 +26,8 @@ from slsweep.measurements.mixing.simulation import (
     CURVE_WORK,
     DEFAULT_PRECISION,
     Ensemble,
+    EnsembleStates,
     Setup,
-    States,
     count_by_batch,
 )
 from slsweep.stats.estimators import jackknife_error
@@ -383,7 +383,7 @@ class SingleSiteCheck:
     the step `due`, or when the chains stop.
     """
 
-    earlier: States | None
+    earlier: EnsembleStates | None
     since: int
     due: int
     time: float = 0

@@ -31,7 +31,7 @@ from slsweep.measurements.mixing.relaxation import (
 )
 from slsweep.measurements.mixing.schema import TIME_LATTICE, Mixing
 from slsweep.measurements.mixing.search import ModeSearch
-from slsweep.measurements.mixing.simulation import States
+from slsweep.measurements.mixing.simulation import EnsembleStates
 from slsweep.measurements.mixing.spins import OneState, SpinSetup
 from slsweep.measurements.mixing.stationarity import StationarityTest
 from slsweep.measurements.mixing.traps import EquilibriumMeans, TrapSearch
@@ -57,7 +57,7 @@ class MixingState:
     stages: list[str]
     log_gap: float = math.nan
     """The logarithm of the exact gap per sweep, where that is affordable."""
-    draws: list[States] = field(default_factory=list)
+    draws: list[EnsembleStates] = field(default_factory=list)
     """Equilibrium states that wait to be used."""
     directions: Reals = field(default_factory=lambda: np.zeros(0))
     """The directions of the likely slow modes. Once the search has them, only the first is kept here."""

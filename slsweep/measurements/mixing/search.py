@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from slsweep.aliases import Reals
 from slsweep.kernels.statistics.mixing import TRANSFORMS, transform, weigh_transforms
 from slsweep.measurements.mixing import curves
-from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble, Setup, States, StateSpace
+from slsweep.measurements.mixing.simulation import CURVE_WORK, Ensemble, EnsembleStates, Setup, StateSpace
 from slsweep.stats.proportions import share_effect, spent, upper_limit
 
 DECAYED = 0.7
@@ -70,7 +70,7 @@ class Features:
         """The index of the first feature that is not a function of a projection, such as the energy."""
         return TRANSFORMS + len(self.directions) - 1
 
-    def evaluate(self, space: StateSpace, states: States) -> Reals:
+    def evaluate(self, space: StateSpace, states: EnsembleStates) -> Reals:
         """Return, for every chain, the value of each function from which a slow mode is built, as (feature, chain)."""
         leading = space.project(states, self.directions[0]).ravel()
         values = np.empty((self.first_nonlinear + len(space.nonlinear_features), leading.size))
@@ -82,7 +82,7 @@ class Features:
         return values
 
     def combine(
-        self, space: StateSpace, states: States, weights: Reals, offset: float, out: NDArray[np.float32]
+        self, space: StateSpace, states: EnsembleStates, weights: Reals, offset: float, out: NDArray[np.float32]
     ) -> None:
         """Write offset + Σ_k weights_k·feature_k of every chain to `out`.
 
@@ -264,7 +264,7 @@ class ModeSearch:
                 self.done = True
         return work
 
-    def mode(self, space: StateSpace, states: States, out: NDArray[np.float32]) -> None:
+    def mode(self, space: StateSpace, states: EnsembleStates, out: NDArray[np.float32]) -> None:
         """Write the value of the slowest combination so far, in every chain, to `out`."""
         self.features.combine(space, states, self.weights, -float(self.weights @ self.means), out)
 

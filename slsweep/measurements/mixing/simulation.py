@@ -21,7 +21,7 @@ from slsweep.chains.packed import aligned
 from slsweep.measurements.mixing.curves import Clock
 from slsweep.models import CompleteNetwork
 
-States = NDArray[Any]
+EnsembleStates = NDArray[Any]
 """The states of an ensemble, with the batch as the first axis. Spins are packed as (batch, site, limb)."""
 
 ROUND_WORK = 1.0
@@ -54,11 +54,11 @@ class Stepper(Protocol):
 class StateSpace(Protocol):
     """The functions of the states from which slow modes are built. Each returns an array (batch, lane)."""
 
-    def project(self, states: States, vector: Reals) -> Reals:
+    def project(self, states: EnsembleStates, vector: Reals) -> Reals:
         """Return the linear function Σ vector_i·x_i of each chain's state x."""
 
     @property
-    def nonlinear_features(self) -> Sequence[Callable[[States], Reals]]:
+    def nonlinear_features(self) -> Sequence[Callable[[EnsembleStates], Reals]]:
         """The further functions of a state, such as its energy, that a slow mode may contain."""
 
 
@@ -92,7 +92,7 @@ class Setup(Generic[_Stepper, _Space]):
         return 2 * max(1, round(steps / 2))
 
 
-def count_by_batch(bits: States) -> NDArray[np.float32]:
+def count_by_batch(bits: EnsembleStates) -> NDArray[np.float32]:
     """Return for each batch and site the number of chains whose bit is set, from packed bits (batch, site, limb)."""
     return np.bitwise_count(bits).sum(axis=2, dtype=np.float32)
 
@@ -158,12 +158,12 @@ class Ensemble:
     due: int = 0
 
     @classmethod
-    def start(cls, states: States, lanes: int, rng: np.random.Generator) -> "Ensemble":
+    def start(cls, states: EnsembleStates, lanes: int, rng: np.random.Generator) -> "Ensemble":
         """Return chains at these `states`, `lanes` to a batch, which have had no steps and are seeded from `rng`."""
         return cls(Chains.start(states, rng, lanes), lanes)
 
     @property
-    def states(self) -> States:
+    def states(self) -> EnsembleStates:
         """The chains' present states, with the batch as the first axis."""
         return self.chains.bits
 

@@ -17,14 +17,14 @@ from slsweep.chains.packed import ALL, unpack, unpack_lanes, width
 from slsweep.chains.statistics import project
 from slsweep.kernels.statistics.mixing import count_apart
 from slsweep.measurements.mixing.schema import Mixing
-from slsweep.measurements.mixing.simulation import ROUND_WORK, Setup, States
+from slsweep.measurements.mixing.simulation import ROUND_WORK, EnsembleStates, Setup
 from slsweep.sampling.source import Run, Source
 from slsweep.sampling.starts import annealed_states
 
 OneState = NDArray[np.int8]
 Start = OneState | None
 """One state, or None for the `random` start, in which every chain has a state of its own."""
-Statistic = Callable[[States], Reals]
+StateFunction = Callable[[EnsembleStates], Reals]
 
 SOURCE_LANES = 128
 """The number of independent chains that give the equilibrium draws."""
@@ -50,7 +50,7 @@ class SpinSpace:
         """Return how many nearly independent states of each chain the sampler can draw between two checkpoints."""
         return self.source.round_draws(run, run.stride)
 
-    def draw(self, run: Run, missing: int) -> tuple[States, float]:
+    def draw(self, run: Run, missing: int) -> tuple[EnsembleStates, float]:
         """Return as many of the `missing` equilibrium draws as one round allows, and the work that they took."""
         count = min(missing, self.draws_a_round(run))
         return self.source.draw(run, count), ROUND_WORK * count / self.draws_a_round(run)
@@ -96,17 +96,17 @@ class SpinSpace:
         distinct = {state.tobytes(): state.copy() for state in states}
         return list(distinct.values())[:count]
 
-    def initial_states(self, start: Start, batches: int, lanes: int, rng: np.random.Generator) -> States:
+    def initial_states(self, start: Start, batches: int, lanes: int, rng: np.random.Generator) -> EnsembleStates:
         """Return packed states with every chain at `start`, or each at a random state if that is None."""
         if start is None:
             return starts.start_bits(self.model, "random", batches, lanes, rng)
         return starts.repeated(start, batches, lanes)
 
-    def project(self, states: States, vector: Reals) -> Reals:
+    def project(self, states: EnsembleStates, vector: Reals) -> Reals:
         """Return Σ vector_i s_i for each of the packed states, as (batch, chain)."""
         return self.projection(vector)(states)
 
-    def projection(self, vector: NDArray[Any]) -> Statistic:
+    def projection(self, vector: NDArray[Any]) -> StateFunction:
         """Return the statistic Σ vector_i s_i. For a vector of signs it counts bits, which is much quicker."""
         if (vector == 1).all():
             return self._statistics.total
@@ -115,15 +115,15 @@ class SpinSpace:
         words = np.where(vector > 0, ALL, np.uint64(0))[:, None]
         return lambda states: self._statistics.overlap(states, words)
 
-    def energy(self, states: States) -> Reals:
+    def energy(self, states: EnsembleStates) -> Reals:
         """Return the energy of each of the packed states, as (batch, chain)."""
         return self._statistics.energy(states)
 
-    def parity(self, states: States) -> Reals:
+    def parity(self, states: EnsembleStates) -> Reals:
         """Return 1 where an odd number of sites have their upper value, and 0 elsewhere."""
         return unpack_lanes(np.bitwise_xor.reduce(states, axis=1)).astype(np.float64)
 
-    def statistics(self, direction: Reals, starts: list[OneState]) -> list[Statistic]:
+    def statistics(self, direction: Reals, starts: list[OneState]) -> list[StateFunction]:
         """Return functions that may tell a chain from equilibrium.
 
         They are the size of the order parameter, the energy, the projection on `direction`, and then the overlap with
@@ -131,7 +131,7 @@ class SpinSpace:
         """
         projection = self.projection(direction)
 
-        def order(states: States) -> Reals:
+        def order(states: EnsembleStates) -> Reals:
             """Return the order parameter's size. A glass's would need two replicas, so the projection stands in."""
             if self.model.order.kind == "overlap":
                 return np.abs(projection(states))
@@ -140,11 +140,11 @@ class SpinSpace:
         overlaps = [self.projection(np.where(start > 0, 1.0, -1.0)) for start in starts]
         return [order, self.energy, projection, *overlaps]
 
-    def bounding_start(self, batches: int, lanes: int) -> States:
+    def bounding_start(self, batches: int, lanes: int) -> EnsembleStates:
         """Return pairs on 2n sites, whose first half has every site low and whose second has every site high."""
         return starts.repeated(np.repeat(np.arange(2, dtype=np.int8), self.model.n), batches, lanes)
 
-    def count_apart(self, pairs: States) -> NDArray[np.int64]:
+    def count_apart(self, pairs: EnsembleStates) -> NDArray[np.int64]:
         """Return how many pairs of each batch have not met."""
         counts = np.empty(len(pairs), np.int64)
         count_apart(np.ascontiguousarray(pairs), width(pairs), counts)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from slsweep.aliases import Reals
 from slsweep.measurements.mixing.schema import DRIFT_STATISTICS
-from slsweep.measurements.mixing.simulation import Ensemble, States, count_by_batch
+from slsweep.measurements.mixing.simulation import Ensemble, EnsembleStates, count_by_batch
 from slsweep.measurements.mixing.spins import SpinSetup, SpinSpace
 
 DRIFT_LIMIT = 6.5
@@ -29,7 +29,7 @@ FEWEST_RELAXATION_TIMES = 2
 _ROUNDING = 1e-9  # a relative change of a statistic below this is rounding, and never counts as a drift
 
 
-def _statistics(space: SpinSpace, states: States) -> Reals:
+def _statistics(space: SpinSpace, states: EnsembleStates) -> Reals:
     """Return the energy, the magnetisation and the squared magnetisation, as (statistic, batch, lane)."""
     magnetization = space.project(states, np.ones(space.model.n))
     return np.array([space.energy(states), magnetization, magnetization**2])
@@ -39,7 +39,7 @@ def _statistics(space: SpinSpace, states: States) -> Reals:
 class StationarityTest:
     """Compares stationary chains with their `initial` states each time that their age has doubled."""
 
-    initial: States
+    initial: EnsembleStates
     tested_at: int = 0
     drift: float = 0
     """The largest change of a mean so far, in standard errors."""
@@ -78,7 +78,7 @@ class StationarityTest:
             self.statistic = DRIFT_STATISTICS[1 + drifts.argmax()]  # the first name stands for no drift
 
 
-def _global_drifts(space: SpinSpace, initial: States, present: States) -> Reals:
+def _global_drifts(space: SpinSpace, initial: EnsembleStates, present: EnsembleStates) -> Reals:
     """Return by how many standard errors four means differ between the chains' `initial` and `present` states.
 
     They are the means of the energy, the magnetisation, its square, and the squared deviation of the energy.
@@ -95,7 +95,7 @@ def _global_drifts(space: SpinSpace, initial: States, present: States) -> Reals:
     return _in_errors(changes.sum(axis=2).T, squares)
 
 
-def _site_drifts(initial: States, present: States) -> Reals:
+def _site_drifts(initial: EnsembleStates, present: EnsembleStates) -> Reals:
     """Return for each site by how many standard errors its mean differs between two sets of packed states."""
     changes = count_by_batch(present) - count_by_batch(initial)
     # A site's bit changes by 0 or ±1, so the sum of its squared changes is the number of chains that flipped it.

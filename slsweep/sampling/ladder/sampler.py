@@ -53,7 +53,7 @@ class Ladder:
 
 
 @dataclass
-class Place:
+class LadderPlace:
     """One point's place on a ladder. `rung` is the number of its `level` among the wanted rungs."""
 
     ladder: Ladder
@@ -118,7 +118,7 @@ class Tempering:
         read = [self.ladder.moves_read[model.level] for model in models]
         return next(k for k, moves in enumerate(read) if moves - min(read) <= self.ladder.longest_draw)
 
-    def start(self, model: SpinModel, lanes: int, rng: np.random.Generator) -> Place:
+    def start(self, model: SpinModel, lanes: int, rng: np.random.Generator) -> LadderPlace:
         """Return the place of one of the line's models, beginning the ladder if need be."""
         ladder = self.ladder or Ladder()
         if ladder.run is None:
@@ -127,9 +127,9 @@ class Tempering:
             ladder.moves_read = {other.level: 0 for other in served}
         wanted = ladder.run.rungs[ladder.run.wanted]
         rung = int(np.abs(wanted - inverse_temperatures([model])).argmin())
-        return Place(ladder, ladder.run, model.level, rung, lanes, rng)
+        return LadderPlace(ladder, ladder.run, model.level, rung, lanes, rng)
 
-    def prepare(self, place: Place) -> None:
+    def prepare(self, place: LadderPlace) -> None:
         """Work for about a second towards `place.ready`: on the burn-in, or else on copying the ladder."""
         run = place.run
         if not run.finished:
@@ -150,19 +150,19 @@ class Tempering:
         run.words = np.array(words)
         run.generators = np.concatenate([run.generators, generators])
 
-    def sweeps_in_move(self, place: Place) -> int:
+    def sweeps_in_move(self, place: LadderPlace) -> int:
         """Return the sweeps of each replica between two successive states that the ladder hands out."""
         return SWEEPS_PER_SWAP * place.ladder.rounds_a_move
 
-    def sweep_equivalents(self, place: Place) -> float:
+    def sweep_equivalents(self, place: LadderPlace) -> float:
         """Return the cost of one move, in sweeps of one batch."""
         return self.sweeps_in_move(place) * place.run.rungs.size
 
-    def most_moves(self, place: Place) -> int:
+    def most_moves(self, place: LadderPlace) -> int:
         """Return the most moves that one draw should span, at a place that is ready."""
         return place.ladder.longest_draw
 
-    def record(self, place: Place, count: int, stride: int) -> Bits:
+    def record(self, place: LadderPlace, count: int, stride: int) -> Bits:
         """Return the next `count` states (time, site, limb) at a place that is ready, `stride` moves apart."""
         ladder = place.ladder
         start = max(ladder.moves_read[place.level], ladder.moves - len(ladder.history))
@@ -177,7 +177,7 @@ class Tempering:
             ladder.history.clear()
         return np.array(states, order="C")
 
-    def _move(self, place: Place, moves: int) -> None:
+    def _move(self, place: LadderPlace, moves: int) -> None:
         """Run every copy of the ladder on, and add its states after each move to the history."""
         ladder = place.ladder
         first_round = ladder.moves * ladder.rounds_a_move
