@@ -114,7 +114,7 @@ class CurveStages:
         for curve in state.lower_curves:
             while not curve.done and work < ROUND_WORK:
                 work += curve.advance(self.setup, statistics)
-        state.equilibrium_values = []
+        state.equilibrium_values = []  # the curves were begun from these, and they would only swell the checkpoints
         return work or None
 
     def _last_step_from_worst(self, state: MixingState) -> int:

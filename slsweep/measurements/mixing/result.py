@@ -149,7 +149,12 @@ def _last_step(state: MixingState, lower: list[CurveBound], upper: list[CurveBou
 
 
 def _reached_budget(state: MixingState, setup: SpinSetup) -> bool:
-    """Say whether any chains ran into the limit `max_sweeps`, so that a larger one might change the result."""
+    """Say whether any chains ran into the limit `max_sweeps`, so that a larger one might change the result.
+
+    A lower curve has *arrived* once no statistic tells its chains from equilibrium, so one that has not was cut short.
+    Otherwise the budget is compared with the last step of each kind of chain: the lower curves; the coupled pairs, of
+    which one copy runs `lag` steps ahead; and the chains of the searches for slow modes and for traps.
+    """
     if not all(curve.arrived for curve in state.lower_curves):
         return True
     ends = [curve.steps[-1] for curve in state.lower_curves]
@@ -162,7 +167,8 @@ def _reached_budget(state: MixingState, setup: SpinSetup) -> bool:
 def _lower_bounds(state: MixingState, setup: SpinSetup, settings: Mixing) -> list[CurveBound]:
     """Collect the lower bounds on d(t): the sampled curves and, for the worst start, those of a slow mode.
 
-    A slow mode is known from the exact gap, or from how few stationary chains crossed the mean of a projection.
+    A slow mode is known from the exact gap, or from a bottleneck that the search found. The search cuts the states in
+    two by whether a weighted sum of the spins is above its mean, and counts the equilibrium chains that change sides.
     """
     found = [curves.lower_from_observations("statistic", curve.steps, curve.limits) for curve in state.lower_curves]
     if settings.start == "worst" and not math.isnan(state.log_gap):

@@ -178,7 +178,7 @@ def _means_along(model: SpinModel, odds: Reals, intervals: int, screening: bool,
         if samples is None:
             break
         means.append(samples.mean(axis=0))
-    return np.array(means)
+    return np.array(means) if means else np.empty((0, 1, model.n))
 
 
 def _proposals_along(model: SpinModel, ray: Reals, untilted_means: Reals, scorer: Scorer) -> list[_Proposal]:
