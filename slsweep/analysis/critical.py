@@ -18,7 +18,7 @@ import xarray as xr
 
 from slsweep.analysis import findings, layout, structure
 from slsweep.analysis.comparison import Comparison, ParameterScan
-from slsweep.analysis.crossings import SATURATED_DECAY, SignChange, shortfall
+from slsweep.analysis.crossings import SATURATED_DECAY, SignChange, crossings_by_size, shortfall
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.findings import Finding
 from slsweep.analysis.first_order import coexistence, has_first_order_exponents
@@ -279,7 +279,10 @@ def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Se
     centre = fit.scaling.centre
     if max(line.x[0] - centre, centre - line.x[-1]) > 2 * fit.errors[0]:
         return {"verdict": "outside", "suggested": findings.beyond(line, upward=centre > line.x[0]), "using": using}
-    fit = fit.widened(np.array([shortfall(compared.crossings, centre), 0]))  # the exponent's error stays as it is
+    crossings = compared.crossings
+    if curves.blocks is not None:  # the runs' own values may mix short runs with long ones, and cross less precisely
+        crossings = crossings_by_size(curves.comparable(), change, compared.no_order)
+    fit = fit.widened(np.array([shortfall(crossings, centre), 0]))  # the exponent's error stays as it is
     found = findings.fitted(near, fit, curves, names)
     if _crosses_elsewhere(found, change):
         return findings.bracketed(line, change, compared.curves) | {"using": using}

@@ -135,6 +135,10 @@ class Curves:
             np.minimum(self.instances[1:], self.instances[:-1]),
         )
 
+    def comparable(self) -> "Curves":
+        """Fill in each size's curve between its own points, so that all sizes have values at the same x."""
+        return self.interpolated(np.isnan(self.values) & np.isfinite(self.values).any(axis=0))
+
     def interpolated(self, wanted: Mask) -> "Curves":
         """Fill in the `wanted` points that lie between a size's own values, so that sizes can be compared there.
 

@@ -53,10 +53,10 @@ def coexistence(line: ParameterScan, compared: Comparison, reweighter: Reweighte
     if len(peaks) < 2 or not _keeps_growing(peaks):
         return None
     near = reweighter.at(np.linspace(change.low, change.high, _CROSSING_POINTS))
-    crossings = crossings_by_size(_comparable(near.dimensionless("binder")), change, compared.no_order)
+    crossings = crossings_by_size(near.dimensionless("binder").comparable(), change, compared.no_order)
     if not crossings:
         return None
-    decay = _decay_at(crossings[-1], _comparable(near.curves("order_ratio").log()))
+    decay = _decay_at(crossings[-1], near.curves("order_ratio").log().comparable())
     if not decay[0] + 2 * spread(decay) < LEAST_CRITICAL_DECAY:
         return None
     # A deepening negative minimum of the Binder cumulant is a further sign of two phases, so less else is needed.
@@ -68,11 +68,6 @@ def coexistence(line: ParameterScan, compared: Comparison, reweighter: Reweighte
 def has_first_order_exponents(found: Finding, dimension: float) -> bool:
     """Return whether a scaling fit gave nearly the exponents of first order, so that it shows no critical point."""
     return all(exponent > _FIRST_ORDER_EXPONENTS * dimension for exponent in (1 / found["nu"], found["gamma_over_nu"]))
-
-
-def _comparable(curves: Curves) -> Curves:
-    """Fill in each size's curve between its own points, so that all sizes have values at the same x."""
-    return curves.interpolated(np.isnan(curves.values) & np.isfinite(curves.values).any(axis=0))
 
 
 def _peaks(heat: Curves) -> dict[float, Reals]:
