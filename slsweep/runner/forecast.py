@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from time import thread_time
 
 import numpy as np
 
@@ -64,13 +65,18 @@ class Forecast:
 
 
 def forecast(sweep: Sweep, place: Place, pilot_seconds: float, plan: Plan = measurements.plan) -> Forecast:
-    """Forecast the runs that the store at `place` lacks, with up to `pilot_seconds` of pilot runs."""
+    """Forecast the runs that the store at `place` lacks, with up to `pilot_seconds` of pilot runs.
+
+    Sorting 10⁵ instances into groups takes seconds. That time comes out of the pilots', though never more than half.
+    """
     if not pilot_seconds >= 0:
         raise InputError(f"the time for pilot runs must be 0 or more seconds, not {pilot_seconds}")
     writer, sizes = Writer(Tree(place), sweep), Sizes(sweep)
     check_feasible(sweep, local=False)
+    started = thread_time()
     remaining = [writer.remaining(variant) for variant in writer.variants]
     groups = [form_groups(writer, v, left) for v, left in zip(writer.variants, remaining, strict=True)]
+    grouping_seconds = thread_time() - started
     worker = Worker(Job(sweep, [variant.settings for variant in writer.variants], plan, groups))
     totals = {name: SectionForecast() for name in sweep.sections}
     strata = []
@@ -82,7 +88,7 @@ def forecast(sweep: Sweep, place: Place, pilot_seconds: float, plan: Plan = meas
             for gpus, units in units_by_gpus(remaining[number], groups[number]).items():
                 for size in sizes.classes(units):
                     strata += pilots.stratify(worker, sweep, number, size, can_run=not gpus)
-        pilots.run_pilots(worker, sweep, strata, pilot_seconds)
+        pilots.run_pilots(worker, sweep, strata, pilot_seconds - min(grouping_seconds, pilot_seconds / 2))
     for stratum, seconds in zip(strata, pilots.unit_seconds(strata), strict=True):
         total = totals[writer.variants[stratum.variant].settings.name]
         total.core_hours += stratum.count * seconds.likely / 3600
