@@ -84,8 +84,14 @@ def compared(name, number, **keys):
     }
 
 
-def coverage(models=20, first=1000):
-    table = pd.DataFrame(compared(name, number) for name in SWEEPS for number in range(first, first + models))
+def coverage(models=60, first=1000, precision=0.05):
+    """Print how often the brackets hold the exact values. The `precision` is that of the manual's example."""
+    rows = []
+    for number in range(first, first + models):
+        for name in SWEEPS:
+            rows.append(compared(name, number, precision=precision))
+            print(number, rows[-1], file=sys.stderr)
+    table = pd.DataFrame(rows)
     sizes = table.errors.abs()
     table = table.assign(size=sizes, nan=sizes.isna(), within_two=(sizes < 2).where(sizes.notna()).astype(float))
     means = {name: (name, "mean") for name in ("held", "has_upper", "t_rel_held", "nan", "within_two")}

@@ -25,6 +25,15 @@ def test_the_chains_of_the_manual_are_bracketed(name):
     assert found["drift"] < 6
 
 
+@pytest.mark.parametrize(("name", "number"), [("metropolis", 1006), ("ordered_scan", 1011)])
+def test_the_error_covers_a_chain_that_forgets_within_two_sweeps(name, number):
+    """Sampling noise alone would put these two times more than five errors below the exact ones."""
+    found = compared(name, number, precision=0.05)
+    assert found["t_rel"] < 1.5
+    assert abs(found["errors"]) < 2
+    assert found["relative_error"] < 0.05
+
+
 def test_opposite_copies_of_a_flipping_chain_still_meet():
     model = slsweep.CurieWeiss(6, 1.5)
     found = mixing(model, dynamics="metropolis", start="plus", method="sampled", precision=0.1, confidence=0.999)

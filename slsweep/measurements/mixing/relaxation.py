@@ -48,6 +48,12 @@ MOST_SAMPLES = 4096
 """The series ends after so many samples, or proportionally more where the precision asked for is finer than 1%."""
 BIAS_PER_DRIFT = 1 / 3
 """The bias of a window over its change since the window of half its lags, if the bias falls fourfold between them."""
+FIRST_WINDOW_BIAS = 0.02
+"""The least relative bias of a time that is read from lag 0, as it is for a chain that forgets within two steps.
+
+The faster parts of the mode have then had no time to die out, and no earlier window shows their size. For users' chains
+on hot models (benchmarks/mixing_own_chains.py), they made the time up to 2.6% too short.
+"""
 SPARE_PRECISION = 0.7
 """A cheap series goes on until the error of its last window is this share of what is allowed, at twice the samples."""
 LARGEST_RESTART_FACTOR = 4
@@ -224,7 +230,10 @@ class ModeSeries:
             earlier_time = time
         else:
             earlier_time = 1  # the least that a relaxation time can be
-        self.estimate = DecayTime(time, noise, bias=BIAS_PER_DRIFT * beyond_noise(time - earlier_time, noise))
+        bias = BIAS_PER_DRIFT * beyond_noise(time - earlier_time, noise)
+        if chosen == 0:
+            bias = max(bias, FIRST_WINDOW_BIAS * time)
+        self.estimate = DecayTime(time, noise, bias)
         self._plan_ahead(setup, precision, latest_time=times[-1][0], latest_error=self.error(times[-1]))
 
     def _times_by_window(self, setup: Setup) -> list[Reals]:
