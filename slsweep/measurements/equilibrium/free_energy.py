@@ -1,8 +1,10 @@
 """log Z and the entropy from a path of equilibrium runs, and the checks of convergence that they allow.
 
 Here β is the inverse temperature, which is log λ for the hardcore model. The *anchor* is a β at which Z is known. A
-*path* is a series of runs from there to the wanted β, each of which overlaps with the next. The multiple-histogram
-method gives the ratios of their partition functions. log Z is the total, without the Hamiltonian's constant.
+*path* is a series of runs from there to the wanted β, in which the energy histograms of neighbouring runs overlap. The
+multiple-histogram method gives the ratios of their partition functions. Here log Z is that of the whole system, not per
+site, and omits the additive constant `model.offset` of the Hamiltonian. The *known states* are those that the model
+supplies, such as a planted one.
 """
 
 import math
@@ -23,15 +25,16 @@ from slsweep.schema.variables import Status
 from slsweep.stats.energy_tables import EnergyTable
 
 SURE_SIGMAS = 5
-"""A weight decides a status only beyond so many errors. Student's law for 16 blocks gets there once in 10⁴ times."""
+"""An estimate of log Z changes the status of a result only on evidence of this many standard errors. With errors from
+16 blocks, Student's t distribution exceeds that about once in 10⁴ times."""
 
 _USUAL_GAP, _LONGEST_GAP = 1.6, 2.2
-"""A path is filled in with steps of the first length, in standard deviations of the energy, until none exceeds the
-second. Shorter steps would add runs that are mostly burn-in, and longer ones waste most of their samples."""
+"""Runs are added to a path `_USUAL_GAP` apart until no gap exceeds `_LONGEST_GAP`. Both are in standard deviations of
+the energy. Shorter gaps would add runs that are mostly burn-in, and longer ones waste most of their samples."""
 _MOST_PARTS = 4
-"""A step is cut into at most so many parts at once, since the energy's spread may vary greatly along it."""
+"""A gap is cut into at most this many parts at once, since the energy's spread may vary greatly along it."""
 _DILUTE = 1e-3
-"""At the anchor of a hardcore model, a site and its neighbours hold at most so many particles on average."""
+"""At the anchor of a hardcore model, a site and its neighbours hold at most this many particles on average."""
 
 
 class LogPartition(NamedTuple):
@@ -44,7 +47,7 @@ class LogPartition(NamedTuple):
     def in_result(cls, model: SpinModel, result: Result) -> "LogPartition":
         """Read the total log Z from a result, which stores it per site and with the Hamiltonian's constant.
 
-        A result whose values were withheld still gives its estimate.
+        An unconverged result keeps its estimates among the diagnostics in `last`, and they are read too.
         """
         values = result.last | result.values
         value = values.get("log_partition", math.nan)
@@ -70,14 +73,16 @@ def hot_anchor(model: SpinModel) -> float:
 def hot_log_partition(model: SpinModel, beta: float) -> LogPartition:
     """Return log Z at a β no colder than `hot_anchor`.
 
-    For spins it is n·log 2. For hard particles it is the cluster expansion Σ λ_i - Σ λ_i²/2 - Σ_edges λ_i λ_j, whose
-    next term is below the error that is given.
+    For spins it is n·log 2. For hard particles it is the cluster expansion Σ λ_i - Σ λ_i²/2 - Σ_edges λ_i λ_j, and the
+    returned error bounds its next term.
     """
     if model.spins_can_flip:
         return LogPartition(model.n * math.log(2), 0.0)
     fugacities = math.exp(beta) * model.site_fields
-    around = fugacities + model.network.times(fugacities)
-    return LogPartition(fugacities.sum() - fugacities @ around / 2, 2 * float(fugacities @ around**2))
+    neighbourhood_sums = fugacities + model.network.times(fugacities)
+    return LogPartition(
+        fugacities.sum() - fugacities @ neighbourhood_sums / 2, 2 * float(fugacities @ neighbourhood_sums**2)
+    )
 
 
 def missing_steps(tables: Sequence[EnergyTable]) -> list[float]:
@@ -93,12 +98,16 @@ def missing_steps(tables: Sequence[EnergyTable]) -> list[float]:
 def along_path(
     tables: Sequence[EnergyTable], anchor: float, at_anchor: LogPartition, betas: ArrayLike
 ) -> list[LogPartition]:
-    """Return log Z at each of the `betas`, or NaN where the path does not reach from the `anchor` without a break."""
+    """Return log Z at each of the `betas`, by multiple-histogram reweighting from its value `at_anchor`.
+
+    The `tables` hold the samples of the runs. The result is NaN where runs that do not overlap separate a β from the
+    `anchor`.
+    """
     runs = MultiHistogram(tables, separately=True)
     changes = runs.log_partition(betas) - runs.log_partition(anchor)
     changes[runs.stretch_of(betas) != runs.stretch_of(anchor)] = np.nan
     errors = np.hypot(runs.error(changes), at_anchor.error)
-    # Few samples bias the logarithm of a mean, by as much at every step. The jackknife's estimate of that is removed.
+    # The logarithm of a sample mean is biased, and the bias adds up along the path. Subtract its jackknife estimate.
     values = at_anchor.value + changes[:, 0] - runs.bias(changes)
     return [LogPartition(value, error) for value, error in zip(values.tolist(), errors.tolist(), strict=True)]
 
@@ -106,7 +115,10 @@ def along_path(
 def on_ladder(
     models: Sequence[SpinModel], results: Sequence[Result], rungs: Sequence[EnergyTable | None]
 ) -> list[Result]:
-    """Add the free energy to the results of a line, given the tables of all the `rungs` of its ladder."""
+    """Add the free energy to the `results` of one parallel tempering run, which has one for each of the `models`.
+
+    `rungs` holds the table of samples at each temperature of the run, hottest first, or None where there is none.
+    """
     tables = [table for table in rungs if table]
     betas = [float(model.inverse_temperature(model.level)) for model in models]
     estimates = [LogPartition()] * len(models)
@@ -127,7 +139,7 @@ def log_weights(model: SpinModel, states: States) -> Reals:
 
 
 def known_log_weight(model: SpinModel) -> float:
-    """Return the logarithm of the weight of the model's known states and their opposites. log Z is at least that."""
+    """Return the log of the total weight of the known states and their spin reversals, a lower bound on log Z."""
     states = model.known_states
     if model.spins_can_flip:
         states = np.concatenate([states, -states])
@@ -135,7 +147,7 @@ def known_log_weight(model: SpinModel) -> float:
 
 
 def with_free_energy(model: SpinModel, result: Result, log_partition: LogPartition) -> Result:
-    """Add `log_partition` and `entropy` to a result that has values, or withhold it if they show it to be wrong.
+    """Add `log_partition` and `entropy` to a result, or mark it as unconverged if they show it to be wrong.
 
     Chains that miss the phase which dominates Z get too small a log Z. That shows if the entropy log Z + βE comes out
     negative, or if the known states alone weigh more than Z. Without an estimate of log Z, the result is `partial`.

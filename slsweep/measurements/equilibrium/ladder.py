@@ -1,8 +1,9 @@
-"""`[equilibrium]` for a group of points: each instance runs all its temperatures on one tempering ladder.
+"""Equilibrium averages of disorder instances, each sampled at all its temperatures by one parallel tempering run.
 
 A *ladder* is the set of temperatures of one parallel tempering run, and each of them is a *rung*. A *level* is a
-requested value of β or of the fugacity, and a *line* is one disorder instance at several levels. A *study* is all the
-instances of one size. `sampling/ladder/run.py` says how a ladder is run and when it has converged.
+requested value of β or of the fugacity, and a *line* is one disorder instance at several levels. A *point* is one
+instance at one level, and a *study* is all the instances of one size. A *group* is the lines that one worker process
+runs together. `sampling/ladder/run.py` says how a ladder is run and when it has converged.
 """
 
 import math
@@ -62,7 +63,8 @@ def grouping(model: SpinModel, settings: Equilibrium, study: Study) -> Grouping 
     """Decide whether the points of a study run on ladders. `model` is its first instance at its coldest level.
 
     Return None if each point should run alone: because its exact values are cheap or were asked for, or because a
-    ladder would be slower or cannot give what the settings ask. On a GPU the latter raises InputError.
+    ladder would be slower or cannot give what the settings ask. On a GPU, settings that a ladder cannot serve raise
+    InputError.
     """
     if _is_better_solved(model, settings, study):
         return None
@@ -79,7 +81,7 @@ def grouping(model: SpinModel, settings: Equilibrium, study: Study) -> Grouping 
         raise no_gpu("the card measures no `observables`, `order_bins` or `distances`")
     if settings.sampler not in ("auto", "tempering"):
         raise no_gpu(f'the card samples by tempering, and not with sampler = "{settings.sampler}"')
-    gpu_layout(model)  # this refuses a model that the card cannot serve
+    gpu_layout(model)  # this refuses a model that the GPU kernels cannot sample
     ladders = min(_GPU_LADDERS, _GPU_SITES // model.n)
     share_levels = study.instances >= MANY_INSTANCES
     return Grouping(share_levels, most_lines=max(1, ladders // _copies(study)), gpus=1)
@@ -91,18 +93,18 @@ def _is_better_solved(model: SpinModel, settings: Equilibrium, study: Study) -> 
     For a point that runs alone, the cost of elimination is compared with that of all its samples. Here it is compared
     with one level's share of the cost of a ladder, whose burn-in serves all the levels.
     """
-    alone = plan(model, settings.model_copy(update={"free_energy": False}))
-    if isinstance(alone, EliminatedAverages) and settings.method == "auto":
+    single_point_method = plan(model, settings.model_copy(update={"free_energy": False}))
+    if isinstance(single_point_method, EliminatedAverages) and settings.method == "auto":
         samples = max(_ess_of_an_instance(settings, study), BURN_IN_SAMPLES / study.levels)
         return cheaper_tree(model, samples) is not None
-    return not isinstance(alone, SampledAverages)
+    return not isinstance(single_point_method, SampledAverages)
 
 
 def _ess_of_an_instance(settings: Equilibrium, study: Study) -> float:
     """Return the effective samples to collect for each disorder instance. A number that the user gave is kept.
 
-    The error of a disorder average is mostly the scatter between instances, so by default the samples of each fall as
-    one over their number, from `MANY_INSTANCES` on.
+    The error of a disorder average is mostly the scatter between instances, so more instances need fewer samples each.
+    Beyond `MANY_INSTANCES` instances the default therefore falls as one over their number, down to `_LEAST_ESS`.
     """
     if "ess" in settings.model_fields_set:
         return settings.ess
@@ -134,10 +136,18 @@ def _ladder_cost(model: SpinModel, levels: int, ess: float) -> Cost:
 
 
 class LadderAverages(Computation[list[LadderRun]]):
-    """A ladder for each line, seeded by that line alone, so that its values do not depend on the rest of the group."""
+    """Equilibrium averages from one parallel tempering run for each disorder instance in a group.
+
+    Each run has its own seed, so its results do not depend on which other instances are in the group.
+    """
 
     def __init__(self, lines: Sequence[Line], settings: Equilibrium, study: Study) -> None:
-        """Split any line along which a user's function changes the Hamiltonian, since one ladder needs a fixed one."""
+        """Prepare one tempering run for each of the `lines`, which each hold one instance at several temperatures.
+
+        Replica exchange needs the same Hamiltonian at every temperature. But a model that is built by a user's Python
+        function may have couplings or fields that change with β. Such a line is split wherever they change, and each
+        part gets its own run and seed. The coldest model of each run supplies its Hamiltonian to the kernels.
+        """
         self._lines = [
             Line(models, stream(line.seed, k))
             for line in lines
@@ -169,7 +179,7 @@ class LadderAverages(Computation[list[LadderRun]]):
         return []
 
     def advance(self, state: list[LadderRun]) -> list[LadderRun]:
-        """Begin the next ladders, or, once all are begun, run them on and test each that has completed a window."""
+        """Start the next tempering runs or, once all have started, continue them and test them for convergence."""
         if len(state) < len(self._lines):
             stop = min(len(state) + _LADDERS_BEGUN_AT_ONCE, len(self._lines))
             return state + [self._begin(index) for index in range(len(state), stop)]
@@ -186,15 +196,19 @@ class LadderAverages(Computation[list[LadderRun]]):
         return len(state) == len(self._lines) and all(run.finished for run in state)
 
     def _begin(self, index: int) -> LadderRun:
-        """Begin one line's ladder. For the free energy it reaches to where Z is known, and every rung is measured."""
+        """Start the tempering run of the line with this `index`.
+
+        If the free energy is wanted, the ladder extends to a high temperature at which Z is known. Every rung is then
+        measured, so that reweighting can carry log Z from there to the requested temperatures.
+        """
         line = self._lines[index]
         rng = np.random.default_rng(line.seed)
-        wanted = inverse_temperatures(line.models)
-        as_path = self._settings.free_energy
-        if as_path:
-            wanted = np.append(wanted, np.nan_to_num(hot_anchor(self._models[index]), neginf=wanted.min()))
-        run = begin_run(self._engine, index, wanted, rng, self._copies, want_all=as_path)
-        coarse = self._study.instances >= MANY_INSTANCES and not as_path
+        betas = inverse_temperatures(line.models)
+        needs_log_z = self._settings.free_energy
+        if needs_log_z:
+            betas = np.append(betas, np.nan_to_num(hot_anchor(self._models[index]), neginf=betas.min()))
+        run = begin_run(self._engine, index, betas, rng, self._copies, want_all=needs_log_z)
+        coarse = self._study.instances >= MANY_INSTANCES and not needs_log_z
         run.tallies = RungTallies.of(self._models[index], self._settings.requests, coarse)
         return run
 
@@ -212,8 +226,8 @@ class LadderAverages(Computation[list[LadderRun]]):
         results = []
         rung_of_each_model = np.searchsorted(run.rungs[run.wanted], inverse_temperatures(models))
         for rung in rung_of_each_model.tolist():
-            own = {name: column[rung] for name, column in columns.items()}
-            checks = {
+            estimates = {name: column[rung] for name, column in columns.items()}
+            diagnostics = {
                 "equilibrium_sampler": "tempering",
                 "ess": run.ess[rung],
                 "rhat": math.sqrt(1 + 1 / run.replica_ess[rung]),
@@ -223,7 +237,7 @@ class LadderAverages(Computation[list[LadderRun]]):
             windows = {name: values[rung] for name, values in series.items()}
             if run.converged[rung]:
                 status = Status.CONVERGED if run.ess[rung] >= self._ess else Status.PARTIAL
-                results.append(Result(status, own | checks, last=windows, table=tables[rung]))
+                results.append(Result(status, estimates | diagnostics, last=windows, table=tables[rung]))
             else:
-                results.append(Result(Status.UNCONVERGED, checks, last=own | windows))
+                results.append(Result(Status.UNCONVERGED, diagnostics, last=estimates | windows))
         return on_ladder(models, results, tables) if self._settings.free_energy else results

@@ -1,8 +1,9 @@
 """Averages within one phase, and the weight of the phase around a known state.
 
-A *phase* is a set of states that heat-bath chains explore and do not leave. Its weight is the part of Z that it holds.
-The *known* phase is the one that chains reach from the model's `known_states`. The *found* phase is the one that they
-reach from all the other usual starts. If those lead to several further phases, its run does not converge.
+A *phase* is a set of states that heat-bath chains explore and do not leave. Its weight is its contribution to Z. The
+*known* phase is the one that chains reach from the model's `known_states`, such as a planted state. The *found* phase
+is the one that they reach from the other initial states of `opposed_starts`, which are called the usual starts below.
+If those lead to several further phases, its run does not converge.
 """
 
 import copy
@@ -29,15 +30,16 @@ from slsweep.sampling.source import Run
 from slsweep.sampling.starts import opposed_starts
 
 _SETTLING_SWEEPS = 64
-"""A start that has not fallen into the known phase after so many sweeps counts as one of the found phase. If it falls
+"""A start that has not fallen into the known phase after this many sweeps counts as one of the found phase. If it falls
 later, the chains disagree and the run does not converge."""
 _DRAWS = 32
-"""The states that each chain gives for the weight of its phase."""
+"""The number of states that are drawn from each chain for Chib's estimate of the weight of its phase."""
 _LEAST_EVEN_SHARE = 0.05
-"""The mean of terms that differ by orders of magnitude is missed by most samples. So it is used only if the terms'
-effective number (Σ t)²/Σ t² is at least this share of them, as for log-normal terms with a spread below 1.7."""
+"""A sample mean is unreliable if a few terms dominate it. So Chib's estimate is used only if the effective number
+(Σ t)²/Σ t² of its terms t is at least this fraction of their number. For log-normal terms, that means a standard
+deviation of log t below 1.7."""
 _NEGLIGIBLE = 30.0
-"""The opposite of a known state is no start if its weight is smaller by a factor with this logarithm."""
+"""No chain starts from the spin reversal of a known state if its log weight is lower by more than this."""
 
 
 class PhaseAverages(SampledAverages):
@@ -65,9 +67,10 @@ class PhaseAverages(SampledAverages):
         return [Run(Sampler.name, state, autocorrelation=SiteAutocorrelation.since(state.bits))]
 
     def _other_starts(self, lanes: int, rng: np.random.Generator) -> States:
-        """Let the usual starts settle, and leave out each pair of chains of which one overlaps a known state by half.
+        """Run chains briefly from the usual starts, and return the states that lie outside the known phase.
 
-        If all of them do, there is no other phase, and all are kept.
+        The chains come in pairs. A pair is dropped if either chain has an overlap above one half with a known state. If
+        that would drop every pair, there is no other phase, and all are kept.
         """
         model = self.model
         chains = Chains.start(opposed_starts(model, 1, lanes, rng), rng)
@@ -79,15 +82,17 @@ class PhaseAverages(SampledAverages):
         return states[is_kept] if is_kept.any() else states
 
     def _known_starts(self) -> States:
-        """Return the known states, and those of their opposites that a weak field leaves with some weight."""
+        """Return the known states and, in a field, those of their spin reversals whose weight is not negligible."""
         model = self.model
         states = model.known_states
         if not model.spins_can_flip or model.flip_symmetric:
             return states
-        matter = log_weights(model, -states) > log_weights(model, states) - _NEGLIGIBLE
-        return np.concatenate([states, -states[matter]]).repeat(2, axis=0)  # the two chains of a pair start alike
+        is_significant = log_weights(model, -states) > log_weights(model, states) - _NEGLIGIBLE
+        # Each state is repeated, so that the two chains of a pair start alike.
+        return np.concatenate([states, -states[is_significant]]).repeat(2, axis=0)
 
     def finish(self, state: list[Run]) -> Result:
+        """Return the averages and, if `weigh` was set and the run converged, the logarithm of the phase's weight."""
         result = super().finish(state)
         if self._weigh and result.table:
             result.values |= self._log_weight(state[0]).variables(self.model)
@@ -96,10 +101,11 @@ class PhaseAverages(SampledAverages):
     def _log_weight(self, run: Run) -> LogPartition:
         """Estimate the logarithm of the phase's weight from a converged run, by Chib's method.
 
-        For any state x of the phase, that weight is x's own over the chance of x. Since a scan keeps the law, the
-        chance is the mean over equilibrium states of the chance that one scan leads from them to x. The heaviest
-        state of the chains serves as x. The result is NaN unless the phase is so small that many states lead there.
-        Its error allows for rare states that lead elsewhere and were not drawn.
+        For any state x of the phase, that weight is w(x)/π(x), where w is the Boltzmann weight and π is the
+        distribution within the phase. A heat-bath sweep P leaves π invariant, so π(x) is the mean of P(y → x) over
+        equilibrium samples y. The state of largest w among the chains serves as x. The result is NaN if a few samples
+        dominate that mean, as happens unless the phase is small. Its error allows for rare states that lead elsewhere
+        and were not drawn.
         """
         model = self.model
         run = copy.deepcopy(run)
@@ -107,14 +113,14 @@ class PhaseAverages(SampledAverages):
         weights = log_weights(model, candidates)
         draws = (unpack(self.source.draw(run, 1)[0], model.values) for _ in range(_DRAWS))
         heaviest = candidates[weights.argmax()]
-        logs = np.array([_log_chance_of_scan(model, states, heaviest) for states in draws])  # (draw, chain)
-        terms = np.exp(logs - logs.max())
+        log_chances = np.array([_log_chance_of_scan(model, states, heaviest) for states in draws])  # (draw, chain)
+        terms = np.exp(log_chances - log_chances.max())
         if terms.mean() ** 2 < _LEAST_EVEN_SHARE * np.mean(terms**2):
             return LogPartition()
         by_chain = terms.mean(axis=0)
         scatter = by_chain.std(ddof=1) / by_chain.mean() / math.sqrt(by_chain.size)
         error = math.hypot(scatter, RARE_EVENTS / terms.size)
-        return LogPartition(float(weights.max() - logs.max() - math.log(by_chain.mean())), error)
+        return LogPartition(float(weights.max() - log_chances.max() - math.log(by_chain.mean())), error)
 
 
 def _log_chance_of_scan(model: SpinModel, states: States, target: States) -> Reals:

@@ -1,8 +1,14 @@
-"""The key `free_energy` at one sampled point: the further runs that it needs, and what is made of them.
+"""The free energy of a sampled model, from auxiliary runs at other temperatures or within one phase.
 
-`free_energy.py` defines anchors and paths, and `phases.py` the found and the known phase. Which run comes next depends
-on the results so far. So the procedure is written as a generator, which yields each `PathStep` that it needs and is
-sent that step's result. A checkpoint holds only those results, and the generator is replayed on them.
+The *main run* samples the model at its requested temperature, as it would without the setting `free_energy`. The
+*auxiliary runs* then connect that temperature to an *anchor*, which is a β at which log Z is known. A *path* is such a
+series of runs whose energy histograms overlap. The *weight* of a phase is its contribution to Z. The *known* phase
+surrounds a state that the model supplies, such as a planted one, and the *found* phase is the one that chains reach
+from other starts. See `free_energy.py` and `phases.py`.
+
+Which run comes next depends on the results so far. So the procedure is written as a generator, which yields a
+`PathStep` for each run that it needs and is sent that run's result. A checkpoint holds only those results, and the
+generator is replayed on them. A *shard* is an independent set of chains within one run.
 """
 
 import math
@@ -32,21 +38,23 @@ from slsweep.schema.quantities import SITE_TERM
 from slsweep.schema.section import Study
 from slsweep.schema.variables import Status
 
-_FIRST_STREAM = 1 << 29  # no shard has this number or the next ones
+_FIRST_STREAM = 1 << 29  # the random streams of the auxiliary runs are numbered from here, far above those of shards
 _MOST_FILLINGS = 12
-"""A step that is still too long after so many rounds of cutting spans a jump of the energy, which no run will fill."""
+"""Runs are inserted into the gaps of a path at most this many times. A gap that remains is taken to be a jump of the
+energy, which no further run would fill."""
 _COOLINGS = 3
 _COOLING = 1.5
-"""A phase that holds too many states for Chib's method is cooled up to so many times, each of which multiplies β by the
-second number or adds it to log λ."""
+"""A phase that holds too many states for Chib's method is cooled up to `_COOLINGS` times. Each time, β is multiplied by
+`_COOLING`, or for the hardcore model `_COOLING` is added to log λ."""
 
 
 @dataclass(frozen=True)
 class PathStep:
-    """One further run, at the inverse temperature `beta`.
+    """A request for one auxiliary run, at the inverse temperature `beta`.
 
-    Its `kind` is "whole" for a run like the point's own, "ladder" for a tempering ladder from the anchor to `beta`, or
-    else the `starts` of `PhaseAverages`, which also explains `weigh`.
+    Its `kind` is "whole" for a run over the whole state space, like the main run, or "ladder" for parallel tempering
+    from the anchor to `beta`. The kinds "known", "found" and "all" are heat-bath runs from those starts of
+    `PhaseAverages`. With `weigh`, such a run also estimates the weight of its phase by Chib's method.
     """
 
     kind: str
@@ -60,9 +68,11 @@ Procedure = Generator[PathStep, Result, Found]
 
 @dataclass
 class Weighing:
-    """The state of the point's `own` run, the `results` of it and of the finished steps, and the `step` at hand.
+    """The progress of one free energy calculation, as it is saved in a checkpoint.
 
-    `shards` holds the states of that step. `outcome` is the point's result, once no step is left.
+    `own` is the state of the main run, and `is_merged` says whether its shards have been combined. `results` holds the
+    result of the main run and then those of the finished auxiliary runs. `step` is the auxiliary run in progress, and
+    `shards` holds the states of its shards. `outcome` is the final result, once no run is left.
     """
 
     seed: SeedSequence
@@ -75,15 +85,15 @@ class Weighing:
 
 
 class WithFreeEnergy(Measurement[Weighing]):
-    """Runs the point as usual, and then the steps that give its free energy.
+    """Measures the equilibrium averages of one model, and then makes the auxiliary runs that give its free energy.
 
-    `keeping_states` adds the key `samples` to a measurement of the averages.
+    `keeping_states` wraps a measurement so that it also stores sampled states, if the setting `samples` asks for them.
     """
 
     def __init__(
         self, model: SpinModel, settings: Equilibrium, keeping_states: Callable[[Measurement], Measurement]
     ) -> None:
-        """Plan the point's own run. The further runs use the `_bare` settings, which measure nothing of the user's."""
+        """Plan the main run. The auxiliary runs use the `_bare` settings, which omit the optional observables."""
         self._model = model
         self._beta = float(model.inverse_temperature(model.level))
         self._keeping_states = keeping_states
@@ -100,28 +110,32 @@ class WithFreeEnergy(Measurement[Weighing]):
         return Cost(own.seconds * (2 + math.sqrt(self._model.n) / 4), 2 * own.memory)
 
     def start(self, seed: SeedSequence, shard: int) -> Weighing:
-        """Start one shard of the run at the point's own temperature, and keep the seed for the further runs."""
+        """Start one shard of the main run, and keep the seed for the auxiliary runs."""
         return Weighing(seed, self._own.start(seed, shard))
 
     def merge(self, states: Sequence[Weighing]) -> Weighing:
-        """Merge the shards of the point's own run. The runs at other temperatures then follow in this one state."""
+        """Merge the shards of the main run. The auxiliary runs then follow one after another in this one state."""
         return Weighing(states[0].seed, self._own.merge([state.own for state in states]), is_merged=True)
 
     def done(self, state: Weighing) -> bool:
-        """Say whether a shard has finished the point's own run, or the merged state has finished all the runs."""
+        """Say whether a shard has finished the main run, or the merged state has finished all the runs."""
         return state.outcome is not None if state.is_merged else self._own.done(state.own)
 
     def finish(self, state: Weighing) -> Result:
-        """Return the point's result with its free energy, which `advance` made after the last run."""
+        """Return the averages together with the free energy, which `advance` made after the last run."""
         assert state.outcome is not None
         return state.outcome
 
     def advance(self, state: Weighing) -> Weighing:
-        """Run one round of the point itself, or of the step at hand. When either ends, find the next step."""
+        """Do a few seconds of work on the main run or, once that is finished, on the current auxiliary run.
+
+        The shards of the main run are advanced separately by the caller. Those of an auxiliary run are started and
+        completed here, one after another. When a run ends, `_after` chooses the next one.
+        """
         if not state.is_merged:
             state.own = self._own.advance(state.own)
             return state
-        if state.step is None:
+        if state.step is None:  # the shards of the main run were just merged, and no auxiliary run is chosen yet
             return self._after(state, self._own.finish(state.own))
         seed = stream(state.seed, _FIRST_STREAM + len(state.results))
         computation = self._computation(state.step, seed)
@@ -151,15 +165,19 @@ class WithFreeEnergy(Measurement[Weighing]):
         return Weighing(state.seed, own=None, is_merged=True, results=results, step=step)
 
     def _computation(self, step: PathStep, seed: SeedSequence) -> Computation:
-        """Return a step's computation. The latest is kept, since its tables take a while to make."""
+        """Return the computation of an auxiliary run. The latest is cached, since its tables take a while to make."""
         key = step, repr(seed)
         if key not in self._latest:
             self._latest = {key: self._planned(step, seed)}
         return self._latest[key]
 
     def _planned(self, step: PathStep, seed: SeedSequence) -> Computation:
-        """Plan a step. Only a phase at the point's own β may become its result, and so measures all that was asked."""
-        from slsweep.measurements.equilibrium.ladder import LadderAverages  # which plans points, and so imports this
+        """Build the computation for the auxiliary run that `step` requests.
+
+        A run within one phase at the requested β may replace the main run as the final result. So only such a run
+        measures all the observables that the user asked for.
+        """
+        from slsweep.measurements.equilibrium.ladder import LadderAverages  # avoids a circular import
 
         if step.kind == "ladder":
             return LadderAverages([Line([self._model], seed)], self._bare, Study(instances=1, levels=1, device="cpu"))
@@ -171,12 +189,17 @@ class WithFreeEnergy(Measurement[Weighing]):
         return PhaseAverages(model, self._bare, step.kind, step.weigh)
 
     def _procedure(self, own: Result) -> Procedure[Result]:
-        """Add the free energy to the point's `own` result. If that is withheld, try to settle between the phases."""
+        """Yield the auxiliary runs that log Z needs, and return the main run's result `own` with the free energy.
+
+        A path from high temperature is tried first, and then Chib's method. If the main run did not converge, or log Z
+        shows that it missed the dominant phase, the weights of the found and the known phase are compared instead. That
+        is possible only for a model with known states.
+        """
         if own.status != Status.UNCONVERGED:
             log_partition = yield from self._from_hot_anchor("whole", own)
             if math.isnan(log_partition.value):  # the path may have met a first-order transition
-                local = yield PathStep("all", self._beta, weigh=True)
-                log_partition = yield from self._from_cold_anchor("all", local)
+                heat_bath_result = yield PathStep("all", self._beta, weigh=True)
+                log_partition = yield from self._from_cold_anchor("all", heat_bath_result)
             own = with_free_energy(self._model, own, log_partition)
         if own.status == Status.UNCONVERGED and len(self._model.known_states):
             own = (yield from self._heavier_phase()) or own
@@ -184,7 +207,11 @@ class WithFreeEnergy(Measurement[Weighing]):
         return replace(own, last=last)
 
     def _from_hot_anchor(self, kind: str, own: Result) -> Procedure[LogPartition]:
-        """Find log Z along a path from high temperature. Where any of it needs tempering, one ladder is the path."""
+        """Find log Z by reweighting along a path of runs from high temperature to the run `own`.
+
+        If any of these runs needs parallel tempering, the temperatures of a single tempering run serve as the whole
+        path.
+        """
         model = self._model
         anchor = hot_anchor(model)
         if anchor == self._beta:
@@ -225,7 +252,11 @@ class WithFreeEnergy(Measurement[Weighing]):
         return at_own_beta
 
     def _from_cold_anchor(self, kind: str, own: Result) -> Procedure[LogPartition]:
-        """Find a phase's weight by Chib's method: from its `own` run, or else from a colder one and a path."""
+        """Find the logarithm of a phase's weight by Chib's method, or NaN if that fails.
+
+        The estimate of the phase's `own` run is used if it has one. Otherwise the phase is cooled until the method
+        works, and a path of runs carries that estimate back to the requested temperature.
+        """
         model = self._model
         weight = LogPartition.in_result(model, own)
         if not math.isnan(weight.value):
@@ -243,11 +274,12 @@ class WithFreeEnergy(Measurement[Weighing]):
         return LogPartition()
 
     def _heavier_phase(self) -> Procedure[Result | None]:
-        """Weigh the found phase against the known one, and return the result of one that leaves the other negligible.
+        """Return the result of the found or the known phase, if its weight makes the other negligible, and else None.
 
-        A phase with the chance p adds about n·p to a susceptibility, so p must be below 1/(n·ess) to stay far below its
-        error. An ordered phase also adds p to a fourth moment that is near 1/n² in a disordered one, so the known
-        phase must be n times lighter still. Where it cannot be weighed, its known states give a lower bound.
+        A phase of probability p adds about n·p to a susceptibility, so p must be below 1/(n·ess) to stay far below its
+        error. An ordered phase also adds p to a fourth moment that is near 1/n² in a disordered one, so the known phase
+        is neglected only if it is n times less probable still. If its weight cannot be estimated, the weight of the
+        known states themselves serves as a lower bound.
         """
         model = self._model
         found = yield PathStep("found", self._beta, weigh=True)
@@ -256,22 +288,22 @@ class WithFreeEnergy(Measurement[Weighing]):
         known = yield PathStep("known", self._beta, weigh=True)
         if known.table is None:
             return None
-        of_found = LogPartition.in_result(model, found)
+        found_log_z = LogPartition.in_result(model, found)
         for method in (self._from_hot_anchor, self._from_cold_anchor):
-            if math.isnan(of_found.value):
-                of_found = yield from method("found", found)
-        of_known = yield from self._from_cold_anchor("known", known)
-        error = math.hypot(of_found.error, np.nan_to_num(of_known.error))
+            if math.isnan(found_log_z.value):
+                found_log_z = yield from method("found", found)
+        known_log_z = yield from self._from_cold_anchor("known", known)
+        error = math.hypot(found_log_z.error, np.nan_to_num(known_log_z.error))
         margin = math.log(model.n * self._settings.ess) + SURE_SIGMAS * error
-        if np.fmax(of_known.value, known_log_weight(model)) > of_found.value + margin:
-            return with_free_energy(model, known, of_known)
-        if of_found.value > of_known.value + margin + math.log(model.n):
-            return with_free_energy(model, found, of_found)
+        if np.fmax(known_log_z.value, known_log_weight(model)) > found_log_z.value + margin:
+            return with_free_energy(model, known, known_log_z)
+        if found_log_z.value > known_log_z.value + margin + math.log(model.n):
+            return with_free_energy(model, found, found_log_z)
         return None
 
 
 def _with_effort(outcome: Result, runs: Sequence[Result]) -> Result:
-    """Count the cost of all the `runs` behind a point's outcome, and say whether a larger budget could change it."""
+    """Add the total cost of the `runs` to the `outcome`, and mark whether a larger budget could change it."""
     values = outcome.values | {"site_updates": sum(run.values["site_updates"] for run in runs)}
     is_cut_short = any(run.status == Status.PARTIAL for run in runs)
     status = Status.PARTIAL if is_cut_short and outcome.status == Status.CONVERGED else outcome.status
