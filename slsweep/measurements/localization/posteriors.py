@@ -1,16 +1,17 @@
-"""The covariance of a large model's posteriors, each by the cheapest of three methods that serves it.
+"""The covariance of a large model's posteriors, each by the cheapest of three methods that applies to it.
 
-A posterior that is narrow enough for variable elimination, or has fallen into such pieces, is solved exactly (see
-`pieces`). A weakly coupled one needs few samples, since its linear response is known (see `response`). Any other gets
-the sample matrix of its own chains.
+A posterior is the model conditioned on an observation of one of its states, and each path of `[localization]` has its
+own. One whose graph has a small enough treewidth, or has fallen into such components, is solved exactly by variable
+elimination (see `pieces`). A weakly coupled one needs few samples, since its linear response is known (see `response`).
+Any other gets the sample covariance matrix of its own chains.
 
-A posterior is the model given an observation of one of its states, and each path of `[localization]` has its own. ‖Cov‖
-is the top eigenvalue of its covariance, and η is that of its correlation matrix, less 1. Sampling overestimates ‖Cov‖
-by the top eigenvalue of the estimated matrix, and underestimates it by that eigenvector's variance on later samples,
-its "score". The "bias" here is the difference between the two.
+‖Cov‖ is the top eigenvalue of the covariance, and η is the top eigenvalue of the correlation matrix minus 1. The top
+eigenvalue of the estimated matrix overestimates ‖Cov‖. Its eigenvector is called a test vector, and the variance along
+it on later samples, its "score", underestimates ‖Cov‖. The "bias" here is the difference between the two estimates.
 
 A draw takes one state from each of a run's chains, its `lanes`, and draws are `stride` moves apart. A stretch is the
-draws between two judgements of the bias. A round is the work between two checkpoints.
+draws between two checks of the bias. A round is the work between two checkpoints. Successive posteriors are alike, so
+the number of samples that the earlier ones needed is the "plan" for the next.
 """
 
 import math
@@ -37,8 +38,8 @@ from slsweep.sampling.source import ROUND_WORK, Run, Source
 from slsweep.schema.variables import Status
 from slsweep.schemes.spins import QUICK_SITES, SpinScheme
 
-# The linear response starts from one batch of samples. It holds them all in memory, so it gives way to the sample
-# matrix once it would need more samples, or more samples times sites, than the other two numbers.
+# The linear response starts from one batch of samples. It holds them all in memory, so the sample matrix is used
+# instead if it would need more than `_MOST_SAMPLES` samples, or more than `_MOST_NUMBERS` samples times sites.
 FEWEST_SAMPLES = 512
 _MOST_SAMPLES = 1 << 15
 _MOST_NUMBERS = 1 << 25
@@ -47,7 +48,7 @@ _MOST_NUMBERS = 1 << 25
 _SMALL_SITES = 128
 _JOINT_SITES = 1024
 _JOINT_POSTERIORS = 16
-# A bias is judged relative to ‖Cov‖, but to no less than this: a nearly frozen posterior adds little to the mean.
+# The bias is divided by the larger of ‖Cov‖ and this, since a nearly frozen posterior adds little to the mean.
 _SMALL_NORM = 0.01
 # This share of a posterior's planned samples chooses the test vectors, and the rest scores them without bias.
 _CHOOSING_SHARE = 0.75
@@ -220,23 +221,26 @@ class InnerChains(SampledCovariance):
         self.source = Source(model, settings, Glauber(model).widths[-1])
 
     def _target(self, state: Sampling) -> float:
-        """Return the relative bias at which to stop. The first posterior has no plan, and so gets no slack."""
+        """Return the relative bias at which to stop. It is looser once earlier posteriors have set a plan."""
         return self.settings.precision * (_SINGLE_POSTERIOR_SLACK if self._planned_draws else 1)
 
     def _stretch(self, state: Sampling) -> int:
-        """Return the number of draws from each chain before the bias is next judged.
+        """Return the number of states to draw from each chain before the bias of ‖Cov‖ is next checked.
 
-        With a plan, the first stretch chooses the test vectors and the second scores them, and together they make the
-        planned draws, if the budget allows. Without one, or beyond it, stretches grow as in `[covariance]`.
+        If earlier posteriors have shown how many draws are needed, that number is split in two, as far as `max_sweeps`
+        allows. The first part, `_CHOOSING_SHARE` of it, estimates the top eigenvectors. The second measures the
+        variance along them on new samples. For the first posterior, or if those draws were not enough, the parent class
+        chooses the number from how far the bias still is from its target.
         """
         run = state.runs[0]
         moves_left = self.settings.max_sweeps // self.source.sweeps(run, moves=1) - run.moves
-        affordable = moves_left // self._stride(run)
-        planned = min(self._planned_draws - state.draws, affordable)
+        affordable_draws = moves_left // self._stride(run)
+        planned = min(self._planned_draws - state.draws, affordable_draws)
         if state.draws == 0:
             planned *= _CHOOSING_SHARE
-        follows_plan = self._planned_draws and not state.tally.scores
-        shortest = _SHORTEST_STRETCH if follows_plan else super()._stretch(state)
+        # `scores` stays empty until the second stretch has begun to measure the variance along the eigenvectors.
+        is_in_planned_draws = self._planned_draws and not state.tally.scores
+        shortest = _SHORTEST_STRETCH if is_in_planned_draws else super()._stretch(state)
         return max(shortest, math.ceil(planned))
 
     def _update_width(self, state: Sampling) -> None:
@@ -247,7 +251,7 @@ class InnerChains(SampledCovariance):
             state.width = max(norm.above - norm.below, 0) / max(norm.below, _SMALL_NORM)
 
     def run_round(self, state: Sampling) -> bool:
-        """Advance for about a round, and say whether the chains are done."""
+        """Advance the chains until they are done or a checkpoint is due, and say whether they are done."""
         run = state.runs[0]
         first_move = run.moves
         while not self.done(state):

@@ -29,7 +29,7 @@ Constant = Literal["mlsi", "lsi"]
 
 # Each direction g gives the start log f = a·g, at the best of these amplitudes a.
 _AMPLITUDES = (1.0, 2.5, 6.0, 15.0)
-# The search runs in rounds. Each is a pair: how many of the best functions to keep, and their steps of L-BFGS.
+# Each round of the search keeps the best few functions and improves them. Its pair is (functions, L-BFGS steps).
 # With these, another optimiser gains under 1% on random models of up to 8 sites: see benchmarks/worst_case.py.
 _ROUNDS = ((24, 12), (4, 400))
 _ROUNDS_FOR_MANY_STATES = ((6, 20), (2, 300))
@@ -159,7 +159,7 @@ class _StateGraph:
             yield -np.abs(self.spins - self.spins[state]).sum(axis=1) / 2
 
     def _peak_states(self, rng: np.random.Generator) -> NDArray[np.intp]:
-        """Choose states at which a good f may peak: the rarest, the hardest to leave, and some random ones.
+        """Choose states at which initial guesses of f peak: the rarest, the hardest to leave, and some at random.
 
         A state x is hard to leave if the point mass on it has a small ratio for `lsi`. That ratio is the rate of
         leaving x, divided by -log μ(x).
@@ -210,7 +210,7 @@ def test_functions(model: SpinModel, rng: np.random.Generator) -> tuple[float, d
 
 
 def _better_function(chain: _StateGraph, ratio: float, roots: Reals, limit: float) -> TestFunction:
-    """Return the function that a search found, or a nearly constant one if that has the smaller ratio.
+    """Return the test function that the search found, or a nearly constant one if that has the smaller ratio.
 
     `limit` is the ratio as f tends to a constant along the slowest mode. A small multiple of that mode stands for it.
     """

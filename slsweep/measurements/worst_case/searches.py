@@ -1,9 +1,10 @@
 """The searches of `[worst_case]`. Each bounds a supremum from below by an example, and from above where it can.
 
 A tilt v multiplies the measure by exp(v·x). A pinning fixes some sites, and is written as a tilt that is ±inf there. A
-witness is the worst tilt or pinning that was found, so its value is a lower end for the supremum. ‖Cov‖ is the top
-eigenvalue of the covariance, and η is that of the correlation matrix, less 1. To screen a candidate is to score it
-roughly, only so as to compare it with others.
+witness is the worst tilt or pinning that was found, so its value is a lower bound on the supremum. ‖Cov‖ is the top
+eigenvalue of the covariance, and η is the top eigenvalue of the correlation matrix minus 1. To score a candidate is to
+compute or estimate one of these under its tilt. To screen it is to score it roughly, only so as to compare it with
+others.
 """
 
 import math
@@ -49,7 +50,7 @@ class Finding:
     proof: str = "none"
 
     def cap(self, limit: float, proof: str) -> None:
-        """Take this upper `limit` and its `proof`, if there is none so far or only a larger one."""
+        """Record the upper bound `limit` and its `proof`, unless a bound at least as tight is already recorded."""
         if not self.limit <= limit:
             self.limit = limit
             self.proof = proof
@@ -119,8 +120,8 @@ def _affords_exact_search(model: SpinModel, scorer: Scorer) -> bool:
 def worst_tilt(model: SpinModel, quantity: Quantity, scorer: Scorer) -> Finding:
     """Bracket the largest ‖Cov‖ or η over all tilts.
 
-    Without frustration, zero field is the worst for both (Ding, Song and Sun), so scoring it gives both ends. Otherwise
-    a search gives the lower end only.
+    Without frustration, zero field is the worst for both (Ding, Song and Sun), so scoring it gives both bounds.
+    Otherwise a search gives only a lower bound.
     """
     if not is_unfrustrated(model):
         return searched_tilt(model, quantity, scorer) if model.n <= SEARCHED_SITES else Finding()
@@ -174,6 +175,7 @@ def searched_tilt(model: SpinModel, quantity: Quantity, scorer: Scorer) -> Findi
     if candidates[0].tilt.any():  # otherwise the model has no field, and that first candidate is the untilted model
         candidates.append(_screened(model, np.zeros(model.n), quantity, scorer))
     best_first = [each.tilt for each in sorted(candidates, key=lambda each: -each.value)]
+    # In an Ising model the other candidates cancel the field on their free sites. Only the untilted one can keep it.
     starts_in_a_field = not best_first[0].any() and not model.flip_symmetric
     if _affords_exact_search(model, scorer):
         free_sets = [np.isfinite(tilt) for tilt in best_first]
@@ -227,8 +229,9 @@ def searched_pinning(model: SpinModel, pinned: int, scorer: Scorer, target: floa
 def _symmetric_pinning(model: Any, pinned: int, scorer: Scorer) -> Finding:
     """Bracket the largest η over pinnings of Curie–Weiss, where only the number of plus pins matters.
 
-    Every number is tried, which gives both ends. If there are too many, only those are tried that leave the least field
-    on the free sites. These sites form a smaller Curie–Weiss model, so its η in zero field is then the upper end.
+    Every number is tried, which gives both bounds. If there are too many, only those are tried that leave the least
+    field on the free sites. These sites form a smaller Curie–Weiss model, so its η in zero field is then an upper
+    bound.
     """
     sites = np.arange(model.n)
 
@@ -262,14 +265,18 @@ def untilted_eta(model: SpinModel, scorer: Scorer) -> Finding:
 
 
 def entropic_independence(model: SpinModel, eta: Finding, scorer: Scorer) -> Finding:
-    """Search for the supremum of Σ_i KL(ν_i‖μ_i)/KL(ν‖μ) over tilts ν, given the model's own `eta`.
+    """Bound the entropic independence constant from below, by searching over tilts.
 
-    The ratio tends to 1 + η as the tilt vanishes, so that is the value unless a search beats it. An unfrustrated model
-    in zero field needs no search, since 1 + η is its upper end too.
+    The constant is the supremum of Σ_i KL(ν_i‖μ_i)/KL(ν‖μ), where μ is the model, ν is a tilt of it, and ν_i and μ_i
+    are their marginals at site i. As the tilt vanishes, the ratio can approach 1 + η, with the η of the untilted model
+    that `eta` holds. So that value is returned unless the search finds a clearly larger one.
+
+    No search is made if η could not be measured or the model is too large. An unfrustrated model in zero field needs
+    none, since 1 + η is then the supremum. The caller adds the upper bound.
     """
-    at_no_tilt = Finding(1 + eta.value, eta.source, eta.witness)
+    small_tilt_limit = Finding(1 + eta.value, eta.source, eta.witness)
     if eta.witness is None or (is_unfrustrated(model) and model.flip_symmetric):
-        return at_no_tilt
+        return small_tilt_limit
     source = "exact"
     if exact.by_magnetization(model) and scorer.settings.method != "sampled" and model.n > EXACT_PINNING_SITES:
         ratio, tilt = exact_search.uniform_entropic_independence(model)
@@ -277,9 +284,9 @@ def entropic_independence(model: SpinModel, eta: Finding, scorer: Scorer) -> Fin
         ratio, tilt = exact_search.entropic_independence(model, scorer.rng)
     elif model.n <= SEARCHED_SITES:
         source = "sampled"
-        worth_scoring = at_no_tilt.value * (1 + scorer.settings.precision)
-        ratio, tilt = sampled_search.entropic_independence(model, worth_scoring, scorer)
+        ratio_to_beat = small_tilt_limit.value * (1 + scorer.settings.precision)
+        ratio, tilt = sampled_search.entropic_independence(model, ratio_to_beat, scorer)
     else:
-        return at_no_tilt
-    is_better = ratio > at_no_tilt.value * (1 + exact_search.LEAST_GAIN)
-    return Finding(ratio, source, tilt) if is_better else at_no_tilt
+        return small_tilt_limit
+    is_better = ratio > small_tilt_limit.value * (1 + exact_search.LEAST_GAIN)
+    return Finding(ratio, source, tilt) if is_better else small_tilt_limit
