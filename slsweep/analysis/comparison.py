@@ -5,7 +5,8 @@ the order parameter. The moment is ⟨o²⟩, which is stored as `order2`. For a
 susceptibility `chi_sg` instead, which takes the place of n⟨o²⟩.
 
 `using` names the dimensionless quantity whose curves are compared: the Binder cumulant "binder", the correlation length
-"xi", "order_ratio" for ⟨o⁴⟩/⟨o²⟩, or "chi_sg". See `ParameterScan.dimensionless`.
+"xi", "order_ratio" for ⟨o⁴⟩/⟨o²⟩, "susceptibility" for ⟨o²⟩ over the variance of |o|, or "chi_sg". See
+`ParameterScan.dimensionless`.
 """
 
 from dataclasses import dataclass
@@ -37,15 +38,15 @@ from slsweep.schema.variables import Status
 # Without order ⟨o²⟩ falls as 1/n. At the transitions of SK and of the 3D Ising model's overlap the exponent is 2/3 and
 # 0.69, so a point where it is clearly above this value needs no further test.
 _DISORDERED_DECAY = 0.8
-_DEVELOPED_ORDER = 1.0  # the stretched curves have then come 63% of the way from no order to full order
-# Without order, a real order parameter has the Binder cumulant 0. One with two components has 1/3, which is log 2 when
-# it is stretched.
+_DEVELOPED_ORDER = 1.0  # where -log(1 - 3U/2) is 1, the Binder cumulant U has reached 63% of its ordered value 2/3
+# Without order, a real order parameter has the Binder cumulant 0. One with two components has U = 1/3, at which
+# -log(1 - 3U/2) is log 2.
 _TWO_COMPONENTS = ("three_sublattice", "stripe")
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """What one dimensionless quantity says of a line, before any fit.
+    """How the curves of one dimensionless quantity change with the size, and where they cross, before any fit.
 
     `no_order` is the value of the curves in a disordered phase. `change` brackets the place where order stops fading
     with the size and starts to grow, and is None if the curves do not cross. `fate` says whether the `crossings` of
@@ -63,8 +64,8 @@ class Comparison:
         """Return whether the trend at the `point`-th value of x is too strong to be a correction to scaling.
 
         Small sizes can cross outside a range that holds the transition, so a weaker trend does not tell the phase. The
-        correction is taken as n^(-1/3) at the second largest size, times that curve's height above `no_order`, which
-        counts up to 1.
+        correction is taken as n^(-1/3) at the second largest size, times that curve's height above `no_order`, with
+        that height capped at 1.
         """
         second = self.curves.ranks[:, point] == 2
         if not second.any():
@@ -73,7 +74,7 @@ class Comparison:
         return bool(abs(self.trends.slope[point]) >= height * natural_correction(self.curves.sites[second][0]))
 
     def fades_from_some_order(self) -> bool:
-        """Return whether order fades anywhere from well above none, as it does just before a transition."""
+        """Return whether the curves fall with the size anywhere well above `no_order`, as just before a transition."""
         return bool(((self.trends.side < 0) & (self.curves.largest(2) > self.no_order + SOME_ORDER)).any())
 
 
@@ -186,23 +187,26 @@ class ParameterScan:
     def decay(self, name: str) -> Curves:
         """Return the exponent with which ⟨o²⟩, `chi_sg`/n or `order_ratio` falls with n: 1 without order, 0 with it.
 
-        It is 1 less the exponent with which n times that quantity grows, from each size to the next.
+        It is 1 minus the exponent with which n times that quantity grows, from each size to the next.
         """
         logs = self.susceptibility if name == self.moment else self.curves(name).scaled(self.sites[:, None]).log()
         return logs.interpolated(self.untried).slopes().scaled(-1, shift=1)
 
     def dimensionless(self, using: str) -> Curves:
-        """Return curves that do not depend on the size at a transition, and rise as log n in an ordered phase.
+        """Return the curves of the quantity `using`, transformed so that different sizes cross at a transition.
 
-        - For the Binder cumulant U they are -log(1 - 3U/2). These rise so only if there are two ordered states, while
-          the others do for any number.
-        - For the correlation length ξ on a lattice of side L they are log(1 + (2πξ/L)²). This is the logarithm of the
-          ratio S(0)/S(k) of structure factors, without the lattice's corrections.
-        - For "susceptibility" they are the logarithm of ⟨o²⟩ over the variance of |o|.
-        - For any other quantity they are -log of the exponent that `decay` gives.
+        The transformed curves do not depend on the size at a continuous transition, and grow as log n in an ordered
+        phase. So the sizes stay apart there, whereas the Binder cumulants themselves all approach 2/3.
+
+        - For "binder" they are -log(1 - 3U/2), where U is the Binder cumulant. This grows as log n only if there are
+          two ordered states. The other choices do so for any number.
+        - For "xi" they are log(1 + (2πξ/L)²), where ξ is the correlation length on a lattice of side L. This is the
+          logarithm of the ratio S(0)/S(k) of structure factors, without the lattice's corrections.
+        - For "susceptibility" they are log(n⟨o²⟩/χ), where the stored susceptibility χ is n times the variance of |o|.
+        - For "order_ratio" and "chi_sg" they are -log of the exponent that `decay` gives.
         """
         if using == "binder":
-            return self.curves("binder").scaled(1.5).stretched()
+            return self.curves("binder").scaled(1.5).stretched()  # `stretched` maps g to -log(1 - g)
         if using == "xi":
             wave_number = 2 * np.pi / layout.side(self.ds).values[:, None]
             return self.curves("xi").scaled(wave_number).squared().scaled(1, shift=1).log()
@@ -213,9 +217,9 @@ class ParameterScan:
     def compare(self, using: str) -> Comparison:
         """Decide at each x whether order grows or fades with the size, and find where the curves of `using` cross.
 
-        The trends of the curves are checked against the exponent with which the order parameter falls with n. That can
-        cancel a fall of the Binder cumulant, or decide a point that the curves leave open. An exponent that is clearly
-        near 1 always means that there is no order.
+        The trends of the curves are checked against the exponent with which the order parameter falls with n. An
+        exponent near 0 overrules a falling Binder cumulant, and can show order where the curves of ⟨o⁴⟩/⟨o²⟩ have no
+        clear trend. An exponent that is clearly near 1 always means that there is no order.
         """
         curves = self.dimensionless(using)
         if using in ("binder", "xi"):
@@ -225,8 +229,8 @@ class ParameterScan:
         trend = trends(curves, no_order)
         decay = self.decay("order_ratio" if using == "order_ratio" else self.moment)
         exponent, error = decay.largest(), decay.largest_error()
-        side = trend.side
-        if using == "binder":  # with more than two ordered states it can fall although the order stays
+        side = trend.side  # 1 where order grows with the size, -1 where it fades, and 0 where that is unclear
+        if using == "binder":  # with more than two ordered states the cumulant can fall in an ordered phase
             side = np.where((side < 0) & (exponent < np.maximum(LEAST_CRITICAL_DECAY, 2 * error)), 0, side)
         elif using == "order_ratio":
             side = np.where((side == 0) & lasting_order(decay), 1, side)

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from slsweep.aliases import Mask, Reals
 
-REPLICAS = 500  # which gives an error to 1/√(2·500) = 3%
+REPLICAS = 500  # this many determine a standard error to a relative precision of 1/√(2·500) = 3%
 TINY = 1e-300  # replaces a denominator of zero, so that the quotient stays finite
-MOST_POINTS = 160  # of one size; more would slow the fit and hardly improve it
-_MOST_EXACT_POINTS = 32  # of one size, where the values are exact; see `Curves.around`
+MOST_POINTS = 160  # the limit for each size; more points would slow the fit and hardly improve it
+_MOST_EXACT_POINTS = 32  # the limit for each size if the values are exact; see `Curves.around`
 _MOST_BLOCKS = 500  # more instances than this are resampled in blocks, which changes no variance
 _SMALLEST_ERROR = 1e-4  # exact logarithms get this error, so that they can be weighted in a fit
-_EXACT_MISFIT = 0.03  # divided by the sites, this is how far exact values may miss the fitted form
+_EXACT_MISFIT = 0.03  # exact values on n sites are expected to miss the scaling form by this number over n
 _SMALLEST_VALUE = 1e-7  # a smaller difference of numbers near 1 is mostly rounding
 _LARGEST_RELATIVE_ERROR = 0.3  # beyond this, the error of a logarithm is far from normal
 
@@ -33,8 +33,9 @@ class Curves:
 
     `values` is an array over (size, x), with NaN where a value is missing. `noise` (size, x, replica) holds the
     bootstrap deviations of the values, with all their correlations. `instances` is the least number of instances behind
-    the values of each size, and 0 for a model without disorder. `blocks` is the effective number of independent blocks
-    of chains from which the noise of each size was made, if it was reweighted.
+    the values of each size, and 0 for a model without disorder. For curves from histogram reweighting, `blocks` is the
+    effective number of independent jackknife blocks behind the noise of each size. It is 0 for a size that was not
+    reweighted, and None if none was.
     """
 
     x: Reals
@@ -56,7 +57,7 @@ class Curves:
         return known * np.cumsum(known[::-1], axis=0)[::-1]
 
     def largest(self, rank: int = 1) -> Reals:
-        """Return the value of the size with this rank at each x."""
+        """Return the value of the largest size that has one at each x, or of the second largest for `rank` = 2."""
         return np.fmax.reduce(np.where(self.ranks == rank, self.values, np.nan))
 
     def largest_error(self) -> Reals:
@@ -68,11 +69,12 @@ class Curves:
         return self.values[size, :, None] + np.pad(self.noise[size], ((0, 0), (1, 0)))
 
     def around(self, centre: float, quantity: int = 0) -> "Curves":
-        """Return the points to use in a scaling fit near x = `centre`, whose `quantity`-th quantity these curves are.
+        """Prepare the curves for a scaling fit near x = `centre`, by giving exact values a realistic error.
 
         Exact values miss the fitted form by a smooth amount, which is largest on few sites, and more points do not
         average it away. So if all the values are exact, only a few are kept, densest at `centre`, and they get an error
-        that stands for this misfit. Exact values among reweighted ones get it too, independently for each quantity.
+        that stands for this misfit. Exact values among reweighted ones get that error too. `quantity` is the position
+        of these curves in a joint fit, and seeds their noise so that it is independent of the others'.
         """
         is_sampled = self.errors > 1.01 * _SMALLEST_ERROR  # `log` gave exact values that error, up to rounding
         misfit = _EXACT_MISFIT / self.sites[:, None]
@@ -86,10 +88,10 @@ class Curves:
 
     def _with_errors_of_at_least(self, least: float | Reals, seed: int) -> "Curves":
         """Add independent noise to the values whose error is below `least`, so that it reaches that size."""
-        lacking = np.sqrt(np.maximum(np.square(least) - self.errors**2, 0))
-        if not (lacking > 0).any():
+        added_error = np.sqrt(np.maximum(np.square(least) - self.errors**2, 0))
+        if not (added_error > 0).any():
             return self
-        return replace(self, noise=self.noise + lacking[..., None] * unit_noise(self.values.shape, seed))
+        return replace(self, noise=self.noise + added_error[..., None] * unit_noise(self.values.shape, seed))
 
     def log(self) -> "Curves":
         """Return the logarithm, with NaN where a value is tiny or too noisy. Every error of the result is positive."""
@@ -104,10 +106,10 @@ class Curves:
         return replace(self, values=factors * self.values + shift, noise=self.noise * factors[..., None])
 
     def over(self, other: "Curves") -> "Curves":
-        """Return the quotient by `other`. The noise of the two must have its true correlations."""
-        below = np.where(other.values > 0, other.values, np.nan)
-        values = self.values / below
-        return replace(self, values=values, noise=(self.noise - values[..., None] * other.noise) / below[..., None])
+        """Return the quotient by `other`. The replicas of both must reflect the correlation between them."""
+        divisor = np.where(other.values > 0, other.values, np.nan)
+        values = self.values / divisor
+        return replace(self, values=values, noise=(self.noise - values[..., None] * other.noise) / divisor[..., None])
 
     def squared(self) -> "Curves":
         """Return the square, with NaN where a value does not exceed its error."""
@@ -115,9 +117,10 @@ class Curves:
         return replace(self, values=values**2, noise=2 * values[..., None] * self.noise)
 
     def stretched(self) -> "Curves":
-        """Return -log(1 - g), for a g that runs from 0 without order to 1 with it.
+        """Return -log(1 - g), where the values g run from 0 in a disordered phase to 1 in an ordered one.
 
-        In an ordered phase 1 - g falls as 1/n. So the curves of g crowd together, but these stay log n apart.
+        In an ordered phase 1 - g falls as 1/n. So the curves of g for different sizes crowd together, but those of
+        -log(1 - g) grow as log n and stay apart.
         """
         return self.scaled(-1, shift=1).log().scaled(-1)
 
@@ -176,11 +179,11 @@ def unit_noise(shape: tuple[int, ...], seed: int) -> Reals:
 def bootstrap_noise(errors: Reals, shares: Reals | None) -> Reals:
     """Draw bootstrap deviations (size, x, replica) for values that have these standard `errors` (size, x).
 
-    `shares` (size, x, instance) say how much each instance moves a disorder average, and are None for a model without
-    disorder. They sum to zero, and are zero for instances that were not requested. An instance is resampled whole, so
-    its values at different x stay as correlated as they are, whether through the couplings or through a shared
-    tempering run. The part of an error that the scatter of the instances does not explain is drawn as independent
-    noise.
+    `shares` (size, x, instance) are the instances' deviations from a disorder average, divided by their number. They
+    are None for a model without disorder. They sum to zero, and are zero for instances that were not requested. An
+    instance is resampled whole, so its values at different x stay as correlated as they are, whether through the
+    couplings or through a shared tempering run. The part of an error that the scatter of the instances does not explain
+    is drawn as independent noise.
     """
     resampled = np.zeros((*errors.shape, REPLICAS))
     rng = np.random.default_rng(4)
@@ -202,8 +205,8 @@ def bootstrap_noise(errors: Reals, shares: Reals | None) -> Reals:
 def thinned(x: Reals, known: Mask, most: int, centre: float | None = None) -> Mask:
     """Choose at most `most` of each size's `known` points, and return them as a mask over (size, x).
 
-    They are evenly spread in their order along x. If `centre` is given they follow a sinh instead, so that they are
-    dense near the centre and ever sparser away from it.
+    They are evenly spread in their order along x. If `centre` is given their positions are the sinh of an even grid
+    instead, so that they are dense near the centre and ever sparser away from it.
     """
     kept = known.copy()
     for size in np.flatnonzero(known.sum(axis=1) > most):

@@ -44,10 +44,10 @@ def average_instances(ds: xr.Dataset) -> xr.Dataset:
     -------
     xarray.Dataset
         The means, computed lazily. `X_err` becomes the standard error of the mean over all instances that could be
-        drawn, which is NaN for one instance. Bracketed quantities gain such an error, and their brackets hold the mean
-        over the instances drawn. `binder`, `order_ratio` and `xi` are formed from averaged moments. A status is that
-        of the worst instance. `n_instances` counts the requested instances, `n_converged` those that every section
-        finished, and `<section>_n_converged` those that one section did.
+        drawn, which is NaN for one instance. Quantities with lower and upper bounds gain such an error, and their
+        bounds enclose the mean over the instances drawn. `binder`, `order_ratio` and `xi` are formed from averaged
+        moments. A status is that of the worst instance. `n_instances` counts the requested instances, `n_converged`
+        those that every section finished, and `<section>_n_converged` those that one section did.
 
     Examples
     --------
@@ -68,10 +68,14 @@ def average_instances(ds: xr.Dataset) -> xr.Dataset:
 
 
 def _averaged(ds: xr.Dataset, name: str) -> dict[str, xr.DataArray]:
-    """Average one variable over the instances, and return it by name, with its new `_err` if it has one.
+    """Return the disorder average of the variable `name`, and its error if it has one, keyed by their names.
 
-    An error gives nothing, since it is replaced along with its own variable. Nor does a flag such as the name of the
-    sampler, which has no average, unless it is a status or a guarantee.
+    - A status becomes that of the worst instance, and a guarantee of equilibration becomes the weakest.
+    - A variable whose name ends in `_err` is skipped, because it is recomputed with the variable that it belongs to.
+    - Any other categorical variable, such as the name of the sampler, has no average and is dropped.
+    - A number with an error bar, or with lower and upper bounds, gets the standard error over the instances. Ratios
+      such as the Binder cumulant are formed from averaged moments.
+    - Any other number is reduced by `_reduced`, and gets no error.
     """
     values = ds[name]
     wanted = requested(ds, name)
@@ -81,18 +85,18 @@ def _averaged(ds: xr.Dataset, name: str) -> dict[str, xr.DataArray]:
         return {name: _weakest(values, wanted)}
     if name.endswith("_err") or "flag_meanings" in values.attrs:
         return {}
-    has_bracket = f"{name}_lower" in ds and f"{name}_upper" in ds
-    if f"{name}_err" not in ds and not has_bracket:
+    has_bounds = f"{name}_lower" in ds and f"{name}_upper" in ds
+    if f"{name}_err" not in ds and not has_bounds:
         return {name: _reduced(name, values, wanted).assign_attrs(values.attrs)}
 
-    own_errors = ds.get(f"{name}_err", xr.zeros_like(values))
+    sampling_errors = ds.get(f"{name}_err", xr.zeros_like(values))
     if _is_ratio(ds, name):
         average, _ = _ratio(ds, name)
         if name == "xi":  # one instance's length can have a huge error that hardly moves the averaged structure factors
-            own_errors = xr.zeros_like(values)
+            sampling_errors = xr.zeros_like(values)
     else:
         average = _reduced(name, values, wanted)
-    error = _error(deviations(ds, name), own_errors, wanted, values.attrs)
+    error = _error(deviations(ds, name), sampling_errors, wanted, values.attrs)
     return {name: average.assign_attrs(values.attrs), f"{name}_err": error}
 
 
@@ -114,7 +118,7 @@ def _mean(values: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
 
 
 def _reduced(name: str, values: xr.DataArray, wanted: xr.DataArray) -> xr.DataArray:
-    """Reduce a variable over the wanted instances: to its worst value if it is listed so, and else to its mean."""
+    """Return the mean over the wanted instances, or the worst value for a variable in `_LARGEST` or `_SMALLEST`."""
     if name in _LARGEST:
         return values.where(wanted, -np.inf).max("instance", skipna=False).where(wanted.any("instance"))
     if name in _SMALLEST:

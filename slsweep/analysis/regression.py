@@ -51,23 +51,29 @@ class FitPoints:
 
 
 def points_of(quantities: Sequence[Curves], chosen: Sequence[Mask]) -> FitPoints:
-    """Gather the `chosen` (size, x) points of each quantity for a fit. All the curves have the same sizes and x.
+    """Gather the `chosen` (size, x) points of each quantity into flat arrays, with the matrix that whitens them.
 
-    Different sizes are independent, so the whitening matrix has one block for each size.
+    All the curves have the same sizes and x. Different sizes are independent, so the whitening matrix is block
+    diagonal. The block of one size comes from the bootstrap covariance of its points, shrunk towards its diagonal.
+
+    The shrinkage grows with the number of points per independent sample. For a disorder average these samples are the
+    instances. For a size whose curve comes from histogram reweighting they are jackknife blocks, whose number is in
+    `Curves.blocks`, and the errors are also enlarged as `_reweighted_whitener` explains.
     """
     first = quantities[0]
     quantity, size_index, x_index = np.nonzero(chosen)
     values = np.concatenate([curves.values[mask] for curves, mask in zip(quantities, chosen, strict=True)])
     noise = np.concatenate([curves.noise[mask] for curves, mask in zip(quantities, chosen, strict=True)])
     whiten = np.zeros((size_index.size, size_index.size))
-    for k in np.unique(size_index):
-        here = size_index == k
-        if first.blocks is not None and first.blocks[k]:
-            whiten[np.ix_(here, here)], widening = _reweighted_whitener(noise[here], first.blocks[k])
-            noise[here] *= widening
+    for size in np.unique(size_index):
+        in_size = size_index == size
+        if first.blocks is not None and first.blocks[size]:
+            whiten[np.ix_(in_size, in_size)], inflation = _reweighted_whitener(noise[in_size], first.blocks[size])
+            noise[in_size] *= inflation
         else:
-            diagonal_share = here.sum() / np.clip(first.instances[k], 1, noise.shape[1])
-            whiten[np.ix_(here, here)] = _whitener(noise[here], diagonal_share)
+            # Points per independent sample. The bootstrap replicas limit the number of samples too.
+            diagonal_share = in_size.sum() / np.clip(first.instances[size], 1, noise.shape[1])
+            whiten[np.ix_(in_size, in_size)] = _whitener(noise[in_size], diagonal_share)
     return FitPoints(first.x[x_index], first.sites[size_index], quantity, values, whiten @ noise, whiten)
 
 
@@ -75,12 +81,12 @@ def _whitener(noise: Reals, diagonal_share: float) -> Reals:
     """Return the inverse Cholesky factor of the covariance of one size's points, whose deviations are `noise`.
 
     Points that share their instances are correlated. But a covariance of p points is poorly estimated from m samples
-    unless m is much larger than p. So it is mixed with its own diagonal, which gets the `diagonal_share` p/m and a
-    little more. Without disorder only the diagonal is left.
+    unless m is much larger than p. So it is mixed with its own diagonal, whose weight is `diagonal_share` = p/m plus
+    `_LEAST_DIAGONAL_SHARE`, up to 1. Without disorder only the diagonal is left.
 
     The matrix sets the weights of a fit, its χ² and the evidence of its models. The statistical errors of the
     coefficients come from the replicas, which keep the full correlations. No error may be zero, and `Curves.log`,
-    through which all fitted curves pass, sees to that.
+    through which all fitted curves pass, ensures that.
     """
     sampled = noise @ noise.T / noise.shape[1]
     share = min(1, diagonal_share + _LEAST_DIAGONAL_SHARE)
@@ -88,29 +94,31 @@ def _whitener(noise: Reals, diagonal_share: float) -> Reals:
 
 
 def _reweighted_whitener(noise: Reals, blocks: float) -> tuple[Reals, float]:
-    """Return the whitening matrix of one size's reweighted points, and the factor by which to widen their `noise`.
+    """Return the whitening matrix of one size's reweighted points, and the factor by which to enlarge their `noise`.
 
-    Such points share their samples, and their covariance comes from m independent `blocks`. They can be as dense as one
-    likes, so p counts the directions in which they vary: (tr R)²/tr R², for their correlation matrix R.
+    Such points share their samples, and their covariance is estimated from m independent jackknife `blocks`. The points
+    can be arbitrarily dense, so the p of `_whitener` is their effective number (tr R)²/tr R², where R is their
+    correlation matrix.
 
-    A fit leans on the directions whose variance happens to be underestimated, and the same estimate would then give it
-    too small an error. With q directions in use the shortfall is about q/m, which the widening makes up.
+    A fit gives most weight to the directions whose variance happens to be underestimated, and the same estimate would
+    then give it too small an error. If the whitened noise has the total variance q, the relative shortfall is about
+    q/m, so the errors are multiplied by 1 + q/m.
     """
     units = noise / np.linalg.norm(noise, axis=1, keepdims=True)
-    directions = len(noise) ** 2 / np.square(units @ units.T).sum()
-    whiten = _whitener(noise, directions / blocks)
-    widening = 1 + np.square(whiten @ noise).mean(axis=1).sum() / blocks
-    return whiten / widening, widening
+    effective_points = len(noise) ** 2 / np.square(units @ units.T).sum()
+    whiten = _whitener(noise, effective_points / blocks)
+    inflation = 1 + np.square(whiten @ noise).mean(axis=1).sum() / blocks
+    return whiten / inflation, inflation
 
 
 @dataclass(frozen=True)
 class Regression:
     """Fitted coefficients, with their bootstrap deviations `noise` (coefficient, replica).
 
-    `gain` (coefficient, point) takes the whitened deviations of the points to those of the coefficients.
-    `systematic` is the covariance that the noise does not explain. It comes from the priors, and from the disagreement
-    of the models. `chi2` is the least χ² of any model, with the penalty of its priors, over what noise alone
-    would give.
+    `gain` (coefficient, point) takes the whitened deviations of the points to those of the coefficients. `systematic`
+    is the covariance that the noise does not explain. It comes from the priors, and from the disagreement of the
+    models. `chi2` is the least χ² of any model, including the penalty of its priors, divided by the χ² expected from
+    noise alone.
     """
 
     mean: Reals
