@@ -45,8 +45,8 @@ VERDICTS = {
 _READ = ("binder", "order2", "order4", "order_ratio", "xi", "structure_factor", "structure_factor_k")
 _READ_TOO = ("susceptibility", "specific_heat", "compressibility", "magnetization", "chi_sg", "eta", "t_rel")
 _COEXISTING = 0.25  # the least exponent with which η grows where two phases coexist; at a transition it is 1/3 or more
-# Above this χ² per point, the quantities of a joint fit are taken not to share one scaling variable, as ξ/L does not
-# above four dimensions. Noise alone stays well below it.
+# Above this χ² per point, the quantities of a joint fit are taken not to share one scaling variable. That happens for
+# ξ/L above four dimensions. Noise alone stays well below this value.
 _JOINT_MISFIT = 2
 TWO_STATES = 0.635  # a Binder cumulant above this is within 5% of 2/3, which only two ordered states reach
 
@@ -133,11 +133,11 @@ def _prepared(ds: xr.Dataset, along: str) -> tuple[xr.Dataset, xr.Dataset]:
 
 
 def has_no_settled_crossing(ds: xr.Dataset, along: str, stalls: xr.DataArray) -> xr.DataArray:
-    """Return, for each line, whether order sets in, but not as it does at a transition.
+    """Return, for each line, whether order appears without the signs of a true phase transition.
 
-    Either the Binder curves cross and the crossing does not settle, or the line is marked in `stalls` and has no sign
-    of a first-order transition. `stalls` marks the lines on which the cumulant somewhere comes near 2/3 but gets no
-    nearer as the size grows.
+    Either the Binder curves cross and the crossing does not converge as the size grows, or the line is marked in
+    `stalls` and has no sign of a first-order transition. `stalls` marks the lines on which the cumulant somewhere comes
+    near 2/3 but gets no nearer as the size grows.
     """
     ds, mean = _prepared(ds, along)
     others = [dim for dim in layout.parameter_dims(ds) if dim != along]
@@ -168,12 +168,12 @@ def _located(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) ->
 
 
 def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> Finding:
-    """Choose the quantities that can show a transition on one line, and return what they say.
+    """Choose the quantities that can show a transition on one line, and return the verdict and its estimates.
 
     If the order parameter vanishes by symmetry, the choice is `using`. By default it is the Binder cumulant, checked
     against the correlation length where there is one, and fitted together with other quantities where reweighting gives
-    their correlations. If these decide nothing and the cumulant never comes near 2/3,
-    there may be more than two ordered states, so ⟨o⁴⟩/⟨o²⟩ is tried.
+    their correlations. If these decide nothing and the cumulant never comes near 2/3, there may be more than two
+    ordered states, so ⟨o⁴⟩/⟨o²⟩ is tried.
 
     A spin glass in a field has no such symmetry, and is judged by its susceptibility `chi_sg`. That needs three sizes,
     since the curves which cross are its exponents from one size to the next.
@@ -202,8 +202,8 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
         return _judge(line, using, reweighter)
     by_xi = _judge(line, "xi", reweighter) if "xi" in mean and mean["xi"].notnull().any() else None
     usable = {"xi": by_xi and by_xi["verdict"] == "found", "susceptibility": "susceptibility" in ds}
-    partners = [name for name in usable if usable[name] and reweighter.knows_correlations]
-    found = _judge(line, "binder", reweighter, partners)
+    joint_quantities = [name for name in usable if usable[name] and reweighter.knows_correlations]
+    found = _judge(line, "binder", reweighter, joint_quantities)
     if by_xi and found["verdict"] != "first_order":
         found = _reconciled(found, by_xi)
     if found["verdict"] == "unresolved" and sizes > 2 and not (mean["binder"] > TWO_STATES).any():
@@ -215,10 +215,12 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
 def _reconciled(by_binder: Finding, by_xi: Finding) -> Finding:
     """Combine the findings from the Binder cumulant and from the correlation length into one.
 
-    If both give a critical point, a fitted one is preferred to a bracketed one. Of two fits it is the joint one, or
-    else the more precise. Where they differ by more than two errors, the difference is added to the error. Otherwise an
-    unresolved finding gives way to the other. Two different verdicts are unresolved if either claims a transition or
-    order, and else the Binder cumulant's stands.
+    If both give a critical point, one from a scaling fit is preferred to one that is only bracketed between grid
+    points. Of two fits, a joint fit of several quantities is preferred, and then the more precise. Where the two
+    critical points differ by more than two standard errors, the difference is added to the error in quadrature.
+
+    If at most one gives a critical point, an unresolved finding gives way to the other. Two different verdicts give
+    "unresolved" if either claims a transition or order, and otherwise that of the Binder cumulant is kept.
     """
     decided = [found for found in (by_binder, by_xi) if found["verdict"] != "unresolved"]
     located = [found for found in decided if "critical" in found]
@@ -227,10 +229,10 @@ def _reconciled(by_binder: Finding, by_xi: Finding) -> Finding:
             located, key=lambda found: (found["verdict"] != "found", "+" not in found["using"], found["critical_err"])
         )
         best = {name: other[name] for name in ("binder_critical", "xi_critical") if name in other} | best
-        apart = abs(best["critical"] - other["critical"])
-        if apart > 2 * np.hypot(best["critical_err"], other["critical_err"]):
-            best["critical_drift"] = np.hypot(best["critical_drift"], apart)
-            best["critical_err"] = np.hypot(best["critical_err"], apart)
+        difference = abs(best["critical"] - other["critical"])
+        if difference > 2 * np.hypot(best["critical_err"], other["critical_err"]):
+            best["critical_drift"] = np.hypot(best["critical_drift"], difference)
+            best["critical_err"] = np.hypot(best["critical_err"], difference)
         return best
     verdicts = {found["verdict"] for found in decided}
     if len(verdicts) == 2 and (located or "ordered" in verdicts):
@@ -239,13 +241,16 @@ def _reconciled(by_binder: Finding, by_xi: Finding) -> Finding:
 
 
 def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Sequence[str] = ()) -> Finding:
-    """Return what the dimensionless quantity `using` says of a line, with the help of the `partners` in the fit.
+    """Return the verdict on a line, and any critical point, from the dimensionless quantity `using`.
 
-    Apparent order is first checked against a bias of the fields, and against graphs that can have no transition. Binder
-    curves that cross are then tested for first order. Other curves that cross and settle get a scaling fit. Where that
-    fails, or first order is suspected but not shown, the critical point is only bracketed between points of the grid.
+    Apparent order is first checked against two other explanations: fields that favour one state, and graphs that can
+    have no transition. Binder curves that cross are then tested for first order. Otherwise, curves whose crossings
+    converge with the size get a scaling fit, jointly with the quantities named in `partners` if they fit together.
+    Where the fit fails, or first order is suspected but not shown, the critical point is only bracketed between points
+    of the grid.
     """
     compared = line.compare(using)
+    # `side` is 1 where order grows with the size and -1 where it fades. `change` brackets the x at which it turns.
     side, change = compared.trends.side, compared.change
     if (side > 0).any() and line.mean["may_be_biased"].any() and (verdict := _bias_verdict(line, compared)):
         return {"verdict": verdict}
@@ -257,7 +262,7 @@ def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Se
     if line.mean["strength_vanishes"].any() and (side > 0).any():  # larger sizes will lose that order
         return {"verdict": "unresolved", "using": using}
     if structure.graph_is_unknown(line.mean) and (side > 0).any() and len(compared.crossings) < 2:
-        return {"verdict": "unresolved", "using": using}  # only crossings that are seen to settle exclude a strip
+        return {"verdict": "unresolved", "using": using}  # it takes two crossings to rule out a 1D strip
     if change is None:
         return _without_crossing(line, compared) | {"using": using}
     if using == "binder" and (first_order := coexistence(line, compared, reweighter)):
@@ -306,15 +311,15 @@ def _crosses_elsewhere(found: Finding, change: SignChange) -> bool:
 
 
 def _bias_verdict(line: ParameterScan, compared: Comparison) -> str | None:
-    """Return the verdict if apparent order may be only a bias of the user's fields or sublattices, and else None.
+    """Return a verdict if fields or unequal sublattices may explain the apparent order, and otherwise None.
 
-    A bias gives one phase a non-zero order parameter, and η stays bounded in it. With two coexisting phases η grows
-    with the size. So the order is real if 1 + η grows fast enough between the two largest sizes, at some point that
-    looks ordered.
+    Such an explicit bias gives one phase a non-zero order parameter, and η stays bounded in it. With two coexisting
+    phases η grows with the size. So the order is real if 1 + η grows fast enough between the two largest sizes, at some
+    point that looks ordered.
 
-    Without η, the only sign of a real transition is a point at which order fades from well above none. That sign is
-    also enough for a random model, because in random fields each instance picks one of the two phases and η stays
-    small.
+    Without η, the only sign of a real transition is a point at which the curves fall with the size while still well
+    above their disordered value. That sign is also enough for a random model, because in random fields each instance
+    picks one of the two phases and η stays small.
     """
     approaches_transition = compared.fades_from_some_order()
     if "eta" in line.mean and not (approaches_transition and "instance" in line.ds.dims):

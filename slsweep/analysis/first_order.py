@@ -1,9 +1,10 @@
-"""Recognising a transition of first order, and measuring its place and its latent heat.
+"""Recognising a transition of first order, and measuring its location and its latent heat.
 
 x is the logarithm of the swept parameter, n is the number of sites, and o is the order parameter. At a first-order
 transition two phases coexist. So the energy per site has two peaks, which stay the latent heat ℓ apart as n grows, and
 the maximum of the specific heat is n(βℓ)²/4 plus a constant (Challa, Landau and Binder). That growth shows long before
-the peaks part to the eye. For the hardcore model the density and the compressibility take their places.
+the two peaks are visibly separate. For the hardcore model the density and the compressibility take the places of the
+energy and the specific heat.
 
 The specific heat also grows at some continuous transitions. But there ⟨o²⟩ falls as a power of n, while at coexistence
 it keeps a share of its value in the ordered phase. Both signs are therefore required.
@@ -28,9 +29,9 @@ from slsweep.analysis.scaling import WINDOW
 _LEAST_GROWTH = 0.2
 _PEAK_SHARE = 0.7  # the points above this share of the maximum are fitted, since 1/C is a parabola only near its top
 _LEAST_NEIGHBOUR = 0.25  # the grid resolves a peak if the points beside its highest reach this share of it
-_CROSSING_POINTS = 41  # at which the sizes are compared, where they can be reweighted
-# The latent heat is uncertain by at least this share of what the constant changes in it. Two pairs of sizes can agree
-# by chance, where the estimate passes through a minimum.
+_CROSSING_POINTS = 41  # reweighted curves are compared at this many values of x around their crossing
+# The latent heat is estimated with and without the constant term in the maximum of the specific heat. Its error is at
+# least this share of the difference, because the estimates from two pairs of sizes can agree by chance near a minimum.
 _CONSTANT_SHARE = 0.5
 # At first order both 1/νd and γ/νd are 1. Among the known critical points of two-state models, that of the four-state
 # Potts class comes nearest, with 3/4 and 7/8.
@@ -40,8 +41,9 @@ _FIRST_ORDER_EXPONENTS = 0.8
 def coexistence(line: ParameterScan, compared: Comparison, reweighter: Reweighter) -> Finding | None:
     """Return the finding of a first-order transition, or None if the data do not point to one.
 
-    `compared` holds the line's Binder curves, which must cross. Their crossing is the place of the transition, which it
-    approaches much faster than the maximum of the specific heat does. Its last step is taken as its drift.
+    `compared` holds the line's Binder curves, which must cross. Their crossing locates the transition, since it
+    converges with the size much faster than the maximum of the specific heat does. The distance between the last two
+    crossings is taken as the systematic error.
 
     If ⟨o²⟩ falls too slowly for the usual continuous transitions but has not clearly stopped falling, the transition is
     only `bracketed`, since exponents would mean nothing.
@@ -71,9 +73,10 @@ def has_first_order_exponents(found: Finding, dimension: float) -> bool:
 
 
 def _peaks(heat: Curves) -> dict[float, Reals]:
-    """Return the replicas of the maximum of the specific heat C, by the number of sites, where the grid resolves it.
+    """Return the maximum of the specific heat C and its bootstrap replicas, keyed by the number of sites.
 
-    Near its top 1/C is a parabola in x, which is fitted by least squares.
+    Near its top 1/C is a parabola in x, which is fitted by least squares. A size is left out if the grid does not
+    resolve its peak.
     """
     peaks = {}
     for size, sites in enumerate(heat.sites):
@@ -102,8 +105,9 @@ def _keeps_growing(peaks: dict[float, Reals]) -> bool:
 def _decay_at(crossing: Crossing, log_ratios: Curves) -> Reals:
     """Return the replicas of the exponent with which ⟨o²⟩ falls with n, between the two sizes of a crossing.
 
-    Where the Binder cumulants are equal, ⟨o⁴⟩/⟨o²⟩ falls with the same exponent. Its logarithm is given, because it
-    does not depend on the weights of two coexisting phases, and so hardly on the exact place of the crossing.
+    Where the Binder cumulants are equal, ⟨o⁴⟩/⟨o²⟩ falls with the same exponent. `log_ratios` holds the logarithm of
+    that ratio. It is used because it does not depend on the weights of two coexisting phases, and so hardly on the
+    exact location of the crossing.
     """
     small, large = crossing.sizes
     span = np.log(log_ratios.sites[large] / log_ratios.sites[small])
@@ -116,10 +120,12 @@ def _decay_at(crossing: Crossing, log_ratios: Curves) -> Reals:
 
 
 def _jump(peaks: dict[float, Reals]) -> tuple[float, float]:
-    """Return βℓ and its error. It is twice the root of the slope of the maxima against n, at the two largest sizes.
+    """Return βℓ and its error, where ℓ is the latent heat per site.
 
-    The error includes the change from the pair before, and a share of the change from 2√(C/n) at the largest size,
-    which leaves out the constant. Without a pair before, it includes all of the latter.
+    The maximum of the specific heat is C = n(βℓ)²/4 plus a constant, so βℓ = 2√(ΔC/Δn) between the two largest sizes.
+    The error includes the change from the previous pair of sizes. It also includes `_CONSTANT_SHARE` of the difference
+    from 2√(C/n) at the largest size, which neglects the constant. With only two sizes it includes all of that
+    difference.
     """
     sites, maxima = np.array(list(peaks)), np.array(list(peaks.values()))
     jumps = 2 * np.sqrt(np.maximum(np.diff(maxima, axis=0) / np.diff(sites)[:, None], 0))
@@ -131,10 +137,11 @@ def _jump(peaks: dict[float, Reals]) -> tuple[float, float]:
 
 
 def _finding(line: ParameterScan, crossings: list[Crossing], peaks: dict[float, Reals]) -> Finding:
-    """Return the place of the transition and its latent heat, with their errors.
+    """Return the location of the transition and its latent heat, with their errors.
 
-    The odds of the two phases change by a factor of e over 1/(nβℓ) in x. That is the unit of the `window`, and the
-    drift of a crossing that has no predecessor.
+    The ratio of the weights of the two phases changes by a factor of e when x changes by 1/(nβℓ). This width of the
+    transition is the unit of the reported `window`. It also serves as the systematic error if there is only one
+    crossing.
     """
     last = crossings[-1]
     jump, jump_err = _jump(peaks)
@@ -150,7 +157,7 @@ def _finding(line: ParameterScan, crossings: list[Crossing], peaks: dict[float, 
 
 
 def _temperature(line: ParameterScan, critical: float) -> float:
-    """Return the temperature at the transition, which is 1 for the hardcore model and NaN if no key gives it."""
+    """Return the temperature at the transition, which is 1 for the hardcore model and NaN if the sweep lacks it."""
     if line.heat_name == "compressibility":
         return 1.0
     for name, power in (("beta", -1), ("temperature", 1)):

@@ -1,9 +1,10 @@
-"""The curves of a line between its runs, by multiple-histogram reweighting.
+"""Equilibrium curves between the simulated temperatures, by multiple-histogram reweighting.
 
-A line is the results at all sizes along β, the temperature or the fugacity, and x is the logarithm of that parameter.
-One run fixes a curve's value and its slope over about one standard deviation σ of the total energy. Neighbouring points
-of a reweighted curve share their samples, so their bootstrap deviations, the `noise`, are made from the independent
-blocks of chains that each run keeps. That also allows for temperatures which shared a tempering ladder.
+A line is the results at all sizes along β, the temperature or the fugacity, and x is the logarithm of that parameter. A
+run's table holds its samples in the form that reweighting needs. It determines a curve within about Δβ = 1/σ, where σ
+is the standard deviation of the total energy. Neighbouring points of a reweighted curve share their samples, so their
+bootstrap deviations, the `noise`, are made from the independent blocks of chains that each run keeps. That also allows
+for temperatures which shared a tempering ladder.
 """
 
 import copy
@@ -18,16 +19,18 @@ from slsweep.analysis.curves import REPLICAS, Curves
 from slsweep.analysis.reweighting import inverse_temperatures, multihistograms
 from slsweep.sampling.multihistogram import MultiHistogram
 
-# Both are distances Δβ in units of 1/σ. At the reach a run keeps exp(-0.8²), or half, of its effective samples.
+# `_REACH` and `_STEP` are distances Δβ in units of 1/σ. A run is reweighted no further than `_REACH`, where it keeps
+# exp(-0.8²), or half, of its effective samples.
 _REACH = 0.8
-_STEP = 0.7  # between the points of a fit; closer ones would only repeat each other
-_MOST_POINTS = 40  # of one size, which span more than the window of a scaling fit
+_STEP = 0.7  # the spacing of the points of a fit; closer points would add no information
+_MOST_POINTS = 40  # the limit for each size; this many span more than the window of a scaling fit
 
 
 class Reweighter:
-    """The runs of a line, for each size. A size has None if it is exact, or if the store has no tables for it.
+    """Reweights the runs of a line to other values of x, separately for each size.
 
-    Disorder averages are not reweighted: their errors come from the draw of the instances, which that cannot shrink.
+    A size is not reweighted if it is exact, or if the store has no tables for it. Nor are disorder averages, because
+    their errors come from the draw of the instances, which reweighting cannot reduce.
     """
 
     def __init__(self, line: ParameterScan) -> None:
@@ -41,10 +44,10 @@ class Reweighter:
 
     @property
     def knows_correlations(self) -> bool:
-        """Whether the line is sampled and all its sampled points have tables, which correlate the quantities."""
+        """Whether there are sampled points and all have tables, which give the correlations between quantities."""
         sampled = self._line.is_noisy.sum(axis=1)
-        tabled = [0 if runs is None else runs.betas.size for runs in self._runs]
-        return bool(sampled.any() and (tabled >= sampled).all())
+        with_tables = [0 if runs is None else runs.betas.size for runs in self._runs]
+        return bool(sampled.any() and (with_tables >= sampled).all())
 
     def near(self, centre: float) -> ParameterScan:
         """Return the line with each size's points evenly spaced in units of its own 1/σ, around x = `centre`."""
@@ -61,7 +64,7 @@ class Reweighter:
     def _grid(self, size: int, centre: float) -> Reals:
         """Return one size's points, which are `_STEP` apart in u = ∫ σ |dβ|.
 
-        For β and the temperature, σ |dβ/dx| is the root of n times the specific heat. For the fugacity the
+        For β and the temperature, σ |dβ/dx| is √(nC), where C is the specific heat per site. For the fugacity the
         compressibility takes its place.
         """
         line = self._line
@@ -98,7 +101,7 @@ def _names(line: ParameterScan) -> list[str]:
 class _ReweightedSize:
     """The `quantities` (point, replicate) of one size, at those of the wanted points `x` that its runs cover.
 
-    The first replicate is from all the data, and each other one leaves out a block.
+    The replicates are those of a jackknife. The first uses all the data, and each other one leaves out one block.
     """
 
     def __init__(self, runs: MultiHistogram, along: str, x: Reals, seed: int) -> None:
@@ -114,7 +117,7 @@ class _ReweightedSize:
         self.blocks = min(runs.blocks * effective_runs, left_out)
         # The jackknife's variance is (B - 1)/B times the sum of the squared deviations, for B blocks in a run.
         self._scale = np.sqrt(1 - 1 / runs.blocks)
-        # Normal numbers that are made exactly orthogonal add no noise of their own to a covariance.
+        # The replicas are random combinations of the jackknife deviations. Orthogonal weights keep their covariance.
         normals = np.random.default_rng([5, seed]).standard_normal((REPLICAS, left_out))
         self._normals = np.sqrt(REPLICAS) * np.linalg.qr(normals).Q.T
 

@@ -17,7 +17,7 @@ Several dimensionless quantities can be fitted together. They share z and Δ, an
 corrections. Their noise is strongly correlated, so a difference of two shows the corrections far more clearly than
 either does alone, and that narrows down Δ.
 
-No critical value of any model enters. A replica is one bootstrap copy of the data.
+The fit uses no known critical point of any model. A replica is one bootstrap copy of the data.
 """
 
 from collections.abc import Sequence
@@ -48,12 +48,13 @@ _NEXT_DELTA = 0.7
 # Without it the smallest sizes, whose values are often exact, would decide Δ before the leading correction has taken
 # over, and that biases the critical point by more than its error.
 _FAST_EXPONENT = 2
-_FAST_WIDTH = 9  # times n^(-2/3), this is its prior width beside the first correction's, so 1 on 27 sites
+# The prior width of that term is `_FAST_WIDTH`·n^(-2/3) times that of the first correction. They are equal at n = 27.
+_FAST_WIDTH = 9
 # Prior widths of the first correction at the smallest size, in units of n^(-1/3). That natural size is the correction
 # of SK, and lies between those of the 3D Ising model and of mean-field ferromagnets.
 _STRENGTHS = (0.1, 0.25, 0.6, 1.5)
-# In the same units, the width for those corrections that could pass for other values of x_c, y or F(0), and the width
-# in a second fit, which the errors must reach.
+# In the same units, `_DEGENERATE_WIDTH` is the prior width of the corrections that mimic a change of x_c, y or F(0).
+# A second fit uses `_GENEROUS_WIDTH` instead, and the errors are enlarged to cover its result.
 _DEGENERATE_WIDTH = 0.4
 _GENEROUS_WIDTH = 2.5
 # Quantities that are fitted together describe one distribution, so a correction tends to shift and stretch them alike.
@@ -63,19 +64,19 @@ _SERIES_SCALE = 4  # the prior width of F, whose values at a crossing are a few 
 _SERIES_WIDTHS = np.minimum(1, 2.0 ** (1 - np.arange(13)))  # an analytic function's coefficients fall geometrically
 _TERMS = len(_SERIES_WIDTHS)
 _FIRST_CORRECTION_TERMS = 9  # Chebyshev terms in the correction that falls as n^(-Δy)
-_LATER_CORRECTION_TERMS = 5  # and in each of the two that fall faster
+_LATER_CORRECTION_TERMS = 5  # Chebyshev terms in each of the two corrections that fall faster
 _GROWTH_WIDTHS = np.array([3, 2, 2.0])  # priors on A, and on a smooth background's terms in x - x_c and its square
 _STEP_WIDTHS = np.array([1, 0.5, 1, 0.3, 0.3])  # priors on the steps of x_c and y, and on three coefficients of u
-_UNSTABLE = 1.5  # a fit without the smallest size disagrees if it differs by so many of its own, larger, errors
-_POWERS = (0.05, 2)  # y = 1/(νd) is 0.13 for the 3D spin glass and 1 at first order; a fit that leaves this has failed
+_UNSTABLE = 1.5  # a fit without the smallest size disagrees if it differs by this many of its standard errors
+_POWERS = (0.05, 2)  # y = 1/(νd) is 0.13 for the 3D spin glass and 1 at first order; a fit outside this range fails
 
 # These constants steer the iteration.
 _WINDOW_ROUNDS = 3
 _MOST_STEPS = 24
 _UNDAMPED_STEPS = 8
 _DAMPING = 0.4  # the share of each later step that is taken
-_OSCILLATING_STEPS = 8  # the last so many steps give the size of an oscillation
-_GRID_POINTS = 201  # on which the crossing of two smoothed curves is searched for
+_OSCILLATING_STEPS = 8  # the size of an oscillation is measured over this many final steps
+_GRID_POINTS = 201  # the points of the grid on which the crossing of two smoothed curves is sought
 _CONVERGED = 0.05  # the iteration ends when its step is this share of the errors
 
 
@@ -150,7 +151,7 @@ class ScalingFit:
     points: FitPoints
 
     def noise_by_size(self, sites: Reals) -> Reals:
-        """Return the standard deviation that the noise of each size alone gives the centre, for these `sites`."""
+        """Return each size's contribution to the standard error of the centre. `sites` lists the sizes."""
         gains = self.regression.gain[0] * (self.points.sites == sites[:, None])
         return root_mean_square(gains @ self.points.noise)
 
@@ -160,7 +161,7 @@ class ScalingFit:
         return np.sqrt(np.diag(self.regression.covariance)[:2])
 
     def widened(self, errors: Reals) -> "ScalingFit":
-        """Return the fit with these further errors, in quadrature, on the centre and the power."""
+        """Return the fit with these two `errors` added in quadrature to those of the centre and the power."""
         further = np.diag(np.pad(errors**2, (0, len(self.regression.mean) - 2)))
         return replace(self, regression=replace(self.regression, systematic=self.regression.systematic + further))
 
@@ -177,9 +178,9 @@ def resolves(scaling: ScalingVariable, curves: Curves) -> bool:
 def first_guess(curves: Curves, change: SignChange) -> ScalingVariable:
     """Return a scaling variable from which to start the fit, with the mean-field power 1/2.
 
-    z is scaled so that d(log F)/dz = 1 at the crossing. So each size's secant of log F, between the two points that
-    bracket the crossing, estimates dz/dx. The rate is the median of these after scaling to the reference size, or 0 if
-    there is none.
+    z is scaled so that d(log F)/dz = 1 at the crossing. So each size's secant of log F, between the two points of
+    `change` that bracket the crossing, estimates dz/dx. The rate is the median of these after scaling to the reference
+    size, or 0 if there is none.
     """
     ends = np.searchsorted(curves.x, [change.low, change.high])
     least_value = 0.1  # without order the curves are near 0, and their logarithm would be wild
@@ -218,18 +219,18 @@ def fit_crossing(
 
 
 def _pull_of_smallest_size(fit: ScalingFit, lattice: bool) -> Reals:
-    """Return how far the centre and the power move without the smallest size, if that is more than chance, and else 0.
+    """Return the shifts of the centre and the power when the smallest size is dropped, or 0 if insignificant.
 
     Near a tricritical point the crossings can pause, or turn round. Precise data then seem to have converged, but the
-    fit of the larger sizes alone disagrees. That takes four sizes, since three are needed to see a drift.
+    fit of the larger sizes alone disagrees. This test needs four sizes, since three are needed to see a drift.
     """
     if len(np.unique(fit.points.sites)) < 4:
         return np.zeros(2)
-    other = _gauss_newton(fit.points.without_smallest_size(), fit.scaling, lattice)
-    if other is None:
+    refit = _gauss_newton(fit.points.without_smallest_size(), fit.scaling, lattice)
+    if refit is None:
         return np.zeros(2)
-    moves = np.array([other.scaling.centre - fit.scaling.centre, other.scaling.power - fit.scaling.power])
-    return moves * (abs(moves[0]) > _UNSTABLE * other.errors[0])
+    shifts = np.array([refit.scaling.centre - fit.scaling.centre, refit.scaling.power - fit.scaling.power])
+    return shifts * (abs(shifts[0]) > _UNSTABLE * refit.errors[0])
 
 
 def _series(regression: Regression, points: FitPoints) -> Reals:
@@ -279,15 +280,15 @@ def _undetected_drift(fit: ScalingFit, generous: Regression, sites: Reals) -> Re
     The `generous` fit allows large corrections unless the data rule them out. Added in quadrature, the result makes
     each error cover both that fit's error and its distance from `fit`.
 
-    Two sizes cannot show any drift, so they get at least that of a correction of natural size, n^(-1/3). It is divided
-    by the largest dz/dx for the centre, and by twice the range of log n for the power.
+    Two sizes cannot show any drift, so their errors must at least allow for a correction to scaling of n^(-1/3). That
+    correction is divided by the largest dz/dx for the centre, and by twice the range of log n for the power.
     """
-    moved = generous.mean[:2] - fit.regression.mean[:2]
-    lacking = np.sqrt(np.maximum(np.diag(generous.covariance)[:2] + moved**2 - fit.errors**2, 0))
+    shifts = generous.mean[:2] - fit.regression.mean[:2]
+    added_errors = np.sqrt(np.maximum(np.diag(generous.covariance)[:2] + shifts**2 - fit.errors**2, 0))
     if len(np.unique(sites)) > 2:
-        return lacking
+        return added_errors
     scales = np.array([abs(fit.scaling.slope(sites)).max(), 2 * np.ptp(np.log(sites))])
-    return np.maximum(lacking, natural_correction(sites.min()) / scales)
+    return np.maximum(added_errors, natural_correction(sites.min()) / scales)
 
 
 def _regress(
@@ -307,22 +308,26 @@ def _regress(
     the previous estimate of F. `lattice` allows the further corrections of a lattice.
 
     A correction that only shifts, stretches or lifts F looks like another critical point, exponent or crossing height,
-    and the curves collapse just as well. A good collapse is therefore no evidence against these three. They keep the
-    prior `degenerate_width`, however small the other corrections prove.
+    and the curves collapse just as well. A good collapse is therefore no evidence against these three corrections. They
+    keep the prior `degenerate_width`, however small the other corrections prove.
     """
     polynomials: Any = chebyshev.chebvander(scaling.argument(points.x, points.sites), _TERMS - 1)
     gradient = scaling.gradient(points, last_series)
     shift_stretch = np.c_[gradient, gradient * scaling.z(points.x, points.sites)]
-    first = np.c_[shift_stretch, polynomials[:, 0], polynomials[:, :_FIRST_CORRECTION_TERMS]]
-    later = polynomials[:, :_LATER_CORRECTION_TERMS]
-    growth = points.sites[:, None] / points.sites.min()
+    first_terms = np.c_[shift_stretch, polynomials[:, 0], polynomials[:, :_FIRST_CORRECTION_TERMS]]
+    later_terms = polynomials[:, :_LATER_CORRECTION_TERMS]
+    size_ratio = points.sites[:, None] / points.sites.min()
     natural = natural_correction(points.sites.min())
 
     def correction_columns(delta: float) -> Reals:
         """Return the shift and the stretch that all quantities have in common, and then each quantity's own terms."""
         exponents = scaling.power * np.array([delta, delta + _NEXT_DELTA if lattice else 2 * delta])
-        own = np.c_[growth ** -exponents[0] * first, growth ** -exponents[1] * later, growth**-_FAST_EXPONENT * later]
-        return np.c_[growth ** -exponents[0] * shift_stretch, points.for_each_quantity(own)]
+        own = np.c_[
+            size_ratio ** -exponents[0] * first_terms,
+            size_ratio ** -exponents[1] * later_terms,
+            size_ratio**-_FAST_EXPONENT * later_terms,
+        ]
+        return np.c_[size_ratio ** -exponents[0] * shift_stretch, points.for_each_quantity(own)]
 
     def correction_widths(strength: float) -> Reals:
         """Return the prior widths of those columns."""
@@ -367,8 +372,8 @@ def fit_growth(logs: Curves, fit: ScalingFit) -> tuple[float, float]:
     series = _series(_regress(points, values, scaling, np.zeros((1, _TERMS)), leading, _GROWTH_WIDTHS), points)
     moves = scaling.derivatives(points, series)[:, :2] * fit.errors
     best, *moved = (_regress(points, values + move, scaling, series, leading, _GROWTH_WIDTHS) for move in (0, *moves.T))
-    inherited = sum((other.mean[0] - best.mean[0]) ** 2 for other in moved)
-    return float(best.mean[0]), float(np.sqrt(best.covariance[0, 0] + inherited))
+    propagated_variance = sum((other.mean[0] - best.mean[0]) ** 2 for other in moved)
+    return float(best.mean[0]), float(np.sqrt(best.covariance[0, 0] + propagated_variance))
 
 
 def pair_crossings(curves: Curves, scaling: ScalingVariable) -> tuple[Reals, Reals]:
