@@ -29,9 +29,9 @@ _CENTRAL_SHARE = 0.07
 # Without them a small size would look almost free.
 _SWEEPS_TO_MEASURE, _UPDATES_TO_RECORD = 20, 20_000
 # The new samples of a size are divided among several values, which workers can share. They also share a long run.
-_FEWEST_RUNS, _USUAL_RUNS, _MOST_RUNS = 2, 4, 64
-_CHAINS = 512  # in a long run
-_LONG_RUN = 50 * _CHAINS  # effective samples; a shorter run loses more to its burn-in
+_USUAL_RUNS, _MOST_RUNS = 4, 64
+_CHAINS = 512  # in the widest batch, whose updates take about half the time of a narrow one's
+_FULL_RUN = 40 * _CHAINS  # effective samples; a much shorter run would not fill that batch, and is not divided
 _USED_SWEEPS = 0.5  # a run is planned to use at most this share of `max_sweeps`, since its length is not known exactly
 
 
@@ -117,7 +117,7 @@ def _longer_runs(row: Row, size: int, had: float, factor: float) -> Request:
     wanted = (factor - 1) * had
     sweeps_a_sample = max(row.sample_cost(size, row.centre) / row.sites[size], 1)
     longest = _USED_SWEEPS * row.sweep.sections["equilibrium"].max_sweeps * _CHAINS / sweeps_a_sample
-    count = int(np.clip(wanted // _LONG_RUN, _FEWEST_RUNS, _USUAL_RUNS))
+    count = int(np.clip(wanted // _FULL_RUN, 1, _USUAL_RUNS))
     count = min(max(count, math.ceil(wanted / longest)), _MOST_RUNS)
     ess = max(min(wanted / count, longest), row.file_ess)
     reach = max(_CENTRAL_SHARE * row.windows[size], row.error)

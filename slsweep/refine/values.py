@@ -43,12 +43,13 @@ def first_values(listed: tuple[float, ...]) -> tuple[float, ...]:
 def spaced_values(row: Row, size: int, low: float, high: float, count: int, reuse: bool) -> list[float]:
     """Return about `count` evenly spaced values from x = `low` to `high`, for the `size`-th size of a row.
 
-    They never leave the range that the file lists. With `reuse`, a value that the size has already stands in for any
-    place within half a step of it. Without, every value is new to the size.
+    A single one lies in the middle, and none leaves the range that the file lists. With `reuse`, a value that the size
+    has already stands in for any place within half a step of it. Without, every value is new to the size.
     """
     first = first_values(row.sweep.file_dims[row.along])
     low, high = np.clip([low, high], math.log(first[0]), math.log(first[-1]))
-    places, step = np.linspace(low, high, count, retstep=True)
+    places = np.linspace(low, high, count) if count > 1 else [(low + high) / 2]
+    step = (high - low) / max(count - 1, 1)
     own = row.counts[size] > 0
     chosen = set()
     for x in places:
