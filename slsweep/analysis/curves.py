@@ -24,6 +24,7 @@ _MOST_BLOCKS = 500  # more instances than this are resampled in blocks, which ch
 _SMALLEST_ERROR = 1e-4  # exact logarithms get this error, so that they can be weighted in a fit
 _EXACT_MISFIT = 0.03  # exact values on n sites are expected to miss the scaling form by this number over n
 _SMALLEST_VALUE = 1e-7  # a smaller difference of numbers near 1 is mostly rounding
+_CLOSE_SHARE = 0.2  # of an interval; a slope over a shorter distance would carry five times its noise into it
 _LARGEST_RELATIVE_ERROR = 0.3  # beyond this, the error of a logarithm is far from normal
 
 
@@ -149,7 +150,7 @@ class Curves:
         """
         if not wanted.any():
             return self
-        from scipy.interpolate import PchipInterpolator, make_interp_spline
+        from scipy.interpolate import make_interp_spline
 
         values, noise = self.values.copy(), self.noise.copy()
         interpolation_noise = unit_noise(self.values.shape, seed=3)
@@ -158,11 +159,29 @@ class Curves:
             if len(x) < 3:
                 continue
             gaps = wanted[size] & ~known & (self.x > x[0]) & (self.x < x[-1])
-            values[size, gaps] = PchipInterpolator(x, values[size, known])(self.x[gaps])
+            values[size, gaps] = _monotone_cubic(x, values[size, known], self.x[gaps])
             straight = np.interp(self.x[gaps], x, values[size, known])
             noise[size, gaps] = make_interp_spline(x, noise[size, known], k=1)(self.x[gaps])
             noise[size, gaps] += (values[size, gaps] - straight)[:, None] * interpolation_noise[size, gaps]
         return replace(self, values=values, noise=noise)
+
+
+def _monotone_cubic(x: Reals, y: Reals, wanted: Reals) -> Reals:
+    """Interpolate the points (x, y) at the `wanted` values of x, by Fritsch and Butland's monotone cubic.
+
+    The slopes at the ends of an interval come from the points next to it. The difference between two very close points
+    is mostly noise, so a point that is very close to an interval is passed over for the next.
+    """
+    from scipy.interpolate import PchipInterpolator
+
+    found = PchipInterpolator(x, y)(wanted)
+    intervals = np.searchsorted(x, wanted) - 1
+    for k in np.unique(intervals):
+        distances = np.maximum(x[k] - x, x - x[k + 1])  # from the interval, and 0 for its two ends
+        used = (distances == 0) | (distances >= _CLOSE_SHARE * (x[k + 1] - x[k]))
+        if 3 <= used.sum() < len(x):
+            found[intervals == k] = PchipInterpolator(x[used], y[used])(wanted[intervals == k])
+    return found
 
 
 def root_mean_square(noise: Reals) -> Reals:

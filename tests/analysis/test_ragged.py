@@ -7,6 +7,7 @@ import xarray as xr
 import slsweep
 from slsweep import plot
 from slsweep.analysis import average_instances, growth, regimes, transitions
+from slsweep.analysis.curves import Curves, unit_noise
 from slsweep.plot.style import blank
 from slsweep.report import write_report
 from slsweep.schema.variables import Status
@@ -87,3 +88,10 @@ def test_a_store_with_a_count_for_each_size_has_a_whole_report(tmp_path):
     page = write_report(ds, tmp_path / "a.html").read_text("utf-8")
     assert "fell short" not in page
     assert "<td>–</td>" not in page.partition('id="values"')[2].partition('id="diagnostics"')[0]
+
+
+def test_the_noise_of_two_close_values_does_not_bend_the_curve_beside_them():
+    x = np.array([-1, 0, 0.001, 0.3, 1])
+    values = np.array([[-1, 0.01, -0.01, np.nan, 1]])
+    curves = Curves(x, np.ones(1), values, 0.01 * unit_noise(values.shape, seed=0), instances=np.zeros(1, int))
+    assert abs(curves.interpolated(np.isnan(values)).values[0, 3] - 0.3) < 0.02
