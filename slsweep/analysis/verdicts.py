@@ -204,7 +204,8 @@ def _quantities(
     below_limit = np.where(2 / 3 - binder > _BINDER_ROUNDING, 2 / 3 - binder, np.nan)
     found["binder"] = 1 / below_limit, error / below_limit**2, asked
     gap_upper, error, asked = stored("gap_upper")
-    found["bottleneck"] = 1 / np.maximum(gap_upper, TINY), error, asked
+    bottleneck = 1 / np.maximum(gap_upper, TINY)
+    found["bottleneck"] = bottleneck, bottleneck * (error * bottleneck), asked  # the relative errors are equal
     return sites, found
 
 
