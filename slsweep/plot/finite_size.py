@@ -13,6 +13,7 @@ from slsweep.plot.overlays import mark_transition, measured_transitions
 from slsweep.plot.slices import averaged, check_results, check_variable, fix, requested_part, reweighted, with_axis
 
 _WINDOW_SHARE = 0.2  # of the largest size's window; its curve is nearly straight there, and the crossings stand apart
+_LEAST_POINTS = 4  # of a curve that is not reweighted, which stay in view
 _LINEAR_REACH = 0.5  # a logarithmic axis that is narrower than this, in the logarithm, would have too few labels
 
 
@@ -88,6 +89,9 @@ def _crossings(ds: xr.Dataset, variable: str, x: str | None, ax: Axes | None) ->
         ax.set_ylabel("correlation length over the side, ξ/L")
     if found is not None and found["window"].notnull().any():
         reach = _crossing_reach(found.squeeze())
+        if smooth is None:  # straight lines say little without the points at their ends
+            distances = abs(np.log(ds[x].values[ds[x].values > 0] / found["critical"].item()))
+            reach = max(reach, 1.05 * np.sort(distances)[:_LEAST_POINTS].max())
         _zoom(ax, *found["critical"].item() * np.exp([-reach, reach]))
         if reach < _LINEAR_REACH:
             ax.set_xscale("linear")
