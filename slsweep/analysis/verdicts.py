@@ -238,14 +238,15 @@ class _Form:
     worst_start: bool
 
 
-def _levels_off(grown: FinalGrowth) -> Mask:
+def _levels_off(grown: FinalGrowth, errors: float = 2) -> Mask:
     """Return where a quantity stays bounded, or grows no faster than log n, up to the largest requested size.
 
     Either its exponent is clearly small and does not clearly bend upward, or the exponent is below any critical time's
-    and clearly falls as it does on the approach to a limit.
+    and falls as it does on the approach to a limit. That fall must be clear by so many standard `errors`.
     """
     flat = (grown.exponent.high < _FLAT) & (grown.bend.low < _STRAIGHT / 2)
-    slowing = (grown.exponent.high < _SUBCRITICAL) & (grown.bend.high < _LEVELLING * abs(grown.exponent.value))
+    highest_bend = grown.bend.value + errors * grown.bend.error
+    slowing = (grown.exponent.high < _SUBCRITICAL) & (highest_bend < _LEVELLING * abs(grown.exponent.value))
     return grown.complete & (flat | slowing)
 
 
@@ -324,7 +325,9 @@ def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str
     no_hidden_phase = form.cannot_be_metastable | time_is_bounded
     no_time_grows = ~(grown["t_mix_lower"].exponent.value > _CRITICAL_TIME) & ~(time.exponent.low > _SUBCRITICAL)
     no_time_grows &= ~form.strength_diverges
-    level_time, level_eta = _levels_off(time) & no_time_grows, _levels_off(eta) & no_time_grows
+    level_time = _levels_off(time) & no_time_grows
+    # A small ordered part gives η a small exponent too. Only the bend tells it apart, and noise must not decide that.
+    level_eta = _levels_off(eta, errors=2 if form.homogeneous else 3) & no_time_grows
     level_susceptibility = _levels_off(susceptibility) & form.symmetric & no_time_grows
 
     return {

@@ -71,6 +71,13 @@ def test_many_ordered_states_do_not_widen_the_critical_regime():
     assert regimes(ds).regime.values[-2:].tolist() == ["unresolved", "critical"]
 
 
+def test_noise_does_not_make_a_small_ordered_part_fast():
+    """At one point of this sweep, η seems to level off by two and a half errors."""
+    ds = verdicts.random_sweep(7 * len(models.SOLVED) + models.SOLVED.index(models.small_ordered_part), run=10)
+    assert "eta" in ds
+    assert set(regimes(ds).regime.values) == {"unresolved"}
+
+
 def test_disordered_needs_order_that_vanishes_at_the_cold_end():
     model = drawn(models.communities)
     ds = exact_sweep(model.solve, (64, 128, 256), model.centre * np.array([0.5, 0.6, 0.7, 1.4]))
