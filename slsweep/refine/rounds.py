@@ -136,8 +136,8 @@ def _confirm_drift(row: Row, precision: float, checks: list[Request], allowance:
     """Stop a row for its drift, but first run the `checks` once, since noise or a gap in a window can mimic a drift."""
     last_round = {request.purpose for request in row.requests if request.round == row.requests[-1].round}
     checks = [request for request in checks if row.missing_instances(request)]
-    if checks and not last_round <= {"fill", "confirm"} and row.cost(checks) <= allowance:
-        return checks
+    if checks and not last_round <= {"fill", "confirm"}:
+        return checks if row.cost(checks) <= allowance else _out_of_budget(row)
     return StopReason(
         "drift",
         f"stopped by the drift with size at a relative error of {row.error:.2g}, which more samples would hardly "
