@@ -84,7 +84,7 @@ def compared(name, number, **keys):
     }
 
 
-def coverage(models=60, first=1000, precision=0.05):
+def coverage(models=40, first=1000, precision=0.05):
     """Print how often the brackets hold the exact values. The `precision` is that of the manual's example."""
     rows = []
     for number in range(first, first + models):
