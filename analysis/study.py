@@ -9,6 +9,8 @@ from matplotlib import pyplot
 import slsweep
 from slsweep.analysis.summary import with_error
 
+SWEEPS = Path(__file__).parents[1] / "sweeps"
+
 parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
 parser.add_argument("--results", type=Path, default=Path("results"), help="the folder of the stores")
 parser.add_argument("--figures", type=Path, default=Path("results"), help="the folder for the figures")
@@ -17,7 +19,7 @@ folders = parser.parse_args()
 
 def results(name):
     """The results of sweeps/NAME.toml. Whatever the store lacks is computed first."""
-    return slsweep.run(Path(__file__).parents[1] / "sweeps" / f"{name}.toml", store(name), report=False)
+    return slsweep.run(SWEEPS / f"{name}.toml", store(name), report=False)
 
 
 def store(name):

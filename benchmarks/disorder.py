@@ -5,6 +5,8 @@ sweeps; it is timed on a tenth of them, and is skipped unless the extra `peers` 
 
 Usage: disorder.py [INSTANCES [COUPLINGS ...]]
 
+Each instance gets the 100 effective samples that it gets by default among 640 or more, so a few can stand for many.
+
 `disorder.py exact` times a study of many tiny instances instead: 10⁴ of SK on 8 sites, enumerated at 30 temperatures.
 """
 
@@ -27,8 +29,9 @@ SIDE, TEMPERATURES, PEER_SWEEPS = 8, np.linspace(1.0, 1.55, 12), 40_000
 def study(couplings, instances, side=SIDE):
     model = {"family": "ising", "graph": "cubic", "couplings": couplings, "size": side, "temperature": TEMPERATURES}
     with tempfile.TemporaryDirectory() as folder:
+        sweep = {"instances": instances, "model": model, "equilibrium": {"ess": 100}}
         start = time.process_time()
-        ds = slsweep.run({"instances": instances, "model": model}, f"{folder}/a.zarr", workers=0, report=False).load()
+        ds = slsweep.run(sweep, f"{folder}/a.zarr", workers=0, report=False).load()
         return ds, (time.process_time() - start) / instances
 
 
