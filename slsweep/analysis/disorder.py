@@ -92,8 +92,7 @@ def _averaged(ds: xr.Dataset, name: str) -> dict[str, xr.DataArray]:
     sampling_errors = ds.get(f"{name}_err", xr.zeros_like(values))
     if _is_ratio(ds, name):
         average, _ = _ratio(ds, name)
-        if name == "xi":  # one instance's length can have a huge error that hardly moves the averaged structure factors
-            sampling_errors = xr.zeros_like(values)
+        sampling_errors = sampling_errors * _weights_in_ratio(ds, name)
     else:
         average = _reduced(name, values, wanted)
     error = _error(deviations(ds, name), sampling_errors, wanted, values.attrs)
@@ -152,6 +151,19 @@ def _ratio(ds: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray]:
     excess = (a / b - 1).where(a > b)
     xi = _length_unit(ds) * excess**0.5
     return xi, xi * a / (2 * excess * b) * (relative_a - relative_b)
+
+
+def _weights_in_ratio(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """Return the factor by which an error in one instance's own ratio enters the ratio of the averages.
+
+    An instance with a tiny denominator can have a huge error that hardly moves the averages. The Binder cumulant has
+    the square of its denominator. The error of ξ is far from linear in those of the structure factors, and is left out.
+    """
+    denominators = ds[INGREDIENTS[name][1]]
+    if name == "xi":
+        return xr.zeros_like(denominators)
+    shares = denominators / _mean(denominators, requested(ds, name)).where(lambda mean: mean > 0)
+    return shares**2 if name == "binder" else shares
 
 
 def _length_unit(ds: xr.Dataset) -> xr.DataArray:

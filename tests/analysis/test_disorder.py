@@ -38,6 +38,16 @@ def test_the_binder_cumulant_is_that_of_the_averaged_moments_with_the_jackknife_
     np.testing.assert_allclose(mean.binder_err, np.sqrt(39 * left_out.var(axis=0)), rtol=0.1)
 
 
+def test_the_wild_cumulant_of_an_instance_without_order_does_not_swell_the_error(ds):
+    ds["order2"][{"instance": 7}] *= 1e-3
+    ds["order4"][{"instance": 7}] *= 1e-3
+    before = average_instances(ds).binder_err
+    ds["binder_err"][{"instance": 7}] = 20
+    np.testing.assert_allclose(average_instances(ds).binder_err, before, rtol=1e-3)
+    same = ds.isel(instance=[0, 0, 0, 0])
+    np.testing.assert_allclose(average_instances(same).binder_err, ds.binder_err.isel(instance=0) / 2)
+
+
 @pytest.mark.parametrize("status", [Status.UNCONVERGED, Status.PENDING, Status.FAILED])
 def test_one_missing_instance_voids_the_average_at_its_point_only(ds, status):
     point = {"size": 16, "beta": 0.37}
