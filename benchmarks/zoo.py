@@ -1,6 +1,7 @@
 """How often the sampled errors and brackets cover the exact values of the models in `zoo_models.py`.
 
-python -m benchmarks.zoo [equilibrium] [covariance] [ladder] [--first 2800] [--models 56] [--seeds 18] [--sampler auto]
+python -m benchmarks.zoo [equilibrium] [covariance] [ladder] [--first 2800] [--models 56] [--seeds 18]
+    [--sampler auto] [--max-sweeps 200000]
 
 Odd seeds permute the sites and rename the spins. The first 140 models served in developing the errors.
 """
@@ -80,7 +81,9 @@ if __name__ == "__main__":
     parser.add_argument("--models", type=int, default=56)
     parser.add_argument("--seeds", type=int, default=18)
     parser.add_argument("--sampler", default="auto")
+    parser.add_argument("--max-sweeps", type=int, default=200_000)
     options = parser.parse_args()
+    keys = {"sampler": options.sampler, "max_sweeps": options.max_sweeps}
     for section in options.sections:
         table = runs(
             section, range(options.first, options.first + options.models), options.seeds, sampler=options.sampler

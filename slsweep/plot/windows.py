@@ -10,8 +10,9 @@ from slsweep.analysis import layout
 from slsweep.errors import InputError
 from slsweep.plot import style
 from slsweep.plot.lines import draw_series, series
-from slsweep.plot.slices import check_variable, fix
+from slsweep.plot.slices import check_results, check_variable, fix
 from slsweep.schema.quantities import WINDOW_DIM, WINDOWED
+from slsweep.schema.variables import Status
 from slsweep.store.reading import open_diagnostics, select
 
 
@@ -47,6 +48,8 @@ def equilibration(ds: xr.Dataset, variable: str = "order2", ax: Axes | None = No
     check_variable(ds, variable)
     if variable not in WINDOWED:
         raise InputError(f"'{variable}' has no series of time windows; choose from {', '.join(WINDOWED)}")
+    if not ds["equilibrium_status"].isin([Status.UNCONVERGED]).any():  # such points have windows and no values
+        check_results(ds, variable, hue="instance")
     ds = fix(_at_coldest(ds), "equilibrium_status", ("size", "instance"))
     windows = _windows(ds, variable)
     ax = style.prepare(ax)

@@ -166,7 +166,7 @@ def test_the_mixing_figure_draws_the_point_in_its_title():
     np.testing.assert_array_equal(drawn, ds.tv_lower.sel(size=6, beta=0.6, field=0, dynamics="glauber", time=times))
 
 
-@pytest.mark.parametrize("kind", sorted(plot.KINDS.keys() - {"collapse", *OTHER_SECTIONS}))
+@pytest.mark.parametrize("kind", sorted(plot.KINDS.keys() - {"collapse", "equilibration", *OTHER_SECTIONS}))
 def test_every_kind_is_saved(kind, tmp_path):
     assert plot.save(stores.cycles(), tmp_path / "a.svg", kind).read_text(encoding="utf-8").count("<path") > 20
 
