@@ -58,7 +58,10 @@ def start(store):
 
 
 def main(folder):
+    # A run imports these on first use. Left to each driver, that would take the half of its time in which it is killed.
     import scipy.linalg  # noqa: F401
+
+    import slsweep.runner.exact_lines  # noqa: F401
 
     recorder.FLUSH_SECONDS = (0.0, 0.0)
     schedule.BATCH_SECONDS = schedule.PAUSE_SECONDS = schedule.CHECKPOINT_SECONDS = 0.005
