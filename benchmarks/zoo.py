@@ -85,9 +85,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     keys = {"sampler": options.sampler, "max_sweeps": options.max_sweeps}
     for section in options.sections:
-        table = runs(
-            section, range(options.first, options.first + options.models), options.seeds, sampler=options.sampler
-        )
+        table = runs(section, range(options.first, options.first + options.models), options.seeds, **keys)
         table = table.assign(section=section, relabelled=table.seed % 2 == 1)
         for by in ("model", "variable", "relabelled", "section"):
             print(summary(table, by).to_string(float_format="%.3f", na_rep=""), end="\n\n")
