@@ -31,6 +31,7 @@ _CONVINCING_SIZES, _CONVINCING_SPAN = 4, 8
 # The drift stops a row if noise makes up less than this share of the variance, and if so many times the samples would
 # not reach the precision. The variance is taken to fall as the samples to the power of minus that share.
 _LITTLE_NOISE, _HOPELESS_FACTOR = 0.25, 100
+_OVERRUN = 1.2  # a run ends only with a block of its record, and so may cost this much more than its `ess` needs
 _LEAST_ALLOWANCE = 0.1  # the budget is spent once a row may add less than this share of what it has cost
 
 
@@ -89,7 +90,7 @@ def _decide_all(rows: list[Row]) -> list[list[Request] | StopReason]:
     """Decide for every row. Those that want more share equally what is left of the budget."""
     refine = rows[0].sweep.refine
     assert refine
-    left = refine.max_updates - sum(row.updates.sum() for row in rows)
+    left = (refine.max_updates - sum(row.updates.sum() for row in rows)) / _OVERRUN
     steps = [decide(row, refine.precision, math.inf) for row in rows]
     wanting = sum(isinstance(step, list) for step in steps)
     return [
