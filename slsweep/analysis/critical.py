@@ -21,7 +21,7 @@ from slsweep.analysis.comparison import Comparison, ParameterScan
 from slsweep.analysis.crossings import SATURATED_DECAY, SignChange, crossings_by_size, shortfall
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.findings import Finding
-from slsweep.analysis.first_order import coexistence, has_first_order_exponents
+from slsweep.analysis.first_order import coexistence, has_first_order_exponents, is_near_tricritical
 from slsweep.analysis.reweighted_curves import Reweighter
 from slsweep.analysis.scaling import first_guess, fit_crossing
 from slsweep.errors import InputError
@@ -295,7 +295,7 @@ def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Se
     if found["gamma_over_nu"] - found["gamma_over_nu_err"] / 2 > (1 - SATURATED_DECAY) * dimension:
         # The susceptibility grows as n, so the order is complete at this point, and it is no continuous transition.
         found = findings.bracketed(line, change, compared.curves) if line.dips() else {"verdict": "unresolved"}
-    elif has_first_order_exponents(found, dimension):
+    elif has_first_order_exponents(found, dimension) or (mean_field and is_near_tricritical(found)):
         found = findings.bracketed(line, change, compared.curves)
     return {"using": using} | found
 

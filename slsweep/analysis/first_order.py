@@ -36,6 +36,9 @@ _CONSTANT_SHARE = 0.5
 # At first order both 1/νd and γ/νd are 1. Among the known critical points of two-state models, that of the four-state
 # Potts class comes nearest, with 3/4 and 7/8.
 _FIRST_ORDER_EXPONENTS = 0.8
+# At a mean-field critical point the specific heat stays finite, so the window narrows no faster than n^(-1/2) and
+# ν ≥ 2 in the sites. Fits to exact curves of 32 to 256 sites fall short of 2 by up to 0.03, and twice that is allowed.
+_LEAST_MEAN_FIELD_NU = 1.94
 
 
 def coexistence(line: ParameterScan, compared: Comparison, reweighter: Reweighter) -> Finding | None:
@@ -70,6 +73,15 @@ def coexistence(line: ParameterScan, compared: Comparison, reweighter: Reweighte
 def has_first_order_exponents(found: Finding, dimension: float) -> bool:
     """Return whether a scaling fit gave nearly the exponents of first order, so that it shows no critical point."""
     return all(exponent > _FIRST_ORDER_EXPONENTS * dimension for exponent in (1 / found["nu"], found["gamma_over_nu"]))
+
+
+def is_near_tricritical(found: Finding) -> bool:
+    """Return whether the window of a mean-field model narrows too fast for an ordinary critical point.
+
+    The sizes then lie in the slow crossover from a tricritical point. Their crossings may turn back at larger sizes,
+    so a fit that extrapolates them can be wrong by many times its error.
+    """
+    return found["nu"] + 2 * found["nu_err"] < _LEAST_MEAN_FIELD_NU
 
 
 def _peaks(heat: Curves) -> dict[float, Reals]:

@@ -26,6 +26,14 @@ def test_opposed_fields_beyond_the_tricritical_point_give_the_place_and_the_late
     assert "of first order, latent heat per site = 0.03" in summary_lines(ds)[0]
 
 
+@pytest.mark.parametrize("field", [0.445, 0.45])
+def test_crossings_that_turn_back_near_the_tricritical_point_are_not_extrapolated(field):
+    critical, _ = opposed_fields_transition(field)
+    found = transitions(opposed_fields(critical * SPAN, (32, 64, 128, 256), field))
+    assert found.verdict == "bracketed"
+    assert abs(found.critical - critical) < 2 * found.critical_err
+
+
 def test_the_three_state_potts_model_on_the_complete_graph_is_of_first_order():
     """With the energy -Σ N_k²/2n for the counts N_k of the states, β_c is 4 log 2 and the latent heat is 1/12."""
 
