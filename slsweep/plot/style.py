@@ -27,7 +27,7 @@ PHASE_COLOURS = {"disordered": "#D5EBF8", "unresolved": "white", "ordered": "#F0
 NOT_REQUESTED = "#F1F1F1"
 MISSING: dict[str, Any] = {"facecolor": "#E4E4E4", "edgecolor": "#9A9A9A", "hatch": "xxx", "linewidth": 0}
 
-_SYMBOLS = {"beta": "β", "temperature": "T", "fugacity": "λ", "field": "h", "degree": "Δ"}
+_SYMBOLS = {"beta": "β", "temperature": "T", "fugacity": "λ", "field": "h", "degree": "Δ", "negative_fraction": "p"}
 _NAMES = {
     "beta": "inverse temperature β",
     "temperature": "temperature T",
