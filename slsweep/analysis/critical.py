@@ -65,7 +65,7 @@ def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = No
         The parameter to search along, among its positive values. By default it is β, the temperature or the fugacity.
     using : {"binder", "xi"}, optional
         Whether to use the Binder cumulant or, on a lattice, the correlation length over the side. By default
-        reweighted curves of both are fitted together with the ratio ⟨o²⟩/⟨|o|⟩² of the order parameter o. Without
+        reweighted curves of both are fitted together with the ratio ``⟨o²⟩/⟨|o|⟩²`` of the order parameter o. Without
         reweighting the more precise of the two is taken, and it is checked against the other. If neither decides, the
         growth of ⟨o⁴⟩/⟨o²⟩ is tried, which works for any number of ordered states.
 
