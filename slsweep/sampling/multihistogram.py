@@ -281,19 +281,6 @@ class MultiHistogram:
             ess[chosen] = (factors @ counts) ** 2 / (factors**2 @ counts)
         return ess
 
-    def energy_weights(self, beta: ArrayLike) -> tuple[Reals, Reals]:
-        """Return energies per site, and weights (β, replicate, energy) that give the mean of any smooth function."""
-        betas = np.atleast_1d(beta)
-        energies = np.concatenate([stretch.single.energies for stretch in self._stretches]) / self.n
-        owners = np.repeat(np.arange(len(self._stretches)), [each.single.energies.size for each in self._stretches])
-        weights = self._blank(betas, energies.size)
-        for stretch, chosen in self._by_stretch(betas):
-            own = stretch.factors(stretch.single.energies, betas[chosen])[0] * stretch.single.sums[0]
-            padded = np.zeros((*own.shape[:2], energies.size))
-            padded[..., owners == self._stretches.index(stretch)] = own / own.sum(axis=-1, keepdims=True)
-            weights[chosen] = padded
-        return energies, weights
-
     def energy_density(self, beta: float) -> tuple[Reals, Reals, Reals]:
         """Return evenly spaced energies per site, the density of their law at β, and its standard error.
 
