@@ -75,7 +75,9 @@ def test_a_plain_ray_would_be_caught(exposure):
 
 def rays_processes():
     """The gateway of the run that is going on, and all that it has started."""
-    (gateway,) = (child for child in psutil.Process().children() if "runner.gateway" in " ".join(child.cmdline()))
+    # An earlier test's cluster may have left a child that has ended, and whose command line cannot be read.
+    living = (child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE)
+    (gateway,) = (child for child in living if "runner.gateway" in " ".join(child.cmdline()))
     return [gateway, *gateway.children(recursive=True)]
 
 
