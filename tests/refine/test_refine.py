@@ -102,7 +102,7 @@ class StopAtQuestion(Stop):
 def test_a_run_that_is_stopped_again_and_again_gives_the_same_bits(square, precision, tmp_path):
     store, stops = str(tmp_path / "a.zarr"), 0
     sweep = load({"model": SQUARE, "refine": {"precision": precision}})
-    while api.compute(sweep, store, StopAtQuestion(12 * 2**stops), 0, None, lambda _: None).stopped_by:
+    while api.compute(sweep, store, StopAtQuestion(4 * 2**stops), 0, None, lambda _: None).stopped_by:
         assert "pending" in census(locate(store)).advice[-1]
         stops += 1
     assert stops >= 2
