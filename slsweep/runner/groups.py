@@ -18,14 +18,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.schema.section import Section, Study
+from slsweep.schema.section import LEVEL_KEYS, Section, Study
 from slsweep.store.layout import points_at, steps
 from slsweep.store.writer import Variant, Writer
 from slsweep.sweep import Sweep
 
 PointNumbers = NDArray[np.intp]
 
-_LEVEL_KEYS = ("beta", "temperature", "fugacity")
 _INSTANCE_BITS = 24
 """The low bits of a line's number count the instances of its study, since they set its effort. The rest is a hash."""
 
@@ -84,7 +83,7 @@ def _hashed(text: str) -> int:
 
 def level_key(sweep: Sweep) -> str | None:
     """Return the key under which the sweep gives β, the temperature or the fugacity, if it has one."""
-    return next((key for key in _LEVEL_KEYS if key in sweep.dims), None)
+    return next((key for key in LEVEL_KEYS if key in sweep.dims), None)
 
 
 def form_groups(writer: Writer, variant: Variant, points: PointNumbers) -> dict[int, Group]:

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from slsweep import limits, measurements
 from slsweep.errors import InputError
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.equilibrium.schema import MANY_INSTANCES
+from slsweep.measurements.line_section import MANY_INSTANCES
 from slsweep.measurements.protocol import Computation, Line, Measurement, Result
 from slsweep.runner.groups import Group
 from slsweep.runner.tasks import Batch, Failure, Forecasting, Outcome, Paused, Piece, Task, reserved_bytes

@@ -11,6 +11,8 @@ from slsweep.schema.variables import Variable
 
 ISING_FAMILIES = ("ising", "sk")
 SPIN_FAMILIES = (*ISING_FAMILIES, "hardcore")
+LEVEL_KEYS = ("beta", "temperature", "fugacity")
+"""The keys that set how cold a spin model is, and leave its Hamiltonian as it is."""
 
 Planners = Mapping[str, Callable[[Any, Any], Any]]
 """For each family of models, a function of a model and the settings that returns a `Measurement`."""

@@ -11,10 +11,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from slsweep.errors import InputError
-from slsweep.schema.section import SPIN_FAMILIES, Section
+from slsweep.schema.section import LEVEL_KEYS, SPIN_FAMILIES, Section
 from slsweep.schema.values import Number
-
-_LEVEL_KEYS = ("beta", "temperature", "fugacity")
 
 
 class Refine(BaseModel):
@@ -98,7 +96,7 @@ def refined_key(dims: Mapping[str, tuple], family: str) -> str:
     swept = [key for key, values in dims.items() if key not in ("size", "instance") and len(values) > 1]
     if not swept:
         raise InputError("it needs a range to search; give two or more values of beta, temperature or fugacity")
-    along = min(swept, key=lambda key: key not in _LEVEL_KEYS)
+    along = min(swept, key=lambda key: key not in LEVEL_KEYS)
     if isinstance(dims[along][0], int) or along == "aspect":
         raise InputError(f"'{along}' cannot take values between those listed; sweep beta, temperature or fugacity too")
     if dims[along][0] < 0:

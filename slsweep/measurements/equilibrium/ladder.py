@@ -22,7 +22,8 @@ from slsweep.measurements.equilibrium.eliminated import EliminatedAverages
 from slsweep.measurements.equilibrium.free_energy import hot_anchor, on_ladder
 from slsweep.measurements.equilibrium.plan import plan
 from slsweep.measurements.equilibrium.sampled import SampledAverages
-from slsweep.measurements.equilibrium.schema import MANY_INSTANCES, Equilibrium
+from slsweep.measurements.equilibrium.schema import Equilibrium
+from slsweep.measurements.line_section import MANY_INSTANCES
 from slsweep.measurements.protocol import Computation, Cost, Line, Result, stream
 from slsweep.models import SpinModel
 from slsweep.sampling.ladder.engines import CpuEngine, Engine, GpuEngine

@@ -32,7 +32,7 @@ FEWEST_DRAWS = 32
 """The fewest draws from each of the sampler's chains against which a lower curve is tested."""
 
 
-class CurveStages:
+class Stages:
     """Each stage does a little work on the state and returns how much, or returns None once it has ended."""
 
     def __init__(self, setup: SpinSetup, settings: Mixing) -> None:
@@ -43,6 +43,10 @@ class CurveStages:
         self.space = setup.space
         self.settings = settings
         self._risk = (1 - settings.confidence) / 2  # for each end of the bracket
+
+
+class CurveStages(Stages):
+    """The stages that bound the distance d(t) from below and from above."""
 
     # The lower curves
 

@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from slsweep.chains import Dynamics
-from slsweep.measurements.mixing.curve_stages import CROSSINGS_RISK, CurveStages
+from slsweep.measurements.mixing.curve_stages import CROSSINGS_RISK, CurveStages, Stages
 from slsweep.measurements.mixing.directions import COVARIANCE_SITES, by_symmetry, slow_directions
 from slsweep.measurements.mixing.exact import affordable_log_gap
 from slsweep.measurements.mixing.refit import LaggedFit
@@ -47,17 +47,12 @@ def stationary_shape(dynamics: Dynamics) -> tuple[int, int]:
     return max(GROUPS, chains // lanes), lanes
 
 
-class ModeStages:
-    """Each stage does a little work on the state and returns how much, or returns None once it has ended."""
+class ModeStages(Stages):
+    """The stages that search for slow modes and traps, and measure the relaxation time."""
 
     def __init__(self, setup: SpinSetup, settings: Mixing, curves: CurveStages) -> None:
         """Keep the settings, choose the number of stationary chains, and note whether slow starts must be sought."""
-        self.setup = setup
-        self.dynamics = setup.dynamics
-        self.model = setup.dynamics.model
-        self.space = setup.space
-        self.settings = settings
-        self._risk = (1 - settings.confidence) / 2  # for each end of the bracket
+        super().__init__(setup, settings)
         self._curves = curves
         self._stationary_shape = stationary_shape(setup.dynamics)
         self._may_have_traps = may_have_traps(setup.dynamics)
