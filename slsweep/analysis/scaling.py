@@ -9,13 +9,13 @@ and y = 1/(νd) is the `power`.
 - The scaling function F is a Chebyshev series in asinh z, whose coefficients are called `series`. It is fitted only in
   a window of small |z|.
 - The scaling field u is linear only near 0.
-- The corrections to scaling are functions of z times n^(-Δy) and n^(-2Δy). On a lattice the second exponent is only a
-  little above the first, and there is also a term in n^(-2). Neither Δ nor their size is known, so the fit is averaged
-  over both, and what the sizes at hand cannot settle ends up in the error.
+- The corrections to scaling are functions of z times n^(-θ) and n^(-2θ), where θ = ω/d. On a lattice the later
+  exponents lie closer to the first, and there is also a term in n^(-2). Neither θ nor the size of the corrections is
+  known, so the fit is averaged over both, and what the sizes at hand cannot settle ends up in the error.
 
-Several dimensionless quantities can be fitted together. They share z and Δ, and each has its own F and its own
+Several dimensionless quantities can be fitted together. They share z and θ, and each has its own F and its own
 corrections. Their noise is strongly correlated, so a difference of two shows the corrections far more clearly than
-either does alone, and that narrows down Δ.
+either does alone, and that narrows down θ.
 
 The fit uses no known critical point of any model. A replica is one bootstrap copy of the data.
 """
@@ -40,12 +40,16 @@ from slsweep.analysis.regression import FitPoints, Regression, points_of, regres
 # the errors cover known critical points, which benchmarks/verdicts.py measures.
 WINDOW = 2.5  # the largest |z| that is fitted; one unit of z changes F by a factor of e at the crossing
 _WIDEST_WINDOW = 0.8  # the largest |x - x_c| that is fitted, since the series for u holds only near x_c
-_DELTAS = (0.5, 0.65, 0.8, 1.0, 1.35, 1.7, 2.0)  # Δ = ων is near 0.5 for the 3D Ising model, and 2 for the 2D one
-# On a lattice the next correction has the exponent Δ plus this, and may be as large as the first at the smallest size.
-# The two can then nearly cancel, as they do for hard squares, and small sizes would seem to have converged.
-_NEXT_DELTA = 0.7
+# θ is near 0.28 for the 3D Ising model, 1/3 for SK, 1/2 for mean-field ferromagnets and near 1 for the 2D Ising model.
+_THETAS = (0.25, 0.325, 0.4, 0.5, 0.675, 0.85, 1.0)
+# On a lattice each further correction has an exponent that is larger by this step.
+_THETA_STEP = 0.35
+# At small sizes the second and third corrections to the crossing height can exceed the first, and nearly cancel it, as
+# they do for hard squares and hard hexagons. A single power then fits well, but extrapolates wrongly. So these two keep
+# the following prior widths, in units of n^(-1/3), however small the other corrections prove.
+_LATER_HEIGHT_WIDTHS = (1.0, 2.0)
 # A lattice a few sites wide has further corrections, which die out fast. One term in n^(-2) stands for them.
-# Without it the smallest sizes, whose values are often exact, would decide Δ before the leading correction has taken
+# Without it the smallest sizes, whose values are often exact, would decide θ before the leading correction has taken
 # over, and that biases the critical point by more than its error.
 _FAST_EXPONENT = 2
 # The prior width of that term is `_FAST_WIDTH`·n^(-2/3) times that of the first correction. They are equal at n = 27.
@@ -63,7 +67,7 @@ _COMMON_SHARE = 0.75
 _SERIES_SCALE = 4  # the prior width of F, whose values at a crossing are a few at most
 _SERIES_WIDTHS = np.minimum(1, 2.0 ** (1 - np.arange(13)))  # an analytic function's coefficients fall geometrically
 _TERMS = len(_SERIES_WIDTHS)
-_FIRST_CORRECTION_TERMS = 9  # Chebyshev terms in the correction that falls as n^(-Δy)
+_FIRST_CORRECTION_TERMS = 9  # Chebyshev terms in the correction that falls as n^(-θ)
 _LATER_CORRECTION_TERMS = 5  # Chebyshev terms in each of the two corrections that fall faster
 _GROWTH_WIDTHS = np.array([3, 2, 2.0])  # priors on A, and on a smooth background's terms in x - x_c and its square
 _STEP_WIDTHS = np.array([1, 0.5, 1, 0.3, 0.3])  # priors on the steps of x_c and y, and on three coefficients of u
@@ -200,7 +204,7 @@ def fit_crossing(
     the window of the last. Return None if the grid is too coarse or a fit fails.
 
     The further corrections of a lattice are left out for a graph that is known to be of `mean_field` type. They are
-    also left out for a disorder average, whose small sizes are never so precise that they would decide Δ.
+    also left out for a disorder average, whose small sizes are never so precise that they would decide θ.
     """
     lattice = not mean_field and not quantities[0].instances.any()
     quantities = [curves.around(scaling.centre, k) for k, curves in enumerate(quantities)]
@@ -304,7 +308,7 @@ def _regress(
     """Fit `values` by the caller's `leading` columns, the corrections to scaling and F, with z held fixed.
 
     The coefficients come in that order, and `leading_widths` are the prior widths of the first group. The result is
-    averaged over one model for each pair of an exponent in `_DELTAS` and a strength in `_STRENGTHS`. `last_series` is
+    averaged over one model for each pair of an exponent in `_THETAS` and a strength in `_STRENGTHS`. `last_series` is
     the previous estimate of F. `lattice` allows the further corrections of a lattice.
 
     A correction that only shifts, stretches or lifts F looks like another critical point, exponent or crossing height,
@@ -319,15 +323,15 @@ def _regress(
     size_ratio = points.sites[:, None] / points.sites.min()
     natural = natural_correction(points.sites.min())
 
-    def correction_columns(delta: float) -> Reals:
+    def correction_columns(theta: float) -> Reals:
         """Return the shift and the stretch that all quantities have in common, and then each quantity's own terms."""
-        exponents = scaling.power * np.array([delta, delta + _NEXT_DELTA if lattice else 2 * delta])
         own = np.c_[
-            size_ratio ** -exponents[0] * first_terms,
-            size_ratio ** -exponents[1] * later_terms,
+            size_ratio**-theta * first_terms,
+            size_ratio ** -(theta + _THETA_STEP if lattice else 2 * theta) * later_terms,
             size_ratio**-_FAST_EXPONENT * later_terms,
+            size_ratio ** -(theta + _THETA_STEP * np.array([1, 2])),
         ]
-        return np.c_[size_ratio ** -exponents[0] * shift_stretch, points.for_each_quantity(own)]
+        return np.c_[size_ratio**-theta * shift_stretch, points.for_each_quantity(own)]
 
     def correction_widths(strength: float) -> Reals:
         """Return the prior widths of those columns."""
@@ -337,10 +341,11 @@ def _regress(
             strength * _SERIES_WIDTHS[:_FIRST_CORRECTION_TERMS],
             later_widths * (1 if lattice else natural),
             later_widths * (_FAST_WIDTH * natural**2 if lattice else 0),
+            _LATER_HEIGHT_WIDTHS if lattice else (0, 0),
         ]
         return natural * np.r_[[degenerate_width * np.sqrt(_COMMON_SHARE)] * 2, np.tile(own, points.quantities)]
 
-    blocks = [leading, *map(correction_columns, _DELTAS), points.for_each_quantity(polynomials)]
+    blocks = [leading, *map(correction_columns, _THETAS), points.for_each_quantity(polynomials)]
     starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
     leading_columns, *corrections, series_columns = (np.arange(start, stop) for start, stop in pairwise(starts))
     picks = [np.r_[leading_columns, correction, series_columns] for correction in corrections]

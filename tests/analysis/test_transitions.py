@@ -61,7 +61,8 @@ def test_exact_curie_weiss_moments_give_its_transition_within_the_drift(sizes):
 def test_a_very_fine_grid_is_fitted_from_a_part_of_it():
     found = transitions(scaling_sweep(np.linspace(0.1, 0.9, 20_000), sizes=(8, 16, 32)))
     assert abs(miss(found, "critical", CRITICAL)) < 3
-    assert found.critical_err < 2e-4
+    # The part is densest at the crossing, so it must beat an even grid of as many points.
+    assert found.critical_err < transitions(scaling_sweep(np.linspace(0.1, 0.9, 160), sizes=(8, 16, 32))).critical_err
 
 
 def test_temperature_gives_the_reciprocal():
