@@ -27,7 +27,8 @@ def whole_steps(sweeps: ArrayLike, steps_per_sweep: float) -> NDArray[np.float64
 class Chains:
     """The states of some batches of chains, and their random generator.
 
-    The chains of a batch may share their sequence of sites, but never their uniform random numbers.
+    The chains of a batch may share their sequence of sites. They share no other random numbers, except under
+    `Dynamics.with_tabled_tosses`.
 
     Attributes
     ----------
@@ -130,6 +131,14 @@ class Dynamics(MarkovChain):
     @abstractmethod
     def advance(self, chains: Chains, steps: int) -> None:
         """Run every chain for `steps` steps, in place."""
+
+    def with_tabled_tosses(self) -> "Dynamics":
+        """Return this chain in a quicker form, if it has one, that reads its random tosses from a table.
+
+        Each chain alone is still exact, and batches stay independent. But the chains of a batch are slightly
+        correlated, even in equilibrium, so this form serves only callers that take their errors over batches.
+        """
+        return self
 
     def coupled(self) -> "Dynamics | None":
         """Return a chain on 2n sites whose halves are each this chain, and stay equal once they meet."""

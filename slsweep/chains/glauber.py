@@ -4,6 +4,7 @@ All the chains of a batch update the same site at once, each with random numbers
 exactly the named chain. For chains that do not share their sites, see `slsweep.chains.independent`.
 """
 
+import copy
 import math
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from slsweep import bounds, exact
 from slsweep.chains.base import Chains, Dynamics
 from slsweep.chains.independent import OneChainAtATime
 from slsweep.chains.rules import NOTHING, Given, Kind, Levels, Pairing, Rule, rule_for
+from slsweep.chains.tabled import TabledHardcore
 from slsweep.kernels.simd.random import draw_sites
 from slsweep.limits import EXACT_NAMED_CURVE_SITES, EXACT_WORST_CURVE_SITES
 from slsweep.models import SpinModel
@@ -106,6 +108,23 @@ class Glauber(_SingleSite):
     """Glauber dynamics: pick a uniform site, with replacement, and resample it from its law given the others."""
 
     is_glauber = True
+    _tabled: TabledHardcore | None = None
+
+    def with_tabled_tosses(self) -> Dynamics:
+        if not TabledHardcore.serves(self.model) or self._given or list(self._levels) != [self.model.level]:
+            return self
+        quicker = copy.copy(self)
+        quicker._tabled = TabledHardcore(self.model, self._pairing)
+        return quicker
+
+    def sweep_seconds(self, lanes: int) -> float:
+        return self.model.n * self._tabled.step_seconds(lanes) if self._tabled else super().sweep_seconds(lanes)
+
+    def advance(self, chains: Chains, steps: int, given: Given = NOTHING) -> None:
+        if self._tabled:
+            self._tabled.glauber(chains, steps)
+        else:
+            super().advance(chains, steps, given)
 
     def transition(self) -> exact.Transition:
         return exact.GlauberTransition(self.model)

@@ -64,7 +64,7 @@ class Rule(ABC):
         """
 
 
-def _paired(matrix: sparse.csr_array, pairing: Pairing) -> sparse.csr_array:
+def paired_couplings(matrix: sparse.csr_array, pairing: Pairing) -> sparse.csr_array:
     """Return the couplings of a pair of chains, as one matrix on 2n sites."""
     if pairing is None:
         return matrix
@@ -78,7 +78,7 @@ def _paired(matrix: sparse.csr_array, pairing: Pairing) -> sparse.csr_array:
 def neighbour_lists(model: SpinModel, pairing: Pairing = None) -> tuple[Sites, Sites | None]:
     """Return the arrays `quads` and `more` that `kernels.glauber.neighbours` describes."""
     signs: sparse.csr_array = -model.network.csr if model.pair_log_odds < 0 else model.network.csr
-    matrix = _paired(signs, pairing)
+    matrix = paired_couplings(signs, pairing)
     quads, more = in_fours(matrix.indptr.astype(np.int64), matrix.indices, matrix.data)
     return quads, more if len(quads) > 4 * matrix.shape[0] else None
 
@@ -173,7 +173,7 @@ class SparseIsing(Rule):
     """Real couplings on a sparse graph. Each update sums the site's local field afresh."""
 
     def __init__(self, model: Ising, levels: Levels, pairing: Pairing, metropolis: bool) -> None:
-        matrix = _paired(model.network.csr, pairing)
+        matrix = paired_couplings(model.network.csr, pairing)
         copies = 2 if pairing else 1
         fields = np.tile(model.field, copies)
         edges = np.empty(matrix.nnz, [("neighbour", np.uint32), ("twice", np.float32)])

@@ -15,12 +15,13 @@ from slsweep.chains.glauber import Glauber
 from slsweep.chains.independent import OneChainAtATime
 from slsweep.chains.packed import aligned_zeros
 from slsweep.chains.rules import NOTHING, Given, Pairing
+from slsweep.chains.tabled import TabledHardcore
 from slsweep.errors import InputError
 from slsweep.kernels.localization.pinnings import draw_blocks, resample_blocks
 from slsweep.limits import BLOCK_SITES
 from slsweep.models import CompleteNetwork, SpinModel
 from slsweep.schemes import enumerated
-from slsweep.schemes.pinning import Coordinate
+from slsweep.schemes.pinning import Coordinate, NegativeFields
 from slsweep.schemes.spins import SpinScheme, StepScheme
 
 # The observations of so many sites, summed over batches, fit in the cache.
@@ -118,6 +119,7 @@ class SchemeDynamics(_ObserveAndResample):
     """
 
     scheme: StepScheme
+    _tabled: TabledHardcore | None = None
 
     def __init__(self, scheme: StepScheme, time: float, inner_sweeps: int | str, pairing: Pairing = None) -> None:
         remaining, n = scheme.remaining(time), scheme.model.n
@@ -125,6 +127,7 @@ class SchemeDynamics(_ObserveAndResample):
         inner_steps = None if product or inner_sweeps == "exact" else int(inner_sweeps) * n
         super().__init__(scheme, time, inner_steps)
         self._inner_sweeps = inner_sweeps
+        self._pairing = pairing
         self._inner: Any = Glauber(remaining, pairing, given=scheme.gives)
         self._blocks = None if product or inner_steps else _BlockSampler(remaining, n)
         if self._blocks and n > BLOCK_SITES:
@@ -145,17 +148,32 @@ class SchemeDynamics(_ObserveAndResample):
         chosen.shares_sites = chosen._inner.shares_sites
         return chosen
 
+    def with_tabled_tosses(self) -> Dynamics:
+        posterior = self._inner.model
+        if not (isinstance(self.scheme, NegativeFields) and self.time and self.inner_steps):
+            return self
+        if not TabledHardcore.serves(posterior):
+            return self
+        quicker = copy.copy(self)
+        quicker._tabled = TabledHardcore(posterior, self._pairing)
+        return quicker
+
     @property
     def step_cost(self) -> float:
         return self.inner_steps or self.model.n
 
     def sweep_seconds(self, lanes: int) -> float:
+        if self._tabled:
+            return self.step_cost * self._tabled.step_seconds(lanes)
         if self._blocks:
             return self.scheme.reveal_seconds(lanes) + self._blocks.seconds * lanes / 64
         return self.scheme.reveal_seconds(lanes) + self._inner.sweep_seconds(lanes) * self.step_cost / self.model.n
 
     def advance(self, chains: Chains, steps: int) -> None:
         """Take a few batches at a time, so that their observations stay in the cache."""
+        if self._tabled and self.inner_steps:
+            self._tabled.field(chains, steps, self.inner_steps, self.time)
+            return
         together = max(1, _CACHED_SITES // self.model.n)
         for first in range(0, len(chains.bits), together):
             group = chains.part(chains.bits[first : first + together], first)

@@ -28,7 +28,7 @@ def plan(model: SpinModel, settings: Mixing) -> Measurement:
             f"sites with start = '{settings.start}'. Exact Glauber curves reach {EXACT_WORST_CURVE_SITES} sites from "
             f"the worst start and {EXACT_NAMED_CURVE_SITES} from a named one, and other dynamics reach no further"
         )
-    return SampledMixing(dynamics, settings)
+    return SampledMixing(dynamics.with_tabled_tosses(), settings)
 
 
 def _exact_measurement(dynamics: Dynamics, settings: Mixing) -> Measurement | None:

@@ -101,11 +101,11 @@ def pair_rules(dynamics: Dynamics, start: str) -> dict[str, Stepper]:
     """
     rules: dict[str, Stepper] = {}
     if bounding := dynamics.bounding():
-        rules["bounding"] = bounding
+        rules["bounding"] = bounding.with_tabled_tosses()
     if start != "worst" and (coupled := dynamics.coupled()):
         resamples = dynamics.nonnegative_spectrum or bounding is not None
         may_lock = dynamics.model.spins_can_flip and not resamples
-        rules["lagged"] = UnlockedPairs(dynamics, coupled) if may_lock else coupled
+        rules["lagged"] = UnlockedPairs(dynamics, coupled) if may_lock else coupled.with_tabled_tosses()
     return rules
 
 
