@@ -64,10 +64,10 @@ def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = No
     along : str, optional
         The parameter to search along, among its positive values. By default it is β, the temperature or the fugacity.
     using : {"binder", "xi"}, optional
-        Whether to use the Binder cumulant or, on a lattice, the correlation length over the side. By default
-        reweighted curves of both are fitted together with the ratio ``⟨o²⟩/⟨|o|⟩²`` of the order parameter o. Without
-        reweighting the more precise of the two is taken, and it is checked against the other. If neither decides, the
-        growth of ⟨o⁴⟩/⟨o²⟩ is tried, which works for any number of ordered states.
+        Whether to use the Binder cumulant or, on a lattice, the correlation length over the side. By default both are
+        fitted together with the ratio ``⟨o²⟩/⟨|o|⟩²`` of the order parameter o, where reweighting or the instances give
+        their correlations. Otherwise the more precise of the two is taken, and it is checked against the other. If
+        neither decides, the growth of ⟨o⁴⟩/⟨o²⟩ is tried, which works for any number of ordered states.
 
     Returns
     -------
@@ -171,8 +171,8 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
     """Choose the quantities that can show a transition on one line, and return the verdict and its estimates.
 
     If the order parameter vanishes by symmetry, the choice is `using`. By default it is the Binder cumulant, checked
-    against the correlation length where there is one, and fitted together with other quantities where reweighting gives
-    their correlations. If these decide nothing and the cumulant never comes near 2/3, there may be more than two
+    against the correlation length where there is one, and fitted together with other quantities where their
+    correlations are known. If these decide nothing and the cumulant never comes near 2/3, there may be more than two
     ordered states, so ⟨o⁴⟩/⟨o²⟩ is tried.
 
     A spin glass in a field has no such symmetry, and is judged by its susceptibility `chi_sg`. That needs three sizes,
@@ -201,15 +201,31 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
     if using:
         return _judge(line, using, reweighter)
     by_xi = _judge(line, "xi", reweighter) if "xi" in mean and mean["xi"].notnull().any() else None
-    usable = {"xi": by_xi and by_xi["verdict"] == "found", "susceptibility": "susceptibility" in ds}
-    joint_quantities = [name for name in usable if usable[name] and reweighter.knows_correlations]
-    found = _judge(line, "binder", reweighter, joint_quantities)
+    xi_is_fitted = bool(by_xi and by_xi["verdict"] == "found")
+    partners = _partners(ds, reweighter, xi_is_fitted)
+    found = _judge(line, "binder", reweighter, partners)
+    if "xi" in partners and found["verdict"] == "unresolved":  # a glass's Binder curves often part too little to show
+        by_xi = _judge(line, "xi", reweighter, ["binder" if name == "xi" else name for name in partners])
     if by_xi and found["verdict"] != "first_order":
         found = _reconciled(found, by_xi)
     if found["verdict"] == "unresolved" and sizes > 2 and not (mean["binder"] > TWO_STATES).any():
         by_ratio = _judge(line, "order_ratio", reweighter)
         found = found if by_ratio["verdict"] == "unresolved" else by_ratio
     return found
+
+
+def _partners(ds: xr.Dataset, reweighter: Reweighter, xi_is_fitted: bool) -> list[str]:
+    """Return the dimensionless quantities to fit together with the Binder cumulant.
+
+    A joint fit needs their correlations. Those of a disorder average come from resampling the instances, and those of
+    a fixed model from reweighting. Where disorder can pin the size of a ferromagnet's order, as random fields do, the
+    thermal susceptibility grows more slowly than n⟨o²⟩. So among random models their ratio serves only for glasses.
+    """
+    is_random = "instance" in ds.dims
+    if not is_random and not reweighter.knows_correlations:
+        return []
+    ratio_crosses = "susceptibility" in ds and (not is_random or layout.word(ds, "order_parameter") == "overlap")
+    return ["xi"] * xi_is_fitted + ["susceptibility"] * ratio_crosses
 
 
 def _reconciled(by_binder: Finding, by_xi: Finding) -> Finding:

@@ -117,8 +117,8 @@ class Regression:
 
     `gain` (coefficient, point) takes the whitened deviations of the points to those of the coefficients. `systematic`
     is the covariance that the noise does not explain. It comes from the priors, and from the disagreement of the
-    models. `chi2` is the least χ² of any model, including the penalty of its priors, divided by the χ² expected from
-    noise alone.
+    models. `chi2` is the least χ² of any model, including the penalty of its priors, divided by the χ² expected of a
+    right model.
     """
 
     mean: Reals
@@ -140,8 +140,10 @@ def regress(points: FitPoints, values: Reals, columns: Reals, picks: NDArray[np.
     `picks` lists the columns of one model, and the same row of `widths` gives the standard deviations of their normal
     priors about 0. The k-th coefficient must mean the same in every model for its average to be of use.
 
-    Noise alone gives a χ² of the number of points, or less if they are more strongly correlated than `whiten` allows.
-    If even the best model has more, all errors are multiplied by a common factor c until it does not.
+    A right model is expected to have a χ² of the number of points, or less if they are more strongly correlated than
+    `whiten` allows. Each combination of coefficients that the data determine adds 1 through its prior, in place of the
+    noise that it absorbs. If even the best model has more, all errors are multiplied by a common factor c until it does
+    not.
 
     In units of the prior widths, let a model's whitened design matrix be U·diag(s)·Vᵀ, and let y be the
     whitened data. Its coefficients then have the posterior mean V·diag(s/(c² + s²))·Uᵀy, and the posterior covariance
@@ -159,7 +161,10 @@ def regress(points: FitPoints, values: Reals, columns: Reals, picks: NDArray[np.
         """Return each model's χ² at its best coefficients, with the penalty of the priors."""
         return residual / error_scale**2 + np.sum(projected**2 / (error_scale**2 + singular**2), axis=1)
 
-    expected_chi2 = np.square(points.noise).mean(axis=1).sum()
+    best = np.argmin(penalised_chi2(1))
+    noise_variances = np.square(left[best].T @ (orthonormal.T @ points.noise)).mean(axis=1)
+    determined = singular[best] ** 2 / (1 + singular[best] ** 2)
+    expected_chi2 = np.square(points.noise).mean(axis=1).sum() + determined @ (1 - noise_variances)
     chi2 = float(penalised_chi2(1).min() / expected_chi2)
     error_scale = 1.0
     while penalised_chi2(error_scale).min() > expected_chi2:

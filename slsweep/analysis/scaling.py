@@ -65,6 +65,7 @@ _GENEROUS_WIDTH = 2.5
 # This share of the prior variance is common to them all, and so their agreement does not make the drift seem small.
 _COMMON_SHARE = 0.75
 _SERIES_SCALE = 4  # the prior width of F, whose values at a crossing are a few at most
+_SMOOTH_SCALE = 12  # the same for one size's curve, whose few points must not be held back by the prior
 _SERIES_WIDTHS = np.minimum(1, 2.0 ** (1 - np.arange(13)))  # an analytic function's coefficients fall geometrically
 _TERMS = len(_SERIES_WIDTHS)
 _FIRST_CORRECTION_TERMS = 9  # Chebyshev terms in the correction that falls as n^(-θ)
@@ -408,7 +409,7 @@ def _smooth(curves: Curves, chosen: NDArray[np.bool_], scaling: ScalingVariable,
     """
     points = points_of([curves], [chosen & (np.arange(len(chosen)) == size_index)[:, None]])
     design: Any = chebyshev.chebvander(scaling.argument(points.x, points.sites), _TERMS - 1)
-    regression = regress(points, points.values, design, np.arange(_TERMS)[None], _SERIES_SCALE * _SERIES_WIDTHS[None])
+    regression = regress(points, points.values, design, np.arange(_TERMS)[None], _SMOOTH_SCALE * _SERIES_WIDTHS[None])
     series = regression.mean[:, None] + np.c_[np.zeros(_TERMS), regression.noise]
     return chebyshev.chebvander(scaling.argument(grid, curves.sites[size_index]), _TERMS - 1) @ series
 
