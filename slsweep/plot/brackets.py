@@ -82,7 +82,7 @@ def covariance_bounds(ds: xr.Dataset, variable: str = "cov_norm", x: str | None 
                 ax.plot(values[x], values, lw=1.4, label=label, color=color, ls=dash, marker="_")
         extra += _partly_proved(largest, x)
     ax.set_ylim(limits[0], min(ax.get_ylim()[1], 3 * abs(limits[1]) + 1))
-    overlays.mark_thresholds(ax, ds, x)
+    extra = overlays.mark_thresholds(ax, ds, x) + extra
     if several and "cov_bound" in ds:
         extra.append(style.note(f"(bounds at {style.setting(ds, 'size', ds['size'][-1].item())})"))
     style.legend(ax, extra)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
 from slsweep import thresholds
@@ -15,11 +16,14 @@ from slsweep.analysis.summary import can_locate, some_transitions, with_error
 from slsweep.analysis.theory import THRESHOLDS, regular_degree, strength
 from slsweep.plot import style
 
-_DASHES = dict(zip((*THRESHOLDS, "almeida_thouless"), (":", "-.", "--", "-", "-"), strict=True))
+# A solid black line is a phase boundary. Where a theorem's condition ends nothing happens to the model, so that is
+# drawn broken, and in the hue of the regime "proved fast".
+_BOUNDARY: dict[str, Any] = {"color": "black", "ls": "-"}
+_THEOREM_BLUE = "#1F5F8B"
+_DASHES = dict(zip(THRESHOLDS, (":", "-.", "--", (0, (8, 2))), strict=True))
 _HALO = [withStroke(linewidth=2.4, foreground="white", alpha=0.7)]
-_DARK_GREY = "#333333"
 _VERTICAL_TEXT: dict[str, Any] = {"textcoords": "offset points", "rotation": 90, "ha": "right", "va": "top"}
-_VERTICAL_TEXT |= {"fontsize": 8, "color": _DARK_GREY, "path_effects": _HALO}
+_VERTICAL_TEXT |= {"fontsize": 8, "path_effects": _HALO}
 _DENSE_AT_START = np.linspace(0, 1, 40) ** 2  # a boundary in a field is steepest where it leaves zero field
 _MOST_ROWS = 16
 
@@ -47,13 +51,15 @@ def _lines(ds: xr.Dataset, control: str, other: str | None) -> Iterator[Overlay]
                 yield name, {control: units(np.interp(abs(ds["field"].item()), fields, betas, right=np.nan))}
 
 
-def _merged(lines: Iterable[Overlay]) -> Iterator[tuple[list[str], str, dict[str, Any]]]:
-    """Yield each path once, with the names of all the theorems that have this threshold, and its dashes."""
+def _merged(lines: Iterable[Overlay]) -> Iterator[tuple[list[str], dict[str, Any], dict[str, Any]]]:
+    """Yield each path once, with the names of all the theorems that have this threshold, and its colour and dashes."""
     names: dict[bytes, list[Overlay]] = {}
     for name, path in lines:
         names.setdefault(np.round(list(path.values()), 9).tobytes(), []).append((name, path))
     for same in names.values():
-        yield [name for name, _ in same], _DASHES[same[-1][0]], same[0][1]
+        last = same[-1][0]
+        look = {"color": _THEOREM_BLUE, "ls": _DASHES[last]} if last in THRESHOLDS else _BOUNDARY
+        yield [name for name, _ in same], look, same[0][1]
 
 
 def _beyond(values: Any) -> Any:
@@ -103,17 +109,22 @@ def _in_the_limit(ds: xr.Dataset, names: list[str]) -> bool:
     return layout.word(ds, "graph") == "complete" or not {"dobrushin", "tree_uniqueness"} & set(names)
 
 
-def mark_thresholds(ax: Axes, ds: xr.Dataset, x: str) -> None:
-    """Draw a labelled vertical line for each threshold that falls within the axis."""
+def mark_thresholds(ax: Axes, ds: xr.Dataset, x: str) -> list[Line2D]:
+    """Draw a labelled vertical line for each threshold within the axis, and return what the legend says of them."""
     control, (low, high) = _control(ds), ax.get_xlim()
     if control is None or x not in (control, "field"):
-        return
+        return []
+    keys = []
     lines = _lines(ds, control, None) if x == control else _lines_in_field(ds)
-    for names, dashes, path in _merged(lines):
+    for names, look, path in _merged(lines):
         if low <= (place := float(path[x])) <= high:
             text = ", ".join(map(style.words, names)) + " (n → ∞)" * _in_the_limit(ds, names)
-            ax.axvline(place, color=_DARK_GREY, lw=0.8, ls=dashes, zorder=1.5)
-            ax.annotate(text, (place, 0.985), (-1.5, 0), xycoords=ax.get_xaxis_transform(), **_VERTICAL_TEXT)
+            ax.axvline(place, lw=0.8, zorder=1.5, **look)
+            top = ax.get_xaxis_transform()
+            ax.annotate(text, (place, 0.985), (-1.5, 0), xycoords=top, color=look["color"], **_VERTICAL_TEXT)
+            if look is not _BOUNDARY:
+                keys = [Line2D([], [], color=_THEOREM_BLUE, ls="--", lw=0.8, label="a theorem's\ncondition ends")]
+    return keys
 
 
 def _lines_in_field(ds: xr.Dataset) -> Iterator[Overlay]:
@@ -131,8 +142,8 @@ def trace_thresholds(ax: Axes, ds: xr.Dataset, x: str, y: str, edges: dict[str, 
     if control not in (x, y):
         return
     labelled = set()
-    for names, dashes, path in _merged(_lines(ds, control, y if x == control else x)):
-        text = ", ".join(map(style.words, names))
+    for names, look, path in _merged(_lines(ds, control, y if x == control else x)):
+        text = ", ".join(map(style.words, names)) + (" line" if look is _BOUNDARY else "\ncondition ends")
         if "degree" in path:
             path = {control: path[control].repeat(2), "degree": edges["degree"].repeat(2)[1:-1]}
         (left, right), (bottom, top) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
@@ -140,7 +151,7 @@ def trace_thresholds(ax: Axes, ds: xr.Dataset, x: str, y: str, edges: dict[str, 
         xs, ys = path[x][finite], path[y][finite]
         if xs.max() >= left and xs.min() <= right and ys.max() >= bottom and ys.min() <= top:
             ax.plot(xs, ys, color="white", alpha=0.75, lw=3)
-            ax.plot(xs, ys, color="black", ls=dashes, lw=1.1, label=None if text in labelled else text)
+            ax.plot(xs, ys, lw=1.1, label=None if text in labelled else text, **look)
             labelled.add(text)
 
 

@@ -18,6 +18,7 @@ from slsweep.plot import overlays, style
 from slsweep.plot.lines import draw_curves
 from slsweep.plot.overlays import mark_transition, measured_transitions, trace_transition
 from slsweep.plot.slices import DEFAULTS, averaged, check_axis, check_results, chosen_variable, fix, with_axis
+from slsweep.store.layout import refine_outcomes
 
 _INFINITE = style.DISTINCT[1]
 _BLANK = ListedColormap([style.REGIME_COLOURS["unresolved"]])
@@ -90,6 +91,8 @@ def _over_one(ax: Axes, ds: xr.Dataset, variable: str, x: str) -> None:
     extra = draw_curves(ax, ds, variable, x, "size")
     if x != "size" and ds.sizes[x] > 1:
         regime = regimes(ds)["regime"].values
+        if refine_outcomes(ds.attrs):  # each size has its own values, so measured regimes would be scattered stripes
+            regime = np.where(regime == "proved_fast", regime, "unresolved")
         edges = _proved_edges(ds[x].values, regime, overlays.proved_limit(ds, x))
         starts = np.flatnonzero(np.r_[True, regime[1:] != regime[:-1], True])
         spans = [[(left, 0), (left, 1), (right, 1), (right, 0)] for left, right in pairwise(edges[starts])]
@@ -97,8 +100,7 @@ def _over_one(ax: Axes, ds: xr.Dataset, variable: str, x: str) -> None:
         shading = PolyCollection(spans, facecolors=colours, lw=0, zorder=0, transform=ax.get_xaxis_transform())
         ax.add_collection(shading, autolim=False)
         ax.set_xlim(_edges(ds[x].values)[[0, -1]])
-        extra += _keys(style.REGIME_COLOURS, regime)
-        overlays.mark_thresholds(ax, ds, x)
+        extra += overlays.mark_thresholds(ax, ds, x) + _regime_keys(regime)
         mark_transition(ax, measured_transitions(ds, x))
     style.legend(ax, extra)
 
@@ -150,7 +152,7 @@ def _over_two(ax: Axes, ds: xr.Dataset, variable: str, x: str, y: str) -> None:
         regime = regimes(ds)["regime"].transpose(y, x).values
         unknown &= regime == "unresolved"
         _paint_regimes(ax, ds, regime, unknown, x, y)
-        extra = _keys(style.REGIME_COLOURS, regime[~unknown & asked])
+        extra = _regime_keys(regime[~unknown & asked])
     elif variable == "phase":
         phase = _phases(ds, x, y)
         unknown &= phase == 0
@@ -233,6 +235,12 @@ def _keys(colours: dict[str, str], shown: Any) -> list[Patch]:
         for name, colour in colours.items()
         if name in shown
     ]
+
+
+def _regime_keys(shown: Any) -> list[Any]:
+    """Return the legend's entries for the regimes, under a heading that tells them from the phases of the model."""
+    keys = _keys(style.REGIME_COLOURS, shown)
+    return [style.note("Glauber mixing:"), *keys] if keys else []
 
 
 def _norm(variable: str, values: Any) -> Normalize:

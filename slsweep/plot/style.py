@@ -168,7 +168,7 @@ def is_geometric(values: Any) -> bool:
 
 
 def make_logarithmic(ax: Axes, which: str, values: Any) -> None:
-    """Make an axis logarithmic. If it spans few decades, its ticks are plain numbers at 1, 2 and 5."""
+    """Make an axis logarithmic. If it spans few decades, its ticks are plain numbers."""
     axis, (low, high) = getattr(ax, f"{which}axis"), np.log10([values.min(), values.max()])
     if huge := high > 100:  # matplotlib's own margins and ticks would overflow
         margin = 0.04 * (high - low) + 0.3
@@ -179,7 +179,8 @@ def make_logarithmic(ax: Axes, which: str, values: Any) -> None:
         axis.set_major_locator(FixedLocator([10.0**decade for decade in decades if decade <= 308]))
         axis.set_minor_locator(FixedLocator([]))
     elif values.max() < 300 * values.min():
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        within_a_decade = values.max() < 8 * values.min()
+        axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 4, 6, 8) if within_a_decade else (1, 2, 5)))
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axis.set_minor_formatter(NullFormatter())
 

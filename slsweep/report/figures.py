@@ -18,6 +18,7 @@ from slsweep.plot.slices import averaged, chosen_variable
 _CURVES = ("energy", "specific_heat", "density", "susceptibility", "chi_sg")
 _MOST_PANELS = 3
 _DPI = 130
+_PHASE_CAPTION = "Black marks a phase transition. A broken blue line shows only where a theorem's condition ends."
 
 PlannedFigure = tuple[str, str, xr.Dataset, dict[str, Any], str]
 
@@ -61,7 +62,7 @@ def _planned_figures(ds: xr.Dataset) -> Iterator[PlannedFigure]:
     """Yield the figures to try: each one's part of the page, kind, data, options and caption."""
     swept, sizes = layout.swept_dims(ds), ds.sizes.get("size", 1)
     if swept or sizes > 1:
-        yield "phase", "phase", ds, {}, "Phase diagram, with the thresholds that apply and any measured transition."
+        yield "phase", "phase", ds, {}, _PHASE_CAPTION
         if len(swept) > 1:
             yield "phase", "phase", ds, {"variable": "phase"}, "The ordered and disordered phases, and their boundary."
         if len(swept) > 1 and sizes >= 3:
@@ -78,9 +79,15 @@ def _planned_figures(ds: xr.Dataset) -> Iterator[PlannedFigure]:
             for line in (few.isel(index) for index in layout.rows(few, swept[1:])):
                 if not has_symmetry(averaged(line, "magnetization")).all():
                     continue  # a crossing would mean nothing
-                yield "transitions", "binder", line, {}, "The Binder cumulants of all sizes cross at a transition."
-                yield "transitions", "xi", line, {}, "So do the correlation lengths, in units of the side."
-                yield "transitions", "collapse", line, {}, "The sizes fall on one curve in the fitted variables."
+                yield (
+                    "transitions",
+                    "binder",
+                    line,
+                    {},
+                    "The Binder cumulants, which cross where there is a transition.",
+                )
+                yield "transitions", "xi", line, {}, "The correlation lengths over the side, which also cross there."
+                yield "transitions", "collapse", line, {}, "If the fit is good, all sizes fall on one curve here."
         for name in _CURVES:
             if name in ds and (name != "chi_sg" or layout.word(ds, "order_parameter") == "overlap"):
                 yield "curves", "curves", ds, {"variable": name}, f"The {style.label(ds, name)}, with standard errors."

@@ -92,7 +92,7 @@ def shortfalls(ds: xr.Dataset) -> Table:
         for index in short[:_MOST_ROWS]:
             point = status[tuple(index)]
             rows.append([section, layout.describe(point, list(map(str, status.dims))), flag_words(point).item()])
-    advice = "Running the file again retries failed points and, with a larger max_sweeps, the sampled ones. "
+    advice = "The command slsweep status says why each of these fell short, and what to do about it. "
     return Table(["section", "point", "status"], rows, advice + part_note(len(rows), total, "slsweep export"))
 
 

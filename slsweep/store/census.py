@@ -17,19 +17,19 @@ from slsweep.store.tree import Tree
 
 _SHOWN = 3
 _MORE_SWEEPS = (
-    "fell short of the target within max_sweeps = {budget}. "
+    "the chains fell short of the target within max_sweeps = {budget}. "
     "Set max_sweeps = {more} in [{section}] and run again: only these are retried."
 )
-_SLOW = "take more than {more} sweeps to mix. Quote t_mix_lower, or set max_sweeps far above it."
-_MORE_PATHS = "have a bracket but no mean, as their paths differ too much. Raise `paths` and run again."
+_SLOW = "the chain takes more than {more} sweeps to mix. Quote t_mix_lower, or set max_sweeps far above it."
+_MORE_PATHS = "there is a bracket but no mean, as the paths differ too much. Raise `paths` and run again."
 _PINNINGS_DIFFER = (
-    "have a bracket but no value for eta_pinned, as their pinnings differ too much for any max_sweeps to help. "
+    "eta_pinned has a bracket but no value, as the pinnings differ too much for any max_sweeps to help. "
     "Quote the bracket, or raise `precision`, in a new store."
 )
-_BRACKET_ONLY = "have a bracket but no value for {names}, which no key of the sweep file changes. Quote the bracket."
-_NOT_STATIONARY = "come from a chain that does not keep the measure; stationarity_statistic names what drifts."
+_BRACKET_ONLY = "{names} has a bracket but no value, which no key of the sweep file changes. Quote the bracket."
+_NOT_STATIONARY = "the chain does not keep the measure; stationarity_statistic names what drifts."
 _NOT_REFINED = "[refine] has not come to its end: unless a run is at work, run its sweep file again."
-_NO_CHAINS = "met the limit of a method that runs no chains, so no max_sweeps helps. What is stored there holds."
+_NO_CHAINS = "a method that runs no chains met its limit, so no max_sweeps helps. What is stored there holds."
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def census(place: Place) -> Census:
     advice = [f"Faulty files: {repair.described(findings.faults)}."] if findings.faults else []
     if findings.unusable:
         lost = repair.Repair(tree).lost
-        advice += [f"[{name}] {cells.sum():,} were lost with them." for name, cells in lost.items() if cells.any()]
+        advice += [f"[{name}] lost {_results(cells.sum())} with them." for name, cells in lost.items() if cells.any()]
     if findings.faults:
         advice.append("Restore the files from a copy, or run the sweep file again, which repairs the store.")
     counts = {}
@@ -67,10 +67,14 @@ def census(place: Place) -> Census:
     if pending:
         begun = len(Checkpoints(place).units())
         checkpoints = f" ({begun:,} begun, with checkpoints)" if begun else ""
-        advice.append(f"{pending:,} pending{checkpoints}: unless a run is at work, run the sweep file again.")
+        advice.append(f"{_results(pending)} pending{checkpoints}: unless a run is at work, run the sweep file again.")
     elif "requests" in tree.settings:
         advice += [outcome["text"] for outcome in layout.refine_outcomes(tree.attrs)] or [_NOT_REFINED]
     return Census(counts, advice, findings.faults)
+
+
+def _results(count: int | np.integer) -> str:
+    return f"{count:,} result{'s' * bool(count != 1)}"
 
 
 def _counted(status: NDArray[np.int8]) -> dict[Status, int]:
@@ -89,7 +93,7 @@ def _listed(tree: Tree, section: str) -> NDArray[np.bool_]:
 def _on_unlisted(tree: Tree, section: str, status: NDArray[np.int8], chosen: NDArray[np.bool_]) -> list[str]:
     if not chosen.any():
         return []
-    found = " and ".join(f"{count:,} {code.name.lower()}" for code, count in _counted(status[chosen]).items())
+    found = " and ".join(f"{_results(n)} {code.name.lower()}" for code, n in _counted(status[chosen]).items())
     return [
         f"[{section}] {found}: not in the latest sweep file, so running it again leaves them. "
         "List them to compute them.",
@@ -100,7 +104,7 @@ def _on_unlisted(tree: Tree, section: str, status: NDArray[np.int8], chosen: NDA
 def _on_failed(tree: Tree, section: str, index: Index) -> list[str]:
     if not index.shape[1]:
         return []
-    lines = [f"[{section}] {index.shape[1]:,} failed. Running the sweep file again retries them."]
+    lines = [f"[{section}] {_results(index.shape[1])} failed. Running the sweep file again retries them."]
     if (path := layout.error_path(section)) not in tree.nodes:
         return lines
     errors = np.array([text.strip().rpartition("\n")[2] for text in tree[path].read_cells(index)], object)
@@ -143,7 +147,7 @@ def _on_short(tree: Tree, section: str, index: Index) -> list[str]:
         if count := int(chosen.sum()):
             text = advice.format(section=section, budget=budget, more=10 * budget, names=" or ".join(bracket_only))
             lines += [
-                f"[{section}] {count:,} {text}",
+                f"[{section}] For {_results(count)}, {text}",
                 f"    at {_places(tree, section, index[:, chosen][:, :_SHOWN], count)}",
             ]
     return lines
@@ -154,7 +158,8 @@ def _on_guarantees(tree: Tree, section: str, counts: dict[Status, int]) -> list[
     if path not in tree.nodes or not counts.keys() & {Status.CONVERGED, Status.PARTIAL}:
         return []
     checked = np.count_nonzero(tree[path].read() == tree[path].flags.index("checked"))
-    return [f"[{section}] {checked:,} are checked by diagnostics only, not proved: see {path}."] if checked else []
+    text = f"[{section}] For {_results(checked)}, convergence is only checked, and not proved: see {path}."
+    return [text] if checked else []
 
 
 def _on_versions(tree: Tree, section: str, status: NDArray[np.int8]) -> list[str]:
@@ -169,7 +174,7 @@ def _on_versions(tree: Tree, section: str, status: NDArray[np.int8]) -> list[str
     if names:
         shown = ", ".join(name for name in names if name.removesuffix("_err") == name or name[:-4] not in names)
         lines.append(
-            f"[{section}] {cells.sum():,} come from a version of slsweep that did not compute {shown}. "
+            f"[{section}] {_results(cells.sum())} came from a version of slsweep that did not compute {shown}. "
             "To fill them in, run `slsweep redo STORE` and then the sweep file."
         )
     return lines

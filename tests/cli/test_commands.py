@@ -148,24 +148,24 @@ def test_failed_points_exit_with_1(cli, monkeypatch):
     monkeypatch.setattr("slsweep.measurements.equilibrium.enumerated.line_values", None)
     code, text = cli("run", "a.toml", "--workers", 0, "--no-report")
     assert code == 1
-    assert "8 failed" in text
+    assert "8 results failed" in text
 
 
 def test_a_time_limit_exits_with_1(cli):
     code, text = cli("run", "a.toml", "--workers", 0, "--time-limit", "0.001s")
     assert code == 1
     assert "Stopped by the time limit" in text
-    assert "16 pending" in text
+    assert "16 results pending" in text
 
 
 def test_points_that_the_latest_file_dropped_are_not_left_to_another_run(cli):
     cli("run", "a.toml", "--workers", 0, "--time-limit", "0.001s")
     smaller = SWEEP.replace("[4, 6]", "4").replace("[covariance]", "")
     Path("a.toml").write_text(smaller.replace("[0.2, 0.4]", "{start = 0.2, stop = 0.4, num = 2}"))
-    assert "\n4 pending: unless" in cli("run", "a.toml", "--workers", 0, "--time-limit", "0.001s")[1]
+    assert "\n4 results pending: unless" in cli("run", "a.toml", "--workers", 0, "--time-limit", "0.001s")[1]
     text = cli("run", "a.toml", "--workers", 0, "--no-report")[1]
-    assert "[equilibrium] 4 pending: not in the latest sweep file" in text
-    assert "[covariance] 8 pending: not in the latest sweep file" in text
+    assert "[equilibrium] 4 results pending: not in the latest sweep file" in text
+    assert "[covariance] 8 results pending: not in the latest sweep file" in text
     assert "run the sweep file again" not in text
     assert "waiting for workers" not in text
 
@@ -175,8 +175,8 @@ def test_a_dropped_dynamics_or_field_is_not_in_the_latest_file(cli):
     run_fake(keys | {"model": keys["model"] | {"field": [0, 1]}}, "s.zarr", stop=Stop("0.001s"))
     run_fake(keys | {"mixing": {}}, "s.zarr", stop=Stop("0.001s"))
     text = cli("status", "s.zarr")[1]
-    assert "[mixing] 3 pending: not in" in text
-    assert "\n1 pending: unless" in text
+    assert "[mixing] 3 results pending: not in" in text
+    assert "\n1 result pending: unless" in text
 
 
 def test_plot_takes_a_hue_and_a_value_that_only_one_rounds_to(cli):
@@ -253,8 +253,8 @@ def test_status_advises_no_budget_that_cannot_help(cli):
     Path("far.toml").write_text('[model]\nfamily = "mixture"\nseparation = [40, 60]\n[mixing]\n')
     assert cli("run", "far.toml", "--workers", 0, "--no-report")[0] == 0
     text = cli("status", "results/far.zarr")[1]
-    assert "1 met the limit" in text
-    assert "1 take more than 2000000 sweeps" in text
+    assert "For 1 result, a method that runs no chains met its limit" in text
+    assert "For 1 result, the chain takes more than 2000000 sweeps" in text
     assert "Set max_sweeps" not in text
 
 

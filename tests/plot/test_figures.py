@@ -50,7 +50,20 @@ def test_the_phase_diagram_shows_the_ladder_the_regimes_and_the_transition(contr
     assert list(ladder) == ["spectral (n → ∞)", "trickle-down (n → ∞)", "Dobrushin", "tree uniqueness"]
     np.testing.assert_allclose(list(ladder.values()), units([0.125, 0.1475, 0.2554, 0.3466]), rtol=5e-4)
     assert line(ax, "measured").get_xdata()[0] == pytest.approx(units(CRITICAL), rel=1e-3)
-    assert {"proved fast", "critical", "slow"} <= set(keys(ax))
+    assert {"Glauber mixing:", "proved fast", "critical", "slow"} <= set(keys(ax))
+
+
+def test_only_a_transition_is_drawn_as_a_solid_line():
+    ax = plot.phase_diagram(scaling_sweep(BETAS), ax=blank())
+    vertical = [drawn for drawn in ax.lines if len(drawn.get_xdata()) == 2]
+    assert len(vertical) == 5
+    assert [drawn for drawn in vertical if drawn.get_linestyle() == "-"] == [line(ax, "measured")]
+    assert "a theorem's\ncondition ends" in keys(ax)
+
+
+def test_a_refined_sweep_is_coloured_only_where_a_theorem_holds():
+    refined = scaling_sweep(BETAS).assign_attrs(refine='[{"stopped_by": "precision"}]')
+    assert {"proved fast", "critical", "slow"} & set(keys(plot.phase_diagram(refined, ax=blank()))) == {"proved fast"}
 
 
 def test_the_de_almeida_thouless_line_is_drawn_either_way_round():

@@ -144,7 +144,7 @@ def test_a_variable_that_is_newer_than_a_point_is_shown_as_such_and_redo_fills_i
     monkeypatch.setattr(section, "stored", (*section.stored, Variable("novelty", "a new quantity")))
     assert slsweep.store.redo(shutil.copytree(store, tmp_path / "not_run_again")) == {"equilibrium": 2}
     assert run_fake(sweep_of(), store).total == 2
-    assert "2 come from a version of slsweep that did not compute novelty" in census(locate(store)).advice[1]
+    assert "2 results came from a version of slsweep that did not compute novelty" in census(locate(store)).advice[1]
     ds = slsweep.open(store)
     versions = np.array(ds.equilibrium_version.flag_meanings.split())[ds.equilibrium_version]
     assert ds.novelty.count() == 2
