@@ -9,7 +9,7 @@ from slsweep.errors import InputError
 # The coordinates and groups of a store that belong to no section.
 _COORDINATES = {"family", "instance", "file", "n_sites", "order_parameter", "lattice_dimension"}
 _COORDINATES |= {"field_rms", "ordering_field", "cutwidth", "neighbour_strength"}
-OF_THE_STORE = _COORDINATES | {"diagnostics", "inputs", "checkpoints", "manifest"}
+OF_THE_STORE = _COORDINATES | {"diagnostics", "inputs", "checkpoints", "manifest", "reweighting"}
 _RESERVED_ENDINGS = ("_status", "_version")
 
 

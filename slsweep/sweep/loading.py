@@ -19,8 +19,9 @@ from slsweep.schema.section import Section, Study
 from slsweep.sweep.families import MODEL_KEYS, read_recipe
 from slsweep.sweep.feasibility import check_limits
 from slsweep.sweep.grid import Sweep
+from slsweep.sweep.recipe import Recipe
 from slsweep.sweep.refinement import Refine, refined_key
-from slsweep.sweep.table import ModelTable, reader_in, released_files
+from slsweep.sweep.table import ModelTable, grid_points, reader_in, released_files
 from slsweep.sweep.toml_text import as_toml, parse_toml
 
 _TOP_KEYS = ("seed", "instances", "device")
@@ -78,7 +79,7 @@ def _build(keys: Mapping[str, Any], name: str, text: str | None, folder: Path, s
         others := [f"[{key}]" for key, s in sections.items() if not s.may_group(Study(1, 1, device))]
     ):
         table.notes.append(f"the GPU does not serve {' and '.join(others)}, which will run on the CPU")
-    sections = {key: _carrying_observables(s.for_family(recipe.family), table) for key, s in sections.items()}
+    sections = {key: _carrying_observables(s.for_family(recipe.family), table, recipe) for key, s in sections.items()}
     sweep = Sweep(name, text or as_toml(keys), table, recipe, sections, device, refine)
     check_limits(sweep)
     return sweep
@@ -113,10 +114,11 @@ def _check_layout(keys: Mapping[str, Any]) -> None:
         raise InputError("the section [model] is missing")
 
 
-def _carrying_observables(section: Section, table: ModelTable) -> Section:
+def _carrying_observables(section: Section, table: ModelTable, recipe: Recipe) -> Section:
     """Check the names of the section's observables, and wrap them so that they can be sent to workers."""
     if not isinstance(section, Equilibrium) or not section.observables:
         return section
+    derived = recipe.structure(next(grid_points(table.dims)))  # such as β on Nishimori's line
     with _within("[equilibrium] observables: "):
-        check_names({*table.dims, *table.words} - OF_THE_STORE, section.observables)
+        check_names({*table.dims, *table.words, *derived} - OF_THE_STORE, section.observables)
     return section.model_copy(update={"observables": {k: Portable(f) for k, f in section.observables.items()}})

@@ -166,6 +166,7 @@ def test_a_worker_that_gets_another_model_than_the_driver_refuses_it(later):
         (["spread_err"], ["spread"], "'spread_err' is taken"),
         (["width"], ["Width"], "differs only in case"),
         ([], ["time"], "'time' is taken"),
+        ([], ["reweighting"], "'reweighting' is taken"),
         ([], ["my_status"], "'my_status' is taken"),
         ([], ["my_err"], "the error of another variable"),
     ],
@@ -174,3 +175,9 @@ def test_names_that_would_clash_in_a_store_are_refused(parameters, observables, 
     model = {"function": lambda **keys: ring(4, 1), **dict.fromkeys(parameters, 1)}
     with pytest.raises(InputError, match=cause):
         load({"model": model, "equilibrium": {"observables": dict.fromkeys(observables, lambda x: x[:, 0])}})
+
+
+def test_an_observable_cannot_take_the_name_of_the_beta_that_nishimoris_line_gives():
+    model = {"family": "ising", "graph": "square", "size": 3, "temperature": "nishimori", "negative_fraction": 0.2}
+    with pytest.raises(InputError, match="'beta' is taken"):
+        load({"model": model, "equilibrium": {"observables": {"beta": lambda x: x[:, 0]}}})
