@@ -63,9 +63,13 @@ def check_sparse(sites: int, edges: int, cause: str) -> None:
     check_memory(sparse_bytes(sites, edges), cause)
 
 
+def check_dense_size(sites: int, cause: str) -> None:
+    check_count(sites, DENSE_SITES, "sites in a dense matrix", cause)
+
+
 def check_dense(sites: int, cause: str) -> None:
     """Refuse a dense matrix that is about to be built on this machine."""
-    check_count(sites, DENSE_SITES, "sites in a dense matrix", cause)
+    check_dense_size(sites, cause)
     check_memory(dense_bytes(sites), cause)
 
 

@@ -21,6 +21,10 @@ class Portable:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Portable) and self.function == other.function
 
@@ -33,14 +37,15 @@ class Portable:
 
 
 def innermost(function: Any) -> Any:
-    """The function inside any partial applications and decorators."""
+    """The function inside a `Portable`, and inside any partial applications and decorators."""
+    function = function.function if isinstance(function, Portable) else function
     while isinstance(function, functools.partial):
         function = function.func
     return inspect.unwrap(function)
 
 
 def name_of(function: Any) -> str:
-    function = innermost(function.function if isinstance(function, Portable) else function)
+    function = innermost(function)
     return getattr(function, "__name__", type(function).__name__)
 
 

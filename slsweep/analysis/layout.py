@@ -17,9 +17,10 @@ import xarray as xr
 from slsweep.errors import InputError
 from slsweep.measurements import REGISTRY, SECTIONS
 from slsweep.schema.parsing import suggestion
+from slsweep.schema.section import LEVEL_KEYS
 from slsweep.schema.variables import Status
 
-CONTROLS = ("beta", "temperature", "fugacity")  # the keys that drive a spin model from disorder to order
+CONTROLS = LEVEL_KEYS  # the keys that drive a spin model from disorder to order
 LEADING = (*CONTROLS, "separation")  # the keys that come first among the swept ones
 LATTICE_DIMENSIONS = {"square": 2, "triangular": 2, "honeycomb": 2, "kagome": 2, "cubic": 3}
 _SAME_LENGTH = 1.1  # removed sites change the ratio of `size` to n^(1/d) by a few percent from one size to another

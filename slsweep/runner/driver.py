@@ -23,7 +23,7 @@ from slsweep.runner.sizes import Sizes
 from slsweep.runner.stopping import TIME_LIMIT, Stop
 from slsweep.runner.tasks import Outcome
 from slsweep.runner.worker import Job, Plan
-from slsweep.store.layout import points_at
+from slsweep.store.layout import point_text, points_at
 from slsweep.store.place import Place
 from slsweep.store.tree import Tree
 from slsweep.store.writer import Writer
@@ -277,5 +277,5 @@ def _progress(schedule: Schedule, job: Job, workers: int) -> Progress:
     dims, variant = job.sweep.dims, unit.backlog.variant
     group = job.groups[variant].get(unit.point)
     first, last = points_at(dims, [unit.point, group.points[-1] if group else unit.point])
-    place = ", ".join(f"{dim} = {first[dim]}" for dim in dims if len(dims[dim]) > 1 and first[dim] == last[dim])
+    place = point_text({dim: first[dim] for dim in dims if len(dims[dim]) > 1 and first[dim] == last[dim]})
     return replace(progress, slowest=f"[{job.variants[variant].name}] at {place or 'its one point'}")

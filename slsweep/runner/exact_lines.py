@@ -18,13 +18,13 @@ from slsweep.aliases import Reals
 from slsweep.measurements.equilibrium import enumerated
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.models import SpinModel
-from slsweep.runner.groups import PointNumbers, level_key, split_by
+from slsweep.runner.groups import PointNumbers, level_key
 from slsweep.runner.tasks import reserved_bytes
 from slsweep.schema.section import SPIN_FAMILIES, Section
 from slsweep.schema.variables import GUARANTEES, Status, guarantee_of
 from slsweep.store import layout
 from slsweep.store.columns import Block
-from slsweep.store.layout import points_at, steps
+from slsweep.store.layout import points_at, split_by, steps
 from slsweep.sweep import Sweep, instance_hash
 from slsweep.sweep.spin_families import SpinRecipe
 
@@ -98,7 +98,7 @@ def _lines(sweep: Sweep, points: PointNumbers) -> Iterator[tuple[PointNumbers, S
     labels = np.zeros_like(points)
     for dim, positions in along.items():
         labels = labels * len(sweep.dims[dim]) + positions
-    lines = sorted(split_by(labels, np.argsort(labels, kind="stable")), key=lambda line: line[0])
+    lines = sorted(split_by(labels), key=lambda line: line[0])
     if key and isinstance(sweep.recipe, SpinRecipe):
         levels = 1 / values if key == "temperature" else values
         for line, point in zip(lines, points_at(sweep.dims, points[[line[0] for line in lines]]), strict=True):

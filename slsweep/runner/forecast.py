@@ -123,4 +123,4 @@ def _points_with_matrices(sweep: Sweep, size: SizeClass) -> int:
     if not isinstance(section, Covariance) or not section.keeps_matrices(size.sites):
         return 0
     everywhere = section.keeps_matrices(size.sites, first_instance=False)
-    return size.points.size if everywhere else math.ceil(size.points.size / len(sweep.dims.get("instance", (0,))))
+    return size.points.size if everywhere else math.ceil(size.points.size / sweep.n_instances)

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.schema.section import LEVEL_KEYS, Section, Study
-from slsweep.store.layout import points_at, steps
+from slsweep.store.layout import points_at, split_by, steps
 from slsweep.store.writer import Variant, Writer
 from slsweep.sweep import Sweep
 
@@ -89,7 +89,7 @@ def level_key(sweep: Sweep) -> str | None:
 def form_groups(writer: Writer, variant: Variant, points: PointNumbers) -> dict[int, Group]:
     """Return the groups among the `points` that are left to do. A point that is in none runs alone."""
     sweep, settings = writer.sweep, variant.settings
-    if not (points.size and settings.may_group(Study(len(sweep.dims.get("instance", (0,))), 1, sweep.device))):
+    if not (points.size and settings.may_group(Study(sweep.n_instances, 1, sweep.device))):
         return {}
     recorded = writer.group_numbers(variant)
     earlier = writer.group_members(variant, np.setdiff1d(recorded[points], 0))
@@ -124,7 +124,7 @@ def _lines_by_model(sweep: Sweep, points: PointNumbers) -> Iterator[tuple[dict[s
     along = steps(sweep.dims, points)
     levels = np.array(sweep.dims[key] if key else [0.0])
     level_steps, level_stride = (along[key], strides[key]) if key else (np.zeros_like(points), 0)
-    instance_offsets = strides.get("instance", 0) * np.arange(len(sweep.dims.get("instance", (0,))))
+    instance_offsets = strides.get("instance", 0) * np.arange(sweep.n_instances)
 
     # A line is named by its point at the first level, and a set of lines by its line of instance 0.
     lines = points - level_stride * level_steps
@@ -142,11 +142,6 @@ def _lines_by_model(sweep: Sweep, points: PointNumbers) -> Iterator[tuple[dict[s
             for own in split_by(lines, chosen)
         ]
         yield points_at(sweep.dims, [first + coldest_offset])[0], plans
-
-
-def split_by(labels: PointNumbers, order: PointNumbers) -> list[PointNumbers]:
-    """Cut `order`, which sorts the `labels`, wherever the label changes."""
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
 
 def _apart(line: LinePlan) -> Iterator[LinePlan]:

@@ -19,7 +19,7 @@ from slsweep import limits
 from slsweep.measurements.protocol import Computation, Immediate
 from slsweep.runner.sizes import SizeClass
 from slsweep.runner.worker import Worker, timing_compilation
-from slsweep.store.layout import points_at
+from slsweep.store.layout import points_at, steps
 from slsweep.sweep import Sweep
 
 _STRATA = 8
@@ -69,7 +69,6 @@ class Stratum:
     seconds: float = 0.0
     finished: bool = False
     pilots: int = 1
-    site_updates: float = 0.0
 
     @property
     def log_ratio(self) -> float:
@@ -101,7 +100,7 @@ def stratify(worker: Worker, sweep: Sweep, variant: int, size: SizeClass, can_ru
 
 def _instances_last(sweep: Sweep, units: NDArray[np.intp]) -> NDArray[np.intp]:
     """Order units so that neighbours differ in their instance first."""
-    along = dict(zip(sweep.dims, np.unravel_index(units, [len(v) for v in sweep.dims.values()] or 1), strict=False))
+    along = steps(sweep.dims, units)
     return units[np.lexsort([units, *(along[dim] for dim in reversed(along) if dim != "instance")])]
 
 
@@ -209,8 +208,7 @@ def _run_unit(worker: Worker, sweep: Sweep, stratum: Stratum, allowed: float, sp
     if stratum.finished and len(states) == computation.shards and all(map(computation.done, states)):
         merged, stratum.finished = settle(computation.merge(states))
         if stratum.finished:
-            results = computation.results(merged)
-            stratum.site_updates = sum(result.values.get("site_updates", 0) for result in results)
+            computation.results(merged)  # finishing is part of the unit's time
         stratum.seconds = spent()
 
 

@@ -17,7 +17,7 @@ VECTOR_DIM = "vector_index"
 def replicas_of(function: Callable[..., Any]) -> int:
     """Return 2 for a function that needs two positional arguments, and otherwise 1."""
     try:
-        parameters = inspect.signature(getattr(function, "function", function)).parameters.values()
+        parameters = inspect.signature(function).parameters.values()
     except ValueError:  # some built-in functions have no signature
         return 1
     needed = [each for each in parameters if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD]

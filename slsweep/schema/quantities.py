@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slsweep.schema.section import ISING_FAMILIES, SPIN_FAMILIES
 from slsweep.schema.variables import Variable
 from slsweep.stats.estimators import binder_cumulant
 
-_ISING, _HARDCORE = ("ising", "sk"), ("hardcore",)
-_SPINS = (*_ISING, *_HARDCORE)
+_HARDCORE = ("hardcore",)
 _ROUNDED_WAVE = 1e-24  # rounding leaves about this little of `order2_k` in a perfectly ordered state
 
 
@@ -127,15 +127,15 @@ def _squared_length(mean: ThermalMeans) -> Any:
 
 QUANTITIES = (
     Quantity(
-        Variable("energy", "energy per site", "coupling", families=_ISING),
+        Variable("energy", "energy per site", "coupling", families=ISING_FAMILIES),
         lambda mean: mean["energy"] + mean.offset / mean.n,
     ),
     Quantity(
-        Variable("specific_heat", "specific heat per site", families=_ISING),
+        Variable("specific_heat", "specific heat per site", families=ISING_FAMILIES),
         lambda mean: mean.beta * (mean.beta * (mean.n * mean.variance("energy"))),  # β² alone could overflow
     ),
     Quantity(
-        Variable("magnetization", "signed magnetisation per site", families=_ISING),
+        Variable("magnetization", "signed magnetisation per site", families=ISING_FAMILIES),
         lambda mean: mean["magnetization"],
     ),
     Quantity(
@@ -159,24 +159,31 @@ QUANTITIES = (
         lambda mean: _ratio(mean["order4"], mean["order2"]),
     ),
     Quantity(
-        Variable("structure_factor", "sites times the order parameter's second moment", families=_SPINS),
+        Variable("structure_factor", "sites times the order parameter's second moment", families=SPIN_FAMILIES),
         lambda mean: mean.n * mean["order2"],
     ),
     Quantity(
-        Variable("structure_factor_k", "structure factor at the smallest wave vector (lattices only)", families=_SPINS),
+        Variable(
+            "structure_factor_k", "structure factor at the smallest wave vector (lattices only)", families=SPIN_FAMILIES
+        ),
         lambda mean: mean.n * _wave_square(mean),
     ),
     Quantity(
-        Variable("xi", "second-moment correlation length (lattices only)", "cells", families=_SPINS),
+        Variable("xi", "second-moment correlation length (lattices only)", "cells", families=SPIN_FAMILIES),
         _squared_length,
         squared=True,
     ),
     Quantity(
-        Variable("field_susceptibility", "derivative of the magnetisation by the field", "1/coupling", families=_ISING),
+        Variable(
+            "field_susceptibility",
+            "derivative of the magnetisation by the field",
+            "1/coupling",
+            families=ISING_FAMILIES,
+        ),
         lambda mean: mean.beta * mean.n * mean.variance("magnetization"),
     ),
     Quantity(
-        Variable("link_overlap", "overlap of two replicas' bonds", families=_ISING),
+        Variable("link_overlap", "overlap of two replicas' bonds", families=ISING_FAMILIES),
         lambda mean: mean["link_overlap"],
     ),
 )

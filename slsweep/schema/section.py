@@ -129,7 +129,11 @@ class Section(BaseModel):
         """What the section may store only among the diagnostics, beside last estimates. `Result.last` gives them."""
         return ()
 
+    def diagnostic_coords(self) -> dict[str, Any]:
+        """The coordinates of the dimensions that only the `diagnostic_variables` have."""
+        return {}
+
     def variables(self, family: str) -> tuple[Variable, ...]:
         """What the section stores for a family of models, apart from its status."""
         dims = self.coords().keys()
-        return tuple(v for v in self.stored if family in (v.families or (family,)) and set(v.dims) <= dims)
+        return tuple(v for v in self.stored if v.serves(family) and set(v.dims) <= dims)

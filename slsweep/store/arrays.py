@@ -167,8 +167,7 @@ class Array:
         sizes = np.array([1, *self.chunks[:lead]])[:, None]
         chunks, inner = np.divmod(np.vstack([np.zeros((1, index.shape[1]), np.intp), index]), sizes)
         numbers = np.ravel_multi_index(tuple(chunks), (1, *self.shape[:lead]))
-        order = np.argsort(numbers, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if order.size else ():
+        for rows in layout.split_by(numbers):
             yield (*chunks[1:, rows[0]].tolist(), *[0] * (len(self.shape) - lead)), rows, tuple(inner[:, rows])
 
     def load(self, chunk: Chunk) -> NDArray[Any] | None:
@@ -317,6 +316,5 @@ def _corner(shape: Sequence[int]) -> Any:
 def _by_chunk(positions: NDArray[np.intp], size: int) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.intp]]]:
     """Along one dimension, yield each chunk, which of the positions fall in it, and where in it they fall."""
     chunks, inner = np.divmod(positions, size)
-    order = np.argsort(chunks, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1) if order.size else ():
+    for rows in layout.split_by(chunks):
         yield int(chunks[rows[0]]), rows, inner[rows]

@@ -25,9 +25,9 @@ def cells_of(mask: NDArray[np.bool_]) -> Index:
     return np.argwhere(mask).T
 
 
-def only_vouched(tree: Tree, section: str, index: Index) -> Index:
-    """Those of the cells that hold something."""
-    return index[:, tree.vouched(section)[None][(np.zeros(index.shape[1], np.intp), *index)]]
+def is_vouched(tree: Tree, section: str, index: Index) -> NDArray[np.bool_]:
+    """Say which of the cells hold something."""
+    return tree.vouched(section)[None][(np.zeros(index.shape[1], np.intp), *index)]
 
 
 def batches(index: Index, arrays: Collection[Array]) -> Iterator[NDArray[np.intp]]:
@@ -80,7 +80,7 @@ def withdraw(tree: Tree, section: str, index: Index, faulty: Collection[str] = (
     The next commit blanks their values. `faulty` are the keys of chunks that fail their check. What those chunks hold
     at the other cells is accepted, so the caller must have made sure of it.
     """
-    index = only_vouched(tree, section, index)
+    index = index[:, is_vouched(tree, section, index)]
     if not (index.shape[1] or faulty):
         return 0
     before = tree.value_arrays(section)
@@ -120,6 +120,12 @@ def checksums_of(tree: Tree, section: str, index: Index) -> NDArray[np.uint32]:
                 if (block := array.salvage(chunk)) is not None:
                     total[rows] += _row_hashes(array.path, block[None][inner])
     return _folded(total)
+
+
+def write_checksums(tree: Tree, section: str) -> None:
+    """Compute and write the checksum of every cell of a section that holds something."""
+    index = cells_of(tree.vouched(section))
+    tree[layout.checksum_path(section)].write_cells(index, checksums_of(tree, section, index))
 
 
 def _row_hashes(path: str, values: NDArray[Any]) -> NDArray[np.uint64]:

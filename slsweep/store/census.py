@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.schema.variables import Status, guarantee_of
-from slsweep.store import format1, layout, repair, structure
+from slsweep.store import format1, layout, provenance, repair
 from slsweep.store.arrays import Index
 from slsweep.store.cells import cells_of
 from slsweep.store.checkpoints import Checkpoints
@@ -121,7 +121,7 @@ def _on_short(tree: Tree, section: str, index: Index) -> list[str]:
     budgets = tree[path].read_cells(index)
     final = np.isinf(budgets)
     budget = int(np.nan_to_num(budgets[~final]).max(initial=0))
-    variables = structure.results_of(tree, section)
+    variables = provenance.results_of(tree, section)
     bracket_only: dict[str, NDArray[np.bool_]] = {}
     for name in variables if final.any() else ():
         if f"{name}_lower" not in variables or f"{name}_upper" not in variables:
@@ -170,7 +170,7 @@ def _on_versions(tree: Tree, section: str, status: NDArray[np.int8]) -> list[str
         used = [f"{count:,} from slsweep {name}" for name, count in zip(versions.flags, counts, strict=False) if count]
         if len(used) > 1:
             lines.append(f"[{section}] holds {' and '.join(used)}; {section}_version tells them apart.")
-    cells, names = structure.lacking(tree, section, set(structure.results_of(tree, section)))
+    cells, names = provenance.lacking(tree, section, set(provenance.results_of(tree, section)))
     if names:
         shown = ", ".join(name for name in names if name.removesuffix("_err") == name or name[:-4] not in names)
         lines.append(
@@ -192,10 +192,8 @@ def _on_targets(tree: Tree, section: str, status: NDArray[np.int8]) -> list[str]
 
 def _places(tree: Tree, section: str, index: Index, count: int) -> str:
     """Name some cells by their values, and say how many more of the `count` there are."""
-    axes = {dim: tree[dim].read() for dim in tree[layout.status_path(section)].dims}
-    named = (
-        ", ".join(f"{dim} = {axis[k]}" for (dim, axis), k in zip(axes.items(), cell, strict=True) if axis.size > 1)
-        for cell in index.T
-    )
+    sizes = tree[layout.status_path(section)].sizes
+    points = (tree.labels_at(sizes, cell) for cell in index.T)
+    named = (layout.point_text({dim: value for dim, value in point.items() if sizes[dim] > 1}) for point in points)
     more = count - index.shape[1]
     return ("; ".join(named) or "the only point") + (f"; and {more:,} more" if more > 0 else "")

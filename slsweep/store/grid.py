@@ -52,13 +52,17 @@ def variant_cells(section: Section, axes: Mapping[str, NDArray[Any]]) -> dict[tu
     return cells
 
 
+def stored_variant_cells(tree: Tree, section: Section) -> dict[tuple, list[tuple[int, ...]]]:
+    """Return `variant_cells` for the axes that the section has in a store."""
+    return variant_cells(section, {axis: tree[axis].read() for axis in tree.section_axes(section.name)})
+
+
 def label_on_new_axis(tree: Tree, section: Section, axis: str, labels: NDArray[Any]) -> NDArray[Any]:
     """Return the label that a section's stored cells get on an axis that the section gains, with these `labels`.
 
     Runs that depend on the key had its default. If none does, the first label serves, and no other need be added.
     """
-    axes = tree[layout.status_path(section.name)].dims[len(tree.model_dims) :]
-    if any(axis in dict(identity) for identity in variant_cells(section, {name: tree[name].read() for name in axes})):
+    if any(axis in dict(identity) for identity in stored_variant_cells(tree, section)):
         return labels_of(axis, type(section).model_fields[axis].default[:1])
     return labels[:1]
 
@@ -97,7 +101,7 @@ class Grid:
         """
         tree = self._tree
         path = layout.status_path(section.name)
-        stored = tree[path].dims[len(self.dims) :] if path in tree.nodes else ()
+        stored = tree.section_axes(section.name)
         asked = {axis: labels_of(axis, values) for axis, values in section.axes().items()}
         for axis in stored:
             self._add(axis, tree[axis].read())
@@ -110,6 +114,10 @@ class Grid:
         self.section_dims[section.name] = (*self.dims, *axes)
         coords = section.coords().items()
         self.own_positions[section.name] = {name: self._add(name, labels_of(name, values)) for name, values in coords}
+
+    def section_axes(self, section: str) -> tuple[str, ...]:
+        """The dimensions of a section's cells after those of the model."""
+        return self.section_dims[section][len(self.dims) :]
 
     def sizes(self, dims: Sequence[str]) -> dict[str, int]:
         return {dim: len(self.axes[dim]) for dim in dims}
@@ -127,11 +135,15 @@ class Grid:
         """
         if path not in self._tree.nodes:
             return np.zeros(self._sweep.n_points, np.int8)
-        axes = self.section_dims[section][len(self.dims) :]
-        positions: Mapping[str, Any] = self.positions | {
-            axis: np.array([k]) for axis, k in zip(axes, cell, strict=True)
-        }
-        return self._tree[path].gather(positions, self.placed[section]).ravel()
+        return self.gather(section, path, self.positions, cell).ravel()
+
+    def gather(
+        self, section: str, path: str, positions: dict[str, NDArray[np.intp]], cell: tuple[int, ...]
+    ) -> NDArray[Any]:
+        """Read an array at some positions along each of the model's dimensions, and one on each of a section's axes."""
+        chosen = {axis: np.array([k]) for axis, k in zip(self.section_axes(section), cell, strict=True)}
+        values = self._tree[path].gather(positions | chosen, self.placed[section])
+        return values.reshape(values.shape[: len(positions)])
 
     def point_at(self, position: Sequence[int]) -> int | None:
         """The sweep's point that lies at this position in the store, if any."""

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from slsweep import limits
 from slsweep.errors import InputError
+from slsweep.schema.section import LEVEL_KEYS
 from slsweep.store import layout
 from slsweep.store.arrays import Index
 from slsweep.store.structure import add_array
 from slsweep.store.tree import Tree
 from slsweep.sweep import Sweep, instance_hash, stored_model
 
-_WEIGHING_KEYS = ("beta", "temperature", "fugacity", "variance")
+_WEIGHING_KEYS = (*LEVEL_KEYS, "variance")
 """The keys of the built-in families that weigh the states of an instance, and leave the instance as it is."""
 
 # Before a run, only so many instances and bytes are rebuilt, spread evenly. Workers hash all that they build.
@@ -42,7 +43,7 @@ def record(tree: Tree, index: Index, hashes: NDArray[np.uint32]) -> None:
         array.write_cells(index[:, stored == 0], hashes[stored == 0])
         stored = array.read_cells(index)
     if (different := np.flatnonzero(stored != hashes)).size:
-        refuse(tree, {dim: tree[dim].read()[k] for dim, k in zip(array.dims, index[:, different[0]], strict=True)})
+        refuse(tree, tree.labels_at(array.dims, index[:, different[0]]))
 
 
 def check_sweep(tree: Tree, sweep: Sweep) -> None:
@@ -94,7 +95,7 @@ def checked_model(tree: Tree, point: Mapping[str, Any]) -> Any:
 
 def refuse(tree: Tree, instance: Mapping[str, Any]) -> NoReturn:
     """Raise the error for an instance that was rebuilt from its seed and differs from the one that was measured."""
-    where = ", ".join(f"{dim} = {value}" for dim, value in instance.items()) or "its one point"
+    where = layout.point_text(instance) or "its one point"
     raise InputError(
         f"the instance at {where} is not the one whose results {tree.place.name} holds: its graph, couplings or "
         f"fields differ. Use the versions of numpy and of slsweep ({tree.attrs['slsweep_version']}) that made the "

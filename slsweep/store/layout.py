@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from slsweep.errors import InputError
 from slsweep.schema.variables import Status
 
 DIAGNOSTICS = "diagnostics"
@@ -119,6 +120,23 @@ def points_at(dims: Mapping[str, Sequence[Any]], points: Sequence[int] | NDArray
     """The parameter values of a sweep's points, from their numbers."""
     along = {dim: positions.tolist() for dim, positions in steps(dims, np.asarray(points, np.intp)).items()}
     return [{dim: values[along[dim][k]] for dim, values in dims.items()} for k in range(len(points))]
+
+
+def point_text(point: Mapping[str, Any]) -> str:
+    """Name a point by its values, as in "size = 8, beta = 0.4"."""
+    return ", ".join(f"{dim} = {value}" for dim, value in point.items())
+
+
+def no_such_value(key: str, value: str, stored: Sequence[Any]) -> InputError:
+    """Return the error for a value that the store lacks. It lists the first of the `stored` ones."""
+    shown = ", ".join(map(str, stored[:12])) + (", ..." if len(stored) > 12 else "")
+    return InputError(f"the store has no {key} = {value}; it has {shown}")
+
+
+def split_by(labels: NDArray[np.intp], order: NDArray[np.intp] | None = None) -> list[NDArray[np.intp]]:
+    """Return the positions of each distinct label in turn. A given `order` of the positions must sort the labels."""
+    order = np.argsort(labels, kind="stable") if order is None else order
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if order.size else []
 
 
 def chunk_shape(lengths: Sequence[int], room: Sequence[int], own: Sequence[int], dtype: DTypeLike) -> list[int]:

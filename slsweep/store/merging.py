@@ -13,9 +13,9 @@ from slsweep.errors import InputError
 from slsweep.measurements import SECTIONS
 from slsweep.schema.values import refuse_collisions
 from slsweep.schema.variables import Status
-from slsweep.store import instances, layout, structure, user_arrays
+from slsweep.store import instances, layout, provenance, structure, user_arrays
 from slsweep.store.arrays import Array, Index, outer
-from slsweep.store.cells import batches, cells_of, checksums_of
+from slsweep.store.cells import batches, cells_of, is_vouched, write_checksums
 from slsweep.store.grid import extended, label_on_new_axis, positions_in
 from slsweep.store.layout import has_status, is_blank
 from slsweep.store.place import Store, locate
@@ -122,7 +122,7 @@ class Merge:
                 record = merge_records(record, source.settings)
             except ConflictError as conflict:
                 raise self._refuse(number, conflict.between_stores) from None
-            files += [file for file in structure.sweep_files(source.attrs) if file not in files]
+            files += [file for file in provenance.sweep_files(source.attrs) if file not in files]
             hashes |= json.loads(source.attrs["input_hashes"])
         self._tree.attrs = {key: first.attrs[key] for key in ("name", "sweep_file", "hamiltonian", "model_dims")} | {
             "format_version": FORMAT_VERSION,
@@ -180,7 +180,7 @@ class Merge:
             else:
                 dims = [dim for dim in tree.model_dims if dim in array.dims] or list(array.dims)
             sizes = {dim: len(self._labels[dim]) if dim in self._labels else array.sizes[dim] for dim in dims}
-            add = structure.add_result if array.section and "/" not in array.path else structure.add_array
+            add = provenance.add_result if array.section and "/" not in array.path else structure.add_array
             add(tree, array.path, sizes, array.dtype, array.attrs)
         return tree[array.path]
 
@@ -206,8 +206,7 @@ class Merge:
                 array.path == layout.INSTANCE_HASH
                 and (clash := (stored != values) & (stored != 0) & (values != 0)).any()
             ):
-                at = zip(target.dims, np.argwhere(clash)[0], strict=True)
-                where = ", ".join(f"{dim} = {source[dim].read()[k]}" for dim, k in at)
+                where = layout.point_text(source.labels_at(target.dims, np.argwhere(clash)[0]))
                 raise self._refuse(number, f"their models differ, at {where or 'their one point'}")
             # Where no file asked for a point, a store may hold the number of sites of a neighbour.
             trusted = np.array(True)
@@ -262,7 +261,7 @@ class Merge:
         pair = self._sources[first], self._sources[second]
         shapes = [source[layout.status_path(section)].shape for source in pair]
         indices = [_unflat(cells, shape) for cells, shape in zip((first_cells, second_cells), shapes, strict=True)]
-        names = set.intersection(*(set(structure.results_of(source, section)) for source in pair))
+        names = set.intersection(*(set(provenance.results_of(source, section)) for source in pair))
         names = {
             name for name in names if len({s[name].shape[len(n) :] for s, n in zip(pair, shapes, strict=True)}) == 1
         }
@@ -284,8 +283,8 @@ class Merge:
                 # A curve with errors may follow whichever mode its run found, so only single values must agree.
                 if apart.any() and not (is_estimate and apart.shape[1] > 1):
                     dims = pair[1][layout.status_path(section)].dims
-                    at = zip(dims, indices[1][:, rows[apart.any(axis=1).argmax()]], strict=True)
-                    where = ", ".join(f"{dim} = {pair[1][dim].read()[k]}" for dim, k in at) or "their one point"
+                    cell = indices[1][:, rows[apart.any(axis=1).argmax()]]
+                    where = layout.point_text(pair[1].labels_at(dims, cell)) or "their one point"
                     name = one.removesuffix("_lower")
                     raise self._refuse(second, f"their values of {name} disagree far beyond their errors, at {where}")
                 widths = np.where(np.isnan(widths), np.inf, widths)
@@ -306,8 +305,7 @@ class Merge:
             for section in source.sections:
                 self._copy_section(number, section)
         for section in tree.sections:
-            index = cells_of(tree.vouched(section))
-            tree[layout.checksum_path(section)].write_cells(index, checksums_of(tree, section, index))
+            write_checksums(tree, section)
         instances.declare(tree)
         structure.repeat_coordinates(tree)
         tree.commit()
@@ -335,15 +333,17 @@ class Merge:
             if path not in [record(section) for record in records]:
                 self._copy_cells(number, source[path], index, moved)
 
-        vouched = source.vouched(section).ravel()[_flat(index, source.vouched(section).shape)]
+        vouched = is_vouched(source, section, index)
         index, moved = index[:, vouched], moved[:, vouched]
         versions = source[layout.version_path(section)]
         codes = [0] + [
-            structure.version_code(tree, section, word.partition("+")[0], structure.computed_by(source, section, word))
+            provenance.version_code(
+                tree, section, word.partition("+")[0], provenance.computed_by(source, section, word)
+            )
             for word in versions.flags[1:]
         ]
         tree[versions.path].write_cells(moved, np.array(codes, np.int16)[versions.read_cells(index)])
-        targets = structure.target_codes(tree, section, structure.target_words(source, section))
+        targets = provenance.target_codes(tree, section, provenance.target_words(source, section))
         if (path := layout.target_path(section)) in tree.nodes:
             stored = source[path].read_cells(index) if path in source.nodes else np.zeros(index.shape[1], np.intp)
             tree[path].write_cells(moved, targets[stored])

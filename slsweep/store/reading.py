@@ -288,8 +288,7 @@ def select(data: Any, selection: Mapping[str, Any]) -> Any:
         if isinstance(value, slice):
             data = data.sel({key: value}) if key in data.dims else data
         elif not all(one in stored for one in np.atleast_1d(value).tolist()):
-            shown = ", ".join(map(str, stored[:12])) + (", ..." if len(stored) > 12 else "")
-            raise InputError(f"the store has no {key} = {value!r}; it has {shown}")
+            raise layout.no_such_value(key, repr(value), stored)
         elif key in data.dims:
             data = data.sel({key: value})
     return data
@@ -408,9 +407,8 @@ def open_witnesses(store: Store, **selection: Any) -> xr.Dataset:
 def open_site_arrays(store: Store, section: str, selection: Mapping[str, Any], missing: str) -> xr.Dataset:
     """Open a section's `site_variables` at points that share their sites. `missing` is the error if there are none."""
     reader = Reader(store)
-    chosen = select(
-        reader.grid(), {key: value for key, value in selection.items() if key not in _axes(reader, section)}
-    )
+    axes = reader.tree.section_axes(section)
+    chosen = select(reader.grid(), {key: value for key, value in selection.items() if key not in axes})
     site_sets = reader.site_sets.sel({dim: chosen[dim].values for dim in reader.site_sets.dims})
     groups = sorted(set(np.ravel(site_sets.values).tolist()) - {""})
     if len(groups) > 1:
@@ -419,12 +417,6 @@ def open_site_arrays(store: Store, section: str, selection: Mapping[str, Any], m
     if not groups or groups[0] not in map(layout.group_of, reader.tree.arrays(section)):
         raise InputError(missing)
     return select(reader.site_arrays(groups[0], section), selection)
-
-
-def _axes(reader: Reader, section: str) -> tuple[str, ...]:
-    tree = reader.tree
-    path = layout.status_path(section)
-    return tree[path].dims[len(tree.model_dims) :] if path in tree.nodes else ()
 
 
 def open_all_matrices(store: Store) -> dict[str, xr.Dataset]:

@@ -11,9 +11,9 @@ from slsweep.measurements import SECTIONS
 from slsweep.schema.dynamics import coordinate
 from slsweep.schema.parsing import suggestion
 from slsweep.schema.values import spelling
-from slsweep.store import layout, structure
+from slsweep.store import layout, provenance
 from slsweep.store.cells import cells_of, withdraw
-from slsweep.store.grid import variant_cells
+from slsweep.store.grid import stored_variant_cells
 from slsweep.store.place import Store, locate
 from slsweep.store.repair import Repair
 from slsweep.store.tree import Tree
@@ -102,18 +102,14 @@ def _matching(key: str, labels: list[Any], values: Any) -> NDArray[np.bool_]:
         except ValueError:
             name = None
         if name not in names:
-            shown = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-            raise InputError(f"the store has no {key} = {value}; it has {shown}")
+            raise layout.no_such_value(key, str(value), names)
         wanted.add(name)
     return np.array([name in wanted for name in names])
 
 
 def _with_shared_runs(tree: Tree, section: str, mask: Any) -> NDArray[np.bool_]:
     """Add the cells that hold the same run as a chosen one. The next run would otherwise copy it back from them."""
-    axes = tree[layout.status_path(section)].dims[len(tree.model_dims) :]
-    for cells in variant_cells(
-        SECTIONS[section].model_construct(), {axis: tree[axis].read() for axis in axes}
-    ).values():
+    for cells in stored_variant_cells(tree, SECTIONS[section].model_construct()).values():
         chosen = np.any([mask[(..., *cell)] for cell in cells], axis=0)
         for cell in cells:
             mask[(..., *cell)] = chosen
@@ -124,4 +120,4 @@ def _outdated(tree: Tree, section: str) -> NDArray[np.bool_]:
     """The results that lack a variable which this version computes, whether or not the store has an array for it."""
     settings = SECTIONS[section].model_construct(**tree.settings["sections"][section])
     wanted = {variable.name for variable in settings.variables(tree.settings["words"]["family"])}
-    return structure.lacking(tree, section, wanted)[0]
+    return provenance.lacking(tree, section, wanted)[0]

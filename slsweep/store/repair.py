@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.schema.variables import Status
-from slsweep.store import format1, layout, structure, user_arrays
+from slsweep.store import format1, layout, provenance, structure, user_arrays
 from slsweep.store.arrays import DAMAGED, MISSING, STALE, Array, Entry, is_intact
-from slsweep.store.cells import cells_of, checksums_of, expect, withdraw
+from slsweep.store.cells import cells_of, checksums_of, expect, withdraw, write_checksums
 from slsweep.store.checkpoints import checkpoints_of
 from slsweep.store.files import ROOT, signature_of
 from slsweep.store.place import Store, locate
@@ -247,8 +247,8 @@ class Repair:
             if not checkpoints_of(tree.place, section):
                 status[(status == Status.PENDING) & ~listed] = Status.UNREQUESTED
                 tree[layout.status_path(section)].write(status)
-            structure.note_listed(tree, section, listed)
-        tree.attrs["sweep_files"] = json.dumps(structure.sweep_files(tree.attrs))
+            provenance.note_listed(tree, section, listed)
+        tree.attrs["sweep_files"] = json.dumps(provenance.sweep_files(tree.attrs))
         tree.attrs["format_version"] = FORMAT_VERSION
 
     def write(self, inputs: Mapping[str, bytes]) -> None:
@@ -276,8 +276,7 @@ class Repair:
             tree[path].entries.update(dict.fromkeys(tree[path].entries, Entry(None, None)))
             tree[path].write(np.frombuffer(data, np.uint8))
         for section in self._without_checksums:
-            index = cells_of(tree.vouched(section))
-            tree[layout.checksum_path(section)].write_cells(index, checksums_of(tree, section, index))
+            write_checksums(tree, section)
         tree.save()
         for key in user_arrays.being_reordered(tree):
             del tree.copies[key]

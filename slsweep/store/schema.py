@@ -11,11 +11,10 @@ from numpy.typing import DTypeLike, NDArray
 import slsweep
 from slsweep.dynamics import SETTINGS
 from slsweep.measurements import SECTIONS
-from slsweep.schema.quantities import WINDOW_DIM, WINDOW_ENDS
 from slsweep.schema.section import Section
 from slsweep.schema.targets import target_word
 from slsweep.schema.variables import Variable
-from slsweep.store import instances, layout, structure
+from slsweep.store import instances, layout, provenance, structure
 from slsweep.store.arrays import outer
 from slsweep.store.grid import Grid
 from slsweep.store.layout import DIAGNOSTICS, INPUTS, SITE_DIMS, SITE_SET
@@ -28,7 +27,7 @@ _DIMENSIONS = {
     "scheme": ("localization scheme", "1"),
     "time": ("time", "sweeps"),
     "waiting_time": ("waiting time", "sweeps"),
-    WINDOW_DIM: ("end of the time window", "sweeps"),
+    "window_end": ("end of the time window", "sweeps"),
     "pinned": ("number of pinned sites", "sites"),
     "pinned_fraction": ("fraction of sites pinned", "1"),
     "order_bin": ("size of the order parameter, at the middle of the bin", "1"),
@@ -68,7 +67,7 @@ class Schema:
         """Add the sweep to the tree. Returns the jobs that write chunks of values, to be run before the commit."""
         tree, grid = self.tree, self.grid
         for name in self.sweep.sections.keys() & tree.sections:  # while the tree still has the earlier settings
-            structure.target_codes(tree, name, [target_word(self.record["sections"][name])])
+            provenance.target_codes(tree, name, [target_word(self.record["sections"][name])])
         jobs = structure.grow(tree, grid.sizes(list(grid.axes)), grid.section_dims, grid.placed)
         self._describe()
         self._declare_coordinates()
@@ -85,7 +84,7 @@ class Schema:
     def _describe(self) -> None:
         """Record this sweep in the store's attributes, beside the files and input hashes of the earlier ones."""
         sweep, attrs = self.sweep, self.tree.attrs
-        files = structure.sweep_files(attrs)
+        files = provenance.sweep_files(attrs)
         file = {"name": sweep.name, "text": sweep.text, "slsweep_version": slsweep.__version__}
         attrs |= {
             "format_version": FORMAT_VERSION,
@@ -152,11 +151,11 @@ class Schema:
             if variable.name in tree.nodes:
                 tree[variable.name].attrs.update(long_name=variable.long_name, units=variable.units)
             else:
-                structure.add_result(tree, variable.name, self._sizes(name, variable), _dtype(variable), attrs)
-        version = structure.version_code(tree, name, slsweep.__version__, {variable.name for variable in variables})
+                provenance.add_result(tree, variable.name, self._sizes(name, variable), _dtype(variable), attrs)
+        version = provenance.version_code(tree, name, slsweep.__version__, {variable.name for variable in variables})
         efforts = list(self.sweep.efforts(name))
         words = [target_word(self.record["sections"][name] | ({"ess": ess} if ess else {})) for ess in efforts]
-        for ess, code in zip(efforts, structure.target_codes(tree, name, words), strict=True):
+        for ess, code in zip(efforts, provenance.target_codes(tree, name, words), strict=True):
             self.marks[name, ess] = {layout.version_path(name): np.int16(version)}
             if layout.target_path(name) in tree.nodes:
                 self.marks[name, ess][layout.target_path(name)] = code
@@ -179,9 +178,9 @@ class Schema:
             variable = next(variable for variable in variables if variable.name == name)
         if path not in self.tree.nodes:
             self._add_to_group(section, path, variable, values.dtype, values.shape[1:])
-            if WINDOW_DIM in variable.dims:  # only the diagnostics have this coordinate
-                attrs = _dimension_attrs(WINDOW_DIM)
-                put_array(self.tree, f"{DIAGNOSTICS}/{WINDOW_DIM}", (WINDOW_DIM,), WINDOW_ENDS, attrs)
+            for dim, labels in section.diagnostic_coords().items():
+                if dim in variable.dims:
+                    put_array(self.tree, f"{DIAGNOSTICS}/{dim}", (dim,), labels, _dimension_attrs(dim))
         if variable.flags:
             values = structure.flag_codes(self.tree[path], variable.flags)[values]
         return self._placed(section, path, variable, values)

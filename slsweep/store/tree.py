@@ -7,7 +7,7 @@ The other files, here called derived, repeat parts of the manifest for programs 
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -176,6 +176,15 @@ class Tree:
             if meta["node_type"] == "array" and path != MANIFEST_TEXT
             if section is None or meta["attributes"].get("section") == section
         ]
+
+    def section_axes(self, section: str) -> tuple[str, ...]:
+        """The dimensions of a section's cells after those of the model. A section that the store lacks has none."""
+        path = layout.status_path(section)
+        return self[path].dims[len(self.model_dims) :] if path in self.nodes else ()
+
+    def labels_at(self, dims: Iterable[str], position: Iterable[int]) -> dict[str, Any]:
+        """The value of each of these coordinates at its position."""
+        return {dim: self[dim].read()[k] for dim, k in zip(dims, position, strict=True)}
 
     def value_arrays(self, section: str) -> list[Array]:
         """The arrays for which a section's statuses vouch."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from slsweep.schema.section import Section
 from slsweep.schema.targets import TARGETS, is_tighter, read_target_word
 from slsweep.schema.variables import Status, Variable
-from slsweep.store import cells, energy_tables, instances, layout, structure, user_arrays
+from slsweep.store import cells, energy_tables, instances, layout, provenance, structure, user_arrays
 from slsweep.store.arrays import Index
 from slsweep.store.checkpoints import checkpoints_of, unit_prefix
 from slsweep.store.columns import Block
@@ -57,8 +57,7 @@ class Writer:
         self.variants = [variant for section in sweep.sections.values() for variant in self._variants(section)]
 
     def _variants(self, section: Section) -> list[Variant]:
-        axes = self.grid.section_dims[section.name][len(self.grid.dims) :]
-        filled = variant_cells(section, {axis: self.grid.axes[axis] for axis in axes})
+        filled = variant_cells(section, {axis: self.grid.axes[axis] for axis in self.grid.section_axes(section.name)})
         asked = (section.variant(**chosen) for chosen in grid_points(section.axes()))
         distinct = {tuple(settings.identity().items()): settings for settings in asked}
         return [
@@ -83,7 +82,7 @@ class Writer:
         # A point that used up the budget gains nothing from a tighter target. An infinite budget says it did not.
         refinable = has_status(status, [Status.CONVERGED]) | (short & np.isinf(budget))
         recorded = self.schema.record["sections"][settings.name]
-        for code, word in enumerate(structure.target_words(self.tree, settings.name)):
+        for code, word in enumerate(provenance.target_words(self.tree, settings.name)):
             earlier = read_target_word(word)
             for key, target in TARGETS.items():
                 if is_tighter(key, wanted := recorded.get(key), earlier.get(key)):
@@ -123,12 +122,9 @@ class Writer:
         if (path := layout.group_path(name)) not in self.tree.nodes:
             return members
         positions = {dim: np.arange(len(grid.axes[dim])) for dim in grid.dims}
-        axes = grid.section_dims[name][len(grid.dims) :]
         held: dict[tuple[int, ...], int] = {}
         for cell in reversed(variant.cells):
-            chosen = {axis: np.array([k]) for axis, k in zip(axes, cell, strict=True)}
-            stored = self.tree[path].gather(positions | chosen, grid.placed[name])
-            stored = stored.reshape(stored.shape[: len(positions)])
+            stored = grid.gather(name, path, positions, cell)
             wanted = np.isin(stored, list(members))
             held.update(zip(map(tuple, np.argwhere(wanted).tolist()), stored[wanted].tolist(), strict=True))
         labels = {dim: grid.axes[dim].tolist() for dim in grid.dims}
@@ -179,7 +175,7 @@ class Writer:
         status = array.read()
         status[listed & (status == Status.UNREQUESTED)] = Status.PENDING
         array.write(status)
-        structure.note_listed(self.tree, section, listed)
+        provenance.note_listed(self.tree, section, listed)
         lost = self._repair.lost.get(section, np.zeros(0, bool))
         if lost.any() and (left := np.count_nonzero(~listed & (status == Status.PENDING))):
             log.warning(

@@ -2,8 +2,9 @@
 
 from slsweep.sweep.feasibility import check_feasible
 from slsweep.sweep.grid import Sweep
+from slsweep.sweep.hashing import instance_hash
 from slsweep.sweep.loading import load
-from slsweep.sweep.stored import ConflictError, extend, instance_hash, merge_records, stored_model
+from slsweep.sweep.stored import ConflictError, extend, merge_records, stored_model
 from slsweep.sweep.table import Point, grid_points
 
 __all__ = [

@@ -18,12 +18,13 @@ from slsweep.models.order import ORDER_KINDS
 from slsweep.models.structure import Structure, structure_of
 from slsweep.portable import Portable, name_of
 from slsweep.schema.parsing import suggestion
+from slsweep.schema.section import LEVEL_KEYS
 from slsweep.schema.values import is_listed, spelling
 from slsweep.sweep.recipe import Recipe, keyed_seed, labels_key, stored_labels
 from slsweep.sweep.spin_families import HardcoreRecipe, IsingRecipe
 from slsweep.sweep.table import ModelTable, Point, grid_points
 
-_REAL_KEYS = ("beta", "temperature", "field", "fugacity")
+_REAL_KEYS = (*LEVEL_KEYS, "field")
 _DECLARATIONS = ("order_parameter", "lattice_dimension")
 """Keys that describe the function's models, and are not passed to it."""
 

@@ -100,6 +100,11 @@ class Sweep:
         return prod(map(len, self.dims.values()))
 
     @property
+    def n_instances(self) -> int:
+        """The largest number of instances at any size. It is 1 if the model has no dimension `instance`."""
+        return len(self.dims.get("instance", (0,)))
+
+    @property
     def along(self) -> str:
         """The key along which `[refine]` searches."""
         return refined_key(self.file_dims, self.family)
@@ -197,7 +202,7 @@ class Sweep:
         It depends on the values of the keys, and never on their positions in a list or on a budget, so that
         extending a sweep changes no seed.
         """
-        values = " ".join([f"{key}={point[key] + 0.0:.12g}" for key in self._sorted_dims])
+        values = " ".join([f"{key}={spelling(point[key])}" for key in self._sorted_dims])
         axes = [v if isinstance(v, str) else spelling(v) for chosen in variant.identity().values() for v in chosen]
         return keyed_seed(self.seed, f"{self._identity} {values} {variant.name} {axes}")
 
@@ -249,7 +254,7 @@ class Sweep:
     def _recorded_keys(self, section: Section) -> dict[str, Any]:
         """A section's settings. A target that was not given is None where many instances share its default."""
         keys = section.model_dump(mode="json", exclude={"observables"})
-        if section.may_group(Study(len(self.dims.get("instance", (0,))), 1, "cpu")):
+        if section.may_group(Study(self.n_instances, 1, "cpu")):
             shared = {key for key, target in TARGETS.items() if target.instances_share_default}
             keys |= dict.fromkeys((shared & keys.keys()) - section.model_fields_set)
         return keys

@@ -8,7 +8,7 @@ from numpy.random import SeedSequence
 from numpy.typing import NDArray
 
 from slsweep.errors import InputError
-from slsweep.limits import DENSE_SITES, check_count, dense_bytes, sparse_bytes
+from slsweep.limits import check_dense_size, dense_bytes, sparse_bytes
 from slsweep.models import Ising, Network, SpinModel, disorder
 from slsweep.models.disorder import COUPLINGS, DISORDER_KEYS, RANDOM_COUPLINGS
 from slsweep.models.generated import BOUNDARIES, generate, ising_order, shape_of
@@ -136,7 +136,7 @@ class Generated(Networks):
         self._dense = kind is Complete and hardcore
         if self._dense:
             largest = table.dims["size"][-1]
-            check_count(largest, DENSE_SITES, "sites in a dense matrix", f"size = {largest}")
+            check_dense_size(largest, f"size = {largest}")
         disordered = _read_disorder(table)
         if disordered or kind.random or self._couplings in RANDOM_COUPLINGS:
             table.draw_instances()
@@ -164,7 +164,7 @@ class SherringtonKirkpatrickEnsemble(Networks):
     def __init__(self, table: ModelTable) -> None:
         self._couplings = table.word("couplings", RANDOM_COUPLINGS, "gaussian")
         largest = table.numbers("size", int, least=2)[-1]
-        check_count(largest, DENSE_SITES, "sites in a dense matrix", f"size = {largest}")
+        check_dense_size(largest, f"size = {largest}")
         _read_disorder(table)
         table.draw_instances()
         super().__init__(table, "overlap")

@@ -39,7 +39,7 @@ def _fingerprint(name: str, function: Callable[..., Any], states: NDArray[np.int
     if not np.array_equal(values, _values(name, function, states), equal_nan=True):
         raise InputError(f"[equilibrium] observables: '{name}' gave different values for the same states")
     text = " ".join(f"{value + 0.0:.6g}" for value in values.ravel())
-    code = getattr(innermost(getattr(function, "function", function)), "__code__", None)
+    code = getattr(innermost(function), "__code__", None)
     if code and (values == values[0]).all():  # constant on the trial states, so only its code can identify it
         text += (
             f"{code.co_code.hex()} {code.co_names} {[c for c in code.co_consts if isinstance(c, int | float | tuple)]}"

@@ -11,7 +11,7 @@ from slsweep.errors import InputError
 from slsweep.measurements.line_section import MANY_INSTANCES
 from slsweep.measurements.names import check_names
 from slsweep.schema.observables import VECTOR_DIM, Requests, length_of
-from slsweep.schema.quantities import QUANTITIES, WINDOW_DIM, WINDOWED
+from slsweep.schema.quantities import QUANTITIES, WINDOW_DIM, WINDOW_ENDS, WINDOWED
 from slsweep.schema.section import SPIN_FAMILIES, Grouping, Planners, Section, Study
 from slsweep.schema.values import Count, Many
 from slsweep.schema.variables import SAMPLE_DIM, Variable, guarantee_of, sampler_of
@@ -152,6 +152,10 @@ class Equilibrium(Section):
     def diagnostic_variables(self) -> tuple[Variable, ...]:
         """Return the means of a tempering run over doubling windows of time, which show whether it has settled."""
         return WINDOW_SERIES
+
+    def diagnostic_coords(self) -> dict[str, Any]:
+        """Return the sweeps at which those windows end."""
+        return {WINDOW_DIM: WINDOW_ENDS}
 
     def may_group(self, study: Study) -> bool:
         """Say whether the points of a study may share one run, as the temperatures of a tempering ladder.
