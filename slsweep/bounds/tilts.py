@@ -12,7 +12,7 @@ from slsweep.bounds.spectra import spectral_width, spectrum
 from slsweep.exact import by_magnetization, moments
 from slsweep.exact.covariance import joint_departures
 from slsweep.exact.elimination import Elimination
-from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, relative_logs
+from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, weights_along
 from slsweep.exact.orders import elimination_tree
 from slsweep.exact.sparse_moments import LANCZOS_TOLERANCE, EliminatedMoments, ForestMoments
 from slsweep.limits import EXACT_MOMENT_SITES
@@ -175,7 +175,8 @@ def _zero_field_norms(model: Ising, most_work: float) -> Callable[[Reals], Reals
     if n > EXACT_MOMENT_SITES:
         return _eliminated_norms(network, most_work)
     # Without a field it is enough to enumerate the states in which the last site is minus.
-    excess = -relative_logs(Ising(network, 1.0))[0][: 1 << (n - 1)]
+    (weights,) = weights_along(Ising(network, 1.0), np.ones(1))
+    excess = -weights.logs[0, : 1 << (n - 1)]
     return lambda betas: np.concatenate(
         [_enumerated_norms(excess, part, n) for part in np.array_split(betas, betas.size if n > 12 else 1)]
     )

@@ -67,7 +67,10 @@ def states(model: SpinModel, numbers: ArrayLike | None = None) -> NDArray[np.int
     [[0, 0], [1, 0], [0, 1], [1, 1]]
     """
     require_sites(model, EXACT_MOMENT_SITES, "the states")
-    return np.array(model.values, np.int8)[bits(np.arange(1 << model.n) if numbers is None else numbers, model.n)]
+    numbers = np.arange(1 << model.n) if numbers is None else np.asarray(numbers)
+    if ((numbers < 0) | (numbers >= 1 << model.n)).any():
+        raise InputError(f"the states of {model.n} sites have the numbers 0 to {(1 << model.n) - 1}")
+    return np.array(model.values, np.int8)[bits(numbers, model.n)]
 
 
 def state_numbers(states: ArrayLike) -> NDArray[np.int64]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.aliases import Reals
+from slsweep.errors import InputError
 from slsweep.exact import curie_weiss
 from slsweep.exact.elimination import Elimination
 from slsweep.exact.enumeration import bits, log_probabilities, probabilities, require_sites, states, with_bounded_fields
@@ -66,6 +67,9 @@ def eta_pinned(model: SpinModel, fractions: Sequence[float]) -> Reals:
     >>> slsweep.exact.eta_pinned(ring, [0, 0.9]).round(3).tolist()
     [1.215, 0.0]
     """
+    for fraction in fractions:
+        if not 0 <= fraction <= 1:
+            raise InputError(f"fractions must lie between 0 and 1, and one is {fraction:g}")
     table = _log_marginals(model)
     return np.array([_mean_eta(table, model.n, round(fraction * model.n)) for fraction in fractions])
 

@@ -16,6 +16,7 @@ from slsweep.exact.transitions import Transition, checked_law
 from slsweep.kernels.enumeration import along_edges
 from slsweep.limits import EXACT_GAP_SITES
 from slsweep.models import SpinModel
+from slsweep.models.checks import as_count
 
 
 class _SpinTransition(Transition):
@@ -200,6 +201,6 @@ def glauber_law(model: SpinModel, law: ArrayLike, steps: int) -> Reals:
     """
     transition = GlauberTransition(model)
     current = checked_law(transition, law)
-    for _ in range(steps):
+    for _ in range(as_count("steps", steps, 0)):
         current = transition.step(current)
     return current

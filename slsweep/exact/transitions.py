@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.limits import EXACT_WORST_CURVE_SITES
+from slsweep.models.checks import real_array
 
 DENSE_STATES = 1 << EXACT_WORST_CURVE_SITES
 """The most states for which the matrix and its powers are formed."""
@@ -158,10 +159,7 @@ class Transition(ABC):
 
 
 def _as_reals(name: str, given: Any) -> Reals:
-    values = np.asarray(given.toarray() if sparse.issparse(given) else given)
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold real numbers, not {values.dtype}")
-    return values.astype(np.float64)
+    return real_array(given.toarray() if sparse.issparse(given) else given, name).astype(np.float64)
 
 
 def _checked_logs(log_stationary: ArrayLike) -> Reals:

@@ -152,9 +152,12 @@ def tilted(model: SpinModel, tilt: ArrayLike, progress: float = 0.0) -> SpinMode
     if not model.feasible((values == np.inf).astype(np.int8)[None]):
         raise InputError("tilt occupies two neighbouring sites")
     remaining = model if model.excludes_neighbours else reweighted(cast(Any, model), 1 - progress, 0.0)
-    found = tilted_model(remaining, values)[0]
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = tilted_model(remaining, values)[0]
     if found is None:
         raise InputError("tilt leaves no site free")
+    if not np.isfinite(np.hstack(found.parameters)).all():
+        raise InputError("tilt makes a fugacity or a field overflow; to pin a site, give it the tilt inf")
     return found
 
 

@@ -163,3 +163,13 @@ def test_a_large_ferromagnet_has_a_mixing_time_up_to_tree_uniqueness_and_no_furt
     assert 0 < bounds.theorems(Ising(lattice, 0.34, 0.1))["susceptibility"].t_mix() < 1e9
     assert not bounds.theorems(Ising(lattice, 0.347))
     assert not bounds.theorems(Ising(generate("square", 100, couplings="bimodal", seed=1), 0.34))
+
+
+@pytest.mark.parametrize("unit", [1e-21, 1e9])
+def test_the_theorems_do_not_depend_on_the_unit_of_energy(unit):
+    couplings = generate("cycle", 8).dense
+    plain, scaled = (bounds.theorems(Ising(size * couplings, 0.5 / size)) for size in (1, unit))
+    assert "susceptibility" in plain
+    assert {name: bound.gap for name, bound in scaled.items()} == pytest.approx(
+        {name: bound.gap for name, bound in plain.items()}
+    )

@@ -181,3 +181,19 @@ def test_one_site():
 def test_too_many_sites_are_refused(function, limit):
     with pytest.raises(InputError, match=f"up to {limit} sites"):
         function(Ising(generate("cycle", limit + 1), 0.3))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda pair: exact.eta_pinned(pair, [0.5, 50]), "between 0 and 1, and one is 50"),
+        (lambda pair: exact.eta_pinned(pair, [-0.5]), "between 0 and 1"),
+        (lambda pair: exact.states(pair, [0, 4]), "numbers 0 to 3"),
+        (lambda pair: exact.states(pair, [-1]), "numbers 0 to 3"),
+        (lambda pair: exact.glauber_law(pair, [1, 0, 0, 0], -1), "steps must be a whole number"),
+        (lambda pair: exact.MatrixTransition([0, 0], [[1], [0, 1]]), "unequal lengths"),
+    ],
+)
+def test_arguments_out_of_range_are_refused(call, message):
+    with pytest.raises(InputError, match=message):
+        call(Ising([[0, 1], [1, 0]], 0.3))

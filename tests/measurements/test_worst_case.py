@@ -196,6 +196,7 @@ def test_a_sweep_keeps_the_witnesses(tmp_path):
     [
         (Hardcore(nx.path_graph(3), 1.0), [np.inf, np.inf, 0], "neighbouring"),
         (Hardcore(nx.path_graph(3), 1.0), [0, np.nan, 0], "NaN"),
+        (Hardcore(nx.path_graph(3), 1.0), [800, 0, 0], "overflow"),
         (CurieWeiss(3, 1.0), [0, 0], "3 sites"),
         (CurieWeiss(2, 1.0), [np.inf, -np.inf], "no site"),
     ],
