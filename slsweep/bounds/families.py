@@ -118,7 +118,7 @@ def _(model: Ising) -> float:
     low, high = float(weights.min()), float(weights.max())
     coupling = model.beta * max(high, -low)
     field = model.beta * abs(float(model.field[0]))
-    if field and low == high and network.degrees.min() == degree > 2 and (model.field == model.field[0]).all():
+    if field and low == high and network.degrees.min() == degree > 2 and model.has_uniform_field:
         coupling *= thresholds.tree_beta(degree) / _critical_coupling(degree, field, antiferro=low < 0)
     return (degree - 1) * math.tanh(coupling)
 

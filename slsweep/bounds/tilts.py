@@ -16,7 +16,7 @@ from slsweep.exact.enumeration import LARGEST_LOG_WEIGHT, weights_along
 from slsweep.exact.orders import elimination_tree
 from slsweep.exact.sparse_moments import LANCZOS_TOLERANCE, EliminatedMoments, ForestMoments
 from slsweep.limits import EXACT_MOMENT_SITES
-from slsweep.models import CompleteNetwork, Ising, Network
+from slsweep.models import Ising, Network
 
 # Each α is raised by this fraction, to cover the numerical error of the ODE's solution or of an exact covariance.
 SLACK = 1e-9
@@ -168,7 +168,7 @@ def _zero_field_norms(model: Ising, most_work: float) -> Callable[[Reals], Reals
     network, n = model.network, model.n
     if model.beta * n * spectrum(network)[1] > LARGEST_LOG_WEIGHT:
         return None
-    if n > 12 and isinstance(network, CompleteNetwork) and by_magnetization(Ising(network, 0)):
+    if n > 12 and by_magnetization(Ising(network, 0)):
         return lambda betas: np.array([moments(Ising(network, beta)).cov_norm for beta in betas])
     if n > 12 and (network.degrees == 2).all() and (unit := network.unit) and _is_connected(network):
         return lambda betas: _cycle_norms(np.tanh(betas * unit), n)

@@ -82,7 +82,7 @@ def line_values(lines: Iterable[tuple[SpinModel, Reals]], requests: Requests) ->
         lattice = model.network.geometry
         levels.append(own_levels)
         constants.append((model.n, model.offset, max(lattice.shape) if lattice else math.nan))
-        symmetric.append(model.spins_can_flip and not model.site_fields.any())
+        symmetric.append(model.has_no_field)
     counts, level = [own.size for own in levels], np.concatenate(levels)
     n, offset, side = np.repeat(constants, counts, axis=0).T
     means = dict(zip(MEANS, np.concatenate([part.means for part in parts]).T, strict=True))

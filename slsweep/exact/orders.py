@@ -142,7 +142,7 @@ def _coldness(model: SpinModel) -> float:
 
 
 def required_tree(model: SpinModel) -> EliminationTree:
-    """The same within the stated limits. Beyond them it raises an InputError that gives the width found."""
+    """Return the best order within the stated limits, or raise an InputError that gives the least width found."""
     tree = elimination_tree(model)
     if tree is None:
         raise InputError(

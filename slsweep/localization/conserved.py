@@ -238,24 +238,23 @@ def _least_entropy(
     standard = functions.centred / np.sqrt(law @ functions.centred**2).clip(min=_FLAT)
     modes = [sign * amplitude * standard for amplitude in _AMPLITUDES for sign in (1, -1)]
     starts = np.hstack([*modes, np.log(functions.positive.clip(min=math.exp(-_LOG_RANGE)))])
+    paths = len(observation.states)
     if listed:
         least = _searched(listed[0], listed[1], starts, None)
-        least /= law @ least
-        own = _Functions(least[:, None], law)
-        entropy = own.spreads(law[None])[0, 1, 0]
-        share = listed[0] @ own.spreads(listed[1])[:, 1, 0] / entropy if entropy > _FLAT else math.nan
-        return least, share, 0 * share
-    paths = len(observation.states)
-    count = min(paths, _SEARCHED_TERMS // law.size)
-    laws = np.concatenate(list(scheme.laws(observation.of(slice(count)))))
-    free = count >= _PATHS_A_STATE * np.count_nonzero(law)
-    features = None if free else np.c_[np.ones(law.size), exact.states(scheme.model), standard]
-    least = _searched(np.full(count, 1 / count), laws, starts, features)
+    else:
+        count = min(paths, _SEARCHED_TERMS // law.size)
+        laws = np.concatenate(list(scheme.laws(observation.of(slice(count)))))
+        free = count >= _PATHS_A_STATE * np.count_nonzero(law)
+        features = None if free else np.c_[np.ones(law.size), exact.states(scheme.model), standard]
+        least = _searched(np.full(count, 1 / count), laws, starts, features)
     least /= law @ least
     own = _Functions(least[:, None], law)
     entropy = own.spreads(law[None])[0, 1, 0]
     if not entropy > _FLAT:
         return least, math.nan, math.nan
+    if listed:
+        share = listed[0] @ own.spreads(listed[1])[:, 1, 0] / entropy
+        return least, share, 0 * share
     # f may live on states that the model seldom visits. So the states are planted from an equal mixture of the model
     # and the model times f, under which an observation is (1 + E f)/2 times as likely, with E f under its posterior.
     planted = exact.states(scheme.model, rng.choice(law.size, paths, p=law * (1 + least) / 2))

@@ -117,10 +117,6 @@ class Hardcore(SpinModel):
         """The logarithm of `site_fields`. It is 0 at a site of fugacity 0, which is never occupied."""
         return None if self._ratios is None else np.log(np.where(self._ratios > 0, self._ratios, 1))
 
-    @property
-    def lattice(self) -> Lattice | None:
-        return self.network.lattice if self.has_one_fugacity else None
-
     def feasible(self, states: NDArray[np.int8]) -> bool:
         return not (self.network.times(states.T) * states.T).any()
 

@@ -149,10 +149,6 @@ class Ising(SpinModel):
         return self.network.weights
 
     @property
-    def lattice(self) -> Lattice | None:
-        return self.network.lattice if (self.field == self.field[0]).all() else None
-
-    @property
     def monotone_signs(self) -> NDArray[np.int8] | None:
         return self.network.gauge
 
@@ -171,7 +167,7 @@ class Ising(SpinModel):
     @property
     def is_curie_weiss(self) -> bool:
         """Whether the measure depends on the magnetisation alone."""
-        return isinstance(self.network, CompleteNetwork) and bool((self.field == self.field[0]).all())
+        return isinstance(self.network, CompleteNetwork) and self.has_uniform_field
 
     @staticmethod
     def inverse_temperature(levels: Any) -> Any:

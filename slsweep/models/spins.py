@@ -47,7 +47,7 @@ class SpinModel(ABC):
     @property
     def lattice(self) -> Lattice | None:
         """The translations that leave the measure unchanged."""
-        return self.network.lattice
+        return self.network.lattice if self.has_uniform_field else None
 
     def _declare(self, lattice: Any, order_parameter: str | None) -> None:
         """Put the lattice and the order parameter that the user names, if any, on this model's network."""
@@ -100,9 +100,15 @@ class SpinModel(ABC):
         """For states (state, site), the Hamiltonian H, or minus the number of occupied sites."""
 
     @property
+    @abstractmethod
     def site_fields(self) -> NDArray[np.float64]:
         """What favours each site's upper value, up to a common factor. One fugacity favours all sites alike."""
-        return np.ones(self.n)
+
+    @property
+    def has_uniform_field(self) -> bool:
+        """Whether all the sites have the same field, or the same fugacity."""
+        fields = self.site_fields
+        return bool((fields == fields[:1]).all())
 
     @property
     def untempered_log_odds(self) -> NDArray[np.float64] | None:

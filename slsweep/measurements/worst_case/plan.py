@@ -178,7 +178,7 @@ class WorstCases(Measurement[Searches]):
         """
         model = self.model
         found = {name: Finding() for name in _INFIMA}
-        gap_bounds = [0, *(theorem.gap for theorem in bounds.theorems(model).values())]
+        gap_bounds = [_best_gap(bounds.theorems(model))]
         if log_sobolev.is_within_reach(model):
             exact_gap, functions = log_sobolev.test_functions(model, rng)
             gap_bounds.append(exact_gap * (1 - _ROUNDING))
@@ -310,12 +310,12 @@ def _within_limit(finding: Finding, is_infimum: bool) -> float:
     return finding.limit if 0 < overshoot <= tolerance else finding.value
 
 
-def _proved_gap(model: SpinModel) -> float:
+def _best_gap(theorems: dict[str, bounds.Bound]) -> float:
     """Return the theorems' best lower bound on Glauber's gap, or 0 if none applies.
 
     It holds under every tilt of an Ising model, and under every lowering of a hardcore model's fugacities.
     """
-    return max((theorem.gap for theorem in bounds.theorems(model).values()), default=0.0)
+    return max((theorem.gap for theorem in theorems.values()), default=0.0)
 
 
 def _proved_cov_norm(model: SpinModel) -> tuple[float, str]:
@@ -324,14 +324,15 @@ def _proved_cov_norm(model: SpinModel) -> tuple[float, str]:
     Let v be the largest variance that one site can have. Trivially ‖Cov‖ ≤ n·v, and by the Poincaré inequality
     ‖Cov‖ ≤ v/gap. For Ising models, some theorems bound ‖Cov‖ directly.
     """
+    theorems = bounds.theorems(model)
     if model.excludes_neighbours:
         largest_occupancy = min(float(expit(model.site_log_odds.max())), 0.5)  # p·(1 - p) is largest at p = 1/2
         site_variance = largest_occupancy * (1 - largest_occupancy)
         proved = []
     else:
         site_variance = 1.0
-        proved = [theorem.cov for theorem in bounds.theorems(model).values()]
-    if gap := _proved_gap(model):
+        proved = [theorem.cov for theorem in theorems.values()]
+    if gap := _best_gap(theorems):
         proved.insert(0, site_variance / gap)
     trivial = model.n * site_variance
     by_theorem = min(proved, default=math.inf)
@@ -343,7 +344,7 @@ def _proved_eta(model: SpinModel) -> tuple[float, str]:
 
     Trivially η ≤ n - 1. Glauber's gap is at most 1/(1 + η), so a bound on the gap gives η ≤ 1/gap - 1.
     """
-    gap = _proved_gap(model)
+    gap = _best_gap(bounds.theorems(model))
     trivial = model.n - 1.0
     by_theorem = 1 / gap - 1 if gap else math.inf
     return (by_theorem, "theorem") if by_theorem <= trivial else (trivial, "trivial")

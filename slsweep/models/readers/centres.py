@@ -7,6 +7,7 @@ import numpy as np
 
 from slsweep.errors import InputError
 from slsweep.models.continuous import Mixture
+from slsweep.models.given import is_numbering
 from slsweep.models.readers.matrices import load_array
 from slsweep.models.readers.text import Rows, decoded, is_number, refusing_faults, separator_of, split, unzipped
 
@@ -62,5 +63,4 @@ def _header(rows: Rows, separator: str | None) -> tuple[list[str], Rows]:
 
 
 def _counts_rows(rows: Rows, separator: str | None) -> bool:
-    leading = [split(line, separator)[0] for line in rows.lines]
-    return len(leading) > 1 and any(leading == [str(k + base) for k in range(len(leading))] for base in (0, 1))
+    return len(rows.lines) > 1 and is_numbering([split(line, separator)[0] for line in rows.lines])
