@@ -16,7 +16,7 @@ from slsweep.measurements.localization.planted import PlantedPaths, Stage
 from slsweep.measurements.localization.schema import Localization
 from slsweep.measurements.localization.summary import PosteriorValues
 from slsweep.measurements.protocol import settle
-from slsweep.measurements.worst_case.starts import tilted_model
+from slsweep.measurements.worst_case.tilting import tilted_model
 from slsweep.models import Mixture, SpinModel
 from slsweep.models.checks import as_count, as_parameter, real_array
 from slsweep.models.disorder import as_seed

@@ -5,10 +5,11 @@ from slsweep.models.generated import generate
 from slsweep.models.given import as_network
 from slsweep.models.hardcore import Hardcore
 from slsweep.models.ising import Ising
+from slsweep.models.lattice import Lattice
 from slsweep.models.log_concave import LogConcave
 from slsweep.models.mean_field import CurieWeiss, SherringtonKirkpatrick
 from slsweep.models.network import CompleteNetwork, Network
-from slsweep.models.order import Lattice, Order
+from slsweep.models.order import Order
 from slsweep.models.polytope import Polytope
 from slsweep.models.readers import GraphFile, read_graph
 from slsweep.models.spins import SpinModel

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from slsweep.models.checks import as_fugacity, as_parameter
 from slsweep.models.given import as_network
-from slsweep.models.order import Lattice, Order
+from slsweep.models.lattice import Lattice
+from slsweep.models.order import Order
 from slsweep.models.spins import SpinModel
 
 LOG_OF_ZERO = -2000.0

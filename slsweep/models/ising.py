@@ -10,8 +10,9 @@ from scipy.special import expit
 from slsweep.errors import InputError
 from slsweep.models.checks import as_field, as_parameter
 from slsweep.models.given import from_quadratic_model, network_and_fields
+from slsweep.models.lattice import Lattice
 from slsweep.models.network import CompleteNetwork, Network
-from slsweep.models.order import Lattice, Order
+from slsweep.models.order import Order
 from slsweep.models.spins import SpinModel
 
 

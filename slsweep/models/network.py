@@ -10,7 +10,8 @@ from scipy import sparse
 
 from slsweep.errors import InputError
 from slsweep.limits import check_dense
-from slsweep.models.order import ORDER_KINDS, Lattice, Order, OrderKind
+from slsweep.models.lattice import Lattice
+from slsweep.models.order import ORDER_KINDS, Order, OrderKind
 from slsweep.schema.parsing import choice
 
 _ENTRIES_AT_ONCE = 2**16

@@ -13,7 +13,8 @@ from slsweep.errors import InputError
 from slsweep.limits import SITES, check_count
 from slsweep.models import random_graphs
 from slsweep.models.checks import as_count, as_parameter
-from slsweep.models.order import Lattice, Order, OrderKind
+from slsweep.models.lattice import Lattice
+from slsweep.models.order import Order, OrderKind
 from slsweep.models.random_graphs import Ends
 
 CellBonds = tuple[tuple[int, int, tuple[int, ...]], ...]

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from slsweep.errors import InputError
 from slsweep.models.checks import as_parameter, as_states
+from slsweep.models.lattice import Lattice, as_lattice
 from slsweep.models.network import Network
-from slsweep.models.order import Lattice, Order, as_lattice
+from slsweep.models.order import Order
 
 
 class SpinModel(ABC):

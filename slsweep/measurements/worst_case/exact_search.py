@@ -23,7 +23,7 @@ from slsweep.aliases import Mask, Reals
 from slsweep.exact.curie_weiss import Magnetization
 from slsweep.exact.orders import elimination_tree
 from slsweep.exact.sparse_moments import eliminated_moments
-from slsweep.measurements.worst_case import starts
+from slsweep.measurements.worst_case import starts, tilting
 from slsweep.models import SpinModel
 from slsweep.schemes import Observation, Scheme
 from slsweep.schemes.pinning import Coordinate
@@ -121,7 +121,7 @@ class _EliminatedLaw:
         """Eliminate the tilted model. Its log Z leaves out the constant that depends on how the sites are coded."""
         self._model = model
         self._odds = odds
-        self._elimination = exact.Elimination(starts.with_tilt(model, odds / np.ptp(model.values)))
+        self._elimination = exact.Elimination(tilting.with_tilt(model, odds / np.ptp(model.values)))
         self.marginals = self._elimination.marginals
         self.log_partition = self._elimination.log_partition - self._elimination.log_weight.constant
 
@@ -317,9 +317,9 @@ def _etas(scheme: Scheme, pinnings: Reals) -> Reals:
     """
     model = scheme.model
     if model.n <= _BATCHED_SITES:
-        observed = Observation(progress=0.0, states=starts.pinned_values(model, pinnings), pins=pinnings != 0)
+        observed = Observation(progress=0.0, states=tilting.pinned_values(model, pinnings), pins=pinnings != 0)
         return np.nan_to_num(scheme.posteriors(observed).eta)
-    pinned_models = (starts.tilted_model(model, pinning)[0] for pinning in pinnings)
+    pinned_models = (tilting.tilted_model(model, pinning)[0] for pinning in pinnings)
     return np.nan_to_num([exact.moments(pinned).eta if pinned else 0.0 for pinned in pinned_models])
 
 

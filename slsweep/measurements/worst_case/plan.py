@@ -16,20 +16,18 @@ from typing import Any
 
 import numpy as np
 from numpy.random import SeedSequence
-from scipy.special import expit
 
 from slsweep import bounds, exact
-from slsweep.bounds.families import log_rarest
 from slsweep.bounds.glauber import from_entropy_rate
 from slsweep.bounds.spectra import spectral_width
 from slsweep.exact.orders import required_tree
 from slsweep.limits import EXACT_MOMENT_SITES, EXACT_PINNING_SITES, LOG_SOBOLEV_SITES, SEARCHED_SITES
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
-from slsweep.measurements.worst_case import log_sobolev, searches, starts
+from slsweep.measurements.worst_case import log_sobolev, proved, searches, starts, tilting
 from slsweep.measurements.worst_case.schema import PROOF_SOURCES, WITNESS_SOURCES, WorstCase
 from slsweep.measurements.worst_case.scoring import Scorer
 from slsweep.measurements.worst_case.searches import Finding
-from slsweep.models import Network, SpinModel
+from slsweep.models import SpinModel
 from slsweep.schema.variables import Status
 from slsweep.schemes.spins import reweighted
 
@@ -37,8 +35,6 @@ from slsweep.schemes.spins import reweighted
 _ALPHA_GRID = np.linspace(0, 1, 17) ** 2
 # A search is named by its kind and an index into the progress values, the pinned fractions or the grid of α.
 _KINDS = ("tilted_cov_norm", "tilted_eta", "pinned_eta", "entropic_independence", "log_sobolev", "zero_field")
-# An exact witness may pass a bound that it attains by this much, from rounding alone.
-_ROUNDING = 1e-7
 # These are infima, so a witness gives their upper end. All the other quantities are suprema.
 _INFIMA = ("mlsi", "lsi")
 
@@ -132,7 +128,7 @@ class WorstCases(Measurement[Searches]):
             found = searches.worst_tilt(remaining, "cov_norm", scorer)
         if found.witness is not None:
             found.witness = found.witness + uniform_tilt
-        found.cap(*_proved_cov_norm(remaining))
+        found.cap(*proved.cov_norm_limit(remaining))
         return found
 
     def advance(self, state: Searches) -> Searches:
@@ -161,7 +157,7 @@ class WorstCases(Measurement[Searches]):
             found = self._worst_covariance(self.progress[index], scorer)
         elif kind == "tilted_eta":
             found = searches.worst_tilt(model, "eta", scorer)
-            found.cap(*_proved_eta(model))
+            found.cap(*proved.eta_limit(model))
         elif kind == "pinned_eta":
             found = searches.worst_pinning(model, self.pinned[index], scorer)
             free_sites = model.n - self.pinned[index]
@@ -178,10 +174,10 @@ class WorstCases(Measurement[Searches]):
         """
         model = self.model
         found = {name: Finding() for name in _INFIMA}
-        gap_bounds = [_best_gap(bounds.theorems(model))]
+        gap_bounds = [proved.best_gap(bounds.theorems(model))]
         if log_sobolev.is_within_reach(model):
             exact_gap, functions = log_sobolev.test_functions(model, rng)
-            gap_bounds.append(exact_gap * (1 - _ROUNDING))
+            gap_bounds.append(exact_gap * (1 - proved.ROUNDING))
             found = {name: Finding(source="unconverged") for name in _INFIMA}
             found |= {name: Finding(function.ratio, "exact", function.log_f) for name, function in functions.items()}
         entropy_rate = 0.0
@@ -189,7 +185,7 @@ class WorstCases(Measurement[Searches]):
             # Each theorem that bounds ‖Cov‖ under all tilts gives a rate, by following a localization to its end.
             rates = [bound.decay(1) for bound in bounds.tilted_cov_bounds(model).values()]
             entropy_rate = max(rates, default=0.0)
-        for name, limit in _lower_bounds(model, np.nanmax(gap_bounds), entropy_rate).items():
+        for name, limit in proved.log_sobolev_limits(model, np.nanmax(gap_bounds), entropy_rate).items():
             found[name].limit = limit
             found[name].proof = "theorem" if limit else "trivial"
         return found
@@ -246,7 +242,7 @@ class WorstCases(Measurement[Searches]):
             tilted.witness = other.witness
             if model.excludes_neighbours:
                 # A hardcore tilt may not occupy a site. Emptying it and its neighbours leaves the same sites free.
-                _, free = starts.tilted_model(model, other.witness)
+                _, free = tilting.tilted_model(model, other.witness)
                 tilted.witness = starts.isolating_tilt(model, free=np.isin(np.arange(model.n), free))
         for pinned in found["pinned_eta"]:
             pinned.cap(tilted.limit, tilted.proof)
@@ -269,11 +265,11 @@ class WorstCases(Measurement[Searches]):
         alphas = [state.findings[f"zero_field {index}"] for index in range(_ALPHA_GRID.size - 1)]
         upper_limits = np.fmin.accumulate([alpha.limit for alpha in alphas])
         integral = upper_limits @ np.diff(_ALPHA_GRID)
-        rate = math.exp(-spectral_width(self.model) * integral) * (1 - _ROUNDING)
+        rate = math.exp(-spectral_width(self.model) * integral) * (1 - proved.ROUNDING)
         if math.isnan(rate):
             return {}
         proof = "theorem" if all(alpha.proof == "theorem" for alpha in alphas) else "measured"
-        for name, limit in _lower_bounds(self.model, gap=rate, rate=rate).items():
+        for name, limit in proved.log_sobolev_limits(self.model, gap=rate, rate=rate).items():
             finding = found[name][0]
             if limit > finding.limit:
                 finding.limit = limit
@@ -306,76 +302,5 @@ def _within_limit(finding: Finding, is_infimum: bool) -> float:
     A larger overshoot is left to be seen, since it would mean that something is wrong.
     """
     overshoot = finding.limit - finding.value if is_infimum else finding.value - finding.limit
-    tolerance = _ROUNDING * (finding.limit + 1e-3)  # the constant serves a limit of 0
+    tolerance = proved.ROUNDING * (finding.limit + 1e-3)  # the constant serves a limit of 0
     return finding.limit if 0 < overshoot <= tolerance else finding.value
-
-
-def _best_gap(theorems: dict[str, bounds.Bound]) -> float:
-    """Return the theorems' best lower bound on Glauber's gap, or 0 if none applies.
-
-    It holds under every tilt of an Ising model, and under every lowering of a hardcore model's fugacities.
-    """
-    return max((theorem.gap for theorem in theorems.values()), default=0.0)
-
-
-def _proved_cov_norm(model: SpinModel) -> tuple[float, str]:
-    """Return the least upper bound on ‖Cov‖ under every tilt, and whether it is a "theorem" or "trivial".
-
-    Let v be the largest variance that one site can have. Trivially ‖Cov‖ ≤ n·v, and by the Poincaré inequality
-    ‖Cov‖ ≤ v/gap. For Ising models, some theorems bound ‖Cov‖ directly.
-    """
-    theorems = bounds.theorems(model)
-    if model.excludes_neighbours:
-        largest_occupancy = min(float(expit(model.site_log_odds.max())), 0.5)  # p·(1 - p) is largest at p = 1/2
-        site_variance = largest_occupancy * (1 - largest_occupancy)
-        proved = []
-    else:
-        site_variance = 1.0
-        proved = [theorem.cov for theorem in theorems.values()]
-    if gap := _best_gap(theorems):
-        proved.insert(0, site_variance / gap)
-    trivial = model.n * site_variance
-    by_theorem = min(proved, default=math.inf)
-    return (by_theorem, "theorem") if by_theorem <= trivial else (trivial, "trivial")
-
-
-def _proved_eta(model: SpinModel) -> tuple[float, str]:
-    """Return the least upper bound on η under every tilt, and whether it is a "theorem" or "trivial".
-
-    Trivially η ≤ n - 1. Glauber's gap is at most 1/(1 + η), so a bound on the gap gives η ≤ 1/gap - 1.
-    """
-    gap = _best_gap(bounds.theorems(model))
-    trivial = model.n - 1.0
-    by_theorem = 1 / gap - 1 if gap else math.inf
-    return (by_theorem, "theorem") if by_theorem <= trivial else (trivial, "trivial")
-
-
-def _two_point_constant(log_odds: float) -> float:
-    """Return (1 - 2p)/log((1 - p)/p), given `log_odds` = log((1 - p)/p).
-
-    It is the log-Sobolev constant of drawing a state afresh, if the rarest state has the chance p. It falls as the log
-    odds grow, so any upper bound on them gives a lower bound on the constant.
-    """
-    return math.tanh(log_odds / 2) / log_odds if log_odds > 1e-8 else 0.5
-
-
-def _largest_row_sum(network: Network) -> float:
-    """Return the largest Σ_j |J_ij| over the sites i."""
-    if network.unit is not None:
-        return network.unit * network.max_degree
-    return float(abs(network.weights).sum(axis=1).max())
-
-
-def _lower_bounds(model: Any, gap: float, rate: float) -> dict[str, float]:
-    """Return lower bounds on `mlsi` and `lsi`, from a lower bound on the `gap` and from a `rate`.
-
-    The rate is a c with c·Ent f ≤ Σ_i E Ent(f given the sites other than i), or 0 if none is known.
-
-    The gap gives `lsi` through the rarest state (Diaconis and Saloff-Coste), and the rate gives it through the rarest
-    value of one site. `mlsi` is at least the rate, and at least four times `lsi`.
-    """
-    lsi = gap * _two_point_constant(log_rarest(model))
-    if rate:
-        largest_site_log_odds = 2 * model.beta * (np.abs(model.field).max() + _largest_row_sum(model.network))
-        lsi = max(lsi, rate * _two_point_constant(largest_site_log_odds))
-    return {"mlsi": max(rate, 4 * lsi) * (1 - _ROUNDING), "lsi": lsi * (1 - _ROUNDING)}

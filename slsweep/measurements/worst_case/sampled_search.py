@@ -19,7 +19,7 @@ from scipy.special import logit, stdtrit
 from slsweep.aliases import Reals, Singles
 from slsweep.measurements.worst_case.exact_search import Quantity
 from slsweep.measurements.worst_case.scoring import Scorer
-from slsweep.measurements.worst_case.starts import tilted_model, with_tilt
+from slsweep.measurements.worst_case.tilting import tilted_model, with_tilt
 from slsweep.models import SpinModel
 
 _ASCENT_STEPS = 24

@@ -22,7 +22,7 @@ from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.protocol import complete
 from slsweep.measurements.worst_case.exact_search import Quantity
 from slsweep.measurements.worst_case.schema import WorstCase
-from slsweep.measurements.worst_case.starts import tilted_model, with_tilt
+from slsweep.measurements.worst_case.tilting import tilted_model, with_tilt
 from slsweep.models import SpinModel
 from slsweep.sampling.source import Run, Source
 from slsweep.schema.variables import Status

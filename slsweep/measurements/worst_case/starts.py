@@ -7,52 +7,16 @@ of sites that are strongly coupled to each other and feel no field, while all th
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from slsweep import bounds
-from slsweep.aliases import Mask, Reals, States
+from slsweep.aliases import Mask, Reals
 from slsweep.models import SpinModel
-from slsweep.schemes.spins import reweighted
 
 # The power method runs from so many starts for so many steps. It only proposes, so it need not converge.
 _POWER_STARTS = 16
 _POWER_STEPS = 40
 _BALANCING_STARTS = 8  # the random pinnings from which the pins' fields are balanced
-_FIELD_ROUNDING = 1e-13  # a tilt that is this close to cancelling the field, relatively, is meant to cancel it
 _SYMMETRY_BREAKING = 0.02  # the standard deviation of the noise in the start of an ascent
-
-
-def with_tilt(model: Any, tilt: Reals) -> SpinModel:
-    """Return the model under a finite tilt.
-
-    Where the tilt cancels an Ising model's field apart from rounding, the field becomes exactly 0. The model is then
-    seen to be symmetric under a flip of all spins.
-    """
-    if model.excludes_neighbours:
-        return model.tilted(tilt)
-    cancelling = -model.beta * model.field
-    cancels = np.abs(tilt - cancelling) <= _FIELD_ROUNDING * np.abs(tilt)
-    return reweighted(model, 1.0, np.where(cancels, cancelling, tilt))
-
-
-def pinned_values(model: SpinModel, tilts: Reals) -> States:
-    """Return the model's upper site value where a tilt is positive, and its lower value elsewhere."""
-    lower, upper = model.values
-    return np.where(tilts > 0, upper, lower).astype(np.int8)
-
-
-def tilted_model(model: SpinModel, tilt: Reals) -> tuple[SpinModel | None, NDArray[np.intp]]:
-    """Apply a tilt that may pin sites, and return a model on the sites that are left free, with their indices.
-
-    The model is None if no site is left.
-    """
-    pins = np.isinf(tilt)
-    free = np.arange(model.n)
-    if pins.any():
-        model, free = model.pinned(pins, pinned_values(model, np.where(pins, tilt, 0)))
-    if not free.size:
-        return None, free
-    return with_tilt(model, tilt[free]), free
 
 
 def coupled_sets(model: SpinModel, size: int, rng: np.random.Generator) -> list[tuple[Mask, Reals]]:
