@@ -154,26 +154,39 @@ def lopsided_bipartite(rng):
     return two_blocks(blocks, Truth((1,), ordered_from=math.inf, slow_from=1), centre=rng.uniform(1, 1.2))
 
 
-def opposed_fields(rng):
-    """The mean-field ferromagnet in the fields ±h. Its transition is continuous for h up to 0.43."""
-    field = rng.uniform(0.1, 0.38)
+def opposed_fields(rng, fields=(0.1, 0.38)):
+    """The mean-field ferromagnet in the fields ±h. Its transition is continuous for h up to 0.439."""
+    field = rng.uniform(*fields)
     critical = brentq(lambda beta: beta / math.cosh(beta * field) ** 2 - 1, 1, 1.6)
     return two_blocks(
         lambda size: (halves(size), np.ones((2, 2)) / size), continuous(critical), critical, fields=(field, -field)
     )
 
 
-def strong_opposed_fields(rng):
-    """The same beyond the tricritical point. The ordered state is metastable before it has the lower free energy."""
-    field, m = rng.uniform(0.46, 0.485), np.linspace(0, 1, 2001)
+def _first_order_truth(log_weight, least_order):
+    """Return the `Truth` of a mean-field model with the free energy m²/2 - `log_weight(beta, m)`/β per site.
+
+    The ordered minimum lies above m = `least_order`. It is metastable before it becomes the lower one.
+    """
+    m = np.linspace(0, 1, 2001)
 
     def free_energy(beta):
-        return m**2 / 2 - np.log(np.cosh(beta * (m + field)) * np.cosh(beta * (m - field))) / (2 * beta)
+        return m**2 / 2 - log_weight(beta, m) / beta
 
-    critical = brentq(lambda beta: free_energy(beta)[m > 0.5].min() - free_energy(beta)[0], 1, 20)
-    spinodal = brentq(lambda beta: np.diff(free_energy(beta))[m[1:] > 0.3].min(), 1, critical)
-    truth = Truth((critical,), ordered_from=critical, slow_from=spinodal, first_order=True)
-    return two_blocks(lambda size: (halves(size), np.ones((2, 2)) / size), truth, critical, fields=(field, -field))
+    critical = brentq(lambda beta: free_energy(beta)[m > least_order].min() - free_energy(beta)[0], 1, 20)
+    spinodal = brentq(lambda beta: np.diff(free_energy(beta))[m[1:] > 0.6 * least_order].min(), 1, critical)
+    return Truth((critical,), ordered_from=critical, slow_from=spinodal, first_order=True)
+
+
+def strong_opposed_fields(rng, fields=(0.46, 0.485)):
+    """The same beyond the tricritical point."""
+    field = rng.uniform(*fields)
+    truth = _first_order_truth(
+        lambda beta, m: np.log(np.cosh(beta * (m + field)) * np.cosh(beta * (m - field))) / 2, 0.3
+    )
+    return two_blocks(
+        lambda size: (halves(size), np.ones((2, 2)) / size), truth, truth.ordered_from, fields=(field, -field)
+    )
 
 
 def wrongly_scaled(rng):
@@ -343,6 +356,45 @@ SOLVED = (
     *(wrongly_scaled, several_copies, heavy_tailed_network, scale_free_network, triangular_cylinder, open_triangular),
     *(frustrated_cylinder, long_cylinder, triangular_tube, line_of_cliques),
 )
+
+
+# Mean-field models near a tricritical point
+
+
+def nearly_tricritical_fields(rng):
+    return opposed_fields(rng, fields=(0.38, 0.435))
+
+
+def weakly_first_order_fields(rng):
+    return strong_opposed_fields(rng, fields=(0.445, 0.47))
+
+
+def paired_sites(rng, repulsions=(0.24, 0.3)):
+    """The Curie–Weiss model in which each site also has a partner, with the coupling -K.
+
+    Half the sum of a pair is a spin of the Blume–Capel model, whose state 0 counts twice. The transition is of first
+    order for K between 0.231 and 0.5.
+    """
+    repulsion = rng.uniform(*repulsions)
+
+    def model(size, beta):
+        partners = np.kron(np.eye(size // 2), 1 - np.eye(2))
+        return Ising((1 - np.eye(size)) / size - repulsion * partners, beta)
+
+    def solve(size, beta):
+        first, second = np.triu_indices(size // 2 + 1)
+        plus, minus, zero = counts = np.array([first, second - first, size // 2 - second])
+        m = 2 * (plus - minus) / size
+        energy = -size * m**2 / 2 - 2 * repulsion * zero
+        law = softmax(zero * math.log(2) - gammaln(counts + 1).sum(axis=0) - beta * energy)
+        specific_heat = beta**2 * (law @ (energy - law @ energy) ** 2) / size
+        return Solution(law @ np.vander(m, len(ORDERS), increasing=True), specific_heat=specific_heat)
+
+    truth = _first_order_truth(lambda beta, m: np.log(np.exp(2 * beta * repulsion) + np.cosh(2 * beta * m)) / 2, 0.2)
+    return Solved(model, solve, DOUBLING, truth, truth.ordered_from)
+
+
+TRICRITICAL = nearly_tricritical_fields, weakly_first_order_fields, paired_sites
 
 
 class Sampled(NamedTuple):

@@ -18,7 +18,7 @@ import pandas as pd
 import xarray as xr
 
 import slsweep
-from benchmarks.verdict_models import SAMPLED, SOLVED
+from benchmarks.verdict_models import SAMPLED, SOLVED, TRICRITICAL
 from benchmarks.zoo_models import relabelled
 from slsweep import analysis
 from slsweep.models.structure import Structure, structure_of
@@ -27,6 +27,8 @@ WRONG_MISS = 4
 """A critical point that is more errors than this from the truth counts as a wrong verdict."""
 CRITICAL_WINDOW = 2
 """`critical` is right where |log β/β_c|·√n is below this. Both mean-field and planar transitions have that variable."""
+FIRST_TRICRITICAL = 1000
+"""The solved models from this number on lie near a tricritical point."""
 RENAMINGS = 2
 """The copies of each solved model that are renamed, to give the coordinates of its runs."""
 
@@ -34,7 +36,8 @@ RENAMINGS = 2
 @cache
 def specimen(number):
     """Return the name of a solved model's family, and the model."""
-    family = SOLVED[number % len(SOLVED)]
+    families = SOLVED if number < FIRST_TRICRITICAL else TRICRITICAL
+    family = families[number % len(families)]
     return family.__name__, family(np.random.default_rng(number))
 
 
@@ -112,6 +115,7 @@ def judged(ds, truth):
         "outside": all(levels.min() < point < levels.max() for point in truth.transitions),
         "drifting": bool(truth.transitions),
         "first_order": not truth.first_order,
+        "found": truth.first_order,
         "no_symmetry": bool(truth.transitions),
     }
     regime = analysis.regimes(ds).regime.values

@@ -16,12 +16,11 @@ from functools import lru_cache
 import numpy as np
 import xarray as xr
 
-from slsweep.analysis import findings, layout, structure
+from slsweep.analysis import findings, first_order, layout, structure
 from slsweep.analysis.comparison import Comparison, ParameterScan
 from slsweep.analysis.crossings import SATURATED_DECAY, SignChange, crossings_by_size, shortfall
 from slsweep.analysis.disorder import average_instances
 from slsweep.analysis.findings import Finding
-from slsweep.analysis.first_order import coexistence, has_first_order_exponents, is_near_tricritical
 from slsweep.analysis.reweighted_curves import Reweighter
 from slsweep.analysis.scaling import first_guess, fit_crossing
 from slsweep.errors import InputError
@@ -30,7 +29,7 @@ from slsweep.schema.parsing import suggestion
 VERDICTS = {
     "found": "found by the scaling fit",
     "first_order": "a transition of first order: two phases coexist, and the energy jumps",
-    "bracketed": "the curves cross, but the grid is too coarse or the data too poor for a scaling fit",
+    "bracketed": "the curves cross, but the grid, the sizes or the samples do not suffice to give exponents",
     "drifting": "no transition is established: the curves cross, but the crossing keeps moving as the size grows",
     "disordered": "no transition in this range: order vanishes with size, even at its most ordered end",
     "ordered": "no transition in this range: order grows with size, even at its least ordered end",
@@ -48,7 +47,6 @@ _COEXISTING = 0.25  # the least exponent with which η grows where two phases co
 # Above this χ² per point, the quantities of a joint fit are taken not to share one scaling variable. That happens for
 # ξ/L above four dimensions. Noise alone stays well below this value.
 _JOINT_MISFIT = 2
-TWO_STATES = 0.635  # a Binder cumulant above this is within 5% of 2/3, which only two ordered states reach
 
 
 def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = None) -> xr.Dataset:
@@ -81,7 +79,7 @@ def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = No
     References
     ----------
     Binder, for the cumulant. Cooper, Freedman and Preston, for the second-moment correlation length. Ferrenberg and
-    Swendsen, for reweighting. Challa, Landau and Binder, for transitions of first order.
+    Swendsen, for reweighting. Lee and Kosterlitz, and Challa, Landau and Binder, for transitions of first order.
 
     Examples
     --------
@@ -113,7 +111,7 @@ def _prepared(ds: xr.Dataset, along: str) -> tuple[xr.Dataset, xr.Dataset]:
     """Load the variables that are needed, at the positive values of `along`, and return them with their mean.
 
     The mean also gets flags that follow from the form of the model, and that `structure` explains: `symmetric`,
-    `may_be_biased`, `one_dimensional`, `strength_diverges` and `strength_vanishes`.
+    `may_be_biased`, `cannot_be_metastable`, `one_dimensional`, `strength_diverges` and `strength_vanishes`.
     """
     ds = layout.with_uncertainties(ds, [*_READ, *_READ_TOO])
     ds = layout.ascending(layout.with_size(ds), along)
@@ -126,6 +124,7 @@ def _prepared(ds: xr.Dataset, along: str) -> tuple[xr.Dataset, xr.Dataset]:
     return ds, mean.assign(
         symmetric=structure.has_symmetry(mean),
         may_be_biased=structure.may_be_biased(mean),
+        cannot_be_metastable=structure.cannot_be_metastable(mean),
         one_dimensional=structure.cutwidth_exponent(mean) < structure.BOUNDED_CUTWIDTH,
         strength_diverges=structure.strength_diverges(mean),
         strength_vanishes=structure.strength_vanishes(mean),
@@ -168,6 +167,18 @@ def _located(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) ->
 
 
 def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> Finding:
+    """Return the verdict on one line and its estimates. Two peaks of the energy overrule the crossings of curves."""
+    found = _by_crossings(ds, mean, along, using)
+    if (
+        "order2" not in ds
+        or found["verdict"] == "too_few_sizes"
+        or (mean["one_dimensional"] | mean["strength_diverges"]).any()
+    ):
+        return found
+    return first_order.by_energy_peaks(ParameterScan(ds, mean, along, "order2"), otherwise=found)
+
+
+def _by_crossings(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> Finding:
     """Choose the quantities that can show a transition on one line, and return the verdict and its estimates.
 
     If the order parameter vanishes by symmetry, the choice is `using`. By default it is the Binder cumulant, checked
@@ -196,10 +207,15 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
         return {"verdict": "one_instance"}
     line = ParameterScan(ds, mean, along, moment)
     reweighter = Reweighter(line)
-    if not by_moments:
-        return _judge(line, "chi_sg", reweighter)
-    if using:
-        return _judge(line, using, reweighter)
+    using = using if by_moments else "chi_sg"
+    found = _judge(line, using, reweighter) if using else _by_all_quantities(line, reweighter)
+    return first_order.without_doubtful_exponents(line, found)
+
+
+def _by_all_quantities(line: ParameterScan, reweighter: Reweighter) -> Finding:
+    """Return the verdict on a line from the Binder cumulant, and from the other quantities that can add to it."""
+    ds, mean = line.ds, line.mean
+    sizes = mean["order2"].notnull().any(line.along).sum()
     by_xi = _judge(line, "xi", reweighter) if "xi" in mean and mean["xi"].notnull().any() else None
     xi_is_fitted = bool(by_xi and by_xi["verdict"] == "found")
     partners = _partners(ds, reweighter, xi_is_fitted)
@@ -208,7 +224,7 @@ def _locate(ds: xr.Dataset, mean: xr.Dataset, along: str, using: str | None) -> 
         by_xi = _judge(line, "xi", reweighter, ["binder" if name == "xi" else name for name in partners])
     if by_xi and found["verdict"] != "first_order":
         found = _reconciled(found, by_xi)
-    if found["verdict"] == "unresolved" and sizes > 2 and not (mean["binder"] > TWO_STATES).any():
+    if found["verdict"] == "unresolved" and sizes > 2 and not (mean["binder"] > first_order.TWO_STATES).any():
         by_ratio = _judge(line, "order_ratio", reweighter)
         found = found if by_ratio["verdict"] == "unresolved" else by_ratio
     return found
@@ -281,8 +297,8 @@ def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Se
         return {"verdict": "unresolved", "using": using}  # it takes two crossings to rule out a 1D strip
     if change is None:
         return _without_crossing(line, compared) | {"using": using}
-    if using == "binder" and (first_order := coexistence(line, compared, reweighter)):
-        return first_order
+    if using == "binder" and (coexistence := first_order.by_moments(line, compared, reweighter)):
+        return coexistence
     if compared.fate in ("drifting", "unresolved"):
         return {"verdict": compared.fate, "using": using}
     # Curves of exponents need all sizes at the same points, so they are made from the stored values.
@@ -311,7 +327,7 @@ def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Se
     if found["gamma_over_nu"] - found["gamma_over_nu_err"] / 2 > (1 - SATURATED_DECAY) * dimension:
         # The susceptibility grows as n, so the order is complete at this point, and it is no continuous transition.
         found = findings.bracketed(line, change, compared.curves) if line.dips() else {"verdict": "unresolved"}
-    elif has_first_order_exponents(found, dimension) or (mean_field and is_near_tricritical(found)):
+    elif first_order.is_near_tricritical(line, found):
         found = findings.bracketed(line, change, compared.curves)
     return {"using": using} | found
 

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from slsweep.aliases import Mask, Reals
 from slsweep.analysis import layout, structure
-from slsweep.analysis.critical import TWO_STATES, has_no_settled_crossing
+from slsweep.analysis.critical import has_no_settled_crossing
 from slsweep.analysis.curves import TINY
 from slsweep.analysis.disorder import average_instances
+from slsweep.analysis.first_order import TWO_STATES
 from slsweep.analysis.power_laws import FinalGrowth, estimate_of, final_growth, power_law, with_mixing_time
 from slsweep.analysis.theory import proof
 
