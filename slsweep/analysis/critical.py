@@ -34,11 +34,12 @@ VERDICTS = {
     "disordered": "no transition in this range: order vanishes with size, even at its most ordered end",
     "ordered": "no transition in this range: order grows with size, even at its least ordered end",
     "outside": "no transition in this range: the crossings settle beyond it as the size grows",
-    "unresolved": "the trend with size is too weak or too mixed to tell; add values, larger sizes or instances",
+    "unresolved": "no transition could be located or excluded, as the order shows no clear trend with size; "
+    "add values, larger sizes or instances",
     "too_few_sizes": "locating a transition needs results for at least two sizes, or three from chi_sg",
-    "one_instance": "one instance gives no disorder error; raise instances",
+    "one_instance": "locating a transition needs several instances, as one gives no disorder error; raise instances",
     "no_symmetry": "no transition to locate: the order parameter has no symmetry to break here",
-    "needs_covariance": "the order parameter may have no symmetry to break here; add [covariance] to tell",
+    "needs_covariance": "locating a transition needs [covariance], as there may be no symmetry to break here",
 }
 # These are the only variables that are loaded from the store.
 _READ = ("binder", "order2", "order4", "order_ratio", "xi", "structure_factor", "structure_factor_k")

@@ -124,7 +124,7 @@ def summary_lines(ds: xr.Dataset) -> list[str]:
             text += f", ν = {with_error(row['nu'].item(), row['nu_err'].item())}"
             text += "".join(f", {name} = {z}" for name, z in dynamic_exponents(row).items() if z != MISSING)
             text += f" (exponents in {length_of(row)})"
-        if values := suggested(row):
+        if (values := suggested(row)) and "refine" not in ds.attrs:  # [refine] chooses its own values
             text += f"; next add {along} = {values}"
         lines.append(f"{layout.describe(row, dims)}: {text}" if dims else text)
     note = part_note(len(lines), math.prod(ds.sizes[dim] for dim in dims), "slsweep.analysis.transitions")

@@ -37,18 +37,18 @@ def noisy(rng, name, values, error):
     return {name: values + error * rng.standard_normal(values.shape), f"{name}_err": error}
 
 
-def scaling_sweep(betas, sizes=(8, 16, 32, 64), noise=1e-3, correction=0.0, instances=0, seed=0):
+def scaling_sweep(betas, sizes=(8, 16, 32, 64), noise=1e-3, correction=0.0, instances=0, seed=0, nu=NU):
     """A lattice with a transition at CRITICAL, the exponents above, and a correction that falls as 1/L."""
     rng, size, beta = np.random.default_rng(seed), axis("size", sizes), axis("beta", betas)
-    z = size ** (1 / NU) * (beta / CRITICAL - 1) / 2 + correction / size
+    z = size ** (1 / nu) * (beta / CRITICAL - 1) / 2 + correction / size
     if instances:
         z = z + 0.3 * xr.DataArray(rng.standard_normal((len(sizes), instances)), dims=("size", "instance"))
         z = z.assign_coords(instance=range(instances))
     ordered, disordered = np.logaddexp(0, z), np.logaddexp(0, -z)
     binder = 2 / 3 * (1 - 1 / (1 + (2 * ordered) ** 2 + 1 / (1 + disordered) ** 2))
-    order2 = size ** (GAMMA_OVER_NU - 2) * (1 + ordered) ** ((2 - GAMMA_OVER_NU) * NU) / 9
-    order2 = order2 / (1 + disordered) ** (GAMMA_OVER_NU * NU)
-    t_rel = size**Z * np.exp(np.minimum(ordered, 50)) / (1 + disordered) ** (Z * NU)
+    order2 = size ** (GAMMA_OVER_NU - 2) * (1 + ordered) ** ((2 - GAMMA_OVER_NU) * nu) / 9
+    order2 = order2 / (1 + disordered) ** (GAMMA_OVER_NU * nu)
+    t_rel = size**Z * np.exp(np.minimum(ordered, 50)) / (1 + disordered) ** (Z * nu)
     t_rel = t_rel.where(t_rel < 1e7).expand_dims(dynamics=["glauber"], axis=-1)
     values = noisy(rng, "binder", binder, noise * (1 - 1.5 * binder) * 2) | noisy(rng, "order2", order2, noise * order2)
     values["order4"] = 3 * (1 - values["binder"]) * values["order2"] ** 2

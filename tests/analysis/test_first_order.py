@@ -50,7 +50,7 @@ def test_a_lattice_whose_window_narrows_too_fast_has_exponents_only_if_first_ord
 
 
 def test_noisy_sweeps_of_weak_first_order_transitions_are_located_without_exponents():
-    numbers = [verdicts.FIRST_TRICRITICAL + number for number in (1, 2)]
+    numbers = [verdicts.FIRST_TRICRITICAL + number for number in (0, 1)]
     assert all(verdicts.specimen(number)[1].truth.first_order for number in numbers)
     table = verdicts.solved_runs(numbers, runs=6)
     assert not table.wrong.any()

@@ -214,7 +214,8 @@ def test_the_unequal_sublattices_of_a_users_graph_are_neither_order_nor_a_transi
 
 
 def test_a_true_transition_between_a_users_sublattices_is_found():
-    ds = scaling_sweep(GRID).assign_coords(order_parameter="two_sublattice").assign_attrs(settings='{"function": "f"}')
+    ds = scaling_sweep(GRID, nu=1).assign_coords(order_parameter="two_sublattice")
+    ds = ds.assign_attrs(settings='{"function": "f"}')
     bare, cold = ds.drop_vars("eta"), {"beta": slice(0.38, None)}
     assert transitions(ds).verdict == transitions(bare).verdict == "found"
     assert transitions(ds.sel(cold)).verdict == "ordered"
