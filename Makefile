@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 demo: install
 	$(BIN)/slsweep run sweeps/quickstart.toml --out results/quickstart.zarr
-	$(BIN)/slsweep plot results/quickstart.zarr --out results/quickstart.png
+	$(BIN)/slsweep plot results/quickstart.zarr --variable eta --out results/quickstart.png
 
 test: install-dev
 	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadfile

@@ -14,10 +14,10 @@ from slsweep.plot import style
 from slsweep.plot.lines import series
 from slsweep.plot.slices import check_axis, check_hue, check_results, fix
 
-_FOUND = "tilted_cov_norm_lower"
 if TYPE_CHECKING:
     from slsweep.models import Target
 
+_FOUND = "tilted_cov_norm_lower"
 _PIXELS, _LEVELS = 320, np.linspace(0.04, 1, 13)
 
 
@@ -74,9 +74,9 @@ def worst_tilts(ds: xr.Dataset, x: str = "progress", hue: str | None = None, ax:
         )
     means = xr.Dataset({name: values.reset_coords(drop=True) for name, (values, _) in curves.items()}).compute()
     if "instance" in means.dims and hue != "instance":
-        # A mean over just the instances that a theorem covers would not bound the mean of them all.
-        measured = means["worst tilt found"].notnull()
-        means = means.where(measured).mean("instance").where((means.notnull() | ~measured).all("instance"))
+        # A mean that left out the instances without a value, or without a theorem, would be biased.
+        asked = layout.requested(ds, _FOUND).reset_coords(drop=True)
+        means = means.where(asked).mean("instance").where((means.notnull() | ~asked).all("instance"))
     means = means.where(means > 0).assign_coords({k: v for k, v in ds.coords.items() if not v.dims})
 
     ax = style.prepare(ax)

@@ -18,4 +18,8 @@ def test_the_figure_orders_the_typical_path_the_worst_tilt_and_the_bound(tmp_pat
         "worst tilt found",
         "typical path",
     ]
+
+    unconverged = (ds.instance == 1) & (ds.progress == 0.2)
+    ax = slsweep.plot.worst_tilts(ds.assign(tilted_cov_norm_lower=ds.tilted_cov_norm_lower.where(~unconverged)))
+    assert ax.lines[2].get_xdata().tolist() == [0, 0.5]  # one instance does not stand in for the mean of two
     plt.close("all")
