@@ -71,7 +71,7 @@ def by_energy_peaks(line: ParameterScan, otherwise: Finding) -> Finding:
     if not (may_be_first_order(line) and line.along in layout.CONTROLS and "instance" not in line.ds.dims):
         return otherwise
     all_runs = np.broadcast_to(multihistograms(line.ds).values, len(line.sites))
-    peaks = {size: found for size, runs in enumerate(all_runs) if runs and (found := two_peaks(runs))}
+    peaks = {size: pair for size, runs in enumerate(all_runs) if runs and (pair := two_peaks(runs))}
     if len(peaks) < 2:
         return otherwise
     sizes = list(peaks)[-2:]
@@ -277,7 +277,7 @@ def _at_crossing(line: ParameterScan, crossings: list[Crossing], maxima: dict[fl
     noise = np.zeros(len(line.sites))
     noise[list(last.sizes)] = spread(last.x) / np.sqrt(2)  # the two sizes are taken to share it equally
     found = _first_order(line, last.x[0], noise, drift, jump) | {"using": "binder"}
-    temperature = _temperature(line, found["critical"])
+    temperature = _temperature(line, np.exp(last.x[0]))
     return found | {"latent_heat": jump * temperature, "latent_heat_err": jump_err * temperature}
 
 
