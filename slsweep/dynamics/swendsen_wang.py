@@ -52,7 +52,7 @@ class SwendsenWang(Dynamics):
         if lanes not in self._workspaces:
             model, size = self.model, -(-self.model.n * lanes // 512) * 512
             fields = np.zeros(0) if model.flip_symmetric else model.beta * model.field
-            parents, flips = aligned_zeros((model.n, lanes), np.uint32), np.zeros(size // 16, np.uint16)
+            parents, flips = aligned_zeros((model.n * lanes,), np.uint32), np.zeros(size // 16, np.uint16)
             self._workspaces[lanes] = parents, fields, flips, aligned_zeros((fields.size and size,), np.float64)
         return self._workspaces[lanes]
 

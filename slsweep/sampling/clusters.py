@@ -88,7 +88,7 @@ class BondClusters:
         """Flip each cluster of the `bonds` with the chance ½."""
         from slsweep.kernels.cluster.swendsen_wang import LANES, bonded_step
 
-        parents = aligned_zeros((self._model.n, LANES), np.uint32)
+        parents = aligned_zeros((self._model.n * LANES,), np.uint32)
         flips = np.zeros(-(-parents.size // 512) * 512 // 16, np.uint16)  # a bit for each entry, in whole words
         no_fields = np.zeros(0)
         states = chains.bits[0].view(np.uint16), chains.live, chains.random
