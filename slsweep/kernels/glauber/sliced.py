@@ -50,7 +50,7 @@ from slsweep.kernels.simd.random import (
     spell,
     toss,
 )
-from slsweep.kernels.simd.vectors import after, any_set, at_eighths, blend, length, scratch, zeros
+from slsweep.kernels.simd.vectors import after, any_set, at_eighths, blend, length, scratch, view, where, zeros
 
 u64 = np.uint64
 _ROW_LENGTH = u64(16)
@@ -88,7 +88,8 @@ def ising_table(betas: Any, unit: float, degrees: Any, fields: Any, first_rows: 
     number of a subset, which is how `at_eighths` takes it.
     """
     table = np.zeros((betas.size, PASSES, first_rows[-1], 16), np.uint8)
-    digits = np.empty(DIGITS, np.uint8)
+    digits, like = np.zeros(DIGITS + 16 - PASS, np.uint8), zeros(np.uint8, 16)
+    rows, only_digits = view(table, 0, like), where(np.uint16((1 << PASS) - 1), 1, like)
     for rung in range(betas.size):
         for kind in range(degrees.size):
             for ups in range(min(degrees[kind] + 1, 4 * (first_rows[kind + 1] - first_rows[kind]))):
@@ -97,8 +98,8 @@ def ising_table(betas: Any, unit: float, degrees: Any, fields: Any, first_rows: 
                 row, bit = first_rows[kind] + ups // 4, 3 + ups % 4
                 table[rung, 0, row, _LIKELIER] |= int(metropolis and log_odds >= 0) << bit
                 for turn in range(PASSES):
-                    for k in range(PASS):
-                        table[rung, turn, row, k] |= digits[turn * PASS + k] << bit
+                    own_digits = view(digits, turn * PASS, like)[0] & only_digits
+                    rows[(rung * PASSES + turn) * first_rows[-1] + row] |= own_digits << bit
     return table.reshape(betas.size, PASSES, -1)
 
 

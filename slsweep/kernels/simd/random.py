@@ -150,11 +150,12 @@ def compared(coins: Any, k: int, digit: Any, below: Any, tied: Any) -> Any:
 def spell(log_odds: float, digits: Any) -> None:
     """Fill in the binary digits of 1/(1+exp(-log_odds)), as accurate near 1 as near 0."""
     smaller = 1 / (1 + np.exp(abs(log_odds)))
-    for k in range(DIGITS):
-        smaller *= 2
-        digit = smaller >= 1
-        smaller -= digit
-        digits[k] = digit ^ (log_odds > 0)
+    for first in range(0, DIGITS, PASS):
+        smaller *= 1 << PASS
+        whole = int(smaller)
+        smaller -= whole
+        for k in range(PASS):
+            digits[first + k] = (whole >> (PASS - 1 - k) & 1) ^ (log_odds > 0)
 
 
 @kernel
