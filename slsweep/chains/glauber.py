@@ -87,11 +87,14 @@ class _SingleSite(Dynamics):
         for done in range(0, steps, self._scanned_sites.shape[1]):
             self.rule.update(chains, slice(None), self._scanned_sites[:, : steps - done], given)
 
+    def is_batched(self, chains: int, may_share_sites: bool) -> bool:
+        """Say whether to run so many chains in batches, and not one at a time."""
+        return may_share_sites and chains > (_FEW_DENSE_CHAINS if self.model.network.is_dense else _FEW_CHAINS)
+
     def for_sample(self, chains: int, share_sites: bool) -> Dynamics:
-        few = _FEW_DENSE_CHAINS if self.model.network.is_dense else _FEW_CHAINS
-        if chains > few and (share_sites or not self.shares_sites):
+        if self.is_batched(chains, share_sites or not self.shares_sites):
             return self
-        return OneChainAtATime.single_site(self.model, self.metropolis, self.in_order, self._given)
+        return OneChainAtATime.single_site(self.model, self.metropolis, self.in_order)
 
     def coupled(self) -> Dynamics:
         return type(self)(self.model, "coupled")

@@ -5,7 +5,7 @@ plus its `pair_log_odds` times Σ_j weight_ij·z_j.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from scipy.special import expit
 from slsweep.aliases import Reals, States
 from slsweep.chains.base import Chains, Dynamics
 from slsweep.chains.packed import aligned_zeros
-from slsweep.chains.rules import NOTHING, Given, Kind, Sites, neighbour_lists, rounded_couplings, site_kinds
+from slsweep.chains.rules import Sites, neighbour_lists, rounded_couplings, site_kinds
 from slsweep.kernels.glauber import single
 from slsweep.kernels.glauber.blocks import block_steps
 from slsweep.kernels.localization.pinnings import draw_blocks
@@ -25,6 +25,8 @@ from slsweep.kernels.simd.random import draw_sites, draw_uniforms
 from slsweep.models import CompleteNetwork, SpinModel
 
 Random = NDArray[np.uint64]
+Observe = Callable[[States, Random], Reals]
+"""Observes each chain's state, and returns what that adds to the log-odds of each (chain, site) in its posterior."""
 
 # A kernel call makes about so many steps. With thresholds it is fewer, so that they stay in the cache.
 _CALL_STEPS = 1 << 22
@@ -49,6 +51,7 @@ class _SingleChainRule(ABC):
     """A model, prepared for one of the kernels of `kernels.glauber.single`."""
 
     sites_per_step = 1
+    updates_per_site = 1
 
     def __init__(self, model: Any, metropolis: bool = False, in_order: bool = False) -> None:
         self.model = model
@@ -56,6 +59,7 @@ class _SingleChainRule(ABC):
         self.in_order = in_order
         if in_order:
             self.sites_per_step = model.n
+        self._sites = np.empty(0, np.uint32)  # room for `_draws`
 
     @abstractmethod
     def update(self, states: States, steps: int, random: Random, shifts: Reals | None) -> None:
@@ -66,8 +70,10 @@ class _SingleChainRule(ABC):
         n = self.model.n
         unit = n - n % self.sites_per_step  # whole steps, and about a sweep
         room = min(len(states) * steps, max(n, _THRESHOLD_STEPS)) + 7
-        sites = np.arange(room, dtype=np.uint32) % np.uint32(n) if self.in_order else np.empty(room, np.uint32)
-        uniforms, complements = aligned_zeros((2, room), np.float64)
+        if self._sites.size < room:
+            self._sites = np.arange(room, dtype=np.uint32) % np.uint32(n)
+            self._uniforms, self._complements = aligned_zeros((2, room), np.float64)
+        sites, uniforms, complements = self._sites, self._uniforms, self._complements
         for part, length in _slices(len(states), steps, _THRESHOLD_STEPS, unit):
             size = (part.stop - part.start) * length
             padded = (size + 7) // 8 * 8
@@ -168,17 +174,36 @@ class _Blocks(_SingleChainRule):
             block_steps(states[part], sites.reshape(len(sites), -1, size), thresholds, *self._arrays)
 
 
-def _rule_class(model: SpinModel, given: Kind) -> type[_SingleChainRule]:
+class _Observed(_SingleChainRule):
+    """The chain of a localization scheme. A step observes the state, and makes `sweeps` sweeps for the posterior."""
+
+    def __init__(self, model: SpinModel, observe: Observe, inner: _SingleChainRule, sweeps: int) -> None:
+        super().__init__(model)
+        self.sites_per_step = model.n
+        self.updates_per_site = sweeps
+        self._observe = observe
+        self._inner = inner
+
+    def update(self, states: States, steps: int, random: Random, shifts: Reals | None) -> None:
+        n = self.model.n
+        together = max(1, _THRESHOLD_STEPS // n)
+        for first in range(0, len(states), together):
+            part = states[first : first + together]
+            for _ in range(steps // n):
+                self._inner.update(part, self.updates_per_site * n, random, self._observe(part, random))
+
+
+def _rule_class(model: SpinModel, shifted: bool) -> type[_SingleChainRule]:
     """Choose the kernel for a model: by dense local fields, by summing weighted neighbours, or by counting them.
 
-    Counting is quickest. It needs couplings of one size, and no tilts or pins `given` to single chains.
+    Counting is quickest. It needs couplings of one size, and log-odds that are not `shifted` for each chain.
     """
     network = model.network
     if isinstance(network, CompleteNetwork):
         return _Summed
     if network.is_dense and not model.excludes_neighbours:
         return _Dense
-    return _Summed if given or network.unit is None else _Counted
+    return _Summed if shifted or network.unit is None else _Counted
 
 
 class OneChainAtATime(Dynamics):
@@ -192,12 +217,18 @@ class OneChainAtATime(Dynamics):
         self._rule = rule
 
     @classmethod
-    def single_site(cls, model: SpinModel, metropolis: bool, in_order: bool, given: Kind) -> Self:
-        """Return Glauber dynamics, or with `metropolis` the Metropolis chain, or `in_order` the systematic scan.
+    def single_site(cls, model: SpinModel, metropolis: bool, in_order: bool) -> Self:
+        """Return Glauber dynamics, or with `metropolis` the Metropolis chain, or `in_order` the systematic scan."""
+        return cls(_rule_class(model, shifted=False)(model, metropolis, in_order))
 
-        `given` names the part of a `Given` that the updates will be handed.
+    @classmethod
+    def observed(cls, model: SpinModel, observe: Observe, remaining: SpinModel, sweeps: int | None) -> Self:
+        """Return the chain of a localization scheme, whose posteriors are the `remaining` model with shifted log-odds.
+
+        A step makes so many Glauber `sweeps`. With None it makes one scan, which draws a product posterior exactly.
         """
-        return cls(_rule_class(model, given)(model, metropolis, in_order))
+        inner = _rule_class(remaining, shifted=True)(remaining, in_order=sweeps is None)
+        return cls(_Observed(model, observe, inner, sweeps or 1))
 
     @classmethod
     def blocks(cls, model: SpinModel, size: int, arrays: tuple[Any, ...]) -> Self:
@@ -208,32 +239,22 @@ class OneChainAtATime(Dynamics):
     def steps_per_sweep(self) -> float:
         return self.model.n / self._rule.sites_per_step
 
-    def sweep_seconds(self, lanes: int) -> float:
-        return 5e-9 * self.model.n * lanes
+    @property
+    def step_cost(self) -> float:
+        return self.model.n * self._rule.updates_per_site
 
-    def advance(self, chains: Chains, steps: int, given: Given = NOTHING) -> None:
+    def sweep_seconds(self, lanes: int) -> float:
+        return 5e-9 * self.step_cost * lanes
+
+    def advance(self, chains: Chains, steps: int) -> None:
         if steps <= 0:
             return
         n = self.model.n
         updates = steps * self._rule.sites_per_step
         together = max(1, _UNPACKED_SPINS // (n * chains.live))
         for first in range(0, len(chains.bits), together):
-            batches = slice(first, first + together)
-            bits = chains.bits[batches]
+            bits = chains.bits[first : first + together]
             states = np.empty((len(bits) * chains.live, n), np.int8)
             read_lanes(bits, 0, 1, states)
-            self._rule.update(states, updates, chains.random, _shifts(given.of(batches), states))
+            self._rule.update(states, updates, chains.random, None)
             write_lanes(states, 0, 1, bits)
-
-
-def _shifts(given: Given, states: States) -> Reals | None:
-    """Return what a `Given` adds to the log-odds of each (chain, site). A held site gains infinity."""
-    if given.tilts is not None:
-        batches, _, n, _ = given.tilts.shape
-        by_lane = given.tilts.swapaxes(2, 3).reshape(batches, -1, n)
-        return np.multiply(by_lane[:, : len(states) // batches], 2, dtype=np.float64, order="C").reshape(states.shape)
-    if given.held is not None:
-        held = np.empty_like(states)
-        read_lanes(given.held, 0, 1, held)
-        return np.array([0, np.inf]).take(held)
-    return None

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from slsweep.aliases import Reals
+from slsweep.aliases import Reals, States
 from slsweep.bounds import spectrum
 from slsweep.chains.packed import Bits, aligned_zeros
-from slsweep.kernels.localization.channels import LARGEST_SIGNAL, add_noise, observe_sums, spread_spins
+from slsweep.kernels.localization.channels import LARGEST_SIGNAL, add_noise, observe_chains, observe_sums, spread_spins
 from slsweep.limits import check_dense
 from slsweep.models import CompleteNetwork, Network
 
@@ -33,6 +33,10 @@ class Channel(ABC):
 
     @abstractmethod
     def _fill(self, tilts: Tilts, bits: Bits, random: NDArray[np.uint64], time: float) -> None: ...
+
+    @abstractmethod
+    def log_odds_shifts(self, states: States, random: NDArray[np.uint64], time: float) -> Reals:
+        """Return 2y for unpacked `states` (chain, site), which hold zeros and ones."""
 
     def observe(self, bits: Bits, random: NDArray[np.uint64], time: float) -> Tilts:
         """Return y as (batch, limb, site, lane). The next call overwrites the array."""
@@ -58,6 +62,9 @@ class _SparseChannel(Channel):
 
     def _fill(self, tilts: Tilts, bits: Bits, random: NDArray[np.uint64], time: float) -> None:
         observe_sums(bits, random, time, *self._columns, self._weights, tilts, self._room)
+
+    def log_odds_shifts(self, states: States, random: NDArray[np.uint64], time: float) -> Reals:
+        return observe_chains(states, random, time, *self._columns, self._weights)
 
 
 class _CholeskyChannel(Channel):
@@ -86,6 +93,13 @@ class _CholeskyChannel(Channel):
             self.multiply(lanes, transposed=True)
             add_noise(lanes, random, time**0.5, self._room)
             self.multiply(lanes, transposed=False)
+
+    def log_odds_shifts(self, states: States, random: NDArray[np.uint64], time: float) -> Reals:
+        time = min(time, LARGEST_SIGNAL)
+        noise = np.zeros((-(-states.size // 64), 64), np.float32)
+        add_noise(noise, random, time**0.5, self._room)
+        seen = ((2 * states - 1) * np.float32(time)) @ self._single + noise.ravel()[: states.size].reshape(states.shape)
+        return np.multiply(seen @ self._single.T, 2, dtype=np.float64)
 
 
 def each_site(n: int) -> Channel:

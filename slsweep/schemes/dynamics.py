@@ -1,8 +1,7 @@
 """The Markov chain of a scheme: observe the state, then draw a new one from the posterior."""
 
-import copy
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from slsweep.kernels.localization.pinnings import draw_blocks, resample_blocks
 from slsweep.limits import BLOCK_SITES
 from slsweep.models import CompleteNetwork, SpinModel
 from slsweep.schemes import enumerated
-from slsweep.schemes.pinning import Coordinate, NegativeFields
+from slsweep.schemes.pinning import Coordinate
 from slsweep.schemes.spins import SpinScheme, StepScheme
 
 # The observations of so many sites, summed over batches, fit in the cache.
@@ -128,7 +127,7 @@ class SchemeDynamics(_ObserveAndResample):
         super().__init__(scheme, time, inner_steps)
         self._inner_sweeps = inner_sweeps
         self._pairing = pairing
-        self._inner: Any = Glauber(remaining, pairing, given=scheme.gives)
+        self._inner = Glauber(remaining, pairing, given=scheme.gives)
         self._blocks = None if product or inner_steps else _BlockSampler(remaining, n)
         if self._blocks and n > BLOCK_SITES:
             raise InputError(
@@ -140,23 +139,11 @@ class SchemeDynamics(_ObserveAndResample):
 
     def for_sample(self, chains: int, share_sites: bool) -> Dynamics:
         """Each chain is observed with noise of its own, so only the inner Glauber steps can share anything."""
-        if not self.inner_steps:
+        if self._blocks or self._inner.is_batched(chains, share_sites or not self.shares_sites):
             return self
-        chosen = copy.copy(self)
-        chosen._inner = self._inner.for_sample(chains, share_sites)
-        chosen.widths = chosen._inner.widths
-        chosen.shares_sites = chosen._inner.shares_sites
-        return chosen
-
-    def with_tabled_tosses(self) -> Dynamics:
-        posterior = self._inner.model
-        if not (isinstance(self.scheme, NegativeFields) and self.time and self.inner_steps):
-            return self
-        if not TabledHardcore.serves(posterior):
-            return self
-        quicker = copy.copy(self)
-        quicker._tabled = TabledHardcore(posterior, self._pairing)
-        return quicker
+        observe = partial(self.scheme.log_odds_shifts, time=self.time)
+        sweeps = int(self._inner_sweeps) if self.inner_steps else None
+        return OneChainAtATime.observed(self.model, observe, self._inner.model, sweeps)
 
     @property
     def step_cost(self) -> float:

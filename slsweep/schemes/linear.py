@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep import bounds, exact
-from slsweep.aliases import Reals
+from slsweep.aliases import Reals, States
 from slsweep.chains.packed import Bits
 from slsweep.chains.rules import Given
 from slsweep.limits import EXACT_WORST_CURVE_SITES
@@ -52,6 +52,9 @@ class _Linear(StepScheme):
 
     def reveal(self, bits: Bits, random: NDArray[np.uint64], time: float) -> Given:
         return Given(tilts=self.channel.observe(bits, random, time * self.strength))
+
+    def log_odds_shifts(self, states: States, random: NDArray[np.uint64], time: float) -> Reals:
+        return self.channel.log_odds_shifts(states, random, time * self.strength)
 
     def reveal_seconds(self, lanes: int) -> float:
         network = self.model.network

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep import exact
-from slsweep.aliases import Reals
+from slsweep.aliases import Reals, States
 from slsweep.chains.packed import Bits, width
 from slsweep.chains.rules import Given
-from slsweep.kernels.localization.pinnings import toss_all
+from slsweep.kernels.localization.pinnings import hold_upper_sites, toss_all
 from slsweep.kernels.simd.random import digit_masks
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.models import SpinModel
@@ -68,6 +68,9 @@ class NegativeFields(_Pinning, StepScheme):
         coins = np.empty((batches, 1, self.model.n, limbs), np.uint64)
         toss_all(coins, random, width(bits), digit_masks(np.array([_log_seen(time) + time])))
         return Given(held=(bits.reshape(batches, sites // self.model.n, -1, limbs) & coins).reshape(bits.shape))
+
+    def log_odds_shifts(self, states: States, random: NDArray[np.uint64], time: float) -> Reals:
+        return hold_upper_sites(states, random, math.exp(-time))
 
     def reveal_seconds(self, lanes: int) -> float:
         return 1e-5 + 2e-8 * self.model.n

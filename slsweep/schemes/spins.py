@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from slsweep import bounds, exact
-from slsweep.aliases import Reals
+from slsweep.aliases import Reals, States
 from slsweep.chains.packed import Bits, random_bits, unpack_lanes
 from slsweep.chains.rules import Given, Kind
 from slsweep.chains.starts import padded
@@ -198,6 +198,13 @@ class StepScheme(SpinScheme):
     @abstractmethod
     def reveal(self, bits: Bits, random: NDArray[np.uint64], time: float) -> Given:
         """Observe each chain's state for a `time`."""
+
+    @abstractmethod
+    def log_odds_shifts(self, states: States, random: NDArray[np.uint64], time: float) -> Reals:
+        """Make the same observation of unpacked `states` (chain, site), which hold zeros and ones.
+
+        Return what it adds to each site's log-odds in the `remaining` model. A site that is held gains infinity.
+        """
 
     def leaves_product(self, time: float) -> bool:
         """Say whether the sites of every posterior are independent after this time."""

@@ -115,11 +115,19 @@ def test_independent_chains_follow_the_exact_kernel(name, dynamics, settings, de
     assert p_value(slsweep.sample(model, 6000, sweeps, dynamics, "plus", 1, **settings).values, law) > FIVE_SIGMA
 
 
-@pytest.mark.parametrize("name", ["triangle", "real couplings", "hidden ferromagnet"])
-def test_a_few_cluster_chains_follow_the_exact_kernel(name):
-    model, rule = MODELS[name], make("swendsen_wang", MODELS[name])
+@pytest.mark.parametrize(
+    ("name", "dynamics"),
+    [
+        *((name, "swendsen_wang") for name in ("triangle", "real couplings", "hidden ferromagnet")),
+        *((name, "gaussian") for name in ("triangle", "curie-weiss", "ring")),
+    ],
+)
+def test_a_few_chains_follow_the_exact_kernel(name, dynamics):
+    ring = Ising(weighted(generate("cycle", 4).dense, np.random.default_rng(3).standard_normal), 0.4, 0.3)
+    model = MODELS.get(name, ring)
+    rule = make(dynamics, model)
     chains = Chains.start(start_bits(model, "plus", 2000, 64, None), np.random.default_rng(0), live=3)
-    rule.advance(chains, 2)
+    rule.for_sample(3, share_sites=False).advance(chains, 2)
     transition = rule.transition()
     law = transition.step(transition.step(exact.point_law(named_state(model, "plus"))))
     assert p_value(unpack(chains.bits, model.values, 3), law) > FIVE_SIGMA

@@ -1,11 +1,11 @@
-"""Gaussian observations of packed states, in single precision, for 64 lanes at a time."""
+"""Gaussian observations of packed states, in single precision, for 64 lanes at a time, or of one unpacked chain."""
 
 from typing import Any
 
 import numpy as np
 
 from slsweep.kernels.glauber.heat_bath import GENERATOR_LIMBS
-from slsweep.kernels.jit import hot_kernel, inlined
+from slsweep.kernels.jit import hot_kernel, inlined, kernel
 from slsweep.kernels.simd.random import close_generator, open_generator, random_word
 from slsweep.kernels.simd.vectors import convert, reinterpret, scratch, square_root, view, where, zeros
 
@@ -93,3 +93,30 @@ def observe_sums(
                 for entry in range(first, last):
                     own[sites[entry]] += seen * signs[entry]
     close_generator(generator, state)
+
+
+@kernel
+def observe_chains(states: Any, state: Any, time: float, starts: Any, sites: Any, signs: Any, weights: Any) -> Any:
+    """Return twice the same tilts for unpacked `states` (chain, site), which hold zeros and ones."""
+    generator = scratch(4, zeros(np.uint64, GENERATOR_LIMBS))
+    open_generator(generator, state)
+    shifts, normals, used = np.zeros(states.shape), np.empty(64, np.float32), u64(64)
+    for chain in range(len(states)):
+        spins, own = states[chain], shifts[chain]
+        for column in range(weights.size):
+            if used == 64:
+                _fill_normals(generator, normals)
+                used = u64(0)
+            first, last, total = u64(starts[column]), u64(starts[column + 1]), 0.0
+            entry = first
+            while entry < last:
+                total += signs[entry] * (2 * spins[sites[entry]] - 1)
+                entry += u64(1)
+            signal = min(time * weights[column], LARGEST_SIGNAL)
+            seen = 2 * (total * signal + normals[used] * np.sqrt(signal))
+            used += u64(1)
+            while first < last:
+                own[sites[first]] += seen * signs[first]
+                first += u64(1)
+    close_generator(generator, state)
+    return shifts

@@ -33,6 +33,16 @@ def toss_all(coins_out: Any, state: Any, width: Any, masks: Any) -> None:
 
 
 @kernel
+def hold_upper_sites(states: Any, state: Any, unseen: float) -> Any:
+    """Return infinity for each 1 of the unpacked `states`, except with the chance `unseen`, and otherwise 0."""
+    shifts, upper = np.empty((states.size + 7) // 8 * 8), states.ravel()
+    draw_uniforms(state, shifts)
+    for k in range(upper.size):
+        shifts[k] = np.inf if (upper[k] != 0) & (shifts[k] > unseen) else 0.0
+    return shifts[: upper.size].reshape(states.shape)
+
+
+@kernel
 def draw_blocks(state: Any, n: int, blocks: Any) -> None:
     """Fill each row with a uniform set of distinct sites, by Floyd's algorithm."""
     count, size = blocks.shape
