@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from slsweep.aliases import Reals
-from slsweep.measurements.equilibrium.schema import MANY_INSTANCES
-from slsweep.refine.row import Row
+from slsweep.refine.row import Row, least_instances
 from slsweep.refine.values import first_values, spaced_values
 from slsweep.sweep import Sweep
 from slsweep.sweep.refinement import Request
@@ -41,11 +40,6 @@ _SEARCH_GROWTH = 4  # each has so many times the samples of the one before, whic
 _SEARCHED_SIZES = 3  # the largest sizes decide the verdict
 
 
-def least_instances(sweep: Sweep, size: int) -> int:
-    """Return the instances with which a size begins: the file's, but enough for an error over the disorder."""
-    return max(sweep.file_instances(size), MANY_INSTANCES) if "instance" in sweep.dims else 1
-
-
 def first_requests(sweep: Sweep, at: dict[str, Any]) -> list[Request]:
     """Return the requests with which the row `at` begins: the whole range, at the two smallest sizes."""
     values = first_values(sweep.file_dims[sweep.along])
@@ -67,13 +61,13 @@ def survey(row: Row, waiting: list[int]) -> list[Request]:
         return [_across_window(row, k) for k in waiting if row.sites[k] <= most_sites] + fill_windows(row)
     values = _inside_bracket(row, size, reuse=True)
     sizes = [size, *[k for k in row.surveyed if k < size][-1:]]
-    return [row.request(k, values, instances=least_instances(row.sweep, row.sizes[k])) for k in sizes]
+    return [row.request(k, values) for k in sizes]
 
 
 def fill_windows(row: Row) -> list[Request]:
     """Return requests for the gaps that the surveyed sizes have in their critical windows, as these are now placed."""
     requests = (replace(_across_window(row, size), purpose="fill") for size in row.surveyed if _has_gap(row, size))
-    return [request for request in requests if row.missing_instances(request)]
+    return row.unmet(requests)
 
 
 def _steps_a_side(row: Row) -> int:
@@ -100,7 +94,7 @@ def _across_window(row: Row, size: int) -> Request:
     reach = _steps_a_side(row) * step + 2 * row.error
     count = min(1 + 2 * round(reach / step), _MOST_SURVEY_VALUES)
     values = spaced_values(row, size, row.centre - reach, row.centre + reach, count, reuse=True)
-    return row.request(size, values, instances=least_instances(row.sweep, row.sizes[size]))
+    return row.request(size, values)
 
 
 def search(row: Row, attempt: int) -> list[Request]:
@@ -112,7 +106,7 @@ def search(row: Row, attempt: int) -> list[Request]:
     sizes = row.surveyed[-_SEARCHED_SIZES:]
     values = _inside_bracket(row, sizes[-1], reuse=row.is_random)
     if row.is_random:
-        counts = {k: growth * least_instances(row.sweep, row.sizes[k]) for k in sizes}
+        counts = {k: growth * row.least_instances(k) for k in sizes}
         return [row.request(k, values, instances=count, purpose="search") for k, count in counts.items()]
     new_values = {k: set(values) - set(row.values[row.counts[k] > 0]) for k in sizes}
     return [row.request(k, new, ess=growth * row.file_ess, purpose="search") for k, new in new_values.items() if new]

@@ -136,7 +136,7 @@ def _sharpen(row: Row, precision: float, allowance: float) -> list[Request] | St
 def _confirm_drift(row: Row, precision: float, checks: list[Request], allowance: float) -> list[Request] | StopReason:
     """Stop a row for its drift, but first run the `checks` once, since noise or a gap in a window can mimic a drift."""
     last_round = {request.purpose for request in row.requests if request.round == row.requests[-1].round}
-    checks = [request for request in checks if row.missing_instances(request)]
+    checks = row.unmet(checks)
     if checks and not last_round <= {"fill", "confirm"}:
         return checks if row.cost(checks) <= allowance else _out_of_budget(row)
     return StopReason(
@@ -158,7 +158,7 @@ def _search(row: Row, allowance: float) -> list[Request] | StopReason:
 
 def _with_new_points(row: Row, requests: list[Request]) -> list[Request] | StopReason:
     """Return those of the requests that add a point. If none does, another round would only repeat this one."""
-    return [request for request in requests if row.missing_instances(request)] or _unresolved(row)
+    return row.unmet(requests) or _unresolved(row)
 
 
 def _unresolved(row: Row) -> StopReason:

@@ -14,6 +14,7 @@ import xarray as xr
 
 from slsweep.aliases import Reals
 from slsweep.analysis import average_instances, layout, transitions
+from slsweep.measurements.line_section import MANY_INSTANCES
 from slsweep.schema.variables import Status
 from slsweep.sweep import Sweep
 from slsweep.sweep.refinement import Request
@@ -22,6 +23,11 @@ _NEAREST_VALUES = 3  # the cost of a sample is averaged over so many values, sin
 # The cost of a sample grows at least as the number of sites n. Local dynamics at a critical point in two dimensions
 # give about n^2.1, which is taken as the most, and as the guess where only one size has been sampled.
 _COST_POWERS = (1.0, 2.1)
+
+
+def least_instances(sweep: Sweep, size: int) -> int:
+    """Return the instances with which a size begins: the file's, but enough for an error over the disorder."""
+    return max(sweep.file_instances(size), MANY_INSTANCES) if "instance" in sweep.dims else 1
 
 
 class Row:
@@ -118,10 +124,18 @@ class Row:
         return np.log(values / per_site), mean[f"{name}_err"].values / values
 
     def request(self, size: int, values: Iterable[float], **keys: Any) -> Request:
-        """Return a request for the `size`-th size of this row, in the sweep's next round."""
+        """Return a request for the `size`-th size of this row, in the sweep's next round.
+
+        Unless `keys` say otherwise, it asks for the instances with which that size begins.
+        """
+        keys = {"instances": self.least_instances(size)} | keys
         number = 1 + max(request.round for request in self.sweep.requests)
         at = self.at | {"size": self.sizes[size]}
         return Request(at, self.along, tuple(sorted(map(float, values))), round=number, **keys)
+
+    def least_instances(self, size: int) -> int:
+        """Return the instances with which the `size`-th size begins."""
+        return least_instances(self.sweep, self.sizes[size])
 
     def sample_cost(self, size: int, x: float) -> float:
         """Forecast the site updates that one more sample of the `size`-th size takes near x.
@@ -146,6 +160,10 @@ class Row:
         """Return the number of the request's points that the store does not have yet."""
         counts = dict(zip(self.values, self.counts[self.sizes.index(request.at["size"])], strict=True))
         return sum(max(request.instances - int(counts.get(value, 0)), 0) for value in request.values)
+
+    def unmet(self, requests: Iterable[Request]) -> list[Request]:
+        """Return those of the requests that would add a point to the store."""
+        return [request for request in requests if self.missing_instances(request)]
 
     def cost(self, requests: Iterable[Request]) -> float:
         """Forecast the site updates of some requests."""

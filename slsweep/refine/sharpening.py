@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from slsweep.aliases import Reals
-from slsweep.refine.locating import SURVEY_VALUES, SURVEYED_SHARE, least_instances
+from slsweep.refine.locating import SURVEY_VALUES, SURVEYED_SHARE
 from slsweep.refine.row import Row
 from slsweep.refine.values import spaced_values
 from slsweep.sweep.refinement import Request
@@ -139,5 +139,5 @@ def _more_instances(row: Row, size: int, had: float, factor: float) -> Request:
     else:
         reach = SURVEYED_SHARE * row.windows[size]
         values = spaced_values(row, size, row.centre - reach, row.centre + reach, SURVEY_VALUES, reuse=True)
-    instances = max(math.ceil(factor * had), least_instances(row.sweep, row.sizes[size]))
+    instances = max(math.ceil(factor * had), row.least_instances(size))
     return row.request(size, values, instances=instances, purpose="sharpen")

@@ -47,7 +47,9 @@ def spaced_values(row: Row, size: int, low: float, high: float, count: int, reus
     has already stands in for any place within half a step of it. Without, every value is new to the size.
     """
     first = first_values(row.sweep.file_dims[row.along])
-    low, high = np.clip([low, high], math.log(first[0]), math.log(first[-1]))
+    ends = np.log([first[0], first[-1]])
+    half = (high - low) / 2  # an interval whose middle lies beyond the range still gets this much of it
+    low, high = np.clip([min(low, ends[1] - half), max(high, ends[0] + half)], *ends)
     places = np.linspace(low, high, count) if count > 1 else [(low + high) / 2]
     step = (high - low) / max(count - 1, 1)
     own = row.counts[size] > 0

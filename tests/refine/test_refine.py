@@ -12,7 +12,8 @@ import slsweep
 from slsweep import api
 from slsweep.analysis import transitions
 from slsweep.errors import InputError
-from slsweep.refine.values import first_values
+from slsweep.refine.row import Row
+from slsweep.refine.values import first_values, spaced_values
 from slsweep.runner.stopping import TIME_LIMIT, Stop
 from slsweep.schema.variables import Status
 from slsweep.store.census import census
@@ -216,6 +217,13 @@ def test_a_plan_counts_the_next_round_and_says_so(square, precision, tmp_path, c
     assert not list(tmp_path.iterdir())
     finished = slsweep.plan(sweep, square, pilot_seconds=0).sections["equilibrium"]
     assert (finished.runs, finished.left) == (is_requested(slsweep.open(square)).sum(), 0)
+
+
+def test_a_critical_point_just_beyond_the_range_gets_new_values_at_its_end(square, precision):
+    row = Row(load({"model": SQUARE, "refine": {"precision": precision}}), slsweep.open(square), at={})
+    values = spaced_values(row, 0, np.log(0.71), np.log(0.73), count=3, reuse=False)
+    assert len(values) == 2  # the end itself has been run already
+    assert 0.68 < min(values) < max(values) <= 0.7
 
 
 def test_the_first_values_are_short_and_keep_those_listed():
