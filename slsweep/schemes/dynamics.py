@@ -1,5 +1,6 @@
 """The Markov chain of a scheme: observe the state, then draw a new one from the posterior."""
 
+import copy
 import math
 from functools import cached_property, partial
 from typing import Any
@@ -20,7 +21,7 @@ from slsweep.kernels.localization.pinnings import draw_blocks, resample_blocks
 from slsweep.limits import BLOCK_SITES
 from slsweep.models import CompleteNetwork, SpinModel
 from slsweep.schemes import enumerated
-from slsweep.schemes.pinning import Coordinate
+from slsweep.schemes.pinning import Coordinate, NegativeFields
 from slsweep.schemes.spins import SpinScheme, StepScheme
 
 # The observations of so many sites, summed over batches, fit in the cache.
@@ -144,6 +145,16 @@ class SchemeDynamics(_ObserveAndResample):
         observe = partial(self.scheme.log_odds_shifts, time=self.time)
         sweeps = int(self._inner_sweeps) if self.inner_steps else None
         return OneChainAtATime.observed(self.model, observe, self._inner.model, sweeps)
+
+    def with_tabled_tosses(self) -> Dynamics:
+        posterior = self._inner.model
+        if not (isinstance(self.scheme, NegativeFields) and self.time and self.inner_steps):
+            return self
+        if not TabledHardcore.serves(posterior):
+            return self
+        quicker = copy.copy(self)
+        quicker._tabled = TabledHardcore(posterior, self._pairing)
+        return quicker
 
     @property
     def step_cost(self) -> float:
