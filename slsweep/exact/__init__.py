@@ -7,7 +7,8 @@ from slsweep.exact.elimination import Elimination
 from slsweep.exact.enumeration import log_probabilities, point_law, probabilities, state_numbers, states
 from slsweep.exact.equilibrium import equilibrium_values
 from slsweep.exact.gaps import absolute_gap_of, gap, gap_of, slowest_mode
-from slsweep.exact.pinnings import draws, eta_pinned, eta_worst
+from slsweep.exact.pinnings import eta_pinned, eta_worst
+from slsweep.exact.samples import draws
 from slsweep.exact.single_site import GlauberTransition, MetropolisTransition, ScanTransition, glauber_law
 from slsweep.exact.transitions import MatrixTransition, Transition
 

@@ -9,14 +9,11 @@ from numpy.typing import NDArray
 
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
-from slsweep.exact import curie_weiss
-from slsweep.exact.elimination import Elimination
-from slsweep.exact.enumeration import bits, log_probabilities, probabilities, require_sites, states, with_bounded_fields
+from slsweep.exact.enumeration import bits, log_probabilities, require_sites, with_bounded_fields
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.models import SpinModel
 
 Places = NDArray[np.int64]
-_ENUMERATED_DRAW_SITES = 20
 
 
 def eta_worst(model: SpinModel) -> Reals:
@@ -135,37 +132,3 @@ def _mean_eta(table: Reals, n: int, pinned: int) -> float:
         return 0.0
     weights, matrices = _correlations(table, n, pinned)
     return float(weights @ np.linalg.eigvalsh(matrices)[:, -1] / weights.sum())
-
-
-def draws(model: SpinModel, rng: np.random.Generator, count: int) -> NDArray[np.int8]:
-    """Draw independent perfect samples.
-
-    Parameters
-    ----------
-    model : Ising or Hardcore
-        A model of up to 24 sites, one that `Elimination` solves, or a Curie–Weiss ferromagnet.
-    rng : numpy.random.Generator
-        The source of randomness.
-    count : int
-        The number of states.
-
-    Returns
-    -------
-    ndarray
-        The states, as int8 (state, site). For Curie–Weiss the plus spins come first in every row, so shuffle the rows'
-        entries where the order of the sites matters.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import slsweep
-    >>> ring = slsweep.Hardcore(slsweep.generate("cycle", 6), fugacity=1)
-    >>> slsweep.exact.draws(ring, np.random.default_rng(1), 10).shape
-    (10, 6)
-    """
-    if not curie_weiss.applies(model):
-        if model.n > _ENUMERATED_DRAW_SITES:
-            return Elimination(model).samples(count, rng)
-        return states(model, rng.choice(1 << model.n, count, p=probabilities(model)))
-    plus = rng.choice(model.n + 1, count, p=curie_weiss.Magnetization(model).law)
-    return np.where(np.arange(model.n) < plus[:, None], np.int8(1), np.int8(-1))

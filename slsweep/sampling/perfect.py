@@ -35,7 +35,7 @@ _SITES_AT_ONCE = 1 << 13
 def direct_states(model: SpinModel, count: int, rng: Generator, most_work: float) -> States | None:
     """Perfect samples of Curie–Weiss, or by an elimination of at most `most_work`. None if neither serves."""
     if exact.by_magnetization(model):
-        return rng.permuted(exact.draws(model, rng, count), axis=1)
+        return exact.draws(model, rng, count)
     tree = elimination_tree(model, most_work)
     return Elimination(model, tree).samples(count, rng) if tree else None
 

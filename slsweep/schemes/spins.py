@@ -126,8 +126,7 @@ class SpinScheme(Scheme):
         return math.nan
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray[np.int8]:
-        states = exact.draws(self.model, rng, count)
-        return rng.permuted(states, axis=1) if exact.by_magnetization(self.model) else states
+        return exact.draws(self.model, rng, count)
 
     def posterior(self, observation: Observation, path: int) -> tuple[SpinModel | None, NDArray[np.intp]]:
         """Return one path's posterior as a model on its free sites, and those sites. With none, the model is None."""

@@ -197,3 +197,9 @@ def test_too_many_sites_are_refused(function, limit):
 def test_arguments_out_of_range_are_refused(call, message):
     with pytest.raises(InputError, match=message):
         call(Ising([[0, 1], [1, 0]], 0.3))
+
+
+def test_draws_of_curie_weiss_have_the_right_mean_at_every_site():
+    model, count = CurieWeiss(6, 0.5, field=0.4), 4000
+    means = exact.draws(model, np.random.default_rng(0), count).mean(axis=0)
+    assert means == pytest.approx(exact.moments(model).mean, abs=5 / math.sqrt(count))

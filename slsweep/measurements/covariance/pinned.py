@@ -18,6 +18,7 @@ from slsweep import exact
 from slsweep.chains import Glauber
 from slsweep.chains.packed import unpack
 from slsweep.exact.covariance import quick_eta
+from slsweep.exact.samples import draws_up_to_symmetry
 from slsweep.exact.sparse_moments import covariance_work, eliminated_moments, tree_for_moments
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.measurements.covariance.brackets import known_mode
@@ -142,7 +143,7 @@ def _drawn(
         return Bracket.exact(0.0)
     etas: list[Bracket] = []
     while True:
-        for state in exact.draws(model, rng, max(len(etas), PINNINGS)):
+        for state in draws_up_to_symmetry(model, rng, max(len(etas), PINNINGS)):
             is_pinned = rng.permutation(model.n) < round(fraction * model.n)
             free_part, _ = model.pinned(is_pinned, state)
             etas.append(Bracket.exact(quick_eta(free_part)))
