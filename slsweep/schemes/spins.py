@@ -25,8 +25,10 @@ from slsweep.schemes.base import Observation, Posteriors, Scheme
 QUICK_SITES = 20
 # Beyond so many sites, a Curie–Weiss posterior is summed over its magnetisation and not enumerated.
 _ENUMERATED_SITES = 8
-# Couplings with a smaller β are dropped. A tilt is kept as the field tilt/β, which must fit in single precision.
+# A tilt is kept as the field tilt/β, which must fit in single precision. So a smaller β than this is moved into the
+# couplings, and they are dropped if every βJ is too small to change a weight.
 _SMALLEST_BETA = 1e-25
+_NEGLIGIBLE_COUPLING = 1e-17
 
 
 class Outcomes(NamedTuple):
@@ -234,8 +236,13 @@ def reweighted(model: Ising, kept: float, tilt: Reals | float) -> Ising:
     """Return the model with its couplings multiplied by `kept`, and with the further weight exp(tilt·x)."""
     beta, network = kept * model.beta, model.network
     if beta < _SMALLEST_BETA:
-        complete = isinstance(network, CompleteNetwork)
-        beta, network = 1.0, CompleteNetwork(model.n, 0.0) if complete else Network(sparse.csr_array((model.n,) * 2))
+        if isinstance(network, CompleteNetwork):
+            network = CompleteNetwork(model.n, 0.0)
+        elif beta * np.abs(network.entries).max(initial=0) > _NEGLIGIBLE_COUPLING:
+            network = network.scaled(beta)
+        else:
+            network = Network(sparse.csr_array((model.n,) * 2))
+        beta = 1.0
     return Ising.unchecked(network, beta, (model.beta * model.field + tilt) / beta, model.known_states)
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import slsweep
 from slsweep import CurieWeiss, Hardcore, InputError, Ising, SherringtonKirkpatrick, exact
 from slsweep.localization import paths
 from slsweep.models import generate
@@ -112,3 +113,11 @@ def test_no_exact_path_exceeds_the_bound(seed):
 def test_bad_requests_are_refused(model, keys, message):
     with pytest.raises(InputError, match=message):
         paths(model, **keys)
+
+
+def test_a_tilt_keeps_huge_couplings_at_a_tiny_beta():
+    couplings, tilt = slsweep.generate("cycle", 4).dense, [0.3, 0, -0.2, 0]
+    plain, scaled = (
+        slsweep.localization.tilted(slsweep.Ising(size * couplings, 0.5 / size), tilt) for size in (1, 1e30)
+    )
+    assert slsweep.exact.probabilities(scaled) == pytest.approx(slsweep.exact.probabilities(plain))
