@@ -253,5 +253,12 @@ def spectral_independence(model: SpinModel, inputs: Inputs) -> Bound | None:
     """Anari, Liu and Oveis Gharan: the gap is at least the product over k of 1 - η_k/(n - k - 1)."""
     if inputs.eta_worst is None:
         return None
-    factors = 1 - (inputs.eta_worst[: model.n - 1] + 10 * MARGIN) / np.arange(model.n - 1, 0, -1)
-    return _from_glauber_gap(model, float(factors.prod())) if (factors > 0).all() else None
+    return _from_glauber_gap(model, float(variance_shares(inputs.eta_worst, model.n).prod()))
+
+
+def variance_shares(eta_worst: Reals, n: int) -> Reals:
+    """For each k, the share 1 - η_k/(n - k - 1) of the variance that survives the pinning of one more site.
+
+    Each η is raised a little, so that its rounding error cannot make a bound false.
+    """
+    return np.maximum(1 - (eta_worst[: n - 1] + 10 * MARGIN) / np.arange(n - 1, 0, -1), 0)

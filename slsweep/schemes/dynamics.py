@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from slsweep import bounds, exact
+from slsweep.bounds.glauber import from_entropy_rate
 from slsweep.chains.base import Chains, CommonRandomNumbers, Dynamics
 from slsweep.chains.glauber import Glauber
 from slsweep.chains.independent import OneChainAtATime
@@ -107,7 +108,9 @@ class _ObserveAndResample(Dynamics):
         entropy = self.scheme.kept_entropy(self.time) * self.steps_per_sweep
         if not entropy > 0:
             return [bound]
-        by_entropy = bound._replace(log_start=math.log(bounds.glauber.log_rarest(self.model) / 2) / 2, rate=entropy / 2)
+        by_entropy = from_entropy_rate(self.model, entropy)._replace(
+            gap=bound.gap, steps_per_sweep=self.steps_per_sweep
+        )
         return [min(by_entropy, bound, key=lambda found: found.t_mix())]
 
 

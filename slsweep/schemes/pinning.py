@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from slsweep import exact
 from slsweep.aliases import Reals, States
+from slsweep.bounds.glauber import variance_shares
 from slsweep.chains.packed import Bits, width
 from slsweep.chains.rules import Given
 from slsweep.kernels.localization.pinnings import hold_upper_sites, toss_all
@@ -25,9 +26,6 @@ _LOWERED = {
     "fugacity": lambda model, time: model.at_level(model.level * math.exp(-time)),
 }
 """For each kind of level, the model in which every upper site has its weight multiplied by exp(-time)."""
-
-# Added to each η, so that its rounding error cannot make a bound false.
-_ETA_ROUNDING = 1e-11
 
 
 class _Pinning(SpinScheme):
@@ -111,9 +109,7 @@ class Coordinate(_Pinning):
 
     @cached_property
     def _factors(self) -> Reals:
-        """For each k, the share 1 - η_k/(n - k - 1) of the variance that survives the pinning of one more site."""
-        n = self.model.n
-        return np.maximum(1 - (exact.eta_worst(self.model) + _ETA_ROUNDING) / np.arange(n - 1, 0, -1), 0)
+        return variance_shares(exact.eta_worst(self.model), self.model.n)
 
     def kept_variance(self, time: float) -> float:
         """Apply the theorem of Anari, Liu and Oveis Gharan. It needs the worst η of all pinnings, so a small model."""
