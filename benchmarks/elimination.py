@@ -13,7 +13,7 @@ import numpy as np
 
 import slsweep
 from slsweep import Hardcore, Ising, exact, generate, measure, thresholds
-from slsweep.exact import orders
+from slsweep.exact import costs, orders
 
 
 def seconds(call):
@@ -83,7 +83,7 @@ def both_methods():
         times = [
             timed(lambda m, k=k: measure.equilibrium(m, method=k, seed=1), model, model) for k in ("exact", "sampled")
         ]
-        share = orders.elimination_tree(model).work / orders.sampling_work(model, 4000)
+        share = orders.elimination_tree(model).work / costs.sampling_work(model, 4000)
         lines.append(f"\n  {name}: exact {times[0]}, sampled {times[1]}, work {share:.2g} of the allowance")
     return "".join(lines)
 
@@ -100,9 +100,9 @@ def refusals():
     solve(glass(14))
     lines = []
     for name, model in models.items():
-        first = seconds(lambda m=model: orders.cheaper_tree(m, 4000))
+        first = seconds(lambda m=model: costs.cheaper_tree(m, 4000))
         start = time.process_time()
-        assert not any(orders.cheaper_tree(model, 4000) for _ in range(10))
+        assert not any(costs.cheaper_tree(model, 4000) for _ in range(10))
         lines.append(f"\n  {name}: {1e3 * first:.2f} ms, then {1e2 * (time.process_time() - start):.3f} ms")
     return "".join(lines)
 

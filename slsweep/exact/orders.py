@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from slsweep import thresholds
 from slsweep.errors import InputError
 from slsweep.kernels.elimination import orders
 from slsweep.kernels.elimination.tables import Buckets, child_maps
@@ -30,14 +29,6 @@ _MOST_RESTARTS = 24
 _HOPEFUL_FACTOR = 64
 # A graph is at least as wide as any part of it, so a large one is first tried on a ball of so many sites.
 _BALL_SITES = 4096
-# The constants of `sampling_work`.
-_ROWS_PER_SAMPLE = 500
-_MOST_COLDNESS = 3
-# On a hardcore lattice the chains exchange the sublattices, and so stay quick up to this many times the tree's critical
-# fugacity. On the 12×12 square and triangular lattices they then take 0.04 s, and elimination over a second.
-_LATTICE_EASE = 60
-# However few states are wanted, the checks of convergence cost about as much as this many.
-BURN_IN_SAMPLES = 4000
 # The maps of a tree are remembered with it if they have at most so many entries.
 _REMEMBERED_ENTRIES = 1 << 22
 
@@ -96,7 +87,7 @@ def elimination_tree(model: SpinModel, most_work: float = ELIMINATION_WORK) -> E
     # Allowances are rounded to powers of two, so that similar ones share a search too.
     most_work = float(min(2.0 ** round(math.log2(min(max(most_work, 1), 1e99))), ELIMINATION_WORK))
     exclusive = model.excludes_neighbours
-    widest = _most_members(most_work, exclusive, network.n)
+    widest = most_members(most_work, exclusive, network.n)
     # A graph of width w has a site of degree at most w, and at most w edges for each site.
     if most_work < network.n or network.degrees.min() > widest or network.n_edges > widest * network.n:
         return None
@@ -104,41 +95,6 @@ def elimination_tree(model: SpinModel, most_work: float = ELIMINATION_WORK) -> E
     cells = network.geometry.cells().astype(np.int32).tobytes() if network.geometry else b""
     indptr, indices = (np.asarray(array, np.int32).tobytes() for array in (matrix.indptr, matrix.indices))
     return _search(indptr, indices, cells, exclusive, most_work)
-
-
-def cheaper_tree(model: SpinModel, samples: float) -> EliminationTree | None:
-    """An order that costs less than Markov chains that give so many effective samples, or None."""
-    return elimination_tree(model, sampling_work(model, samples))
-
-
-def sampling_work(model: SpinModel, samples: float) -> float:
-    """How many rows of elimination are worth spending in place of Markov chains that give so many effective samples.
-
-    The chains have a fixed cost, chiefly their burn-in, and a cost for each site of a sample. Both grow quickly in the
-    cold. The constants were set by the case "both methods" of benchmarks/elimination.py, and allow elimination a few
-    times the cost of the chains, since its values have no error.
-    """
-    if model.network.degrees.min() > _most_members(ELIMINATION_WORK, model.excludes_neighbours, model.n):
-        return 0.0  # the graph is too dense for any order, so the question does not arise
-    slowdown = min(max(_coldness(model), 1), _MOST_COLDNESS) ** 4
-    burn_in = min(samples, BURN_IN_SAMPLES) * min(4 * model.n, _ROWS_PER_SAMPLE)
-    return (burn_in + samples * model.n / 4) * slowdown
-
-
-def _coldness(model: SpinModel) -> float:
-    """β, or √λ, over its value where order sets in on a tree with the graph's mean degree and mean coupling."""
-    network = model.network
-    branching = max(network.mean_degree - 1, 2)
-    if model.excludes_neighbours:
-        exchanges_sublattices = model.lattice is not None and model.order.kind != "overlap"
-        ease = _LATTICE_EASE if exchanges_sublattices else 1
-        return math.sqrt(model.level / (ease * thresholds.tree_fugacity(branching + 1)))
-    is_frustrated = model.monotone_signs is None
-    if not network.n_edges or (model.flip_symmetric and not is_frustrated):
-        return 0.0  # cluster moves are quick at any temperature
-    coupling = network.unit or np.abs(network.entries).sum() / (2 * network.n_edges)
-    # Random signs delay order: a spin glass on the tree freezes only where branching·tanh² reaches 1.
-    return model.level * coupling / math.atanh(branching ** (-0.5 if is_frustrated else -1))
 
 
 def required_tree(model: SpinModel) -> EliminationTree:
@@ -154,7 +110,7 @@ def required_tree(model: SpinModel) -> EliminationTree:
     return tree
 
 
-def _most_members(work: float, exclusive: bool, sites: int) -> int:
+def most_members(work: float, exclusive: bool, sites: int) -> int:
     """The largest separator worth considering. A path of k sites has about 2^(0.69k) independent sets."""
     if exclusive and sites <= orders.MOST_MEMBERS:  # a small graph may be dense, and have far fewer
         return sites
@@ -215,7 +171,7 @@ def _best_tree(graph: sparse.csr_array, cells: NDArray, exclusive: bool, most_wo
     arrays = np.asarray(graph.indptr, np.int32), np.asarray(graph.indices, np.int32)
     best: tuple | None = None
     least = _HOPEFUL_FACTOR * most_work
-    widest = min(_most_members(most_work, exclusive, n) + 8, orders.MOST_MEMBERS)
+    widest = min(most_members(most_work, exclusive, n) + 8, orders.MOST_MEMBERS)
     one_stage = np.zeros(n, np.int64)
 
     def consider(order: Indices) -> None:

@@ -13,10 +13,8 @@ from scipy.special import expit
 from slsweep.aliases import Reals
 from slsweep.exact.elimination import Elimination
 from slsweep.exact.influence import RARE, Moments, top_eigenvalue
-from slsweep.exact.orders import EliminationTree, elimination_tree, sampling_work
 from slsweep.kernels.elimination import forests
 from slsweep.limits import COVARIANCE_SITES, check_count, check_memory
-from slsweep.models import SpinModel
 from slsweep.models.hardcore import LOG_OF_ZERO
 from slsweep.stats.eigenpairs import Lanczos
 
@@ -26,9 +24,6 @@ MATRIX_SITES = 1024
 _FROZEN_MATRIX_SITES = 4096
 # The iteration stops when the residual, which bounds the error of the eigenvalue, is this fraction of it.
 LANCZOS_TOLERANCE = 1e-9
-# The constants of `covariance_work`.
-_SAMPLES_TIMES_PRECISION_SQUARED = 10
-_SITES_PER_NOISE = 64
 
 
 def eliminated_moments(elimination: Elimination, matrices: bool = False) -> "EliminatedMoments":
@@ -36,36 +31,6 @@ def eliminated_moments(elimination: Elimination, matrices: bool = False) -> "Eli
     if elimination.tree.is_forest and elimination.is_resolved:
         return ForestMoments(elimination)
     return EliminatedMoments(elimination, matrices or elimination.model.n <= MATRIX_SITES)
-
-
-def lanczos_steps(tree: EliminationTree) -> float:
-    """About how many products one eigenvalue needs. A long strip needs as many as it has layers."""
-    return 20 + tree.order.size / (1 + tree.width)
-
-
-def moments_work(tree: EliminationTree, matrices: bool = False) -> float:
-    """The cost of η, ‖Cov‖ and the rest, in rows of one elimination. A product costs less, having no logarithms."""
-    n = tree.order.size
-    if matrices or (n <= MATRIX_SITES and not tree.is_forest):
-        return tree.work * (1 + n / 8) + n**3 / 100
-    return tree.work * (20 if tree.is_forest else 1.5 * lanczos_steps(tree))
-
-
-def covariance_work(model: SpinModel, precision: float) -> float:
-    """About how many rows of elimination cost as much as sampling η and ‖Cov‖ to this `precision`.
-
-    A sample matrix needs more samples the more sites it has, unless the translations of a lattice average its noise.
-    """
-    noise = 1 + model.n / _SITES_PER_NOISE
-    return sampling_work(model, _SAMPLES_TIMES_PRECISION_SQUARED / precision**2) * (
-        min(noise, 16) if model.lattice else noise
-    )
-
-
-def tree_for_moments(model: SpinModel, most_work: float, matrices: bool = False) -> EliminationTree | None:
-    """An order with which the moments cost at most `most_work`, or None."""
-    tree = elimination_tree(model, most_work / min(1 + model.n / 8, 20))
-    return tree if tree and moments_work(tree, matrices) <= most_work else None
 
 
 class EliminatedMoments(Moments):

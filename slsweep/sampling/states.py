@@ -11,7 +11,7 @@ from pydantic import Field
 from slsweep.chains import Glauber
 from slsweep.chains.packed import unpack
 from slsweep.errors import InputError
-from slsweep.exact.orders import BURN_IN_SAMPLES, sampling_work
+from slsweep.exact.costs import BURN_IN_SAMPLES, sampling_work
 from slsweep.limits import check_memory
 from slsweep.models import SpinModel, Target
 from slsweep.sampling.perfect import direct_states, perfect_states

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from slsweep import exact
 from slsweep.chains import Glauber
 from slsweep.chains.packed import unpack
+from slsweep.exact.costs import covariance_work, tree_for_moments
 from slsweep.exact.covariance import quick_eta
 from slsweep.exact.samples import draws_up_to_symmetry
-from slsweep.exact.sparse_moments import covariance_work, eliminated_moments, tree_for_moments
+from slsweep.exact.sparse_moments import eliminated_moments
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.measurements.covariance.brackets import known_mode
 from slsweep.measurements.covariance.sampled import SampledCovariance, Sampling

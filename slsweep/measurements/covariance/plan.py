@@ -14,14 +14,9 @@ from numpy.random import SeedSequence
 
 from slsweep import bounds, exact
 from slsweep.bounds.tilts import QUICK_WORK
+from slsweep.exact.costs import covariance_work, moments_work, tree_for_moments
 from slsweep.exact.orders import EliminationTree, required_tree
-from slsweep.exact.sparse_moments import (
-    MATRIX_SITES,
-    covariance_work,
-    eliminated_moments,
-    moments_work,
-    tree_for_moments,
-)
+from slsweep.exact.sparse_moments import MATRIX_SITES, eliminated_moments
 from slsweep.limits import COVARIANCE_SITES, EXACT_GAP_SITES, EXACT_MOMENT_SITES, EXACT_PINNING_SITES, check_count
 from slsweep.measurements.covariance.eliminated import estimated_chi_sg, gap_upper_limit
 from slsweep.measurements.covariance.pinned import (

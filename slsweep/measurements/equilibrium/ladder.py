@@ -16,7 +16,7 @@ from numpy.random import SeedSequence
 from slsweep.chains.gpu import gpu_layout
 from slsweep.chains.layout import layout_for
 from slsweep.devices import no_gpu
-from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree
+from slsweep.exact.costs import BURN_IN_SAMPLES, cheaper_tree
 from slsweep.kernels.ladder.rules import RUNGS_IN_PART, SWEEPS_PER_SWAP
 from slsweep.measurements.equilibrium.eliminated import EliminatedAverages
 from slsweep.measurements.equilibrium.free_energy import hot_anchor, on_ladder

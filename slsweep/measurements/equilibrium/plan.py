@@ -8,7 +8,8 @@ from typing import Any
 from numpy.random import Generator
 
 from slsweep.errors import InputError
-from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree, required_tree
+from slsweep.exact.costs import BURN_IN_SAMPLES, cheaper_tree
+from slsweep.exact.orders import required_tree
 from slsweep.measurements.equilibrium import enumerated
 from slsweep.measurements.equilibrium.eliminated import EliminatedAverages
 from slsweep.measurements.equilibrium.kept import KeepingStates

@@ -13,8 +13,9 @@ from scipy.sparse.csgraph import connected_components
 
 from slsweep import exact
 from slsweep.aliases import Mask, Reals
+from slsweep.exact.costs import covariance_work, tree_for_moments
 from slsweep.exact.orders import EliminationTree, required_tree
-from slsweep.exact.sparse_moments import covariance_work, eliminated_moments, tree_for_moments
+from slsweep.exact.sparse_moments import eliminated_moments
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.localization.response import weakly_coupled
 from slsweep.measurements.localization.summary import NO_ESTIMATE, PosteriorEstimate, PosteriorValues

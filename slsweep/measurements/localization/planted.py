@@ -23,7 +23,8 @@ from numpy.random import SeedSequence
 from slsweep import exact
 from slsweep.chains import Glauber
 from slsweep.chains.packed import unpack
-from slsweep.exact.orders import BURN_IN_SAMPLES, cheaper_tree, required_tree
+from slsweep.exact.costs import BURN_IN_SAMPLES, cheaper_tree
+from slsweep.exact.orders import required_tree
 from slsweep.limits import COVARIANCE_SITES, EXACT_MOMENT_SITES, check_count, check_memory
 from slsweep.measurements.covariance.brackets import known_mode
 from slsweep.measurements.covariance.schema import Covariance
