@@ -1,11 +1,13 @@
-"""Samplers at one temperature: heat-bath scans with symmetry moves, and cluster moves.
+"""What every sampler offers, and the samplers at one temperature: scans with symmetry moves, and cluster moves.
 
 Tempering, which runs several temperatures together, is in `ladder/`.
 """
 
+import sys
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,8 @@ from slsweep.sampling import clusters
 from slsweep.sampling.starts import opposed_starts
 
 _TEMPERING_SITES = 1 << 15  # a ladder needs about √n rungs, so it is no help to the largest models
+
+State = TypeVar("State")
 
 
 @dataclass
@@ -80,11 +84,54 @@ class SymmetryMoves:
                 flip_lanes(bits, width(bits), tried & pack_lanes(accepted(model.level * gain, rng)))
 
 
-class Sampler:
-    """Heat-bath scans of the sites in order, with symmetry moves. The cluster sampler extends it.
+class BaseSampler(ABC, Generic[State]):
+    """A way to move chains and record their states. It keeps no chains itself: each method is given their `State`.
 
-    A sampler's moves keep the model's law. They need not be any dynamics whose mixing is being measured.
+    A sampler's moves keep the model's law. They need not be any dynamics whose mixing is being measured. Tempering has
+    work to do before it can record states. The defaults below are for a sampler that has none.
     """
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def sweeps_in_move(self, state: State, /) -> int:
+        """Return the sweeps that one move counts for against `max_sweeps`."""
+
+    @abstractmethod
+    def sweep_equivalents(self, state: State, /) -> float:
+        """Return the cost of one move, in sweeps of one batch."""
+
+    @abstractmethod
+    def record(self, state: State, count: int, stride: int, /) -> Bits:
+        """Return the next `count` states (time, site, limb), `stride` moves apart."""
+
+    def most_moves(self, state: State, /) -> int:
+        """Return the most moves that one call of `record` should span."""
+        return sys.maxsize
+
+    def ready(self, state: State, /) -> bool:
+        """Say whether states can be recorded."""
+        return True
+
+    def failed(self, state: State, /) -> bool:
+        """Say whether the sampler has spent its budget without becoming `ready`."""
+        return False
+
+    def prepare(self, state: State, /) -> None:
+        """Work for about a second towards being `ready`."""
+        return
+
+    def earlier_burn_in(self, state: State, /) -> int:
+        """Return the sweeps of burn-in that each chain had before the sampler was `ready`."""
+        return 0
+
+    def earlier_sweeps(self, state: State, /) -> int:
+        """Return the sweeps that were run before the sampler was `ready`, summed over the chains."""
+        return 0
+
+
+class Sampler(BaseSampler[SamplerState]):
+    """Heat-bath scans of the sites in order, with symmetry moves. The cluster sampler extends it."""
 
     name: ClassVar[str] = "glauber"
     sweeps_per_move = 1
@@ -100,11 +147,9 @@ class Sampler:
         return SymmetryMoves(self.statistics)
 
     def sweeps_in_move(self, state: SamplerState) -> int:
-        """Return the sweeps that one move counts for against `max_sweeps`."""
         return self.sweeps_per_move
 
     def sweep_equivalents(self, state: SamplerState) -> float:
-        """Return the cost of one move, in sweeps of one batch."""
         return self.sweeps_per_move
 
     def start(self, lanes: int, rng: np.random.Generator, bits: Bits | None = None) -> SamplerState:
@@ -117,7 +162,6 @@ class Sampler:
         self.glauber.scan(state.chains, moves)
 
     def record(self, state: SamplerState, count: int, stride: int) -> Bits:
-        """Return the next `count` states (time, site, limb), `stride` moves apart."""
         records = np.empty((count, *state.bits.shape), np.uint64)
         for record in records:
             self.move(state, stride)

@@ -31,7 +31,7 @@ from slsweep.sampling.convergence import (
 from slsweep.sampling.excitations import excitation_size
 from slsweep.sampling.ladder.sampler import LadderPlace, Tempering
 from slsweep.sampling.observables import Observables
-from slsweep.sampling.samplers import SAMPLERS, Sampler, SamplerState, automatic_samplers
+from slsweep.sampling.samplers import SAMPLERS, BaseSampler, Sampler, SamplerState, automatic_samplers
 from slsweep.sampling.starts import prove_mixing
 from slsweep.sampling.tabulation import TableColumns, TalliedStage, add_stage
 from slsweep.schema.observables import Requests
@@ -139,7 +139,6 @@ class Source:
         self.statistics = Statistics(model)
         self.observables = Observables(self.statistics, requests)
         self._columns = None if requests is None else TableColumns.recorded_by(self.observables)
-        self._samplers: dict[str, Sampler] = {}
         self._tempering = Tempering([model], settings.max_sweeps)
         self._least_chain_ess = 0 if requests is None else CHAIN_ESS
 
@@ -158,13 +157,14 @@ class Source:
         """Whether parallel tempering is among the samplers that may be tried."""
         return Tempering.name in self._order_of_samplers
 
-    def _sampler(self, name: str) -> Any:
-        """Return a `Sampler` or the `Tempering`. Either takes the state of a run that has its name."""
-        if name == Tempering.name:
-            return self._tempering
-        if name not in self._samplers:
-            self._samplers[name] = SAMPLERS[name](self.statistics)
-        return self._samplers[name]
+    @cached_property
+    def _first_sampler(self) -> Sampler:
+        """The sampler at the model's own temperature, which is tried before tempering."""
+        return SAMPLERS[self._order_of_samplers[0]](self.statistics)
+
+    def _sampler(self, run: Run) -> BaseSampler[Any]:
+        """Return the sampler that moves this run's chains."""
+        return self._tempering if run.sampler == Tempering.name else self._first_sampler
 
     @property
     def typical_seconds(self) -> float:
@@ -195,7 +195,7 @@ class Source:
         proof = prove_mixing(self.model, self.lanes, rng)
         if proof.undecided and self._ladder_is_cheaper():
             return Run(Tempering.name, self._tempering.start(self.model, self.lanes, rng))
-        state = self._sampler(name).start(self.lanes, rng, proof.bits)
+        state = self._first_sampler.start(self.lanes, rng, proof.bits)
         return Run(name, state, proof.undecided, SiteAutocorrelation.since(state.bits))
 
     def _ladder_is_cheaper(self) -> bool:
@@ -208,16 +208,17 @@ class Source:
 
     def sweeps(self, run: Run, moves: int) -> int:
         """Convert a number of the run's sampler's moves to sweeps, in which `max_sweeps` is counted."""
-        return moves * self._sampler(run.sampler).sweeps_in_move(run.state)
+        return moves * self._sampler(run).sweeps_in_move(run.state)
 
     def burn_in(self, run: Run) -> int:
         """Return the sweeps that came before the `recent` part of a run."""
-        return run.state.burn_in if isinstance(run.state, LadderPlace) else self.sweeps(run, self.recent(run).start)
+        return self._sampler(run).earlier_burn_in(run.state) + self.sweeps(run, self.recent(run).start)
 
     def site_updates(self, run: Run) -> float:
         """Return the updates of all the chains so far, with a cluster move counted as the sweeps that it costs."""
-        sweeps = run.lanes * run.moves * self._sampler(run.sampler).sweep_equivalents(run.state)
-        return self.model.n * (sweeps + (run.state.run.chain_sweeps if isinstance(run.state, LadderPlace) else 0))
+        sampler = self._sampler(run)
+        sweeps = run.lanes * run.moves * sampler.sweep_equivalents(run.state)
+        return self.model.n * (sweeps + sampler.earlier_sweeps(run.state))
 
     @cached_property
     def sweep_work(self) -> int:
@@ -229,7 +230,7 @@ class Source:
 
     def move_work(self, run: Run) -> float:
         """Return the work of one move of all the run's chains, in the units of `ROUND_WORK`."""
-        return self._sampler(run.sampler).sweep_equivalents(run.state) * self.sweep_work
+        return self._sampler(run).sweep_equivalents(run.state) * self.sweep_work
 
     @property
     def typical_work(self) -> float:
@@ -246,8 +247,8 @@ class Source:
 
     def done(self, run: Run) -> bool:
         """Whether the run has reached its goal, or cannot go on within its budget."""
-        if isinstance(run.state, LadderPlace) and not run.state.ready:
-            return run.state.failed
+        if not self._sampler(run).ready(run.state):
+            return self._sampler(run).failed(run.state)
         if self.reached(run):
             return True
         samples, stride = self._next_block(run)
@@ -258,15 +259,13 @@ class Source:
         """The most draws, `stride` moves apart, that one round should take."""
         work = _DRAW_WORK + stride * self.move_work(run)
         limbs = max(self.model.n, 512) * self.lanes // 64  # a small model's observables outweigh its states
-        most = min(int(ROUND_WORK / work), _ROUND_LIMBS // limbs)
-        if isinstance(run.state, LadderPlace):
-            most = min(most, self._tempering.most_moves(run.state) // stride)
-        return max(1, most)
+        most_moves = self._sampler(run).most_moves(run.state)
+        return max(1, min(int(ROUND_WORK / work), _ROUND_LIMBS // limbs, most_moves // stride))
 
     def draw(self, run: Run, count: int, stride: int | None = None) -> Bits:
         """The next `count` states (time, site, limb), by default nearly independent. Lanes are fully independent."""
         stride = stride or run.stride
-        states = self._sampler(run.sampler).record(run.state, count, stride)
+        states = self._sampler(run).record(run.state, count, stride)
         run.moves += count * stride
         if self.model.flip_symmetric:
             flip_lanes(states, width(states), random_bits(run.state.rng, (count, states.shape[2])))
@@ -284,8 +283,8 @@ class Source:
 
     def advance(self, run: Run) -> None:
         """Run one round, which prepares the ladder or adds to the record. A complete block is followed by a check."""
-        if isinstance(run.state, LadderPlace) and not run.state.ready:
-            self._tempering.prepare(run.state)
+        if not self._sampler(run).ready(run.state):
+            self._sampler(run).prepare(run.state)
             return
         samples, stride = self._next_block(run)
         left = samples - sum(piece.count for piece in run.pieces)
@@ -326,7 +325,7 @@ class Source:
 
     def excitation_size(self, runs: Sequence[Run], independent: float) -> float:
         """Return the most that an excitation, unseen in so many independent states, may change the order by."""
-        means = {name: float(values.mean()) for name, values in self.means(runs).items()}
+        means = {name: float(values.sum()) / values.size for name, values in self.means(runs).items()}
         times = [self.lifetime(run) / 2 if run.sampler == "glauber" else math.inf for run in runs]
         return excitation_size(self.model, means, independent, max(run.undecided for run in runs), max(times))
 

@@ -6,14 +6,18 @@ import sys
 
 import numpy as np
 import pytest
+from numba import njit
+from numba.core.codegen import get_host_cpu_features
 
 from slsweep import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, exact, generate
 from slsweep.chains.layout import CompleteLayout, CountedLayout, DenseLayout, HardcoreLayout, WeightedLayout, layout_for
 from slsweep.chains.packed import unpack
-from slsweep.kernels.ladder.rules import FIRST_SITE, MOMENTS
+from slsweep.kernels.ladder.rules import FIRST_SITE, MOMENTS, PROPOSED
 from slsweep.kernels.ladder.sums import find_energies
 from slsweep.kernels.ladder.tempering import sweep_parts, temper
+from slsweep.kernels.ladder.weighted import LOG2_ERROR, cell_limits
 from slsweep.kernels.simd.random import STATE_SIZE
+from slsweep.kernels.simd.vectors import view, zeros
 from slsweep.sampling.ladder.engines import observed
 from tests.oracle import FIVE_SIGMA, p_value, small_models
 
@@ -86,24 +90,49 @@ def test_tables_of_dense_couplings_hold_for_long_rows_and_any_scale(n, scale):
     assert energies / scale == pytest.approx(model.energy(states_of(layout, words)) / scale, abs=1e-13 * n)
 
 
-def test_tables_are_looked_up_rightly_on_a_processor_without_avx2():
+@pytest.mark.parametrize("features", ["", "+avx2", "+avx2,+avx512f,+avx512bw,+avx512vl,+avx512vbmi,+avx512vnni"])
+def test_tables_are_looked_up_rightly_by_each_kind_of_processor(features):
+    """A row of 1,101 sites takes the processors without VBMI more than one piece."""
+    if not set(features.split(",")) <= {"", *get_host_cpu_features().split(",")}:
+        pytest.skip("this processor lacks those instructions")
     program = """
 import numpy as np
 from numba import njit
-from slsweep.kernels.ladder.quartets import sum_tables
+from slsweep.kernels.ladder.quartets import GROUP_OFFSET, groups_of, read_patterns, sum_tables, tabulate
+from slsweep.kernels.ladder.rules import FIRST_SITE
 from slsweep.kernels.simd.vectors import view
 
 @njit
-def store_sums(entries, patterns, sums):
-    found = sum_tables(entries, 0, len(patterns), patterns, np.float64)
+def sum_first_row(words, tables, groups, sums):
+    read_patterns(words, tables.patterns)
+    found = sum_tables(tables.entries, 0, groups, tables.patterns)
     view(sums, 0, found)[0] = found
 
-rng, sums = np.random.default_rng(0), np.empty(64)
-entries, patterns = rng.integers(256, size=(5, 2, 16), dtype=np.uint8), rng.integers(16, size=(5, 64), dtype=np.uint8)
-store_sums(entries.ravel(), patterns, sums)
-assert (sums == np.take_along_axis(entries[:, 0] + 256.0 * entries[:, 1], patterns, axis=1).sum(axis=0)).all()
+rng, n, sums = np.random.default_rng(0), 1101, np.empty(64, np.uint32)
+couplings, words = rng.normal(size=(n, n)), rng.bit_generator.random_raw(FIRST_SITE + 2 * n)
+tables = tabulate(couplings, digits=1)
+sum_first_row(words, tables, groups_of(n), sums)
+spins = 2.0 * (words[FIRST_SITE::2, None] >> np.arange(64, dtype=np.uint64) & 1) - 1
+by_quartet = np.add.reduceat(couplings[0, :, None] * spins, np.arange(0, n, 4))
+assert (sums == np.rint(by_quartet / tables.steps[0]).sum(axis=0) + GROUP_OFFSET * groups_of(n)).all()
 """
-    subprocess.run([sys.executable, "-c", program], env=os.environ | {"NUMBA_CPU_NAME": "generic"}, check=True)
+    processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    subprocess.run([sys.executable, "-c", program], env=os.environ | processor, check=True)
+
+
+def test_the_limits_of_every_cell_of_a_uniform_enclose_its_logarithm():
+    @njit
+    def fill(cells, tops, heights):
+        like = zeros(np.float32, 64)
+        for k in range(cells.size // 64):
+            view(tops, 0, like)[k], view(heights, 0, like)[k] = cell_limits(view(cells, 0, like)[k])
+
+    cells = np.arange(2**16)
+    tops, heights = np.empty((2, cells.size), np.float32)
+    fill(cells.astype(np.float32), tops, heights)
+    assert np.abs(tops - np.log2((cells + 1) / 2**16 / PROPOSED)).max() < 0.85 * LOG2_ERROR
+    assert (heights[1:] >= np.log2(1 + 1 / cells[1:])).all()
+    assert heights[0] > 1e38
 
 
 @pytest.mark.parametrize(("kind", "model"), LARGER)
@@ -113,7 +142,7 @@ def test_the_moments_are_those_of_the_states(kind, model):
     sums = np.zeros((1, len(MOMENTS), 128))
     kept = np.empty((1, 2, model.n), np.uint64)
     tables = layout.rule(rungs), rungs, np.zeros(2, np.uint64), layout.hamiltonian, observed(layout)
-    temper(*start(layout, parts=2), (0, 1, 1, 1), *tables, sums, kept)
+    temper(*start(layout, parts=2), (0, 1, 1, 1), 4, *tables, sums, kept)
     found = dict(zip(MOMENTS, sums[0], strict=True))
 
     states = unpack(kept[0][:, np.argsort(layout.sites), None], model.values).reshape(-1, model.n)

@@ -101,7 +101,7 @@ def held_lanes(held: Any, batch: int, limb: int, site: Any) -> Any:
 
 
 @inlined
-def _rest_of_uniform(key: Any) -> float:
+def rest_of_uniform(key: Any) -> float:
     """Return a lane's position inside its cell, from SplitMix64 of a `key` that no other update uses."""
     z = key * u64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> u64(30))) * u64(0xBF58476D1CE4E5B9)
@@ -112,7 +112,7 @@ def _rest_of_uniform(key: Any) -> float:
 @inlined
 def settle(tilt: float, cell: float, key: Any) -> Any:
     """Return 1 if the heat bath makes a lane +1, where `tilt` is its exact β·field."""
-    rest = _rest_of_uniform(key)
+    rest = rest_of_uniform(key)
     smaller = _CELLS / (1 + np.exp(2 * abs(tilt)))
     return u64(cell + rest < smaller if tilt < 0 else (_CELLS - 1 - cell) + (1 - rest) > smaller)
 
@@ -122,31 +122,7 @@ def settle_lane(tilt: float, cells: Any, key: Any, lane: Any, own: Any, metropol
     """Settle one lane with either rule, and return a mask that holds its new spin."""
     if metropolis is None:
         return settle(tilt, cells[lane], key + lane) << lane
-    rest = _rest_of_uniform(key + lane)
+    rest = rest_of_uniform(key + lane)
     if own >> lane & u64(1):
         return u64((_CELLS - 1 - cells[lane]) + (1 - rest) > _CELLS * np.exp(-2 * tilt)) << lane
     return u64(cells[lane] + rest < _CELLS * np.exp(2 * tilt)) << lane
-
-
-@inlined
-def screen_proposed_flips(log2_ratios: Any, log_error: float, proposed: float, cells: Any) -> Any:
-    """Return masks of the lanes that surely flip, and of those that are left to `settle_proposed_flip`.
-
-    A lane flips with the chance `proposed` · min(1, r), where r is the ratio of the weights after and before the flip.
-    `log2_ratios` holds log₂ r, and `log_error` bounds the error of log r.
-    """
-    if not log_error < 1:
-        return u64(0), ~u64(0)
-    slack = f32(4 * _SCREEN_ERROR + log_error * (1 + log_error))  # e^x - 1 ≤ x + x² for x ≤ 1
-    # This limits log₂ r to the range from -40 to 0. Below it, a flip can only come from the first cell.
-    limit = _exp2(clip(log2_ratios + 20, 20) - 20)
-    flips = cells + 1 < limit * (f32(_CELLS * proposed) * (f32(1) - slack))
-    stays = cells > limit * (f32(_CELLS * proposed) * (f32(1) + slack))
-    return flips, ~(flips | stays)
-
-
-@inlined
-def settle_proposed_flip(log_ratio: float, proposed: float, cells: Any, key: Any, lane: Any) -> Any:
-    """Return a mask that holds one lane if it flips, from the exact logarithm of its ratio of weights."""
-    limit = _CELLS * proposed * np.exp(min(log_ratio, 0.0))
-    return u64(cells[lane] + _rest_of_uniform(key + lane) < limit) << lane

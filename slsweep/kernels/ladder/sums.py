@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slsweep.kernels.jit import inlined, kernel
-from slsweep.kernels.ladder.quartets import DIGIT_BASE, MIDDLE_DIGIT, TABLE_BYTES, patterns_of, quartets_of, sum_tables
+from slsweep.kernels.jit import hot_kernel, inlined, kernel
+from slsweep.kernels.ladder.quartets import DIGIT_BASE, GROUP_OFFSET, TABLE_BYTES, groups_of, read_patterns, sum_tables
 from slsweep.kernels.ladder.rules import FIRST_SITE
 from slsweep.kernels.simd.vectors import convert, view, where, zeros
 
@@ -104,31 +104,29 @@ def sum_row(words: Any, terms: Terms, row: int) -> Any:
     return total
 
 
-@inlined
-def _dense_energy(words: Any, patterns: Any, entries: Any, steps: Any) -> Any:
-    """Return each lane's -Σ_{i<j} J_ij s_i s_j, from the tables that `Hamiltonian.dense` describes."""
+@hot_kernel
+def _add_dense_energy(words: Any, tables: Any, energies: Any) -> None:
+    """Add -Σ_{i<j} J_ij s_i s_j to the 64 `energies` of one state, unless the `tables` of those couplings are None."""
+    if tables is None:
+        return
+    entries, steps, patterns = tables
+    read_patterns(words, patterns)
     energy = zeros(np.float64, 64)
     start = 0
     for site in range(steps.size):
-        quartets = quartets_of(site)
-        field = zeros(np.float64, 64) - MIDDLE_DIGIT * quartets
-        for digit in range(ENERGY_DIGITS):
-            field += sum_tables(entries, start, quartets, patterns, np.float64) * (1 / DIGIT_BASE) ** digit
-            start += TABLE_BYTES * quartets
+        groups = groups_of(site)
+        field = zeros(np.float64, 64) - GROUP_OFFSET * groups
+        unit = 1.0
+        for _ in range(ENERGY_DIGITS):
+            field += convert(sum_tables(entries, start, groups, patterns), np.float64) * unit
+            start += TABLE_BYTES * groups
+            unit /= DIGIT_BASE
         field = field * steps[site]
         energy = where(words[FIRST_SITE + 2 * site], energy - field, energy + field)
-    return energy
+    view(energies, 0, energy)[0] += energy
 
 
-@kernel
-def _add_dense_energy(words: Any, tables: Any, energies: Any) -> None:
-    """Add the energy of dense couplings to the 64 `energies` of one state, unless their `tables` are None."""
-    if tables is not None:
-        energy = _dense_energy(words, patterns_of(words), tables.entries, tables.steps)
-        view(energies, 0, energy)[0] += energy
-
-
-@kernel
+@hot_kernel
 def find_energies(words: Any, hamiltonian: Hamiltonian, energies: Any) -> None:
     """Fill `energies` (part · lane) with the energies of the states `words` (part, word)."""
     n = (words.shape[1] - FIRST_SITE) // 2

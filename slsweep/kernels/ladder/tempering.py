@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from slsweep.kernels.jit import kernel
+from slsweep.kernels.jit import hot_kernel, kernel
 from slsweep.kernels.ladder.rules import (
     FIRST_SITE,
     RENEWED,
     REPLICAS,
     RUNGS_IN_PART,
-    SWEEPS_PER_SWAP,
     ZERO,
     agreeing,
     is_paired,
@@ -69,28 +68,29 @@ def _sweep_part(words: Any, state: Any, sweeps: int, rule: Any, part: int) -> No
     _KERNELS[type(rule)](words, state, sweeps, rule, part)
 
 
-@overload(_sweep_part, strict=False)
+@overload(_sweep_part, strict=False, jit_options={"_nrt": False})
 def _compile_sweep_part(words: Any, state: Any, sweeps: Any, rule: Any, part: Any) -> Any:
     """Make that choice while the caller is compiled, so that only one kernel is."""
     chosen = _KERNELS[rule.instance_class]
     return lambda words, state, sweeps, rule, part: chosen(words, state, sweeps, rule, part)
 
 
-@kernel
+@hot_kernel
 def sweep_parts(words: Any, state: Any, sweeps: int, rule: Any) -> None:
     """Sweep each part of `words` (part, word) so many times, without swaps."""
     for part in range(words.shape[0]):
         _sweep_part(words[part], state, sweeps, rule, part)
 
 
-@kernel
-def _measure(words: Any, energies: Any, observed: Observed, sums: Any) -> None:
-    """Add the moments of every chain of `words` (part, word) to `sums` (moment, lane)."""
+@hot_kernel
+def _measure(words: Any, energies: Any, observed: Observed, sums: Any, projections: Any, products: Any) -> None:
+    """Add the moments of every chain of `words` (part, word) to `sums` (moment, lane).
+
+    `projections` (row, lane) and `products` (word) are room for one part's values.
+    """
     terms, all_pairs, components, order_is_overlap, symmetric = observed
     n = (words.shape[1] - FIRST_SITE) // 2
     link_row = terms.bases.size - 1
-    projections = np.empty((link_row, 64))
-    products = np.empty(words.shape[1], np.uint64)
     none = zeros(np.float64, 64)
     for part in range(words.shape[0]):
         own = words[part]
@@ -106,7 +106,7 @@ def _measure(words: Any, energies: Any, observed: Observed, sums: Any) -> None:
             record(sums, 64 * part + lane, energy, projections[:, lane], components, links[lane], symmetric)
 
 
-@kernel
+@hot_kernel
 def _swap(words: Any, inverse_temperatures: Any, energies: Any, turn: int, uniforms: Any) -> None:
     """Let every second rung try to exchange its chains with those of the next. Each lane has one of the `uniforms`."""
     for part in range(words.shape[0]):
@@ -129,6 +129,7 @@ def temper(
     words: Any,
     state: Any,
     schedule: Any,
+    sweeps: int,
     rule: Any,
     inverse_temperatures: Any,
     hot_lanes: Any,
@@ -137,7 +138,7 @@ def temper(
     sums: Any,
     kept: Any,
 ) -> None:
-    """Run the rounds from `first` to `last` of a window. A round is SWEEPS_PER_SWAP sweeps and one turn of swaps.
+    """Run the rounds from `first` to `last` of a window. A round is so many `sweeps` and one turn of swaps.
 
     Every `stride`-th round is measured, into the block of `sums` (block, moment, lane) that it lies in, and its states
     go to the next row of `kept` (time, part, site). Either of those arrays may be empty, and is then not filled.
@@ -145,11 +146,13 @@ def temper(
     first, last, stride, block_rounds = schedule
     energies = np.empty(64 * words.shape[0])
     uniforms = np.empty(energies.size)
+    projections = np.empty((observed.terms.bases.size - 1, 64))
+    products = np.empty(words.shape[1], np.uint64)
     for turn in range(first, last):
-        sweep_parts(words, state, SWEEPS_PER_SWAP, rule)
+        sweep_parts(words, state, sweeps, rule)
         find_energies(words, hamiltonian, energies)
         if sums.size and (turn + 1) % stride == 0:
-            _measure(words, energies, observed, sums[turn // block_rounds])
+            _measure(words, energies, observed, sums[turn // block_rounds], projections, products)
         if kept.size and (turn + 1) % stride == 0:
             for part in range(words.shape[0]):
                 row = kept[turn // stride - first // stride, part]

@@ -13,23 +13,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slsweep.kernels.glauber.dense import exact_field
-from slsweep.kernels.glauber.heat_bath import GENERATOR_LIMBS, draw_cells, screen_proposed_flips, settle_proposed_flip
-from slsweep.kernels.jit import hot_kernel, inlined, kernel
+from slsweep.kernels.glauber.heat_bath import GENERATOR_LIMBS, draw_cells, rest_of_uniform
+from slsweep.kernels.jit import hot_kernel, inlined
 from slsweep.kernels.ladder.quartets import (
-    MIDDLE_DIGIT,
+    GROUP_OFFSET,
     TABLE_BYTES,
     QuartetTables,
     flip_in_patterns,
-    patterns_of,
-    quartets_of,
+    groups_of,
+    read_patterns,
     sum_tables,
 )
 from slsweep.kernels.ladder.rules import FIRST_SITE, PROPOSED
 from slsweep.kernels.simd.random import close_generator, open_generator, random_word
-from slsweep.kernels.simd.vectors import lowest_bit, scratch, view, where, zeros
+from slsweep.kernels.simd.vectors import convert, lowest_bit, reinterpret, scratch, view, where, zeros
 
 u64 = np.uint64
 _ONE = u64(1)
+_PROPOSED_CELLS = PROPOSED * 2**16  # a whole number, so no cell is split
+_LOG2_E = 1 / np.log(2)
+_MANTISSA_BITS, _BITS_OF_ONE = 2**23 - 1, 127 << 23  # of a float in single precision
+_SERIES_CONSTANT = -2.51285718 - 127 - np.log2(_PROPOSED_CELLS)
+
+LOG2_ERROR = 1.25e-4
+"""The error of the polynomial for log₂, which is 9·10⁻⁵, and the roundings to single precision around it."""
 
 
 class Temperatures(NamedTuple):
@@ -83,18 +90,45 @@ def _word_of(site: Any) -> Any:
 
 
 @inlined
+def cell_limits(cells: Any) -> Any:
+    """Return log₂(U/PROPOSED) at the top of each lane's cell, and a bound on how much lower it is at the bottom.
+
+    The first is within LOG2_ERROR of the truth. It is the exponent of a float, plus a polynomial in the mantissa. The
+    second is 1/(cell·log 2) or a little more. Negating a float's bits gives the chords of 1/x between the powers of 2,
+    which lie above it, and gives a huge number for the cell 0.
+    """
+    bits = reinterpret(cells + 1, np.uint32)
+    m = reinterpret(bits & _MANTISSA_BITS | _BITS_OF_ONE, np.float32)
+    series = (((m * -0.08161622 + 0.64514513) * m - 2.1206818) * m + 4.07009766) * m + _SERIES_CONSTANT
+    inverses = reinterpret(zeros(np.uint32, 64) + 2 * _BITS_OF_ONE - reinterpret(cells, np.uint32), np.float32)
+    return convert(bits >> 23, np.float32) + series, inverses * _LOG2_E
+
+
+@inlined
 def _screen(local: Any, error: float, own: Any, temperatures: Temperatures, part: int, cells: Any) -> Any:
-    """Return masks of the lanes that surely flip and of the unsure ones, from `local` fields with this `error`."""
+    """Return masks of the lanes that surely flip and of the unsure ones, from `local` fields with this `error`.
+
+    A lane flips if U/PROPOSED is below both 1 and the ratio of the weights. The logarithm of U does not depend on the
+    spins, so the processor can find it while the previous site is still being decided.
+    """
+    log2_error = error * temperatures.error_factors[part] * _LOG2_E + LOG2_ERROR
+    if not log2_error < 1:
+        return u64(0), ~u64(0)
     none = zeros(np.float32, 64)
-    log2_ratios = where(own, local, none - local) * view(temperatures.log2_factors, 0, none)[part]
-    return screen_proposed_flips(log2_ratios, error * temperatures.error_factors[part], PROPOSED, cells)
+    factors = view(temperatures.log2_factors, 0, none)[part]
+    tops, heights = cell_limits(cells)
+    margins = local * where(own, factors, none - factors) - tops
+    proposed = cells < _PROPOSED_CELLS
+    flips = margins > log2_error
+    stays = margins + heights < -log2_error
+    return proposed & flips, proposed & ~(flips | stays)
 
 
 @inlined
 def _settle(local: float, own: Any, temperatures: Temperatures, part: int, cells: Any, key: Any, lane: Any) -> Any:
     """Return a mask that holds one unsure lane if it flips, from its exact `local` field."""
-    aligned_field = local if own >> lane & _ONE else -local
-    return settle_proposed_flip(-2 * (temperatures.betas[part, lane] * aligned_field), PROPOSED, cells, key, lane)
+    log_ratio = -2 * (temperatures.betas[part, lane] * (local if own >> lane & _ONE else -local))
+    return u64(cells[lane] + rest_of_uniform(key + lane) < _PROPOSED_CELLS * np.exp(min(log_ratio, 0.0))) << lane
 
 
 @hot_kernel
@@ -158,12 +192,12 @@ def complete_sweeps(words: Any, state: Any, sweeps: int, rule: CompleteRule, par
 
 
 @hot_kernel
-def _tabulated_sweeps(
-    words: Any, spins: Any, patterns: Any, state: Any, sweeps: int, rule: DenseRule, part: int
-) -> None:
-    """Do the work of `dense_sweeps`. `spins` views the `words` as (site, 2), and `patterns` is kept up to date."""
-    (entries, steps), errors, couplings, fields, temperatures = rule
-    quartets = quartets_of(fields.size)
+def dense_sweeps(words: Any, state: Any, sweeps: int, rule: DenseRule, part: int) -> None:
+    """Sweep one part of a ladder with dense couplings, and look up each site's field as `quartets` explains."""
+    (entries, steps, patterns), errors, couplings, fields, temperatures = rule
+    spins = words[FIRST_SITE::2, None]
+    read_patterns(words, patterns)
+    groups = groups_of(fields.size)
     generator = scratch(4, zeros(np.uint64, GENERATOR_LIMBS))
     open_generator(generator, state)
     key = random_word(generator)[0]
@@ -171,8 +205,8 @@ def _tabulated_sweeps(
         for site in range(fields.size):
             cells = draw_cells(generator)
             key += u64(64)
-            digits = sum_tables(entries, TABLE_BYTES * quartets * site, quartets, patterns, np.float32)
-            local = (digits - MIDDLE_DIGIT * quartets) * steps[site] + fields[site]
+            digits = convert(sum_tables(entries, TABLE_BYTES * groups * site, groups, patterns), np.float32)
+            local = (digits - GROUP_OFFSET * groups) * steps[site] + fields[site]
             own = words[_word_of(site)]
             flips, unsure = _screen(local, errors[site], own, temperatures, part, cells)
             while unsure:
@@ -183,9 +217,3 @@ def _tabulated_sweeps(
             words[_word_of(site)] = own ^ flips
             flip_in_patterns(patterns, site, flips)
     close_generator(generator, state)
-
-
-@kernel
-def dense_sweeps(words: Any, state: Any, sweeps: int, rule: DenseRule, part: int) -> None:
-    """Sweep one part of a ladder with dense couplings, and look up each site's field as `quartets` explains."""
-    _tabulated_sweeps(words, words[FIRST_SITE:].reshape(-1, 2), patterns_of(words), state, sweeps, rule, part)

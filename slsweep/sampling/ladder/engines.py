@@ -177,10 +177,11 @@ class CpuEngine(Engine):
         no_states = np.empty((0, 0, 0), np.uint64)
         self._temper(index, run, words, generator, (0, rounds, 1, 1), _NO_SUMS, no_states)
 
-    def record(self, index: int, run: LadderRun, first: int, count: int, stride: int) -> Bits:
+    def record(self, index: int, run: LadderRun, first: int, count: int, stride: int, sweeps: int) -> Bits:
         """Run every copy on from the round `first`, and return `count` states, `stride` rounds apart.
 
-        They are packed as (time, wanted rung, site, limb), with a lane for each replica of each copy.
+        Each round has so many `sweeps`. The states are packed as (time, wanted rung, site, limb), with a lane for each
+        replica of each copy.
         """
         layout = self.layout(index)
         copies, parts, _ = run.words.shape
@@ -193,12 +194,20 @@ class CpuEngine(Engine):
             kept = np.empty((_LADDERS_IN_LIMB, stop - start, parts, n), np.uint64)
             for limb, packed in enumerate(states):
                 for k, copy in enumerate(range(limb * _LADDERS_IN_LIMB, (limb + 1) * _LADDERS_IN_LIMB)):
-                    self._temper(index, run, run.words[copy], run.generators[copy], schedule, _NO_SUMS, kept[k])
+                    self._temper(index, run, run.words[copy], run.generators[copy], schedule, _NO_SUMS, kept[k], sweeps)
                 pack_rungs(kept, run.wanted, layout.sites, packed[start:stop])
         return np.moveaxis(states, 0, -1)
 
     def _temper(
-        self, index: int, run: LadderRun, words: Bits, generator: Bits, schedule: tuple, sums: Reals, kept: Bits
+        self,
+        index: int,
+        run: LadderRun,
+        words: Bits,
+        generator: Bits,
+        schedule: tuple,
+        sums: Reals,
+        kept: Bits,
+        sweeps: int = SWEEPS_PER_SWAP,
     ) -> None:
         """Call the kernel on one copy. Its tables are made again only when the engine is given another ladder."""
         if self._tabulated_rungs.get(index) is not run.rungs:
@@ -206,7 +215,7 @@ class CpuEngine(Engine):
             ladder = run.rungs, run.hot_lanes
             self._tables[index] = layout.rule(run.rungs), *ladder, layout.hamiltonian, observed(layout)
             self._tabulated_rungs[index] = run.rungs
-        temper(words, generator, schedule, *self._tables[index], sums, kept)
+        temper(words, generator, schedule, sweeps, *self._tables[index], sums, kept)
 
 
 @dataclass

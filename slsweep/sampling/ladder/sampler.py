@@ -23,12 +23,17 @@ from slsweep.models import SpinModel
 from slsweep.sampling.ladder.engines import CpuEngine
 from slsweep.sampling.ladder.lines import advance_runs, begin_run, coldest, inverse_temperatures
 from slsweep.sampling.ladder.run import LadderRun
+from slsweep.sampling.samplers import BaseSampler
 
 _STRIDES_BETWEEN_COPIES = 2
 """A stride is about twice the autocorrelation time, so successive copies begin with a correlation near exp(-4)."""
 
 _MOVES_IN_A_STRIDE = 8
 """The slowest level's stride is about so many moves, which lets the faster levels be sampled more often."""
+
+_SWEEPS_IN_SHORT_ROUND = 2
+"""If a move would be shorter than a round, the copies swap after so many sweeps. For SK with 64 sites between T = 0.5
+and 1.6, a state then tells nearly as much about the covariance as one after four sweeps, at two thirds of the cost."""
 
 _HISTORY_WORDS = 1 << 22
 """The recorded states that a line keeps for its other levels take at most so many 64-bit words."""
@@ -45,11 +50,17 @@ class Ladder:
     """
 
     run: LadderRun | None = None
+    sweeps_a_round: int = SWEEPS_PER_SWAP
     rounds_a_move: int = 1
     longest_draw: int = 1
     moves: int = 0
     history: list[Bits] = field(default_factory=list)
     moves_read: dict[float, int] = field(default_factory=dict)
+
+    @property
+    def sweeps_a_move(self) -> int:
+        """The sweeps of each replica between two successive recorded states."""
+        return self.sweeps_a_round * self.rounds_a_move
 
 
 @dataclass
@@ -64,24 +75,9 @@ class LadderPlace:
     rng: np.random.Generator
 
     @property
-    def failed(self) -> bool:
-        """Whether the ladder spent its budget before this rung converged."""
-        return self.run.finished and not self.run.converged[self.rung]
-
-    @property
-    def ready(self) -> bool:
-        """Whether states can be drawn: this rung has converged, and the ladder has a replica for every lane."""
-        return self.run.finished and not self.failed and REPLICAS * len(self.run.words) >= self.lanes
-
-    @property
     def stride(self) -> int:
         """The moves between nearly independent states at this rung."""
-        return max(1, round(_strides(self.run)[self.rung] / self.ladder.rounds_a_move))
-
-    @property
-    def burn_in(self) -> int:
-        """The sweeps that the ladder ran before the window in which it converged."""
-        return SWEEPS_PER_SWAP * self.run.window.start
+        return max(1, round(SWEEPS_PER_SWAP * _strides(self.run)[self.rung] / self.ladder.sweeps_a_move))
 
 
 def _strides(run: LadderRun) -> Reals:
@@ -89,7 +85,7 @@ def _strides(run: LadderRun) -> Reals:
     return run.window.rounds / run.replica_ess
 
 
-class Tempering:
+class Tempering(BaseSampler[LadderPlace]):
     """Starts and runs the ladder of the `models`, which are the levels of one line.
 
     If they are to share it, `ladder` must be set to the one in the state of their computation. Otherwise each call of
@@ -129,14 +125,32 @@ class Tempering:
         rung = int(np.abs(wanted - inverse_temperatures([model])).argmin())
         return LadderPlace(ladder, ladder.run, model.level, rung, lanes, rng)
 
+    def failed(self, place: LadderPlace) -> bool:
+        """Say whether the ladder spent its budget before this rung converged."""
+        return place.run.finished and not place.run.converged[place.rung]
+
+    def ready(self, place: LadderPlace) -> bool:
+        """Say whether this rung has converged, and the ladder has a replica for every lane."""
+        return place.run.finished and not self.failed(place) and REPLICAS * len(place.run.words) >= place.lanes
+
+    def earlier_burn_in(self, place: LadderPlace) -> int:
+        """Return the sweeps that the ladder ran before the window in which it converged."""
+        return SWEEPS_PER_SWAP * place.run.window.start
+
+    def earlier_sweeps(self, place: LadderPlace) -> int:
+        """Return the sweeps of the ladder's windows, summed over its rungs and replicas."""
+        return place.run.chain_sweeps
+
     def prepare(self, place: LadderPlace) -> None:
-        """Work for about a second towards `place.ready`: on the burn-in, or else on copying the ladder."""
+        """Work for about a second towards being `ready`: on the burn-in, or else on copying the ladder."""
         run = place.run
         if not run.finished:
             advance_runs(self._engine, [run], ess=0, max_sweeps=self._max_sweeps)
             return
         slowest = _strides(run)[run.converged].max()
-        place.ladder.rounds_a_move = max(1, round(slowest / _MOVES_IN_A_STRIDE))
+        rounds_a_move = round(slowest / _MOVES_IN_A_STRIDE)
+        place.ladder.sweeps_a_round = SWEEPS_PER_SWAP if rounds_a_move else _SWEEPS_IN_SHORT_ROUND
+        place.ladder.rounds_a_move = max(1, rounds_a_move)
         words_a_move = run.wanted.size * self._models[0].n * place.lanes // 64
         place.ladder.longest_draw = max(1, _HISTORY_WORDS // (2 * words_a_move))
         rounds = 2 * math.ceil(_STRIDES_BETWEEN_COPIES * slowest / 2)  # even, since even and odd rungs swap in turn
@@ -152,7 +166,7 @@ class Tempering:
 
     def sweeps_in_move(self, place: LadderPlace) -> int:
         """Return the sweeps of each replica between two successive states that the ladder hands out."""
-        return SWEEPS_PER_SWAP * place.ladder.rounds_a_move
+        return place.ladder.sweeps_a_move
 
     def sweep_equivalents(self, place: LadderPlace) -> float:
         """Return the cost of one move, in sweeps of one batch."""
@@ -181,6 +195,7 @@ class Tempering:
         """Run every copy of the ladder on, and add its states after each move to the history."""
         ladder = place.ladder
         first_round = ladder.moves * ladder.rounds_a_move
-        ladder.history.extend(self._engine.record(0, place.run, first_round, moves, ladder.rounds_a_move))
+        states = self._engine.record(0, place.run, first_round, moves, ladder.rounds_a_move, ladder.sweeps_a_round)
+        ladder.history.extend(states)
         del ladder.history[: -2 * ladder.longest_draw]
         ladder.moves += moves
