@@ -3,10 +3,16 @@
 from typing import Any
 
 from slsweep.schema.section import SPIN_FAMILIES, Grouping, Section, Study
+from slsweep.stats.energy_tables import COARSE, FINE, Resolution
 
 MANY_INSTANCES = 16
 """From this many instances on, temperatures share a ladder. Their errors are then correlated, which a fit can allow
 for only by resampling whole instances, and that needs about so many. So many lines also keep the workers busy."""
+
+
+def stored_resolution(instances: int) -> Resolution:
+    """Return the resolution at which a store keeps the tables for reweighting, where there are so many instances."""
+    return COARSE if instances >= MANY_INSTANCES else FINE
 
 
 class LineSection(Section):

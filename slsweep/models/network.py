@@ -138,8 +138,14 @@ class Network:
     def _signs(self, opposed: np.ufunc) -> NDArray[np.int8] | None:
         """Signs that differ across exactly the edges with opposed(weight, 0), or None if there are no such signs.
 
-        A large network is first tried on a few of its sites, where a frustrated cycle usually shows already.
+        A large network is first tried on a few of its sites, where a frustrated cycle usually shows already. Before
+        that, a dense network is searched for a frustrated triangle through its first site.
         """
+        if self.is_dense:
+            corner = self.dense[:32, :32]
+            signs = np.where(opposed(corner, 0), -1, 1) * (corner != 0)
+            if (np.outer(signs[0], signs[0]) * signs < 0).any():
+                return None
         few = 32 if self.is_dense else self.n // 32
         if self.n > 1024 and _satisfying_signs(sparse.csr_array(self.weights[:few, :few]), opposed) is None:
             return None

@@ -16,12 +16,11 @@ from threadpoolctl import threadpool_limits
 from slsweep import limits, measurements
 from slsweep.errors import InputError
 from slsweep.measurements.covariance.schema import Covariance
-from slsweep.measurements.line_section import MANY_INSTANCES
+from slsweep.measurements.line_section import stored_resolution
 from slsweep.measurements.protocol import Computation, Line, Measurement, Result
 from slsweep.runner.groups import Group
 from slsweep.runner.tasks import Batch, Failure, Forecasting, Outcome, Paused, Piece, Task, reserved_bytes
 from slsweep.schema.section import Section
-from slsweep.stats.energy_tables import COARSE
 from slsweep.store.checkpoints import MERGED, Saved
 from slsweep.store.columns import Block, BlockBuilder
 from slsweep.store.layout import points_at
@@ -187,10 +186,10 @@ class Worker:
 
     def _trimmed(self, settings: Section, point: Point, result: Result) -> Result:
         """Keep less of one among many instances: large matrices for the first only, and a coarse table."""
-        if result.table and len(self._job.sweep.dims.get("instance", ())) >= MANY_INSTANCES:
+        if result.table:
             from slsweep.sampling.tabulation import at_resolution  # the driver imports this module, and needs no numba
 
-            result.table = at_resolution(result.table, COARSE)
+            result.table = at_resolution(result.table, stored_resolution(len(self._job.sweep.dims.get("instance", ()))))
         if isinstance(settings, Covariance) and point.get("instance"):
             kept = settings.keeps_matrices(self._job.sweep.n_sites(point), first_instance=False)
             result.matrices = result.matrices if kept else {}

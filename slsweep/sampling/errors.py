@@ -77,10 +77,11 @@ def with_errors(
     # All the quantities are stacked as rows, which is quicker, and are then taken apart again in the same order.
     rows = np.concatenate([table.reshape(-1, table.shape[-1]) for table in tables.values()])
     errors, biases = _errors_and_biases(rows, events=len(unseen))
+    biases = np.nan_to_num(biases)
     results = {}
     for name, table in tables.items():
         value = table[..., 0]
-        results[name] = value - np.nan_to_num(biases[: value.size]).reshape(value.shape) if unbiased else value
+        results[name] = value - biases[: value.size].reshape(value.shape) if unbiased else value
         results[f"{name}_err"] = errors[: value.size].reshape(value.shape)
         errors, biases = errors[value.size :], biases[value.size :]
     for name in SQUARED & results.keys():

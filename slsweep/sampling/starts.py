@@ -9,13 +9,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slsweep.aliases import States
+from slsweep.aliases import Reals, States
 from slsweep.bounds.glauber import spectral
 from slsweep.chains.base import Chains
 from slsweep.chains.glauber import Glauber
-from slsweep.chains.packed import ALL, Bits, pack, pack_lanes, unpack
+from slsweep.chains.layout import SiteLayout
+from slsweep.chains.packed import ALL, Bits, pack, pack_lanes, random_bits, unpack
 from slsweep.chains.starts import greedy_state, ordered_state, start_bits
 from slsweep.chains.statistics import Statistics
+from slsweep.kernels.ladder.rules import FIRST_SITE, RUNGS_IN_PART
+from slsweep.kernels.ladder.sums import find_energies
+from slsweep.kernels.ladder.tempering import sweep_parts
+from slsweep.kernels.simd.random import STATE_SIZE
 from slsweep.models import Network, SpinModel
 
 START_GROUPS = 4
@@ -34,9 +39,14 @@ def start_group(lanes: int) -> NDArray[np.intp]:
     return np.arange(lanes) // 2 % START_GROUPS
 
 
-def opposed_starts(model: SpinModel, batches: int, lanes: int, rng: np.random.Generator) -> Bits:
-    """Return packed states (batch, site, limb) in the groups of `start_group`. Groups without states are random."""
-    groups = _frustrated_groups(model, rng) if model.monotone_signs is None else _monotone_groups(model)
+def opposed_starts(
+    model: SpinModel, batches: int, lanes: int, rng: np.random.Generator, layout: SiteLayout | None = None
+) -> Bits:
+    """Return packed states (batch, site, limb) in the groups of `start_group`. Groups without states are random.
+
+    A tempering ladder gives its `layout` of the model, so that no other tables need be made for the annealing.
+    """
+    groups = _frustrated_groups(model, rng, layout) if model.monotone_signs is None else _monotone_groups(model)
     if len(model.known_states):
         groups[2:] = [_spread_out(model, model.known_states, lanes // START_GROUPS)]
     bits = start_bits(model, "random", batches, lanes, rng)
@@ -56,9 +66,9 @@ def _monotone_groups(model: SpinModel) -> list[States]:
     return [greedy_state(model, signs)[None], greedy_state(model, -signs)[None], np.zeros((1, model.n), np.int8)]
 
 
-def _frustrated_groups(model: SpinModel, rng: np.random.Generator) -> list[States]:
+def _frustrated_groups(model: SpinModel, rng: np.random.Generator, layout: SiteLayout | None) -> list[States]:
     """Return the deepest annealed states, after the ordered states of any order parameter that the model names."""
-    deepest = annealed_states(model, rng)[:_DEEPEST_STATES]
+    deepest = annealed_states(model, rng, layout)[:_DEEPEST_STATES]
     if model.order.kind == "overlap":
         # The second group is flipped, so that it opposes any field.
         return [deepest[::2], -deepest[1::2] if model.spins_can_flip else deepest[1::2]]
@@ -67,17 +77,42 @@ def _frustrated_groups(model: SpinModel, rng: np.random.Generator) -> list[State
     return [ordered[:1], others, deepest]
 
 
-def annealed_states(model: SpinModel, rng: np.random.Generator) -> States:
+def annealed_states(model: SpinModel, rng: np.random.Generator, layout: SiteLayout | None = None) -> States:
     """Return the states (state, site) that a quick simulated annealing of random states reaches, deepest first.
 
     It cools well below the model's own temperature. A phase that the chains cannot nucleate there may then form.
     """
-    chains = Chains.start(start_bits(model, "random", 1, Glauber(model).widths[0], rng), rng)
+    bits = start_bits(model, "random", 1, Glauber(model).widths[0], rng)
     levels = _ANNEALING[model.level_name](model)
     thorough = model.network.mean_degree > _MANY_NEIGHBOURS and model.level > _WELL_BELOW_FREEZING * levels[0]
+    sweeps = _THOROUGH_SWEEPS if thorough else _ANNEALING_SWEEPS
+    if layout is None:
+        annealed, energies = _anneal_by_scans(model, bits, levels, sweeps, rng)
+    else:
+        annealed, energies = _anneal_in_layout(layout, bits, levels, sweeps, rng)
+    return unpack(annealed, model.values)[np.argsort(energies, kind="stable")]
+
+
+def _anneal_by_scans(
+    model: SpinModel, bits: Bits, levels: Reals, sweeps: int, rng: np.random.Generator
+) -> tuple[Bits, Reals]:
+    """Scan one batch of chains so many times at each level. Return their states (site, limb) and their energies."""
+    chains = Chains.start(bits, rng)
     for level in levels:
-        Glauber(model, levels=np.array([level])).scan(chains, _THOROUGH_SWEEPS if thorough else _ANNEALING_SWEEPS)
-    return unpack(chains.bits[0], model.values)[np.argsort(Statistics(model).energy(chains.bits)[0], kind="stable")]
+        Glauber(model, levels=np.array([level])).scan(chains, sweeps)
+    return chains.bits[0], Statistics(model).energy(chains.bits)[0]
+
+
+def _anneal_in_layout(
+    layout: SiteLayout, bits: Bits, levels: Reals, sweeps: int, rng: np.random.Generator
+) -> tuple[Bits, Reals]:
+    """Do the same with a ladder's kernels, by putting all its rungs at one level."""
+    words, generator = layout.words_of(bits[0].T), random_bits(rng, (STATE_SIZE,))
+    for rung in layout.model.inverse_temperature(levels):
+        sweep_parts(words, generator, sweeps, layout.rule(np.full(RUNGS_IN_PART * len(words), rung)))
+    energies = np.empty(64 * len(words))
+    find_energies(words, layout.hamiltonian, energies)
+    return np.ascontiguousarray(words[:, FIRST_SITE::2].T[np.argsort(layout.sites)]), energies
 
 
 def _typical_field(network: Network) -> float:

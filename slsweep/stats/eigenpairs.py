@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh_tridiagonal
 from scipy.linalg.blas import daxpy
+from scipy.linalg.lapack import dsyevr
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from slsweep.aliases import Reals
 
 DIRECT_SOLVER_SIZE = 96
-"""Up to this many rows a full diagonalisation is quicker than Lanczos iteration."""
+"""Up to this many rows a direct solver is quicker than Lanczos iteration."""
 
 
 def top_eigenpair(
@@ -52,7 +53,11 @@ def top_eigenpair(
     """
     n = scale.size
     if n <= DIRECT_SOLVER_SIZE:
-        values, vectors = np.linalg.eigh(scale[:, None] * times(np.diag(scale)))
+        matrix = scale[:, None] * times(np.diag(scale))
+        values, vectors, found, _, failure = dsyevr(matrix, range="I", il=n, iu=n, lower=True)
+        if found == 1 and not failure:  # LAPACK's search for one eigenvalue can miss it among many equal ones
+            return float(values[0]), vectors[:, 0]
+        values, vectors = np.linalg.eigh(matrix)
         return float(values[-1]), vectors[:, -1]
     shifted = LinearOperator((n, n), lambda x: scale * times(scale * x) - base * x, dtype=np.float64)
     values, vectors = eigsh(shifted, 1, which="LA", tol=tolerance, rng=0)

@@ -148,7 +148,7 @@ class SampledCovariance(Measurement[Sampling]):
         for_normal_means = _FEWEST_SAMPLES / run.lanes
         for_independence = _FEWEST_INDEPENDENT_STATES * run.stride / self._stride(run)
         needed_over_drawn = _OVERSHOOT * (state.width / self._target(state)) ** 2
-        growth = np.clip(needed_over_drawn - 1, _LEAST_GROWTH, _MOST_GROWTH)
+        growth = min(max(needed_over_drawn - 1, _LEAST_GROWTH), _MOST_GROWTH)
         return math.ceil(max(for_normal_means, for_independence, growth * state.draws))
 
     def advance(self, state: Sampling) -> Sampling:

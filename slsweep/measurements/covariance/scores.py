@@ -5,6 +5,7 @@ the correlation matrix. So a score estimates each from below. Its error comes fr
 the independent chains that run side by side. A limb is a word that holds one site of 64 lanes.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -99,16 +100,17 @@ class Score:
 
 def _standard_error(values: Reals) -> float:
     """Return the standard error of the mean of independent values."""
-    return float(values.std(ddof=1) / np.sqrt(values.size))
+    deviations = values - values.sum() / values.size
+    return math.sqrt(deviations @ deviations / (values.size * (values.size - 1)))
 
 
 def _ratio(numerators: Reals, denominators: Reals) -> tuple[float, float]:
     """Return the ratio of two means over independent chains, and its standard error by the delta method."""
-    if denominators.mean() <= 0:  # no site has varied
+    total = float(denominators.sum())
+    if total <= 0:  # no site has varied
         return 0.0, 0.0
-    ratio = numerators.mean() / denominators.mean()
-    error = _standard_error(numerators - ratio * denominators) / denominators.mean()
-    return float(ratio), float(error)
+    ratio = float(numerators.sum()) / total
+    return ratio, _standard_error(numerators - ratio * denominators) * denominators.size / total
 
 
 def quotient(scores: Sequence[Score], which: int) -> tuple[float, float]:

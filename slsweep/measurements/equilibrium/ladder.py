@@ -23,7 +23,7 @@ from slsweep.measurements.equilibrium.free_energy import hot_anchor, on_ladder
 from slsweep.measurements.equilibrium.plan import plan
 from slsweep.measurements.equilibrium.sampled import SampledAverages
 from slsweep.measurements.equilibrium.schema import Equilibrium
-from slsweep.measurements.line_section import MANY_INSTANCES
+from slsweep.measurements.line_section import MANY_INSTANCES, stored_resolution
 from slsweep.measurements.protocol import Computation, Cost, Line, Result, stream
 from slsweep.models import SpinModel
 from slsweep.sampling.ladder.engines import CpuEngine, Engine, GpuEngine
@@ -42,6 +42,7 @@ from slsweep.sampling.ladder.tables import RungTallies
 from slsweep.sampling.samplers import automatic_samplers
 from slsweep.schema.section import Grouping, Study
 from slsweep.schema.variables import Status
+from slsweep.stats.energy_tables import FINE
 
 _LEAST_ESS = 100
 """The default effective sample size of an instance falls as the instances grow in number, but never below this."""
@@ -209,8 +210,8 @@ class LadderAverages(Computation[list[LadderRun]]):
         if needs_log_z:
             betas = np.append(betas, np.nan_to_num(hot_anchor(self._models[index]), neginf=betas.min()))
         run = begin_run(self._engine, index, betas, rng, self._copies, want_all=needs_log_z)
-        coarse = self._study.instances >= MANY_INSTANCES and not needs_log_z
-        run.tallies = RungTallies.of(self._models[index], self._settings.requests, coarse)
+        resolution = FINE if needs_log_z else stored_resolution(self._study.instances)
+        run.tallies = RungTallies.of(self._models[index], self._settings.requests, resolution)
         return run
 
     def results(self, state: list[LadderRun]) -> list[Result]:

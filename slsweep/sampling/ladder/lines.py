@@ -85,7 +85,7 @@ def begin_run(
     """
     layout = engine.layout(index)
     wanted = np.unique(wanted)
-    starts = opposed_starts(layout.model, 1, 64, rng)[0, :, 0]
+    starts = opposed_starts(layout.model, 1, 64, rng, layout)[0, :, 0]
     rungs, hot_rungs = choose_rungs(layout, wanted, starts, rng)
     wanted = rungs if want_all else wanted
     arrangements = 64 // _LANES_OF_ALL_STARTS

@@ -14,24 +14,24 @@ from slsweep.kernels.ladder.rules import MOMENTS, REPLICAS
 from slsweep.models import SpinModel
 from slsweep.sampling.tabulation import TableColumns, joined
 from slsweep.schema.observables import Requests
-from slsweep.stats.energy_tables import COARSE, FINE, EnergyTally
+from slsweep.stats.energy_tables import EnergyTally, Resolution
 
 _PARTS = 8  # of the window, as for the ladder's own errors
 
 
 @dataclass
 class RungTallies:
-    """The samples of each wanted rung in the present window, at the `coarse` resolution or the fine one."""
+    """The samples of each wanted rung in the present window, condensed to this `resolution`."""
 
     columns: TableColumns
-    coarse: bool
+    resolution: Resolution
     by_rung: list[EnergyTally] = field(default_factory=list)
 
     @classmethod
-    def of(cls, model: SpinModel, requests: Requests, coarse: bool) -> "RungTallies":
+    def of(cls, model: SpinModel, requests: Requests, resolution: Resolution) -> "RungTallies":
         """Return empty tallies for a ladder whose sums have the built-in means first, and then the user's."""
         rows = requests.by_name(np.arange(len(MOMENTS), len(MOMENTS) + requests.rows, dtype=np.float64))
-        return cls(TableColumns.of(model, requests, {name: row for row, name in enumerate(MOMENTS)} | rows), coarse)
+        return cls(TableColumns.of(model, requests, {name: row for row, name in enumerate(MOMENTS)} | rows), resolution)
 
     def add(self, series: Reals, wanted: Sequence[int], progress: Reals) -> None:
         """Add the measurements `series` (copy, time, moment, lane) of the `wanted` rungs.
@@ -39,7 +39,7 @@ class RungTallies:
         `progress` (time) runs from 0 to 1 over the window or, once that has been lengthened, over its latest addition.
         So all the blocks get equal shares of every addition.
         """
-        resolution = COARSE if self.coarse else FINE
+        resolution = self.resolution
         replicas = REPLICAS * len(series)
         units = replicas // 2 * _PARTS
         blocks = math.gcd(units, resolution.blocks)
