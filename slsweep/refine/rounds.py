@@ -29,8 +29,9 @@ _NO_TRANSITION = ("disordered", "ordered", "outside", "drifting", "no_symmetry",
 _CONVINCING_SIZES, _CONVINCING_SPAN = 4, 8
 
 # The drift stops a row if noise makes up less than this share of the variance, and if so many times the samples would
-# not reach the precision. The variance is taken to fall as the samples to the power of minus that share.
-_LITTLE_NOISE, _HOPELESS_FACTOR = 0.25, 100
+# not reach the precision. The variance is taken to fall as the samples to the power of minus that share. The limit is
+# low because more samples also narrow down the corrections to scaling, which counts as drift.
+_LITTLE_NOISE, _HOPELESS_FACTOR = 0.1, 100
 _OVERRUN = 1.2  # a run ends only with a block of its record, and so may cost this much more than its `ess` needs
 _LEAST_ALLOWANCE = 0.1  # the budget is spent once a row may add less than this share of what it has cost
 
