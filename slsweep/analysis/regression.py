@@ -5,17 +5,23 @@ whiten data is to multiply them by a matrix that makes their errors independent 
 bootstrap copy of the data.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import cho_solve, solve_triangular
+from scipy.special import softmax
 
 from slsweep.aliases import Mask, Reals
 from slsweep.analysis.curves import Curves
 
 _LEAST_DIAGONAL_SHARE = 0.05  # keeps a covariance invertible, however strongly its points are correlated
-_ERROR_SCALE_STEP = 1.05  # errors that are too small for the fit are scaled up by this factor at a time
+_ERROR_SCALE_STEP = 1.05  # errors that are too small for the fit are scaled up by a power of this factor
+_MOST_SCALE_STEPS = 255  # the highest such power, at which the data have no say left
+_LEAST_WEIGHT = 1e-9  # a model with less of the evidence is left out of the errors
 
 
 @dataclass(frozen=True)
@@ -145,44 +151,52 @@ def regress(points: FitPoints, values: Reals, columns: Reals, picks: NDArray[np.
     noise that it absorbs. If even the best model has more, all errors are multiplied by a common factor c until it does
     not.
 
-    In units of the prior widths, let a model's whitened design matrix be U·diag(s)·Vᵀ, and let y be the
-    whitened data. Its coefficients then have the posterior mean V·diag(s/(c² + s²))·Uᵀy, and the posterior covariance
-    I - V·diag(s²/(c² + s²))·Vᵀ.
+    In units of the prior widths, let D be a model's whitened design matrix, y the whitened data and A = DᵀD + c²I.
+    The model's coefficients then have the posterior mean A⁻¹Dᵀy, and the posterior covariance c²A⁻¹.
     """
-    # One QR factorisation serves all the models, and leaves no more rows than there are columns.
-    orthonormal, reduced = np.linalg.qr(points.whiten @ np.c_[columns, values])
-    designs = reduced[:, picks].swapaxes(0, 1) * widths[:, None, :]
-    data = reduced[:, -1]
-    left, singular, right = np.linalg.svd(designs, full_matrices=False)
-    projected = data @ left
-    residual = np.sum((data - np.einsum("mpk,mk->mp", left, projected)) ** 2, axis=1)
+    whitened, data = points.whiten @ columns, points.whiten @ values
+    products = (whitened.T @ whitened)[picks[:, :, None], picks[:, None, :]] * widths[:, :, None] * widths[:, None, :]
+    overlaps = (data @ whitened)[picks] * widths
+    identity = np.eye(picks.shape[1])
 
-    def penalised_chi2(error_scale: float) -> Reals:
-        """Return each model's χ² at its best coefficients, with the penalty of the priors."""
-        return residual / error_scale**2 + np.sum(projected**2 / (error_scale**2 + singular**2), axis=1)
+    def on_all_columns(rows: Reals, model: int) -> Reals:
+        """Spread a matrix over one model's columns, in units of its widths, onto all the columns."""
+        spread = np.zeros((len(rows), columns.shape[1]))
+        spread[:, picks[model]] = rows * widths[model]
+        return spread
 
-    best = np.argmin(penalised_chi2(1))
-    noise_variances = np.square(left[best].T @ (orthonormal.T @ points.noise)).mean(axis=1)
-    determined = singular[best] ** 2 / (1 + singular[best] ** 2)
-    expected_chi2 = np.square(points.noise).mean(axis=1).sum() + determined @ (1 - noise_variances)
-    chi2 = float(penalised_chi2(1).min() / expected_chi2)
-    error_scale = 1.0
-    while penalised_chi2(error_scale).min() > expected_chi2:
-        error_scale *= _ERROR_SCALE_STEP
-    minus_twice_log_evidence = penalised_chi2(error_scale) + np.log1p((singular / error_scale) ** 2).sum(axis=1)
-    weights = np.exp((minus_twice_log_evidence.min() - minus_twice_log_evidence) / 2)
-    weights /= weights.sum()
+    @cache
+    def solved(steps: int) -> tuple[Reals, Reals, Reals]:
+        """Return each model's Cholesky factor of A, its mean, and its χ² there with the penalty of the priors."""
+        variance = _ERROR_SCALE_STEP ** (2 * steps)
+        factors = np.asarray(np.linalg.cholesky(products + variance * identity), float)
+        means = np.array([cho_solve((factor, True), row) for factor, row in zip(factors, overlaps, strict=True)])
+        fitted = np.vstack([on_all_columns(mean[None], model) for model, mean in enumerate(means)]) @ whitened.T
+        return factors, means, np.square(data - fitted).sum(axis=1) / variance + np.square(means).sum(axis=1)
 
-    # A gain is the matrix that takes the data to the posterior mean of the coefficients.
-    basis = right.transpose(0, 2, 1) * widths[:, :, None]
-    gains = basis * (singular / (error_scale**2 + singular**2))[:, None, :] @ left.transpose(0, 2, 1)
-    means = gains @ data
-    gain = np.tensordot(weights, gains, 1)
+    factors, _, chi2 = solved(0)
+    best = int(np.argmin(chi2))
+    # The squared norm of these rows counts the determined combinations, and they project the noise onto those.
+    determined = solve_triangular(factors[best], (whitened[:, picks[best]] * widths[best]).T, lower=True)
+    unabsorbed = np.square(points.noise).sum() - np.square(determined @ points.noise).sum()
+    expected_chi2 = unabsorbed / points.noise.shape[1] + np.square(determined).sum()
+    misfit = float(chi2[best] / expected_chi2)
+    steps = 0
+    if misfit > 1:
+        steps = bisect_left(range(_MOST_SCALE_STEPS), True, key=lambda k: solved(k)[2].min() <= expected_chi2)
+    error_scale = _ERROR_SCALE_STEP**steps
+    factors, means, chi2 = solved(steps)
+    log_evidence = -chi2 / 2 - np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
+    weights = softmax(log_evidence)
+
+    means = means * widths
     mean = weights @ means
-    explained = basis * (singular**2 / (error_scale**2 + singular**2))[:, None, :] @ basis.transpose(0, 2, 1)
-    posterior = np.diag(weights @ widths**2) - np.tensordot(weights, explained, 1)
-    posterior += (means - mean).T * weights @ (means - mean)  # the disagreement of the models
-    point_gain = error_scale * gain @ orthonormal.T
+    posterior = (means - mean).T * weights @ (means - mean)  # the disagreement of the models
+    gain = np.zeros((picks.shape[1], columns.shape[1]))
+    for model in np.flatnonzero(weights > _LEAST_WEIGHT).tolist():
+        inverse = weights[model] * widths[model][:, None] * cho_solve((factors[model], True), identity)
+        posterior += error_scale**2 * inverse * widths[model]
+        gain += on_all_columns(inverse, model)
+    point_gain = error_scale * gain @ whitened.T
     # The replicas take the place of the part of the posterior covariance that comes from the errors of the data.
-    systematic = posterior - error_scale**2 * gain @ gain.T
-    return Regression(mean, point_gain @ points.noise, point_gain, systematic, chi2)
+    return Regression(mean, point_gain @ points.noise, point_gain, posterior - point_gain @ point_gain.T, misfit)
