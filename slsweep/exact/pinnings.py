@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from slsweep.aliases import Reals
 from slsweep.errors import InputError
 from slsweep.exact.enumeration import bits, log_probabilities, require_sites, with_bounded_fields
+from slsweep.kernels.pinnings import eigenvalue_limits, pinned_correlations
 from slsweep.limits import EXACT_PINNING_SITES
 from slsweep.models import SpinModel
 
@@ -96,27 +97,14 @@ def _pinnings(n: int, pinned: int) -> tuple[Places, Places]:
 
 def _correlations(table: Reals, n: int, pinned: int) -> tuple[Reals, Reals]:
     """The probability of each feasible pinning, and its correlation matrix less the identity."""
-    places, free = _pinnings(n, pinned)
-    sets, values = np.nonzero(table[places] > -np.inf)
-    places, free = places[sets, values][:, None], free[sets]
-    halves = (table[places - free] + table[places - 2 * free]) / 2
-    halves[halves == -np.inf] = np.inf  # a frozen site is correlated with nothing
-    i, j = np.triu_indices(n - pinned, 1)
-    scale, first, second = halves[:, i] + halves[:, j], free[:, i], free[:, j]
-    both = places - first - second
-    alike = np.exp(table[both] + table[both - first - second] - scale)
-    unlike = np.exp(table[both - first] + table[both - second] - scale)
-    matrices = np.zeros((len(places), n - pinned, n - pinned))
-    matrices[:, i, j] = matrices[:, j, i] = alike - unlike
-    return np.exp(table[places[:, 0]]), matrices
+    return pinned_correlations(table, *_pinnings(n, pinned))
 
 
 def _largest_eta(matrices: Reals) -> float:
     """The largest eigenvalue of any of the matrices. Those that the bound tr(M⁴)^¼ rules out are not diagonalised."""
-    if len(matrices) > 64:
-        squares = matrices @ matrices
-        limits = np.einsum("pij,pij->p", squares, squares) ** 0.25
-        found = np.linalg.eigvalsh(matrices[np.argpartition(limits, -32)[-32:]]).max()
+    if len(matrices) > 16:
+        limits = eigenvalue_limits(matrices)
+        found = np.linalg.eigvalsh(matrices[np.argpartition(limits, -8)[-8:]]).max()
         matrices = matrices[limits >= min(found, limits.max())]
     return float(np.linalg.eigvalsh(matrices).max())
 

@@ -233,8 +233,17 @@ class Network:
         return min(colourings, key=lambda colours: (colours[tails] == colours[heads]).sum(), default=None)
 
     def restricted(self, kept: NDArray[np.intp]) -> "Network":
-        """The network on some of the sites."""
-        part = self.dense[np.ix_(kept, kept)] if self.is_dense else self.csr[kept][:, kept].sorted_indices()
+        """The network on some of the sites, which must be listed in ascending order."""
+        if self.is_dense:
+            return Network(self.dense[np.ix_(kept, kept)], self.labels[kept])
+        # Indexing the sparse matrix would take three times as long on a small network.
+        matrix = self.csr
+        place = np.full(self.n, -1, matrix.indices.dtype)
+        place[kept] = np.arange(kept.size)
+        columns = place[matrix.indices]
+        entries = np.flatnonzero(np.repeat(place >= 0, self.degrees) & (columns >= 0))
+        starts = np.append(np.searchsorted(entries, matrix.indptr[kept]), entries.size).astype(columns.dtype)
+        part = sparse.csr_array((matrix.data[entries], columns[entries], starts), shape=(kept.size, kept.size))
         return Network(part, self.labels[kept])
 
 

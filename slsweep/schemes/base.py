@@ -41,7 +41,7 @@ class Posteriors(NamedTuple):
     def summaries(self) -> Reals:
         """The variance per site, ‖Cov‖ and η, as (path, 3)."""
         variance = self.covariance.diagonal(axis1=1, axis2=2).mean(axis=1)
-        norm = np.linalg.eigvalsh(np.nan_to_num(self.covariance))[:, -1]
+        norm = np.linalg.eigvalsh(np.where(np.isfinite(self.covariance), self.covariance, 0))[:, -1]
         return np.stack([variance, np.where(np.isnan(variance), np.nan, norm), self.eta], axis=1)
 
 

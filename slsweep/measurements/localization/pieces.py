@@ -16,6 +16,7 @@ from slsweep.aliases import Mask, Reals
 from slsweep.exact.costs import covariance_work, tree_for_moments
 from slsweep.exact.orders import EliminationTree, required_tree
 from slsweep.exact.sparse_moments import eliminated_moments
+from slsweep.kernels.pinnings import piece_couplings
 from slsweep.measurements.covariance.schema import Covariance
 from slsweep.measurements.localization.response import weakly_coupled
 from slsweep.measurements.localization.summary import NO_ESTIMATE, PosteriorEstimate, PosteriorValues
@@ -94,13 +95,9 @@ def _cheap_tree(model: SpinModel, settings: Covariance) -> EliminationTree | Non
 
 def _enumerated(model: SpinModel, sites: NDArray[np.intp]) -> Posteriors:
     """Solve many small pieces of one size together, by enumeration. Each row of `sites` lists the sites of one."""
-    pieces, size = sites.shape
-    edges = model.network.csr[sites.ravel()].tocoo()  # row k holds the edges of the site `sites.flat[k]`
-    place_in_piece = np.empty(model.n, np.intp)
-    place_in_piece[sites] = np.arange(size)
-    couplings = np.zeros((sites.size, size))
-    couplings[edges.row, place_in_piece[edges.col]] = edges.data
-    solved = small_models(model, couplings.reshape(pieces, size, size), model.site_log_odds[sites])
+    matrix = model.network.csr
+    couplings = piece_couplings(matrix.indptr, matrix.indices, matrix.data, sites)
+    solved = small_models(model, couplings, model.site_log_odds[sites])
 
     for piece in np.flatnonzero(np.isnan(solved.eta)):  # its weights span so much that they need a sum in log space
         moments = exact.moments(_cut_out(model, np.isin(np.arange(model.n), sites[piece])))

@@ -60,8 +60,9 @@ _SAMPLES_AT_THE_START = 4096
 _ZERO_FIELD_PRECISION = 0.1
 # A chain that gives the states of several paths runs this many times its decorrelation time between them.
 _STRIDES_BETWEEN_PATHS = 4
-# The spread between paths is forecast once there are so many.
+# The spread between paths is forecast once there are so many, and again whenever their number has grown by this factor.
 _PATHS_FOR_A_SPREAD = 4
+_GROWTH_FOR_A_NEW_SPREAD = 1.2
 # For forecasts: the overhead of one progress, and the memory of one site of one observation.
 _STAGE_SECONDS = 4e-3
 _BYTES_A_SITE = 20
@@ -80,7 +81,8 @@ class Stage:
     """All the paths at one progress. `rows` gains the `PosteriorValues` of each, until there are `wanted`.
 
     `zero_field` is measured first. It holds ‖Cov‖ and η of the model that the scheme leaves, with no tilt, pins or
-    field. A rare path that has not yet chosen a phase could have such values.
+    field. A rare path that has not yet chosen a phase could have such values. `spread` is the relative width that
+    the differences between paths will give the bracket, as forecast from the first `paths_in_spread` of them.
     """
 
     number: int
@@ -94,6 +96,8 @@ class Stage:
     means: list[Any] = field(default_factory=list)
     covariances: list[Any] = field(default_factory=list)
     status: Status = Status.EXACT
+    spread: float = math.nan
+    paths_in_spread: int = 0
 
     @property
     def done(self) -> bool:
@@ -327,8 +331,10 @@ class PlantedPaths(Measurement[Paths]):
         """
         if len(stage.rows) < _PATHS_FOR_A_SPREAD:
             return self.settings.precision / 2
-        spread = path_spread(np.array(stage.rows), self._limits(stage), self._average(stage))
-        return max(self.settings.precision - spread, self.settings.precision / 5)
+        if len(stage.rows) >= _GROWTH_FOR_A_NEW_SPREAD * stage.paths_in_spread:
+            stage.spread = path_spread(np.array(stage.rows), self._limits(stage), self._average(stage))
+            stage.paths_in_spread = len(stage.rows)
+        return max(self.settings.precision - stage.spread, self.settings.precision / 5)
 
     def _covariance(self, precision: float) -> Covariance:
         """Return the `[covariance]` settings with which one posterior is sampled to a relative `precision`.
