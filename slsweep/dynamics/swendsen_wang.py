@@ -35,7 +35,8 @@ class SwendsenWang(Dynamics):
         self._workspaces: dict[int, tuple[Any, ...]] = {}
 
     @cached_property
-    def _bonds(self) -> "Bonds":
+    def bonds(self) -> "Bonds":
+        """The edges, ready to be given bonds in all the lanes of a batch."""
         from slsweep.chains.bonds import Bonds
 
         return Bonds(self.model)
@@ -79,7 +80,7 @@ class SwendsenWang(Dynamics):
         if isinstance(network, CompleteNetwork):
             complete_steps(spins, live, random, steps, self.model.beta * network.weight, *self._workspace(LANES))
         elif live > _FEW_CHAINS:
-            bonds, arrays = self._bonds, (*self._bonds.earlier_links, *self._workspace(LANES))
+            bonds, arrays = self.bonds, (*self.bonds.earlier_links, *self._workspace(LANES))
             for _ in range(steps):
                 bonded_step(spins, live, random, bonds.draw(bits, random).view(np.uint16), *arrays)
         else:

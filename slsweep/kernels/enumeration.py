@@ -194,7 +194,54 @@ def _fill_logs(pairs: Any, singles: Any, logs: Any, local_fields: Any) -> None:
         _add(logs, local_fields, logs[1 << site : 2 << site])
 
 
-@reordered_kernel
+@inlined
+def _sum_out(weights: Reals, site: int) -> None:
+    """Sum the weights of the states of the sites 0 to `site` over the last of them, in place."""
+    upper = weights[1 << site :]
+    for s in range(1 << site):
+        weights[s] += upper[s]
+
+
+@inlined
+def _departing(site: int, mode: int) -> int:
+    """Among the states of the sites 0 to `site`, return where those begin in which that site differs from the mode."""
+    return 0 if mode >> site & 1 else 1 << site
+
+
+@inlined
+def pair_departures(weights: Reals, mode: int, given: Reals, both: Reals) -> None:
+    """Put in both[i, j], for j ≤ i, the weight of the states in which the sites i and j both differ from the `mode`.
+
+    The sites are summed out from the last to the first, in `weights` itself for i and in the scratch array `given` for
+    j. Each step halves the table, so all the pairs together cost about three additions a state. The total weight is
+    left in `weights[0]`.
+    """
+    for i in range(both.shape[0] - 1, -1, -1):
+        departed = weights[_departing(i, mode) :]
+        for s in range(1 << i):
+            given[s] = departed[s]
+        for j in range(i - 1, -1, -1):
+            both[i, j] = _total(given[_departing(j, mode) :][: 1 << j])
+            _sum_out(given, j)
+        both[i, i] = given[0]
+        _sum_out(weights, i)
+
+
+@inlined
+def _total(values: Reals) -> float:
+    """Add up an array whose length is a power of two, in four sums that the processor can run side by side."""
+    if values.size < 4:
+        return values[0] if values.size == 1 else values[0] + values[1]
+    a = b = c = d = 0.0
+    for s in range(values.size // 4):
+        a += values[4 * s]
+        b += values[4 * s + 1]
+        c += values[4 * s + 2]
+        d += values[4 * s + 3]
+    return (a + b) + (c + d)
+
+
+@kernel
 def departure_moments(pairs: Any, singles: Any) -> Any:
     """Each model's likeliest state, and the probability that sites i and j both differ from it.
 
@@ -212,25 +259,11 @@ def departure_moments(pairs: Any, singles: Any) -> Any:
                 mode, top = state, weights[state]
         for word in range(weights.size // 64):
             wide[word] = exp_below_one(wide[word] - top)
-        for site in range(n - 1, -1, -1):
-            half, modes[model, site] = 1 << site, mode >> site & 1
-            rest = weights[half & ~mode :]
-            for state in range(half):
-                away[state] = rest[state]
-            for other in range(site - 1, -1, -1):
-                quarter, total = 1 << other, 0.0
-                lower, upper, departed = away[:quarter], away[quarter:], away[quarter & ~mode :]
-                for state in range(quarter):
-                    total += departed[state]
-                for state in range(quarter):
-                    lower[state] += upper[state]
-                both[model, site, other] = both[model, other, site] = total
-            both[model, site, site], upper = away[0], weights[half:]
-            for state in range(half):
-                weights[state] += upper[state]
+        pair_departures(weights, mode, away, both[model])
         for site in range(n):
-            for other in range(n):
-                both[model, site, other] /= weights[0]
+            modes[model, site] = mode >> site & 1
+            for other in range(site + 1):
+                both[model, site, other] = both[model, other, site] = both[model, site, other] / weights[0]
     return modes, both
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slsweep.aliases import Reals
-from slsweep.kernels.enumeration import tally, walsh_power, weighted_moments
+from slsweep.kernels.enumeration import pair_departures, tally, walsh_power, weighted_moments
 from slsweep.kernels.jit import inlined, kernel
 
 MEANS = (
@@ -26,54 +26,6 @@ MEANS = (
     "link_overlap",
 )
 """The columns that `thermal_means` fills. `log_total` is the logarithm of the sum of the weights."""
-
-
-@inlined
-def _sum_out(weights: Reals, site: int, summed: Reals) -> None:
-    """Sum the weights of the states of the sites 0 to `site` over the last of them. `summed` may be `weights`."""
-    half = 1 << site
-    upper = weights[half:]
-    for s in range(half):
-        summed[s] = weights[s] + upper[s]
-
-
-@inlined
-def _departing(site: int, mode: int) -> int:
-    """Return where the half begins, among the states of the sites 0 to `site`, in which that last site departs."""
-    return 0 if mode >> site & 1 else 1 << site
-
-
-@inlined
-def _pair_departures(weights: Reals, mode: int, outer: Reals, inner: Reals, both: Reals) -> None:
-    """Put in both[i, j], for j ≤ i, the weight of the states in which the sites i and j both depart.
-
-    The sites are summed out from the last to the first, in the scratch arrays `outer` for i and `inner` for j. Each
-    step halves the table, so all the pairs together cost about three additions a state.
-    """
-    rest = weights
-    for i in range(both.shape[0] - 1, -1, -1):
-        given = rest[_departing(i, mode) :]
-        for j in range(i - 1, -1, -1):
-            both[i, j] = _total(given[_departing(j, mode) :][: 1 << j])
-            _sum_out(given, j, inner)
-            given = inner
-        both[i, i] = given[0]
-        _sum_out(rest, i, outer)
-        rest = outer
-
-
-@inlined
-def _total(values: Reals) -> float:
-    """Add up an array whose length is a power of two, in four sums that the processor can run side by side."""
-    if values.size < 4:
-        return values[0] if values.size == 1 else values[0] + values[1]
-    a = b = c = d = 0.0
-    for s in range(values.size // 4):
-        a += values[4 * s]
-        b += values[4 * s + 1]
-        c += values[4 * s + 2]
-        d += values[4 * s + 3]
-    return (a + b) + (c + d)
 
 
 @inlined
@@ -151,7 +103,7 @@ def thermal_means(
     """
     rows, n, of_overlap = weights.shape[0], strides.size, krawtchouk.size > 0
     means, order_laws, products = np.empty((rows, len(MEANS))), np.empty((rows, sizes.size)), np.empty((rows, n, n))
-    outer, inner = np.empty(1 << n >> 1), np.empty(1 << n >> 2)
+    summed, given = np.empty(1 << n), np.empty(1 << n >> 1)
     both, covariance, site_means = np.empty((n, n)), np.empty((n, n)), np.empty(n)
     for row in range(rows):
         own, mode, mean = weights[row], modes[row], means[row]
@@ -159,7 +111,9 @@ def thermal_means(
         mean[0], mean[1], mean[2] = np.log(total), energy / n, energy_variance / n**2
         cells = tally(own, strides, sizes.size)
         _, mean[3], mean[4] = weighted_moments(cells, magnetizations, magnetizations[cells.argmax()])
-        _pair_departures(own, mode, outer, inner, both)
+        for state in range(own.size):
+            summed[state] = own[state]
+        pair_departures(summed, mode, given, both)
         _spin_moments(both, total, mode, site_means, covariance)
         for i in range(n):
             for j in range(n):

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from slsweep import thresholds
 from slsweep.chains.base import Chains
-from slsweep.chains.bonds import Bonds, Edges
+from slsweep.chains.bonds import Edges
 from slsweep.chains.packed import Bits, aligned_zeros, pack_lanes, width
 from slsweep.chains.statistics import Statistics
+from slsweep.dynamics.swendsen_wang import SwendsenWang
 from slsweep.kernels.cluster.geometric import bond_disagreements, hop, swap_with_image
 from slsweep.kernels.cluster.wolff import STRETCH, flood
 from slsweep.models import Ising, Network, SpinModel
@@ -68,31 +69,21 @@ class BondClusters:
         assert isinstance(model, Ising)
         self._statistics = statistics
         self._model = model
-        self._bonds = Bonds(model)
+        self._swendsen_wang = SwendsenWang(model)
         self._side = max(model.network.geometry.shape) if model.network.geometry else 0
 
     def apply(self, chains: Chains, seeds: NDArray[np.int64], rng: np.random.Generator) -> None:
         """Draw each chain's bonds, and flip the clusters of the `seeds`."""
         model, bits = self._model, chains.bits
-        bonds = self._bonds.draw(bits[0], chains.random)
         if model.flip_symmetric and self._side >= _SIDE_FOR_LABELLING * chains.live:
-            self._flip_all_clusters(chains, bonds)
+            self._swendsen_wang.advance(chains, 1)
             return
-        cluster = _clusters_of(seeds, self._bonds, bonds, like=bits)
+        bonds = self._swendsen_wang.bonds
+        cluster = _clusters_of(seeds, bonds, bonds.draw(bits[0], chains.random), like=bits)
         if not model.flip_symmetric:
             gain = self._statistics.field_term(bits ^ cluster) - self._statistics.field_term(bits)
             cluster &= pack_lanes(rng.standard_exponential(gain.shape) >= -model.beta * gain)[:, None]  # Metropolis
         bits ^= cluster
-
-    def _flip_all_clusters(self, chains: Chains, bonds: Bits) -> None:
-        """Flip each cluster of the `bonds` with the chance ½."""
-        from slsweep.kernels.cluster.swendsen_wang import LANES, bonded_step
-
-        parents = aligned_zeros((self._model.n * LANES,), np.uint32)
-        flips = np.zeros(-(-parents.size // 512) * 512 // 16, np.uint16)  # a bit for each entry, in whole words
-        no_fields = np.zeros(0)
-        states = chains.bits[0].view(np.uint16), chains.live, chains.random
-        bonded_step(*states, bonds.view(np.uint16), *self._bonds.earlier_links, parents, no_fields, flips, no_fields)
 
 
 class GeometricClusters:

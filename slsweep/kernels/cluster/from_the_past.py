@@ -3,6 +3,7 @@
 The heat-bath chain on single bonds is monotone, so the chains from no bonds and from all bonds enclose every other.
 Bit 0 of an edge's entry in `bonds` belongs to the lower chain, and bit 1 to the upper. The last site is the ghost,
 whose edges stand for the field. `links[starts[site]:starts[site + 1]]` lists a site's (neighbour, edge).
+Each update takes its uniform number from a fixed place of one stream, so that the past can be replayed.
 """
 
 from typing import Any
@@ -10,18 +11,10 @@ from typing import Any
 import numpy as np
 
 from slsweep.kernels.jit import inlined, kernel
+from slsweep.kernels.simd.random import uniform_at
 
 u64 = np.uint64
 LOWER, UPPER, BOTH = 1, 2, 3
-
-
-@inlined
-def _uniform(key: Any, counter: int) -> float:
-    """The number at any place of a SplitMix64 stream (Steele, Lea and Flood), so that the past can be replayed."""
-    word = key + u64(counter) * u64(0x9E3779B97F4A7C15)
-    word = (word ^ (word >> u64(30))) * u64(0xBF58476D1CE4E5B9)
-    word = (word ^ (word >> u64(27))) * u64(0x94D049BB133111EB)
-    return np.int64((word ^ (word >> u64(31))) >> u64(11)) * 2.0**-53
 
 
 @inlined
@@ -76,7 +69,7 @@ def run_from_the_past(key: Any, sweeps: int, ends: Any, chances: Any, starts: An
     met = 0
     for past in range(sweeps, 0, -1):
         for edge in range(edges):
-            uniform = _uniform(key, sites + (past - 1) * edges + edge)
+            uniform = uniform_at(key, sites + (past - 1) * edges + edge)
             differing -= bonds[edge] == UPPER
             bonds[edge] = BOTH * (uniform < chances[edge, 0])
             if chances[edge, 0] <= uniform < chances[edge, 1]:
@@ -93,7 +86,7 @@ def run_from_the_past(key: Any, sweeps: int, ends: Any, chances: Any, starts: An
         spins[:] = 0
         for seed in range(sites - 1, -1, -1):
             if spins[seed] == 0:
-                spins[seed] = 1 if seed == sites - 1 or _uniform(key, seed) < 0.5 else -1
+                spins[seed] = 1 if seed == sites - 1 or uniform_at(key, seed) < 0.5 else -1
                 queues[0] = seed
                 waiting = 1
                 while waiting:

@@ -28,7 +28,7 @@ from slsweep.kernels.simd.vectors import lowest_bit, prefetch, scratch, view, wh
 
 BLOCK, TILE = 32, 128
 _CACHED_ENTRIES = 1 << 20
-f32, u64 = np.float32, np.uint64
+u64 = np.uint64
 ONE = u64(1)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from slsweep.kernels.jit import inlined
-from slsweep.kernels.simd.random import random_word
+from slsweep.kernels.simd.random import random_word, uniform_at
 from slsweep.kernels.simd.vectors import clip, convert, floor, reinterpret, view, where, zeros
 
 GENERATOR_LIMBS = 16
@@ -103,10 +103,7 @@ def held_lanes(held: Any, batch: int, limb: int, site: Any) -> Any:
 @inlined
 def rest_of_uniform(key: Any) -> float:
     """Return a lane's position inside its cell, from SplitMix64 of a `key` that no other update uses."""
-    z = key * u64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> u64(30))) * u64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> u64(27))) * u64(0x94D049BB133111EB)
-    return ((z ^ (z >> u64(31))) >> u64(11)) * 2.0**-53
+    return uniform_at(u64(0), key)
 
 
 @inlined

@@ -14,7 +14,10 @@ from slsweep.kernels.simd.vectors import prefetch
 
 AS_IS, NEGATED, ABSENT = 0, 1, 2
 CODES, PLANES = 8, 24
-CACHED_LIMBS, _AHEAD = 1 << 12, 10
+CACHED_LIMBS = 1 << 12
+# Memory is asked for so many steps before it is read. These were the quickest on graphs of a million sites, where
+# every site has one row of neighbours, and where some have more.
+_AHEAD_OF_ONE_ROW, _AHEAD_OF_MORE_ROWS = 24, 10
 u64 = np.uint64
 _FOUR = u64(4)
 
@@ -54,15 +57,16 @@ def _fetch_named(spins: Any, quads: Any, row: Any) -> None:
 @inlined
 def fetch_ahead(spins: Any, quads: Any, more: Any, rows: Any, sites: Any, step: int) -> None:
     """Ask for what coming steps will read: first their lists, and later the words that those name."""
-    if step + 3 * _AHEAD < sites.size:
-        soon, later = u64(sites[u64(step + _AHEAD)]), u64(sites[u64(step + 2 * _AHEAD)])
+    ahead = _AHEAD_OF_ONE_ROW if more is None else _AHEAD_OF_MORE_ROWS
+    if step + 3 * ahead < sites.size:
+        soon, later = u64(sites[u64(step + ahead)]), u64(sites[u64(step + 2 * ahead)])
         prefetch(quads, _FOUR * later)
         if rows is not None and rows.shape[0] > 1:
             prefetch(rows, later + later)
         prefetch(spins, soon)
         _fetch_named(spins, quads, soon)
         if more is not None:
-            prefetch(more, sites[u64(step + 3 * _AHEAD)])
+            prefetch(more, sites[u64(step + 3 * ahead)])
             prefetch(quads, _FOUR * u64(more[later]))
             _fetch_named(spins, quads, u64(more[soon + u64(1)]) - u64(1))
 

@@ -21,7 +21,7 @@ from slsweep.kernels.simd.random import close_generator, open_generator, random_
 from slsweep.kernels.simd.vectors import lowest_bit, prefetch, scratch, where, zeros
 
 _CACHED_ENTRIES, _AHEAD = 1 << 16, 4
-f32, u64 = np.float32, np.uint64
+u64 = np.uint64
 ONE = u64(1)
 
 

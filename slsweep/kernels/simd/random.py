@@ -49,6 +49,15 @@ def random_word(generator: Any) -> Any:
     return ((mixed << 23) | (mixed >> 41)) + a
 
 
+@inlined
+def uniform_at(key: Any, place: Any) -> float:
+    """The uniform number at any place of the SplitMix64 stream (Steele, Lea and Flood) that starts from `key`."""
+    word = key + np.uint64(place) * np.uint64(0x9E3779B97F4A7C15)
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((word ^ (word >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
 @hot_kernel
 def draw_sites(state: Any, n: int, sites: Any) -> None:
     """Fill `sites`, whose length is a multiple of 8, with ⌊nU⌋ for uniforms U of 64 bits."""
