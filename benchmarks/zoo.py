@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.zoo_models import relabelled, specimen
+from slsweep.analysis.matrices import eigenvalues_with_limits
 from slsweep.measurements import SECTIONS, plan
 from slsweep.measurements.protocol import Line, complete, settle
 from slsweep.schema.section import Study
@@ -46,8 +47,20 @@ def runs(section, numbers, seeds, **keys):
             run = {"model": name, "seed": seed, "status": result.status.name, "seconds": time.process_time() - start}
             run["sampler"] = result.values[f"{section}_sampler"]
             rows.append(run | {"variable": "run"})
-            rows += [run | row for row in compared(result.values, truth)]
+            rows += [run | row for row in compared(result.values | spectra(result, model), truth)]
     return pd.DataFrame(rows)
+
+
+def spectra(result, model):
+    """Return what `analysis.spectra` would give for a result that has a sampled covariance matrix."""
+    if "covariance" not in result.matrices:
+        return {}
+    found = {}
+    for name in ("covariance", "influence"):
+        matrix, samples = result.matrices["covariance"], result.values["covariance_ess"]
+        rows = eigenvalues_with_limits(matrix, samples, name == "influence", np.ptp(model.values) / 2, model.n)
+        found |= {f"{name}_spectrum{end}": row for end, row in zip(("", "_lower", "_upper"), rows, strict=True)}
+    return found
 
 
 def compared(values, truth):
@@ -56,8 +69,8 @@ def compared(values, truth):
             yield {"variable": name, "errors": (values[name] - exact) / values[f"{name}_err"]}
         elif f"{name}_lower" in values:
             slack = 1e-9 * (1 + abs(exact))
-            held = values[f"{name}_lower"] - slack <= exact <= values[f"{name}_upper"] + slack
-            yield {"variable": name, "held": float(held), "withheld": float(np.isnan(values[name]))}
+            held = np.all((values[f"{name}_lower"] - slack <= exact) & (exact <= values[f"{name}_upper"] + slack))
+            yield {"variable": name, "held": float(held), "withheld": float(np.isnan(values[name]).any())}
 
 
 def summary(table, by):

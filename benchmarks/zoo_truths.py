@@ -1,6 +1,7 @@
 """Exact equilibrium values that use none of slsweep's own methods: enumeration, transfer matrices and counting.
 
-Each function returns the variables of `[equilibrium]` that it can, and where it can `eta`, `cov_norm` and `chi_sg`.
+Each function returns the variables of `[equilibrium]` that it can, and where it can `eta`, `cov_norm`, `chi_sg`
+and the two spectra.
 Spins are s = ±1 throughout, and an occupied site is +1.
 """
 
@@ -31,9 +32,11 @@ def _site_values(model, means, covariance):
     scale = 0.25 if model.family == "hardcore" else 1
     spreads = np.sqrt(covariance.diagonal())
     values = {"site_means": means, "chi_sg": scale**2 * (covariance**2).sum() / model.n}
-    values["cov_norm"] = scale * np.linalg.eigvalsh(covariance)[-1]
+    values["covariance_spectrum"] = scale * np.linalg.eigvalsh(covariance)[::-1]
+    values["cov_norm"] = values["covariance_spectrum"][0]
     if spreads.min() > 1e-5:  # below that, rounding would decide the correlations
-        values["eta"] = np.linalg.eigvalsh(covariance / np.outer(spreads, spreads))[-1] - 1
+        values["influence_spectrum"] = np.linalg.eigvalsh(covariance / np.outer(spreads, spreads))[::-1] - 1
+        values["eta"] = values["influence_spectrum"][0]
     return values
 
 

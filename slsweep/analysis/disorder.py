@@ -19,7 +19,7 @@ _BEST_TO_WORST = np.array(
 )
 # These diagnostics and bounds are reported for the worst instance, and not as a mean.
 _LARGEST = ("rhat", "burn_in", "uniqueness_ratio", "path_cov_norm_max")
-_SMALLEST = ("ess",)
+_SMALLEST = ("ess", "covariance_ess")
 
 INGREDIENTS = {
     "binder": ("order4", "order2"),

@@ -3,7 +3,7 @@
 The influence of site i on site j is Cov(i, j)/Var(i), and is zero for i = j.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any
 
@@ -18,6 +18,9 @@ from slsweep.errors import InputError
 from slsweep.output import File
 
 _SITES = ["site_i", "site_j"]
+# The endings of the variables of `spectra`, with the beginnings of their long names.
+_ENDS = {"": "eigenvalues", "_lower": "lower limits on the eigenvalues", "_upper": "upper limits on the eigenvalues"}
+_NOISE_WIDTH = 2  # this covers four unseen events, and twice the noise of normal variables
 # The variables of `influence_decay`, with their long names.
 _PROFILE = {"influence_mean": "mean influence", "influence_size": "mean size of the influence", "sphere": "sites"}
 
@@ -25,9 +28,9 @@ _PROFILE = {"influence_mean": "mean influence", "influence_size": "mean size of 
 def spectra(store: File, modes: int | None = None, **selection: Any) -> xr.Dataset:
     """Find the eigenvalues of the stored covariance and influence matrices, a few matrices at a time.
 
-    Sampling noise spreads the eigenvalues, so the largest is biased upward. For that one, use the confidence limits
-    that the sweep stored: `eta_lower` and `eta_upper` for the influence matrix, and `cov_norm_lower` and
-    `cov_norm_upper` for the covariance.
+    Sampling noise spreads the eigenvalues, so the large ones are biased upward and the small ones downward. Each
+    therefore has a lower and an upper limit, which hold for all the eigenvalues together. For the largest, the sweep's
+    own brackets of `eta` and `cov_norm` are narrower.
 
     Parameters
     ----------
@@ -41,7 +44,9 @@ def spectra(store: File, modes: int | None = None, **selection: Any) -> xr.Datas
     Returns
     -------
     xarray.Dataset
-        `covariance_spectrum` and `influence_spectrum`, in falling order along `mode`. They are computed lazily.
+        `covariance_spectrum` and `influence_spectrum`, in falling order along `mode`, each with its `_lower` and
+        `_upper` limit. They are computed lazily. The limits of an exact matrix equal its eigenvalues. A sampled
+        `influence_spectrum` is NaN if some site was never seen to change.
 
     Examples
     --------
@@ -55,33 +60,56 @@ def spectra(store: File, modes: int | None = None, **selection: Any) -> xr.Datas
         raise InputError(f"modes = {modes!r}: ask for a whole number, at least one")
     covariance = stores.open_matrices(store, **selection)["covariance"]
     count = min(modes or covariance.sizes["site_i"], covariance.sizes["site_i"])
+    samples = _samples(store, covariance)
+    # An occupation is 0 or 1, and a spin is ±1. Only these are sampled.
+    half_range = 0.5 if covariance["family"].item() == "hardcore" else 1.0
+    found = xr.Dataset(coords={"mode": np.arange(count)})
+    for name in ("covariance", "influence"):
+        reduce = partial(eigenvalues_with_limits, of_influence=name == "influence", half_range=half_range, count=count)
+        rows = _each_matrix(reduce, {"row": len(_ENDS), "mode": count}, covariance, samples)
+        for row, (ending, words) in enumerate(_ENDS.items()):
+            found[f"{name}_spectrum{ending}"] = rows.isel(row=row).assign_attrs(long_name=f"{words} of the {name}")
+    return found
 
-    def spectrum(of_influence: bool) -> xr.DataArray:
-        """Return the largest eigenvalues of each point's influence matrix, or else of its covariance, lazily."""
-        values = _each_matrix(lambda matrix: _eigenvalues(matrix, of_influence)[:count], {"mode": count}, covariance)
-        return values.assign_attrs(long_name=f"eigenvalues of the {'influence' if of_influence else 'covariance'}")
 
-    found = xr.Dataset(
-        {"covariance_spectrum": spectrum(of_influence=False), "influence_spectrum": spectrum(of_influence=True)}
-    )
-    return found.assign_coords(mode=np.arange(count))
+def _samples(store: File, matrices: xr.DataArray) -> xr.DataArray:
+    """Return the independent samples behind each matrix: infinity if it is exact, and NaN if they were not stored."""
+    ds = stores.open(store)
+    is_exact = ds["cov_norm_lower"] == ds["cov_norm_upper"]
+    samples = xr.where(is_exact, np.inf, ds.get("covariance_ess", np.nan))
+    return samples.sel({dim: matrices[dim].variable for dim in samples.dims}).reset_coords(drop=True).compute()
 
 
-def _eigenvalues(covariance: NDArray[Any], of_influence: bool) -> Reals:
-    """Return the eigenvalues of a covariance matrix, or of its influence matrix, in falling order.
+def eigenvalues_with_limits(
+    covariance: NDArray[Any], samples: float, of_influence: bool, half_range: float, count: int
+) -> Reals:
+    """Return the largest eigenvalues of a covariance matrix or of its influence matrix, and their two limits.
 
     The influence matrix is not symmetric, but it is similar to the correlation matrix less the identity, which is. A
     site without variance gets a row and a column of zeros. A matrix with a missing entry gives NaN.
+
+    The roots of the eigenvalues are the singular values of the matrix of samples. Let no state lie further than R from
+    the mean. Then the noise of N independent `samples` spreads these roots by up to about R/√N, as in the law of
+    Marchenko and Pastur, and k events that were too rare to be seen would add at most R√(k/N). The limits allow
+    `_NOISE_WIDTH` times R/√N. `half_range` is half the difference between the two values of a site.
     """
     if not np.isfinite(covariance).all():
-        return np.full(len(covariance), np.nan)
+        return np.full((len(_ENDS), count), np.nan)
     matrix = covariance.astype(float)
+    variance = matrix.diagonal().copy()
+    squared_reach = (half_range + np.sqrt(np.maximum(half_range**2 - variance, 0))) ** 2
     if of_influence:
-        variance = matrix.diagonal()
         scale = np.where(variance > 0, variance, np.inf) ** -0.5
         matrix *= np.outer(scale, scale)
         np.fill_diagonal(matrix, 0)
-    return np.linalg.eigvalsh(matrix)[::-1]
+        squared_reach = np.where(variance > 0, squared_reach * scale**2, np.inf)
+    values = np.linalg.eigvalsh(matrix)[::-1][:count]
+    if samples == np.inf:
+        return np.array([values] * len(_ENDS))
+    roots = np.sqrt(np.maximum(values + of_influence, 0))
+    noise = _NOISE_WIDTH * np.sqrt(squared_reach.sum() / samples)
+    limits = np.maximum([roots - noise, roots + noise], 0) ** 2 - of_influence
+    return np.array([values if noise != np.inf else values * np.nan, *limits])
 
 
 def influence_decay(store: File, max_distance: int = 32, **selection: Any) -> xr.Dataset:

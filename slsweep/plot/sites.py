@@ -161,7 +161,7 @@ def influence_decay(decay: xr.Dataset, hue: str | None = None, ax: Axes | None =
 def spectrum(
     spectra: xr.Dataset, variable: str = "influence_spectrum", hue: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw the eigenvalues of a matrix against their rank.
+    """Draw the eigenvalues of a matrix against their rank, with a band for the limits of sampled ones.
 
     Parameters
     ----------
@@ -200,12 +200,15 @@ def _along(ds: xr.Dataset, variable: str, x: str, hue: str | None, ax: Axes | No
     check_variable(ds, variable)
     check_hue(ds, variable, hue)
     hue = hue or next((dim for dim in layout.swept_dims(ds) if dim != x), None)
-    ds, ax = fix(ds[[variable]].compute(), variable, (x, hue)), style.prepare(ax)
+    ds, ax = fix(layout.with_uncertainties(ds, [variable]).compute(), variable, (x, hue)), style.prepare(ax)
     check_results(ds, variable, hue=hue)
     for part, appearance in series(ds, hue):
         if part[variable].isnull().all():
             appearance["label"] = f"{appearance.get('label', '')} (missing)"
-        ax.plot(part[x], part[variable], lw=1.2, ms=3, **appearance)
+        (line,) = ax.plot(part[x], part[variable], lw=1.2, ms=3, **appearance)
+        if f"{variable}_upper" in part and (part[f"{variable}_upper"] > part[variable]).any():
+            limits = part[f"{variable}_lower"], part[f"{variable}_upper"]
+            ax.fill_between(part[x], *limits, color=line.get_color(), alpha=0.2, lw=0)
     ax.set_ylabel(style.label(ds, variable))
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     style.set_title(ax, ds)

@@ -22,6 +22,25 @@ def test_the_spectrum_is_that_of_the_unsymmetric_influence_matrix():
     np.testing.assert_allclose(found, np.sort(np.linalg.eigvals(influence).real)[::-1][:4], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "model", [{"family": "ising", "beta": [0.05, 0.3], "field": 0.2}, {"family": "hardcore", "fugacity": [0.5, 2]}]
+)
+def test_the_limits_of_a_sampled_spectrum_enclose_the_exact_one(model, tmp_path):
+    found = {}
+    for method in ("exact", "sampled"):
+        sweep = {
+            "model": model | {"graph": "random_regular", "degree": 3, "size": 20},
+            "covariance": {"method": method},
+        }
+        slsweep.run(sweep, tmp_path / method, workers=0, report=False)
+        found[method] = spectra(tmp_path / method).compute()
+    for name, identity in (("covariance_spectrum", 0), ("influence_spectrum", 1)):
+        truth, lower, upper = found["exact"][name], *(found["sampled"][name + end] for end in ("_lower", "_upper"))
+        assert (found["exact"][f"{name}_lower"] == truth).all()
+        assert ((lower < truth) & (truth < upper)).all()
+        assert (upper - lower < truth + identity).sel(mode=0).all()
+
+
 def test_influence_on_a_cycle_decays_as_the_transfer_matrix_says():
     found = influence_decay(stores.cycles(), max_distance=5, size=8, field=0)
     assert found.influence_mean.chunks

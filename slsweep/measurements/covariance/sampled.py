@@ -232,6 +232,9 @@ class SampledCovariance(Measurement[Sampling]):
         chi_sg, chi_sg_error = estimator.chi_sg(tally, norm.middle)
         values |= {"chi_sg": scale**2 * chi_sg, "chi_sg_err": scale**2 * chi_sg_error}
         values["gap_upper"] = estimator.gap_upper(tally)
+        values["covariance_ess"] = tally.samples / max(
+            tally.lifetime, *(run.stride / self._stride(run) for run in state.runs)
+        )
         status = Status.PARTIAL if state.shard_fell_short or state.width > self.settings.precision else Status.CONVERGED
         return Result(status, values, self._sample_matrices(tally, scale) if self._matrices else {})
 

@@ -22,6 +22,7 @@ VARIABLES = (
     Variable("cov_bound", "proved upper bound on the covariance's norm", dims=("theorem",)),
     Variable("t_mix_bound", "proved upper bound on the mixing time to distance 1/4", "sweeps", ("theorem",)),
     Variable("uniqueness_ratio", "below 1 inside the tree-uniqueness region"),
+    Variable("covariance_ess", "independent samples behind a sampled covariance matrix"),
     sampler_of("covariance"),
     guarantee_of("covariance"),
 )
