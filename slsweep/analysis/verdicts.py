@@ -287,11 +287,12 @@ def _whole_is_critical(grown: dict[str, FinalGrowth]) -> Mask:
     the rest does. Then 1/(2/3 - U) grows with 2r/(1 + 2r) times the susceptibility's exponent, which is more than half
     of it once r exceeds 1/2. A smaller r gives the susceptibility an upward bend, which no power has.
 
-    A graph of several parts has many ordered states, and then U stays small. So its relative change must be small.
+    A graph of several parts has many ordered states, and then U stays small and noisy even in the ordered phase. So its
+    relative change must be seen to be small: that it is not clearly large does not suffice.
     """
     susceptibility, cumulant = grown["susceptibility"].exponent, grown["cumulant"].exponent
-    moves = (cumulant.low > _FLAT) | (cumulant.high < -_FLAT)
-    return (susceptibility.low > _FLAT) & (grown["binder"].exponent.high < susceptibility.value / 2) & ~moves
+    is_steady = abs(cumulant.value) + cumulant.error < _FLAT
+    return (susceptibility.low > _FLAT) & (grown["binder"].exponent.high < susceptibility.value / 2) & is_steady
 
 
 def _evidence(grown: dict[str, FinalGrowth], form: _Form) -> dict[tuple[str, str], Mask]:
