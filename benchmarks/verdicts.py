@@ -1,15 +1,18 @@
 """How often the verdicts of `transitions` and `regimes` are wrong, on the models of benchmarks/verdict_models.py.
 
     python -m benchmarks.verdicts solved [--first 0] [--models 64] [--runs 16]
-    python -m benchmarks.verdicts sampled [--first 0] [--folder results/verdicts] [NAME ...]
+    python -m benchmarks.verdicts sampled [--first 0] [--seeds 6] [--folder results/verdicts] [NAME ...]
 
 `solved` takes exact moments, adds the noise of a finite sample, and draws the sizes, the range, the grid and the number
 of samples at random. The coordinates that describe the graph come from a copy whose sites are permuted and whose spins
-are renamed at random. `sampled` runs real sweeps three times: as they are, with another seed, and renamed with a third.
-Their stores stay in the folder, so that after a change to the analysis the command computes no point again.
+are renamed at random. The models from `--first 1000` on lie near a tricritical point.
+
+`sampled` runs real sweeps with several seeds, and renames every second one. Their stores stay in the folder, so that
+after a change to the analysis the command computes no point again.
 """
 
 import argparse
+import itertools
 import math
 from functools import cache
 
@@ -162,17 +165,38 @@ def sampled_sweep(case, store, seed, renamed, count=9):
     return slsweep.run(sweep, store, workers=0, report=False)
 
 
-def sampled_runs(names, first_seed, folder):
-    """Return a row for each real sweep. `changed` counts the verdicts and regimes that differ from the first run's."""
+def sampled_runs(names, seeds, folder):
+    """Return a row for each real sweep. Those with an odd seed are renamed."""
     rows = []
-    for name in names:
-        case, runs = SAMPLED[name], []
-        for seed, kind in enumerate(("as it is", "another seed", "renamed"), first_seed):
-            ds = sampled_sweep(case, f"{folder}/{name} {kind} {seed}.zarr", seed, renamed=kind == "renamed")
-            runs.append(row := judged(ds, case.truth))
-            changed = (row["verdict"] != runs[0]["verdict"]) + (row["regime"] != runs[0]["regime"]).sum()
-            rows.append({"family": name, "run": kind, "changed": changed} | row)
+    for name, seed in itertools.product(names, seeds):
+        case, renamed = SAMPLED[name], seed % 2 == 1
+        ds = sampled_sweep(case, f"{folder}/{name} {renamed} {seed}.zarr", seed, renamed)
+        row = {"family": name, "seed": seed, "renamed": renamed} | judged(ds, case.truth)
+        row["verdicts"] = np.append(row["regime"], row["verdict"])
+        row["statuses"] = np.ravel([ds.equilibrium_status, ds.covariance_status])
+        rows.append(row)
     return pd.DataFrame(rows)
+
+
+def renaming_test(table, column, shuffles=10_000):
+    """Test whether renaming changes the entries of a `column` more often than a new seed does.
+
+    Return the mean number of entries, over all the models, in which two runs differ if neither is renamed, and if one
+    is. The third result is the p-value of a permutation test, which deals the label "renamed" afresh among the runs of
+    each model. Its statistic is the excess of the differences between the two kinds over those within them.
+    """
+    rng = np.random.default_rng(0)
+    new_seed = renaming = excess = 0
+    for _, runs in table.groupby("family"):
+        entries, renamed = np.array(runs[column].tolist()), runs.renamed.to_numpy()
+        first, second = np.triu_indices(len(runs), 1)
+        differences = (entries[first] != entries[second]).sum(axis=1)
+        labels = np.vstack([renamed, rng.permuted(np.tile(renamed, (shuffles, 1)), axis=1)])
+        between = labels[:, first] != labels[:, second]
+        new_seed += differences[~renamed[first] & ~renamed[second]].mean()
+        renaming += differences[between[0]].mean()
+        excess += between @ differences / between[0].sum() - ~between @ differences / (~between[0]).sum()
+    return new_seed, renaming, np.mean(excess >= excess[0] - 1e-9)
 
 
 def report(table):
@@ -183,19 +207,22 @@ def report(table):
     for verdict, misses in table.dropna(subset="miss").groupby("verdict").miss:
         covered = f"{(misses < 1).mean():.1%} within one error, {(misses < 2).mean():.1%} within two"
         print(f"{verdict}: {misses.size} runs, {covered}, the worst {misses.max():.1f}")
-    if "changed" in table:
-        print(table.groupby("run").changed.sum().to_string())
-    print(table[table.wrong | (table.wrong_regimes > 0)].drop(columns="regime").to_string())
+    lists = table.columns.intersection(["verdicts", "statuses"])
+    for column in lists:
+        print(
+            "{}: a new seed changes {:.1f}, renaming {:.1f}, p = {:.2f}".format(column, *renaming_test(table, column))
+        )
+    print(table[table.wrong | (table.wrong_regimes > 0)].drop(columns=["regime", *lists]).to_string())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=["solved", "sampled"])
     parser.add_argument("names", nargs="*")
-    for option, default in {"first": 0, "models": 64, "runs": 16, "folder": "results/verdicts"}.items():
+    for option, default in {"first": 0, "models": 64, "runs": 16, "seeds": 6, "folder": "results/verdicts"}.items():
         parser.add_argument(f"--{option}", type=type(default), default=default)
     asked = parser.parse_intermixed_args()
     if asked.part == "solved":
         report(solved_runs(range(asked.first, asked.first + asked.models), asked.runs))
     else:
-        report(sampled_runs(asked.names or SAMPLED, asked.first, asked.folder))
+        report(sampled_runs(asked.names or SAMPLED, range(asked.first, asked.first + asked.seeds), asked.folder))

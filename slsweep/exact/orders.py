@@ -18,6 +18,7 @@ from slsweep.kernels.elimination import orders
 from slsweep.kernels.elimination.tables import Buckets, child_maps
 from slsweep.limits import ELIMINATION_WIDTH, ELIMINATION_WORK
 from slsweep.models import Network, SpinModel
+from slsweep.stats.eigenpairs import fiedler_order
 
 Indices = NDArray[np.int64]
 
@@ -29,6 +30,7 @@ _MOST_RESTARTS = 24
 _HOPEFUL_FACTOR = 64
 # A graph is at least as wide as any part of it, so a large one is first tried on a ball of so many sites.
 _BALL_SITES = 4096
+_FIEDLER_TOLERANCE = 1e-4  # the sites of one row then have nearly equal entries
 # The maps of a tree are remembered with it if they have at most so many entries.
 _REMEMBERED_ENTRIES = 1 << 22
 
@@ -190,6 +192,10 @@ def _best_tree(graph: sparse.csr_array, cells: NDArray, exclusive: bool, most_wo
         sweeps = list(_sweeps(graph, cells))
         for order in sweeps:
             consider(order)
+        # Fiedler's vector finds the rows of a cylinder whose sites were listed in another order.
+        if not cells.size and n <= _BALL_SITES and is_worth(1):
+            sweeps.append(fiedler_order(graph.astype(float), _FIEDLER_TOLERANCE))
+            consider(sweeps[-1])
         for order in sweeps:
             if is_worth(1) and (fronts := _fronts(graph, order)).max() <= widest:
                 consider(orders.greedy_order(*arrays, _stages(fronts, order), order, True, widest))

@@ -157,7 +157,7 @@ def _excited(units: ThermalMeans, mean: Mapping[str, Any], chance: Any, change: 
         state["order2_k"] = (np.sqrt(mean["order2_k"]) + 2 / np.pi * np.abs(change)) ** 2
     if "link_overlap" in mean:
         state["link_overlap"] = mean["link_overlap"] - np.abs(change)
-    for name in mean.keys() - state.keys() - {"field_term", "overlap", "overlap2"}:
+    for name in mean.keys() - state.keys() - {"field_term", "staggered", "overlap", "overlap2"}:
         # Nothing is known of this observable. If it never varied, one flip may change it wholly.
         varied = np.ptp(units[name], axis=-1, keepdims=True) > 0
         state[name] = mean[name] + np.maximum(np.abs(mean[name]), 1) * np.where(varied, change, np.sign(change))

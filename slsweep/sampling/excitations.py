@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from slsweep.kernels.graphs import sweep_cuts
 from slsweep.models import Network, SpinModel
 from slsweep.sampling.errors import frozen_share
-from slsweep.stats.eigenpairs import top_eigenpair
+from slsweep.stats.eigenpairs import fiedler_order
 
 # The free energy of a wall, for each edge that it cuts, is taken as the smaller of half that edge's energy and
 # order/(5√χ). On the square lattice that stays below Onsager's surface tension at all temperatures, or within 5% of it.
@@ -96,17 +96,8 @@ def lightest_cuts(network: Network) -> NDArray[np.float64]:
     """
     if network not in _known_cuts:
         matrix = abs(network.csr)
-        strengths = matrix.sum(axis=1)
-        scale = 1 / np.sqrt(np.where(strengths > 0, strengths, 1))
         # A declared lattice has no bottleneck but its width, so its vector need not be smooth over the whole graph.
-        tolerance = _SMOOTHNESS if network.geometry else min(_SMOOTHNESS, 10 / network.n)
-
-        def without_constant(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
-            """Multiply by the matrix of |J| with its trivial top mode removed, which leaves Fiedler's vector on top."""
-            return matrix @ vectors - np.multiply.outer(strengths, strengths @ vectors) / strengths.sum()
-
-        _, fiedler = top_eigenpair(without_constant, scale, tolerance)
-        order = np.argsort(scale * fiedler)
+        order = fiedler_order(matrix, _SMOOTHNESS if network.geometry else min(_SMOOTHNESS, 10 / network.n))
         lightest = np.full(network.n + 1, np.inf)
         for direction in order, order[::-1].copy():
             sweep_cuts(

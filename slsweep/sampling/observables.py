@@ -12,13 +12,14 @@ from slsweep.schema.observables import Requests, observed, replicas_of
 
 _ALWAYS = (
     *("energy", "energy2", "field_term", "magnetization", "magnetization2"),
-    *("overlap", "overlap2", "order", "order2", "order4"),
+    *("staggered", "overlap", "overlap2", "order", "order2", "order4"),
 )
 _ONLY_STORED = ("link_overlap", "order2_k")
-MONITORED = ("energy", "field_term", "magnetization", "overlap", "order")
+MONITORED = ("energy", "field_term", "magnetization", "staggered", "overlap", "order")
 """The built-in observables on which convergence is judged.
 
-The field's term Σ h_i s_i/n tells a phase from its opposite, however the spins are named.
+The field's term Σ h_i s_i/n tells a phase from its opposite, however the spins are named. Renaming spins turns a
+ferromagnet's magnetisation into the staggered one, so both are watched, or the renamed model would have an easier test.
 """
 _UNPACKED_SITES = 1 << 24  # users' functions get at most about this many bytes of states at once
 
@@ -70,6 +71,7 @@ class Observables:
         overlap = _for_both_replicas(statistics.overlap_along(bits, 1)) / model.n
         order = np.abs(overlap) if model.order.kind == "overlap" else model.order.size(sums)
         order2 = order * order
+        is_staggered = model.order.kind == "two_sublattice" and model.spins_can_flip and not model.has_no_field
         return {
             "energy": energy,
             "energy2": energy * energy,
@@ -77,6 +79,7 @@ class Observables:
             # Where a state has the energy of its opposite, the mean over the two is recorded.
             "magnetization": np.zeros_like(energy) if model.has_no_field else magnetization,
             "magnetization2": magnetization * magnetization,
+            "staggered": (sums[..., 0] - sums[..., 1]) / model.n if is_staggered else np.zeros_like(energy),
             "overlap": np.abs(overlap) if model.flip_symmetric else overlap,
             "overlap2": overlap * overlap,
             "order": order,

@@ -28,7 +28,7 @@ Numbers = NDArray[np.uint32]
 PAIRED = ("link_overlap",)
 """The built-in observables that always depend on both replicas."""
 _PAIRED_IN_A_GLASS = ("order", "order2", "order4", "order2_k")
-_LEFT_OUT = ("energy", "energy2", "field_term", "overlap", "overlap2")
+_LEFT_OUT = ("energy", "energy2", "field_term", "staggered", "overlap", "overlap2")
 """The nodes themselves give the energy's moments, and no stored quantity needs the others."""
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.linalg import eigh_tridiagonal
 from scipy.linalg.blas import daxpy
 from scipy.linalg.lapack import dsyevr
+from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from slsweep.aliases import Reals
@@ -62,6 +63,21 @@ def top_eigenpair(
     shifted = LinearOperator((n, n), lambda x: scale * times(scale * x) - base * x, dtype=np.float64)
     values, vectors = eigsh(shifted, 1, which="LA", tol=tolerance, rng=0)
     return base + float(values[0]) * (1 + tolerance), vectors[:, 0]
+
+
+def fiedler_order(weights: csr_array, tolerance: float) -> NDArray[np.intp]:
+    """Sort the sites of a graph along Fiedler's vector, which varies as slowly as possible over its edges.
+
+    The `weights` of the edges must not be negative, and `tolerance` is that of `top_eigenpair`.
+    """
+    strengths = weights.sum(axis=1)
+    scale = 1 / np.sqrt(np.where(strengths > 0, strengths, 1))
+
+    def without_constant(vectors: Reals) -> Reals:
+        """Multiply by the weights with their trivial top mode removed, which leaves Fiedler's vector on top."""
+        return weights @ vectors - np.multiply.outer(strengths, strengths @ vectors) / strengths.sum()
+
+    return np.argsort(scale * top_eigenpair(without_constant, scale, tolerance)[1])
 
 
 class Lanczos:

@@ -1,12 +1,16 @@
 """A quick part of benchmarks/verdicts.py, and kinds of model that are easily given a confident wrong verdict."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 from benchmarks import verdict_models as models
 from benchmarks import verdicts
+from benchmarks.zoo_models import relabelled
+from slsweep import Ising, measure
 from slsweep.analysis import findings, regimes, transitions
+from slsweep.exact.orders import elimination_tree
 from tests.calibration import assert_covers
 
 
@@ -71,6 +75,23 @@ def test_many_ordered_states_do_not_widen_the_critical_regime():
     assert regimes(ds).regime.values[-2:].tolist() == ["unresolved", "critical"]
 
 
+def test_a_small_noisy_cumulant_does_not_pass_for_a_steady_one():
+    """Three copies have eight ordered states, so U stays below 2/9 in the ordered phase."""
+    number = next(k for k in range(7, 200, 16) if verdicts.specimen(k)[1].model(16, 1.0).n == 48)
+    betas = verdicts.specimen(number)[1].centre * np.array([0.6, 0.7, 1.18])
+    for seed in range(8):
+        ds = verdicts.solved_sweep(number, (16, 32, 64), betas, 2e3, np.random.default_rng(seed), with_eta=True)
+        assert regimes(ds).regime.values[-1] != "critical"
+
+
+def test_the_renaming_test_sees_an_effect_of_renaming_and_no_other():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"family": np.arange(60) // 6, "renamed": np.arange(60) % 2 == 1})
+    table["by_chance"] = list(rng.random((60, 10)) < 0.2)
+    table["by_renaming"] = list(rng.random((60, 10)) < 0.1 + 0.3 * table.renamed.to_numpy()[:, None])
+    assert verdicts.renaming_test(table, "by_renaming")[2] < 0.01 < verdicts.renaming_test(table, "by_chance")[2]
+
+
 def test_noise_does_not_make_a_small_ordered_part_fast():
     """At one point of this sweep, η seems to level off by two and a half errors."""
     ds = verdicts.random_sweep(7 * len(models.SOLVED) + models.SOLVED.index(models.small_ordered_part), run=10)
@@ -120,3 +141,18 @@ def test_a_place_where_the_curves_only_touch_is_not_taken_for_their_crossing(mon
     misled = transitions(ds, using="binder")
     assert misled.verdict == "bracketed"
     assert abs(misled.critical - 1) < misled.critical_err
+
+
+def test_renaming_the_spins_does_not_ease_the_test_of_convergence():
+    """In opposed fields the sign of the order is the slowest quantity, and renaming hides it from the magnetisation."""
+    model = drawn(models.strong_opposed_fields).model(32, 2.5)
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], model.n)
+    renamed = Ising(model.network.dense * np.outer(signs, signs), model.beta, model.field * signs)
+    first, second = (measure.equilibrium(each, seed=0, max_sweeps=1000, ess=10**6) for each in (model, renamed))
+    assert second.ess.item() == pytest.approx(first.ess.item(), rel=0.3)
+
+
+def test_permuting_the_sites_of_a_cylinder_hardly_changes_the_cost_of_elimination():
+    model = models.SAMPLED["frustrated_cylinder"].model(13, 1.0)
+    permuted, _ = relabelled(model, {}, np.random.default_rng(0))
+    assert elimination_tree(permuted).work < 1.5 * elimination_tree(model).work
