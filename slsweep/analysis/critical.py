@@ -301,7 +301,7 @@ def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Se
     if using == "binder" and (coexistence := first_order.by_moments(line, compared, reweighter)):
         return coexistence
     if compared.fate in ("drifting", "unresolved"):
-        return {"verdict": compared.fate, "using": using}
+        return {"verdict": "unresolved" if first_order.may_explain_drift(line) else compared.fate, "using": using}
     # Curves of exponents need all sizes at the same points, so they are made from the stored values.
     near = reweighter.near(change.guess) if using in ("binder", "xi") else line.near(change.guess)
     curves = near.dimensionless(using)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slsweep.aliases import Reals
-from slsweep.analysis import findings, layout
+from slsweep.analysis import findings, layout, structure
 from slsweep.analysis.comparison import Comparison, ParameterScan
 from slsweep.analysis.crossings import LEAST_CRITICAL_DECAY, SATURATED_DECAY, Crossing, crossings_by_size, spread
 from slsweep.analysis.curves import Curves
@@ -144,7 +144,8 @@ def is_near_tricritical(line: ParameterScan, found: Finding) -> bool:
     """Return whether the exponents of a scaling fit lie beyond those of every ordinary critical point.
 
     The sizes then lie in the slow crossover from a tricritical point, or to first order. Their crossings may turn back
-    at larger sizes, so a fit that extrapolates them can be wrong by many times its error.
+    at larger sizes, so a fit that extrapolates them can be wrong by many times its error. Where first order is
+    impossible, only a y beyond the tricritical one counts. It shows that the fit has been misled, as by a coarse grid.
     """
     power, error = _window_exponent(line, found)
     dimension = layout.lattice_dimension(line.ds) or 1
@@ -152,7 +153,8 @@ def is_near_tricritical(line: ParameterScan, found: Finding) -> bool:
         return True
     if layout.is_mean_field(line.ds) and power - 2 * error > _FIT_BIAS * _MEAN_FIELD_POWER:
         return True
-    return may_be_first_order(line) and power - error > _FIT_BIAS * _window_exponents(line).critical
+    limits = _window_exponents(line)
+    return power - error > (_FIT_BIAS * limits.critical if may_be_first_order(line) else limits.tricritical)
 
 
 def without_doubtful_exponents(line: ParameterScan, found: Finding) -> Finding:
@@ -174,6 +176,16 @@ def without_doubtful_exponents(line: ParameterScan, found: Finding) -> Finding:
 def may_be_first_order(line: ParameterScan) -> bool:
     """Return whether the form of the model allows a first-order transition, which needs a metastable phase."""
     return not line.mean["cannot_be_metastable"].all()
+
+
+def may_explain_drift(line: ParameterScan) -> bool:
+    """Return whether crossings that keep climbing could be those of a weak first-order transition.
+
+    That takes a fixed model whose graph is known to be wider than a strip or a tree.
+    """
+    is_narrow = (structure.cutwidth_exponent(line.mean) < structure.LOGARITHMIC_CUTWIDTH).any()
+    is_wide = not (is_narrow or structure.graph_is_unknown(line.mean))
+    return is_wide and may_be_first_order(line) and "instance" not in line.ds.dims
 
 
 def _window_exponent(line: ParameterScan, found: Finding) -> tuple[float, float]:

@@ -167,7 +167,7 @@ METHODS: list[tuple[Used, str, tuple[str, ...]]] = [
     (
         lambda ds: _measured("binder")(ds) and ds.sizes.get("size", 1) > 1,
         "Transitions were sought by finite-size scaling, on reweighted curves where the runs allowed, and tested for "
-        "first order by the growth of the energy's variance",
+        "first order by the two peaks of the energy's distribution and the growth of its variance",
         ("binder1981", "ferrenberg1989", "challa1986"),
     ),
     (

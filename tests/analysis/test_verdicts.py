@@ -131,6 +131,17 @@ def test_renamed_spins_hide_neither_a_small_cutwidth_nor_a_field(name, levels, a
     assert regimes(ds).regime.values.tolist() == ["unresolved", "unresolved"]
 
 
+def test_the_climbing_crossings_of_a_weak_first_order_transition_do_not_exclude_it():
+    assert transitions(verdicts.random_sweep(1105, run=8)).verdict == "unresolved"
+
+
+def test_a_fit_across_one_coarse_step_is_not_trusted_with_an_impossible_exponent():
+    """The grid jumps from β = 0.96 to 1.17, and the fit gives 1/ν = 0.85 for a Curie–Weiss ferromagnet."""
+    found = transitions(verdicts.random_sweep(146, run=7))
+    assert found.verdict == "bracketed"
+    assert abs(found.critical - 1) < found.critical_err
+
+
 def test_a_place_where_the_curves_only_touch_is_not_taken_for_their_crossing(monkeypatch):
     """The Binder curves of this sweep cross near β = 1, and those of all sizes also touch at 0.79."""
     ds = verdicts.random_sweep(models.SOLVED.index(models.small_ordered_part), run=4)
