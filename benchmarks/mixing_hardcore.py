@@ -1,10 +1,10 @@
-"""The cost and the brackets of `[mixing]` on 30 fixed points of the example in docs/sweep-file.md.
+"""The cost and the brackets of `[mixing]` on 30 fixed points of sweeps/hardcore_mixing.toml.
 
     python benchmarks/mixing_hardcore.py TABLE.csv [EARLIER.csv]
 
-The points cover the example's three degrees, three sizes and 25 fugacities evenly, so their mean cost estimates that
-of its 4,500 points. Each point runs alone, and so pays for equilibrium states of its own. The script also runs on
-earlier versions of slsweep, whose table can be given as EARLIER.csv for a comparison. A table that exists is only read.
+The points cover the sweep's three degrees, three sizes and 25 fugacities evenly. Each runs alone, and so pays for
+equilibrium states of its own, which the points of the sweep share. The script also runs on earlier versions of slsweep,
+whose table can be given as EARLIER.csv for a comparison. A table that exists is only read.
 """
 
 import sys
@@ -22,7 +22,6 @@ SIZES = (64, 256, 1024)
 FUGACITIES = np.geomspace(0.25, 16, 25)
 DYNAMICS = ("glauber", "field")
 POINTS = [(DEGREES[k // 3 % 3], SIZES[k % 3], FUGACITIES[round(24 * k / 29)]) for k in range(30)]
-POINTS_IN_SWEEP = 4500
 STORED = ("mixing_status", "t_mix_lower", "t_mix_upper", "t_rel", "t_rel_err")
 
 
@@ -43,12 +42,12 @@ def measure_points():
 
 
 def summarise(label, table):
-    """Print the cost of the whole sweep, and the medians over the runs that have both ends of a bracket."""
-    hours = table.seconds.sum() * POINTS_IN_SWEEP / len(POINTS) / 3600
+    """Print the CPU time, and the medians over the runs that have both ends of a bracket."""
     ratios = (table.t_mix_upper / table.t_mix_lower).replace(np.inf, np.nan)
+    errors = table.t_rel_err / table.t_rel
     print(
-        f"{label}: {hours:.2f} core-hours; median t_mix_upper/t_mix_lower {ratios.median():.3f} in {ratios.count()} "
-        f"runs; median error of t_rel {(table.t_rel_err / table.t_rel).median():.2%} in {table.t_rel.count()} runs"
+        f"{label}: {table.seconds.sum():.0f} s; median t_mix_upper/t_mix_lower {ratios.median():.3f} in "
+        f"{ratios.count()} runs; median error of t_rel {errors.median():.2%} in {errors.count()} runs"
     )
 
 

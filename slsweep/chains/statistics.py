@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from slsweep.aliases import Reals
 from slsweep.chains.packed import ALL, Bits, aligned, unpack, width
@@ -65,15 +65,21 @@ def replica_products(bits: Bits) -> Bits:
     return np.invert(products, out=products)
 
 
-def _weigh(bits: Bits, left: NDArray[np.uint32] | None, right: NDArray[np.uint32] | None, weights: Reals) -> Reals:
-    sums = np.empty((len(bits), 64 * bits.shape[2]))
-    weigh_terms(np.ascontiguousarray(bits), left, right, np.require(weights, np.float64, ["C", "W"]), sums)
+def _weigh(
+    bits: Bits,
+    left: NDArray[np.uint32] | None,
+    right: NDArray[np.uint32] | None,
+    weights: Reals,
+    dtype: DTypeLike = np.float64,
+) -> Reals:
+    sums = np.empty((len(bits), 64 * bits.shape[2]), dtype)
+    weigh_terms(np.ascontiguousarray(bits), left, right, np.require(weights, dtype, ["C", "W"]), sums)
     return sums
 
 
-def project(bits: Bits, vector: Reals) -> Reals:
-    """Σ_i vector_i s_i."""
-    return _weigh(bits, None, None, vector)
+def project(bits: Bits, vector: Reals, dtype: DTypeLike = np.float64) -> Reals:
+    """Σ_i vector_i s_i. It is summed in the precision of `dtype`, and single precision takes half the time."""
+    return _weigh(bits, None, None, vector, dtype)
 
 
 def local_variances(model: SpinModel, bits: Bits) -> Iterator[Reals]:

@@ -14,7 +14,7 @@ from slsweep.chains import Glauber
 from slsweep.measurements.mixing import lower
 from slsweep.measurements.mixing.forecast import guess
 from slsweep.measurements.mixing.plan import plan
-from slsweep.measurements.mixing.schema import LOWER_SOURCES, UPPER_SOURCES, Mixing
+from slsweep.measurements.mixing.schema import LOWER_SOURCES, TIME_LATTICE, UPPER_SOURCES, Mixing
 from slsweep.measurements.mixing.spins import SpinSpace
 from slsweep.measurements.protocol import complete, settle
 from slsweep.models import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
@@ -225,6 +225,27 @@ def test_a_point_that_cannot_converge_is_bracketed_from_its_first_sweeps(field):
     assert (lower <= np.nan_to_num(true[: lower.size], nan=1e-3) + 1e-9).all()
     assert (lower[np.searchsorted(truth.time, 0.3 * truth.t_rel)] > 0.45) == (field > 0)
     assert truth.t_mix_lower <= found.values["t_mix_upper"] < 4 * truth.t_mix_lower
+
+
+def test_a_lower_curve_ends_where_the_slow_mode_gives_as_much():
+    """Chains from a full sublattice reach their phase within some sweeps, and then stay at a distance of ½."""
+    measurement = plan(Hardcore(generate("square", 8), 40), Mixing(max_sweeps=50_000, confidence=ONE_RUN))
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    assert all(curve.steps[-1] < curve.last_step / 4 for curve in state.lower_curves)
+    found = measurement.finish(state).values
+    assert 0.45 < found["tv_lower"][np.searchsorted(TIME_LATTICE, 256)] <= 0.5
+
+
+@pytest.mark.parametrize("dynamics", ["glauber", "field"])
+def test_coupled_pairs_time_the_trap_of_a_monotone_chain(dynamics):
+    """The smaller side of a complete bipartite graph is seldom occupied, and then keeps the larger one empty."""
+    model = Hardcore(nx.complete_bipartite_graph(3, 7), 4)
+    measurement = plan(model, Mixing(method="sampled", dynamics=dynamics, precision=0.02))
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    assert state.traps.decay.paired
+    by_pairs = state.traps.decay.estimate()
+    truth = measurement.dynamics.steps_per_sweep / exact.absolute_gap_of(measurement.dynamics.transition())
+    assert abs(by_pairs.time - truth) <= 3 * by_pairs.error <= 0.1 * truth
 
 
 def test_an_exact_gap_spares_a_curve_that_outlasts_the_budget():

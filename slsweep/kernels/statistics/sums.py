@@ -57,8 +57,11 @@ def count_terms(bits: Any, others: Any, shift: int, width: Any, terms: Any, size
 
 @hot_kernel
 def weigh_terms(bits: Any, left: Any, right: Any, weights: Any, sums: Any) -> None:
-    """Sum the `weights` with the signs of the spins `left` times those of `right`; or, with neither, of the sites."""
-    none, whole = zeros(np.float64, 64), 0.0
+    """Sum the `weights` with the signs of the spins `left` times those of `right`; or, with neither, of the sites.
+
+    The `weights` and the `sums` are both in single precision, or both in double.
+    """
+    none, whole = zeros(weights.dtype.type, 64), 0.0
     for weight in weights:
         whole += weight
     for batch in range(bits.shape[0]):

@@ -148,7 +148,11 @@ class CurveStages(Stages):
             candidates: dict[int, Start] = dict(enumerate(state.starts))
             if self.space.opposites_mix_alike:
                 del candidates[1]  # the opposite of the first
-            state.lower_curves = self._against_equilibrium(state, candidates, self._last_step_from_worst(state))
+            last_step = self._last_step_from_worst(state)
+            state.lower_curves = self._against_equilibrium(state, candidates, last_step)
+            if state.search and state.search.too_slow and (slow_mode := state.search.bound(self.setup)):
+                for curve in state.lower_curves:
+                    curve.known_limit = float(slow_mode.at(np.array(last_step)))
         else:
             named = {len(state.starts): self.space.named(self.settings.start)}
             state.lower_curves = self._against_equilibrium(state, named, self.setup.budget)

@@ -14,9 +14,10 @@ import numpy as np
 from scipy.linalg import eigh, eigh_tridiagonal
 
 from slsweep.aliases import Reals
-from slsweep.chains.packed import Bits, unpack_lanes
+from slsweep.chains.packed import Bits
 from slsweep.chains.statistics import local_variances, project, site_counts
 from slsweep.kernels.statistics.mixing import weigh_lanes
+from slsweep.measurements.covariance.moments import PairCounts
 from slsweep.models import CompleteNetwork, SpinModel
 from slsweep.stats.eigenpairs import Lanczos
 
@@ -92,15 +93,16 @@ def _from_covariance(model: SpinModel, draws: Bits) -> list[Reals]:
     (mobilities) differ, the top modes of the sites divided by √mobility are returned too.
     """
     n = model.n
-    words_by_site = draws.transpose(1, 0, 2).reshape(n, -1)
-    sample = unpack_lanes(words_by_site).astype(np.float32)  # (site, draw)
-    sample -= sample.mean(axis=1, keepdims=True)
-    covariance = (sample @ sample.T).astype(np.float64)
+    moments, samples = PairCounts(n), 64 * draws[:, 0].size
+    counts = moments.zeros()
+    moments.add(counts, draws)
+    covariance = moments.covariance(counts, samples, mean=2 * site_counts(draws) / samples - 1)
     first = 0 if n <= ALL_DIRECTIONS_SITES else n - DIRECTIONS  # `eigh` orders the eigenvalues upwards
 
     def top_modes(scale: Reals) -> list[Reals]:
         """Return the top modes of the covariance of scale_i · s_i, largest first, as weights on the sites."""
-        _, as_columns = eigh(covariance * np.outer(scale, scale), subset_by_index=(first, n - 1))
+        scaled = covariance * np.outer(scale, scale).astype(np.float32)  # rounding is far below the sampling noise
+        _, as_columns = eigh(scaled, subset_by_index=(first, n - 1))
         return list(as_columns.T[::-1] * scale)
 
     modes = top_modes(np.ones(n))

@@ -55,11 +55,6 @@ def has_transition(dynamics: Dynamics, quickly: bool) -> bool:
     return dynamics.transition_seconds <= QUICK_SECONDS if quickly else math.isfinite(dynamics.transition_seconds)
 
 
-def transition_of(dynamics: Dynamics) -> exact.Transition:
-    """Return the exact operator that advances a law over all 2ⁿ states by one step of this dynamics."""
-    return exact.GlauberTransition(dynamics.model) if dynamics.is_glauber else dynamics.transition()
-
-
 def affordable_log_gap(dynamics: Dynamics) -> float:
     """Return the logarithm of the exact absolute gap per sweep, or NaN where that would take too long.
 

@@ -152,14 +152,14 @@ def _trap_seconds(setup: SpinSetup, time: float, effort: float) -> tuple[float, 
 
     `time` is the relaxation time in sweeps, and `effort` scales the chains of the second run. Each run would like a
     fixed number of sweeps of single chains for each sweep of `time`. It is cut to its allowance of work, but never
-    below what its fewest chains need.
+    below what its fewest chains need. A monotone chain ranks nothing, and its coupled pairs are usually few.
     """
     lanes = setup.dynamics.widths[0]
     chain_sweep = setup.dynamics.sweep_seconds(lanes) / lanes
     ranking = np.clip(3e5 * time * chain_sweep, 0.01, max(CURVE_WORK / 4, 8e3 * time * chain_sweep))
     wanted = 1e6 * max(effort, 1 / 16) * time * chain_sweep
     following = np.clip(wanted, 0.01, max(CURVE_WORK / 2, 4e3 * time * chain_sweep))
-    return ranking, following
+    return (0, following / 2) if setup.dynamics.monotone else (ranking, following)
 
 
 def forecast(

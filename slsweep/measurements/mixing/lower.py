@@ -39,6 +39,8 @@ RARE_SHARE = 0.02
 """An event rarer than this, or as nearly sure, shows too little of how the lanes of a batch agree."""
 NEGLIGIBLE_GAP = 1e-3
 """A lower limit below this counts as lost in the noise, whatever the estimate."""
+USUAL_MARGIN = 0.03
+"""With the fewest batches, the limit on a gap near ½ lies at least about so far below its estimate."""
 NEAR_EPSILON = 1.6
 """A curve is observed at finer times while it lies between ε and this multiple of ε."""
 
@@ -133,7 +135,8 @@ class LowerCurve:
 
     They are compared with `equilibrium` values. Where there are none, they are compared with the `opposed` chains from
     another start. By the triangle inequality, half of that gap is a lower bound for the worse of the two starts.
-    `used` lists the indices of the measurement's statistics that are tried, and `last_step` ends the run.
+    `used` lists the indices of the measurement's statistics that are tried, and `last_step` ends the run. The run also
+    ends where the curve has sunk to the `known_limit`, which a slow mode already gives up to that step.
     """
 
     ensemble: Ensemble
@@ -145,6 +148,7 @@ class LowerCurve:
     steps: list[int] = field(default_factory=list)
     gaps: list[tuple[float, float, float]] = field(default_factory=list)
     """Each `EventGap` as a plain tuple, which a checkpoint can hold."""
+    known_limit: float = 0
 
     @property
     def arrived(self) -> bool:
@@ -163,8 +167,16 @@ class LowerCurve:
 
     @property
     def done(self) -> bool:
-        """Whether the chains can no longer be told from equilibrium, or have taken all the steps that they may."""
-        return self.arrived or (bool(self.steps) and self.steps[-1] >= self.last_step)
+        """Whether the chains can no longer be told from equilibrium, add nothing more, or may take no more steps."""
+        return self.arrived or self._adds_nothing or (bool(self.steps) and self.steps[-1] >= self.last_step)
+
+    @property
+    def _adds_nothing(self) -> bool:
+        """Whether the last two limits were below the `known_limit`, and not only because of a wide margin of error."""
+        last_two = [EventGap(*gap) for gap in self.gaps[-2:]]
+        return len(last_two) == 2 and all(
+            gap.limit < self.known_limit and gap.estimate < self.known_limit + USUAL_MARGIN for gap in last_two
+        )
 
     @property
     def limits(self) -> list[float]:

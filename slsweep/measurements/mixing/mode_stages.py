@@ -21,10 +21,20 @@ from slsweep.measurements.mixing.relaxation import LARGEST_ERROR, ModeSeries, Si
 from slsweep.measurements.mixing.result import MixingState
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.search import FEWEST_RELAXATION_TIMES, GROUPS, ModeSearch
-from slsweep.measurements.mixing.simulation import ROUND_WORK, WIDE_BATCH_SITES, Ensemble, EnsembleStates, widest_lanes
+from slsweep.measurements.mixing.simulation import (
+    ROUND_WORK,
+    WIDE_BATCH_SITES,
+    Ensemble,
+    EnsembleStates,
+    Stepper,
+    widest_lanes,
+)
 from slsweep.measurements.mixing.spins import SOURCE_LANES, SpinSetup
 from slsweep.measurements.mixing.stationarity import StationarityTest
-from slsweep.measurements.mixing.traps import TRIAL_TIMES, TrapSearch, may_have_traps
+from slsweep.measurements.mixing.traps import LARGEST_SCALE, TRIAL_TIMES, TrapSearch, may_have_traps
+
+TOLERATED_WIDENING = 2
+"""A small first run of pairs is enlarged if its noise makes the error of `t_rel` more than so many times larger."""
 
 # The slowest mode is sought among so many chains, which give an autocorrelation to about 1/√chains, or 1.6%. A small
 # model can afford four times as many.
@@ -180,7 +190,8 @@ class ModeStages(Stages):
         """
         if state.stationarity:
             state.stationarity.observe(self.space, search.ensemble)
-        if self._may_have_traps and not self.model.flip_symmetric and not math.isnan(search.time):
+        needs_means = self._may_have_traps and not (self.model.flip_symmetric or self._monotone_pairs)
+        if needs_means and not math.isnan(search.time):
             state.means.add(search.ensemble, search.time)
 
     def test_stationarity(self, state: MixingState) -> float | None:
@@ -198,11 +209,19 @@ class ModeStages(Stages):
 
     # The search for traps
 
+    @property
+    def _monotone_pairs(self) -> Stepper | None:
+        """The coupling of the chains from the two extreme states, if the chain is reversible and monotone."""
+        if not (self.dynamics.monotone and self.dynamics.reversible):
+            return None
+        return self._curves.pair_rules.get("bounding")
+
     def rank_starts(self, state: MixingState) -> float | None:
         """Try candidates for the slowest start for one round, and return the work, or None once one is chosen.
 
         The slowest joins the candidates for the worst start. Nothing is ranked if there is no rough relaxation time, if
-        symmetry already gives the slowest start, or if a trial would not fit within `max_sweeps`.
+        symmetry already gives the slowest start, or if a trial would not fit within `max_sweeps`. Nor is it for a
+        monotone chain, whose two extreme states are later followed together.
         """
         search = state.search
         if not (state.source.converged or self.dynamics.monotone):
@@ -210,6 +229,9 @@ class ModeStages(Stages):
             deep = np.array(self.space.deep_states(state.trap_rng))
             state.starts.append(deep[self.model.energy(deep).argmin()])
         if not (search and self._may_have_traps and TRIAL_TIMES[1] * search.time < self.setup.budget):
+            return None
+        if self._monotone_pairs:
+            state.traps = TrapSearch.by_pairs(search.time, state.trap_rng)
             return None
         if state.traps is None:
             extremes = state.starts[:1] if self.space.opposites_mix_alike else state.starts
@@ -246,23 +268,33 @@ class ModeStages(Stages):
 
     def follow_slowest_start(self, state: MixingState) -> float | None:
         """Measure the decay from the slowest start, whose rate may be slower than any that stationary chains show."""
-        if not (state.traps and state.series) or state.traps.done:
+        traps, precision = state.traps, self.settings.precision
+        if not (traps and state.series) or traps.done:
             return None
-        work = state.traps.follow_slowest(self.setup, state.means, self.settings.precision)
-        if state.traps.done and self._trap_is_too_noisy(state):
-            state.traps.repeat_final_run()
+        work = traps.follow_slowest(self.setup, state.means, precision, self._monotone_pairs)
+        if traps.done:
+            traps.repeat_final_run(self.setup, precision, self._largest_trap_scale(state))
         return work
 
-    def _trap_is_too_noisy(self, state: MixingState) -> bool:
-        """Say whether `t_rel` would be withheld only because the decay from the slowest start is too noisy.
+    def _largest_trap_scale(self, state: MixingState) -> float:
+        """Return the size, relative to the usual one, up to which the run from the slowest start is worth enlarging.
 
-        Running more chains from that start would then mend it.
+        It may grow to `LARGEST_SCALE` if its error alone would have `t_rel` withheld. A small run may grow to the usual
+        size if the stationary chains missed the precision, if it sets `t_rel` and is itself short of the precision, or
+        if it much widens the error. Otherwise this is 0.
         """
-        if not (state.search and state.series and state.traps and state.traps.decay):
-            return False
-        stationary = state.series.estimate
-        decay = state.traps.decay
-        if not (stationary and state.series.precise) or decay.is_clear(-1):  # the decay outlasted the budget
-            return False
-        time, error = combined(state.search, stationary, decay.estimate(), self.dynamics.reversible)
-        return error >= max(LARGEST_ERROR, self.settings.precision) * time
+        search, series, decay = state.search, state.series, state.traps and state.traps.decay
+        if not (search and series and series.estimate and decay):
+            return 0
+        if decay.is_clear(-1):  # the decay outlasted the budget
+            return 0
+        if not series.precise:
+            return 1
+        trap, reversible, precision = decay.estimate(), self.dynamics.reversible, self.settings.precision
+        time, error = combined(search, series.estimate, trap, reversible)
+        if error >= max(LARGEST_ERROR, precision) * time:
+            return LARGEST_SCALE
+        stationary_time, stationary_error = combined(search, series.estimate, reversible=reversible)
+        if trap and time != stationary_time:
+            return 1 if trap.noise > precision * time else 0
+        return 1 if error > TOLERATED_WIDENING * max(stationary_error, precision * time) else 0

@@ -7,7 +7,7 @@ from slsweep.chains import Dynamics
 from slsweep.dynamics import make_dynamics
 from slsweep.errors import InputError
 from slsweep.limits import EXACT_MAGNETIZATION_CURVE_SITES, EXACT_NAMED_CURVE_SITES, EXACT_WORST_CURVE_SITES
-from slsweep.measurements.mixing.exact import from_magnetization, from_transition, has_transition, transition_of
+from slsweep.measurements.mixing.exact import from_magnetization, from_transition, has_transition
 from slsweep.measurements.mixing.sampled import SampledMixing
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.protocol import Cost, Immediate, Measurement, Result
@@ -64,4 +64,4 @@ def _exact_measurement(dynamics: Dynamics, settings: Mixing) -> Measurement | No
         # A small model has its whole matrix of 4ⁿ entries, and a larger one only products with a vector of 2ⁿ.
         seconds = 2e-6 * 4**n if n <= EXACT_WORST_CURVE_SITES else 2e-5 * 2**n
         cost = Cost(0.005 + seconds, memory=min(500 * 4**n, 1e9))
-    return immediate(lambda: from_transition(dynamics, transition_of(dynamics), settings), cost)
+    return immediate(lambda: from_transition(dynamics, dynamics.transition(), settings), cost)

@@ -137,11 +137,8 @@ class LaggedSums:
         Its axes are (group, feature, feature), and the scatter between the groups later gives an error.
         """
         features, count = before.values.shape
-        changes = np.empty((GROUPS, features, features))
-        groups = zip(np.split(before.values, GROUPS, 1), np.split(after.values, GROUPS, 1), strict=True)
-        for group, (first, second) in enumerate(groups):
-            change = second - first
-            changes[group] = change @ change.T / 2
+        differences = (after.values - before.values).reshape(features, GROUPS, -1).transpose(1, 0, 2)
+        changes = differences @ differences.transpose(0, 2, 1) / 2
         self.count += count
         self.total += (before.total + after.total) / 2
         self.products += (before.products + after.products) / 2

@@ -6,6 +6,7 @@ fugacity.
 """
 
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from numpy.typing import NDArray
 
 from slsweep.aliases import Reals
 from slsweep.chains import Chains, Dynamics, Glauber, Statistics, starts
-from slsweep.chains.packed import ALL, unpack, unpack_lanes, width
-from slsweep.chains.statistics import project
+from slsweep.chains.packed import unpack, unpack_lanes, width
+from slsweep.chains.statistics import SignedSum, project
 from slsweep.kernels.statistics.mixing import count_apart
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.simulation import ROUND_WORK, EnsembleStates, Setup
@@ -32,6 +33,20 @@ SHARED_STATISTICS = 3
 """How many of `SpinSpace.statistics` serve every start."""
 QUENCH_FACTOR, QUENCH_SWEEPS = 64, 8
 """A quench multiplies β or the fugacity by the first, and then scans the sites so many times."""
+_CACHED_PROJECTIONS = 64  # more than the directions of one search
+
+
+def _projection(vector_bytes: bytes) -> StateFunction:
+    """Return the statistic Σ v_i s_i, for the vector v of doubles with these bytes.
+
+    Where every weight is 0 or ±1 it counts bits, which is the quickest. Otherwise single precision serves, since the
+    rounded sum is still a function of the state alone, and any such function gives valid limits.
+    """
+    vector = np.frombuffer(vector_bytes)
+    sites = np.flatnonzero(vector)
+    if (np.abs(vector[sites]) == 1).all():
+        return SignedSum(sites, 0, vector[sites])
+    return partial(project, vector=vector.astype(np.float32), dtype=np.float32)
 
 
 class SpinSpace:
@@ -43,6 +58,7 @@ class SpinSpace:
         self.source = Source(model, settings, lanes=SOURCE_LANES)
         self.opposites_mix_alike = model.flip_symmetric and dynamics.flip_equivariant
         self._statistics = Statistics(model)
+        self._cached_projection = lru_cache(_CACHED_PROJECTIONS)(_projection)
         # A chain that nearly always flips a spin has an eigenvalue near -1, whose mode is the parity.
         self.nonlinear_features = [self.energy] if dynamics.nonnegative_spectrum else [self.energy, self.parity]
 
@@ -107,13 +123,8 @@ class SpinSpace:
         return self.projection(vector)(states)
 
     def projection(self, vector: NDArray[Any]) -> StateFunction:
-        """Return the statistic Σ vector_i s_i. For a vector of signs it counts bits, which is much quicker."""
-        if (vector == 1).all():
-            return self._statistics.total
-        if not (np.abs(vector) == 1).all():
-            return lambda states: project(states, vector)
-        words = np.where(vector > 0, ALL, np.uint64(0))[:, None]
-        return lambda states: self._statistics.overlap(states, words)
+        """Return the statistic Σ vector_i s_i. The same few vectors recur at every observation, so it is cached."""
+        return self._cached_projection(np.asarray(vector, np.float64).tobytes())
 
     def energy(self, states: EnsembleStates) -> Reals:
         """Return the energy of each of the packed states, as (batch, chain)."""

@@ -10,6 +10,10 @@ For any chain, reversible or not, √D decays in the long run at the rate of the
 starts are tried with a few chains each. The slowest is then run afresh with many chains, so that choosing it does not
 bias its rate.
 
+A reversible monotone chain needs no such search. Its slowest mode is an increasing function, so it always shows in the
+difference between the chains from the two extreme states. D then compares these two, and not one of them with
+equilibrium. They run as coupled pairs, which cancels the noise of every site at which the two agree.
+
 The "rough" relaxation time is the first estimate from stationary chains. Chains come in independent batches, which are
 pooled into `GROUPS` groups for the jackknife. "Work" is a fixed price of computing, of about a second a unit, and a
 "round" is the work between two checkpoints.
@@ -30,7 +34,10 @@ from slsweep.measurements.mixing.simulation import (
     CURVE_WORK,
     DEFAULT_PRECISION,
     MOST_BITS,
+    WIDE_BATCH_SITES,
     Ensemble,
+    Stepper,
+    widest_lanes,
 )
 from slsweep.measurements.mixing.spins import OneState, SpinSetup
 from slsweep.stats.estimators import jackknife_error, student_widening
@@ -52,6 +59,8 @@ NOISE_LIMIT = 0.1
 """The final run ends once the standard error of D is this fraction of D."""
 REPEAT_FACTOR, LARGEST_SCALE = 4, 16
 """A final run that is too noisy is repeated with the first times as many chains, up to the second times in all."""
+FIRST_PAIRED_SCALE = 1 / 16
+"""Coupled pairs are much less noisy than single chains, so their first run gets only this share of the usual work."""
 LEAST_BIAS = 0.01
 """The relative error of the decay that was left beyond its noise on the traps of benchmarks/mixing_zoo.py."""
 TIME_RATIO = 2 ** (1 / 4)
@@ -71,6 +80,16 @@ def may_have_traps(dynamics: Dynamics) -> bool:
         return True
     has_equal_sublattices = model.lattice is not None and (signs < 0).any()
     return not (model.flip_symmetric or has_equal_sublattices)
+
+
+def _lanes(setup: SpinSetup, paired: bool) -> int:
+    """Return the number of chains in a batch, or of coupled pairs if they are `paired`.
+
+    Pairs run in few batches, so these are as wide as can be unless the model is so small that their lanes would agree.
+    """
+    if paired and setup.dynamics.model.n >= WIDE_BATCH_SITES:
+        return widest_lanes(setup.dynamics, 2 * GROUPS)
+    return setup.dynamics.widths[0]
 
 
 def _group_means(ensemble: Ensemble) -> NDArray[np.float32]:
@@ -110,30 +129,38 @@ class EquilibriumMeans:
 
 @dataclass
 class Decay:
-    """Chains from one start, and D at each of the `steps`: from all the groups, and then without each in turn."""
+    """Chains from one start, and D at each of the `steps`: from all the groups, and then without each in turn.
+
+    If they are `paired`, the chains are coupled pairs from the two extreme states, each stored as a state on 2n sites.
+    """
 
     ensemble: Ensemble
+    paired: bool
     steps: list[int] = field(default_factory=list)
     distances: list[Reals] = field(default_factory=list)
 
     @classmethod
-    def begin(cls, setup: SpinSetup, start: OneState, batches: int, due: float, rng: np.random.Generator) -> "Decay":
-        """Start so many batches of the narrowest width at one state, to be observed after `due` steps."""
-        lanes = setup.dynamics.widths[0]
-        ensemble = Ensemble.start(setup.space.initial_states(start, batches, lanes, rng), lanes, rng)
+    def begin(
+        cls, setup: SpinSetup, start: OneState | None, batches: int, due: float, rng: np.random.Generator
+    ) -> "Decay":
+        """Start so many batches at one state, or as pairs if it is None, to be observed after `due` steps."""
+        paired = start is None
+        space, lanes = setup.space, _lanes(setup, paired)
+        states = space.bounding_start(batches, lanes) if paired else space.initial_states(start, batches, lanes, rng)
+        ensemble = Ensemble.start(states, lanes, rng)
         ensemble.due = math.ceil(due)
-        return cls(ensemble)
+        return cls(ensemble, paired)
 
     def observe(self, equilibrium: EquilibriumMeans) -> None:
         """Record D, the squared distance of the mean spins from `equilibrium`, and its jackknife replicates.
 
-        Each group gives a vector of mean spins less their equilibrium values. D is the mean scalar product of the
-        vectors of two different groups. A group's product with itself is left out, since its noise would bias D
-        upwards.
+        Each group gives a vector of mean spins less their equilibrium values, or less those of the pairs' other half. D
+        is the mean scalar product of the vectors of two different groups. A group's product with itself is left out,
+        since its noise would bias D upwards.
         """
-        excess = _group_means(self.ensemble)
-        groups = len(excess)
-        excess -= equilibrium.means(groups)
+        means = _group_means(self.ensemble)
+        groups = len(means)
+        excess = np.subtract(*np.split(means, 2, axis=1)) if self.paired else means - equilibrium.means(groups)
         products = (excess @ excess.T).astype(np.float64)
         np.fill_diagonal(products, 0)
         from_all = products.sum() / (groups * (groups - 1))
@@ -209,14 +236,16 @@ class Decay:
         return max(0, min(nearest, index - 1))
 
 
-def _batches(setup: SpinSetup, chains: float, steps: float, work: float, ensembles: int = 1) -> int:
+def _batches(
+    setup: SpinSetup, chains: float, steps: float, work: float, ensembles: int = 1, paired: bool = False
+) -> int:
     """Return the number of batches of chains for each of several `ensembles` that will run for so many `steps`.
 
     Together they keep within the limits on `chains`, on `work` and on memory. The number is a multiple of `GROUPS`, and
     at least that, so that the jackknife has equal groups.
     """
-    lanes = setup.dynamics.widths[0]
-    by_memory = MOST_BITS / (lanes * setup.dynamics.model.n)
+    lanes = _lanes(setup, paired)
+    by_memory = MOST_BITS / (lanes * setup.dynamics.model.n * (2 if paired else 1))
     by_work = work / (setup.step_work(lanes) * steps)
     batches_in_all = min(chains / lanes, by_memory, by_work)
     return GROUPS * max(1, int(batches_in_all / ensembles / GROUPS))
@@ -224,7 +253,10 @@ def _batches(setup: SpinSetup, chains: float, steps: float, work: float, ensembl
 
 @dataclass
 class TrapSearch:
-    """Ranks the `candidates` by how slowly they decay, until one is left. `follow_slowest` then measures its rate."""
+    """Ranks the `candidates` by how slowly they decay, until one is left. `follow_slowest` then measures its rate.
+
+    Without any candidates, it follows coupled pairs from the extreme states of a monotone chain.
+    """
 
     rng: np.random.Generator
     rough_time: float
@@ -232,8 +264,8 @@ class TrapSearch:
     scores: list[float] = field(default_factory=list)
     """The `Decay.persistence` of the candidates that have been tried in this round."""
     decay: Decay | None = None
-    scale: int = 1
-    """The factor by which repeats have enlarged the final run."""
+    scale: float = 1
+    """The size of the final run, relative to the usual one. Repeats enlarge it."""
     done: bool = False
 
     @classmethod
@@ -242,8 +274,9 @@ class TrapSearch:
     ) -> "TrapSearch":
         """List the starts to be tried: the `extremes`, the user's known states, an annealed one, and some local minima.
 
-        The extreme states are the slowest under a monotone chain, so it needs no others. For any other chain, local
-        minima are added for as long as each candidate can afford `GROUPS` batches, and there is always at least one.
+        The extreme states are the slowest under a monotone chain, so one that cannot be run as pairs needs no others.
+        For any other chain, local minima are added for as long as each candidate can afford `GROUPS` batches, and
+        there is always at least one.
         """
         candidates = list(extremes)
         if not setup.dynamics.monotone:
@@ -252,6 +285,11 @@ class TrapSearch:
             room_left = min(MOST_CANDIDATES, batches // GROUPS) - len(candidates)
             candidates += setup.space.local_minima(max(1, room_left), rng)
         return cls(rng, rough_time, candidates)
+
+    @classmethod
+    def by_pairs(cls, rough_time: float, rng: np.random.Generator) -> "TrapSearch":
+        """Begin the search of a monotone chain, which has no candidates to rank."""
+        return cls(rng, rough_time, candidates=[], scale=FIRST_PAIRED_SCALE)
 
     def try_candidates(self, setup: SpinSetup, equilibrium: EquilibriumMeans) -> float:
         """Run chains from the next candidate for the slowest start, until a checkpoint is due, and return the work.
@@ -281,28 +319,40 @@ class TrapSearch:
             self.scores = []
         return work
 
-    def repeat_final_run(self) -> None:
-        """Discard the final run and begin a larger one, unless it has been enlarged as far as is allowed."""
-        if self.scale < LARGEST_SCALE:
-            self.scale *= REPEAT_FACTOR
+    def _final_batches(self, setup: SpinSetup, precision: float, scale: float) -> int:
+        """Return the batches of a final run of this `scale`. A scale below 1 limits only its work."""
+        chains = FINAL_CHAINS * (DEFAULT_PRECISION / min(precision, COARSEST_PRECISION)) ** 2
+        steps = 4 * self.rough_time  # by then D has fallen by e⁸, and is typically lost in its noise
+        work = max(CURVE_WORK / 2, GROUPS * steps * setup.step_work(setup.dynamics.widths[0]))
+        return _batches(setup, max(scale, 1) * chains, steps, scale * work, paired=not self.candidates)
+
+    def repeat_final_run(self, setup: SpinSetup, precision: float, largest_scale: float) -> None:
+        """Discard the final run and begin one with at least twice the chains, if a scale up to the largest has them."""
+        scale = self.scale * REPEAT_FACTOR
+        batches = self._final_batches(setup, precision, self.scale)
+        while scale <= largest_scale and self._final_batches(setup, precision, scale) < 2 * batches:
+            scale *= REPEAT_FACTOR
+        if scale <= largest_scale:
+            self.scale = scale
             self.decay = None
             self.done = False
 
-    def follow_slowest(self, setup: SpinSetup, equilibrium: EquilibriumMeans, precision: float) -> float:
+    def follow_slowest(
+        self, setup: SpinSetup, equilibrium: EquilibriumMeans, precision: float, pair_rule: Stepper | None
+    ) -> float:
         """Run many chains from the slowest start towards their next observation, and return the work done.
 
         The squared distance D of their mean spins from `equilibrium` is observed at geometrically growing times, until
-        it is lost in its noise or the step budget is reached. The number of chains grows as 1/precision².
+        it is lost in its noise or the step budget is reached. Where there are no candidates, coupled pairs from the two
+        extreme states are run with the `pair_rule` instead.
         """
         if self.decay is None:
-            chains = FINAL_CHAINS * (DEFAULT_PRECISION / min(precision, COARSEST_PRECISION)) ** 2
-            steps = 4 * self.rough_time  # by then D has fallen by e⁸, and is typically lost in its noise
-            work = max(CURVE_WORK / 2, GROUPS * steps * setup.step_work(setup.dynamics.widths[0]))
-            batches = _batches(setup, self.scale * chains, steps, self.scale * work)
-            self.decay = Decay.begin(setup, self.candidates[0], batches, self.rough_time / 4, self.rng)
+            start = self.candidates[0] if self.candidates else None
+            batches = self._final_batches(setup, precision, self.scale)
+            self.decay = Decay.begin(setup, start, batches, self.rough_time / 4, self.rng)
             self.decay.observe(equilibrium)
         decay, ensemble = self.decay, self.decay.ensemble
-        work = ensemble.advance(setup)
+        work = ensemble.advance(setup, pair_rule if decay.paired else None)
         if ensemble.now < ensemble.due:
             return work
         decay.observe(equilibrium)
@@ -311,7 +361,7 @@ class TrapSearch:
         lost = not decay.is_clear(-1) and (setup.dynamics.reversible or not decay.is_clear(-2))
         self.done = lost or ensemble.due > setup.budget
         # A run that lasts much longer than expected goes on with half of its chains.
-        if ensemble.batches * ensemble.now * setup.step_work(ensemble.lanes) > 2 * self.scale * CURVE_WORK:
+        if ensemble.batches * ensemble.now * setup.step_work(ensemble.lanes) > 2 * max(self.scale, 1) * CURVE_WORK:
             groups = np.arange(ensemble.batches).reshape(GROUPS, -1)
             ensemble.keep(groups[:, ::2].ravel())
         return work

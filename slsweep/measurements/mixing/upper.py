@@ -169,7 +169,8 @@ class Coupling:
         """Begin the run that this pilot has shown to be worth making, sized by the time that the pilot took.
 
         A lagged run gets a lag of at least twice that time, so that few terms of its sum matter. The pairs may run for
-        at least 64 times as long as the pilot did.
+        at least 64 times as long as the pilot did. Bounding pairs are first observed at half the time for which the
+        whole pilot stayed apart, since their limit would be all but 1 before that.
         """
         time = max(self.steps[-1], 1)
         fewest = fewest_batches(self.risk, setup.epsilon if self.lag else 1)
@@ -178,7 +179,11 @@ class Coupling:
         # Each step of a pair counts twice.
         batches = affordable_batches(setup, 4 * expected_steps, fewest)
         lag = max(self.lag, 2 * time) if self.lag else 0
-        return self.begin(setup, self.start, lag, batches, max(self.step_limit, 64 * time), self.risk, rng)
+        run = self.begin(setup, self.start, lag, batches, max(self.step_limit, 64 * time), self.risk, rng)
+        if not lag:
+            all_apart = [steps for steps, share in zip(self.steps, self.shares, strict=True) if share == 1]
+            run.ensemble.due = max(all_apart, default=0) // 2
+        return run
 
     def advance(self, setup: SpinSetup, rule: Stepper, rng: np.random.Generator) -> float:
         """Run for at most one round, with `rule` for the pairs. Observe them if that is due, and return the work.
