@@ -92,7 +92,9 @@ CASES = {
     "hard_hexagons": Case(
         hardcore("triangular", [9, 12, 18, 24, 36, 72], [0.5, 50]), 1e-3, CRITICAL_FUGACITY["triangular"]
     ),
-    "hard_squares": Case(hardcore("square", [8, 12, 16, 24, 32, 48, 96], [1, 6]), 3e-4, CRITICAL_FUGACITY["square"]),
+    "hard_squares": Case(
+        hardcore("square", [8, 12, 16, 24, 32, 48, 64, 128], [1, 6]), 3e-4, CRITICAL_FUGACITY["square"]
+    ),
     "kagome": Case(
         ising("kagome", [4, 6, 8, 12, 16, 24, 32, 48], [0.3, 1.0]), 1e-4, math.log(3 + 2 * math.sqrt(3)) / 4
     ),
