@@ -3,6 +3,7 @@
 python benchmarks/glauber.py [--quick]   independent chains and shared sites, beside the peers: pip install ".[peers]"
 python benchmarks/glauber.py --rules     `metropolis` and `scan` beside `glauber`
 python benchmarks/glauber.py --cliffs    other graphs, sizes and numbers of chains, with shared sites
+python benchmarks/glauber.py --large     the cost of a step as the model outgrows the cache, without any set-up
 
 Our times are of whole warm calls. A peer's set-up is subtracted, and it gets the best of its settings here. Each
 rate is the best of three passes over the whole table, as shared machines slow down for seconds at a time. With
@@ -23,6 +24,10 @@ from scipy import sparse
 
 import slsweep
 from slsweep import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
+from slsweep.chains import Chains, Glauber, Statistics
+from slsweep.chains.starts import start_bits
+from slsweep.sampling.clusters import SEEDS, cluster_move
+from slsweep.thresholds import CRITICAL_BETA
 
 QUICK = "--quick" in sys.argv
 
@@ -171,9 +176,32 @@ def cliffs():
         print(f"{name:32}{rate:9.0f}{rate / found['64×64 torus']:9.3f}")
 
 
+def large():
+    rng = np.random.default_rng(1)
+    cases = {f"torus, L={side}": (Ising(generate("square", side), 0.44), 512, 10**7) for side in (64, 316, 1000)}
+    cases |= {f"SK, n={n}": (SherringtonKirkpatrick(n, 0.8, seed=1), 64, 10**5) for n in (512, 4096)}
+    for name, (model, lanes, steps) in cases.items():
+        chains = Chains.start(start_bits(model, "random", 1, lanes, rng), rng)
+        took = seconds(partial(Glauber(model).advance, chains, steps))
+        print(f"glauber, {name}, {lanes} chains: {lanes * steps / took / 1e6:.0f} M updates/s", flush=True)
+
+    def cluster_moves(move, chains, count):
+        for _ in range(count):
+            move.apply(chains, rng.integers(chains.bits.shape[1], size=SEEDS), rng)
+
+    for side in (64, 128, 256, 512, 1024, 2048):
+        model, count = Ising(generate("square", side), CRITICAL_BETA["square"]), max(1, (512 // side) ** 2)
+        chains = Chains.start(start_bits(model, "plus", 1, 128, rng), rng)
+        Glauber(model).scan(chains, 20)
+        took = seconds(partial(cluster_moves, cluster_move(Statistics(model)), chains, count))
+        print(f"cluster move, L={side}, 128 chains: {1e9 * took / count / model.n:.0f} ns a site", flush=True)
+
+
 if __name__ == "__main__":
     if "--cliffs" in sys.argv:
         cliffs()
+    elif "--large" in sys.argv:
+        large()
     elif "--rules" in sys.argv:
         rules()
     else:

@@ -182,6 +182,7 @@ class Dynamics(MarkovChain):
             limbs = running.bits.transpose(1, 0, 2).reshape(model.n, -1)[:, : ends.shape[1] - done]
             ends[:, done : done + limbs.shape[1]] = limbs
             done += limbs.shape[1]
+            del bits, running, limbs  # so that they are not held beside the unpacked states
         return unpack(ends, model.values, chains), np.arange(chains) // (self.widths[-1] if self.shares_sites else 1)
 
 
