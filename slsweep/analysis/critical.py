@@ -313,7 +313,7 @@ def _judge(line: ParameterScan, using: str, reweighter: Reweighter, partners: Se
     if partners:
         joint = fit_crossing([curves, *map(near.dimensionless, partners)], fit.scaling, mean_field, rounds=1)
         if joint and joint.regression.chi2 < _JOINT_MISFIT:
-            fit, names = joint, [using, *partners]
+            fit, names = joint.with_drift_of(fit) if "instance" in line.ds.dims else joint, [using, *partners]
     centre = fit.scaling.centre
     if max(line.x[0] - centre, centre - line.x[-1]) > 2 * fit.errors[0]:
         return {"verdict": "outside", "suggested": findings.beyond(line, upward=centre > line.x[0]), "using": using}

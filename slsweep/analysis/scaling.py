@@ -170,6 +170,15 @@ class ScalingFit:
         further = np.diag(np.pad(errors**2, (0, len(self.regression.mean) - 2)))
         return replace(self, regression=replace(self.regression, systematic=self.regression.systematic + further))
 
+    def with_drift_of(self, other: "ScalingFit") -> "ScalingFit":
+        """Return the fit with systematic errors that are at least those of `other`.
+
+        A joint fit of disorder averages needs this. Their few, noisy sizes cannot tell the corrections of the
+        quantities apart, so a smaller drift than one quantity gives would come from the priors alone.
+        """
+        lacking = np.diag(other.regression.systematic)[:2] - np.diag(self.regression.systematic)[:2]
+        return self.widened(np.sqrt(np.maximum(lacking, 0)))
+
 
 def resolves(scaling: ScalingVariable, curves: Curves) -> bool:
     """Return whether the grid is fine enough to fit.
