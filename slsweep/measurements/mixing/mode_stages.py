@@ -267,9 +267,12 @@ class ModeStages(Stages):
         return work
 
     def follow_slowest_start(self, state: MixingState) -> float | None:
-        """Measure the decay from the slowest start, whose rate may be slower than any that stationary chains show."""
+        """Measure the decay from the slowest start, whose rate may be slower than any that stationary chains show.
+
+        This is skipped if the stationary chains gave no estimate, since `t_rel` is then withheld anyway.
+        """
         traps, precision = state.traps, self.settings.precision
-        if not (traps and state.series) or traps.done:
+        if not (traps and state.series and state.series.estimate) or traps.done:
             return None
         work = traps.follow_slowest(self.setup, state.means, precision, self._monotone_pairs)
         if traps.done:
