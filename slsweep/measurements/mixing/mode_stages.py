@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from slsweep.chains import Dynamics
-from slsweep.measurements.mixing.curve_stages import CROSSINGS_RISK, CurveStages, Stages
+from slsweep.measurements.mixing.curve_stages import CROSSINGS_RISK, FEWEST_DRAWS, CurveStages, Stages
 from slsweep.measurements.mixing.directions import COVARIANCE_SITES, by_symmetry, slow_directions
 from slsweep.measurements.mixing.exact import affordable_log_gap
 from slsweep.measurements.mixing.refit import LaggedFit
@@ -72,11 +72,17 @@ class ModeStages(Stages):
     def equilibrate(self, state: MixingState) -> float | None:
         """Run the equilibrium sampler for one round, and return the work, or None once it has converged or given up.
 
+        A tempering ladder may converge and yet be too slow to give the fewest draws for the search and for the curves
+        within `max_sweeps`. It then counts as having given up, since chains at one temperature are slower still.
+
         At the end, the default method also computes the exact spectral gap if the model is small enough.
         """
-        if not self.space.source.done(state.source):
-            self.space.source.advance(state.source)
+        source, run = self.space.source, state.source
+        if not source.done(run):
+            source.advance(run)
             return ROUND_WORK
+        if run.converged and run.sampler == "tempering" and not source.affords(run, 2 * FEWEST_DRAWS * run.stride):
+            run.kept = None
         if self.settings.method == "auto":
             state.log_gap = affordable_log_gap(self.dynamics)
         return None
