@@ -129,8 +129,7 @@ class ParameterScan:
     @cached_property
     def sites(self) -> Reals:
         """The number of sites of each size, which is the largest along the line if it varies."""
-        sites = self.mean["n_sites"].broadcast_like(self.mean["size"]).fillna(0)
-        return sites.max([dim for dim in sites.dims if dim != "size"]).values.astype(float)
+        return layout.most_sites(self.mean).values.astype(float)
 
     @cached_property
     def status(self) -> Reals:
