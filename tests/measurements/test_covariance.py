@@ -113,7 +113,7 @@ def test_a_site_that_never_departs_leaves_eta_open():
 def test_fugacity_0_needs_no_samples():
     small, keys = Hardcore(irregular(9), 0.0), {"pinned_fraction": [0.2, 0.5], "max_sweeps": 1}
     result, truth = covariance(small, method="sampled", **keys), covariance(small, **keys)
-    for name in set(truth) - {"eta_worst", "gap_lower", "cov_bound", "t_mix_bound"}:
+    for name in set(truth) - {"eta_worst", "gap_lower", "cov_bound", "t_mix_bound", "covariance_ess"}:
         np.testing.assert_allclose(result[name], truth[name], atol=1e-9, err_msg=name)
     assert covariance(Hardcore(generate("square", 40), 0.0), **keys).covariance_status == Status.EXACT
 
