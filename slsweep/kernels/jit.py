@@ -72,8 +72,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def reordered_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel whose floating-point sums may be reordered, so that they vectorise."""
-    return _cached(function, fastmath={"reassoc", "contract", "nsz"})
+    """A kernel whose floating-point sums may be reordered, so that they vectorise.
+
+    A kernel that calls it gets it inlined. Otherwise the caller would hold a second copy, with another order of the
+    sums, and which copy runs would depend on whether the process has compiled it or loaded it from the cache.
+    """
+    return _cached(function, fastmath={"reassoc", "contract", "nsz"}, forceinline=True)
 
 
 def hot_kernel(function: Callable[..., Any]) -> Any:

@@ -29,3 +29,17 @@ def test_the_cache_serves_each_signature_and_never_a_stale_callee_or_an_empty_fi
     for path in (tmp_path / "cache").rglob("*.nb*"):  # as a power cut leaves them
         path.write_bytes(b"")
     assert [run(30), run(30)] == [["30", "15.0", "0"], ["30", "15.0", "2"]]
+
+
+ENERGIES = """import numpy as np, slsweep
+for beta in (0.1, 0.2, 0.3):
+    model = slsweep.Ising(slsweep.generate("path", 5), beta, field=np.arange(5) / 100)
+    print(slsweep.measure.equilibrium(model).energy.item())
+"""
+
+
+def test_a_first_run_which_compiles_gives_the_bits_of_a_later_one(tmp_path):
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, later = (subprocess.check_output([sys.executable, "-c", ENERGIES], env=env).split() for _ in range(2))
+    assert len(first) == 3
+    assert first == later
