@@ -11,7 +11,7 @@ import numpy as np
 
 from slsweep.chains.base import Chains
 from slsweep.chains.packed import aligned, aligned_zeros, width
-from slsweep.chains.rules import Pairing, paired_couplings
+from slsweep.chains.rules import Pairing
 from slsweep.kernels.glauber.tabled import tabled_steps, toss_table, workspace
 from slsweep.models import Hardcore, SpinModel
 
@@ -21,6 +21,8 @@ LARGEST_DEGREE = 12
 """The kernel is compiled for each largest degree, and pads every site's list of neighbours to that length."""
 LARGEST_FUGACITY = 1e8
 """The chance 1/(1 + λ) of vacating a site is rounded by about 10⁻¹⁶, which up to here is at most 10⁻⁸ of it."""
+_READS = {None: (0,), "coupled": (0, 1), "bounding": (1, 0)}
+"""The chain of a pair in which each chain looks for occupied neighbours. A bounding pair reads across (Huber)."""
 
 
 class TabledHardcore:
@@ -40,19 +42,19 @@ class TabledHardcore:
 
     def step_seconds(self, lanes: int) -> float:
         """Forecast roughly how long one step of a batch takes."""
-        return 1e-9 * (1.5 + self._model.network.max_degree / 4) * (1 if lanes > 128 else 0.65)
+        return 1e-9 * (1.3 + self._model.network.max_degree / 4) * (1 if lanes > 128 else 0.65)
 
     @cached_property
     def _arguments(self) -> tuple[Any, ...]:
-        """The kernel's arguments from `copies` to `room`."""
-        model = self._model
-        edges = paired_couplings(-model.network.csr, self._pairing).tocoo()
-        sites, degree = edges.shape[0], model.network.max_degree
-        neighbours = np.repeat(np.arange(sites, dtype=np.uint32)[:, None], degree, axis=1)
-        place_in_row = np.arange(edges.nnz) - np.searchsorted(edges.row, edges.row)
-        neighbours[edges.row, place_in_row] = edges.col
-        table = toss_table(model.level / (1 + model.level))
-        return (0,) * (sites // model.n), (0,) * degree, neighbours.ravel(), table, aligned(workspace())
+        """The kernel's arguments from `reads` to `room`."""
+        model, network = self._model, self._model.network
+        is_lone = network.degrees[:, None] == 0
+        place_in_row = np.minimum(np.arange(network.max_degree), network.degrees[:, None].astype(np.int64) - 1)
+        listed = network.csr.indices[network.csr.indptr[:-1, None] + place_in_row]
+        eighths = 8 * np.where(is_lone, np.arange(model.n)[:, None], listed).ravel()
+        neighbours = eighths.astype(np.uint16 if 8 * model.n <= 1 << 16 else np.uint32)
+        graph = (0,) * network.max_degree, neighbours, bool(is_lone.any()) or None
+        return _READS[self._pairing], *graph, toss_table(model.level / (1 + model.level)), aligned(workspace())
 
     def glauber(self, chains: Chains, steps: int) -> None:
         """Make so many steps of Glauber dynamics, in place."""

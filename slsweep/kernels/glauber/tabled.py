@@ -11,7 +11,7 @@ steps. A table has two rings, with k = ⌊p·RING⌋ and k + 1, and the second i
 So each chain alone is exactly the named chain, and different batches are independent. Two chains of one batch have
 tosses whose correlation is about ±1/√RING, so errors must be taken over batches.
 
-The lengths of the tuples `width`, `copies` and `degree` are known to the compiler, which unrolls the loops over them.
+The lengths of the tuples `width`, `reads` and `degree` are known to the compiler, which unrolls the loops over them.
 """
 
 from functools import lru_cache
@@ -21,7 +21,7 @@ import numpy as np
 
 from slsweep.kernels.jit import hot_kernel, inlined
 from slsweep.kernels.simd.random import batch_words, close_generator, draw_sites, open_generator, random_word
-from slsweep.kernels.simd.vectors import convert, scratch, view, zeros
+from slsweep.kernels.simd.vectors import after, at_eighths, convert, scratch, view, zeros
 
 _RING_BITS = 12
 RING = 1 << _RING_BITS
@@ -58,7 +58,7 @@ def _draw_places(state: Any, second_ring: int, places: Any, count: int) -> None:
 
 
 @inlined
-def _hold(occupied: Any, held: Any, n: int, copies: Any, state: Any, table: Any, places: Any, none: Any) -> None:
+def _hold(occupied: Any, held: Any, n: int, reads: Any, state: Any, table: Any, places: Any, none: Any) -> None:
     """Fill `held` with the occupied sites that win a toss. Both chains of a pair get the same tosses."""
     rings, second_ring = table
     for first in range(0, n, _CHUNK):
@@ -66,14 +66,23 @@ def _hold(occupied: Any, held: Any, n: int, copies: Any, state: Any, table: Any,
         _draw_places(state, second_ring, places, size)
         for k in range(size):
             won = view(rings, places[u64(k)], none)[0]
-            for copy in range(len(copies)):
+            for copy in range(len(reads)):
                 site = first + k + n * copy
                 view(held, 0, none)[site] = occupied[site] & won
 
 
 def workspace() -> Any:
-    """Return room for the sites and the places in the table of one chunk of steps."""
-    return np.empty((2, _CHUNK), np.uint32)
+    """Return room for the sites and the places in the table of one chunk of steps, and for reading ahead."""
+    return np.zeros((2, _CHUNK + 16), np.uint32)
+
+
+@inlined
+def _any_neighbour(occupied: Any, neighbours: Any, site: Any, degree: Any, none: Any) -> Any:
+    """Return the chains in which some neighbour of the `site` is occupied."""
+    first = site * u64(len(degree))
+    for k in range(len(degree)):
+        none |= at_eighths(occupied, neighbours[first + u64(k)])
+    return none
 
 
 @hot_kernel
@@ -83,18 +92,21 @@ def tabled_steps(
     steps: int,
     state: Any,
     width: Any,
-    copies: Any,
+    reads: Any,
     degree: Any,
     neighbours: Any,
+    has_lone_sites: Any,
     table: Any,
     room: Any,
     held: Any,
     held_table: Any,
 ) -> None:
-    """Make so many `rounds` of so many heat-bath `steps` at random sites. `copies` has two items for a pair of chains.
+    """Make so many `rounds` of so many heat-bath `steps` at random sites.
 
-    `neighbours` lists `len(degree)` neighbours for each site in turn. A shorter list is padded with the site itself,
-    which is vacated before it is read. `table` comes from `toss_table`, and `room` from `workspace`.
+    `reads` has an item for a single chain, or for each chain of a pair. It says in which of them that chain looks at a
+    site's neighbours. `neighbours` lists `len(degree)` of those for each site in turn, each as 8 times its number. A
+    shorter list repeats a neighbour. A site without any lists itself, and must then be vacated before it is read, which
+    is done unless `has_lone_sites` is None. `table` comes from `toss_table`, and `room` from `workspace`.
 
     `held` is None for Glauber dynamics. For the field dynamics it is room for one batch. Each round then begins with a
     toss from `held_table` for every occupied site, and the sites that win stay occupied throughout the round.
@@ -102,22 +114,29 @@ def tabled_steps(
     none = zeros(np.uint64, width)
     sites, places = room[0], room[1]
     rings, second_ring = table
-    n = bits.shape[1] // len(copies)
+    n = bits.shape[1] // len(reads)
+    new = scratch(2, none)
     for batch in range(bits.shape[0]):
         occupied = batch_words(bits, batch, none)
         for _ in range(rounds):
             if held is not None:
-                _hold(occupied, held, n, copies, state, held_table, places, none)
+                _hold(occupied, held, n, reads, state, held_table, places, none)
             for done in range(0, steps, _CHUNK):
                 size = min(_CHUNK, steps - done)
                 draw_sites(state, n, sites[: (size + 7) // 8 * 8])
                 _draw_places(state, second_ring, places, size)
+                # Sites are read two steps ahead, so that the processor knows early where each step will write.
+                upcoming, later = u64(sites[0]), u64(sites[1])
                 for step in range(size):
+                    site, upcoming, later = upcoming, later, u64(sites[u64(step + 2)])
                     won = view(rings, places[u64(step)], none)[0]
-                    for copy in range(len(copies)):
-                        site = u64(sites[u64(step)]) + u64(n * copy)
-                        occupied[site] = blocked = none
-                        for k in range(len(degree)):
-                            blocked |= occupied[u64(neighbours[site * u64(len(degree)) + u64(k)])]
-                        new = won & ~blocked
-                        occupied[site] = new if held is None else new | view(held, 0, none)[site]
+                    if has_lone_sites is not None:
+                        for copy in range(len(reads)):
+                            occupied[site + u64(n * copy)] = none
+                    for copy in range(len(reads)):
+                        seen = after(occupied, n * reads[copy])
+                        new[copy] = won & ~_any_neighbour(seen, neighbours, site, degree, none)
+                    for copy in range(len(reads)):
+                        if held is not None:
+                            new[copy] |= view(held, 0, none)[site + u64(n * copy)]
+                        occupied[site + u64(n * copy)] = new[copy]
