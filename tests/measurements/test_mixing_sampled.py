@@ -11,7 +11,7 @@ import slsweep
 from benchmarks import mixing_zoo
 from slsweep import exact
 from slsweep.chains import Glauber
-from slsweep.measurements.mixing import lower
+from slsweep.measurements.mixing import lower, simulation
 from slsweep.measurements.mixing.forecast import guess
 from slsweep.measurements.mixing.plan import plan
 from slsweep.measurements.mixing.schema import LOWER_SOURCES, TIME_LATTICE, UPPER_SOURCES, Mixing
@@ -234,6 +234,24 @@ def test_a_lower_curve_ends_where_the_slow_mode_gives_as_much():
     assert all(curve.steps[-1] < curve.last_step / 4 for curve in state.lower_curves)
     found = measurement.finish(state).values
     assert 0.45 < found["tv_lower"][np.searchsorted(TIME_LATTICE, 256)] <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("model", "start"), [(Hardcore(nx.complete_bipartite_graph(5, 5), 3), "worst"), (CurieWeiss(12, 2, 0.005), "minus")]
+)
+def test_the_slow_mode_stands_in_for_a_costly_curve_between_two_phases(model, start, monkeypatch):
+    """In the field, the state of all minus spins is the worst start."""
+    monkeypatch.setattr(simulation, "CURVE_WORK", 0.001)
+    truth = mixing(model, start=start)
+    measurement = plan(model, Mixing(method="sampled", confidence=ONE_RUN))
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    assert max(curve.ensemble.now for curve in state.lower_curves) < 0.2 * truth.t_rel * model.n
+    found = measurement.finish(state)
+    assert found.status == Status.CONVERGED
+    assert 0.8 * truth.t_mix_lower < found.values["t_mix_lower"] <= truth.t_mix_lower <= found.values["t_mix_upper"]
+    lower, true = found.values["tv_lower"], truth.tv_lower.values
+    assert (lower <= np.nan_to_num(true[: lower.size], nan=1e-3) + 1e-9).all()
+    assert abs(found.values["t_rel"] - truth.t_rel) < 4 * found.values["t_rel_err"]
 
 
 @pytest.mark.parametrize("dynamics", ["glauber", "field"])

@@ -15,17 +15,16 @@ from functools import cached_property
 import numpy as np
 
 from slsweep.measurements.mixing.curves import decay_rate
-from slsweep.measurements.mixing.lower import EquilibriumValues, LowerCurve, ensemble_from, evaluated
-from slsweep.measurements.mixing.result import MixingState
+from slsweep.measurements.mixing.lower import FEWEST_BATCHES, EquilibriumValues, LowerCurve, ensemble_from, evaluated
+from slsweep.measurements.mixing.result import CROSSINGS_RISK, MODE_RISK, MixingState
 from slsweep.measurements.mixing.schema import Mixing
-from slsweep.measurements.mixing.simulation import MOST_CHAINS, ROUND_WORK, EnsembleStates, Stepper
+from slsweep.measurements.mixing.search import CROSSING_RATE_FACTOR
+from slsweep.measurements.mixing.simulation import MOST_CHAINS, ROUND_WORK, EnsembleStates, Stepper, affordable_batches
 from slsweep.measurements.mixing.spins import SHARED_STATISTICS, SOURCE_LANES, OneState, SpinSetup, Start, StateFunction
 from slsweep.measurements.mixing.upper import PILOT_BATCHES, Coupling, fewest_batches, pair_rules
 
 PILOT_LENGTH = 16
 """Where nothing says that pairs must meet, a pilot run gets this many times the steps that the lower curve took."""
-CROSSINGS_RISK = 0.25
-"""The part of the lower curve's risk that goes to the bound from the search's crossings."""
 OPENING_SWEEPS = 1024
 """The sweeps for which a lower curve is followed where an exact gap shows that it outlasts the budget."""
 FEWEST_DRAWS = 32
@@ -121,15 +120,28 @@ class CurveStages(Stages):
         state.equilibrium_values = []  # the curves were begun from these, and they would only swell the checkpoints
         return work or None
 
+    def _is_metastable(self, state: MixingState, starts: int) -> bool:
+        """Say whether the chains from so many worst `starts` need only be followed until they settle in a phase.
+
+        That is so if the crossings have nearly the rate of the slowest mode, as they do between two phases. The slow
+        mode then bounds the rest of the curve as well as these chains could. They would also show that equilibrium is
+        reached, but for a monotone chain the bounding pairs prove that. Chains that cost little are followed anyway.
+        """
+        search = state.search
+        if not (search and self.dynamics.monotone and self.dynamics.reversible and "bounding" in self.pair_rules):
+            return False
+        affordable = affordable_batches(self.setup, starts * self._guessed_mixing_steps(state), fewest=0)
+        return affordable < FEWEST_BATCHES and search.crossing_rate * search.time < CROSSING_RATE_FACTOR
+
     def _last_step_from_worst(self, state: MixingState) -> int:
         """Return the step at which the lower curves from the worst start end, if they have not arrived by then.
 
         That is the budget, unless a slow mode shows that they cannot arrive within it. The mode then gives the late
         part of the bound, and only the beginning of the curve is needed. The search may show this, or an exact gap,
-        through d(t) ≥ exp(-rate·t)/2.
+        through d(t) ≥ exp(-rate·t)/2. A metastable chain also needs only the beginning.
         """
         setup = self.setup
-        if state.search and state.search.too_slow:
+        if state.search and (state.search.too_slow or state.metastable):
             return math.ceil(state.search.steps[-1] / 4)  # a quarter of the search's last lag adds little to its cost
         decay_within_budget = decay_rate(state.log_gap, setup.clock) * setup.budget  # NaN if the gap is unknown
         decay_needed = math.log(0.5 / min(setup.epsilon, 0.25))
@@ -148,6 +160,7 @@ class CurveStages(Stages):
             candidates: dict[int, Start] = dict(enumerate(state.starts))
             if self.space.opposites_mix_alike:
                 del candidates[1]  # the opposite of the first
+            state.metastable = self._is_metastable(state, len(candidates))
             last_step = self._last_step_from_worst(state)
             state.lower_curves = self._against_equilibrium(state, candidates, last_step)
             if state.search and state.search.too_slow and (slow_mode := state.search.bound(self.setup)):
@@ -176,7 +189,7 @@ class CurveStages(Stages):
         The `starts` are keyed by their positions in `_fixed_starts`. They share the work and the risk equally.
         """
         values = np.concatenate(state.equilibrium_values, axis=1)
-        risk = (1 - CROSSINGS_RISK) * self._risk / len(starts)
+        risk = (1 - CROSSINGS_RISK - MODE_RISK) * self._risk / len(starts)
         steps_of_all = len(starts) * self._guessed_mixing_steps(state)
         found = []
         for index, start in starts.items():
@@ -220,7 +233,7 @@ class CurveStages(Stages):
 
         If they did not, `max_sweeps` is too short for the slowest mode, and timing that mode would be in vain.
         """
-        return self.settings.start != "worst" or all(curve.arrived for curve in state.lower_curves)
+        return self.settings.start != "worst" or state.arrived
 
     # The upper curves
 
@@ -235,7 +248,8 @@ class CurveStages(Stages):
         Each coupling first runs a few pairs as a pilot, and then many if those met. If the lower curves show that the
         chain has not mixed, no coupling could bound its mixing time, and at most a brief one is run.
         """
-        if not (state.lower_curves and all(curve.may_have_mixed(self.setup.epsilon) for curve in state.lower_curves)):
+        have_mixed = [curve.may_have_mixed(self.setup.epsilon) for curve in state.lower_curves]
+        if not (state.metastable or (have_mixed and all(have_mixed))):
             return self._couple_briefly(state)
         for name, rule in self.pair_rules.items():
             coupling = state.couplings.get(name) or self._pilot(state, name)

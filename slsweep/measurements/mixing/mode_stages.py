@@ -13,14 +13,14 @@ import math
 import numpy as np
 
 from slsweep.chains import Dynamics
-from slsweep.measurements.mixing.curve_stages import CROSSINGS_RISK, FEWEST_DRAWS, CurveStages, Stages
+from slsweep.measurements.mixing.curve_stages import FEWEST_DRAWS, CurveStages, Stages
 from slsweep.measurements.mixing.directions import COVARIANCE_SITES, by_symmetry, slow_directions
 from slsweep.measurements.mixing.exact import affordable_log_gap
 from slsweep.measurements.mixing.refit import LaggedFit
 from slsweep.measurements.mixing.relaxation import LARGEST_ERROR, ModeSeries, SingleSiteCheck, combined
-from slsweep.measurements.mixing.result import MixingState
+from slsweep.measurements.mixing.result import CROSSINGS_RISK, MixingState
 from slsweep.measurements.mixing.schema import Mixing
-from slsweep.measurements.mixing.search import FEWEST_RELAXATION_TIMES, GROUPS, ModeSearch
+from slsweep.measurements.mixing.search import GROUPS, ModeSearch
 from slsweep.measurements.mixing.simulation import (
     ROUND_WORK,
     WIDE_BATCH_SITES,
@@ -261,9 +261,10 @@ class ModeStages(Stages):
         if not search or math.isnan(search.time) or not self._curves.worst_starts_arrived(state):
             return None
         if not (state.series and state.sites):
-            if search.ensemble.now + FEWEST_RELAXATION_TIMES * search.time > self.setup.budget:
+            series = ModeSeries.start(self.setup, search.ensemble, search.time)
+            if series.first_estimate_step > self.setup.budget:
                 return None
-            state.series = ModeSeries.start(self.setup, search.ensemble, search.time)
+            state.series = series
             state.sites = SingleSiteCheck.start(search.ensemble, search.time)
         if state.series.done:
             return None

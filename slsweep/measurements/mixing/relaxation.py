@@ -154,10 +154,25 @@ class ModeSeries:
         return cls(ensemble, interval, rough_time, recent, np.zeros((3, LAGS.size, groups)))
 
     @property
+    def first_estimate_step(self) -> int:
+        """The step of the stationary chains at which a series that has just begun would give its first estimate."""
+        return self.ensemble.now + (FIRST_ESTIMATE_SAMPLES - 1) * self.interval
+
+    @property
     def longest_lag(self) -> int:
         """The longest lag, in steps, at which the autocorrelation has been measured so far."""
         measured = LAGS[max(self.count, 1) > LAGS]
         return self.interval * int(measured[-1])
+
+    def lower_limit(self, risk: float) -> float:
+        """Return a lower limit on the relaxation time of a reversible chain in steps, or 0 if there is no estimate.
+
+        The `risk` is shared among the windows, since any of them might have been chosen.
+        """
+        if not self.estimate:
+            return 0
+        quantile = stdtrit(self.ensemble.batches - 1, risk / len(WINDOWS))  # negative
+        return self.estimate.time + quantile * self.estimate.noise
 
     def advance(self, setup: Setup, search: ModeSearch, precision: float) -> float:
         """Run the stationary chains towards their next sample, add it to the autocorrelations, and return the work.
@@ -308,13 +323,10 @@ def lower_limits(search: ModeSearch | None, series: ModeSeries | None, risk: flo
     """Return lower limits on the relaxation time of a reversible chain, in steps.
 
     No function of the state stays correlated for longer than the slowest mode, whatever the search has missed. The
-    search has spent up to half of the `risk` on its crossings. The rest is shared among the windows of the series.
+    search has spent up to half of the `risk` on its crossings, and the series gets the rest.
     """
     limits = [time_of_rate(search.crossing_rate)] if search else []
-    if series and series.estimate:
-        quantile = stdtrit(series.ensemble.batches - 1, risk / 2 / len(WINDOWS))  # negative
-        limits.append(series.estimate.time + quantile * series.estimate.noise)
-    return limits
+    return [*limits, series.lower_limit(risk / 2)] if series else limits
 
 
 def combined(

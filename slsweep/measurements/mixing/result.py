@@ -39,6 +39,8 @@ from slsweep.measurements.mixing.upper import Coupling
 from slsweep.measurements.protocol import Result
 from slsweep.schema.variables import Status
 
+CROSSINGS_RISK, MODE_RISK = 0.25, 0.1
+"""The parts of the lower curve's risk that go to the bounds from the search's crossings, and from the mode's decay."""
 CHANCE_OVERSHOOT = 0.05
 """A lower limit on `t_rel` that passes the upper by more than this fraction is no accident, and voids the point."""
 
@@ -69,12 +71,24 @@ class MixingState:
     """The lower curves' statistics on equilibrium draws, in parts (statistic, draw, chain)."""
     lower_curves: list[LowerCurve] = field(default_factory=list)
     """The curves from the start that was asked for."""
+    metastable: bool = False
+    """Whether those curves were cut short, because the chain mixes by rare crossings between two phases."""
     couplings: dict[str, Coupling] = field(default_factory=dict)
     series: ModeSeries | None = None
     sites: SingleSiteCheck | None = None
     means: EquilibriumMeans = field(default_factory=EquilibriumMeans)
     traps: TrapSearch | None = None
     stationarity: StationarityTest | None = None
+
+    @property
+    def arrived(self) -> bool:
+        """Whether the chains from the start were seen to reach equilibrium.
+
+        Either no statistic tells them from it any more or, if they are metastable, their bounding pairs have met.
+        """
+        if self.metastable:
+            return any(coupling.met and not coupling.is_pilot for coupling in self.couplings.values())
+        return all(curve.arrived for curve in self.lower_curves)
 
 
 def result_of(state: MixingState, setup: SpinSetup, settings: Mixing) -> Result:
@@ -151,11 +165,11 @@ def _last_step(state: MixingState, lower: list[CurveBound], upper: list[CurveBou
 def _reached_budget(state: MixingState, setup: SpinSetup) -> bool:
     """Say whether any chains ran into the limit `max_sweeps`, so that a larger one might change the result.
 
-    A lower curve has *arrived* once no statistic tells its chains from equilibrium, so one that has not was cut short.
-    Otherwise the budget is compared with the last step of each kind of chain: the lower curves; the coupled pairs, of
-    which one copy runs `lag` steps ahead; and the chains of the searches for slow modes and for traps.
+    Chains that were not seen to reach equilibrium were cut short. Otherwise the budget is compared with the last step
+    of each kind of chain: the lower curves; the coupled pairs, of which one copy runs `lag` steps ahead; and the chains
+    of the searches for slow modes and for traps.
     """
-    if not all(curve.arrived for curve in state.lower_curves):
+    if not state.arrived:
         return True
     ends = [curve.steps[-1] for curve in state.lower_curves]
     ends += [coupling.lag + max(coupling.steps, default=0) for coupling in state.couplings.values()]
@@ -167,14 +181,19 @@ def _reached_budget(state: MixingState, setup: SpinSetup) -> bool:
 def _lower_bounds(state: MixingState, setup: SpinSetup, settings: Mixing) -> list[CurveBound]:
     """Collect the lower bounds on d(t): the sampled curves and, for the worst start, those of a slow mode.
 
-    A slow mode is known from the exact gap, or from a bottleneck that the search found. The search cuts the states in
-    two by whether a weighted sum of the spins is above its mean, and counts the equilibrium chains that change sides.
+    A slow mode is known from the exact gap, from its measured decay, or from a bottleneck that the search found. The
+    search cuts the states in two by whether a weighted sum of the spins is above its mean, and counts the equilibrium
+    chains that change sides.
     """
     found = [curves.lower_from_observations("statistic", curve.steps, curve.limits) for curve in state.lower_curves]
     if settings.start == "worst" and not math.isnan(state.log_gap):
         found.append(curves.from_slow_mode(curves.decay_rate(state.log_gap, setup.clock)))
     if settings.start == "worst" and state.search and (from_crossings := state.search.bound(setup)):
         found.append(from_crossings)
+    if settings.start == "worst" and setup.dynamics.reversible and state.series:
+        least_time = state.series.lower_limit(MODE_RISK * (1 - settings.confidence) / 2)
+        if least_time > 1:
+            found.append(curves.from_slow_mode(-math.log1p(-1 / least_time)))
     return found
 
 

@@ -44,9 +44,11 @@ LEAST_CORRELATION = 0.01
 HARDLY_DECAYED = 0.95
 """Above this autocorrelation the lag doubles. Below it the lag grows by `LAG_RATIO`, to stop soon after `DECAYED`."""
 LAG_RATIO = 1.4
+LAG_MARGIN = 1.1
+"""A lag that should just show the mixing time to exceed the budget is made longer by this factor."""
 CROSSING_RATE_FACTOR = 1.5
-"""A point stops early only if the rate from the crossings is within this factor of the mode's, since that rate then
-gives its lower curve."""
+"""A point or its lower curve stops early only if the rate from the crossings is within this factor of the mode's, since
+that rate then gives the rest of the curve."""
 # A feature counts as constant below this share of the largest standard deviation, and a combination of standardised
 # features counts as 0 below this variance. Either is then rounding noise, which whitening would blow up.
 _CONSTANT_FEATURE = 1e-9
@@ -281,9 +283,13 @@ class ModeSearch:
 
     def exceeds_budget(self, setup: Setup) -> bool:
         """Whether the mixing time from the worst start is shown to be longer than the budget."""
+        return self._least_mixing_time(setup) > setup.budget
+
+    def _least_mixing_time(self, setup: Setup) -> float:
+        """Return the lower limit in steps that the crossings give on the mixing time, or 0 if they give none."""
         bound = self.bound(setup)
         epsilon = min(setup.epsilon, 0.25)  # the bound may start at ½, and so would say nothing about a large ε
-        return bound is not None and bound.mixing_time(epsilon) > setup.budget
+        return bound.mixing_time(epsilon) if bound else 0
 
     def _try_lag(self, setup: Setup, current: FeatureValues) -> None:
         """Find the slowest mode over the lag from the start until now, and decide whether a longer lag is needed.
@@ -315,6 +321,11 @@ class ModeSearch:
         self.done = self.too_slow or lag >= setup.budget
 
         growth = LAG_RATIO if correlation < HARDLY_DECAYED else 2
+        # While no chain crosses, the bound on the mixing time grows as the lag. So once the point is shown to be unable
+        # to converge, a shorter lag may be enough to take that bound past the budget.
+        cannot_converge = self.crossing_rate * setup.budget < FEWEST_RELAXATION_TIMES
+        if cannot_converge and (least_mixing_time := self._least_mixing_time(setup)):
+            growth = min(growth, LAG_MARGIN * max(setup.budget / least_mixing_time, 1))
         next_possible_lag = setup.lag(lag + 1.4)  # this rounds to one step more, or two if lags must be even
         self.ensemble.due = min(max(setup.lag(math.ceil(lag * growth)), next_possible_lag), setup.budget)
 
