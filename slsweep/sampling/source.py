@@ -153,6 +153,11 @@ class Source:
         return self._may_temper
 
     @property
+    def share_of_ladder(self) -> float:
+        """The part of a ladder's cost that a forecast should charge to this point."""
+        return 1 / self._tempering.levels
+
+    @property
     def _may_temper(self) -> bool:
         """Whether parallel tempering is among the samplers that may be tried."""
         return Tempering.name in self._order_of_samplers

@@ -112,7 +112,7 @@ def _sampler_seconds(setup: SpinSetup, guessed: RelaxationGuess, budget: int) ->
     """Return the seconds that the equilibrium sampler takes to converge and to give its draws.
 
     Every sampler has a fixed cost. Cluster moves add nothing to it. Local moves add 100 relaxation times, within the
-    budget, and a high barrier adds a run of parallel tempering.
+    budget, and a high barrier adds a run of parallel tempering, which the points of a line may share.
     """
     model = setup.space.model
     sweep = Glauber(model).sweep_seconds(128)
@@ -122,7 +122,7 @@ def _sampler_seconds(setup: SpinSetup, guessed: RelaxationGuess, budget: int) ->
     # Behind a barrier, local moves give way to parallel tempering with about √n/2 temperatures.
     tempering_sweeps = min(60 * (model.n + 400), budget) * (model.n**0.5 if guessed.barrier > 4 else 0)
     local_sweeps = min(100 * guessed.time, 16384 if tempering_sweeps else budget, budget)
-    return seconds + sweep * (local_sweeps + tempering_sweeps)
+    return seconds + sweep * (local_sweeps + tempering_sweeps * setup.space.source.share_of_ladder)
 
 
 def _guessed_time(setup: SpinSetup) -> RelaxationGuess:

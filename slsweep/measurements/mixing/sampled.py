@@ -79,7 +79,7 @@ class SampledMixing(Measurement[MixingState]):
         """The stages that find the slowest mode and the slowest start, and measure the relaxation time."""
         return ModeStages(self.setup, self.settings, self._curves)
 
-    @cached_property
+    @property
     def _seconds(self) -> StageSeconds:
         """The forecast for the search, the curves and the relaxation time. The worst start may need both extremes."""
         starts = 1 if self.space.opposites_mix_alike or self.settings.start != "worst" else 2
