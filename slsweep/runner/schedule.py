@@ -42,11 +42,12 @@ class Sink(Protocol):
 
 @dataclass(eq=False)
 class Pace:
-    """The times of units that are alike.
+    """The times of units of one `variant` that are alike.
 
     `forecast` and `latest` are the seconds of one unit, as forecast and as last seen. `spent` is the sum over all.
     """
 
+    variant: int
     left: int
     forecast: float = math.inf
     latest: float | None = None
@@ -114,15 +115,15 @@ class Schedule:
         self.total += len(self._members(variant, points.tolist()))
         resumed = np.isin(points, list(begun))
         if resumed.any():
-            backlog = Backlog(
-                variant, points[resumed], self._pace(int(resumed.sum()), CHECKPOINT_SECONDS), memory, gpus
-            )
+            pace = self._pace(variant, int(resumed.sum()), CHECKPOINT_SECONDS)
+            backlog = Backlog(variant, points[resumed], pace, memory, gpus)
             for point in backlog.points.tolist():
                 self._split(backlog, Paused(point, next(iter(begun[point].values())).shards, begun[point]))
-        self._push(Backlog(variant, points[~resumed], self._pace(int((~resumed).sum()), math.inf), memory, gpus))
+        pace = self._pace(variant, int((~resumed).sum()), math.inf)
+        self._push(Backlog(variant, points[~resumed], pace, memory, gpus))
 
-    def _pace(self, units: int, forecast: float) -> Pace:
-        self._paces.append(Pace(units, forecast))
+    def _pace(self, variant: int, units: int, forecast: float) -> Pace:
+        self._paces.append(Pace(variant, units, forecast))
         return self._paces[-1]
 
     def _queue(self, memory: float, gpus: int) -> Queue:
@@ -226,7 +227,7 @@ class Schedule:
             seconds = np.full(backlog.points.size, seconds.mean())
         classes = np.ceil(np.log2(np.maximum(seconds, BATCH_SECONDS)))
         for chosen in (classes == level for level in np.unique(classes)):
-            pace = self._pace(int(chosen.sum()), float(seconds[chosen].mean()))
+            pace = self._pace(backlog.variant, int(chosen.sum()), float(seconds[chosen].mean()))
             self._push(
                 replace(backlog, points=backlog.points[chosen], pace=pace, memory=max(backlog.memory, memory.min()))
             )
@@ -329,7 +330,8 @@ class Schedule:
         """Forecast the time that is left, from the time that the work so far has really taken.
 
         Units go at the pace of the finished ones like them. Where none has finished, their forecast is scaled as that
-        of the nearest finished ones should have been. A unit that has outlasted this is taken to be half done.
+        of the nearest finished ones of their variant should have been. Each section makes its own forecasts, so the
+        error of one says nothing about another. A unit that has outlasted its time is taken to be half done.
         """
         paces = [pace for pace in self._paces if pace.forecast < math.inf]
         running: dict[Pace, list[float]] = defaultdict(list)
@@ -338,9 +340,10 @@ class Schedule:
         measured = {pace: (pace.spent - sum(running[pace])) / pace.done for pace in paces if pace.done}
         left = 0.0
         for pace in (pace for pace in paces if pace.left):
+            related = [other for other in measured if other.variant == pace.variant]
             if pace in measured:
                 each = measured[pace]
-            elif nearest := min(measured, key=lambda other: abs(other.forecast - pace.forecast), default=None):
+            elif nearest := min(related, key=lambda other: abs(other.forecast - pace.forecast), default=None):
                 each = pace.forecast * measured[nearest] / max(nearest.forecast, 1e-9)
             else:
                 each = pace.forecast

@@ -97,6 +97,17 @@ def test_the_time_left_corrects_itself():
     assert waiting.core_seconds_left() == 3 * 8000 - 4000
 
 
+def test_a_wrong_forecast_for_one_section_is_not_held_against_another():
+    waiting = schedule.Schedule(Mock(), [{}, {}])
+    for variant in range(2):
+        waiting.add(variant, np.arange(2), 0, {})
+    (reserved,) = waiting.reservations()
+    for seconds in 1, 10:
+        waiting.record(waiting.take(reserved, 1), Outcome(costs=[(seconds, 0)] * 2))
+    waiting.record(waiting.take(reserved, 1), Outcome(seconds=50, taken=1, finished=1, block=Mock(points=np.ones(1))))
+    assert waiting.core_seconds_left() == 50 + 2 * 10
+
+
 def test_progress_names_the_slowest_point(tmp_path, monkeypatch, pause_every_round):
     monkeypatch.setattr("slsweep.runner.driver.SLOW_SECONDS", 0.1)
     lines = []
