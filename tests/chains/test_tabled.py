@@ -24,8 +24,8 @@ SETTINGS = {
 }
 
 
-def chain(name, fugacity):
-    return make_dynamics(Hardcore(GRAPH, fugacity), DynamicsSettings(**SETTINGS[name]))
+def chain(name, fugacity, sites=7):
+    return make_dynamics(Hardcore(GRAPH[:sites, :sites], fugacity), DynamicsSettings(**SETTINGS[name]))
 
 
 def run(dynamics, state, steps, lanes, batches=BATCHES):
@@ -56,6 +56,23 @@ def test_each_chain_has_the_exact_law_and_the_wrong_fugacity_fails(name, steps, 
     law = law_after(right, start, steps)
     assert p_value(one_a_batch(run(right, start, steps, lanes)), law) > FIVE_SIGMA
     assert p_value(one_a_batch(run(chain(name, 2.0), start, steps, lanes)), law) < FIVE_SIGMA
+
+
+@pytest.mark.parametrize(("name", "steps"), [("glauber", 9), ("field", 2)])
+def test_without_lone_sites_both_chains_of_a_coupled_pair_have_the_exact_law(name, steps):
+    dynamics = chain(name, 1.3, sites=6)
+    starts = named_state(dynamics.model, "plus"), np.zeros(6, np.int8)
+    pairs = one_a_batch(run(dynamics.coupled(), np.concatenate(starts), steps, lanes=128))
+    for states, start in zip(np.split(pairs, 2, axis=1), starts, strict=True):
+        assert p_value(states, law_after(dynamics, start, steps)) > FIVE_SIGMA
+
+
+def test_a_long_ring_stays_independent_and_reaches_its_density():
+    """Beyond 8,192 sites the lists of neighbours need wider integers. At λ = 2 a third of a long ring is occupied."""
+    dynamics = make_dynamics(Hardcore(generate("cycle", 9000), 2), DynamicsSettings(dynamics="glauber"))
+    (states,) = run(dynamics, np.zeros(9000, np.int8), steps=200 * 9000, lanes=128, batches=1)
+    assert not (states & np.roll(states, 1, axis=1)).any()
+    assert states.mean() == pytest.approx(1 / 3, abs=0.003)
 
 
 @pytest.mark.parametrize("chance", [1e-8, 0.3 / RING, 0.25, 1.3 / 2.3, 1 - 0.3 / RING, 1])
