@@ -254,6 +254,16 @@ def test_the_slow_mode_stands_in_for_a_costly_curve_between_two_phases(model, st
     assert abs(found.values["t_rel"] - truth.t_rel) < 4 * found.values["t_rel_err"]
 
 
+def test_the_whole_curve_is_followed_from_a_trap_beside_two_phases(monkeypatch):
+    """Equilibrium shows the two phases of the first magnet, and all but never the slower, rare phase of the second."""
+    monkeypatch.setattr(simulation, "CURVE_WORK", 0.001)
+    couplings = sparse.block_diag([0.7 * (1 - np.eye(4)), 0.8 * (1 - np.eye(6))]).toarray()
+    model = Ising(couplings, 1, np.repeat([0, 1], [4, 6]))
+    found, truth = mixing(model, method="sampled", confidence=ONE_RUN), mixing(model)
+    assert LOWER_SOURCES[found.t_mix_lower_source.item()] == "statistic"
+    assert 0.5 * truth.t_mix_lower < found.t_mix_lower <= truth.t_mix_lower
+
+
 @pytest.mark.parametrize("dynamics", ["glauber", "field"])
 def test_coupled_pairs_time_the_trap_of_a_monotone_chain(dynamics):
     """The smaller side of a complete bipartite graph is seldom occupied, and then keeps the larger one empty."""
@@ -354,8 +364,13 @@ def test_a_converged_point_does_not_depend_on_its_budget():
             xr.testing.assert_identical(result, ample)
 
 
-@pytest.mark.parametrize("model", [Ising(generate("square", 5), 0.3), CurieWeiss(32, 2.0, 0.2)], ids=["mixes", "trap"])
-def test_two_shards_give_the_numbers_of_one(model):
+@pytest.mark.parametrize(
+    "model",
+    [Ising(generate("square", 5), 0.3), CurieWeiss(32, 2.0, 0.2), CurieWeiss(12, 2.0)],
+    ids=["mixes", "trap", "two phases"],
+)
+def test_two_shards_give_the_numbers_of_one(model, monkeypatch):
+    monkeypatch.setattr(simulation, "CURVE_WORK", 0.001)
     results = []
     for shards in 1, 2:
         measurement = plan(model, Mixing(method="sampled", precision=0.04, max_sweeps=2000))

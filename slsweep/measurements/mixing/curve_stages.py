@@ -25,6 +25,8 @@ from slsweep.measurements.mixing.upper import PILOT_BATCHES, Coupling, fewest_ba
 
 PILOT_LENGTH = 16
 """Where nothing says that pairs must meet, a pilot run gets this many times the steps that the lower curve took."""
+LONGEST_MEETING = 2
+"""Between two phases, a pilot run of pairs takes 1.2 relaxation times. More than so many shows a slower mode."""
 OPENING_SWEEPS = 1024
 """The sweeps for which a lower curve is followed where an exact gap shows that it outlasts the budget."""
 FEWEST_DRAWS = 32
@@ -48,6 +50,28 @@ class CurveStages(Stages):
     """The stages that bound the distance d(t) from below and from above."""
 
     # The lower curves
+
+    def test_metastability(self, state: MixingState) -> float | None:
+        """Find out whether the chains from the worst starts need only be followed until they settle in a phase.
+
+        That is so if the chain mixes by rare crossings between two phases, since its slow mode then bounds the rest of
+        the curve. The crossings must have nearly the rate of that mode. A pilot run of bounding pairs must also meet
+        about as soon as that rate predicts, or else some start is a slower trap. Those chains would also have shown
+        that equilibrium is reached, but the bounding pairs prove that. Chains that cost little are followed anyway.
+        """
+        search, dynamics = state.search, self.dynamics
+        has_pairs = dynamics.monotone and dynamics.reversible and "bounding" in self.pair_rules
+        if not (search and has_pairs and self.settings.start == "worst"):
+            return None
+        starts = 1 if self.space.opposites_mix_alike else 2
+        is_costly = affordable_batches(self.setup, starts * self._guessed_mixing_steps(state), 0) < FEWEST_BATCHES
+        if not (is_costly and search.crossing_rate * search.time < CROSSING_RATE_FACTOR):
+            return None
+        pilot = state.couplings["bounding"] = state.couplings.get("bounding") or self._pilot(state, "bounding")
+        if not pilot.done and pilot.ensemble.now < LONGEST_MEETING * search.time:
+            return pilot.advance(self.setup, self.pair_rules["bounding"], state.rng)
+        state.metastable = pilot.met
+        return None
 
     def _fixed_starts(self, state: MixingState) -> list[OneState]:
         """Return the candidates for the worst start, followed by the named start if that is one state."""
@@ -120,19 +144,6 @@ class CurveStages(Stages):
         state.equilibrium_values = []  # the curves were begun from these, and they would only swell the checkpoints
         return work or None
 
-    def _is_metastable(self, state: MixingState, starts: int) -> bool:
-        """Say whether the chains from so many worst `starts` need only be followed until they settle in a phase.
-
-        That is so if the crossings have nearly the rate of the slowest mode, as they do between two phases. The slow
-        mode then bounds the rest of the curve as well as these chains could. They would also show that equilibrium is
-        reached, but for a monotone chain the bounding pairs prove that. Chains that cost little are followed anyway.
-        """
-        search = state.search
-        if not (search and self.dynamics.monotone and self.dynamics.reversible and "bounding" in self.pair_rules):
-            return False
-        affordable = affordable_batches(self.setup, starts * self._guessed_mixing_steps(state), fewest=0)
-        return affordable < FEWEST_BATCHES and search.crossing_rate * search.time < CROSSING_RATE_FACTOR
-
     def _last_step_from_worst(self, state: MixingState) -> int:
         """Return the step at which the lower curves from the worst start end, if they have not arrived by then.
 
@@ -160,7 +171,6 @@ class CurveStages(Stages):
             candidates: dict[int, Start] = dict(enumerate(state.starts))
             if self.space.opposites_mix_alike:
                 del candidates[1]  # the opposite of the first
-            state.metastable = self._is_metastable(state, len(candidates))
             last_step = self._last_step_from_worst(state)
             state.lower_curves = self._against_equilibrium(state, candidates, last_step)
             if state.search and state.search.too_slow and (slow_mode := state.search.bound(self.setup)):

@@ -38,7 +38,7 @@ SEARCH_STAGES = (
     "test_stationarity",
     "rank_starts",
 )
-CURVE_STAGES = ("draw_equilibrium_values", "follow_lower_curves", "couple")
+CURVE_STAGES = ("test_metastability", "draw_equilibrium_values", "follow_lower_curves", "couple")
 RELAXATION_STAGES = ("follow_mode", "follow_slowest_start")
 SPLIT_FACTOR = 5
 """A second shard repeats the search. If both later parts take so many times as long, that adds under a tenth."""

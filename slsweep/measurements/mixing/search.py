@@ -47,8 +47,8 @@ LAG_RATIO = 1.4
 LAG_MARGIN = 1.1
 """A lag that should just show the mixing time to exceed the budget is made longer by this factor."""
 CROSSING_RATE_FACTOR = 1.5
-"""A point or its lower curve stops early only if the rate from the crossings is within this factor of the mode's, since
-that rate then gives the rest of the curve."""
+"""The search stops early, or the lower curve is cut short, only if the rate of the crossings is within this factor of
+the slowest mode's rate. The crossings then bound the rest of the curve."""
 # A feature counts as constant below this share of the largest standard deviation, and a combination of standardised
 # features counts as 0 below this variance. Either is then rounding noise, which whitening would blow up.
 _CONSTANT_FEATURE = 1e-9
@@ -321,10 +321,11 @@ class ModeSearch:
         self.done = self.too_slow or lag >= setup.budget
 
         growth = LAG_RATIO if correlation < HARDLY_DECAYED else 2
-        # While no chain crosses, the bound on the mixing time grows as the lag. So once the point is shown to be unable
-        # to converge, a shorter lag may be enough to take that bound past the budget.
+        # While few chains cross, the bound on the mixing time grows as the lag. So once the point is shown to be unable
+        # to converge, a shorter lag may take that bound past the budget. If that fails, the next lag is not shortened.
         cannot_converge = self.crossing_rate * setup.budget < FEWEST_RELAXATION_TIMES
-        if cannot_converge and (least_mixing_time := self._least_mixing_time(setup)):
+        has_doubled = len(self.steps) > 1 and lag >= 2 * self.steps[-2]
+        if cannot_converge and has_doubled and (least_mixing_time := self._least_mixing_time(setup)):
             growth = min(growth, LAG_MARGIN * max(setup.budget / least_mixing_time, 1))
         next_possible_lag = setup.lag(lag + 1.4)  # this rounds to one step more, or two if lags must be even
         self.ensemble.due = min(max(setup.lag(math.ceil(lag * growth)), next_possible_lag), setup.budget)
