@@ -48,6 +48,11 @@ def repeated(state: NDArray[np.int8], batches: int, lanes: int) -> Bits:
     return np.tile(np.where(state > 0, ALL, np.uint64(0))[:, None], (batches, 1, lanes // 64))
 
 
+def bounding_pairs(n: int, batches: int, lanes: int) -> Bits:
+    """Return packed pairs on 2n sites, whose first half has every site low and whose second has every site high."""
+    return repeated(np.repeat(np.arange(2, dtype=np.int8), n), batches, lanes)
+
+
 def feasible_part(model: SpinModel, proposed: Bits) -> Bits:
     """Turn uniform bits into the `random` start, which for the hardcore model empties neighbours that clash."""
     return proposed if model.spins_can_flip else isolated_sites(proposed, *_adjacency(model))

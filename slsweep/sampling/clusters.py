@@ -27,6 +27,11 @@ _HOP_PASSES = 3  # over all the edges, in each move; from three to six did equal
 _SHUFFLED_EDGES = 4096  # hops visit the edges in a shuffled order, within stretches whose sites fit in the cache
 
 
+def accepted(log_ratio: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Accept each proposal with the chance min(1, exp(log_ratio)), which is Metropolis's rule."""
+    return rng.standard_exponential(log_ratio.shape) >= -log_ratio
+
+
 def serves(model: SpinModel) -> bool:
     """Say whether there is a cluster move for the model: Ising, or hardcore on a periodic lattice."""
     return model.spins_can_flip or model.lattice is not None
@@ -82,7 +87,7 @@ class BondClusters:
         cluster = _clusters_of(seeds, bonds, bonds.draw(bits[0], chains.random), like=bits)
         if not model.flip_symmetric:
             gain = self._statistics.field_term(bits ^ cluster) - self._statistics.field_term(bits)
-            cluster &= pack_lanes(rng.standard_exponential(gain.shape) >= -model.beta * gain)[:, None]  # Metropolis
+            cluster &= pack_lanes(accepted(model.beta * gain, rng))[:, None]
         bits ^= cluster
 
 

@@ -3,6 +3,7 @@
 All of them compare independent chains with each other, so none needs an estimate of an autocorrelation time.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -89,6 +90,11 @@ def _centred(values: Reals) -> tuple[Reals, Reals, Reals]:
     mean = values.sum(axis=-1) / values.shape[-1]
     deviations = values - mean[..., None]
     return mean, deviations, np.vecdot(deviations, deviations) / values.shape[-1]
+
+
+def r_hat(chain_ess: float) -> float:
+    """Return Gelman and Rubin's R̂, for chains whose means scatter as those of so many independent samples would."""
+    return math.sqrt(chain_ess / (chain_ess - 1)) if chain_ess > 1 else math.inf
 
 
 def pair_means(means: Reals) -> Reals:

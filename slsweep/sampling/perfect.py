@@ -15,7 +15,8 @@ from scipy import sparse
 from slsweep import exact
 from slsweep.aliases import States
 from slsweep.chains import Chains, Glauber
-from slsweep.chains.packed import ALL, unpack
+from slsweep.chains.packed import unpack
+from slsweep.chains.starts import bounding_pairs
 from slsweep.errors import InputError
 from slsweep.exact.elimination import Elimination
 from slsweep.exact.orders import elimination_tree
@@ -79,8 +80,7 @@ def bounded_states(model: SpinModel, count: int, rng: Generator, max_sweeps: int
     doublings = 0
     parts = []
     for first in range(0, batches, together):
-        extremes = np.zeros((min(together, batches - first), 2 * n, limbs), np.uint64)
-        extremes[:, n:] = ALL
+        extremes = bounding_pairs(n, min(together, batches - first), 64 * limbs)
         seeds = rng.integers(2**63, size=64)
         while True:
             if 2**doublings > max_sweeps:

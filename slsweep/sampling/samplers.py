@@ -44,11 +44,6 @@ class SamplerState:
         return self.chains.bits[0]
 
 
-def accepted(log_ratio: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.bool_]:
-    """Accept each proposal with the chance min(1, exp(log_ratio)), which is Metropolis's rule."""
-    return rng.standard_exponential(log_ratio.shape) >= -log_ratio
-
-
 def sublattice_exchange(model: SpinModel) -> NDArray[np.intp] | None:
     """Return a symmetry that moves one sublattice onto another: a shift by one cell, or the honeycomb's inversion."""
     lattice = model.lattice
@@ -81,7 +76,7 @@ class SymmetryMoves:
             if ordered.any():
                 tried = pack_lanes(ordered) & random_bits(rng, (batches, limbs))
                 gain = -2 * self._statistics.field_term(bits)  # the fall in energy, to which only the field contributes
-                flip_lanes(bits, width(bits), tried & pack_lanes(accepted(model.level * gain, rng)))
+                flip_lanes(bits, width(bits), tried & pack_lanes(clusters.accepted(model.level * gain, rng)))
 
 
 class BaseSampler(ABC, Generic[State]):
@@ -154,7 +149,7 @@ class Sampler(BaseSampler[SamplerState]):
 
     def start(self, lanes: int, rng: np.random.Generator, bits: Bits | None = None) -> SamplerState:
         """Start from the states `bits`, if they are known to be in equilibrium, and otherwise from opposed states."""
-        bits = opposed_starts(self.model, 1, lanes, rng) if bits is None else bits
+        bits = opposed_starts(self.model, lanes, rng) if bits is None else bits
         return SamplerState(Chains.start(bits, rng), rng)
 
     def move(self, state: SamplerState, moves: int) -> None:
@@ -199,3 +194,8 @@ def automatic_samplers(model: SpinModel) -> tuple[str, ...]:
     """Return the names of the samplers that `auto` tries, in order."""
     first = "cluster" if clusters.helps(model) else "glauber"
     return (first, "tempering") if model.n <= _TEMPERING_SITES else (first,)
+
+
+def samplers_to_try(model: SpinModel, sampler: str) -> tuple[str, ...]:
+    """Return the names of the samplers for a section's key `sampler`, in the order in which they are tried."""
+    return automatic_samplers(model) if sampler == "auto" else (sampler,)

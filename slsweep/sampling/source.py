@@ -31,7 +31,7 @@ from slsweep.sampling.convergence import (
 from slsweep.sampling.excitations import excitation_size
 from slsweep.sampling.ladder.sampler import LadderPlace, Tempering
 from slsweep.sampling.observables import Observables
-from slsweep.sampling.samplers import SAMPLERS, BaseSampler, Sampler, SamplerState, automatic_samplers
+from slsweep.sampling.samplers import SAMPLERS, BaseSampler, Sampler, SamplerState, samplers_to_try
 from slsweep.sampling.starts import prove_mixing
 from slsweep.sampling.tabulation import TableColumns, TalliedStage, add_stage
 from slsweep.schema.observables import Requests
@@ -145,7 +145,7 @@ class Source:
     @cached_property
     def _order_of_samplers(self) -> tuple[str, ...]:
         """The names of the samplers to try, each taking over if the one before is too slow."""
-        return automatic_samplers(self.model) if self.settings.sampler == "auto" else (self.settings.sampler,)
+        return samplers_to_try(self.model, self.settings.sampler)
 
     def share_ladder(self, tempering: Tempering) -> bool:
         """Use the ladder of a line in place of one of its own, and say whether this source may ever need it."""
@@ -153,9 +153,9 @@ class Source:
         return self._may_temper
 
     @property
-    def share_of_ladder(self) -> float:
-        """The part of a ladder's cost that a forecast should charge to this point."""
-        return 1 / self._tempering.levels
+    def pays_for_ladder(self) -> bool:
+        """Whether a forecast should charge this point for the ladder, as the coldest of those that share it."""
+        return len(self._tempering.served_with(self.model)) == 1
 
     @property
     def _may_temper(self) -> bool:

@@ -15,7 +15,7 @@ from slsweep.chains.base import Chains
 from slsweep.chains.glauber import Glauber
 from slsweep.chains.layout import SiteLayout
 from slsweep.chains.packed import ALL, Bits, pack, pack_lanes, random_bits, unpack
-from slsweep.chains.starts import greedy_state, ordered_state, start_bits
+from slsweep.chains.starts import bounding_pairs, greedy_state, ordered_state, start_bits
 from slsweep.chains.statistics import Statistics
 from slsweep.kernels.ladder.rules import FIRST_SITE, RUNGS_IN_PART
 from slsweep.kernels.ladder.sums import find_energies
@@ -39,17 +39,15 @@ def start_group(lanes: int) -> NDArray[np.intp]:
     return np.arange(lanes) // 2 % START_GROUPS
 
 
-def opposed_starts(
-    model: SpinModel, batches: int, lanes: int, rng: np.random.Generator, layout: SiteLayout | None = None
-) -> Bits:
-    """Return packed states (batch, site, limb) in the groups of `start_group`. Groups without states are random.
+def opposed_starts(model: SpinModel, lanes: int, rng: np.random.Generator, layout: SiteLayout | None = None) -> Bits:
+    """Return one batch of packed states in the groups of `start_group`. Groups without states are random.
 
     A tempering ladder gives its `layout` of the model, so that no other tables need be made for the annealing.
     """
     groups = _frustrated_groups(model, rng, layout) if model.monotone_signs is None else _monotone_groups(model)
     if len(model.known_states):
         groups[2:] = [_spread_out(model, model.known_states, lanes // START_GROUPS)]
-    bits = start_bits(model, "random", batches, lanes, rng)
+    bits = start_bits(model, "random", 1, lanes, rng)
     place_in_group = np.arange(lanes) // (2 * START_GROUPS) * 2 + np.arange(lanes) % 2
     for group, states in enumerate(groups):
         chosen = pack(states[place_in_group % len(states)]) if len(states) > 1 else ALL * (states.T > 0)
@@ -186,9 +184,7 @@ def _by_coupling(model: SpinModel, lanes: int, rng: np.random.Generator) -> Mixi
     The attempt ends as soon as the disagreements fall too slowly to vanish in time.
     """
     n = model.n
-    bits = np.zeros((1, 2 * n, lanes // 64), np.uint64)
-    bits[:, n:] = ALL
-    chains = Chains.start(bits, rng)
+    chains = Chains.start(bounding_pairs(n, 1, lanes), rng)
     bounding = Glauber(model, "bounding")
     sweeps = 0
     disagreements = n * lanes

@@ -53,7 +53,7 @@ def test_of_too_many_known_states_every_distinct_phase_is_a_start():
     phases = rng.choice([-1, 1], (5, 60))
     known = phases[np.r_[np.zeros(95, int), 0:5]] * np.where(rng.random((100, 60)) < 0.02, -1, 1)
     model = SherringtonKirkpatrick(60, 1.0, seed=1, known_states=known)
-    starts = unpack(opposed_starts(model, 1, 64, rng)[0], model.values)
+    starts = unpack(opposed_starts(model, 64, rng)[0], model.values)
     assert ((starts @ phases.T).max(axis=0) > 48).all()
 
 

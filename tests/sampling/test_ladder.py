@@ -139,7 +139,15 @@ def test_a_budget_withholds_the_cold_rungs_and_a_larger_one_fills_them(tmp_path)
     assert short.order2.sel(beta=0.2).notnull().any()
     assert (short.equilibrium_status.sel(beta=1.5) == Status.UNCONVERGED).all()
     assert short.order2.sel(beta=1.5).isnull().all()
-    assert run(tmp_path, model, ess=50, max_sweeps=10**6).order2.notnull().all()
+    ample = run(tmp_path, model, ess=50, max_sweeps=10**6)
+    assert ample.order2.notnull().all()
+    assert ample.rhat.median() < 1.02
+
+
+def test_replicas_that_stay_apart_have_a_large_r_hat(tmp_path):
+    frozen = run(tmp_path, LARGER | {"size": 10, "beta": [0.05, 3.0]}, max_sweeps=32).sel(beta=3.0)
+    assert (frozen.equilibrium_status == Status.UNCONVERGED).all()
+    assert frozen.rhat.median() > 1.2
 
 
 def test_lost_points_run_again_with_their_own_line_and_get_equal_bits(tmp_path):

@@ -48,8 +48,8 @@ _KERNELS = {
 class Observed(NamedTuple):
     """What is measured besides the energy.
 
-    The rows of `terms` are the projections that `rules.is_paired` lists, and lastly the link overlap. A paired row is
-    summed over the products s·s' of two partners' spins, which stand in for the spins.
+    The rows of `terms` are the magnetisation, the overlap, the order parameter's components, their Fourier modes, and
+    the link overlap. Where `rules.is_paired` says so, the products s·s' of two partners' spins stand in for the spins.
     """
 
     terms: Terms

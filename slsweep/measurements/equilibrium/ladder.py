@@ -26,6 +26,7 @@ from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.line_section import MANY_INSTANCES, stored_resolution
 from slsweep.measurements.protocol import Computation, Cost, Line, Result, stream
 from slsweep.models import SpinModel
+from slsweep.sampling.convergence import r_hat
 from slsweep.sampling.ladder.engines import CpuEngine, Engine, GpuEngine
 from slsweep.sampling.ladder.lines import (
     advance_runs,
@@ -39,7 +40,7 @@ from slsweep.sampling.ladder.lines import (
 )
 from slsweep.sampling.ladder.run import LadderRun
 from slsweep.sampling.ladder.tables import RungTallies
-from slsweep.sampling.samplers import automatic_samplers
+from slsweep.sampling.samplers import samplers_to_try
 from slsweep.schema.section import Grouping, Study
 from slsweep.schema.variables import Status
 from slsweep.stats.energy_tables import FINE
@@ -76,7 +77,7 @@ def grouping(model: SpinModel, settings: Equilibrium, study: Study) -> Grouping 
         return None  # these cases need terms of the free energy that only a point run on its own measures
     if study.device == "cpu":
         # `auto` lists no tempering for the largest models, and lists cluster moves first where they do better.
-        samplers = automatic_samplers(model) if settings.sampler == "auto" else (settings.sampler,)
+        samplers = samplers_to_try(model, settings.sampler)
         suits = "tempering" in samplers and "cluster" not in samplers
         return Grouping(share_levels=True, most_lines=1) if suits else None
     if settings.requests.rows:
@@ -232,7 +233,7 @@ class LadderAverages(Computation[list[LadderRun]]):
             diagnostics = {
                 "equilibrium_sampler": "tempering",
                 "ess": run.ess[rung],
-                "rhat": math.sqrt(1 + 1 / run.replica_ess[rung]),
+                "rhat": r_hat(run.agreeing_ess[rung]),
                 "burn_in": SWEEPS_PER_SWAP * run.window.start,
                 "site_updates": models[0].n * run.chain_sweeps / len(models),
             }

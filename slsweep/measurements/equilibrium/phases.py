@@ -59,7 +59,7 @@ class PhaseAverages(SampledAverages):
         rng = np.random.default_rng(stream(seed, shard))
         lanes = self.source.lanes
         if self._starts == "all":
-            bits = opposed_starts(self.model, 1, lanes, rng)
+            bits = opposed_starts(self.model, lanes, rng)
         else:
             states = self._known_starts() if self._starts == "known" else self._other_starts(lanes, rng)
             bits = padded(states, batches=1, lanes=lanes)
@@ -73,7 +73,7 @@ class PhaseAverages(SampledAverages):
         that would drop every pair, there is no other phase, and all are kept.
         """
         model = self.model
-        chains = Chains.start(opposed_starts(model, 1, lanes, rng), rng)
+        chains = Chains.start(opposed_starts(model, lanes, rng), rng)
         Glauber(model).scan(chains, _SETTLING_SWEEPS)
         states = unpack(chains.bits[0], model.values)
         known = model.known_states.astype(np.float64)

@@ -15,7 +15,7 @@ from slsweep.chains import Glauber
 from slsweep.measurements.equilibrium.schema import Equilibrium
 from slsweep.measurements.protocol import Cost, Measurement, Result, stream
 from slsweep.models import SpinModel
-from slsweep.sampling.convergence import CHAIN_ESS, pair_means
+from slsweep.sampling.convergence import CHAIN_ESS, pair_means, r_hat
 from slsweep.sampling.errors import RARE_EVENTS, with_errors
 from slsweep.sampling.ladder.lines import ladder_estimates
 from slsweep.sampling.ladder.sampler import LadderPlace
@@ -107,9 +107,8 @@ class SampledAverages(Measurement[list[Run]]):
         checks["site_updates"] = sum(map(source.site_updates, state))
         if unrecorded := [run for run in state if not run.blocks]:
             return Result(Status.UNCONVERGED, checks, last=self._estimates_of_failed_ladder(unrecorded[0]))
-        slowest = min(run.chain_ess for run in state)
         checks["ess"] = sum(run.chain_ess * run.lanes for run in state)
-        checks["rhat"] = math.sqrt(slowest / (slowest - 1)) if slowest > 1 else math.inf
+        checks["rhat"] = r_hat(min(run.chain_ess for run in state))
         checks["burn_in"] = max(map(source.burn_in, state))
         values, allowances = self._estimates(state)
         if not all(run.converged for run in state):

@@ -122,7 +122,7 @@ def _sampler_seconds(setup: SpinSetup, guessed: RelaxationGuess, budget: int) ->
     # Behind a barrier, local moves give way to parallel tempering with about √n/2 temperatures.
     tempering_sweeps = min(60 * (model.n + 400), budget) * (model.n**0.5 if guessed.barrier > 4 else 0)
     local_sweeps = min(100 * guessed.time, 16384 if tempering_sweeps else budget, budget)
-    return seconds + sweep * (local_sweeps + tempering_sweeps * setup.space.source.share_of_ladder)
+    return seconds + sweep * (local_sweeps + tempering_sweeps * setup.space.source.pays_for_ladder)
 
 
 def _guessed_time(setup: SpinSetup) -> RelaxationGuess:

@@ -152,8 +152,8 @@ class SpinSpace:
         return [order, self.energy, projection, *overlaps]
 
     def bounding_start(self, batches: int, lanes: int) -> EnsembleStates:
-        """Return pairs on 2n sites, whose first half has every site low and whose second has every site high."""
-        return starts.repeated(np.repeat(np.arange(2, dtype=np.int8), self.model.n), batches, lanes)
+        """Return the pairs from which a bounding chain starts."""
+        return starts.bounding_pairs(self.model.n, batches, lanes)
 
     def count_apart(self, pairs: EnsembleStates) -> NDArray[np.int64]:
         """Return how many pairs of each batch have not met."""

@@ -34,7 +34,7 @@ _KEPT_WORDS = 1 << 16
 
 
 def _projection_weights(layout: SiteLayout) -> Reals:
-    """Return the weights (row, site) of the sums over the spins that `rules.is_paired` lists."""
+    """Return the weights (row, site) of the magnetisation, the overlap, the order parameter and its Fourier modes."""
     model = layout.model
     lattice = model.network.geometry
     waves = model.order.wave_patterns(lattice) if lattice else np.empty((0, 0, model.n))
@@ -83,13 +83,14 @@ class Engine(ABC):
     def layout(self, index: int) -> SiteLayout:
         """Return the arrangement of the sites and couplings of run `index` in the form that its kernel reads."""
 
-    def moments(self, index: int) -> int:
-        """Return the number of rows in a run's sums."""
+    @property
+    def moments(self) -> int:
+        """The number of rows in a run's sums."""
         return len(MOMENTS)
 
     @abstractmethod
     def advance(self, runs: Sequence[LadderRun]) -> None:
-        """Carry every unfinished run on for about a second in all, and none beyond the end of its window."""
+        """Carry every unfinished run on for up to about a second in all, and none beyond the end of its window."""
 
 
 class CpuEngine(Engine):
@@ -112,12 +113,13 @@ class CpuEngine(Engine):
             self._layouts[index] = layout_for(model)(model)
         return self._layouts[index]
 
-    def moments(self, index: int) -> int:
-        """Return the number of means that are summed at each temperature: the built-in ones and the user's."""
+    @property
+    def moments(self) -> int:
+        """The number of means that are summed at each temperature: the built-in ones and the user's."""
         return len(MOMENTS) + self._requests.rows
 
     def rounds_a_call(self, index: int, run: LadderRun) -> int:
-        """Return the rounds that one copy of a ladder runs in about a second."""
+        """Return the rounds that one copy of a ladder should run in one call of its kernel."""
         layout = self.layout(index)
         seconds = SWEEPS_PER_SWAP * run.words.shape[1] * layout.sweep_seconds(layout.model)
         return max(1, int(self._SECONDS_A_CALL / seconds))
@@ -138,7 +140,7 @@ class CpuEngine(Engine):
             schedule = run.schedule(rounds)
             first, last, stride, _ = schedule
             measured_rounds = np.arange(first + (-first - 1) % stride, last, stride) if self._requests.rows else ()
-            sums = np.zeros((copies, schedule.slots, self.moments(index), 64 * parts))
+            sums = np.zeros((copies, schedule.slots, self.moments, 64 * parts))
             for copy in range(copies):
                 built_in = np.zeros((schedule.slots, len(MOMENTS), 64 * parts)) if self._requests.rows else sums[copy]
                 kept = np.empty((len(measured_rounds), parts, self.models[index].n), np.uint64)

@@ -14,6 +14,7 @@ from slsweep.aliases import Reals
 from slsweep.chains.packed import random_bits, rotated
 from slsweep.kernels.ladder.rules import MOMENTS, REPLICAS, RUNGS_IN_PART
 from slsweep.models import Ising, SpinModel
+from slsweep.sampling.convergence import pair_means
 from slsweep.sampling.errors import frozen_share, with_errors
 from slsweep.sampling.ladder.engines import Engine
 from slsweep.sampling.ladder.run import Goal, LadderRun, close_window
@@ -85,7 +86,7 @@ def begin_run(
     """
     layout = engine.layout(index)
     wanted = np.unique(wanted)
-    starts = opposed_starts(layout.model, 1, 64, rng, layout)[0, :, 0]
+    starts = opposed_starts(layout.model, 64, rng, layout)[0, :, 0]
     rungs, hot_rungs = choose_rungs(layout, wanted, starts, rng)
     wanted = rungs if want_all else wanted
     arrangements = 64 // _LANES_OF_ALL_STARTS
@@ -94,7 +95,7 @@ def begin_run(
     words = layout.words_of(np.array([rotated(starts, shift) if shift else starts for shift in shifts.tolist()]))
     words = np.repeat(words[:, None], rungs.size // RUNGS_IN_PART, axis=1)
     generators = random_bits(rng, (copies, *engine.generator_shape))
-    return LadderRun.begin(rungs, hot_rungs, np.searchsorted(rungs, wanted), words, generators, engine.moments(index))
+    return LadderRun.begin(rungs, hot_rungs, np.searchsorted(rungs, wanted), words, generators, engine.moments)
 
 
 def advance_runs(engine: Engine, runs: Sequence[LadderRun], ess: float, max_sweeps: int) -> None:
@@ -132,7 +133,7 @@ def ladder_estimates(model: SpinModel, run: LadderRun, requests: Requests) -> di
     The jackknife's units are the two pairs of replicas in each block of time, because a pair shares its overlap.
     """
     means = run.window.means
-    units = ((means[:, :, 0::2] + means[:, :, 1::2]) / 2).reshape(*means.shape[:2], -1)
+    units = pair_means(means.swapaxes(2, 3)).swapaxes(2, 3).reshape(*means.shape[:2], -1)
     if model.flip_symmetric:
         units[MOMENTS.index("magnetization")] = 0
     named = dict(zip(MOMENTS, units, strict=False)) | requests.by_name(units[len(MOMENTS) :])

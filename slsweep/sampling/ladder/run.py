@@ -17,11 +17,8 @@ from slsweep.aliases import Reals
 from slsweep.chains.layout import Integers
 from slsweep.chains.packed import Bits, pack_lanes, unpack_lanes
 from slsweep.kernels.ladder.rules import MOMENTS, RENEWED, REPLICAS, SWEEPS_PER_SWAP
-from slsweep.sampling.ladder.tables import RungTallies
+from slsweep.sampling.ladder.tables import BLOCKS, RungTallies
 from slsweep.schema.quantities import WINDOW_ENDS
-
-BLOCKS = 8
-"""The equal parts of a window. Each pair of replicas in each block is one unit of the jackknife."""
 
 REPLICA_ESS = 25
 """The effective samples that each replica must hold in a tested window. The next window is twice as long, so its
@@ -117,7 +114,8 @@ class LadderRun:
     `words` is (copy, part, word): each copy is an independent ladder with REPLICAS replicas. `passed` marks the rungs
     that passed the test of the window before the present one. When the run has `finished`, `converged` marks those
     whose values in `window` can be reported. `ess` counts the effective samples of all replicas in the last window
-    that was tested, and `replica_ess` those of one. A run that is to be reweighted has `tallies`.
+    that was tested. `replica_ess` counts those of one replica from the spread of its blocks, and `agreeing_ess` from
+    the spread between the replicas. A run that is to be reweighted has `tallies`.
     """
 
     rungs: Reals
@@ -131,6 +129,7 @@ class LadderRun:
     converged: NDArray[np.bool_]
     ess: Reals
     replica_ess: Reals
+    agreeing_ess: Reals
     finished: bool = False
     tallies: RungTallies | None = None
 
@@ -143,8 +142,10 @@ class LadderRun:
         window = Window(start=0, block_rounds=_FIRST_BLOCK_ROUNDS, stride=1, sums=sums)
         series = Series(np.zeros((len(MOMENTS), wanted.size, WINDOW_ENDS.size)), np.zeros(WINDOW_ENDS.size))
         none = np.zeros(wanted.size, np.bool_)
-        no_samples = np.zeros(wanted.size)
-        return cls(rungs, hot_rungs, wanted, words, generators, window, series, none, none, no_samples, no_samples)
+        ess, replica_ess, agreeing_ess = np.zeros((3, wanted.size))
+        return cls(
+            rungs, hot_rungs, wanted, words, generators, window, series, none, none, ess, replica_ess, agreeing_ess
+        )
 
     @property
     def chain_sweeps(self) -> int:
@@ -218,9 +219,10 @@ def close_window(run: LadderRun, goal: Goal) -> None:
     window = run.window
     run.series.add(window)
     replica_ess, agreeing_ess, run.ess = _effective_samples(window.means, window.measurements, goal)
-    run.replica_ess = replica_ess
+    run.replica_ess, run.agreeing_ess = replica_ess, agreeing_ess
 
-    # A slow mode that shows only now takes back the earlier pass. The bar is a quarter of what the window should hold.
+    # A slow mode may show only now. So a rung that passed the previous test still fails if this window, which is twice
+    # as long, holds under half of the samples that the test asked for.
     run.converged = run.passed & np.logical_and.accumulate(replica_ess >= REPLICA_ESS / 2)
     if run.converged.all():
         following = None if run.ess.min() >= goal.ess else _doubled(window)

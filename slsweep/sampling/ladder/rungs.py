@@ -45,8 +45,12 @@ def choose_rungs(layout: SiteLayout, wanted: Reals, starts: Bits, rng: np.random
             hot = middle
         else:
             cold = middle
-    first = trial[hot] if trial[hot] < wanted[0] else trial[0] if wanted.size == 1 else wanted[0]
-    fixed = wanted if first == wanted[0] and wanted.size > 1 else np.insert(wanted, 0, first)
+    if trial[hot] < wanted[0]:  # no wanted rung is hot, so the coldest hot one is added
+        fixed = np.insert(wanted, 0, trial[hot])
+    elif wanted.size == 1:  # a ladder needs two ends
+        fixed = np.insert(wanted, 0, trial[0])
+    else:
+        fixed = wanted
     rungs = _filled(fixed, trial, lengths)
     return rungs, max(1, int(np.searchsorted(rungs, trial[hot], "right")))
 

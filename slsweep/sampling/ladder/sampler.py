@@ -100,11 +100,6 @@ class Tempering(BaseSampler[LadderPlace]):
         self._max_sweeps = max_sweeps
         self._engine = CpuEngine([coldest(models)])
 
-    @property
-    def levels(self) -> int:
-        """The number of points that may share the ladder."""
-        return len(self._models)
-
     def served_with(self, model: SpinModel) -> list[SpinModel]:
         """Return the models that a ladder begun for this one would serve: itself and the colder ones."""
         return [other for other in self._models if other.level >= model.level]

@@ -16,7 +16,8 @@ from slsweep.sampling.tabulation import TableColumns, joined
 from slsweep.schema.observables import Requests
 from slsweep.stats.energy_tables import EnergyTally, Resolution
 
-_PARTS = 8  # of the window, as for the ladder's own errors
+BLOCKS = 8
+"""The equal parts of a ladder's window. Each pair of replicas in each block is one unit of the jackknife."""
 
 
 @dataclass
@@ -41,9 +42,9 @@ class RungTallies:
         """
         resolution = self.resolution
         replicas = REPLICAS * len(series)
-        units = replicas // 2 * _PARTS
+        units = replicas // 2 * BLOCKS
         blocks = math.gcd(units, resolution.blocks)
-        unit_of = np.arange(replicas) // 2 * _PARTS + (_PARTS * progress[:, None]).astype(np.int64)
+        unit_of = np.arange(replicas) // 2 * BLOCKS + (BLOCKS * progress[:, None]).astype(np.int64)
         block_of = (unit_of * blocks // units).astype(np.uint32)
         values = series.transpose(2, 1, 0, 3)
         lanes = (slice(REPLICAS * rung, REPLICAS * (rung + 1)) for rung in wanted)
