@@ -1,5 +1,6 @@
 """Runs tasks, in an actor or in the driver's process. However a unit is cut, its steps are those of `complete`."""
 
+import gc
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,6 +27,9 @@ from slsweep.store.columns import Block, BlockBuilder
 from slsweep.store.layout import points_at
 from slsweep.sweep import Point, Sweep, instance_hash
 
+_COLLECTION_SECONDS = 10.0
+"""Garbage is collected so often. Python collects by the number of new objects, and not by their size, so the large
+arrays of finished points would otherwise pile up wherever a cycle of references holds them."""
 _PROBE_SECONDS = 0.2
 
 Plan = Callable[[Any, Section], Measurement]
@@ -86,6 +90,7 @@ class Worker:
         self._hashes: dict[int, int] = {}
         """The hash of each point's instance, for the unit that was planned last."""
         self.interrupted = threading.Event()
+        self._collected = perf_counter()
 
     def run(self, task: Task) -> Outcome:
         started, cpu_started = perf_counter(), thread_time()
@@ -93,6 +98,9 @@ class Worker:
         self._until = started + (_PROBE_SECONDS if isinstance(task, Forecasting) else task.seconds)
         with timing_compilation(compiling):
             outcome = self._probe(task) if isinstance(task, Forecasting) else self._compute(task)
+        if perf_counter() > self._collected + _COLLECTION_SECONDS:
+            gc.collect()
+            self._collected = perf_counter()
         outcome.seconds, outcome.cpu_seconds = perf_counter() - started - sum(compiling), thread_time() - cpu_started
         return outcome
 

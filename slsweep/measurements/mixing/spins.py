@@ -53,14 +53,21 @@ class SpinSpace:
     """The `StateSpace` of an Ising or hardcore model. Statistics count the spins as ±1 in either family."""
 
     def __init__(self, dynamics: Dynamics, settings: Mixing) -> None:
-        """Prepare the equilibrium sampler, and list the nonlinear functions that a slow mode may contain."""
+        """Prepare the equilibrium sampler and the statistics."""
         self.model = model = dynamics.model
         self.source = Source(model, settings, lanes=SOURCE_LANES)
         self.opposites_mix_alike = model.flip_symmetric and dynamics.flip_equivariant
         self._statistics = Statistics(model)
         self._cached_projection = lru_cache(_CACHED_PROJECTIONS)(_projection)
-        # A chain that nearly always flips a spin has an eigenvalue near -1, whose mode is the parity.
-        self.nonlinear_features = [self.energy] if dynamics.nonnegative_spectrum else [self.energy, self.parity]
+        self._may_alternate = not dynamics.nonnegative_spectrum
+
+    @property
+    def nonlinear_features(self) -> list[StateFunction]:
+        """The nonlinear functions that a slow mode may contain.
+
+        A chain that nearly always flips a spin has an eigenvalue near -1, whose mode is the parity.
+        """
+        return [self.energy, self.parity] if self._may_alternate else [self.energy]
 
     def draws_a_round(self, run: Run) -> int:
         """Return how many nearly independent states of each chain the sampler can draw between two checkpoints."""
