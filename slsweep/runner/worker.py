@@ -28,8 +28,11 @@ from slsweep.store.layout import points_at
 from slsweep.sweep import Point, Sweep, instance_hash
 
 _COLLECTION_SECONDS = 10.0
-"""Garbage is collected so often. Python collects by the number of new objects, and not by their size, so the large
-arrays of finished points would otherwise pile up wherever a cycle of references holds them."""
+"""The least time between two garbage collections that a worker asks for.
+
+Python collects by the number of new objects, and not by their size. So the large arrays of finished points would
+otherwise pile up wherever a cycle of references holds them.
+"""
 _PROBE_SECONDS = 0.2
 
 Plan = Callable[[Any, Section], Measurement]

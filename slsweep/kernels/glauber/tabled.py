@@ -103,10 +103,12 @@ def tabled_steps(
 ) -> None:
     """Make so many `rounds` of so many heat-bath `steps` at random sites.
 
-    `reads` has an item for a single chain, or for each chain of a pair. It says in which of them that chain looks at a
-    site's neighbours. `neighbours` lists `len(degree)` of those for each site in turn, each as 8 times its number. A
-    shorter list repeats a neighbour. A site without any lists itself, and must then be vacated before it is read, which
-    is done unless `has_lone_sites` is None. `table` comes from `toss_table`, and `room` from `workspace`.
+    `reads` has one item for a single chain, and two for a pair. Chain k is blocked by the occupied neighbours in chain
+    `reads[k]`. `table` comes from `toss_table`, and `room` from `workspace`.
+
+    `neighbours` lists `len(degree)` neighbours for each site in turn, and a site with fewer repeats one. Each entry is
+    8 times the neighbour's number, as `at_eighths` wants it. An isolated site lists itself, so unless `has_lone_sites`
+    is None, a site is vacated before its neighbours are read.
 
     `held` is None for Glauber dynamics. For the field dynamics it is room for one batch. Each round then begins with a
     toss from `held_table` for every occupied site, and the sites that win stay occupied throughout the round.

@@ -26,7 +26,10 @@ from slsweep.measurements.mixing.upper import PILOT_BATCHES, Coupling, fewest_ba
 PILOT_LENGTH = 16
 """Where nothing says that pairs must meet, a pilot run gets this many times the steps that the lower curve took."""
 LONGEST_MEETING = 2
-"""Between two phases, a pilot run of pairs takes 1.2 relaxation times. More than so many shows a slower mode."""
+"""The relaxation times within which a pilot run of pairs must meet, if no start is slower than the slowest mode found.
+
+Pairs that begin in two phases take 1.2 relaxation times.
+"""
 OPENING_SWEEPS = 1024
 """The sweeps for which a lower curve is followed where an exact gap shows that it outlasts the budget."""
 FEWEST_DRAWS = 32
@@ -56,8 +59,10 @@ class CurveStages(Stages):
 
         That is so if the chain mixes by rare crossings between two phases, since its slow mode then bounds the rest of
         the curve. The crossings must have nearly the rate of that mode. A pilot run of bounding pairs must also meet
-        about as soon as that rate predicts, or else some start is a slower trap. Those chains would also have shown
-        that equilibrium is reached, but the bounding pairs prove that. Chains that cost little are followed anyway.
+        about as soon as that rate predicts, or else some start is a slower trap.
+
+        A whole lower curve would also show that equilibrium is reached. Here the bounding pairs show that instead. The
+        whole curve is still followed wherever it costs little. Returns the work done, or None once this is decided.
         """
         search, dynamics = state.search, self.dynamics
         has_pairs = dynamics.monotone and dynamics.reversible and "bounding" in self.pair_rules

@@ -72,7 +72,7 @@ class MixingState:
     lower_curves: list[LowerCurve] = field(default_factory=list)
     """The curves from the start that was asked for."""
     metastable: bool = False
-    """Whether those curves were cut short, because the chain mixes by rare crossings between two phases."""
+    """Whether the lower curves are cut short, because the chain mixes by rare crossings between two phases."""
     couplings: dict[str, Coupling] = field(default_factory=dict)
     series: ModeSeries | None = None
     sites: SingleSiteCheck | None = None
