@@ -19,10 +19,8 @@ MOST_SITES = 1 << 16
 """On more sites, the updates wait for memory and not for random bits, and the usual kernel is better at that."""
 LARGEST_DEGREE = 12
 """The kernel is compiled for each largest degree, and pads every site's list of neighbours to that length."""
-LARGEST_FUGACITY = 1e8
-"""The chance 1/(1 + λ) of vacating a site is rounded by about 10⁻¹⁶, which up to here is at most 10⁻⁸ of it."""
-_READS = {None: (0,), "coupled": (0, 1), "bounding": (1, 0)}
-"""The chain of a pair in which each chain looks for occupied neighbours. A bounding pair reads across (Huber)."""
+LARGEST_FUGACITY = 1e6
+"""The chance 1/(1 + λ) of vacating a site is rounded by less than 10⁻¹³, which up to here is at most 10⁻⁷ of it."""
 
 
 class TabledHardcore:
@@ -46,7 +44,7 @@ class TabledHardcore:
 
     @cached_property
     def _arguments(self) -> tuple[Any, ...]:
-        """The kernel's arguments from `reads` to `room`."""
+        """The kernel's arguments from `degree` to `room`."""
         model, network = self._model, self._model.network
         is_lone = network.degrees[:, None] == 0
         place_in_row = np.minimum(np.arange(network.max_degree), network.degrees[:, None].astype(np.int64) - 1)
@@ -54,14 +52,20 @@ class TabledHardcore:
         eighths = 8 * np.where(is_lone, np.arange(model.n)[:, None], listed).ravel()
         neighbours = eighths.astype(np.uint16 if 8 * model.n <= 1 << 16 else np.uint32)
         graph = (0,) * network.max_degree, neighbours, bool(is_lone.any()) or None
-        return _READS[self._pairing], *graph, toss_table(model.level / (1 + model.level)), aligned(workspace())
+        return *graph, toss_table(model.level / (1 + model.level)), aligned(workspace())
 
     def glauber(self, chains: Chains, steps: int) -> None:
         """Make so many steps of Glauber dynamics, in place."""
-        tabled_steps(chains.bits, 1, steps, chains.random, width(chains.bits), *self._arguments, None, None)
+        self._run(chains, 1, steps, (None, None))
 
     def field(self, chains: Chains, steps: int, inner_steps: int, time: float) -> None:
         """Make steps of the field dynamics with θ = exp(-time), in place. The model's fugacity must already be θλ."""
-        bits = chains.bits
-        holding = aligned_zeros((bits[0].size,)), toss_table(-math.expm1(-time))
-        tabled_steps(bits, steps, inner_steps, chains.random, width(bits), *self._arguments, *holding)
+        holding = aligned_zeros((chains.bits[0].size,)), toss_table(-math.expm1(-time))
+        self._run(chains, steps, inner_steps, holding)
+
+    def _run(self, chains: Chains, rounds: int, steps: int, holding: tuple[Any, Any]) -> None:
+        """Call the kernel. Each chain of a bounding pair looks for occupied neighbours in the other chain (Huber)."""
+        bits, one_chain = chains.bits, width(chains.bits)
+        joint = (2 * one_chain, aligned_zeros((bits[0].size,))) if self._pairing else (one_chain, None)
+        across = self._pairing == "bounding" or None
+        tabled_steps(bits, rounds, steps, chains.random, one_chain, *joint, across, *self._arguments, *holding)

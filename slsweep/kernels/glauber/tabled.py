@@ -11,7 +11,10 @@ steps. A table has two rings, with k = ⌊p·RING⌋ and k + 1, and the second i
 So each chain alone is exactly the named chain, and different batches are independent. Two chains of one batch have
 tosses whose correlation is about ±1/√RING, so errors must be taken over batches.
 
-The lengths of the tuples `width`, `reads` and `degree` are known to the compiler, which unrolls the loops over them.
+The two chains of a coupled pair lie side by side in one vector of twice the width, so that one update serves both.
+
+The lengths of the tuples `width`, `joint_width` and `degree` are known to the compiler, which unrolls the loops over
+them. It also removes every branch on an argument that is None.
 """
 
 from functools import lru_cache
@@ -20,55 +23,61 @@ from typing import Any
 import numpy as np
 
 from slsweep.kernels.jit import hot_kernel, inlined
-from slsweep.kernels.simd.random import batch_words, close_generator, draw_sites, open_generator, random_word
-from slsweep.kernels.simd.vectors import after, at_eighths, convert, scratch, view, zeros
+from slsweep.kernels.simd.random import batch_words, close_generator, open_generator, random_word
+from slsweep.kernels.simd.vectors import at_eighths, convert, scratch, swap_halves, tiled, view, zeros
 
-_RING_BITS = 12
-RING = 1 << _RING_BITS
+RING = 1 << 12
 """The bytes of a ring. Two rings leave most of the fastest cache to the states."""
 _ROW = RING + 64  # a ring is followed by a copy of its first bytes, so that a read never wraps around
-_CHOICE_BITS = 64 - _RING_BITS
+_FRACTION_BITS = 48  # so many bits of a random word choose the site and the ring, and others the place in that ring
 _CHUNK = 256  # the sites and the places in the table are drawn for so many steps together
 u64 = np.uint64
 
 
 @lru_cache(maxsize=16)
 def toss_table(chance: float) -> tuple[Any, int]:
-    """Return the bytes of both rings for tosses with this `chance`, and the chance of the second ring in units of 2⁻⁵².
+    """Return the bytes of both rings for tosses with this `chance`, and the chance of the second ring in units of 2⁻⁴⁸.
 
     The order within the rings is the same in every run, since the law of a chain does not depend on it.
     """
     wins = min(int(chance * RING), RING - 1)
     ranks = np.random.default_rng(0).permuted(np.tile(np.arange(RING), (8, 1)), axis=1)
     rings = np.packbits([ranks < wins, ranks <= wins], axis=1, bitorder="little")[:, 0]
-    return rings[:, np.arange(_ROW) % RING].ravel(), round((chance * RING - wins) * 2**_CHOICE_BITS)
+    return rings[:, np.arange(_ROW) % RING].ravel(), round((chance * RING - wins) * 2**_FRACTION_BITS)
 
 
 @hot_kernel
-def _draw_places(state: Any, second_ring: int, places: Any, count: int) -> None:
-    """Draw at least `count` places in a table whose second ring has the chance `second_ring`·2⁻⁵²."""
+def _draw(state: Any, n: int, second_ring: int, room: Any, count: int) -> None:
+    """Draw at least `count` of the `n` sites into the first row of `room`, and as many places in a table into the second.
+
+    For a uniform U, the whole part of nU is the site. Its fractional part is again uniform, and chooses the second ring
+    with the chance `second_ring`·2⁻⁴⁸. With at most 2¹⁶ sites, that gives a toss its chance to within 2⁻⁴⁴.
+    """
     like = zeros(np.uint64, 8)
-    generator, groups = scratch(4, like), view(places, 0, zeros(np.uint32, 8))
+    generator = scratch(4, like)
+    sites, places = view(room[0], 0, zeros(np.uint32, 8)), view(room[1], 0, zeros(np.uint32, 8))
     open_generator(generator, state)
     for group in range((count + 7) // 8):
         word = random_word(generator)
-        is_second = ((word >> _RING_BITS) - second_ring) >> 63  # the difference wraps around if it is negative
-        groups[group] = convert((word & (RING - 1)) + ((like - is_second) & _ROW), np.uint32)
+        scaled = (word >> 64 - _FRACTION_BITS) * n
+        fraction = scaled & (1 << _FRACTION_BITS) - 1
+        is_second = (fraction - second_ring) >> 63  # the difference wraps around if it is negative
+        sites[group] = convert(scaled >> _FRACTION_BITS, np.uint32)
+        places[group] = convert((word & (RING - 1)) + ((like - is_second) & _ROW), np.uint32)
     close_generator(generator, state)
 
 
 @inlined
-def _hold(occupied: Any, held: Any, n: int, reads: Any, state: Any, table: Any, places: Any, none: Any) -> None:
+def _hold(occupied: Any, held: Any, n: int, state: Any, table: Any, room: Any, one_chain: Any) -> None:
     """Fill `held` with the occupied sites that win a toss. Both chains of a pair get the same tosses."""
     rings, second_ring = table
+    places = room[1]
     for first in range(0, n, _CHUNK):
         size = min(_CHUNK, n - first)
-        _draw_places(state, second_ring, places, size)
+        _draw(state, 1, second_ring, room, size)
         for k in range(size):
-            won = view(rings, places[u64(k)], none)[0]
-            for copy in range(len(reads)):
-                site = first + k + n * copy
-                view(held, 0, none)[site] = occupied[site] & won
+            won = view(rings, places[u64(k)], one_chain)[0]
+            held[first + k] = occupied[first + k] & tiled(won, occupied[0])
 
 
 def workspace() -> Any:
@@ -92,7 +101,9 @@ def tabled_steps(
     steps: int,
     state: Any,
     width: Any,
-    reads: Any,
+    joint_width: Any,
+    pairs: Any,
+    reads_across: Any,
     degree: Any,
     neighbours: Any,
     has_lone_sites: Any,
@@ -103,42 +114,49 @@ def tabled_steps(
 ) -> None:
     """Make so many `rounds` of so many heat-bath `steps` at random sites.
 
-    `reads` has one item for a single chain, and two for a pair. Chain k is blocked by the occupied neighbours in chain
-    `reads[k]`. `table` comes from `toss_table`, and `room` from `workspace`.
+    For single chains, `pairs` is None and `joint_width` is `width`. For pairs, `bits` holds the sites of the first
+    chain and then those of the second, `pairs` is room for one batch, and `joint_width` is twice as long. Unless
+    `reads_across` is None, each chain of a pair is blocked by the occupied neighbours in the other.
 
     `neighbours` lists `len(degree)` neighbours for each site in turn, and a site with fewer repeats one. Each entry is
     8 times the neighbour's number, as `at_eighths` wants it. An isolated site lists itself, so unless `has_lone_sites`
-    is None, a site is vacated before its neighbours are read.
+    is None, a site is vacated before its neighbours are read. `table` comes from `toss_table`, and `room` from
+    `workspace`.
 
     `held` is None for Glauber dynamics. For the field dynamics it is room for one batch. Each round then begins with a
     toss from `held_table` for every occupied site, and the sites that win stay occupied throughout the round.
     """
-    none = zeros(np.uint64, width)
+    one_chain, none = zeros(np.uint64, width), zeros(np.uint64, joint_width)
     sites, places = room[0], room[1]
     rings, second_ring = table
-    n = bits.shape[1] // len(reads)
-    new = scratch(2, none)
+    n = neighbours.size // len(degree)
     for batch in range(bits.shape[0]):
-        occupied = batch_words(bits, batch, none)
+        stored = batch_words(bits, batch, one_chain)
+        occupied = view(bits[batch], 0, none)
+        if pairs is not None:
+            occupied, halves = view(pairs, 0, none), view(pairs, 0, one_chain)
+            for k in range(n):
+                halves[2 * k], halves[2 * k + 1] = stored[k], stored[n + k]
         for _ in range(rounds):
             if held is not None:
-                _hold(occupied, held, n, reads, state, held_table, places, none)
+                _hold(occupied, view(held, 0, none), n, state, held_table, room, one_chain)
             for done in range(0, steps, _CHUNK):
                 size = min(_CHUNK, steps - done)
-                draw_sites(state, n, sites[: (size + 7) // 8 * 8])
-                _draw_places(state, second_ring, places, size)
+                _draw(state, n, second_ring, room, size)
                 # Sites are read two steps ahead, so that the processor knows early where each step will write.
                 upcoming, later = u64(sites[0]), u64(sites[1])
                 for step in range(size):
                     site, upcoming, later = upcoming, later, u64(sites[u64(step + 2)])
-                    won = view(rings, places[u64(step)], none)[0]
+                    won = tiled(view(rings, places[u64(step)], one_chain)[0], none)
                     if has_lone_sites is not None:
-                        for copy in range(len(reads)):
-                            occupied[site + u64(n * copy)] = none
-                    for copy in range(len(reads)):
-                        seen = after(occupied, n * reads[copy])
-                        new[copy] = won & ~_any_neighbour(seen, neighbours, site, degree, none)
-                    for copy in range(len(reads)):
-                        if held is not None:
-                            new[copy] |= view(held, 0, none)[site + u64(n * copy)]
-                        occupied[site + u64(n * copy)] = new[copy]
+                        occupied[site] = none
+                    blocked = _any_neighbour(occupied, neighbours, site, degree, none)
+                    if reads_across is not None:
+                        blocked = swap_halves(blocked)
+                    new = won & ~blocked
+                    if held is not None:
+                        new |= view(held, 0, none)[site]
+                    occupied[site] = new
+        if pairs is not None:
+            for k in range(n):
+                stored[k], stored[n + k] = halves[2 * k], halves[2 * k + 1]

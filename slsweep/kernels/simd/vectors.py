@@ -206,6 +206,25 @@ def reinterpret(_: Any, vector: Any, element: Any) -> Any:
     return result(vector, element), lambda context, builder, signature, args: builder.bitcast(args[0], result.llvm)
 
 
+def _pick(builder: Any, vector: Any, places: list[int]) -> Any:
+    """Emit the vector of the elements at these `places`."""
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_I32, len(places)), places))
+
+
+@intrinsic
+def tiled(_: Any, vector: Any, like: Any) -> Any:
+    """The vector, repeated until it is as long as `like`."""
+    places = [k % vector.count for k in range(like.count)]
+    return like(vector, like), lambda context, builder, signature, args: _pick(builder, args[0], places)
+
+
+@intrinsic
+def swap_halves(_: Any, vector: Any) -> Any:
+    """The second half of the elements, followed by the first."""
+    places = [(k + vector.count // 2) % vector.count for k in range(vector.count)]
+    return vector(vector), lambda context, builder, signature, args: _pick(builder, args[0], places)
+
+
 @intrinsic
 def convert(_: Any, vector: Any, element: Any) -> Any:
     """Unsigned integers as floats or as integers of another width, or floats as signed integers."""

@@ -15,11 +15,18 @@ from functools import cached_property
 import numpy as np
 
 from slsweep.measurements.mixing.curves import decay_rate
-from slsweep.measurements.mixing.lower import FEWEST_BATCHES, EquilibriumValues, LowerCurve, ensemble_from, evaluated
+from slsweep.measurements.mixing.lower import (
+    FEWEST_BATCHES,
+    EquilibriumValues,
+    LowerCurve,
+    ensemble_from,
+    ensemble_shape,
+    evaluated,
+)
 from slsweep.measurements.mixing.result import CROSSINGS_RISK, MODE_RISK, MixingState
 from slsweep.measurements.mixing.schema import Mixing
 from slsweep.measurements.mixing.search import CROSSING_RATE_FACTOR
-from slsweep.measurements.mixing.simulation import MOST_CHAINS, ROUND_WORK, EnsembleStates, Stepper, affordable_batches
+from slsweep.measurements.mixing.simulation import ROUND_WORK, EnsembleStates, Stepper, affordable_batches
 from slsweep.measurements.mixing.spins import SHARED_STATISTICS, SOURCE_LANES, OneState, SpinSetup, Start, StateFunction
 from slsweep.measurements.mixing.upper import PILOT_BATCHES, Coupling, fewest_batches, pair_rules
 
@@ -130,7 +137,7 @@ class CurveStages(Stages):
         if state.search and state.search.too_slow:
             return FEWEST_DRAWS
         by_work = self.setup.chain_share * self.space.draws_a_round(state.source)
-        by_chains = 2 * MOST_CHAINS // SOURCE_LANES
+        by_chains = 2 * math.prod(ensemble_shape(self.setup, self._guessed_mixing_steps(state))) // SOURCE_LANES
         by_observing = max(256, self.model.n)  # on a small model, the statistics cost more than the draws
         return max(int(min(by_work, by_chains, by_observing)), FEWEST_DRAWS)
 
@@ -178,9 +185,10 @@ class CurveStages(Stages):
                 del candidates[1]  # the opposite of the first
             last_step = self._last_step_from_worst(state)
             state.lower_curves = self._against_equilibrium(state, candidates, last_step)
-            if state.search and state.search.too_slow and (slow_mode := state.search.bound(self.setup)):
-                for curve in state.lower_curves:
-                    curve.known_limit = float(slow_mode.at(np.array(last_step)))
+            search = state.search
+            if search and (search.too_slow or state.metastable) and (slow_mode := search.bounds(self.setup)):
+                for curve in state.lower_curves:  # each ends once its chains have settled in a phase
+                    curve.known_limit = max(float(bound.at(np.array(last_step))) for bound in slow_mode)
         else:
             named = {len(state.starts): self.space.named(self.settings.start)}
             state.lower_curves = self._against_equilibrium(state, named, self.setup.budget)
@@ -269,7 +277,7 @@ class CurveStages(Stages):
         for name, rule in self.pair_rules.items():
             coupling = state.couplings.get(name) or self._pilot(state, name)
             if coupling.met and coupling.is_pilot:
-                coupling = coupling.full_run(self.setup, state.rng)
+                coupling = coupling.full_run(self.setup, state.rng, by_crossings=state.metastable)
             state.couplings[name] = coupling
             if not coupling.done:
                 return coupling.advance(self.setup, rule, state.rng)

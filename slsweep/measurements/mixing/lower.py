@@ -19,6 +19,7 @@ from slsweep.aliases import Singles
 from slsweep.kernels.statistics.mixing import best_cut, tally_above
 from slsweep.measurements.mixing.simulation import (
     CURVE_WORK,
+    WIDE_BATCH_SITES,
     Ensemble,
     EnsembleStates,
     affordable_batches,
@@ -29,6 +30,8 @@ from slsweep.stats.proportions import design_effect, spent, upper_limit
 
 FEWEST_BATCHES = 12
 """Two batches choose the event, which leaves ten to estimate the variance between batches."""
+MOST_WIDE_BATCHES = 64
+"""So many batches of 512 chains leave a margin of about 0.01. Twice as many moved `t_mix_lower` by less than 2%."""
 TYPICAL_OBSERVATIONS = 128
 """Half of a curve's risk is spent on so many observations, which cover eight doublings of the time."""
 THRESHOLDS = 48
@@ -136,7 +139,7 @@ class LowerCurve:
     They are compared with `equilibrium` values. Where there are none, they are compared with the `opposed` chains from
     another start. By the triangle inequality, half of that gap is a lower bound for the worse of the two starts.
     `used` lists the indices of the measurement's statistics that are tried, and `last_step` ends the run. The run also
-    ends where the curve has sunk to the `known_limit`, which a slow mode already gives up to that step.
+    ends where the curve has sunk to the `known_limit`, at which a slow mode takes over.
     """
 
     ensemble: Ensemble
@@ -236,12 +239,22 @@ class LowerCurve:
         return EventGap(*(value / 2 for value in tested_gap(first, second, threshold, side, risk)))
 
 
-def ensemble_from(setup: SpinSetup, start: Start, expected_steps: float, rng: np.random.Generator) -> Ensemble:
-    """Return as many chains at `start` as can afford to run for the `expected_steps`.
+def ensemble_shape(setup: SpinSetup, expected_steps: float) -> tuple[int, int]:
+    """Return the number of batches that can afford to run for the `expected_steps`, and the number of lanes in each.
 
-    Many small batches give the best error bars, since only batches are independent. Where few can be afforded, each is
-    made as large as memory allows, which costs little more.
+    A chain costs much less in a wide batch, but only batches are independent. So the small batches that the work pays
+    for are pooled into wide ones, unless the model is so small that their lanes would agree. Where few batches can be
+    afforded, they are widened without being pooled, which costs little more.
     """
     batches = affordable_batches(setup, expected_steps, fewest=FEWEST_BATCHES)
-    lanes = widest_lanes(setup.dynamics, batches) if batches < 4 * FEWEST_BATCHES else setup.dynamics.widths[0]
+    narrow, wide = setup.dynamics.widths[0], widest_lanes(setup.dynamics, min(batches, MOST_WIDE_BATCHES))
+    if wide == narrow or (setup.dynamics.model.n < WIDE_BATCH_SITES and batches >= 4 * FEWEST_BATCHES):
+        return batches, narrow
+    pooled = min(batches * narrow // wide, MOST_WIDE_BATCHES)
+    return max(pooled, min(batches, 2 * FEWEST_BATCHES)), wide
+
+
+def ensemble_from(setup: SpinSetup, start: Start, expected_steps: float, rng: np.random.Generator) -> Ensemble:
+    """Return as many chains at `start` as can afford to run for the `expected_steps`."""
+    batches, lanes = ensemble_shape(setup, expected_steps)
     return Ensemble.start(setup.space.initial_states(start, batches, lanes, rng), lanes, rng)

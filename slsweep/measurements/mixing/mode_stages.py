@@ -276,10 +276,13 @@ class ModeStages(Stages):
     def follow_slowest_start(self, state: MixingState) -> float | None:
         """Measure the decay from the slowest start, whose rate may be slower than any that stationary chains show.
 
-        This is skipped if the stationary chains gave no estimate, since `t_rel` is then withheld anyway.
+        This is skipped if the stationary chains gave no estimate, since `t_rel` is then withheld anyway. It is also
+        skipped if the bounding pairs have already shown that there is no slower rate.
         """
         traps, precision = state.traps, self.settings.precision
         if not (traps and state.series and state.series.estimate) or traps.done:
+            return None
+        if state.time_without_traps(self.dynamics.reversible):
             return None
         work = traps.follow_slowest(self.setup, state.means, precision, self._monotone_pairs)
         if traps.done:

@@ -24,6 +24,7 @@ from slsweep.measurements.mixing.relaxation import (
     LARGEST_ERROR,
     ModeSeries,
     SingleSiteCheck,
+    TrapTime,
     autocorrelation,
     combined,
     estimate_values,
@@ -41,6 +42,9 @@ from slsweep.schema.variables import Status
 
 CROSSINGS_RISK, MODE_RISK = 0.25, 0.1
 """The parts of the lower curve's risk that go to the bounds from the search's crossings, and from the mode's decay."""
+LARGEST_EXCESS = 0.06
+"""Bounding pairs replace the run from the slowest start if their time, plus its error, is within this fraction of the
+stationary chains' time. The error of `t_rel` is then at most 3%, which is that of the smallest such run."""
 CHANCE_OVERSHOOT = 0.05
 """A lower limit on `t_rel` that passes the upper by more than this fraction is no accident, and voids the point."""
 
@@ -90,6 +94,22 @@ class MixingState:
             return any(coupling.met and not coupling.is_pilot for coupling in self.couplings.values())
         return all(curve.arrived for curve in self.lower_curves)
 
+    def time_without_traps(self, reversible: bool) -> TrapTime | None:
+        """Return the time in which bounding pairs meet, if that shows that no start is a trap, and otherwise None.
+
+        The time from stationary chains of a reversible dynamics can only be too short, and that from the pairs can
+        only be too long. So where the two times agree, as they do for a chain that mixes by rare crossings between two
+        phases, no slower mode exists, and a run from the slowest start would add nothing.
+        """
+        stationary = self.series and self.series.estimate
+        coupling = self.couplings.get("bounding")
+        meeting = coupling and coupling.meeting_time()
+        if not (reversible and self.traps and stationary and meeting):
+            return None
+        agrees = abs(meeting.time - stationary.time) < 3 * math.hypot(meeting.noise, stationary.noise)
+        is_tight = meeting.time + meeting.noise < (1 + LARGEST_EXCESS) * stationary.time
+        return meeting if agrees and is_tight else None
+
 
 def result_of(state: MixingState, setup: SpinSetup, settings: Mixing) -> Result:
     """Combine what the finished stages found into the stored variables and a status.
@@ -138,9 +158,9 @@ def _with_relaxation_time(curves_only: Result, state: MixingState, setup: SpinSe
     if not (state.search and state.series and state.series.estimate):
         return Result(Status.PARTIAL, values)
     decay = state.traps.decay if state.traps else None
-    time, error = combined(
-        state.search, state.series.estimate, decay.estimate() if decay else None, setup.dynamics.reversible
-    )
+    reversible = setup.dynamics.reversible
+    slowest_start = decay.estimate() if decay else state.time_without_traps(reversible)
+    time, error = combined(state.search, state.series.estimate, slowest_start, reversible)
     estimate = estimate_values(time, error, values, setup.clock)
     trap_outlasted_budget = bool(decay and decay.is_clear(-1))
     missed_slower_mode = time + 3 * error < values["t_rel_lower"] * setup.clock.steps_per_sweep
@@ -188,8 +208,8 @@ def _lower_bounds(state: MixingState, setup: SpinSetup, settings: Mixing) -> lis
     found = [curves.lower_from_observations("statistic", curve.steps, curve.limits) for curve in state.lower_curves]
     if settings.start == "worst" and not math.isnan(state.log_gap):
         found.append(curves.from_slow_mode(curves.decay_rate(state.log_gap, setup.clock)))
-    if settings.start == "worst" and state.search and (from_crossings := state.search.bound(setup)):
-        found.append(from_crossings)
+    if settings.start == "worst" and state.search:
+        found += state.search.bounds(setup)
     if settings.start == "worst" and setup.dynamics.reversible and state.series:
         least_time = state.series.lower_limit(MODE_RISK * (1 - settings.confidence) / 2)
         if least_time > 1:

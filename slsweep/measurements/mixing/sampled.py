@@ -149,6 +149,8 @@ class SampledMixing(Measurement[MixingState]):
             merged.series = relaxation.series
             merged.sites = relaxation.sites
             merged.traps = relaxation.traps
+        if merged.traps and merged.time_without_traps(self.dynamics.reversible):
+            merged.traps.decay = None  # one shard would not have followed the slowest start
         return merged
 
     def finish(self, state: MixingState) -> Result:

@@ -212,10 +212,8 @@ class ModeSearch:
     repeats_left: int = 0
     time: float = math.nan
     """The rough relaxation time in steps, once the mode has decayed."""
-    crossing_rate: float = math.inf
-    """An upper confidence limit on the rate a step at which the side of the mean is forgotten, at the latest lag."""
-    height: float = 0.5
-    """A lower confidence limit on the probability of the likelier side of the mean."""
+    crossings: list[tuple[float, float]] = field(default_factory=list)
+    """What `_crossings` returned at each of the `steps`: limits on a rate, and on the chance of the likelier side."""
     too_slow: bool = False
     """Whether the point is shown to be unable to converge within its budget."""
     done: bool = False
@@ -267,19 +265,30 @@ class ModeSearch:
         """Write the value of the slowest combination so far, in every chain, to `out`."""
         self.features.combine(space, states, self.weights, -float(self.weights @ self.means), out)
 
-    def bound(self, setup: Setup) -> curves.CurveBound | None:
-        """Return a lower bound on the worst start's distance from equilibrium, or None if the chains show none.
+    @property
+    def crossing_rate(self) -> float:
+        """An upper confidence limit on the rate a step at which the side of the mean is forgotten, at the latest lag."""
+        return self.crossings[-1][0] if self.crossings else math.inf
 
-        It rests on how few stationary chains have crossed from one side of a projection's mean to the other. The more
-        is known of the chain's spectrum, the further that one lag can be extrapolated.
+    def bounds(self, setup: Setup) -> list[curves.CurveBound]:
+        """Return a lower bound on the worst start's distance from equilibrium for each lag at which the chains show one.
+
+        They rest on how few stationary chains have crossed from one side of a projection's mean to the other. An early
+        lag gives the best bound at early times. The risk was shared among the lags, so all the bounds hold together.
         """
-        if math.isinf(self.crossing_rate):
+        found = [self._bound(setup, index) for index in range(len(self.steps))]
+        return [bound for bound in found if bound]
+
+    def _bound(self, setup: Setup, index: int) -> curves.CurveBound | None:
+        """Return the bound from one lag, which reaches the further the more is known of the chain's spectrum."""
+        lag, (rate, height) = self.steps[index], self.crossings[index]
+        if math.isinf(rate):
             return None
         if setup.dynamics.nonnegative_spectrum:
-            return curves.from_slow_mode(self.crossing_rate, self.steps[-1], self.height)
+            return curves.from_slow_mode(rate, lag, height)
         if setup.dynamics.reversible:  # the crossings then bound the modulus of an eigenvalue
-            return curves.from_slow_mode(self.crossing_rate)
-        return curves.from_few_crossings(self.crossing_rate, self.steps[-1], self.height)
+            return curves.from_slow_mode(rate)
+        return curves.from_few_crossings(rate, lag, height)
 
     def exceeds_budget(self, setup: Setup) -> bool:
         """Whether the mixing time from the worst start is shown to be longer than the budget."""
@@ -287,7 +296,7 @@ class ModeSearch:
 
     def _least_mixing_time(self, setup: Setup) -> float:
         """Return the lower limit in steps that the crossings give on the mixing time, or 0 if they give none."""
-        bound = self.bound(setup)
+        bound = self._bound(setup, -1) if self.steps else None
         epsilon = min(setup.epsilon, 0.25)  # the bound may start at ½, and so would say nothing about a large ε
         return bound.mixing_time(epsilon) if bound else 0
 
@@ -306,7 +315,7 @@ class ModeSearch:
         # Crossings are counted for the leading projection. Where eigenvalues may be negative, they are also counted
         # for the last feature, the parity of the spins. The slower of the two is kept.
         rows = [0] if setup.dynamics.nonnegative_spectrum else [0, -1]
-        self.crossing_rate, self.height = min(self._crossings(setup, current, row, len(rows)) for row in rows)
+        self.crossings.append(min(self._crossings(setup, current, row, len(rows)) for row in rows))
 
         correlations, _ = self.early_correlations()
         correlation = correlations[-1]

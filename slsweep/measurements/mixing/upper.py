@@ -19,7 +19,8 @@ from slsweep.aliases import Reals
 from slsweep.chains import Chains, Dynamics, Statistics
 from slsweep.chains.packed import aligned, pack_lanes
 from slsweep.measurements.mixing.curves import CurveBound, time_of_rate, upper_from_observations
-from slsweep.measurements.mixing.simulation import Ensemble, Stepper, affordable_batches
+from slsweep.measurements.mixing.relaxation import TrapTime
+from slsweep.measurements.mixing.simulation import Ensemble, Stepper, affordable_batches, widest_lanes
 from slsweep.measurements.mixing.spins import SpinSetup, Start
 from slsweep.stats.proportions import share_effect, unseen, upper_limit
 
@@ -36,6 +37,13 @@ LEAST_TARGET = 0.004
 NEAR_EPSILON = (1 / 4, 1.3)
 """Pairs are observed at finer times while the share that is apart lies between these multiples of ε. Its upper limit,
 which is somewhat larger, then passes ε."""
+PRECISE_SHARE = 0.1
+"""An exponential rate is read most precisely from the share that survives, when that is between a tenth and a third."""
+STEADY_DECAY = 0.8
+"""Pairs meet at a steady rate if their mean rate since the start is at least this fraction of their late rate."""
+ENOUGH_CROSSINGS, SETTLING_TIMES = 3000, 20
+"""Pairs that meet by rare crossings stop once so many have met, and once they have run so many times as long as the
+first of them took. That gives their rate to 2%, and their wait to settle in two phases then costs the bound about 5%."""
 PILOT_BATCHES = 1
 PILOT_SHARE = 0.3
 """A pilot run has shown that pairs meet once no more than this share of them is apart."""
@@ -129,9 +137,11 @@ class Coupling:
     steps: list[int] = field(default_factory=list)
     shares: list[float] = field(default_factory=list)
     """The share of the pairs that are apart, at each of the `steps`."""
-    effect: float = 1.0
-    """The largest design effect so far: the factor by which the agreement within batches inflates the variance."""
+    effects: list[float] = field(default_factory=list)
+    """The design effect at each step: the factor by which the agreement within batches inflates the variance."""
     limits: list[float] = field(default_factory=list)
+    by_crossings: bool = False
+    """Whether the pairs lie in two phases, and meet at a steady rate as one of their chains crosses."""
     met: bool = False
     out_of_budget: bool = False
 
@@ -145,13 +155,19 @@ class Coupling:
         step_limit: float,
         risk: float,
         rng: np.random.Generator,
+        by_crossings: bool = False,
     ) -> "Coupling":
-        """Start bounding pairs if `lag` is 0, and otherwise only the leading chains, at `start`."""
-        space, lanes = setup.space, setup.dynamics.widths[0]
+        """Start bounding pairs if `lag` is 0, and otherwise only the leading chains, at `start`.
+
+        Pairs that meet `by_crossings` hardly feel their shared sequence of sites, so their batches are wide.
+        """
+        space, dynamics = setup.space, setup.dynamics
+        lanes = widest_lanes(dynamics, 2 * batches) if by_crossings else dynamics.widths[0]
         states = space.initial_states(start, batches, lanes, rng) if lag else space.bounding_start(batches, lanes)
         ensemble = Ensemble.start(states, lanes, rng)
         ensemble.due = lag
         coupling = cls(start, lag, batches, step_limit, risk, ensemble, paired=not lag, running=np.arange(batches))
+        coupling.by_crossings = by_crossings
         coupling.out_of_budget = lag >= setup.budget
         return coupling
 
@@ -165,12 +181,13 @@ class Coupling:
         """Whether enough pairs have met, or the chains have taken all the steps that they may."""
         return self.met or self.out_of_budget or (bool(self.steps) and self.steps[-1] >= self.step_limit)
 
-    def full_run(self, setup: SpinSetup, rng: np.random.Generator) -> "Coupling":
+    def full_run(self, setup: SpinSetup, rng: np.random.Generator, by_crossings: bool) -> "Coupling":
         """Begin the run that this pilot has shown to be worth making, sized by the time that the pilot took.
 
         A lagged run gets a lag of at least twice that time, so that few terms of its sum matter. The pairs may run for
         at least 64 times as long as the pilot did. Bounding pairs are first observed at half the time for which the
-        whole pilot stayed apart, since their limit would be all but 1 before that.
+        whole pilot stayed apart, since their limit would be all but 1 before that. Those that meet `by_crossings` are
+        observed from the start, since the first meeting among so many shows how long they take to settle.
         """
         time = max(self.steps[-1], 1)
         fewest = fewest_batches(self.risk, setup.epsilon if self.lag else 1)
@@ -179,8 +196,8 @@ class Coupling:
         # Each step of a pair counts twice.
         batches = affordable_batches(setup, 4 * expected_steps, fewest)
         lag = max(self.lag, 2 * time) if self.lag else 0
-        run = self.begin(setup, self.start, lag, batches, max(self.step_limit, 64 * time), self.risk, rng)
-        if not lag:
+        run = self.begin(setup, self.start, lag, batches, max(self.step_limit, 64 * time), self.risk, rng, by_crossings)
+        if not (lag or by_crossings):
             all_apart = [steps for steps, share in zip(self.steps, self.shares, strict=True) if share == 1]
             run.ensemble.due = max(all_apart, default=0) // 2
         return run
@@ -217,7 +234,19 @@ class Coupling:
             return share_apart < PILOT_SHARE
         if self.lag:  # its bound sums over all later times, so every pair must meet
             return share_apart == 0
+        if self.by_crossings and self._rate_is_known(share_apart):
+            return True
         return share_apart == 0 or self.limits[-1] <= self._smallest_limit  # the limit could fall no further
+
+    def _rate_is_known(self, share_apart: float) -> bool:
+        """Say whether pairs that meet at a steady rate have shown that rate.
+
+        Such pairs have no memory, so `_with_restarts` then gives nearly the curve that a longer run would.
+        """
+        if (1 - share_apart) * self.batches * self.ensemble.lanes < ENOUGH_CROSSINGS:
+            return False
+        first_meeting = next(steps for steps, share in zip(self.steps, self.shares, strict=True) if share < 1)
+        return self.steps[-1] >= SETTLING_TIMES * first_meeting
 
     def _is_stuck(self) -> bool:
         """Whether the two halves of the pairs agree at hardly any site, as they do under strong frustration."""
@@ -239,7 +268,7 @@ class Coupling:
             self.ensemble.keep(apart > 0)
             self.running = self.running[apart > 0]
         if not self.is_pilot:
-            self.effect = max(self.effect, share_effect(shares, self.ensemble.lanes))
+            self.effects.append(max(share_effect(shares, self.ensemble.lanes), 1))
             self.limits.append(self._upper_limit(self.shares[-1]))
         return self.shares[-1]
 
@@ -251,7 +280,7 @@ class Coupling:
     def _upper_limit(self, share: float) -> float:
         """Return an upper confidence limit on the chance that a pair is apart, from the `share` that was seen apart."""
         risk_at_one_time = self.risk * (1 - UNSEEN_RISK) * POINTWISE_RISK
-        limit = upper_limit(share, self.batches, self.ensemble.lanes, self.effect, risk_at_one_time)
+        limit = upper_limit(share, self.batches, self.ensemble.lanes, max(self.effects), risk_at_one_time)
         return max(limit, self._smallest_limit)
 
     def bound(self) -> CurveBound | None:
@@ -275,6 +304,30 @@ class Coupling:
             return []
         observations = zip(self.steps, self.limits, strict=True)
         return [time_of_rate(-math.log(limit) / steps) for steps, limit in observations if steps]
+
+    def meeting_time(self) -> TrapTime | None:
+        """Return the inverse of the rate at which bounding pairs meet, or None unless that is steady from early on.
+
+        The rate is read over the last three quarters of the time for which `PRECISE_SHARE` of the pairs were apart. No
+        mode can last much longer than the time returned, for the reason given in `relaxation_times`.
+        """
+        usable = [k for k, share in enumerate(self.shares) if PRECISE_SHARE <= share < 1]
+        if self.lag or self.is_pilot or not usable:
+            return None
+        last = usable[-1]
+        first = int(np.searchsorted(self.steps, self.steps[last] / 4))
+        earlier, later = self.shares[first], self.shares[last]
+        if earlier == later:
+            return None
+        decay = math.log(earlier / later)
+        rate = decay / (self.steps[last] - self.steps[first])
+        if -math.log(later) < STEADY_DECAY * rate * self.steps[last]:
+            return None
+        effect = float(np.mean(self.effects[first : last + 1]))
+        error_of_decay = math.sqrt((1 / later - 1 / earlier) * effect / (self.batches * self.ensemble.lanes))
+        time = time_of_rate(rate)
+        age = (self.steps[first] + self.steps[last]) / 2
+        return TrapTime(time, noise=time * error_of_decay / decay, bias=0, age=age)
 
     def _lagged_limits(self) -> list[float]:
         """Return the lagged coupling's upper limit on d(t) at each of the `steps`.
