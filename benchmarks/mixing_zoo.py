@@ -139,6 +139,21 @@ def very_many_hardcore_parts(rng):
     return many_hardcore_parts(rng, fewest=150, most=300)
 
 
+def slow_hardcore_phases(rng):
+    """Complete bipartite graphs among many quick edges. They are slow, and run only if `--family` names them.
+
+    The first has two phases of equal or unequal weight. A second, lopsided one may add a trap that lasts about as long.
+    """
+    while True:
+        fugacity, side = rng.uniform(2, 9), rng.integers(4, 7)
+        sides = [(side, side + rng.integers(2)), (side + rng.integers(-1, 1), 9)][: rng.integers(1, 3)]
+        parts = [_matrix(nx.complete_bipartite_graph(*map(int, both))) for both in sides]
+        gap = min(exact.gap(Hardcore(part, fugacity)) for part in parts)
+        if 2000 < 1 / gap < 20_000:
+            edges = [_matrix(nx.path_graph(2))] * rng.integers(60, 200)
+            return Hardcore(sparse.block_diag(parts + edges, format="csr"), fugacity), gap
+
+
 SMALL = (
     *(mean_field_glass, glassy_grid, random_field_grid, tree, star, barbell, frustrated_antiferromagnet),
     *(planted_independent_set, sparse_hardcore, glass_in_a_field),
@@ -152,12 +167,13 @@ def specimen(number, dynamics="glauber", only=""):
     """Return the name of a model of the zoo, the model, and its exact relaxation time. `only` may name its family."""
     families = (*SMALL, *LARGE) if dynamics == "glauber" else SMALL
     if only:
-        families = [family for family in (*families, very_many_hardcore_parts) if family.__name__ == only]
+        every_family = *families, very_many_hardcore_parts, slow_hardcore_phases
+        families = [family for family in every_family if family.__name__ == only]
     family, rng = families[number % len(families)], np.random.default_rng(number)
     while True:
         model = family(rng)
         model, gap = (model, exact.absolute_gap_of(TRANSITIONS[dynamics](model))) if family in SMALL else model
-        if gap > 1 / SLOWEST:
+        if gap > 1 / SLOWEST or family is slow_hardcore_phases:
             return f"{family.__name__} {number}", model, 1 / gap
 
 

@@ -4,7 +4,7 @@
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,13 @@ LARGEST_DEGREE = 12
 """The kernel is compiled for each largest degree, and pads every site's list of neighbours to that length."""
 LARGEST_FUGACITY = 1e6
 """The chance 1/(1 + λ) of vacating a site is rounded by less than 10⁻¹³, which up to here is at most 10⁻⁷ of it."""
+
+
+@lru_cache(maxsize=16)
+def _table(chance: float) -> tuple[Any, int]:
+    """Return the `toss_table` for this chance, with each of its words in one cache line."""
+    rings, second_ring = toss_table(chance)
+    return aligned(rings), second_ring
 
 
 class TabledHardcore:
@@ -52,7 +59,7 @@ class TabledHardcore:
         eighths = 8 * np.where(is_lone, np.arange(model.n)[:, None], listed).ravel()
         neighbours = eighths.astype(np.uint16 if 8 * model.n <= 1 << 16 else np.uint32)
         graph = (0,) * network.max_degree, neighbours, bool(is_lone.any()) or None
-        return *graph, toss_table(model.level / (1 + model.level)), aligned(workspace())
+        return *graph, _table(model.level / (1 + model.level)), aligned(workspace())
 
     def glauber(self, chains: Chains, steps: int) -> None:
         """Make so many steps of Glauber dynamics, in place."""
@@ -60,7 +67,7 @@ class TabledHardcore:
 
     def field(self, chains: Chains, steps: int, inner_steps: int, time: float) -> None:
         """Make steps of the field dynamics with θ = exp(-time), in place. The model's fugacity must already be θλ."""
-        holding = aligned_zeros((chains.bits[0].size,)), toss_table(-math.expm1(-time))
+        holding = aligned_zeros((chains.bits[0].size,)), _table(-math.expm1(-time))
         self._run(chains, steps, inner_steps, holding)
 
     def _run(self, chains: Chains, rounds: int, steps: int, holding: tuple[Any, Any]) -> None:

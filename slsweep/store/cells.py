@@ -16,6 +16,7 @@ Column = tuple[NDArray[np.intp], NDArray[Any]]
 """Values for one array: which of the cells that are being written have any, and a row of values for each."""
 
 _BATCH_BYTES = 2**26
+_HASHED_TOGETHER = 1 << 14  # so many values stay in the cache during the passes that hash them
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 """2⁶⁴ over the golden ratio, the usual multiplier of a hash. Being odd, it loses no information."""
 
@@ -134,15 +135,28 @@ def _row_hashes(path: str, values: NDArray[Any]) -> NDArray[np.uint64]:
     Blank values add nothing, and each value is weighted by its position along each dimension. So the sum stays as it is
     when the store gains an array, or when an array grows. Stores hold these sums, so the formula must not change.
     """
-    bits: NDArray[Any] = np.ascontiguousarray(values).view(f"<u{values.dtype.itemsize}").astype(np.uint64)
-    if values.dtype.kind == "f":
-        bits += np.uint64(1)  # 0.0 is not blank
-        bits[np.isnan(values)] = 0
     weights: NDArray[Any] = np.array([zlib.crc32(path.encode())], np.uint64)
     for length in values.shape[1:]:
         weights = _mixed(weights[..., None] + np.arange(length, dtype=np.uint64))
-    terms = _mixed(_mixed(bits) * (weights | np.uint64(1)))
-    return terms.reshape(len(values), weights.size).sum(axis=1, dtype=np.uint64)
+    weights = weights.ravel() | np.uint64(1)
+    rows = np.ascontiguousarray(values).reshape(len(values), weights.size)
+    sums = np.zeros(len(rows), np.uint64)
+    rows_together = max(1, _HASHED_TOGETHER // max(weights.size, 1))
+    for top in range(0, len(rows), rows_together):
+        for left in range(0, weights.size, _HASHED_TOGETHER):
+            down, across = slice(top, top + rows_together), slice(left, left + _HASHED_TOGETHER)
+            terms = _mixed(_mixed(_as_words(rows[down, across])) * weights[across])
+            sums[down] += terms.sum(axis=1, dtype=np.uint64)
+    return sums
+
+
+def _as_words(values: NDArray[Any]) -> NDArray[np.uint64]:
+    """Return the bits of each value as a 64-bit word, which is 0 for a blank value."""
+    words = values.view(f"<u{values.dtype.itemsize}").astype(np.uint64)
+    if values.dtype.kind == "f":
+        words += np.uint64(1)  # 0.0 is not blank
+        words[np.isnan(values)] = 0
+    return words
 
 
 def _mixed(words: NDArray[np.uint64]) -> NDArray[np.uint64]:

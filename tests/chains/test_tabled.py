@@ -78,8 +78,8 @@ def test_a_long_ring_stays_independent_and_reaches_its_density():
 @pytest.mark.parametrize("chance", [1e-6, 0.3 / RING, 0.25, 1.3 / 2.3, 1 - 0.3 / RING, 1])
 def test_every_chain_of_a_batch_wins_with_the_chance_asked_for(chance):
     rings, second_ring = toss_table(chance)
-    windows = np.lib.stride_tricks.sliding_window_view(rings.reshape(2, -1), 64, axis=1)[:, :RING]
-    first, second = np.unpackbits(windows, axis=2).mean(axis=1)
+    # The rotations bring every bit of a limb to each of its chains.
+    first, second = np.unpackbits(rings).reshape(2, 64, 8, 64).mean(axis=(1, 3))
     np.testing.assert_allclose(first + (second - first) * second_ring / 2**48, chance, rtol=1e-10)
 
 

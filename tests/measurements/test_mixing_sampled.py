@@ -16,6 +16,7 @@ from slsweep.measurements.mixing.forecast import guess
 from slsweep.measurements.mixing.plan import plan
 from slsweep.measurements.mixing.schema import LOWER_SOURCES, TIME_LATTICE, UPPER_SOURCES, Mixing
 from slsweep.measurements.mixing.spins import SpinSpace
+from slsweep.measurements.mixing.upper import Coupling
 from slsweep.measurements.protocol import complete, settle
 from slsweep.models import CurieWeiss, Hardcore, Ising, SherringtonKirkpatrick, generate
 from slsweep.schema.variables import Status
@@ -265,15 +266,48 @@ def test_the_whole_curve_is_followed_from_a_trap_beside_two_phases(monkeypatch):
 
 
 @pytest.mark.parametrize("dynamics", ["glauber", "field"])
-def test_coupled_pairs_time_the_trap_of_a_monotone_chain(dynamics):
+def test_coupled_pairs_time_the_trap_of_a_monotone_chain(dynamics, monkeypatch):
     """The smaller side of a complete bipartite graph is seldom occupied, and then keeps the larger one empty."""
+    monkeypatch.setattr(Coupling, "meeting_time", lambda _: None)  # which would make the run needless here
     model = Hardcore(nx.complete_bipartite_graph(3, 7), 4)
-    measurement = plan(model, Mixing(method="sampled", dynamics=dynamics, precision=0.02))
+    measurement = plan(model, Mixing(method="sampled", dynamics=dynamics))
     state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
     assert state.traps.decay.paired
     by_pairs = state.traps.decay.estimate()
     truth = measurement.dynamics.steps_per_sweep / exact.absolute_gap_of(measurement.dynamics.transition())
     assert abs(by_pairs.time - truth) <= 3 * by_pairs.error <= 0.1 * truth
+
+
+@pytest.mark.parametrize(
+    "model", [Ising(nx.complete_bipartite_graph(5, 5), 0.55, 0.01), Hardcore(nx.complete_bipartite_graph(5, 5), 3)]
+)
+def test_pairs_that_meet_by_crossings_stop_early_and_rule_out_a_trap(model, monkeypatch):
+    """Each model has two phases of nearly equal weight."""
+    monkeypatch.setattr(simulation, "CURVE_WORK", 0.001)
+    measurement = plan(model, Mixing(method="sampled", confidence=ONE_RUN))
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    pairs, t_rel = state.couplings["bounding"], 1 / exact.gap(model)
+    assert pairs.by_crossings
+    assert pairs.steps[-1] < t_rel * model.n
+    meeting = pairs.meeting_time()
+    assert abs(meeting.time / model.n - t_rel) < 4 * meeting.noise / model.n < 0.15 * t_rel
+    assert state.traps.decay is None
+    found = measurement.finish(state).values
+    assert abs(found["t_rel"] - t_rel) < 4 * found["t_rel_err"] < 0.12 * t_rel
+    assert t_rel * math.log(2) < found["t_mix_upper"] < 2 * t_rel
+
+
+def test_pairs_do_not_rule_out_a_trap_that_is_only_a_little_slower():
+    """Equilibrium shows the two phases of the first magnet. The rare phase of the second lasts a third longer."""
+    couplings = sparse.block_diag([0.7 * (1 - np.eye(4)), 0.8 * (1 - np.eye(6))]).toarray()
+    model = Ising(couplings, 1, np.repeat([0, 1.6], [4, 6]))
+    measurement = plan(model, Mixing(method="sampled", confidence=ONE_RUN))
+    state = settle(measurement, measurement.start(np.random.SeedSequence(1), 0))
+    t_rel = 1 / exact.gap(model)
+    assert 1.15 < t_rel / (state.series.estimate.time / model.n) < 1.6
+    assert state.time_without_traps(reversible=True) is None
+    found = measurement.finish(state).values
+    assert abs(found["t_rel"] - t_rel) < 3 * found["t_rel_err"]
 
 
 def test_an_exact_gap_spares_a_curve_that_outlasts_the_budget():

@@ -3,10 +3,11 @@
 An update occupies a site if no neighbour is occupied and the chain wins a *toss*, whose chance p = λ/(1 + λ) depends on
 nothing else. Drawing an independent toss for each chain of a batch costs several times as much as the update itself.
 
-Here one random number serves the whole batch. A *ring* is a circular array of `RING` bytes, in which each of the eight
-bit positions is set in exactly k bytes, chosen at random. A step reads consecutive bytes from a uniformly random place
-in the ring, and so gets a bit for each chain. Every chain then wins with the chance k/RING, independently of all other
-steps. A table has two rings, with k = ⌊p·RING⌋ and k + 1, and the second is read often enough to make the chance p.
+Here one random number serves the whole batch. A *ring* is 64 words of 512 bits, and a word is made of eight 64-bit
+*limbs*. Of the `RING` bits that lie in any one limb of all its words, exactly k are set, chosen at random. A step reads
+a random word of the ring and rotates its limbs by a random number of bits, which gives a bit for each chain. Every
+chain then wins with the chance k/RING, independently of all other steps. A table has two rings, with k = ⌊p·RING⌋ and
+k + 1, and the second is read often enough to make the chance p.
 
 So each chain alone is exactly the named chain, and different batches are independent. Two chains of one batch have
 tosses whose correlation is about ±1/√RING, so errors must be taken over batches.
@@ -17,24 +18,21 @@ The lengths of the tuples `width`, `joint_width` and `degree` are known to the c
 them. It also removes every branch on an argument that is None.
 """
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from slsweep.kernels.jit import hot_kernel, inlined
 from slsweep.kernels.simd.random import batch_words, close_generator, open_generator, random_word
-from slsweep.kernels.simd.vectors import at_eighths, convert, scratch, swap_halves, tiled, view, zeros
+from slsweep.kernels.simd.vectors import at_eighths, convert, rotated, scratch, swap_halves, tiled, view, zeros
 
-RING = 1 << 12
-"""The bytes of a ring. Two rings leave most of the fastest cache to the states."""
-_ROW = RING + 64  # a ring is followed by a copy of its first bytes, so that a read never wraps around
+RING = 64 * 64
+"""The ways to read a ring, which is also its size in bytes. Two rings leave most of the fastest cache to the states."""
 _FRACTION_BITS = 48  # so many bits of a random word choose the site and the ring, and others the place in that ring
 _CHUNK = 256  # the sites and the places in the table are drawn for so many steps together
 u64 = np.uint64
 
 
-@lru_cache(maxsize=16)
 def toss_table(chance: float) -> tuple[Any, int]:
     """Return the bytes of both rings for tosses with this `chance`, and the chance of the second ring in units of 2⁻⁴⁸.
 
@@ -42,13 +40,14 @@ def toss_table(chance: float) -> tuple[Any, int]:
     """
     wins = min(int(chance * RING), RING - 1)
     ranks = np.random.default_rng(0).permuted(np.tile(np.arange(RING), (8, 1)), axis=1)
-    rings = np.packbits([ranks < wins, ranks <= wins], axis=1, bitorder="little")[:, 0]
-    return rings[:, np.arange(_ROW) % RING].ravel(), round((chance * RING - wins) * 2**_FRACTION_BITS)
+    by_word = ranks.reshape(8, 64, 64).transpose(1, 0, 2)  # (word, limb, bit)
+    rings = np.packbits([by_word < wins, by_word <= wins], bitorder="little")
+    return rings, round((chance * RING - wins) * 2**_FRACTION_BITS)
 
 
 @hot_kernel
 def _draw(state: Any, n: int, second_ring: int, room: Any, count: int) -> None:
-    """Draw at least `count` of the `n` sites into the first row of `room`, and as many places in a table into the second.
+    """Fill the two rows of `room` with at least `count` of the `n` sites, and with as many places in a table.
 
     For a uniform U, the whole part of nU is the site. Its fractional part is again uniform, and chooses the second ring
     with the chance `second_ring`·2⁻⁴⁸. With at most 2¹⁶ sites, that gives a toss its chance to within 2⁻⁴⁴.
@@ -63,8 +62,14 @@ def _draw(state: Any, n: int, second_ring: int, room: Any, count: int) -> None:
         fraction = scaled & (1 << _FRACTION_BITS) - 1
         is_second = (fraction - second_ring) >> 63  # the difference wraps around if it is negative
         sites[group] = convert(scaled >> _FRACTION_BITS, np.uint32)
-        places[group] = convert((word & (RING - 1)) + ((like - is_second) & _ROW), np.uint32)
+        places[group] = convert((word & (RING - 1)) + is_second * RING, np.uint32)
     close_generator(generator, state)
+
+
+@inlined
+def _tosses(rings: Any, place: Any, one_chain: Any) -> Any:
+    """Return the chains that win at a `place` in the table, whose last six bits give the rotation of its word."""
+    return rotated(view(rings, place & ~63, one_chain)[0], place)
 
 
 @inlined
@@ -76,7 +81,7 @@ def _hold(occupied: Any, held: Any, n: int, state: Any, table: Any, room: Any, o
         size = min(_CHUNK, n - first)
         _draw(state, 1, second_ring, room, size)
         for k in range(size):
-            won = view(rings, places[u64(k)], one_chain)[0]
+            won = _tosses(rings, places[u64(k)], one_chain)
             held[first + k] = occupied[first + k] & tiled(won, occupied[0])
 
 
@@ -147,7 +152,7 @@ def tabled_steps(
                 upcoming, later = u64(sites[0]), u64(sites[1])
                 for step in range(size):
                     site, upcoming, later = upcoming, later, u64(sites[u64(step + 2)])
-                    won = tiled(view(rings, places[u64(step)], one_chain)[0], none)
+                    won = tiled(_tosses(rings, places[u64(step)], one_chain), none)
                     if has_lone_sites is not None:
                         occupied[site] = none
                     blocked = _any_neighbour(occupied, neighbours, site, degree, none)

@@ -285,6 +285,17 @@ def clip(_: Any, vector: Any, bound: Any) -> Any:
 
 
 @intrinsic
+def rotated(_: Any, word: Any, count: Any) -> Any:
+    """Each limb with its bits rotated towards the high end, by `count` modulo 64."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        counts = _spread(context, builder, args[1], count, word)
+        return _call(builder, f"llvm.fshl.v{word.count}i64", word.llvm, args[0], args[0], counts)
+
+    return word(word, count), emit
+
+
+@intrinsic
 def popcount(_: Any, word: Any) -> Any:
     """The number of set bits in each limb."""
     name = f"llvm.ctpop.v{word.count}i64"

@@ -17,6 +17,7 @@ import numpy as np
 from slsweep.measurements.mixing.curves import decay_rate
 from slsweep.measurements.mixing.lower import (
     FEWEST_BATCHES,
+    USUAL_MARGIN,
     EquilibriumValues,
     LowerCurve,
     ensemble_from,
@@ -187,8 +188,10 @@ class CurveStages(Stages):
             state.lower_curves = self._against_equilibrium(state, candidates, last_step)
             search = state.search
             if search and (search.too_slow or state.metastable) and (slow_mode := search.bounds(self.setup)):
-                for curve in state.lower_curves:  # each ends once its chains have settled in a phase
-                    curve.known_limit = max(float(bound.at(np.array(last_step))) for bound in slow_mode)
+                # Each curve ends once its chains have settled in a phase, where the slow mode gives nearly as much.
+                in_a_phase = max(float(bound.at(np.array(0))) for bound in slow_mode)
+                for curve in state.lower_curves:
+                    curve.known_limit = in_a_phase + USUAL_MARGIN
         else:
             named = {len(state.starts): self.space.named(self.settings.start)}
             state.lower_curves = self._against_equilibrium(state, named, self.setup.budget)

@@ -54,6 +54,9 @@ FIRST_WINDOW_BIAS = 0.02
 The faster parts of the mode have then had no time to die out, and no earlier window shows their size. For users' chains
 on hot models (benchmarks/mixing_own_chains.py), they made the time up to 2.6% too short.
 """
+NEARLY_PRECISE = 1.5
+"""A window whose error is within this factor of the precision is much better than the last one, whose error is often
+five times as large. That matters where the budget ends a series just before it becomes precise."""
 SPARE_PRECISION = 0.7
 """A cheap series goes on until the error of its last window is this share of what is allowed, at twice the samples."""
 LARGEST_RESTART_FACTOR = 4
@@ -273,19 +276,22 @@ class ModeSeries:
         """Return which of the `times` from successive windows of lags to report, and whether it has the `precision`.
 
         Later windows have less bias from fast modes, but more noise. So the latest that is precise enough is taken. If
-        none is, or if a later one is longer by over two errors, the last is taken and is not yet precise.
+        none is, the latest that nearly is serves. Failing that, or if a later one is longer by over two errors, the
+        last is taken and is not yet precise.
         """
         last = len(times) - 1
         first = min(1, last)  # the window that starts at lag 0 serves only where there is no other
-        precise = [k for k in range(first, last + 1) if 0 < self.error(times[k]) <= precision * times[k][0]]
-        if not precise:
+        errors = {k: error / times[k][0] for k in range(first, last + 1) if (error := self.error(times[k])) > 0}
+        precise = [k for k, error in errors.items() if error <= precision]
+        nearly_precise = [k for k, error in errors.items() if error <= NEARLY_PRECISE * precision]
+        if not nearly_precise:
             return last, False
-        chosen = precise[-1]
+        chosen = precise[-1] if precise else nearly_precise[-1]
         for later in times[chosen + 1 :]:
             rise = later - times[chosen]
             if rise[0] > 2 * self.error(rise):
                 return last, False
-        return chosen, True
+        return chosen, bool(precise)
 
     def _plan_ahead(self, setup: Setup, precision: float, latest_time: float, latest_error: float) -> None:
         """Decide whether the series ends, when it is next estimated, and whether it must begin again with longer lags.

@@ -39,12 +39,14 @@ LEAST_WEIGHT = 0.03
 """A nonlinear feature is costly to follow, so it is dropped from a mode of whose variance it has under a thousandth."""
 TYPICAL_LAGS = 16
 """Half of the risk of the crossings is spent on the first so many lags."""
+SIDE_RISK = 0.05
+"""The part of a lag's risk for the probability of each side of the mean. The count of crossings needs it much more."""
 LEAST_CORRELATION = 0.01
 """A smaller autocorrelation is taken as this when it is turned into a rate, since noise can make it negative."""
 HARDLY_DECAYED = 0.95
 """Above this autocorrelation the lag doubles. Below it the lag grows by `LAG_RATIO`, to stop soon after `DECAYED`."""
 LAG_RATIO = 1.4
-LAG_MARGIN = 1.1
+LAG_MARGIN = 1.05
 """A lag that should just show the mixing time to exceed the budget is made longer by this factor."""
 CROSSING_RATE_FACTOR = 1.5
 """The search stops early, or the lower curve is cut short, only if the rate of the crossings is within this factor of
@@ -267,11 +269,11 @@ class ModeSearch:
 
     @property
     def crossing_rate(self) -> float:
-        """An upper confidence limit on the rate a step at which the side of the mean is forgotten, at the latest lag."""
+        """The latest upper confidence limit on the rate a step at which the side of the mean is forgotten."""
         return self.crossings[-1][0] if self.crossings else math.inf
 
     def bounds(self, setup: Setup) -> list[curves.CurveBound]:
-        """Return a lower bound on the worst start's distance from equilibrium for each lag at which the chains show one.
+        """Return a lower bound on the worst start's distance from equilibrium for each lag that shows one.
 
         They rest on how few stationary chains have crossed from one side of a projection's mean to the other. An early
         lag gives the best bound at early times. The risk was shared among the lags, so all the bounds hold together.
@@ -357,22 +359,22 @@ class ModeSearch:
         sweeps = ensemble.now / setup.clock.steps_per_sweep
         above_at_first = self.initial.values[row] > 0
         above_now = current.values[row] > 0
-        risk = spent(self.risk, len(self.steps), TYPICAL_LAGS) / (3 * rows)  # three probabilities get a limit
+        risk = spent(self.risk, len(self.steps), TYPICAL_LAGS) / rows
 
-        def at_most(event: NDArray[np.bool_], least_effect: float = 1) -> float:
-            """Return an upper confidence limit on the probability of the event.
+        def at_most(event: NDArray[np.bool_], part: float, least_effect: float = 1) -> float:
+            """Return an upper confidence limit on the probability of the event, at this `part` of the risk.
 
             Correlated lanes inflate its variance by a factor, which is taken to be at least `least_effect`.
             """
             shares = event.reshape(ensemble.batches, -1).mean(axis=1)
             effect = max(share_effect(shares, ensemble.lanes), least_effect)
-            return upper_limit(float(shares.mean()), ensemble.batches, ensemble.lanes, effect, risk)
+            return upper_limit(float(shares.mean()), ensemble.batches, ensemble.lanes, effect, part * risk)
 
-        smaller, larger = sorted([at_most(above_at_first), at_most(~above_at_first)])
+        smaller, larger = sorted([at_most(above_at_first, SIDE_RISK), at_most(~above_at_first, SIDE_RISK)])
         if_forgotten = 2 * larger * (1 - larger)  # the least share that would have crossed, had A been forgotten
         # Few crossings cannot show whether a batch's lanes cross together. They do so only in the first few sweeps.
         least_effect = max(2, ensemble.lanes / max(sweeps, 1) ** 2)
-        crossed = at_most(above_at_first != above_now, least_effect)
+        crossed = at_most(above_at_first != above_now, 1 - 2 * SIDE_RISK, least_effect)
         rate = -math.log1p(-crossed / if_forgotten) / ensemble.now if crossed < if_forgotten else math.inf
         return rate, max(1 - smaller, 0.5)
 

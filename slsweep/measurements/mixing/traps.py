@@ -27,6 +27,7 @@ from numpy.typing import NDArray
 
 from slsweep.aliases import Reals
 from slsweep.chains import Dynamics
+from slsweep.chains.statistics import site_counts
 from slsweep.measurements.mixing.relaxation import TrapTime, beyond_noise
 from slsweep.measurements.mixing.search import GROUPS
 from slsweep.measurements.mixing.simulation import (
@@ -97,11 +98,9 @@ def _group_means(ensemble: Ensemble) -> NDArray[np.float32]:
 
     The axes are (group, site). With fewer batches than that, each batch is a group.
     """
-    batches, n, words = ensemble.states.shape
-    groups = min(GROUPS, batches)
-    ups_by_word = np.bitwise_count(ensemble.states).reshape(groups, -1, n * words).sum(axis=1, dtype=np.float32)
-    ups = ups_by_word.reshape(groups, n, words).sum(axis=2)
-    twice_over_chains = np.float32(2 * groups / batches / ensemble.lanes)
+    groups = min(GROUPS, ensemble.batches)
+    ups = np.array([site_counts(group) for group in np.split(ensemble.states, groups)], np.float32)
+    twice_over_chains = np.float32(2 * groups / ensemble.batches / ensemble.lanes)
     return ups * twice_over_chains - 1
 
 

@@ -43,7 +43,7 @@ STEADY_DECAY = 0.8
 """Pairs meet at a steady rate if their mean rate since the start is at least this fraction of their late rate."""
 ENOUGH_CROSSINGS, SETTLING_TIMES = 3000, 20
 """Pairs that meet by rare crossings stop once so many have met, and once they have run so many times as long as the
-first of them took. That gives their rate to 2%, and their wait to settle in two phases then costs the bound about 5%."""
+first of them took. That gives their rate to 2%, and their wait to settle in two phases costs the bound about 5%."""
 PILOT_BATCHES = 1
 PILOT_SHARE = 0.3
 """A pilot run has shown that pairs meet once no more than this share of them is apart."""
