@@ -27,7 +27,7 @@ from slsweep.store.columns import Block, BlockBuilder
 from slsweep.store.layout import points_at
 from slsweep.sweep import Point, Sweep, instance_hash
 
-_COLLECTION_SECONDS = 10.0
+_COLLECTION_SECONDS = 60.0
 """The least time between two garbage collections that a worker asks for.
 
 Python collects by the number of new objects, and not by their size. So the large arrays of finished points would

@@ -10,6 +10,7 @@ from slsweep.kernels.simd.vectors import popcount, scratch, total, view, zeros
 TILE = 4  # the sums of a TILE × TILE square of pairs stay in registers
 LIMBS = 8  # in one vector
 _SUMS = TILE * TILE
+_MIRRORED_ROWS = 8  # rows whose length is a power of two share a set of the cache, which holds about so many
 _BAND = 128  # rows that stay in cache together
 
 
@@ -39,10 +40,14 @@ def count_disagreements(rows: Any, counts: Any) -> None:
 def fill_covariance(counts: Any, samples: int, mean: Any, covariance: Any) -> None:
     """The covariance of ±1 spins, with the subtraction done in double precision."""
     scale = 2 / samples
-    for band in range(0, mean.size, _BAND):
-        for i in range(band, mean.size):
-            for j in range(band, min(band + _BAND, i + 1)):
-                covariance[i, j] = covariance[j, i] = 1 - scale * counts[i, j] - mean[i] * mean[j]
+    for top in range(0, mean.size, _MIRRORED_ROWS):
+        bottom = min(top + _MIRRORED_ROWS, mean.size)
+        for i in range(top, bottom):
+            for j in range(i + 1):
+                covariance[i, j] = 1 - scale * counts[i, j] - mean[i] * mean[j]
+        for j in range(bottom):
+            for i in range(max(top, j + 1), bottom):
+                covariance[j, i] = covariance[i, j]
 
 
 @kernel

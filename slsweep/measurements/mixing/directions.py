@@ -27,6 +27,8 @@ ALL_DIRECTIONS_SITES = 2 * DIRECTIONS
 """Up to this many sites, every linear function is searched."""
 COVARIANCE_SITES = 1024
 """Up to this many sites, the covariance matrix is formed and diagonalised."""
+COSTLY_COVARIANCE_SITES = 512
+"""From this many sites on, diagonalising the covariance takes about as long as a brief search."""
 UNEQUAL_MOBILITY = 1.5
 """Sites are weighted by their mobility once one has this many times the mobility of another."""
 LEAST_MOBILITY = 0.004
@@ -57,14 +59,16 @@ def by_symmetry(model: SpinModel) -> Reals | None:
 def slow_directions(model: SpinModel, draws: Bits | None) -> Reals:
     """Return weights v, one to a row, for which Σ v_i s_i is likely to relax slowly. The likeliest comes first.
 
-    They come from symmetry if it gives them, else from the equilibrium states `draws`, and without those from the
-    couplings. The magnetizations of the sublattices are added. If reversing some spins makes the model a ferromagnet,
-    the signs of that reversal come first.
+    They come from symmetry if it gives them, else from the equilibrium states `draws` unless those show two clear
+    phases, and without draws from the couplings. The magnetizations of the sublattices are added. If reversing some
+    spins makes the model a ferromagnet, the signs of that reversal come first.
     """
     if (known := by_symmetry(model)) is not None:
         return known
     if draws is None:
         found = list(_from_couplings(model))
+    elif _has_two_phases(model, draws):
+        found = []
     elif model.n <= COVARIANCE_SITES:
         found = _from_covariance(model, draws)
     else:
@@ -75,6 +79,18 @@ def slow_directions(model: SpinModel, draws: Bits | None) -> Reals:
     if model.monotone_signs is not None:
         found.insert(0, model.monotone_signs.astype(np.float64))
     return np.vstack(found)
+
+
+def _has_two_phases(model: SpinModel, draws: Bits) -> bool:
+    """Say whether the model is monotone and large, and all the `draws` lie in two well separated phases.
+
+    The sum of the spins along the monotone order then tells the phases apart, so other directions would add nothing to
+    that mode. Any mode that is slower still shows in the pairs of chains from the two extreme states.
+    """
+    if model.monotone_signs is None or model.n < COSTLY_COVARIANCE_SITES:
+        return False
+    order = project(draws, model.monotone_signs, np.float32)
+    return bool(np.abs(order - order.mean()).min() > order.std() / 2)
 
 
 def _mobility(model: SpinModel, draws: Bits) -> Reals:
