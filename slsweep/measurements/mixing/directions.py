@@ -89,7 +89,7 @@ def _has_two_phases(model: SpinModel, draws: Bits) -> bool:
     """
     if model.monotone_signs is None or model.n < COSTLY_COVARIANCE_SITES:
         return False
-    order = project(draws, model.monotone_signs, np.float32)
+    order = project(draws, model.monotone_signs.astype(np.float64), np.float32)
     return bool(np.abs(order - order.mean()).min() > order.std() / 2)
 
 
