@@ -25,6 +25,8 @@ from slsweep.sampling.samplers import automatic_samplers
 
 OBSERVATION_SECONDS = 3e-4
 """The time that Python takes over one observation, whatever the model."""
+WORK_SECONDS = 0.25
+"""The time that a unit of work takes. The prices of work are fixed, and the kernels are several times as quick."""
 _LARGEST_EXPONENT = 99  # a time of e^99 is beyond any budget, and its products cannot overflow
 
 
@@ -119,8 +121,9 @@ def _sampler_seconds(setup: SpinSetup, guessed: RelaxationGuess, budget: int) ->
     seconds = setup.space.source.typical_seconds + 2000 * sweep
     if automatic_samplers(model)[0] == "cluster":
         return seconds
-    # Behind a barrier, local moves give way to parallel tempering with about √n/2 temperatures.
-    tempering_sweeps = min(60 * (model.n + 400), budget) * (model.n**0.5 if guessed.barrier > 4 else 0)
+    # Behind a barrier, local moves give way to parallel tempering. Its burn-in has few replicas at each of about √n
+    # temperatures, so that one sweep of them all costs about as much as √n/8 sweeps of a batch.
+    tempering_sweeps = min(60 * (model.n + 400), budget) * (model.n**0.5 / 8 if guessed.barrier > 4 else 0)
     local_sweeps = min(100 * guessed.time, 16384 if tempering_sweeps else budget, budget)
     return seconds + sweep * (local_sweeps + tempering_sweeps * setup.space.source.pays_for_ladder)
 
@@ -158,7 +161,7 @@ def _trap_seconds(setup: SpinSetup, time: float, effort: float) -> tuple[float, 
     chain_sweep = setup.dynamics.sweep_seconds(lanes) / lanes
     ranking = np.clip(3e5 * time * chain_sweep, 0.01, max(CURVE_WORK / 4, 8e3 * time * chain_sweep))
     wanted = 1e6 * max(effort, 1 / 16) * time * chain_sweep
-    following = np.clip(wanted, 0.01, max(CURVE_WORK / 2, 4e3 * time * chain_sweep))
+    following = np.clip(wanted, 0.01, max(WORK_SECONDS * CURVE_WORK, 4e3 * time * chain_sweep))
     return (0, following / 2) if setup.dynamics.monotone else (ranking, following)
 
 
@@ -184,8 +187,8 @@ def forecast(
     batches, lanes = stationary_shape
     stationary_sweep = batches * dynamics.sweep_seconds(lanes)
     lower_sweep = starts * FEWEST_BATCHES * dynamics.sweep_seconds(widest_lanes(dynamics, FEWEST_BATCHES))
-    # There are at least about 15 batches of pairs, and a pair costs 1.6 single chains.
-    coupled_sweep = 15 * 1.6 * dynamics.sweep_seconds(dynamics.widths[0]) * pairs_meet
+    # There are at least about 15 batches of pairs, and a pair costs 1.3 single chains.
+    coupled_sweep = 15 * 1.3 * dynamics.sweep_seconds(dynamics.widths[0]) * pairs_meet
     statistic_seconds = batches * Glauber(model).sweep_seconds(lanes)
 
     if time * FEWEST_RELAXATION_TIMES > budget:  # the search will show this early, and the measurement will stop
@@ -199,17 +202,20 @@ def forecast(
 
     # Over a barrier a chain mixes in a few relaxation times. Without one it needs about (log n)/2 more.
     t_mix = time * (2.5 if barrier > 1 else 2 + math.log(model.n) / 2)
-    curves = _curve_seconds(setup, starts, lower_sweep, t_mix, budget)
-    if pairs_meet:
-        curves += _curve_seconds(setup, 3, coupled_sweep, t_mix, budget)
+    by_crossings = pairs_meet and barrier > 1
+    if by_crossings:  # the lower curves end in a phase, and the pairs stop once they have shown their rate
+        curves = time * (lower_sweep / 10 + 2 * coupled_sweep) + 200 * OBSERVATION_SECONDS
+    else:
+        curves = _curve_seconds(setup, starts, lower_sweep, t_mix, budget)
+        curves += _curve_seconds(setup, 3, coupled_sweep, t_mix, budget) if pairs_meet else 0
 
     # The slowest mode is sampled eight times in each relaxation time.
     sample_seconds = time / 8 * stationary_sweep + 2 * statistic_seconds + OBSERVATION_SECONDS
     effort = (DEFAULT_PRECISION / settings.precision) ** 2  # the samples needed, relative to the default
     needed_samples = effort * (32 if barrier > 1 else 100)
-    samples_if_cheap = min(1000 * effort, CURVE_WORK / sample_seconds)
+    samples_if_cheap = min(1000 * effort, WORK_SECONDS * CURVE_WORK / sample_seconds)
     samples = min(max(20, needed_samples, samples_if_cheap), 8 * budget / time)
     relaxation = samples * sample_seconds
 
-    ranking, following = _trap_seconds(setup, time, effort) if traps else (0, 0)
+    ranking, following = _trap_seconds(setup, time, effort) if traps and not by_crossings else (0, 0)
     return StageSeconds(search + ranking, curves, relaxation + following)
