@@ -11,7 +11,9 @@ import slsweep
 from benchmarks import mixing_zoo
 from slsweep import exact
 from slsweep.chains import Glauber
+from slsweep.chains.packed import pack as pack_states
 from slsweep.measurements.mixing import lower, simulation
+from slsweep.measurements.mixing.directions import DIRECTIONS, slow_directions
 from slsweep.measurements.mixing.forecast import guess
 from slsweep.measurements.mixing.plan import plan
 from slsweep.measurements.mixing.schema import LOWER_SOURCES, TIME_LATTICE, UPPER_SOURCES, Mixing
@@ -308,6 +310,24 @@ def test_pairs_do_not_rule_out_a_trap_that_is_only_a_little_slower():
     assert state.time_without_traps(reversible=True) is None
     found = measurement.finish(state).values
     assert abs(found["t_rel"] - t_rel) < 3 * found["t_rel_err"]
+
+
+def test_two_clear_phases_spare_the_other_directions_unless_no_pairs_will_look_for_a_slower_mode():
+    graph = generate("random_regular", 512, degree=3, seed=1)
+    rng = np.random.default_rng(1)
+    spins = rng.choice([-1, 1], (4, 128, 1)) * rng.choice([-1, 1], (4, 128, 512), p=[0.1, 0.9])
+    in_a_field, symmetric = Ising(graph, 1, 0.001), Ising(graph, 1)
+    assert (slow_directions(in_a_field, pack_states(spins)) == 1).all()
+    assert len(slow_directions(symmetric, pack_states(spins))) > DIRECTIONS
+    assert len(slow_directions(in_a_field, pack_states(rng.choice([-1, 1], spins.shape)))) > DIRECTIONS
+
+
+def test_a_series_that_the_budget_ends_short_of_its_precision_keeps_its_good_window():
+    """The last window of lags has an error of 4% here. Glauber's formula gives the relaxation time of a ring."""
+    model, t_rel = Ising(generate("cycle", 24), 2), 1 / (1 - math.tanh(4))
+    found = mixing(model, method="sampled", sampler="cluster", precision=0.004, max_sweeps=10_000)
+    assert found.mixing_status == Status.PARTIAL
+    assert abs(found.t_rel - t_rel) < 4 * found.t_rel_err < 0.08 * t_rel
 
 
 def test_an_exact_gap_spares_a_curve_that_outlasts_the_budget():

@@ -85,9 +85,10 @@ def _has_two_phases(model: SpinModel, draws: Bits) -> bool:
     """Say whether the model is monotone and large, and all the `draws` lie in two well separated phases.
 
     The sum of the spins along the monotone order then tells the phases apart, so other directions would add nothing to
-    that mode. Any mode that is slower still shows in the pairs of chains from the two extreme states.
+    that mode. Any mode that is slower still shows in the pairs of chains from the two extreme states. Those are not
+    run for a model that is symmetric under a flip of all spins, so such a model always gets the other directions.
     """
-    if model.monotone_signs is None or model.n < COSTLY_COVARIANCE_SITES:
+    if model.monotone_signs is None or model.flip_symmetric or model.n < COSTLY_COVARIANCE_SITES:
         return False
     order = project(draws, model.monotone_signs.astype(np.float64), np.float32)
     return bool(np.abs(order - order.mean()).min() > order.std() / 2)

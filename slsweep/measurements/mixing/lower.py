@@ -31,7 +31,7 @@ from slsweep.stats.proportions import design_effect, spent, upper_limit
 FEWEST_BATCHES = 12
 """Two batches choose the event, which leaves ten to estimate the variance between batches."""
 MOST_WIDE_BATCHES = 64
-"""So many batches of 512 chains leave a margin of about 0.01. Twice as many moved `t_mix_lower` by less than 2%."""
+"""So many batches of 512 chains leave a margin of about 0.01. More would hardly raise `t_mix_lower`."""
 TYPICAL_OBSERVATIONS = 128
 """Half of a curve's risk is spent on so many observations, which cover eight doublings of the time."""
 THRESHOLDS = 48

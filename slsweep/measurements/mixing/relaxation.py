@@ -283,7 +283,9 @@ class ModeSeries:
         first = min(1, last)  # the window that starts at lag 0 serves only where there is no other
         errors = {k: error / times[k][0] for k in range(first, last + 1) if (error := self.error(times[k])) > 0}
         precise = [k for k, error in errors.items() if error <= precision]
-        nearly_precise = [k for k, error in errors.items() if error <= NEARLY_PRECISE * precision]
+        # Asking for a finer precision than the default must not spoil an estimate that the default would accept.
+        within_reach = max(precision, min([DEFAULT_PRECISION, *errors.values()]))
+        nearly_precise = [k for k, error in errors.items() if error <= NEARLY_PRECISE * within_reach]
         if not nearly_precise:
             return last, False
         chosen = precise[-1] if precise else nearly_precise[-1]
