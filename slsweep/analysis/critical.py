@@ -25,6 +25,7 @@ from slsweep.analysis.reweighted_curves import Reweighter
 from slsweep.analysis.scaling import first_guess, fit_crossing
 from slsweep.errors import InputError
 from slsweep.schema.parsing import suggestion
+from slsweep.threads import one_thread
 
 VERDICTS = {
     "found": "found by the scaling fit",
@@ -104,7 +105,8 @@ def transitions(ds: xr.Dataset, along: str | None = None, using: str | None = No
         raise InputError(f"a transition is searched for among the positive values of {along}, and there are none")
     ds, mean = _prepared(ds, along)
     others = [dim for dim in layout.parameter_dims(ds) if dim != along]
-    found = [_located(ds.isel(row), mean.isel(row), along, using) for row in layout.rows(ds, others)]
+    with one_thread():
+        found = [_located(ds.isel(row), mean.isel(row), along, using) for row in layout.rows(ds, others)]
     return findings.assemble(mean, along, others, found)
 
 

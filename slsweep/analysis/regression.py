@@ -169,8 +169,9 @@ def regress(points: FitPoints, values: Reals, columns: Reals, picks: NDArray[np.
     def solved(steps: int) -> tuple[Reals, Reals, Reals]:
         """Return each model's Cholesky factor of A, its mean, and its χ² there with the penalty of the priors."""
         variance = _ERROR_SCALE_STEP ** (2 * steps)
-        factors = np.asarray(np.linalg.cholesky(products + variance * identity), float)
-        means = np.array([cho_solve((factor, True), row) for factor, row in zip(factors, overlaps, strict=True)])
+        matrices = products + variance * identity
+        factors = np.asarray(np.linalg.cholesky(matrices), float)
+        means = np.linalg.solve(matrices, overlaps[:, :, None])[:, :, 0]
         fitted = np.vstack([on_all_columns(mean[None], model) for model, mean in enumerate(means)]) @ whitened.T
         return factors, means, np.square(data - fitted).sum(axis=1) / variance + np.square(means).sum(axis=1)
 

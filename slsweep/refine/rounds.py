@@ -16,12 +16,12 @@ import slsweep
 from slsweep.analysis.critical import VERDICTS
 from slsweep.refine import locating, sharpening
 from slsweep.refine.row import Row
-from slsweep.runner.worker import one_thread
 from slsweep.schema.values import spelling
 from slsweep.store.files import Place
 from slsweep.store.tree import stored_settings
 from slsweep.sweep import Sweep, grid_points
 from slsweep.sweep.refinement import Request, recorded_requests
+from slsweep.threads import one_thread
 
 _NO_TRANSITION = ("disordered", "ordered", "outside", "drifting", "no_symmetry", "needs_covariance")
 # Such a verdict spares the larger sizes once it rests on so many sizes, whose numbers of sites span such a factor.

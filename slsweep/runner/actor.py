@@ -23,7 +23,8 @@ class Actor:
         if code != code_digest():  # its shards must never merge with those of other code
             raise RuntimeError("its slsweep is not the driver's; install one version everywhere, and restart Python")
         gc.set_threshold(50_000)  # importing makes many objects and no garbage
-        from slsweep.runner.worker import Worker, one_thread
+        from slsweep.runner.worker import Worker
+        from slsweep.threads import one_thread
 
         self._worker = Worker(pickle.loads(job))
         self._job = job

@@ -12,12 +12,13 @@ from slsweep.measurements.covariance.schema import Covariance
 from slsweep.runner import pilots
 from slsweep.runner.groups import form_groups, units_by_gpus
 from slsweep.runner.sizes import SizeClass, Sizes
-from slsweep.runner.worker import Job, Plan, Worker, one_thread
+from slsweep.runner.worker import Job, Plan, Worker
 from slsweep.store import layout
 from slsweep.store.place import Place
 from slsweep.store.tree import Tree
 from slsweep.store.writer import Writer
 from slsweep.sweep import Sweep, check_feasible
+from slsweep.threads import one_thread
 
 
 @dataclass

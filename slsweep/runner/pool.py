@@ -8,7 +8,8 @@ from typing import Any
 from slsweep.runner.schedule import Schedule
 from slsweep.runner.stopping import THREAD_NAME
 from slsweep.runner.tasks import Failure, Outcome, Task
-from slsweep.runner.worker import Job, Worker, one_thread
+from slsweep.runner.worker import Job, Worker
+from slsweep.threads import one_thread
 
 
 class Pool(ABC):

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.random import SeedSequence
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from slsweep import limits, measurements
 from slsweep.errors import InputError
@@ -51,13 +50,6 @@ class Job:
 
 class _TooBigError(Exception):
     """The unit needs the memory in `args`, which is more than this worker reserved."""
-
-
-def one_thread() -> threadpool_limits:
-    """Limit linear algebra to one thread. More would crowd other workers, and tie the last digits to the machine."""
-    import scipy.linalg  # noqa: F401  its library must be loaded to be limited
-
-    return threadpool_limits(1)
 
 
 @contextmanager
