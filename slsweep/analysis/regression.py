@@ -171,7 +171,7 @@ def regress(points: FitPoints, values: Reals, columns: Reals, picks: NDArray[np.
         variance = _ERROR_SCALE_STEP ** (2 * steps)
         matrices = products + variance * identity
         factors = np.asarray(np.linalg.cholesky(matrices), float)
-        means = np.linalg.solve(matrices, overlaps[:, :, None])[:, :, 0]
+        means = np.asarray(np.linalg.solve(matrices, overlaps[:, :, None])[:, :, 0], float)
         fitted = np.vstack([on_all_columns(mean[None], model) for model, mean in enumerate(means)]) @ whitened.T
         return factors, means, np.square(data - fitted).sum(axis=1) / variance + np.square(means).sum(axis=1)
 
