@@ -75,7 +75,7 @@ def test_a_long_ring_stays_independent_and_reaches_its_density():
     assert states.mean() == pytest.approx(1 / 3, abs=0.003)
 
 
-@pytest.mark.parametrize("chance", [1e-6, 0.3 / RING, 0.25, 1.3 / 2.3, 1 - 0.3 / RING, 1])
+@pytest.mark.parametrize("chance", [1e-8, 1e-6, 0.3 / RING, 0.25, 1.3 / 2.3, 1 - 0.3 / RING, 1])
 def test_every_chain_of_a_batch_wins_with_the_chance_asked_for(chance):
     rings, second_ring = toss_table(chance)
     # The rotations bring every bit of a limb to each of its chains.

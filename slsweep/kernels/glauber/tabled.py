@@ -58,8 +58,8 @@ def _draw(state: Any, n: int, second_ring: int, room: Any, count: int) -> None:
     open_generator(generator, state)
     for group in range((count + 7) // 8):
         word = random_word(generator)
-        scaled = (word >> 64 - _FRACTION_BITS) * n
-        fraction = scaled & (1 << _FRACTION_BITS) - 1
+        scaled = (word >> (64 - _FRACTION_BITS)) * n
+        fraction = scaled & ((1 << _FRACTION_BITS) - 1)
         is_second = (fraction - second_ring) >> 63  # the difference wraps around if it is negative
         sites[group] = convert(scaled >> _FRACTION_BITS, np.uint32)
         places[group] = convert((word & (RING - 1)) + is_second * RING, np.uint32)
@@ -79,7 +79,7 @@ def _hold(occupied: Any, held: Any, n: int, state: Any, table: Any, room: Any, o
     places = room[1]
     for first in range(0, n, _CHUNK):
         size = min(_CHUNK, n - first)
-        _draw(state, 1, second_ring, room, size)
+        _draw(state, 1, second_ring, room, size)  # the sites are taken in order, so only the places are used
         for k in range(size):
             won = _tosses(rings, places[u64(k)], one_chain)
             held[first + k] = occupied[first + k] & tiled(won, occupied[0])

@@ -10,7 +10,9 @@ from slsweep.kernels.simd.vectors import popcount, scratch, total, view, zeros
 TILE = 4  # the sums of a TILE × TILE square of pairs stay in registers
 LIMBS = 8  # in one vector
 _SUMS = TILE * TILE
-_MIRRORED_ROWS = 8  # rows whose length is a power of two share a set of the cache, which holds about so many
+# So many rows are copied into the upper triangle together. If their length is a power of two, more would push each
+# other out of the fastest cache.
+_MIRRORED_ROWS = 8
 _BAND = 128  # rows that stay in cache together
 
 

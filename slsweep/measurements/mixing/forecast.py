@@ -26,7 +26,7 @@ from slsweep.sampling.samplers import automatic_samplers
 OBSERVATION_SECONDS = 3e-4
 """The time that Python takes over one observation, whatever the model."""
 WORK_SECONDS = 0.25
-"""The time that a unit of work takes. The prices of work are fixed, and the kernels are several times as quick."""
+"""The seconds that one unit of work takes. Work is priced at a second a unit, but the kernels beat that fixed price."""
 _LARGEST_EXPONENT = 99  # a time of e^99 is beyond any budget, and its products cannot overflow
 
 

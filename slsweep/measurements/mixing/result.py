@@ -44,7 +44,7 @@ CROSSINGS_RISK, MODE_RISK = 0.25, 0.1
 """The parts of the lower curve's risk that go to the bounds from the search's crossings, and from the mode's decay."""
 LARGEST_EXCESS = 0.06
 """Bounding pairs replace the run from the slowest start if their time, plus its error, is within this fraction of the
-stationary chains' time. The error of `t_rel` is then at most 3%, which is that of the smallest such run."""
+stationary chains' time. They then widen the error of `t_rel` to at most 3%, as the smallest such run may."""
 CHANCE_OVERSHOOT = 0.05
 """A lower limit on `t_rel` that passes the upper by more than this fraction is no accident, and voids the point."""
 
@@ -99,7 +99,7 @@ class MixingState:
 
         The time from stationary chains of a reversible dynamics can only be too short, and that from the pairs can
         only be too long. So where the two times agree, as they do for a chain that mixes by rare crossings between two
-        phases, no slower mode exists, and a run from the slowest start would add nothing.
+        phases, no mode is much slower, and a run from the slowest start is not worth its cost.
         """
         stationary = self.series and self.series.estimate
         coupling = self.couplings.get("bounding")

@@ -40,7 +40,10 @@ LEAST_WEIGHT = 0.03
 TYPICAL_LAGS = 16
 """Half of the risk of the crossings is spent on the first so many lags."""
 SIDE_RISK = 0.05
-"""The part of a lag's risk for the probability of each side of the mean. The count of crossings needs it much more."""
+"""The part of a lag's risk that goes to the probability of each of the two sides of the mean.
+
+The rest goes to the probability of a crossing. That event is rare, so its limit depends the most on its risk.
+"""
 LEAST_CORRELATION = 0.01
 """A smaller autocorrelation is taken as this when it is turned into a rate, since noise can make it negative."""
 HARDLY_DECAYED = 0.95

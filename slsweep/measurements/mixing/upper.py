@@ -42,8 +42,12 @@ PRECISE_SHARE = 0.1
 STEADY_DECAY = 0.8
 """Pairs meet at a steady rate if their mean rate since the start is at least this fraction of their late rate."""
 ENOUGH_CROSSINGS, SETTLING_TIMES = 3000, 20
-"""Pairs that meet by rare crossings stop once so many have met, and once they have run so many times as long as the
-first of them took. That gives their rate to 2%, and their wait to settle in two phases costs the bound about 5%."""
+"""When pairs that meet by rare crossings between two phases may stop.
+
+`ENOUGH_CROSSINGS` of them must have met, which gives their rate to about 2%. The run must also be `SETTLING_TIMES` as
+long as the wait for the first meeting. The chains spend that wait settling in their phases, and every restart of a pair
+repeats it, so it then adds only about 5% to the bound.
+"""
 PILOT_BATCHES = 1
 PILOT_SHARE = 0.3
 """A pilot run has shown that pairs meet once no more than this share of them is apart."""
